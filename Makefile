@@ -1,0 +1,34 @@
+# The first Python of 3.11 or later. Override it with `make PYTHON=...`.
+PYTHON := $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import tomllib' 2>/dev/null && echo $$name && break; done)
+BIN := .venv/bin
+
+.PHONY: demo test lint schemas
+
+demo: .venv/installed
+	rm -rf .demo
+	$(BIN)/referee init .demo
+	$(BIN)/referee run .demo --quick --submission fixtures/submissions/faster
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+schemas: .venv/installed
+	$(BIN)/python -m mlx_referee.formats.schemas
+
+$(BIN)/pip:
+	$(or $(PYTHON),$(error Python 3.11 or later is needed)) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/installed

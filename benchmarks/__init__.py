@@ -1,0 +1,1 @@
+"""Speed and memory targets, each a ratio measured side by side. Run one on an idle machine."""

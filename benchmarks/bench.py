@@ -1,0 +1,41 @@
+"""What the benchmarks share: the dense example's baseline, and how a result is reported."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mlx_referee.commands.baseline import baseline_arena
+from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
+from mlx_referee.formats.golden import Golden, read_golden
+from mlx_referee.progress import Progress
+from mlx_referee.services.models import get_checkpoint
+from mlx_referee.storage.bundled import EXAMPLES
+from mlx_referee.tracks.track import Arena
+
+ROOT = Path(__file__).resolve().parent.parent
+DENSE = EXAMPLES / "dense"
+REFEREE = str(Path(sys.executable).with_name("referee"))
+
+
+@contextmanager
+def dense_arena() -> Iterator[tuple[Arena, Golden]]:
+    challenge = read_challenge(DENSE)
+    checkpoint = get_checkpoint(challenge.model, DENSE, Progress())
+    with baseline_arena(challenge, DENSE, checkpoint, Progress()) as arena:
+        machine = arena.machine
+        print(f"{machine.processor}, {machine.cores} cores, {machine.blas}, {machine.sandbox}")
+        yield arena, read_golden(DENSE / PUBLIC_GOLDEN)
+
+
+def at_least(name: str, value: float, target: float) -> bool:
+    return _report(name, value, f"at least {target:g}", value >= target)
+
+
+def at_most(name: str, value: float, target: float) -> bool:
+    return _report(name, value, f"at most {target:g}", value <= target)
+
+
+def _report(name: str, value: float, target: str, met: bool) -> bool:
+    print(f"{name}: {value:.4g} (target: {target}) {'met' if met else 'MISSED'}", flush=True)
+    return met

@@ -1,0 +1,3 @@
+from mlx_referee.cli import main
+
+raise SystemExit(main())

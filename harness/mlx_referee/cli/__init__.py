@@ -1,0 +1,19 @@
+"""The `referee` command. Nothing heavy loads until the arguments have been parsed."""
+
+from collections.abc import Sequence
+
+from mlx_referee.cli.arguments import build_parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+
+    from mlx_referee.interrupts import Interrupted, raising_on_signals
+
+    try:
+        with raising_on_signals():
+            from mlx_referee.cli.dispatch import dispatch
+
+            return dispatch(arguments)
+    except Interrupted as interruption:
+        return interruption.exit

@@ -1,0 +1,115 @@
+"""Progress and messages on stderr, results on stdout. No text is ever read as markup."""
+
+from collections.abc import Iterable
+from time import monotonic
+
+from rich import box
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from mlx_referee.errors import Code, Exit
+from mlx_referee.formats.text import neutralise
+from mlx_referee.progress import Progress
+
+REDRAW_SECONDS = 0.25
+LOG_SECONDS = 20
+STYLES = {
+    "passed": "green",
+    "ok": "green",
+    "failed": "bold red",
+    "incomplete": "bold yellow",
+    "warning": "bold yellow",
+    "skipped": "dim",
+}
+
+
+class Terminal(Progress):
+    """A live bar on a terminal, a line now and then in a log. No thread, which would be noise."""
+
+    def __init__(self) -> None:
+        self.out = Console(markup=False, highlight=False, emoji=False)
+        self._err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+        self._live: Live | None = None
+        self._title = ""
+        self._total: float | None = None
+        self._done = self._began = self._shown = 0.0
+
+    def stage(self, title: str, total: float | None = None) -> None:
+        self.end_stage()
+        self._title, self._total, self._done = title, total, 0.0
+        self._began = self._shown = monotonic()
+        if self._err.is_interactive:
+            self._live = Live(self._bar(), console=self._err, auto_refresh=False, transient=True)
+            self._live.start(refresh=True)
+        else:
+            self._say(f"{title} ...")
+
+    def advance(self, units: float) -> None:
+        self._done += units
+        if monotonic() - self._shown < (REDRAW_SECONDS if self._live else LOG_SECONDS):
+            return
+        self._shown = monotonic()
+        if self._live:
+            self._live.update(self._bar(), refresh=True)
+        elif outlook := self._outlook():
+            self._say(f"  {outlook}")
+
+    def end_stage(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._say(f"{self._title}: {_duration(monotonic() - self._began)}", "dim")
+        self._live = self._total = None
+
+    def note(self, text: str) -> None:
+        self.end_stage()
+        self._say(text)
+
+    def warn(self, text: str) -> None:
+        self._say(f"WARNING: {text}", STYLES["warning"])
+
+    def error(self, text: str) -> None:
+        self.end_stage()
+        self._say(f"error: {text}", "red")
+
+    def explain(self, code: Code, detail: str | None, console: Console | None = None) -> None:
+        """What went wrong, whose fault it is, and what to try."""
+        self.end_stage()
+        status = "failed" if code.exit is Exit.FAILED else "incomplete"
+        self._say(f"{status.capitalize()} ({code}). {code.meaning}", STYLES[status], console)
+        if detail:
+            quoted = "\n".join(f"  | {line}" for line in neutralise(detail).split("\n"))
+            self._say(quoted, console=console)
+        self._say(code.remedy, console=console)
+
+    def table(self, rows: Iterable[tuple[str, str, str | None]]) -> None:
+        self.end_stage()
+        table = Table(box=box.ROUNDED, show_header=False)
+        for name, text, state in rows:
+            style = STYLES.get(state or "", "bold")
+            table.add_row(Text(name, "bold"), neutralise(text), Text(state or "", style))
+        self.out.print(table)
+
+    def _say(self, text: str, style: str = "", console: Console | None = None) -> None:
+        # No wrapping: it could move a stranger's words to the start of a line.
+        (console or self._err).print(Text(neutralise(text, 20_000), style), soft_wrap=True)
+
+    def _bar(self) -> Table:
+        row = Table.grid(padding=(0, 1))
+        bar = ProgressBar(self._total, self._done, width=16) if self._total else "..."
+        row.add_row(self._title, bar, self._outlook())
+        return row
+
+    def _outlook(self) -> str:
+        if not self._total or not self._done:
+            return ""
+        share = min(self._done / self._total, 1)
+        left = (monotonic() - self._began) * (1 - share) / share
+        return f"{share:.0%}, about {_duration(left)} left"
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"

@@ -1,0 +1,36 @@
+"""A challenge's baseline, ready to run, for the tools that record what it does."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.text import neutralise
+from mlx_referee.jobs.arena import prepare_arena, snapshot_baseline
+from mlx_referee.jobs.folder import open_run_folder
+from mlx_referee.jobs.transform import transform_side
+from mlx_referee.progress import Progress
+from mlx_referee.services.models import Checkpoint
+from mlx_referee.tracks.track import Arena
+
+
+@contextmanager
+def baseline_arena(
+    challenge: Challenge, source: Path, checkpoint: Checkpoint, progress: Progress
+) -> Iterator[Arena]:
+    """Here the baseline is the organiser's own input, so its failure is a usage error."""
+    with open_run_folder(None) as folder:
+        folder.reset()
+        snapshot_baseline(challenge, source, folder)
+        try:
+            arena = prepare_arena(challenge, checkpoint, folder, progress)
+            transform_side(arena, arena.baseline, checkpoint.sha256)
+            yield arena
+        except RunError as error:
+            if error.code is not Code.BASELINE_FAILED:
+                raise
+            raise UsageError(
+                "The baseline cannot run this model. Check that mlx-lm loads it, and check"
+                f" baseline/ and [limits].\n{neutralise(error.detail)}"
+            ) from None

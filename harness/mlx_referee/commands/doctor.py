@@ -1,0 +1,77 @@
+"""`referee doctor`: try everything that a run needs, and say how to fix what is missing."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from mlx_referee.errors import RunError
+from mlx_referee.isolation.launcher import Launcher
+from mlx_referee.isolation.machine import NO_COMPILER, SLOW_BLAS, describe_machine, machine_warnings
+from mlx_referee.isolation.sandbox import Sandbox
+from mlx_referee.isolation.selftest import Trial, candidates, self_test
+from mlx_referee.storage.cache import cache_area
+
+LOW_DISK_GB = 3
+_NO_MLX = (
+    "Reinstall the referee with pip, which brings MLX. It needs Apple silicon with a Metal device,"
+    " or Linux with glibc 2.35 or later."
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """With any `failed` finding no run is possible."""
+
+    name: str
+    state: Literal["ok", "warning", "failed", "skipped"]
+    text: str
+
+
+def examine() -> list[Finding]:
+    try:
+        cache = cache_area("temporary").parent
+    except OSError as error:
+        return [Finding("Cache", "failed", f"{error}. Set MLX_REFEREE_CACHE to a writable folder.")]
+    free = shutil.disk_usage(cache).free / 1e9
+    low = " Free some space, or set MLX_REFEREE_CACHE." if free < LOW_DISK_GB else ""
+    findings = [Finding("Cache", "warning" if low else "ok", f"{cache}, {free:.0f} GB free.{low}")]
+
+    trials = [self_test(sandbox) for sandbox in candidates()]
+    usable = [trial.sandbox for trial in trials if trial.fault(official=False) is None]
+    findings += [_sandbox(trial, bool(usable)) for trial in trials]
+    if not usable:
+        return [*findings, Finding("MLX", "skipped", "It runs only inside a sandbox.")]
+    if all(trial.fault(official=True) for trial in trials):
+        findings.append(Finding("Official runs", "warning", "No sandbox here is fit for them."))
+    return findings + list(_backend(usable[0]))
+
+
+def _sandbox(trial: Trial, another_works: bool) -> Finding:
+    name = f"Sandbox: {trial.sandbox.name}"
+    if fault := trial.fault(official=False):
+        return Finding(name, "warning" if another_works else "failed", fault)
+    text = f"Stopped {', '.join(sorted(trial.blocked))}."
+    if trial.escaped:
+        text += f" Did not stop {', '.join(sorted(trial.escaped))}."
+    return Finding(name, "ok", f"{text} {trial.fault(official=True) or 'Fit for official runs.'}")
+
+
+def _backend(sandbox: Sandbox) -> Iterator[Finding]:
+    try:
+        machine = describe_machine(Launcher(sandbox))
+    except RunError as error:
+        yield Finding("MLX", "failed", f"{error.detail.strip().splitlines()[-1]} {_NO_MLX}")
+        return
+    versions, warnings = machine.versions, machine_warnings(machine)
+    yield Finding(
+        "MLX", "ok", f"mlx {versions.mlx}, mlx-lm {versions.mlx_lm}, Python {versions.python}"
+    )
+    hardware = machine.device_name or f"{machine.processor}, {machine.cores} cores"
+    yield Finding("Device", "ok", f"{machine.device}: {hardware}, {machine.memory_gb:g} GB of RAM")
+    if SLOW_BLAS in warnings:
+        yield Finding("BLAS", "warning", f"{machine.blas}. {SLOW_BLAS}")
+    else:
+        yield Finding("BLAS", "ok", f"{machine.blas}, {machine.threads} threads")
+    if NO_COMPILER in warnings:
+        yield Finding("Compiler", "warning", NO_COMPILER)

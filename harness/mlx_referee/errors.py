@@ -1,0 +1,195 @@
+"""One error hierarchy, the exit codes, and the closed list of failure codes."""
+
+from enum import IntEnum, StrEnum
+from typing import Self
+
+
+class Exit(IntEnum):
+    PASSED = 0
+    FAILED = 1
+    USAGE = 2
+    INCOMPLETE = 3
+
+
+class Code(StrEnum):
+    """Why a run has no score, whose fault that is, and what to try."""
+
+    exit: Exit
+    meaning: str
+    remedy: str
+
+    def __new__(cls, value: str, exit: Exit, meaning: str, remedy: str) -> Self:
+        member = str.__new__(cls, value)
+        member._value_ = value
+        member.exit, member.meaning, member.remedy = exit, meaning, remedy
+        return member
+
+    SUBMISSION_INVALID = (
+        "submission_invalid",
+        Exit.FAILED,
+        "The submission's files break a rule.",
+        "Submit runtime.py and transform.py as ordinary files, within the challenge's size limit.",
+    )
+    TRANSFORM_OUTPUT_INVALID = (
+        "transform_output_invalid",
+        Exit.FAILED,
+        "The transform's output breaks a rule.",
+        "Write only ordinary files and folders, no links, within limits.weights_gb.",
+    )
+    CRASHED = (
+        "crashed",
+        Exit.FAILED,
+        "The submission raised an exception or died.",
+        "Run `referee run --quick` to see the traceback. Only context.scratch is writable.",
+    )
+    STOPPED_SHORT = (
+        "stopped_short",
+        Exit.FAILED,
+        "The submission exited before it had answered every step.",
+        "Return logits from every call to begin() and step(), even after an end-of-text token.",
+    )
+    TIMEOUT = (
+        "timeout",
+        Exit.FAILED,
+        "The submission ran out of time.",
+        "Look for a hang, or for work that exceeds the times under [limits] in challenge.toml.",
+    )
+    MEMORY_LIMIT = (
+        "memory_limit",
+        Exit.FAILED,
+        "The submission used more memory than the challenge allows.",
+        "Stay under context.memory_bytes, counting every process that you start.",
+    )
+    PROCESS_LIMIT = (
+        "process_limit",
+        Exit.FAILED,
+        "The submission started more processes than the challenge allows.",
+        "Stay under limits.processes, or use threads.",
+    )
+    DISK_LIMIT = (
+        "disk_limit",
+        Exit.FAILED,
+        "The submission wrote more to disk than the challenge allows.",
+        "Stay under limits.scratch_gb, and under limits.weights_gb in the transform.",
+    )
+    OUTPUT_LIMIT = (
+        "output_limit",
+        Exit.FAILED,
+        "The submission printed more than the challenge allows.",
+        "Remove debugging output, or stay under limits.output_mb.",
+    )
+    PROTOCOL_VIOLATION = (
+        "protocol_violation",
+        Exit.FAILED,
+        "The worker sent something that is not an answer to the request.",
+        "Do not write to file descriptors that you did not open.",
+    )
+    INVALID_LOGITS = (
+        "invalid_logits",
+        Exit.FAILED,
+        "The runtime returned something other than usable logits.",
+        "Return an mx.array of shape (vocab,), with no NaN, from begin() and step().",
+    )
+    WRONG_TOKEN = (
+        "wrong_token",
+        Exit.FAILED,
+        "The submission chose another token than the reference model.",
+        "A fault at step 0 lies in the weights or in prefill; a later one, often in the cache.",
+    )
+    LOGIT_DRIFT = (
+        "logit_drift",
+        Exit.FAILED,
+        "The submission's logits are further from the reference model's than the tolerance.",
+        "Keep the baseline's precision, and drop any approximation.",
+    )
+    BELOW_FLOOR = (
+        "below_floor",
+        Exit.FAILED,
+        "Prefill or decode is slower than the challenge's floor.",
+        "Each phase must meet its own floor: a gain in one does not pay for a loss in the other.",
+    )
+    DOWNLOAD_FAILED = (
+        "download_failed",
+        Exit.INCOMPLETE,
+        "A pinned file could not be fetched intact.",
+        "Check the connection and run again. A partial download is resumed.",
+    )
+    NO_SANDBOX = (
+        "no_sandbox",
+        Exit.INCOMPLETE,
+        "No sandbox that is fit for this run works on this machine.",
+        "Run `referee doctor` for the cause and the remedy.",
+    )
+    ENVIRONMENT_BROKEN = (
+        "environment_broken",
+        Exit.INCOMPLETE,
+        "This machine could not run the referee's own code.",
+        "Run `referee doctor`, and check the free disk space.",
+    )
+    BASELINE_FAILED = (
+        "baseline_failed",
+        Exit.INCOMPLETE,
+        "The challenge's own baseline failed on this machine.",
+        "The organiser should check baseline/ and [limits], or rerun `referee golden` here.",
+    )
+    INSUFFICIENT_EVIDENCE = (
+        "insufficient_evidence",
+        Exit.INCOMPLETE,
+        "The records do not hold every planned session and token.",
+        "Run the benchmark again.",
+    )
+    TOO_NOISY = (
+        "too_noisy",
+        Exit.INCOMPLETE,
+        "The score's interval is wider than the challenge allows.",
+        "Run again on a quieter machine, or raise official.sessions.",
+    )
+    UNFINISHED = (
+        "unfinished",
+        Exit.INCOMPLETE,
+        "A job has not run yet, or was killed.",
+        "Run the remaining jobs with the same --work folder, or start again with `referee run`.",
+    )
+    INTERRUPTED = (
+        "interrupted",
+        Exit.INCOMPLETE,
+        "The run was stopped by a signal.",
+        "Run it again.",
+    )
+    INTERNAL_ERROR = (
+        "internal_error",
+        Exit.INCOMPLETE,
+        "The referee itself failed.",
+        "Report this to the referee's maintainers, with the log.",
+    )
+
+
+class RefereeError(Exception):
+    """An error that the command explains in words, without a traceback."""
+
+    exit = Exit.INCOMPLETE
+
+
+class UsageError(RefereeError):
+    """Bad arguments or bad organiser input. The message names the cause and the fix."""
+
+    exit = Exit.USAGE
+
+
+class RunError(RefereeError):
+    """Something that ends a run without a score.
+
+    `detail` may hold text that a submission wrote, so it is neutralised before anyone sees it.
+    """
+
+    def __init__(self, code: Code, detail: str = "") -> None:
+        super().__init__(code.meaning)
+        self.code = code
+        self.detail = detail
+        self.exit = code.exit
+
+    def blamed_on(self, code: Code) -> "RunError":
+        """The same event under another code, when trusted code broke a rule for submissions."""
+        if self.exit is not Exit.FAILED:
+            return self
+        return RunError(code, f"{self.code}: {self.detail}")

@@ -1,0 +1,155 @@
+"""challenge.toml: the organiser's rules."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.documents import DocumentError, read_document
+from mlx_referee.formats.types import Commit, Document, Mode, Name, Part, RepoId, Sha256
+
+FILE_NAME = "challenge.toml"
+PUBLIC_GOLDEN = "public/golden.json"
+
+Sessions = Annotated[int, Meta(ge=2, le=1000)]
+DecodeTokens = Annotated[int, Meta(ge=2, le=8192)]
+Prefills = Annotated[int, Meta(ge=1, le=64)]
+PromptTokens = Annotated[int, Meta(ge=1, le=131072)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Quantity = Annotated[float, Meta(gt=0, le=1_000_000)]
+Requirement = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z0-9][\]\[A-Za-z0-9._,-]*==[A-Za-z0-9.+!]+$",
+        max_length=200,
+        description="a package with its exact version, such as einops==0.8.1",
+    ),
+]
+
+
+class Model(Part, frozen=True, kw_only=True):
+    """The reference checkpoint: `id` and `revision` on Hugging Face, or a local `path`."""
+
+    id: RepoId | None = None
+    revision: Commit | None = None
+    path: Annotated[str, Meta(pattern=r"^[^\x00-\x1f]{1,1000}$", description="a path")] | None = (
+        None
+    )
+    sha256: Sha256 | None = None
+
+
+class Worker(Part, frozen=True, kw_only=True):
+    """What both sides run on. `threads = 0` means every core that the referee may use."""
+
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    threads: Annotated[int, Meta(ge=0, le=1024)] = 0
+    packages: Annotated[tuple[Requirement, ...], Meta(max_length=100)] = ()
+
+
+class Workload(Part, frozen=True, kw_only=True):
+    prompt_tokens: PromptTokens = 512
+    chunk_tokens: PromptTokens = 128
+    schedule: Literal["auto", "interleaved", "exclusive"] = "auto"
+
+
+class Plan(Part, frozen=True, kw_only=True):
+    """How much a run times. A session prefills `prefills` prompts and decodes after the first."""
+
+    sessions: Sessions = 8
+    decode_tokens: DecodeTokens = 256
+    prefills: Prefills = 4
+
+
+class PreviewPlan(Plan, frozen=True, kw_only=True):
+    sessions: Sessions = 5
+    decode_tokens: DecodeTokens = 128
+    prefills: Prefills = 2
+
+
+class QuickPlan(Plan, frozen=True, kw_only=True):
+    sessions: Sessions = 4
+    decode_tokens: DecodeTokens = 32
+    prefills: Prefills = 1
+
+
+class Scoring(Part, frozen=True, kw_only=True):
+    decode_weight: Fraction = 0.75
+    prefill_weight: Fraction = 0.25
+    decode_floor: Annotated[float, Meta(ge=0, le=10)] = 0.95
+    prefill_floor: Annotated[float, Meta(ge=0, le=10)] = 0.95
+    max_half_width: Quantity = 0.05
+    plausible_up_to: Quantity = 10.0
+
+
+class Fidelity(Part, frozen=True, kw_only=True):
+    """How far a logit may be from the golden's. GPUs compute in 16 bits, so they get more room."""
+
+    tolerance: Quantity = 0.01
+    gpu_tolerance: Quantity = 1.0
+
+
+class Limits(Part, frozen=True, kw_only=True):
+    memory_gb: Quantity = 3.0
+    processes: Annotated[int, Meta(ge=1, le=4096)] = 32
+    scratch_gb: Quantity = 1.0
+    output_mb: Quantity = 16.0
+    submission_mb: Quantity = 1000.0
+    weights_gb: Quantity = 2.0
+    transform_seconds: Quantity = 600.0
+    load_seconds: Quantity = 120.0
+    request_seconds: Quantity = 240.0
+
+
+class Challenge(Document, frozen=True, kw_only=True):
+    """The rules of a challenge, as challenge.toml states them."""
+
+    SCHEMA = "challenge"
+
+    name: Name
+    track: Literal["speed"] = "speed"
+    model: Model
+    worker: Worker = Worker()
+    workload: Workload = Workload()
+    official: Plan = Plan()
+    preview: PreviewPlan = PreviewPlan()
+    quick: QuickPlan = QuickPlan()
+    score: Scoring = Scoring()
+    fidelity: Fidelity = Fidelity()
+    limits: Limits = Limits()
+
+    def plan(self, mode: Mode) -> Plan:
+        return {"official": self.official, "preview": self.preview, "quick": self.quick}[mode]
+
+    @property
+    def golden_steps(self) -> int:
+        return max(plan.decode_tokens for plan in (self.official, self.preview, self.quick))
+
+    @property
+    def max_tokens(self) -> int:
+        """The most tokens that a runtime has to hold in one request."""
+        return self.workload.prompt_tokens + self.golden_steps
+
+
+def read_challenge(folder: Path) -> Challenge:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        raise UsageError(f"{path}: not found. Name a challenge folder, or run `referee init DIR`.")
+    challenge = read_document(Challenge, path)
+    if faults := list(_contradictions(challenge)):
+        raise DocumentError(path, *faults)
+    return challenge
+
+
+def _contradictions(challenge: Challenge) -> Iterator[str]:
+    model, score = challenge.model, challenge.score
+    if (model.id is None) == (model.path is None):
+        yield "model: needs either id and revision, or path. Give exactly one of id and path."
+    elif model.id is not None and model.revision is None:
+        yield "model.revision: is missing. Add the model's commit hash, so that it cannot change."
+    elif model.path is not None and model.revision is not None:
+        yield "model.revision: does not apply to a local path. Remove it; sha256 pins the files."
+    if not math.isclose(total := score.decode_weight + score.prefill_weight, 1):
+        yield f"score.decode_weight and score.prefill_weight: must add up to 1, not {total:g}."

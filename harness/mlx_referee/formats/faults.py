@@ -1,0 +1,121 @@
+"""Checks data against a shipped schema, and words each fault as a key and a fix."""
+
+import difflib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+
+from mlx_referee.storage.bundled import SCHEMAS
+
+MAX_FAULTS = 20
+_TYPES = {
+    "array": "a list",
+    "boolean": "true or false",
+    "integer": "a whole number, without quotes",
+    "null": "null",
+    "number": "a number, without quotes",
+    "object": "a table of keys",
+    "string": "text in quotes",
+}
+_BOUNDS = {
+    "minimum": "must be at least {}",
+    "maximum": "must be at most {}",
+    "exclusiveMinimum": "must be more than {}",
+    "exclusiveMaximum": "must be less than {}",
+    "minItems": "needs at least {} entries",
+    "maxItems": "may have at most {} entries",
+    "minLength": "needs at least {} characters",
+    "maxLength": "may have at most {} characters",
+}
+
+
+@cache
+def load_schema(name: str) -> dict[str, Any]:
+    schema: dict[str, Any] = json.loads((SCHEMAS / f"{name}.schema.json").read_bytes())
+    return schema
+
+
+@cache
+def _validator(name: str) -> jsonschema_rs.Draft202012Validator:
+    return jsonschema_rs.Draft202012Validator(load_schema(name))
+
+
+def schema_faults(name: str, data: Any, *, quote: bool = True) -> list[str]:
+    """What is wrong with `data`. Without `quote`, no fault repeats anything that the data holds."""
+    schema = load_schema(name)
+    errors = _validator(name).iter_errors(data)
+    faults = (fault for error in errors for fault in _explain(schema, error, quote))
+    return list(dict.fromkeys(islice(faults, MAX_FAULTS)))
+
+
+def key_path(parts: Iterable[str | int]) -> str:
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)
+    return path.removeprefix(".") or "top level"
+
+
+def _explain(schema: dict[str, Any], error: Any, quote: bool) -> Iterator[str]:
+    *holder, keyword = error.schema_path
+    rule, details, path = _at(schema, holder), error.kind.as_dict(), error.instance_path
+    if keyword == "anyOf":
+        # Every choice in these schemas is "this, or null"; the first branch explains the fault.
+        branches = zip(rule["anyOf"], details["context"], strict=True)
+        for inner in next(errors for branch, errors in branches if branch != {"type": "null"}):
+            yield from _explain(schema, inner, quote)
+    elif keyword == "additionalProperties" and not quote:
+        yield f"{key_path(path)}: holds a key that the format does not have."
+    elif keyword == "additionalProperties":
+        for key in details["unexpected"]:
+            yield f"{key_path([*path, key[:60]])}: unknown key. {_suggest(schema, rule, key[:60])}"
+    elif keyword == "required":
+        yield f"{key_path([*path, details['property']])}: is missing. Add it."
+    else:
+        found = f", but is {_brief(error.instance)}" if quote else ""
+        yield f"{key_path(path)}: {_demand(keyword, rule)}{found}."
+
+
+def _demand(keyword: str, rule: dict[str, Any]) -> str:
+    if keyword == "type":
+        return f"must be {_TYPES[rule['type']]}"
+    if keyword == "enum":
+        return "must be " + " or ".join(map(json.dumps, rule["enum"]))
+    if keyword in _BOUNDS:
+        return _BOUNDS[keyword].format(rule[keyword])
+    return f"must be {rule.get('description', 'in the documented form')}"
+
+
+def _suggest(schema: dict[str, Any], rule: dict[str, Any], key: str) -> str:
+    """The nearest key: in the same table if there is one, else in whichever table has it."""
+    here = list(rule.get("properties", {}))
+    homes = [
+        f"[{table}]"
+        for table, child in schema["properties"].items()
+        if key in _resolve(schema, child).get("properties", {})
+    ]
+    if key in schema["properties"]:
+        return "It belongs at the top level, before the first table."
+    if homes:
+        return f"It belongs under {' or '.join(homes)}."
+    if nearest := difflib.get_close_matches(key.lower(), here, n=1, cutoff=0.5):
+        return f'Did you mean "{nearest[0]}"?'
+    return f"Remove it. The keys here are {', '.join(here)}."
+
+
+def _at(schema: dict[str, Any], path: Sequence[str | int]) -> Any:
+    node: Any = schema
+    for part in path:
+        node = node[int(part) if isinstance(node, list) else part]
+    return node
+
+
+def _resolve(schema: dict[str, Any], rule: dict[str, Any]) -> Any:
+    return _at(schema, rule["$ref"].split("/")[1:]) if "$ref" in rule else rule
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, list):
+        return f"a list of {len(value)}"
+    return "a table" if isinstance(value, dict) else json.dumps(value)[:60]

@@ -1,0 +1,95 @@
+"""golden.json: what the baseline does on each case, step by step."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from mlx_referee.formats.documents import DocumentError, read_data, to_document
+from mlx_referee.formats.types import Device, Document, Name, Part, Sha256, TokenId
+
+TOP_LOGITS = 8
+Prompt = Annotated[tuple[TokenId, ...], Meta(min_length=1, max_length=131072)]
+Logit = Annotated[float, Meta(ge=-1e38, le=1e38)]
+
+
+class Step(Part, frozen=True, kw_only=True):
+    """The baseline's choice and its top logits, best first, and the token that is fed next."""
+
+    expected: TokenId
+    fed: TokenId
+    top_ids: Annotated[tuple[TokenId, ...], Meta(min_length=TOP_LOGITS, max_length=TOP_LOGITS)]
+    top_logits: Annotated[tuple[Logit, ...], Meta(min_length=TOP_LOGITS, max_length=TOP_LOGITS)]
+
+
+class Case(Part, frozen=True, kw_only=True):
+    """Step 0 answers the prompt. A case with no further step is prefill-only."""
+
+    name: Name
+    prompt_tokens: Prompt
+    steps: Annotated[tuple[Step, ...], Meta(min_length=1, max_length=8192)]
+
+
+class Golden(Document, frozen=True, kw_only=True):
+    """The baseline's behaviour on a set of cases. `referee golden` writes it."""
+
+    SCHEMA = "golden"
+    MAX_BYTES = 64 << 20
+
+    model_sha256: Sha256
+    device: Device
+    cases: Annotated[tuple[Case, ...], Meta(min_length=1, max_length=20_000)]
+
+
+class MlxfastCase(Part, frozen=True, kw_only=True, forbid_unknown_fields=False):
+    name: str
+    prompt_tokens: Prompt
+    expected_tokens: Annotated[tuple[TokenId, ...], Meta(min_length=1, max_length=8192)]
+
+
+class MlxfastGolden(Document, frozen=True, kw_only=True, forbid_unknown_fields=False):
+    """The mlxfast challenge's golden, which has no logits. `referee golden --upgrade` reads it."""
+
+    SCHEMA = "mlxfast-golden"
+    MAX_BYTES = Golden.MAX_BYTES
+
+    version: Annotated[int, Meta(ge=1, le=1)]
+    cases: Annotated[tuple[MlxfastCase, ...], Meta(min_length=1, max_length=20_000)]
+
+
+def read_golden(path: Path) -> Golden:
+    if not path.exists():
+        raise DocumentError(path, "not found. Make it with `referee golden`.")
+    data = read_data(path, Golden.MAX_BYTES)
+    if _is_mlxfast(data):
+        raise DocumentError(
+            path, f"is an mlxfast golden, with no logits. Run `referee golden --upgrade {path}`."
+        )
+    golden = to_document(Golden, data, path)
+    if fault := next(golden_contradictions(golden), None):
+        raise DocumentError(path, f"{fault} Remake the file with `referee golden`.")
+    return golden
+
+
+def _is_mlxfast(data: Any) -> bool:
+    return isinstance(data, dict) and "version" in data and "schema_version" not in data
+
+
+def golden_contradictions(golden: Golden) -> Iterator[str]:
+    names, prompts = set(), set()
+    for number, case in enumerate(golden.cases):
+        if case.name in names:
+            yield f"cases[{number}].name: repeats an earlier case's name."
+        if case.prompt_tokens in prompts:
+            yield f"cases[{number}].prompt_tokens: repeats an earlier case's prompt."
+        names.add(case.name)
+        prompts.add(case.prompt_tokens)
+        for index, step in enumerate(case.steps):
+            key = f"cases[{number}].steps[{index}]"
+            if step.expected != step.top_ids[0]:
+                yield f"{key}.expected: must be the first of top_ids."
+            if len(set(step.top_ids)) != TOP_LOGITS:
+                yield f"{key}.top_ids: repeats a token."
+            if list(step.top_logits) != sorted(step.top_logits, reverse=True):
+                yield f"{key}.top_logits: must run from largest to smallest."

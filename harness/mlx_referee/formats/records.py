@@ -1,0 +1,215 @@
+"""The records that jobs write. Each job writes its own and edits no other."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from mlx_referee.errors import Code
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.text import MAX_DETAIL_CHARACTERS
+from mlx_referee.formats.types import (
+    Amount,
+    Commit,
+    Count,
+    Device,
+    Document,
+    Label,
+    Mode,
+    Name,
+    Part,
+    Seconds,
+    Sha256,
+    Side,
+    Timestamp,
+    TokenId,
+)
+
+Job = Literal["setup", "transform", "benchmark"]
+Gate = Literal["correctness", "fidelity", "floor"]
+Outcome = Literal["passed", "failed", "skipped"]
+Schedule = Literal["interleaved", "exclusive"]
+
+
+class Failure(Part, frozen=True, kw_only=True):
+    """`detail` is neutralised text, and is null once a submission has been given hidden data."""
+
+    code: Code
+    job: Job
+    gate: Gate | None = None
+    detail: Annotated[str, Meta(max_length=MAX_DETAIL_CHARACTERS)] | None = None
+
+
+class Versions(Part, frozen=True, kw_only=True):
+    referee: Label
+    python: Label
+    mlx: Label
+    mlx_lm: Label
+    numpy: Label
+
+
+class Machine(Part, frozen=True, kw_only=True):
+    """What the workers ran on. `compile` is false where no C++ compiler backs mx.compile."""
+
+    system: Label
+    processor: Label
+    cores: Count
+    memory_gb: Amount
+    device: Device
+    device_name: Label
+    blas: Label
+    blas_tuned: bool
+    threads: Count
+    compile: bool
+    sandbox: Name
+    versions: Versions
+
+
+class Digests(Part, frozen=True, kw_only=True):
+    """What exactly was judged, by what, and against what."""
+
+    challenge: Sha256
+    harness: Sha256
+    model: Sha256
+    golden: Sha256
+    baseline: Sha256
+    submission: Sha256
+
+
+class JobRecord(Document, frozen=True, kw_only=True):
+    failure: Failure | None = None
+
+
+class SetupRecord(JobRecord, frozen=True, kw_only=True):
+    """The rules in force, the inputs and the machine."""
+
+    SCHEMA = "setup"
+
+    mode: Mode
+    timestamp: Timestamp
+    challenge: Challenge
+    commit: Commit | None = None
+    digests: Digests | None = None
+    machine: Machine | None = None
+
+
+class Weights(Part, frozen=True, kw_only=True):
+    sha256: Sha256
+    bytes: Count
+    cached: bool
+
+
+class TransformRecord(JobRecord, frozen=True, kw_only=True):
+    """What each side's transform made of the reference checkpoint."""
+
+    SCHEMA = "transform"
+
+    baseline: Weights | None = None
+    candidate: Weights | None = None
+
+
+class PublicGate(Part, frozen=True, kw_only=True):
+    """What the candidate got right on the public golden, before any failure."""
+
+    passed: bool
+    case_count: Count
+    checked_steps: Count
+    max_logit_error: Amount
+    tolerance: Amount
+
+
+class BenchmarkRecord(JobRecord, frozen=True, kw_only=True):
+    """The hard gates. The timings are in the session records."""
+
+    SCHEMA = "benchmark"
+
+    public_gate: PublicGate | None = None
+
+
+class Chunk(Part, frozen=True, kw_only=True):
+    """One prefill chunk. `retained` counts the tokens that the runtime holds after it."""
+
+    start: Count
+    tokens: Count
+    retained: Count
+    seconds: Seconds
+
+
+class Token(Part, frozen=True, kw_only=True):
+    """One output token, and when it arrived on the worker's own clock."""
+
+    index: Count
+    id: TokenId
+    seconds: Seconds
+
+
+class Trace(Part, frozen=True, kw_only=True):
+    case: Name
+    output_sha256: Sha256
+    chunks: tuple[Chunk, ...]
+    tokens: tuple[Token, ...]
+
+
+class Request(Part, frozen=True, kw_only=True):
+    """One timed request. The MLX figures are self-reported. A hidden case has no `trace`."""
+
+    prompt_tokens: Annotated[int, Meta(ge=1, le=131072)]
+    output_tokens: Annotated[int, Meta(ge=1, le=8192)]
+    prefill_seconds: Seconds
+    first_token_seconds: Seconds
+    decode_seconds: Seconds | None
+    wall_seconds: Seconds
+    mlx_active_gb: Amount
+    mlx_peak_gb: Amount
+    trace: Trace | None
+
+
+class Counters(Part, frozen=True, kw_only=True):
+    """What a runtime says about itself. These never move the score."""
+
+    expert_bytes_read: Amount | None = None
+    expert_read_seconds: Amount | None = None
+    expert_cache_hits: Amount | None = None
+    expert_cache_misses: Amount | None = None
+    expert_cache_evictions: Amount | None = None
+
+
+class WorkerRun(Part, frozen=True, kw_only=True):
+    """One side of a session. `counters` cover the timed requests, not load or warm-up."""
+
+    load_seconds: Seconds
+    warm_up_seconds: Seconds
+    peak_ram_gb: Amount
+    counters: Counters
+    requests: Annotated[tuple[Request, ...], Meta(min_length=1, max_length=64)]
+
+
+class SessionRecord(Document, frozen=True, kw_only=True):
+    """One fresh baseline worker and one fresh candidate worker on the same requests."""
+
+    SCHEMA = "session"
+    MAX_BYTES = 16 << 20
+
+    index: Annotated[int, Meta(ge=0, le=999)]
+    shard: Count
+    schedule: Schedule
+    first: Side
+    digests: Digests
+    machine: Machine
+    baseline: WorkerRun
+    candidate: WorkerRun
+
+
+@dataclass(frozen=True)
+class Records:
+    """Everything that a run has recorded so far."""
+
+    setup: SetupRecord
+    transform: TransformRecord | None = None
+    benchmark: BenchmarkRecord | None = None
+    sessions: tuple[SessionRecord, ...] = ()
+
+    @property
+    def jobs(self) -> dict[Job, JobRecord | None]:
+        """Each job's record, in the order in which the jobs run."""
+        return {"setup": self.setup, "transform": self.transform, "benchmark": self.benchmark}

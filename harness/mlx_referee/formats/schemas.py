@@ -1,0 +1,57 @@
+"""Writes schemas/ from the formats' types: `make schemas`.
+
+The referee checks every file against those schemas, and a test fails when they fall behind.
+"""
+
+import json
+from typing import Any
+
+import msgspec
+
+from mlx_referee.formats import challenge, golden, records, score, submission
+from mlx_referee.formats.types import Document
+from mlx_referee.storage.atomic import write_atomically
+from mlx_referee.storage.bundled import SCHEMAS
+
+HANDWRITTEN = (challenge.Challenge, submission.Submission)
+FOREIGN = (golden.MlxfastGolden,)
+DOCUMENTS: tuple[type[Document], ...] = (
+    *HANDWRITTEN,
+    *FOREIGN,
+    golden.Golden,
+    records.SetupRecord,
+    records.TransformRecord,
+    records.BenchmarkRecord,
+    records.SessionRecord,
+    score.Score,
+)
+
+
+def schema_of(kind: type[Document]) -> dict[str, Any]:
+    definitions = msgspec.json.schema(kind)["$defs"]
+    if kind not in FOREIGN:
+        for definition in definitions.values():
+            if definition.get("type") == "object":
+                _close(definition, every_key=kind not in HANDWRITTEN)
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **definitions.pop(kind.__name__),
+        "$defs": definitions,
+    }
+
+
+def _close(definition: dict[str, Any], every_key: bool) -> None:
+    """No unknown keys. People may leave out defaults; what the referee writes has every key."""
+    definition["additionalProperties"] = False
+    if every_key:
+        definition["required"] = list(definition["properties"])
+        for rule in definition["properties"].values():
+            rule.pop("default", None)
+    elif "schema_version" in definition["properties"]:
+        definition["required"] = ["schema_version", *definition["required"]]
+
+
+if __name__ == "__main__":
+    for document in DOCUMENTS:
+        text = json.dumps(schema_of(document), indent=1) + "\n"
+        write_atomically(SCHEMAS / f"{document.SCHEMA}.schema.json", text.encode())

@@ -1,0 +1,105 @@
+"""score.json: the verdict, in the shape that the mlxfast challenge's tools read."""
+
+from typing import Literal
+
+from mlx_referee.formats.records import Digests, Failure, Machine, Outcome, Schedule
+from mlx_referee.formats.types import (
+    Amount,
+    Commit,
+    Count,
+    Document,
+    Label,
+    Mode,
+    Name,
+    Part,
+    Positive,
+    Sha256,
+    Timestamp,
+)
+from mlx_referee.stats import PairedEstimate, RatioEstimate
+
+Status = Literal["passed", "failed", "incomplete"]
+Change = Literal["faster", "slower", "unclear"]
+
+
+class SpeedMetrics(Part, frozen=True, kw_only=True):
+    """Null where not measured. The expert figures and the bandwidth are self-reported."""
+
+    decode_seconds_per_token: Positive | None = None
+    prefill_seconds_per_token: Positive | None = None
+    baseline_decode_seconds_per_token: Positive | None = None
+    baseline_prefill_seconds_per_token: Positive | None = None
+    decode_speedup: Positive | None = None
+    prefill_speedup: Positive | None = None
+    decode_speedup_floor: Amount
+    prefill_speedup_floor: Amount
+    passed_decode_speedup_floor: bool | None = None
+    passed_prefill_speedup_floor: bool | None = None
+    passed_correctness: bool | None = None
+    checked_steps: Count | None = None
+    case_count: Count | None = None
+    gpqa_ttft_passed: bool | None = None
+    gpqa_ttft_pass_count: Count | None = None
+    gpqa_ttft_case_count: Count | None = None
+    gpqa_ttft_seconds: Amount | None = None
+    gpqa_ttft_p50_seconds: Amount | None = None
+    gpqa_ttft_max_seconds: Amount | None = None
+    semantic_gpqa_passed: bool | None = None
+    semantic_gpqa_pass_count: Count | None = None
+    semantic_gpqa_case_count: Count | None = None
+    semantic_gpqa_model: Label | None = None
+    peak_ram_gb: Amount | None = None
+    expert_bytes_read: Amount | None = None
+    expert_read_seconds: Amount | None = None
+    expert_cache_hits: Amount | None = None
+    expert_cache_misses: Amount | None = None
+    expert_cache_evictions: Amount | None = None
+    expert_hit_rate: Amount | None = None
+    bandwidth_gb_per_token: Amount | None = None
+    commit: Commit | None = None
+    timestamp: Timestamp
+    harness_hash: Sha256 | None = None
+    golden_hash: Sha256 | None = None
+    weights_hash: Sha256 | None = None
+
+
+class PhaseEstimates(Part, frozen=True, kw_only=True):
+    """The paired speedup decides. The bootstrap, on tokens a second, is the published method."""
+
+    session_speedups: tuple[Positive, ...]
+    paired: PairedEstimate
+    bootstrap: RatioEstimate
+
+
+class Estimates(Part, frozen=True, kw_only=True):
+    sessions: Count
+    schedule: Schedule
+    decode: PhaseEstimates
+    prefill: PhaseEstimates
+
+
+class Gates(Part, frozen=True, kw_only=True):
+    correctness: Outcome = "skipped"
+    fidelity: Outcome = "skipped"
+
+
+class Score(Document, frozen=True, kw_only=True):
+    """The verdict on one submission. `decide` derives it from the run's records."""
+
+    SCHEMA = "score"
+
+    passed: bool
+    score: Positive | None
+    score_ci95: tuple[Amount, Amount] | None
+    status: Status
+    change: Change | None
+    track: Literal["speed"]
+    mode: Mode
+    challenge: Name
+    failure: Failure | None
+    hold: Literal["implausible", "awaiting_review"] | None
+    gates: Gates
+    metrics: SpeedMetrics
+    estimates: Estimates | None
+    digests: Digests | None
+    machine: Machine | None

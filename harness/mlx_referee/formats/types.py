@@ -1,0 +1,57 @@
+"""Building blocks of the formats. Their bounds become the bounds in schemas/."""
+
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta, Struct
+
+Mode = Literal["quick", "preview", "official"]
+Side = Literal["baseline", "candidate"]
+Device = Literal["cpu", "metal", "cuda"]
+SIDES: tuple[Side, Side] = ("baseline", "candidate")
+
+Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", description="64 hexadecimal digits")]
+Commit = Annotated[
+    str, Meta(pattern="^[0-9a-f]{40}$", description="a full commit hash of 40 hexadecimal digits")
+]
+Name = Annotated[
+    str,
+    Meta(
+        pattern="^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$",
+        description="up to 64 letters, digits, dots, dashes and underscores",
+    ),
+]
+RepoId = Annotated[
+    str,
+    Meta(
+        pattern="^([A-Za-z0-9][A-Za-z0-9._-]{0,95}/)?[A-Za-z0-9_][A-Za-z0-9._-]{0,95}$",
+        description="a Hugging Face repository, as owner/name",
+    ),
+]
+Label = Annotated[
+    str, Meta(pattern="^[ -~]{0,200}$", description="up to 200 printable ASCII characters")
+]
+Timestamp = Annotated[
+    str,
+    Meta(
+        pattern="^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$",
+        description="a UTC time such as 2026-01-31T12:00:00Z",
+    ),
+]
+TokenId = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Amount = Annotated[float, Meta(ge=0, le=1e18)]
+Positive = Annotated[float, Meta(gt=0, le=1e18)]
+Seconds = Annotated[float, Meta(ge=1e-9, le=1e9)]
+
+
+class Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A closed, immutable piece of a document."""
+
+
+class Document(Part, frozen=True, kw_only=True):
+    """A whole file, with a schema of its own and a version."""
+
+    SCHEMA: ClassVar[str]
+    MAX_BYTES: ClassVar[int] = 1 << 20
+
+    schema_version: Literal[1] = 1

@@ -1,0 +1,46 @@
+"""Turns Ctrl-C, SIGTERM and SIGHUP into one exception, and holds it back during clean-up."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_held: list[list[int]] = []
+
+
+class Interrupted(BaseException):
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.exit = 128 + number
+
+
+def _interrupt(number: int, _frame: FrameType | None = None) -> None:
+    if _held:
+        _held[-1].append(number)
+    else:
+        raise Interrupted(number)
+
+
+@contextmanager
+def raising_on_signals() -> Iterator[None]:
+    previous = {number: signal.getsignal(number) for number in _SIGNALS}
+    for number, handler in previous.items():
+        if not (number == signal.SIGHUP and handler == signal.SIG_IGN):  # respect nohup
+            signal.signal(number, _interrupt)
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Finish the block even if the user presses Ctrl-C again; the signal is raised after it."""
+    _held.append([])
+    try:
+        yield
+    finally:
+        if pending := _held.pop():
+            _interrupt(pending[0])

@@ -1,0 +1,1 @@
+"""The trust boundary: sandboxes, their process trees, and the client that talks to a worker."""

@@ -1,0 +1,108 @@
+"""The referee's end of a worker's pipe. Every reply is bounded, matched and typed before use."""
+
+import os
+import shutil
+import signal
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from time import monotonic
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from mlx_referee import protocol
+from mlx_referee.errors import Code, RunError
+from mlx_referee.isolation.tree import ProcessTree
+
+T = TypeVar("T")
+_FULL_DISK_BYTES = 1 << 20
+
+
+class _Reply(msgspec.Struct, Generic[T], forbid_unknown_fields=True):
+    nonce: str
+    result: T | msgspec.UnsetType = msgspec.UNSET
+    kind: str = ""
+    error: str | None = None
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(_Reply[kind])
+
+
+class Worker:
+    def __init__(
+        self, tree: ProcessTree, scratch: Path, max_reply_bytes: int, aliases: Mapping[Path, str]
+    ) -> None:
+        """`aliases` shortens this machine's paths in a traceback to ones that its author knows."""
+        self.tree = tree
+        self.scratch = scratch
+        self._max_reply_bytes = max_reply_bytes
+        self._aliases = aliases
+        self._buffer = bytearray()
+        self._nonce = self._op = ""
+
+    def call(self, op: str, kind: type[T], seconds: float, **arguments: Any) -> T:
+        deadline = monotonic() + seconds
+        self.send(op, deadline, **arguments)
+        return self.receive(kind, deadline)
+
+    def send(self, op: str, deadline: float, **arguments: Any) -> None:
+        self._nonce, self._op = os.urandom(8).hex(), op
+        try:
+            self.tree.write(protocol.frame({"op": op, "nonce": self._nonce, **arguments}), deadline)
+        except (EOFError, RunError) as error:
+            raise self._explain(error) from None
+
+    def receive(self, kind: type[T], deadline: float) -> T:
+        try:
+            (length,) = protocol.HEADER.unpack(self._take(protocol.HEADER.size, deadline))
+            if length > self._max_reply_bytes:
+                raise RunError(Code.PROTOCOL_VIOLATION, "A reply is over the size limit.")
+            body = self._take(length, deadline)
+        except (EOFError, RunError) as error:
+            raise self._explain(error) from None
+        try:
+            reply: _Reply[T] = _decoder(kind).decode(body)  # type: ignore[arg-type]
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise RunError(Code.PROTOCOL_VIOLATION, "A reply is malformed.") from None
+        if reply.nonce != self._nonce:
+            raise RunError(Code.PROTOCOL_VIOLATION, "A reply does not belong to its request.")
+        if reply.error is not None:
+            invalid = reply.kind == protocol.ERROR_INVALID_LOGITS
+            raise self._died(Code.INVALID_LOGITS if invalid else Code.CRASHED, reply.error)
+        if reply.result is msgspec.UNSET:
+            raise RunError(Code.PROTOCOL_VIOLATION, "A reply is empty.")
+        return reply.result
+
+    def _take(self, count: int, deadline: float) -> bytearray:
+        while len(self._buffer) < count:
+            self._buffer += self.tree.read(deadline)
+        taken = self._buffer[:count]
+        del self._buffer[:count]
+        return taken
+
+    def _explain(self, error: EOFError | RunError) -> RunError:
+        if isinstance(error, RunError):
+            waited = error.code is Code.TIMEOUT
+            return self._died(error.code, f"No answer to {self._op}.") if waited else error
+        code = self.tree.exit_code(seconds=5)
+        if code is None:
+            return RunError(Code.PROTOCOL_VIOLATION, "The worker closed its pipe.")
+        if code == 0:
+            return self._died(Code.STOPPED_SHORT, f"The worker exited during {self._op}.")
+        named = code - 128 in set(signal.Signals)
+        how = signal.Signals(code - 128).name if named else f"exit code {code}"
+        return self._died(Code.CRASHED, f"The worker ended with {how} during {self._op}.")
+
+    def _died(self, code: Code, message: str) -> RunError:
+        self.tree.enforce()  # a broken cap is the cause of whatever followed it
+        if shutil.disk_usage(self.scratch).free < _FULL_DISK_BYTES:
+            return RunError(Code.ENVIRONMENT_BROKEN, "The disk is full.")
+        self.tree.exit_code(seconds=0)
+        if printed := self.tree.output.decode(errors="replace").strip():
+            message = f"It printed:\n{printed}\n\n{message}"
+        for path, alias in self._aliases.items():
+            message = message.replace(f"{path}/", alias)
+        return RunError(code, message)

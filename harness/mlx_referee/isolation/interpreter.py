@@ -1,0 +1,59 @@
+"""The Python that runs inside a sandbox: where its files are, and how it starts."""
+
+import importlib.util
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from mlx_referee.storage.bundled import PACKAGE
+
+# The interpreter behind any virtual environment, whose folder may also hold private files.
+EXECUTABLE = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+
+_BOOT = (
+    "import runpy, sys;"
+    "sys.path += sys.argv.pop(1).split(':');"
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+)
+
+
+def library_paths() -> list[Path]:
+    """Where the installed packages are. The current folder and PYTHONPATH are left out."""
+    installed = [
+        Path(entry).resolve()
+        for entry in sys.path
+        if Path(entry).name in ("site-packages", "dist-packages") and Path(entry).is_dir()
+    ]
+    return list(dict.fromkeys([*installed, PACKAGE.parent]))
+
+
+def interpreter_paths() -> list[Path]:
+    """What the interpreter itself reads."""
+    prefix = Path(sys.base_prefix).resolve()
+    # A macOS framework build keeps its library and its real executable beside bin and lib.
+    parts = ("bin", "lib", "lib64", "Python", "Resources")
+    return [EXECUTABLE, *(prefix / part for part in parts if (prefix / part).exists())]
+
+
+def module_command(module: str, *arguments: str, first: Sequence[Path] = ()) -> list[str]:
+    """Run a module with no site hooks, no .pth files and nothing from the environment."""
+    paths = ":".join(map(str, [*first, *library_paths()]))
+    return [str(EXECUTABLE), "-I", "-S", "-B", "-u", "-c", _BOOT, paths, module, *arguments]
+
+
+def prime_read_only_caches() -> None:
+    """Fill, from trusted code, the caches that workers can read but not write.
+
+    Some installers leave bytecode to the first import, so each worker would compile mlx-lm anew.
+    Metal aborts if its shader cache folder is missing and cannot be made.
+    """
+    spec = importlib.util.find_spec("mlx_lm")
+    compiled = spec is None or spec.cached is None or Path(spec.cached).exists()
+    if compiled and sys.platform != "darwin":
+        return
+    code = "import mlx.core as mx; mx.eval(mx.ones(2) + 1)"
+    code += "" if compiled else "; import mlx_lm"
+    with suppress(subprocess.TimeoutExpired):
+        subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, timeout=300)

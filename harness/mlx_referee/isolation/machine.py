@@ -1,0 +1,59 @@
+"""Finds out what workers really run on, by asking one."""
+
+import platform
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import psutil
+
+from mlx_referee import __version__
+from mlx_referee.formats.records import Machine
+from mlx_referee.isolation.interpreter import prime_read_only_caches
+from mlx_referee.isolation.launcher import Launcher, usable_cores
+
+SLOW_BLAS = (
+    "MLX is on its reference BLAS, so prefill is about 30 times slower than it should be and"
+    " scores will not carry over to a tuned machine. Run `pip install scipy-openblas32`, and unset"
+    " MLX_REFEREE_BLAS."
+)
+NO_COMPILER = "There is no g++, so mx.compile is off for both sides. Install g++ to turn it on."
+
+
+def describe_machine(launcher: Launcher) -> Machine:
+    prime_read_only_caches()
+    with launcher.trusted("backend") as worker:
+        facts = worker.call("describe", dict[str, Any], 120, device=launcher.settings.device)
+    facts["versions"]["referee"] = __version__
+    facts |= {
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "processor": _processor(),
+        "cores": usable_cores(),
+        "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
+        "threads": launcher.threads,
+        "sandbox": launcher.sandbox.name,
+    }
+    return msgspec.convert({key: _as_label(value) for key, value in facts.items()}, Machine)
+
+
+def machine_warnings(machine: Machine) -> list[str]:
+    warnings = [SLOW_BLAS] if machine.device == "cpu" and not machine.blas_tuned else []
+    return warnings + ([NO_COMPILER] if not machine.compile and sys.platform == "linux" else [])
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        if sys.platform == "darwin":
+            command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+        if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.machine()
+
+
+def _as_label(value: Any) -> Any:
+    return re.sub(r"[^ -~]", "?", value)[:200] if isinstance(value, str) else value

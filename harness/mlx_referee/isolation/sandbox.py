@@ -1,0 +1,47 @@
+"""The seam between the referee and an operating system's confinement."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from mlx_referee.isolation.tree import Limits, ProcessTree
+
+
+@dataclass(frozen=True)
+class Mounts:
+    """What a process may touch besides the system's libraries. Paths are the same inside."""
+
+    read_only: tuple[Path, ...]
+    scratch: Path
+    outputs: tuple[Path, ...] = ()
+    gpu: bool = False
+
+    @property
+    def writable(self) -> tuple[Path, ...]:
+        return (self.scratch, *self.outputs)
+
+
+class Sandbox(ABC):
+    name: ClassVar[str]
+    remedy: ClassVar[str]
+    """What to do when this sandbox does not work."""
+    known_gaps: ClassVar[frozenset[str]] = frozenset()
+    """Self-test escapes that it cannot stop. With any, it serves rehearsals only."""
+    helpers: ClassVar[int] = 0
+    """How many processes of its own it leaves in the tree."""
+
+    def start(
+        self, argv: Sequence[str], mounts: Mounts, env: Mapping[str, str], limits: Limits
+    ) -> ProcessTree:
+        """Run `argv` with no network, exactly `env`, and the scratch folder as its directory."""
+        return ProcessTree(self.confine(argv, mounts), env, mounts.scratch, limits, self.helpers)
+
+    @abstractmethod
+    def confine(self, argv: Sequence[str], mounts: Mounts) -> list[str]:
+        """The command that runs `argv` confined. Raises FileNotFoundError if a tool is missing."""
+
+    @abstractmethod
+    def system_paths(self) -> list[Path]:
+        """What every process in this sandbox can read."""

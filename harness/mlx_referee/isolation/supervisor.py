@@ -1,0 +1,80 @@
+"""The trusted parent of a sandboxed tree. It runs outside the sandbox, as its own process.
+
+It kills the whole tree when the command ends, or when the referee's end of the lifeline closes.
+The kernel closes that end however the referee dies, so nothing outlives a run, frozen or not.
+"""
+
+import ctypes
+import json
+import os
+import resource
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+CANNOT_START = 127
+
+
+def supervise(spec: dict[str, Any]) -> int:
+    if sys.platform == "linux":
+        # Orphans come to this process instead of init, so a daemon stays in the tree.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    child = os.fork()
+    if child == 0:
+        _become_command(spec)
+    with suppress(OSError):
+        os.setpgid(child, child)
+    for descriptor in spec["pipe"]:
+        os.close(descriptor)
+    threading.Thread(target=_await_cut, args=(spec["lifeline"], child), daemon=True).start()
+
+    while (ended := os.wait())[0] != child:
+        pass
+    with suppress(ChildProcessError):
+        while True:
+            _kill_tree(child)
+            os.wait()
+    code = os.waitstatus_to_exitcode(ended[1])
+    return code if code >= 0 else 128 - code
+
+
+def _become_command(spec: dict[str, Any]) -> NoReturn:
+    try:
+        os.close(spec["lifeline"])
+        os.setpgid(0, 0)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
+            signal.signal(number, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(ValueError):  # a lower limit is already in force
+            resource.setrlimit(resource.RLIMIT_FSIZE, (spec["file_bytes"], spec["file_bytes"]))
+        with suppress(OSError):  # if memory runs out between two checks, the worker dies first
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        os.execve(spec["argv"][0], spec["argv"], spec["env"])
+    except OSError as error:
+        print(f"cannot start {spec['argv'][0]}: {error}", file=sys.stderr)
+    finally:
+        os._exit(CANNOT_START)
+
+
+def _await_cut(lifeline: int, child: int) -> None:
+    os.read(lifeline, 1)
+    _kill_tree(child)
+
+
+def _kill_tree(group: int) -> None:
+    descendants = psutil.Process().children(recursive=True)
+    with suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+    for process in descendants:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+if __name__ == "__main__":
+    os._exit(supervise(json.loads(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""The pipeline, one file a job. Jobs share a run folder and nothing else."""

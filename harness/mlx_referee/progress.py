@@ -1,0 +1,17 @@
+"""How long-running code tells the user what is happening."""
+
+
+class Progress:
+    """The interface, and also the silent implementation. Callers pass only trusted text."""
+
+    def stage(self, title: str, total: float | None = None) -> None:
+        """Begin a stage of `total` units of work, ending the one before."""
+
+    def advance(self, units: float) -> None:
+        """Count finished work. Never call this while a worker's clock runs."""
+
+    def note(self, text: str) -> None:
+        """State a fact."""
+
+    def warn(self, text: str) -> None:
+        """State something that the user should act on."""

@@ -1,0 +1,34 @@
+"""The wire format between the referee and a worker: JSON objects, each after its length.
+
+A request is `{"op", "nonce", ...}`. Every reply repeats the nonce, so a worker cannot answer a
+request that it has not read. A reply holds `result`, or `error` with its `kind`.
+"""
+
+import json
+import struct
+from typing import Any
+
+HEADER = struct.Struct(">I")
+MAX_REPLY_BYTES = 1 << 16
+"""The limit on a reply from a worker that runs submission code."""
+MAX_MESSAGE_BYTES = 1 << 28
+"""The limit on any other message."""
+
+ERROR_CRASHED = "crashed"
+ERROR_INVALID_LOGITS = "invalid_logits"
+
+COUNTERS = (
+    "expert_bytes_read",
+    "expert_read_seconds",
+    "expert_cache_hits",
+    "expert_cache_misses",
+    "expert_cache_evictions",
+)
+"""The counters that a runtime may report. Other names are dropped: a name can carry a secret."""
+
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+def frame(message: dict[str, Any]) -> bytes:
+    body = _encode(message).encode()
+    return HEADER.pack(len(body)) + body

@@ -1,0 +1,92 @@
+"""The reference checkpoint: from the cache, the hub or a local folder, and always verified."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.challenge import FILE_NAME, Model
+from mlx_referee.progress import Progress
+from mlx_referee.services import hub
+from mlx_referee.storage.atomic import write_atomically
+from mlx_referee.storage.cache import cache_area
+from mlx_referee.storage.trees import digest_of, files_digest
+
+# What mlx-lm reads, less the Python files: a checkpoint's own code never runs.
+_WEIGHTS = "model*.safetensors"
+_WANTED = (_WEIGHTS, "*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    files: dict[str, Path]
+    sha256: str
+
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.files.values())
+
+    def setting(self, *names: str) -> int | None:
+        """The first of these whole-number settings that config.json has."""
+        with suppress(ValueError, AttributeError):
+            config = json.loads(self.files["config.json"].read_bytes())
+            for table in (config.get("text_config") or {}, config):
+                for name in names:
+                    if isinstance(value := table.get(name), int):
+                        return value
+        return None
+
+
+def get_checkpoint(model: Model, challenge_folder: Path, progress: Progress) -> Checkpoint:
+    source = challenge_folder / FILE_NAME
+    if model.id is not None and model.revision is not None:
+        try:
+            checkpoint = _from_hub(model.id, model.revision, progress)
+        except hub.NotOnHubError as error:
+            raise UsageError(f"{source}: model.id: {error}") from None
+    else:
+        folder = challenge_folder / Path(model.path or "").expanduser()
+        if not folder.is_dir():
+            raise UsageError(f"{source}: model.path: {folder} is not a folder. Correct the path.")
+        files = {p.name: p.resolve() for p in folder.iterdir() if _wanted(p.name) and p.is_file()}
+        _require_model(list(files), folder)
+        checkpoint = Checkpoint(files, files_digest(files))
+    if model.sha256 not in (None, checkpoint.sha256):
+        raise UsageError(
+            f"{source}: model.sha256: the model's files have the digest {checkpoint.sha256}."
+            " If you changed the model, put that here and rerun `referee golden`."
+        )
+    return checkpoint
+
+
+def _from_hub(repo: str, revision: str, progress: Progress) -> Checkpoint:
+    folder = cache_area("models") / repo.replace("/", "--") / revision
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        listing = folder.with_suffix(".json")  # a commit never changes, so later runs stay offline
+        try:
+            remote = msgspec.json.decode(listing.read_bytes(), type=list[hub.RemoteFile])
+        except (FileNotFoundError, msgspec.DecodeError):
+            remote = [file for file in hub.list_files(repo, revision) if _wanted(file.name)]
+            _require_model([file.name for file in remote], repo)
+            write_atomically(listing, msgspec.json.encode(remote))
+        digests = {file.name: hub.fetch(file, folder / file.name, progress) for file in remote}
+    return Checkpoint({name: folder / name for name in digests}, digest_of(digests))
+
+
+def _wanted(name: str) -> bool:
+    plain = "/" not in name and not name.startswith(".")
+    return plain and any(fnmatchcase(name, pattern) for pattern in _WANTED)
+
+
+def _require_model(names: list[str], where: object) -> None:
+    if "config.json" not in names or not any(fnmatchcase(name, _WEIGHTS) for name in names):
+        raise UsageError(
+            f"{where}: has no config.json or no {_WEIGHTS}, so mlx-lm cannot load it."
+            " Convert the model with `mlx_lm.convert`."
+        )

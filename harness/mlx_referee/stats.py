@@ -1,0 +1,131 @@
+"""The estimators behind a score. Everything here is pure and repeatable."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+RESAMPLES = 10_000
+SESSION_SEED = 260913
+RATIO_SEED = 260914
+
+Sessions = Sequence[Sequence[float]]
+
+
+@dataclass(frozen=True)
+class SessionEstimate:
+    mean: float
+    ci95: tuple[float, float]
+    session_means: tuple[float, ...]
+    samples: int
+    sessions: int
+    estimator: str = "mean of session means, percentile bootstrap"
+    bootstrap_resamples: int = RESAMPLES
+
+
+@dataclass(frozen=True)
+class RatioEstimate:
+    ratio: float
+    ci95: tuple[float, float]
+    current: SessionEstimate
+    control: SessionEstimate
+    estimator: str = "ratio of means of session means, independent percentile bootstrap"
+    bootstrap_resamples: int = RESAMPLES
+
+
+@dataclass(frozen=True)
+class PairedEstimate:
+    ratio: float
+    ci95: tuple[float, float]
+
+
+def session_estimate(sessions: Sessions) -> SessionEstimate:
+    """The mean of the session means, each session weighing the same, with a bootstrap interval.
+
+    Raises ValueError for fewer than two sessions, an empty one, or a value that is not finite.
+    """
+    _require_two(len(sessions))
+    for number, session in enumerate(sessions):
+        if len(session) == 0 or not all(map(math.isfinite, session)):
+            raise ValueError(f"session {number} needs at least one sample, and only finite ones")
+    means = np.array([np.mean(session) for session in sessions], dtype=np.float64)
+    count = len(means)
+    picks = np.random.default_rng(SESSION_SEED).integers(0, count, size=(RESAMPLES, count))
+    return SessionEstimate(
+        mean=float(means.mean()),
+        ci95=_central_95(means[picks].mean(axis=1)),
+        session_means=tuple(means.tolist()),
+        samples=sum(len(session) for session in sessions),
+        sessions=count,
+    )
+
+
+def ratio_estimate(current: Sessions, control: Sessions) -> RatioEstimate:
+    """The current mean over the control mean, with the two sides resampled independently."""
+    top, bottom = session_estimate(current), session_estimate(control)
+    if min(bottom.session_means) <= 0:
+        raise ValueError("every control session needs a mean above zero")
+    # One row is one resample, in the published order: current's indices, then control's.
+    bounds = np.repeat([top.sessions, bottom.sessions], [top.sessions, bottom.sessions])
+    picks = np.random.default_rng(RATIO_SEED).integers(0, bounds, size=(RESAMPLES, len(bounds)))
+    tops = np.array(top.session_means)[picks[:, : top.sessions]].mean(axis=1)
+    bottoms = np.array(bottom.session_means)[picks[:, top.sessions :]].mean(axis=1)
+    return RatioEstimate(top.mean / bottom.mean, _central_95(tops / bottoms), top, bottom)
+
+
+def paired_estimate(ratios: Sequence[float]) -> PairedEstimate:
+    """The geometric mean of per-session ratios, with a t interval on their logarithms."""
+    _require_two(len(ratios))
+    logs = np.log(np.array(ratios, dtype=np.float64))
+    centre = float(logs.mean())
+    half = t_critical(len(logs) - 1) * float(logs.std(ddof=1)) / math.sqrt(len(logs))
+    return PairedEstimate(math.exp(centre), (math.exp(centre - half), math.exp(centre + half)))
+
+
+def weighted_score(
+    decode_speedup: float,
+    prefill_speedup: float,
+    *,
+    decode_weight: float = 0.75,
+    prefill_weight: float = 0.25,
+) -> float:
+    """The weighted geometric mean of the two speedups."""
+    if not (0 < decode_speedup < math.inf and 0 < prefill_speedup < math.inf):
+        raise ValueError("a speedup must be a finite number above zero")
+    return math.pow(decode_speedup, decode_weight) * math.pow(prefill_speedup, prefill_weight)
+
+
+def significant(value: float, figures: int) -> float:
+    return float(f"{value:.{figures}g}")
+
+
+def t_critical(degrees: int) -> float:
+    """The two-sided 95% point of Student's t. Importing scipy would outlast a whole validation."""
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        angle = (low + high) / 2
+        low, high = (angle, high) if _t_mass(angle, degrees) < 0.95 else (low, angle)
+    return math.sqrt(degrees) * math.tan(high)
+
+
+def _t_mass(angle: float, degrees: int) -> float:
+    """P(|T| < sqrt(degrees) * tan(angle)), by the finite series for whole degrees of freedom."""
+    odd = degrees % 2
+    term, series = math.cos(angle) ** odd, 0.0
+    for power in range(odd, degrees - 1, 2):
+        series += term
+        term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+    mass = math.sin(angle) * series
+    return (angle + mass) * 2 / math.pi if odd else mass
+
+
+def _require_two(sessions: int) -> None:
+    if sessions < 2:
+        raise ValueError(f"an estimate needs at least two complete sessions, not {sessions}")
+
+
+def _central_95(values: NDArray[np.float64]) -> tuple[float, float]:
+    low, high = np.quantile(values, [0.025, 0.975])
+    return float(low), float(high)

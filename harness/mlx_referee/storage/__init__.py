@@ -1,0 +1,1 @@
+"""Files on this machine: atomic writes, folder trees, the cache and the bundled data."""

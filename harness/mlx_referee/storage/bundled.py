@@ -1,0 +1,18 @@
+"""Finds the schemas and examples: in the checkout for an editable install, else in the wheel."""
+
+from pathlib import Path
+
+from mlx_referee.storage.trees import digest_of, tree_digest
+
+PACKAGE = Path(__file__).resolve().parent.parent
+_ROOT = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent.parent
+SCHEMAS = _ROOT / "schemas"
+EXAMPLES = _ROOT / "fixtures" / "examples"
+
+
+def harness_digest() -> str:
+    """Identifies the referee's code and schemas, however it was installed."""
+    code = [path.relative_to(PACKAGE).as_posix() for path in PACKAGE.rglob("*.py")]
+    code = [name for name in code if not name.startswith("_bundled/")]
+    schemas = [path.name for path in SCHEMAS.glob("*.json")]
+    return digest_of([tree_digest(PACKAGE, code), tree_digest(SCHEMAS, schemas)])

@@ -1,0 +1,58 @@
+"""Where the referee keeps things between runs, and temporary folders that clean up after a kill."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from mlx_referee.storage.trees import remove_tree
+
+Area = Literal["models", "packages", "files", "transforms", "temporary"]
+
+
+def cache_area(area: Area) -> Path:
+    root = os.environ.get("MLX_REFEREE_CACHE") or user_cache_path("mlx-referee")
+    path = Path(root).expanduser().resolve() / area
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def area_lock(area: Area) -> FileLock:
+    """Held while entries are added to an area or taken from it."""
+    return FileLock(cache_area(area).with_suffix(".lock"))
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """A private folder in the cache. If its owner is killed, the next caller removes it."""
+    remove_abandoned()
+    with area_lock("temporary"):
+        holder = Path(tempfile.mkdtemp(dir=cache_area("temporary"), prefix=""))
+        owner = FileLock(holder / "owner.lock")
+        owner.acquire()
+    try:
+        (holder / "t").mkdir()
+        yield holder / "t"
+    finally:
+        with area_lock("temporary"):
+            remove_tree(holder)
+            owner.release()
+
+
+def remove_abandoned() -> None:
+    with area_lock("temporary"):
+        for holder in cache_area("temporary").iterdir():
+            with suppress(Timeout, NotADirectoryError), FileLock(holder / "owner.lock", timeout=0):
+                remove_tree(holder)
+
+
+def keep_newest(area: Area, count: int) -> None:
+    """Drop all but the most recently used entries. The caller holds the area's lock."""
+    entries = sorted(cache_area(area).iterdir(), key=lambda path: path.stat().st_mtime_ns)
+    for entry in entries[: max(len(entries) - count, 0)]:
+        remove_tree(entry)

@@ -1,0 +1,142 @@
+"""Lists, copies, digests and removes folders that a stranger may have filled."""
+
+import hashlib
+import json
+import os
+import shutil
+import stat
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from mlx_referee.interrupts import uninterrupted
+
+MAX_ENTRIES = 100_000
+MAX_DEPTH = 32
+LITTER = frozenset({"__pycache__", ".git", ".DS_Store", ".mypy_cache", ".ruff_cache"})
+"""What tools leave in a source folder. It is neither run nor part of a digest."""
+
+
+class TreeError(Exception):
+    """A folder holds something other than ordinary files, or too much."""
+
+
+def list_files(
+    root: Path, max_bytes: float, *, skip: Collection[str] = (), hard_links: bool = True
+) -> list[str]:
+    """The sorted relative names of a tree's files. Refuses anything that could point outside."""
+    names, total, entries = [], 0, 0
+    pending = [root]
+    while pending:
+        for path in pending.pop().iterdir():
+            if path.name in skip:
+                continue
+            relative, info = path.relative_to(root), path.lstat()
+            entries += 1
+            if entries > MAX_ENTRIES or len(relative.parts) > MAX_DEPTH:
+                raise TreeError(f"it has over {MAX_ENTRIES:,} entries or {MAX_DEPTH} levels")
+            if fault := _fault(path, info, hard_links):
+                raise TreeError(f"{relative.as_posix()!a} {fault}")
+            if stat.S_ISDIR(info.st_mode):
+                pending.append(path)
+                continue
+            names.append(relative.as_posix())
+            total += info.st_size
+            if total > max_bytes:
+                raise TreeError(f"it holds more than the limit of {max_bytes:,.0f} bytes")
+    return sorted(names)
+
+
+def _fault(path: Path, info: os.stat_result, hard_links: bool) -> str | None:
+    if stat.S_ISLNK(info.st_mode):
+        return "is a symbolic link"
+    if stat.S_ISDIR(info.st_mode):
+        return None if os.access(path, os.R_OK | os.X_OK) else "is not readable"
+    if not stat.S_ISREG(info.st_mode):
+        return "is not an ordinary file"
+    if info.st_nlink > 1 and not hard_links:
+        return "is a hard link"
+    return None if os.access(path, os.R_OK) else "is not readable"
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest_of(value: object) -> str:
+    """The SHA-256 of a value as compact JSON with sorted keys."""
+    text = json.dumps(value, separators=(",", ":"), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def files_digest(files: Mapping[str, Path]) -> str:
+    return digest_of({name: file_sha256(path) for name, path in files.items()})
+
+
+def tree_digest(root: Path, names: Collection[str]) -> str:
+    return files_digest({name: root / name for name in names})
+
+
+def copy_files(source: Path, names: Collection[str], target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / name, target / name)
+        if os.access(source / name, os.X_OK):
+            (target / name).chmod(0o755)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Give `target` its own name for a large file, so that the cache may drop `source`."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def disk_use(root: Path) -> float:
+    """Bytes under a folder that is being written to. Infinite if it has too many entries."""
+    total, entries = 0, 0
+    pending = [str(root)]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as children:
+            for child in children:
+                entries += 1
+                if entries > MAX_ENTRIES:
+                    return float("inf")
+                with suppress(FileNotFoundError):
+                    if child.is_dir(follow_symlinks=False):
+                        pending.append(child.path)
+                    else:
+                        total += child.stat(follow_symlinks=False).st_size
+    return total
+
+
+def remove_tree(root: Path) -> None:
+    """Remove a folder, however deep a worker nested it and whatever permissions it took away."""
+    if root.is_symlink() or not root.is_dir():
+        root.unlink(missing_ok=True)
+        return
+    with uninterrupted():
+        root.chmod(0o700)
+        while children := list(root.iterdir()):
+            for child in children:
+                _remove_level(child, root)
+        root.rmdir()
+
+
+def _remove_level(path: Path, root: Path) -> None:
+    """Remove one entry. Its subfolders move up to `root`, so that no path grows too long."""
+    if not stat.S_ISDIR(path.lstat().st_mode):
+        path.unlink()
+        return
+    path.chmod(0o700)
+    for child in list(path.iterdir()):
+        if stat.S_ISDIR(child.lstat().st_mode):
+            child.chmod(0o700)
+            child.rename(root / os.urandom(12).hex())
+        else:
+            child.unlink()
+    path.rmdir()

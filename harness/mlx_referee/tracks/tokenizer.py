@@ -1,0 +1,31 @@
+"""The reference model's tokenizer. It runs in a worker, which keeps the referee small."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from mlx_referee.isolation.client import Worker
+from mlx_referee.tracks.track import Arena
+
+_SECONDS = 600
+
+
+class Tokenizer:
+    def __init__(self, worker: Worker, special: frozenset[int]) -> None:
+        self._worker = worker
+        self.special = special
+
+    def prefix(self) -> list[int]:
+        return self._worker.call("prefix", list[int], _SECONDS)
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._worker.call("encode", list[list[int]], _SECONDS, texts=texts)
+
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        return self._worker.call("decode", list[str], _SECONDS, sequences=sequences)
+
+
+@contextmanager
+def open_tokenizer(arena: Arena) -> Iterator[Tokenizer]:
+    with arena.launcher.trusted("tokenizer", arena.reference_mounts) as worker:
+        special = worker.call("load", frozenset[int], _SECONDS, reference=str(arena.reference))
+        yield Tokenizer(worker, special)

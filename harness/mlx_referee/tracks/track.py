@@ -1,0 +1,104 @@
+"""The seam between the pipeline and a track."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from mlx_referee.errors import Code, RunError
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.golden import Golden
+from mlx_referee.formats.records import Digests, Machine, Outcome, Records
+from mlx_referee.formats.score import Change, Estimates, Gates, Score, SpeedMetrics
+from mlx_referee.formats.types import Document, Mode, Side
+from mlx_referee.isolation.launcher import Launcher
+from mlx_referee.progress import Progress
+
+
+@dataclass(frozen=True)
+class Contender:
+    side: Side
+    code: Path
+    weights: Path
+
+
+@contextmanager
+def blaming(contender: Contender) -> Iterator[None]:
+    """What would fail a candidate makes the run incomplete when the baseline does it."""
+    try:
+        yield
+    except RunError as error:
+        if contender.side == "baseline":
+            raise error.blamed_on(Code.BASELINE_FAILED) from None
+        raise
+
+
+@dataclass(frozen=True)
+class Arena:
+    """A prepared challenge: its rules, its model and its baseline, on this machine."""
+
+    challenge: Challenge
+    launcher: Launcher
+    machine: Machine
+    reference: Path
+    baseline: Contender
+    progress: Progress
+
+    @property
+    def reference_mounts(self) -> list[Path]:
+        """The reference folder holds only links, so a model's neighbours stay out of sight."""
+        return [self.reference, *(link.resolve() for link in self.reference.iterdir())]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A candidate, and what it is judged on."""
+
+    candidate: Contender
+    mode: Mode
+    digests: Digests
+    public: Golden
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A track's reading of the records. With a `shortfall`, its `value` is no score."""
+
+    metrics: SpeedMetrics
+    gates: Gates
+    estimates: Estimates | None = None
+    value: float | None = None
+    ci95: tuple[float, float] | None = None
+    change: Change | None = None
+    shortfall: Code | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of a summary, for a terminal or a page."""
+
+    name: str
+    result: str
+    outcome: Outcome | None = None
+
+
+class Track(Protocol):
+    required_files: tuple[str, ...]
+
+    def make_golden(
+        self, arena: Arena, model_sha256: str, texts: Mapping[str, str], cases: int, seed: int
+    ) -> Golden:
+        """Record the baseline on the organiser's texts."""
+
+    def golden_faults(self, challenge: Challenge, golden: Golden) -> list[str]:
+        """Why this golden cannot serve this challenge."""
+
+    def measure(self, arena: Arena, entry: Entry, write: Callable[[Document], None]) -> None:
+        """Run the gates and the sessions, and `write` their records. Fails by RunError."""
+
+    def score(self, challenge: Challenge, records: Records) -> Assessment:
+        """Pure: the same records always give the same assessment."""
+
+    def summarise(self, score: Score) -> list[Row]:
+        """The figures, gates and floors, in words."""

@@ -1,0 +1,57 @@
+"""The one place where records become a verdict."""
+
+from mlx_referee.errors import Code, Exit
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.records import Failure, Gate, Job, Records
+from mlx_referee.formats.score import Score, Status
+from mlx_referee.tracks import track_of
+
+_GATES: dict[Code, Gate] = {
+    Code.WRONG_TOKEN: "correctness",
+    Code.INVALID_LOGITS: "correctness",
+    Code.LOGIT_DRIFT: "fidelity",
+    Code.BELOW_FLOOR: "floor",
+}
+
+
+def decide(challenge: Challenge, records: Records) -> Score:
+    """Pure, so anyone can recompute score.json from the public files. Doubt is never a pass."""
+    assessment = track_of(challenge).score(challenge, records)
+    failure = _first_failure(records)
+    if failure is None and (assessment.shortfall or assessment.value is None):
+        failure = failure_of(assessment.shortfall or Code.INSUFFICIENT_EVIDENCE, "benchmark")
+    passed = failure is None
+    status: Status = "passed"
+    if failure is not None:
+        status = "failed" if failure.code.exit is Exit.FAILED else "incomplete"
+    value = assessment.value if passed else None
+    return Score(
+        passed=passed,
+        score=value,
+        score_ci95=assessment.ci95 if passed else None,
+        status=status,
+        change=assessment.change if passed else None,
+        track=challenge.track,
+        mode=records.setup.mode,
+        challenge=challenge.name,
+        failure=failure,
+        hold="implausible" if value and value > challenge.score.plausible_up_to else None,
+        gates=assessment.gates,
+        metrics=assessment.metrics,
+        estimates=assessment.estimates,
+        digests=records.setup.digests,
+        machine=records.setup.machine,
+    )
+
+
+def failure_of(code: Code, job: Job, detail: str | None = None) -> Failure:
+    return Failure(code=code, job=job, gate=_GATES.get(code), detail=detail)
+
+
+def _first_failure(records: Records) -> Failure | None:
+    for job, record in records.jobs.items():
+        if record is None:
+            return failure_of(Code.UNFINISHED, job)
+        if record.failure is not None:
+            return record.failure
+    return None

@@ -1,0 +1,34 @@
+"""What a speed submission is given, and what it provides."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import mlx.core as mx
+
+
+@dataclass(frozen=True)
+class Context:
+    memory_bytes: int
+    """The cap on the whole process tree."""
+    max_tokens: int
+    """The most tokens in one request, prompt included."""
+    chunk_tokens: int
+    """The most tokens in one call to begin() or step()."""
+    scratch: Path
+    """A writable folder that dies with the worker."""
+
+
+class Runtime(Protocol):
+    """What `load(weights, context)` in runtime.py returns.
+
+    It may also have `state()`, whose arrays are evaluated after each prefill chunk, and
+    `counters()`, a mapping of running totals.
+    """
+
+    def begin(self, tokens: list[int]) -> "mx.array":
+        """Start a new request. Return the next token's logits, of shape (vocab,)."""
+
+    def step(self, tokens: list[int]) -> "mx.array":
+        """Append one token, or a further prefill chunk. Return the next token's logits."""
