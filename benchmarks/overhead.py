@@ -92,9 +92,10 @@ def main() -> bool:
     for phase in ("prefill", "decode"):
         ours, control = ([pair[side, phase] for pair in pairs] for side in ("sandboxed", "plain"))
         estimate = paired_estimate([a / b for a, b in zip(ours, control, strict=True)])
+        low, high = estimate.ci95
         print(
             f"{phase}: sandboxed {geometric_mean(ours):.2f} tok/s, plain"
-            f" {geometric_mean(control):.2f}; ratio {estimate.ci95[0]:.3f} to {estimate.ci95[1]:.3f}"
+            f" {geometric_mean(control):.2f}; ratio {low:.3f} to {high:.3f}"
         )
         met.append(at_least(f"{phase}, sandboxed over plain", estimate.ratio, 0.98))
     print("mlx_lm.benchmark", theirs.stdout.splitlines()[-1])

@@ -1,7 +1,7 @@
 """How far 16-bit arithmetic moves the top logits: the reason for `fidelity.gpu_tolerance`.
 
-It runs the baseline in bfloat16 on the CPU, against the float32 golden. A GPU sums in another order,
-so this is a guide to Metal and CUDA, not a measurement of them.
+It runs the baseline in bfloat16 on the CPU, against the float32 golden. A GPU sums in another
+order, so this is a guide to Metal and CUDA, not a measurement of them.
 """
 
 import sys

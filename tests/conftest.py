@@ -1,0 +1,80 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from mlx_referee.isolation.selftest import candidates, self_test
+from support import tiny
+from support.challenges import ChallengeFolder, need, referee
+from support.hub import Hub
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["MLX_REFEREE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache, for a test that looks inside it."""
+    monkeypatch.setenv("MLX_REFEREE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return tiny.write_model(tmp_path_factory.mktemp("tiny") / "model")
+
+
+@pytest.fixture(scope="session")
+def initialised(tmp_path_factory, tiny_model):
+    """What `referee init --model` writes for the tiny model, untouched."""
+    folder = tmp_path_factory.mktemp("initialised") / "contest"
+    referee("init", folder, "--model", tiny_model, expect=0)
+    return ChallengeFolder(folder)
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory, initialised):
+    """Short requests, and a baseline that starts quickly because it does not import mlx-lm.
+
+    It has no floors and no ceiling, so that no verdict depends on how busy the machine is.
+    """
+    folder = initialised.copy(tmp_path_factory.mktemp("small") / "contest")
+    folder.use("faster", "baseline")
+    folder.use("faster")
+    folder.set(
+        worker={"threads": 1, "device": "cpu"},
+        workload={"prompt_tokens": 40, "chunk_tokens": 16, "schedule": "interleaved"},
+        official={"sessions": 2, "decode_tokens": 24, "prefills": 2},
+        preview={"sessions": 3, "decode_tokens": 16, "prefills": 2},
+        quick={"sessions": 2, "decode_tokens": 8},
+        score={
+            "decode_floor": 0,
+            "prefill_floor": 0,
+            "max_half_width": 1e6,
+            "plausible_up_to": 1e6,
+        },
+    )
+    referee("golden", folder.path, expect=0)
+    return folder
+
+
+@pytest.fixture
+def challenge(small, tmp_path):
+    return small.copy(tmp_path / "contest")
+
+
+@pytest.fixture(scope="session", params=candidates(), ids=lambda sandbox: sandbox.name)
+def sandbox(request):
+    error = self_test(request.param).error
+    need(error is None, f"{request.param.name} ({error})")
+    return request.param
+
+
+@pytest.fixture
+def hub(httpserver, tiny_model, cache):
+    return Hub(httpserver, tiny_model)

@@ -1,0 +1,1 @@
+"""What the tests build for themselves: models, challenges, records and servers."""

@@ -1,0 +1,109 @@
+"""Drives the real command on challenge folders."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import jsonschema
+import psutil
+import pytest
+import tomlkit
+
+from mlx_referee.formats.faults import load_schema
+from mlx_referee.formats.public import kind_of
+
+ROOT = Path(__file__).resolve().parents[2]
+SUBMISSIONS = ROOT / "fixtures" / "submissions"
+REFEREE = [sys.executable, "-m", "mlx_referee"]
+
+
+def referee(*arguments, expect=None, command=REFEREE, env=None, cwd=None):
+    result = subprocess.run(
+        [*command, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=900,
+        cwd=cwd,
+        env={**os.environ, "COLUMNS": "200", **(env or {})},
+    )
+    result.text = result.stdout + result.stderr
+    assert expect is None or result.returncode == expect, result.text
+    return result
+
+
+def need(available, what):
+    """Skips for want of a tool, except under .ci/run."""
+    if not available:
+        (pytest.fail if os.environ.get("REQUIRE_TOOLS") else pytest.skip)(f"needs {what}")
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+def alive(processes):
+    living = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                living.append(process)
+    return living
+
+
+def read_public(folder):
+    """Every file by name, each checked against its schema by an independent validator."""
+    files = {}
+    for path in folder.iterdir():
+        files[path.name] = json.loads(path.read_text())
+        schema = load_schema(kind_of(path.name).SCHEMA)
+        jsonschema.Draft202012Validator(schema).validate(files[path.name])
+    return files
+
+
+@dataclass
+class ChallengeFolder:
+    path: Path
+
+    def copy(self, target):
+        return ChallengeFolder(Path(shutil.copytree(self.path, target)))
+
+    def set(self, **tables):
+        file = self.path / "challenge.toml"
+        settings = tomlkit.parse(file.read_text())
+        for table, values in tables.items():
+            settings.setdefault(table, {}).update(values)
+        file.write_text(tomlkit.dumps(settings))
+
+    def use(self, fixture, side="submission"):
+        shutil.rmtree(self.path / side)
+        shutil.copytree(SUBMISSIONS / fixture, self.path / side)
+
+    def append(self, code, file="submission/runtime.py"):
+        with (self.path / file).open("a") as source:
+            source.write("\nimport os, sys, time\n" + textwrap.dedent(code))
+
+    def on_step(self, code, side="submission"):
+        """Run `code` after each step, with `self`, `tokens` and `logits` in reach."""
+        body = textwrap.indent(textwrap.dedent(code), "    ")
+        wrapper = f"def step(self, tokens, honest=Runtime.step):\n    logits = honest(self, tokens)\n{body}"
+        self.append(f"{wrapper}\n    return logits\nRuntime.step = step\n", f"{side}/runtime.py")
+
+    def run(self, *arguments, expect, quick=True, **options):
+        flags = ["--quick"] if quick else []
+        result = referee("run", self.path, *flags, *arguments, expect=expect, **options)
+        if expect != 2:
+            result.files = read_public(self.path / "results")
+            result.score = result.files["score.json"]
+            result.failure = result.score["failure"]
+        return result

@@ -1,0 +1,32 @@
+import re
+
+import pytest
+
+from mlx_referee.errors import Code
+from mlx_referee.formats.faults import load_schema
+from support.challenges import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_every_failure_code_is_documented():
+    page = (ROOT / "docs/contestants.md").read_text()
+    assert [code for code in Code if f"| `{code}` |" not in page] == []
+
+
+def test_every_challenge_key_is_documented():
+    page, schema = (ROOT / "docs/challenge.md").read_text(), load_schema("challenge")
+    for table, rule in schema["properties"].items():
+        definition = schema["$defs"].get(rule.get("$ref", "").split("/")[-1], {})
+        for key in definition.get("properties", ()):
+            assert f"`{table}.{key}`" in page or f"| `{key}` |" in page, f"{table}.{key}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
