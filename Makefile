@@ -1,6 +1,7 @@
 # The first Python of 3.11 or later. Override it with `make PYTHON=...`.
 PYTHON := $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$name -c 'import tomllib' 2>/dev/null && echo $$name && break; done)
+CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 BIN := .venv/bin
 
 .PHONY: demo test lint schemas
@@ -10,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/referee init .demo
 	$(BIN)/referee run .demo --quick --submission fixtures/submissions/faster
 
-test: lint
+test: lint .tools
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed-dev
@@ -21,6 +22,11 @@ lint: .venv/installed-dev
 
 schemas: .venv/installed
 	$(BIN)/python -m mlx_referee.formats.schemas
+
+# Programs that some tests need. Where they cannot be installed, those tests say that they skipped.
+.tools:
+	-$(or $(CONDA),echo "No micromamba, mamba or conda, so not running:") create --quiet --yes \
+		--prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge seaweedfs act actionlint
 
 $(BIN)/pip:
 	$(or $(PYTHON),$(error Python 3.11 or later is needed)) -m venv .venv

@@ -1,19 +1,27 @@
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from mlx_referee.isolation.selftest import candidates, self_test
-from support import tiny
+from support import hidden, tiny
 from support.challenges import ChallengeFolder, need, referee
+from support.claude import running_claude
 from support.hub import Hub
+from support.s3 import running_s3
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
+def _own_environment(tmp_path_factory):
+    """No test may use the developer's cache, keys or services."""
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "R2_", "MLXFAST_", "GITHUB_", "GH_")):
+            del os.environ[name]
     os.environ["MLX_REFEREE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
@@ -59,8 +67,50 @@ def small(tmp_path_factory, initialised):
             "plausible_up_to": 1e6,
         },
     )
+    (folder.path / "public/questions.json").unlink()
     referee("golden", folder.path, expect=0)
     return folder
+
+
+@pytest.fixture(scope="session")
+def _official(tmp_path_factory, small):
+    need(any(not self_test(s).fault(official=True) for s in candidates()), "an official sandbox")
+    root = tmp_path_factory.mktemp("official")
+    folder, store = small.copy(root / "contest"), root / "store"
+    texts, questions = hidden.write_material(root / "material")
+    referee(
+        "private",
+        folder.path,
+        "--private",
+        store,
+        "--texts",
+        texts,
+        "--questions",
+        questions,
+        expect=0,
+    )
+    return folder, store
+
+
+@pytest.fixture
+def official(_official, tmp_path):
+    """A challenge with a pinned bundle, which is in the folder `store`."""
+    folder = _official[0].copy(tmp_path / "contest")
+    folder.store = Path(shutil.copytree(_official[1], tmp_path / "store"))
+    (folder.bundle,) = folder.store.iterdir()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with running_s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def claude():
+    with running_claude() as server:
+        yield server
 
 
 @pytest.fixture

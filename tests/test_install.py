@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.challenges import ROOT, SUBMISSIONS, ChallengeFolder, referee
+from support.challenges import ROOT, SUBMISSIONS, ChallengeFolder, commit_all, referee
 
 pytestmark = [pytest.mark.install, pytest.mark.real_model]
 
@@ -25,9 +25,7 @@ def clone(tmp_path):
         if (ROOT / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
-    git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com"]
-    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "all"]):
-        run(*git, *command, cwd=folder)
+    commit_all(folder)
     return folder
 
 
@@ -46,7 +44,7 @@ def test_an_installed_referee_scores_the_real_model_on_the_fast_blas(clone, tmp_
     challenge = ChallengeFolder(tmp_path / "contest")
     challenge.set(
         worker={"threads": 1},
-        quick={"sessions": 2, "decode_tokens": 8},
+        quick={"sessions": 2, "decode_tokens": 8, "max_questions": 2},
         score={"decode_floor": 0, "prefill_floor": 0},
     )
     flags = ["--submission", SUBMISSIONS / "faster"] if source == "wheel" else []
@@ -54,3 +52,4 @@ def test_an_installed_referee_scores_the_real_model_on_the_fast_blas(clone, tmp_
     assert score["score"] > 0
     assert score["machine"]["blas_tuned"]
     assert score["metrics"]["checked_steps"] == 3 * 8
+    assert score["metrics"]["gpqa_ttft_pass_count"] == 2

@@ -30,6 +30,12 @@ class Code(StrEnum):
         "The submission's files break a rule.",
         "Submit runtime.py and transform.py as ordinary files, within the challenge's size limit.",
     )
+    OVERLAY_REFUSED = (
+        "overlay_refused",
+        Exit.FAILED,
+        "The commit changes something that a submission may not.",
+        "Change only the editable paths, and add only ordinary files with distinct names.",
+    )
     TRANSFORM_OUTPUT_INVALID = (
         "transform_output_invalid",
         Exit.FAILED,
@@ -102,6 +108,18 @@ class Code(StrEnum):
         "The submission's logits are further from the reference model's than the tolerance.",
         "Keep the baseline's precision, and drop any approximation.",
     )
+    FIRST_TOKEN = (
+        "first_token",
+        Exit.FAILED,
+        "The submission began an answer with a token that is not accepted.",
+        "Check prompts of other lengths than the golden's, and a short last chunk.",
+    )
+    SEMANTIC = (
+        "semantic",
+        Exit.FAILED,
+        "Too few short answers match their references.",
+        "Check that free generation, after the first token, follows the baseline's.",
+    )
     BELOW_FLOOR = (
         "below_floor",
         Exit.FAILED,
@@ -113,6 +131,30 @@ class Code(StrEnum):
         Exit.INCOMPLETE,
         "A pinned file could not be fetched intact.",
         "Check the connection and run again. A partial download is resumed.",
+    )
+    PRIVATE_UNAVAILABLE = (
+        "private_unavailable",
+        Exit.INCOMPLETE,
+        "The pinned private bundle could not be read or stored intact.",
+        "The organiser should check the store and its secrets, with `referee private --check`.",
+    )
+    CHALLENGE_INVALID = (
+        "challenge_invalid",
+        Exit.INCOMPLETE,
+        "The challenge's own files or settings have a mistake.",
+        "The organiser should read the error in the run's log.",
+    )
+    NO_VERDICT = (
+        "no_verdict",
+        Exit.INCOMPLETE,
+        "The semantic gate is required, but the judge did not give enough verdicts.",
+        "The organiser should check ANTHROPIC_API_KEY and the questions, then run again.",
+    )
+    ARTIFACT_REFUSED = (
+        "artifact_refused",
+        Exit.INCOMPLETE,
+        "The run's public files failed validation, so they were withdrawn.",
+        "The organiser should read the faults in the run's log.",
     )
     NO_SANDBOX = (
         "no_sandbox",

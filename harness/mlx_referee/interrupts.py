@@ -9,7 +9,9 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _held: list[list[int]] = []
 
 
-class Interrupted(BaseException):
+class Interrupted(KeyboardInterrupt):
+    """A KeyboardInterrupt, because asyncio and other libraries let that one through."""
+
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
         self.exit = 128 + number

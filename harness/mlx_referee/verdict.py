@@ -10,6 +10,9 @@ _GATES: dict[Code, Gate] = {
     Code.WRONG_TOKEN: "correctness",
     Code.INVALID_LOGITS: "correctness",
     Code.LOGIT_DRIFT: "fidelity",
+    Code.FIRST_TOKEN: "first_token",
+    Code.SEMANTIC: "semantic",
+    Code.NO_VERDICT: "semantic",
     Code.BELOW_FLOOR: "floor",
 }
 
@@ -19,7 +22,8 @@ def decide(challenge: Challenge, records: Records) -> Score:
     assessment = track_of(challenge).score(challenge, records)
     failure = _first_failure(records)
     if failure is None and (assessment.shortfall or assessment.value is None):
-        failure = failure_of(assessment.shortfall or Code.INSUFFICIENT_EVIDENCE, "benchmark")
+        code = assessment.shortfall or Code.INSUFFICIENT_EVIDENCE
+        failure = failure_of(code, "judge" if _GATES.get(code) == "semantic" else "benchmark")
     passed = failure is None
     status: Status = "passed"
     if failure is not None:

@@ -32,6 +32,7 @@ def test_a_local_model_is_pinned_and_its_context_sets_the_lengths(tmp_path):
     challenge, golden = read_challenge(tmp_path), read_golden(tmp_path / "public/golden.json")
     assert (challenge.model.path, challenge.model.sha256) == ("model", golden.model_sha256)
     assert (challenge.workload.prompt_tokens, challenge.max_tokens) == (64, 96)
+    assert not (tmp_path / "public/questions.json").exists()
 
 
 def test_a_model_that_mlx_lm_cannot_load_leaves_nothing_behind(tmp_path):

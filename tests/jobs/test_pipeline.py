@@ -11,7 +11,7 @@ import pytest
 
 from mlx_referee.formats.public import read_records
 from mlx_referee.verdict import decide
-from support.challenges import REFEREE, alive, read_public, referee, wait_for
+from support.challenges import REFEREE, alive, commit_all, read_public, referee, wait_for
 
 
 def test_a_run_scores_and_anyone_can_recompute_it(challenge, sandbox):
@@ -59,8 +59,9 @@ def test_the_jobs_alone_give_what_run_gives(challenge, tmp_path):
         "next job of this run is `referee transform`"
         in referee("benchmark", *options, expect=2).stderr
     )
-    referee("transform", *options, expect=0)
-    referee("benchmark", *options, expect=0)
+    for job in ("transform", "benchmark", "answers", "judge"):
+        referee(job, *options, expect=0)
+        referee("validate", work / "public", expect=0)
     assert not (work / "private").exists()
     apart, together = read_public(work / "public")["score.json"], challenge.run(expect=0).score
     for key in ("status", "gates", "digests", "machine"):
@@ -88,10 +89,7 @@ def test_a_folder_with_the_users_files_is_left_alone(challenge, command, flag):
 
 
 def test_the_commit_is_recorded_only_when_it_is_what_ran(challenge):
-    git = ["git", "-C", challenge.path, "-c", "user.name=t", "-c", "user.email=t@example.com"]
-    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "start"]):
-        subprocess.run([*git, *command], check=True)
-    head = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    head = commit_all(challenge.path)
     assert challenge.run(expect=0).score["metrics"]["commit"] == head
     challenge.append("# edited")
     assert challenge.run(expect=0).score["metrics"]["commit"] is None

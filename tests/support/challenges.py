@@ -18,6 +18,7 @@ import tomlkit
 
 from mlx_referee.formats.faults import load_schema
 from mlx_referee.formats.public import kind_of
+from mlx_referee.jobs.validate import validate
 
 ROOT = Path(__file__).resolve().parents[2]
 SUBMISSIONS = ROOT / "fixtures" / "submissions"
@@ -42,6 +43,35 @@ def need(available, what):
     """Skips for want of a tool, except under .ci/run."""
     if not available:
         (pytest.fail if os.environ.get("REQUIRE_TOOLS") else pytest.skip)(f"needs {what}")
+
+
+def tool(name):
+    """A program from `make test`'s conda-forge environment, or from PATH."""
+    found = shutil.which(name, path=f"{ROOT / '.tools/bin'}:{os.environ['PATH']}")
+    need(found, f"{name}, from conda-forge")
+    return found
+
+
+def git(folder, *arguments, **options):
+    command = [
+        "git",
+        "-C",
+        folder,
+        "-c",
+        "user.name=t",
+        "-c",
+        "user.email=t@example.com",
+        *arguments,
+    ]
+    return subprocess.check_output(command, **options).decode().strip()
+
+
+def commit_all(folder):
+    if not (folder / ".git").exists():
+        git(folder, "init", "--quiet", "--initial-branch=main")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--message=change")
+    return git(folder, "rev-parse", "HEAD")
 
 
 def wait_for(condition, seconds=60):
@@ -104,6 +134,7 @@ class ChallengeFolder:
         result = referee("run", self.path, *flags, *arguments, expect=expect, **options)
         if expect != 2:
             result.files = read_public(self.path / "results")
+            assert validate(self.path / "results").faults == []
             result.score = result.files["score.json"]
             result.failure = result.score["failure"]
         return result

@@ -83,5 +83,7 @@ def run_with(speedups, mode="preview", drifts=None, **rules):
         ),
         transform=r.TransformRecord(baseline=weights, candidate=weights),
         benchmark=r.BenchmarkRecord(public_gate=gate),
+        answers=r.AnswersRecord(),
+        judge=r.JudgeRecord(),
         sessions=tuple(sessions),
     )

@@ -8,7 +8,10 @@ _JOBS = {
     "setup": "check the inputs, fetch the model and test the sandbox",
     "transform": "turn the checkpoint into each side's layout",
     "benchmark": "run the gates and the timed sessions",
+    "answers": "turn the questions' continuations into private texts",
+    "judge": "have Claude compare those with the references",
 }
+_STORE = "the folder or s3://bucket/prefix that holds the hidden bundle"
 _EXIT_CODES = (
     "exit codes: 0 passed; 1 the submission failed; 2 bad usage or organiser input;"
     " 3 incomplete, through no fault of the submission"
@@ -32,7 +35,11 @@ def build_parser() -> ArgumentParser:
     _run(command("run", "score a submission"), single_job=False)
     for name, summary in _JOBS.items():
         _run(command(name, f"one job: {summary}"), single_job=True)
-    _golden(command("golden", "record what the baseline does on your texts"))
+    _validate(command("validate", "check a public folder, and print what was checked"))
+    _golden(command("golden", "record what the baseline does on your public texts and questions"))
+    _private(command("private", "build, check, store and pin the hidden bundle"))
+    questions = command("questions", "print a question file as JSON")
+    questions.add_argument("file", metavar="FILE", help="a CSV or TSV table, JSON, or JSON Lines")
     command("doctor", "try the sandbox, the device and the BLAS")
     _clean(command("clean", "remove cached transforms and abandoned run folders"))
     return parser
@@ -53,7 +60,10 @@ def _init(parser: ArgumentParser) -> None:
 
 def _run(parser: ArgumentParser, single_job: bool) -> None:
     _challenge(parser)
-    parser.add_argument("--submission", metavar="PATH", help="a folder in place of submission/")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--submission", metavar="PATH", help="a folder in place of submission/")
+    source.add_argument("--ref", metavar="GIT_REF", help="take the editable paths from this commit")
+    parser.add_argument("--private", metavar="PATH_OR_URL", help=f"for an official run: {_STORE}")
     default = "the run folder's public/" if single_job else "DIR/results"
     parser.add_argument("--out", metavar="PATH", help=f"the public folder (default: {default})")
     parser.add_argument("--quick", action="store_true", help="a short rehearsal")
@@ -68,11 +78,37 @@ def _golden(parser: ArgumentParser) -> None:
         "--texts", metavar="PATH", nargs="+", help="files or folders (default: DIR/public/texts)"
     )
     source.add_argument("--upgrade", metavar="FILE", help="add logits to an mlxfast golden")
+    parser.add_argument("--questions", metavar="FILE", help="new public questions to calibrate")
     parser.add_argument("--out", metavar="FILE", help="default: DIR/public/golden.json")
     parser.add_argument(
         "--cases", metavar="N", type=_at_least_one, default=2, help="full cases (default: 2)"
     )
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the fed tokens")
+
+
+def _private(parser: ArgumentParser) -> None:
+    _challenge(parser)
+    parser.add_argument("--private", metavar="PATH_OR_URL", required=True, help=_STORE)
+    action = parser.add_mutually_exclusive_group(required=True)
+    action.add_argument("--texts", metavar="PATH", nargs="+", help="unpublished files or folders")
+    action.add_argument("--check", action="store_true", help="only check the pinned bundle")
+    parser.add_argument("--questions", metavar="FILE", help="the hidden questions")
+    parser.add_argument(
+        "--cases", metavar="N", type=_at_least_one, help="full cases (default: twice the sessions)"
+    )
+
+
+def _validate(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a run's public folder")
+    parser.add_argument("--challenge", metavar="DIR", help="hold it to this trusted challenge")
+    parser.add_argument("--commit", metavar="SHA", type=_commit, help="the commit it must be of")
+    parser.add_argument("--private", metavar="PATH", help=f"scan for leaks from {_STORE}")
+
+
+def _commit(text: str) -> str:
+    if len(text) != 40 or text.lower().strip("0123456789abcdef"):
+        raise ArgumentTypeError("must be a full commit hash of 40 hexadecimal digits")
+    return text.lower()
 
 
 def _clean(parser: ArgumentParser) -> None:

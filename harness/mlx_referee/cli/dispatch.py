@@ -50,11 +50,13 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
     options = Options(
         challenge=challenge,
         submission=_path(arguments.submission),
+        ref=arguments.ref,
+        private=arguments.private,
         out=_path(arguments.out) or (challenge / "results" if whole else None),
         work=None if whole else Path(arguments.work),
         quick=arguments.quick,
     )
-    score = run_jobs(list(JOBS) if whole else [arguments.command], options, terminal)
+    score = run_jobs(JOBS if whole else [arguments.command], options, terminal)
     if score.failure is not None and awaits_a_job(score):
         terminal.note(f"Done. The next job is `referee {score.failure.job}`.")
         return Exit.PASSED
@@ -76,13 +78,47 @@ def _init(arguments: Namespace, terminal: Terminal) -> int:
 def _golden(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.commands import golden
 
-    source, out = Path(arguments.dir), _path(arguments.out)
-    if arguments.upgrade:
-        golden.upgrade(source, Path(arguments.upgrade), out, terminal)
-    else:
-        texts = [Path(text) for text in arguments.texts or ()]
-        golden.make(source, terminal, texts, out, arguments.cases, arguments.seed)
+    golden.make(
+        Path(arguments.dir),
+        terminal,
+        texts=[Path(text) for text in arguments.texts or ()],
+        upgrade=_path(arguments.upgrade),
+        questions=_path(arguments.questions),
+        out=_path(arguments.out),
+        cases=arguments.cases,
+        seed=arguments.seed,
+    )
     return Exit.PASSED
+
+
+def _private(arguments: Namespace, terminal: Terminal) -> int:
+    from mlx_referee.commands import private
+
+    source = Path(arguments.dir)
+    if arguments.check:
+        private.check(source, arguments.private, terminal)
+    else:
+        texts, questions = list(map(Path, arguments.texts)), _path(arguments.questions)
+        private.build(source, arguments.private, texts, questions, arguments.cases, terminal)
+    return Exit.PASSED
+
+
+def _questions(arguments: Namespace, terminal: Terminal) -> int:
+    from mlx_referee.formats.documents import encode
+    from mlx_referee.formats.question_files import read_questions
+
+    print(encode(read_questions(Path(arguments.file))).decode(), end="")
+    return Exit.PASSED
+
+
+def _validate(arguments: Namespace, terminal: Terminal) -> int:
+    from mlx_referee.jobs.validate import validate
+    from mlx_referee.publish.findings import validation_log
+
+    challenge = _path(arguments.challenge)
+    validation = validate(Path(arguments.path), challenge, arguments.commit, arguments.private)
+    print(validation_log(validation.findings, trusted=challenge is not None))
+    return Exit.FAILED if validation.faults else Exit.PASSED
 
 
 def _doctor(arguments: Namespace, terminal: Terminal) -> int:
@@ -103,6 +139,9 @@ def _clean(arguments: Namespace, terminal: Terminal) -> int:
 _COMMANDS: dict[str, Callable[[Namespace, Terminal], int]] = {
     "init": _init,
     "golden": _golden,
+    "private": _private,
+    "questions": _questions,
+    "validate": _validate,
     "doctor": _doctor,
     "clean": _clean,
 }

@@ -9,8 +9,9 @@ import tomlkit
 
 from mlx_referee.commands import golden
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.challenge import FILE_NAME, Limits, Model, Workload
+from mlx_referee.formats.challenge import FILE_NAME, PUBLIC_QUESTIONS, Limits, Model, Workload
 from mlx_referee.formats.documents import DocumentError
+from mlx_referee.formats.questions import ANSWER_TOKENS
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.progress import Progress
 from mlx_referee.services import hub
@@ -22,6 +23,8 @@ from mlx_referee.storage.cache import temporary_folder
 
 _EXAMPLE_BYTES = 272e6
 """The size of the checkpoint that the default limits suit."""
+_LONGEST_QUESTION = 400
+"""In tokens, with room for a chat template and a small vocabulary."""
 _YIELDING = ("README.md", ".gitignore")
 """A new repository often has these already. The user's own stay, and the rest is still written."""
 
@@ -45,7 +48,7 @@ def init(
         (staging / FILE_NAME).write_text(tomlkit.dumps(settings), encoding="utf-8")
 
         with uninterrupted():
-            for name in names:
+            for name in set(names).intersection(_files(staging)):
                 write_atomically(target / name, (staging / name).read_bytes())
 
 
@@ -90,6 +93,9 @@ def _adopt_model(
         table["path"] = model.path
     table["sha256"] = checkpoint.sha256
     _fit(settings, checkpoint)
+    if settings["workload"]["question_tokens"] < _LONGEST_QUESTION:
+        progress.warn("The model's context is too short for the example's questions.")
+        (staging / PUBLIC_QUESTIONS).unlink()
     (staging / FILE_NAME).write_text(tomlkit.dumps(settings), encoding="utf-8")
     try:
         golden.make(staging, progress)
@@ -110,6 +116,9 @@ def _fit(settings: Any, checkpoint: Checkpoint) -> None:
         limits[key] = round(getattr(usual, key) * scale)
 
     context = checkpoint.setting("max_position_embeddings", "n_positions", "max_seq_len")
+    if context:
+        room = max(context - ANSWER_TOKENS, 1)
+        settings["workload"]["question_tokens"] = min(Workload().question_tokens, room)
     if context and context < Workload().prompt_tokens + settings["official"]["decode_tokens"]:
         settings["workload"]["prompt_tokens"] = context * 2 // 3
         for mode in ("official", "preview", "quick"):

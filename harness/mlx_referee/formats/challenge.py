@@ -9,15 +9,26 @@ from msgspec import Meta
 
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.documents import DocumentError, read_document
+from mlx_referee.formats.questions import ANSWER_TOKENS, MAX_QUESTIONS
 from mlx_referee.formats.types import Commit, Document, Mode, Name, Part, RepoId, Sha256
 
 FILE_NAME = "challenge.toml"
 PUBLIC_GOLDEN = "public/golden.json"
+PUBLIC_QUESTIONS = "public/questions.json"
+PUBLIC_TEXTS = "public/texts"
 
 Sessions = Annotated[int, Meta(ge=2, le=1000)]
 DecodeTokens = Annotated[int, Meta(ge=2, le=8192)]
 Prefills = Annotated[int, Meta(ge=1, le=64)]
 PromptTokens = Annotated[int, Meta(ge=1, le=131072)]
+QuestionCount = Annotated[int, Meta(ge=1, le=MAX_QUESTIONS)]
+EditablePath = Annotated[
+    str,
+    Meta(
+        pattern="^submission(/[A-Za-z0-9_][A-Za-z0-9._-]{0,99}){0,8}$",
+        description='"submission", or a file or folder in it such as "submission/kernels"',
+    ),
+]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Quantity = Annotated[float, Meta(gt=0, le=1_000_000)]
 Requirement = Annotated[
@@ -52,6 +63,7 @@ class Worker(Part, frozen=True, kw_only=True):
 class Workload(Part, frozen=True, kw_only=True):
     prompt_tokens: PromptTokens = 512
     chunk_tokens: PromptTokens = 128
+    question_tokens: PromptTokens = 1000
     schedule: Literal["auto", "interleaved", "exclusive"] = "auto"
 
 
@@ -61,6 +73,7 @@ class Plan(Part, frozen=True, kw_only=True):
     sessions: Sessions = 8
     decode_tokens: DecodeTokens = 256
     prefills: Prefills = 4
+    max_questions: QuestionCount = MAX_QUESTIONS
 
 
 class PreviewPlan(Plan, frozen=True, kw_only=True):
@@ -73,6 +86,7 @@ class QuickPlan(Plan, frozen=True, kw_only=True):
     sessions: Sessions = 4
     decode_tokens: DecodeTokens = 32
     prefills: Prefills = 1
+    max_questions: QuestionCount = 3
 
 
 class Scoring(Part, frozen=True, kw_only=True):
@@ -89,6 +103,25 @@ class Fidelity(Part, frozen=True, kw_only=True):
 
     tolerance: Quantity = 0.01
     gpu_tolerance: Quantity = 1.0
+
+
+class Private(Part, frozen=True, kw_only=True):
+    """The hidden bundle's digest. `referee private` writes it."""
+
+    sha256: Sha256 | None = None
+
+
+class Semantic(Part, frozen=True, kw_only=True):
+    """The judge. `required` makes its gate a hard one in official runs."""
+
+    required: bool = False
+    min_pass_count: QuestionCount = 1
+    model: Annotated[
+        str, Meta(pattern="^[A-Za-z0-9._:@/-]{1,100}$", description="a model's name")
+    ] = "claude-sonnet-5-6"
+    concurrency: Annotated[int, Meta(ge=1, le=64)] = 4
+    retries: Annotated[int, Meta(ge=0, le=10)] = 3
+    total_seconds: Quantity = 600.0
 
 
 class Limits(Part, frozen=True, kw_only=True):
@@ -110,7 +143,11 @@ class Challenge(Document, frozen=True, kw_only=True):
 
     name: Name
     track: Literal["speed"] = "speed"
+    editable: Annotated[tuple[EditablePath, ...], Meta(min_length=1, max_length=100)] = (
+        "submission",
+    )
     model: Model
+    private: Private = Private()
     worker: Worker = Worker()
     workload: Workload = Workload()
     official: Plan = Plan()
@@ -118,6 +155,7 @@ class Challenge(Document, frozen=True, kw_only=True):
     quick: QuickPlan = QuickPlan()
     score: Scoring = Scoring()
     fidelity: Fidelity = Fidelity()
+    semantic: Semantic = Semantic()
     limits: Limits = Limits()
 
     def plan(self, mode: Mode) -> Plan:
@@ -130,7 +168,10 @@ class Challenge(Document, frozen=True, kw_only=True):
     @property
     def max_tokens(self) -> int:
         """The most tokens that a runtime has to hold in one request."""
-        return self.workload.prompt_tokens + self.golden_steps
+        workload = self.workload
+        return max(
+            workload.prompt_tokens + self.golden_steps, workload.question_tokens + ANSWER_TOKENS
+        )
 
 
 def read_challenge(folder: Path) -> Challenge:
@@ -138,12 +179,12 @@ def read_challenge(folder: Path) -> Challenge:
     if not path.is_file():
         raise UsageError(f"{path}: not found. Name a challenge folder, or run `referee init DIR`.")
     challenge = read_document(Challenge, path)
-    if faults := list(_contradictions(challenge)):
+    if faults := list(challenge_contradictions(challenge)):
         raise DocumentError(path, *faults)
     return challenge
 
 
-def _contradictions(challenge: Challenge) -> Iterator[str]:
+def challenge_contradictions(challenge: Challenge) -> Iterator[str]:
     model, score = challenge.model, challenge.score
     if (model.id is None) == (model.path is None):
         yield "model: needs either id and revision, or path. Give exactly one of id and path."

@@ -1,11 +1,10 @@
 """The organiser's texts, from which a golden's prompts are cut."""
 
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.text import read_text
+from mlx_referee.formats.text import read_text, tidy
 
 MAX_TOTAL_BYTES = 32 << 20
 SUFFIXES = (".txt", ".md")
@@ -16,12 +15,12 @@ def read_texts(paths: Sequence[Path]) -> dict[str, str]:
     texts: dict[str, str] = {}
     total = 0
     for path in (file for given in paths for file in _files(given)):
-        text = unicodedata.normalize("NFC", read_text(path, MAX_TOTAL_BYTES))
+        text = tidy(read_text(path, MAX_TOTAL_BYTES))
         total += len(text.encode())
         if total > MAX_TOTAL_BYTES:
             raise UsageError(f"The texts are over {MAX_TOTAL_BYTES:,} bytes in all. Use fewer.")
         name = f"{path.stem}-{len(texts)}" if path.stem in texts else path.stem
-        texts[name] = "\n".join(line.rstrip() for line in text.strip().split("\n"))
+        texts[name] = text
     return texts
 
 

@@ -14,6 +14,7 @@ from mlx_referee.formats.faults import key_path, schema_faults
 from mlx_referee.formats.text import read_text
 from mlx_referee.formats.types import Document
 from mlx_referee.storage.atomic import write_atomically
+from mlx_referee.storage.trees import digest_of
 
 D = TypeVar("D", bound=Document)
 MAX_NESTING = 16
@@ -28,7 +29,7 @@ class DocumentError(UsageError):
 
 
 def read_document(kind: type[D], path: Path) -> D:
-    return to_document(kind, read_data(path, kind.MAX_BYTES), path)
+    return to_document(kind, read_data(path, kind.MAX_BYTES), path, quote=not kind.PRIVATE)
 
 
 def read_data(path: Path, max_bytes: int) -> Any:
@@ -62,6 +63,11 @@ def to_document(kind: type[D], data: Any, source: object, *, quote: bool = True)
         return msgspec.convert(data, kind, strict=False)  # JSON Schema counts 2.0 as an integer
     except msgspec.ValidationError as error:
         raise DocumentError(source, str(error) if quote else "has a malformed value.") from None
+
+
+def document_digest(document: Document) -> str:
+    """Of the content, so that line ends, comments and spelled-out defaults do not change it."""
+    return digest_of(msgspec.to_builtins(document))
 
 
 def encode(document: Document) -> bytes:

@@ -1,24 +1,37 @@
 """The public folder: which files it may hold, and reading and copying them as a whole."""
 
+import os
 import re
 from pathlib import Path
+from typing import Any
 
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.documents import read_document
-from mlx_referee.formats.records import (
-    BenchmarkRecord,
-    Records,
-    SessionRecord,
-    SetupRecord,
-    TransformRecord,
-)
+from mlx_referee.formats.records import JOB_RECORDS, Records, SessionRecord
 from mlx_referee.formats.score import Score
-from mlx_referee.formats.types import Document
+from mlx_referee.formats.types import Commit, Document, Name, Part, Sha256
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.storage.atomic import PARTIAL_SUFFIX, write_atomically
 
 SCORE_FILE = "score.json"
-_SINGLE = (SetupRecord, TransformRecord, BenchmarkRecord, Score)
+MANIFEST_FILE = "manifest.json"
+
+
+class ListedFile(Part, frozen=True, kw_only=True):
+    name: Name
+    sha256: Sha256
+
+
+class Manifest(Document, frozen=True, kw_only=True):
+    """Binds a public folder's files to each other and to the commit."""
+
+    SCHEMA = "manifest"
+
+    commit: Commit | None
+    files: tuple[ListedFile, ...]
+
+
+_SINGLE: tuple[type[Document], ...] = (*JOB_RECORDS.values(), Score, Manifest)
 
 
 def file_name(document: Document) -> str:
@@ -40,22 +53,18 @@ def read_records(folder: Path) -> Records:
 
 
 def records_from(documents: list[Document]) -> Records:
-    return Records(
-        setup=next(d for d in documents if isinstance(d, SetupRecord)),
-        transform=next((d for d in documents if isinstance(d, TransformRecord)), None),
-        benchmark=next((d for d in documents if isinstance(d, BenchmarkRecord)), None),
-        sessions=tuple(d for d in documents if isinstance(d, SessionRecord)),
-    )
+    by_kind: dict[type, Any] = {type(document): document for document in documents}
+    jobs = {job: by_kind[kind] for job, kind in JOB_RECORDS.items() if kind in by_kind}
+    sessions = tuple(document for document in documents if isinstance(document, SessionRecord))
+    return Records(**jobs, sessions=sessions)
 
 
 def check_destination(out: Path) -> None:
     """A run replaces an earlier run's files, and never anything else."""
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        foreign = sorted(path.name for path in out.iterdir() if not _replaceable(path))
-    except OSError as error:
-        raise UsageError(f"--out {out}: {error.strerror}. Name a writable folder.") from None
-    if foreign:
+    nearest = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK)):
+        raise UsageError(f"--out {out}: cannot be written. Name a writable folder.")
+    if foreign := sorted(path.name for path in out.glob("*") if not _replaceable(path)):
         raise UsageError(f"--out {out}: holds {foreign[0]!a}. Name a new or empty folder.")
 
 
@@ -65,7 +74,7 @@ def export(public: Path, out: Path) -> None:
         return
     with uninterrupted():
         (out / SCORE_FILE).unlink(missing_ok=True)
-        for path in filter(_replaceable, list(out.iterdir())):
+        for path in filter(_replaceable, list(out.glob("*"))):
             path.unlink()
         for path in sorted(public.iterdir(), key=lambda path: path.name == SCORE_FILE):
             if kind_of(path.name):

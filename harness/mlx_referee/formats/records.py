@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import asdict, replace
 
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge
@@ -24,9 +25,10 @@ from mlx_referee.formats.types import (
     Timestamp,
     TokenId,
 )
+from mlx_referee.stats import significant
 
-Job = Literal["setup", "transform", "benchmark"]
-Gate = Literal["correctness", "fidelity", "floor"]
+Job = Literal["setup", "transform", "benchmark", "answers", "judge", "validate"]
+Gate = Literal["correctness", "fidelity", "first_token", "semantic", "floor"]
 Outcome = Literal["passed", "failed", "skipped"]
 Schedule = Literal["interleaved", "exclusive"]
 
@@ -72,6 +74,8 @@ class Digests(Part, frozen=True, kw_only=True):
     harness: Sha256
     model: Sha256
     golden: Sha256
+    questions: Sha256 | None
+    bundle: Sha256 | None
     baseline: Sha256
     submission: Sha256
 
@@ -86,6 +90,9 @@ class SetupRecord(JobRecord, frozen=True, kw_only=True):
     SCHEMA = "setup"
 
     mode: Mode
+    hidden: bool = False
+    semantic_required: bool = False
+    question_count: Count = 0
     timestamp: Timestamp
     challenge: Challenge
     commit: Commit | None = None
@@ -118,12 +125,52 @@ class PublicGate(Part, frozen=True, kw_only=True):
     tolerance: Amount
 
 
+class FirstTokenGate(Part, frozen=True, kw_only=True):
+    """The questions' first tokens, and the candidate's time to them."""
+
+    case_count: Count
+    pass_count: Count
+    mean_seconds: Amount
+    p50_seconds: Amount
+    max_seconds: Amount
+
+
 class BenchmarkRecord(JobRecord, frozen=True, kw_only=True):
     """The hard gates. The timings are in the session records."""
 
     SCHEMA = "benchmark"
 
     public_gate: PublicGate | None = None
+    first_token: FirstTokenGate | None = None
+
+
+class AnswersRecord(JobRecord, frozen=True, kw_only=True):
+    """How many short answers there are. The answers themselves stay private."""
+
+    SCHEMA = "answer-count"
+
+    answer_count: Count = 0
+
+
+class JudgeRecord(JobRecord, frozen=True, kw_only=True):
+    """Counts, and nothing that the judge wrote. `model` is null if it was not asked."""
+
+    SCHEMA = "judge"
+
+    required: bool = False
+    model: Label | None = None
+    case_count: Count = 0
+    verdict_count: Count = 0
+    pass_count: Count = 0
+
+
+JOB_RECORDS: dict[Job, type[JobRecord]] = {
+    "setup": SetupRecord,
+    "transform": TransformRecord,
+    "benchmark": BenchmarkRecord,
+    "answers": AnswersRecord,
+    "judge": JudgeRecord,
+}
 
 
 class Chunk(Part, frozen=True, kw_only=True):
@@ -188,7 +235,7 @@ class SessionRecord(Document, frozen=True, kw_only=True):
     """One fresh baseline worker and one fresh candidate worker on the same requests."""
 
     SCHEMA = "session"
-    MAX_BYTES = 16 << 20
+    MAX_BYTES = 4 << 20
 
     index: Annotated[int, Meta(ge=0, le=999)]
     shard: Count
@@ -200,6 +247,34 @@ class SessionRecord(Document, frozen=True, kw_only=True):
     candidate: WorkerRun
 
 
+def for_the_public(session: SessionRecord) -> SessionRecord:
+    """A hidden session with no traces, and rounded: a worker can spell a prompt in its timings."""
+
+    def request(exact: Request) -> Request:
+        return replace(
+            exact,
+            prefill_seconds=significant(exact.prefill_seconds, 4),
+            first_token_seconds=significant(exact.first_token_seconds, 4),
+            decode_seconds=exact.decode_seconds and significant(exact.decode_seconds, 4),
+            wall_seconds=significant(exact.wall_seconds, 2),
+            mlx_active_gb=significant(exact.mlx_active_gb, 2),
+            mlx_peak_gb=significant(exact.mlx_peak_gb, 2),
+            trace=None,
+        )
+
+    def run(exact: WorkerRun) -> WorkerRun:
+        counters = {name: n and significant(n, 2) for name, n in asdict(exact.counters).items()}
+        return WorkerRun(
+            load_seconds=significant(exact.load_seconds, 2),
+            warm_up_seconds=significant(exact.warm_up_seconds, 2),
+            peak_ram_gb=significant(exact.peak_ram_gb, 2),
+            counters=Counters(**counters),
+            requests=tuple(map(request, exact.requests)),
+        )
+
+    return replace(session, baseline=run(session.baseline), candidate=run(session.candidate))
+
+
 @dataclass(frozen=True)
 class Records:
     """Everything that a run has recorded so far."""
@@ -207,9 +282,17 @@ class Records:
     setup: SetupRecord
     transform: TransformRecord | None = None
     benchmark: BenchmarkRecord | None = None
+    answers: AnswersRecord | None = None
+    judge: JudgeRecord | None = None
     sessions: tuple[SessionRecord, ...] = ()
 
     @property
     def jobs(self) -> dict[Job, JobRecord | None]:
         """Each job's record, in the order in which the jobs run."""
-        return {"setup": self.setup, "transform": self.transform, "benchmark": self.benchmark}
+        return {job: getattr(self, job) for job in JOB_RECORDS}
+
+    @property
+    def hidden_data_given(self) -> bool:
+        """Hidden cases follow the public gate, so until it passes a submission knows no secret."""
+        gate = self.benchmark.public_gate if self.benchmark else None
+        return self.setup.hidden and gate is not None and gate.passed

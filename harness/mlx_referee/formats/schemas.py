@@ -8,7 +8,16 @@ from typing import Any
 
 import msgspec
 
-from mlx_referee.formats import challenge, golden, records, score, submission
+from mlx_referee.formats import (
+    challenge,
+    golden,
+    private,
+    public,
+    questions,
+    records,
+    score,
+    submission,
+)
 from mlx_referee.formats.types import Document
 from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.bundled import SCHEMAS
@@ -19,9 +28,12 @@ DOCUMENTS: tuple[type[Document], ...] = (
     *HANDWRITTEN,
     *FOREIGN,
     golden.Golden,
-    records.SetupRecord,
-    records.TransformRecord,
-    records.BenchmarkRecord,
+    questions.QuestionList,
+    questions.QuestionSet,
+    private.Bundle,
+    private.Answers,
+    public.Manifest,
+    *records.JOB_RECORDS.values(),
     records.SessionRecord,
     score.Score,
 )

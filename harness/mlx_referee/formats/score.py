@@ -81,6 +81,17 @@ class Estimates(Part, frozen=True, kw_only=True):
 class Gates(Part, frozen=True, kw_only=True):
     correctness: Outcome = "skipped"
     fidelity: Outcome = "skipped"
+    first_token: Outcome = "skipped"
+    short_answers: Outcome = "skipped"
+    semantic: Outcome = "skipped"
+
+
+def outcome_of(passed: bool | None) -> Outcome:
+    return "skipped" if passed is None else "passed" if passed else "failed"
+
+
+def passed_of(outcome: Outcome) -> bool | None:
+    return None if outcome == "skipped" else outcome == "passed"
 
 
 class Score(Document, frozen=True, kw_only=True):

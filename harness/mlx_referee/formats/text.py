@@ -61,3 +61,9 @@ def neutralise(text: str, limit: int = MAX_DETAIL_CHARACTERS) -> str:
     )
     # The Actions runner obeys `::name::` at the start of a line and `##[name]` anywhere in it.
     return re.sub(r"(?m)^(\s*):(?=:)", r"\1;", text).replace("##[", "#?[").strip("\n")
+
+
+def tidy(text: str) -> str:
+    """Without the differences that an editor or a spreadsheet adds and nobody sees."""
+    lines = unicodedata.normalize("NFC", text).strip().replace("\r\n", "\n").split("\n")
+    return "\n".join(line.rstrip() for line in lines)

@@ -53,5 +53,7 @@ class Document(Part, frozen=True, kw_only=True):
 
     SCHEMA: ClassVar[str]
     MAX_BYTES: ClassVar[int] = 1 << 20
+    PRIVATE: ClassVar[bool] = False
+    """Whether it never leaves the runner, and no message may quote it."""
 
     schema_version: Literal[1] = 1

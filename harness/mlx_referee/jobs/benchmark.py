@@ -1,6 +1,9 @@
 """The benchmark job: the track's hard gates and timed sessions."""
 
+from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.golden import read_golden
+from mlx_referee.formats.private import Bundle, bundle_name
+from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.jobs.arena import reopen_arena
 from mlx_referee.jobs.folder import RunFolder
 from mlx_referee.jobs.options import Options
@@ -9,8 +12,20 @@ from mlx_referee.tracks import track_of
 from mlx_referee.tracks.track import Entry
 
 
-def benchmark(options: Options, folder: RunFolder, progress: Progress) -> None:
+def run(options: Options, folder: RunFolder, progress: Progress) -> None:
     arena, digests = reopen_arena(folder, progress)
-    public = read_golden(folder.public_golden)
-    entry = Entry(folder.contender("candidate"), folder.records().setup.mode, digests, public)
+    pool, questions = None, None
+    if digests.bundle is not None:
+        bundle = read_document(Bundle, folder.private / bundle_name(digests.bundle))
+        pool, questions = bundle.golden, bundle.questions
+    elif digests.questions is not None:
+        questions = read_document(QuestionSet, folder.public_questions)
+    entry = Entry(
+        candidate=folder.contender("candidate"),
+        mode=folder.records().setup.mode,
+        digests=digests,
+        public=read_golden(folder.public_golden),
+        pool=pool,
+        questions=questions,
+    )
     track_of(arena.challenge).measure(arena, entry, folder.write)

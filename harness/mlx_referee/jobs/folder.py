@@ -8,13 +8,25 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.documents import write_document
-from mlx_referee.formats.public import file_name, read_records
+from mlx_referee.formats.documents import read_document, write_document
+from mlx_referee.formats.private import ANSWERS_FILE, Answer, Answers
+from mlx_referee.formats.public import (
+    MANIFEST_FILE,
+    SCORE_FILE,
+    ListedFile,
+    Manifest,
+    file_name,
+    kind_of,
+    read_records,
+)
 from mlx_referee.formats.records import Records
+from mlx_referee.formats.score import Score
 from mlx_referee.formats.types import Document, Side
+from mlx_referee.interrupts import uninterrupted
 from mlx_referee.storage.cache import temporary_folder
-from mlx_referee.storage.trees import remove_tree
+from mlx_referee.storage.trees import file_sha256, remove_tree
 from mlx_referee.tracks.track import Contender
+from mlx_referee.verdict import decide
 
 _MARKER = ".referee-run"
 _CODE: dict[Side, str] = {"baseline": "baseline", "candidate": "submission"}
@@ -45,30 +57,57 @@ class RunFolder:
         return self.private / "public-golden.json"
 
     @property
+    def public_questions(self) -> Path:
+        return self.private / "public-questions.json"
+
+    @property
     def is_run(self) -> bool:
         return (self.root / _MARKER).exists()
 
     @property
     def started(self) -> bool:
-        return self.is_run and (self.public / "setup.json").exists()
+        return self.is_run and (self.public / SCORE_FILE).exists()
 
     def contender(self, side: Side) -> Contender:
         return Contender(side, self.private / _CODE[side], self.private / f"{side}-weights")
 
     def reset(self) -> None:
         self.wipe()
+        self.clear_public()
+        self.private.mkdir(mode=0o700)
+
+    def clear_public(self) -> None:
         remove_tree(self.public)
         self.public.mkdir()
-        self.private.mkdir(mode=0o700)
 
     def wipe(self) -> None:
         remove_tree(self.private)
 
-    def write(self, document: Document) -> None:
-        write_document(self.public / file_name(document), document)
+    def write(self, *documents: Document) -> None:
+        """The score and the manifest follow each write, so even a killed run's folder is valid."""
+        with uninterrupted():
+            for document in documents:
+                half, mode = (self.private, 0o600) if document.PRIVATE else (self.public, 0o666)
+                write_document(half / file_name(document), document, mode)
+            records = self.records()
+            write_document(self.public / SCORE_FILE, decide(records.setup.challenge, records))
+            listed = [
+                ListedFile(name=path.name, sha256=file_sha256(path))
+                for path in sorted(self.public.iterdir())
+                if kind_of(path.name) not in (None, Manifest)
+            ]
+            manifest = Manifest(commit=records.setup.commit, files=tuple(listed))
+            write_document(self.public / MANIFEST_FILE, manifest)
 
     def records(self) -> Records:
         return read_records(self.public)
+
+    def score(self) -> Score:
+        return read_document(Score, self.public / SCORE_FILE)
+
+    def answers(self) -> tuple[Answer, ...]:
+        path = self.private / ANSWERS_FILE
+        return read_document(Answers, path).answers if path.exists() else ()
 
 
 @contextmanager

@@ -1,45 +1,39 @@
-"""Runs jobs in order. However one ends, the public folder gets a valid score.json."""
+"""Runs jobs in order. However one ends, the public folder is valid and the private half is gone."""
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
 
 from msgspec.structs import replace
 
-from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.errors import Code, RefereeError, RunError, UsageError
+from mlx_referee.formats.private import BUNDLE_NAME
 from mlx_referee.formats.public import check_destination, export
-from mlx_referee.formats.records import BenchmarkRecord, Job, JobRecord, TransformRecord
+from mlx_referee.formats.records import JOB_RECORDS, Job
 from mlx_referee.formats.score import Score
 from mlx_referee.formats.text import neutralise
 from mlx_referee.interrupts import Interrupted, uninterrupted
-from mlx_referee.jobs.benchmark import benchmark
 from mlx_referee.jobs.folder import RunFolder, open_run_folder
 from mlx_referee.jobs.options import Options
-from mlx_referee.jobs.setup import setup
-from mlx_referee.jobs.transform import transform
+from mlx_referee.jobs.validate import Validation, validate
 from mlx_referee.progress import Progress
-from mlx_referee.verdict import decide, failure_of
+from mlx_referee.verdict import failure_of
 
-JOBS: dict[Job, Callable[[Options, RunFolder, Progress], None]] = {
-    "setup": setup,
-    "transform": transform,
-    "benchmark": benchmark,
-}
-_EMPTY: dict[Job, JobRecord] = {"transform": TransformRecord(), "benchmark": BenchmarkRecord()}
+JOBS: tuple[Job, ...] = ("setup", "transform", "benchmark", "answers", "judge")
+"""Each is a module here with a `run`. The sixth, validate, follows whichever one ends the run."""
 
 
 def run_jobs(jobs: Sequence[Job], options: Options, progress: Progress) -> Score:
     """The private half is wiped as soon as no job is left that could use it."""
+    if options.out is not None:
+        check_destination(options.out)
     with open_run_folder(options.work) as folder:
         if jobs[0] == "setup":
             folder.reset()
-        else:
-            score = _resume(jobs[0], options, folder)
-            if not awaits_a_job(score):
-                return score
+        elif not awaits_a_job(score := _resume(jobs[0], options, folder)):
+            return score
         keep = False
         try:
-            if options.out is not None:
-                check_destination(options.out)
             for job in jobs:
                 score = _run_job(job, options, folder, progress)
                 if not awaits_a_job(score):
@@ -59,51 +53,88 @@ def _resume(job: Job, options: Options, folder: RunFolder) -> Score:
     """Check that `job` is the next one. After a failure, later jobs only repeat the verdict."""
     if not folder.started:
         raise UsageError(f"--work {options.work}: holds no run. Run `referee setup` first.")
-    records = folder.records()
-    score = decide(records.setup.challenge, records)
-    if options.quick and records.setup.mode != "quick":
-        raise UsageError("--quick: this run was set up without it. Pass it to `referee setup`.")
+    records, score = folder.records(), folder.score()
+    for flag, given, taken in (
+        ("--quick", options.quick, records.setup.mode == "quick"),
+        ("--private", options.private is not None, records.setup.hidden),
+    ):
+        if given and not taken:
+            raise UsageError(f"{flag}: this run was set up without it. Pass it to `referee setup`.")
     if score.failure is not None and awaits_a_job(score):
-        if score.failure.job != job:
-            raise UsageError(f"The next job of this run is `referee {score.failure.job}`.")
-        if records.jobs[job] is not None or not folder.private.exists():
+        if records.jobs[score.failure.job] is not None or not folder.private.exists():
             folder.wipe()
             raise UsageError("This run was killed or cleaned. Start again with `referee setup`.")
+        if score.failure.job != job:
+            raise UsageError(f"The next job of this run is `referee {score.failure.job}`.")
     return score
 
 
 def _run_job(job: Job, options: Options, folder: RunFolder, progress: Progress) -> Score:
     try:
-        JOBS[job](options, folder, progress)
-    except Interrupted:
-        if folder.started:
-            _conclude(job, RunError(Code.INTERRUPTED), options, folder)
-        raise
-    except UsageError:
-        raise
-    except Exception as error:
+        import_module(f"mlx_referee.jobs.{job}").run(options, folder, progress)
+    except (Exception, Interrupted) as error:
         if not folder.started:
             raise
-        return _conclude(job, _as_run_error(error), options, folder)
-    return _conclude(job, None, options, folder)
-
-
-def _as_run_error(error: Exception) -> RunError:
-    if isinstance(error, RunError):
-        return error
-    if isinstance(error, OSError):
-        return RunError(Code.ENVIRONMENT_BROKEN, str(error))
-    return RunError(Code.INTERNAL_ERROR, "".join(traceback.format_exception(error)))
-
-
-def _conclude(job: Job, error: RunError | None, options: Options, folder: RunFolder) -> Score:
+        with uninterrupted():
+            _record_failure(job, error, folder, progress)
+            score = _publish(options, folder, progress)
+        if isinstance(error, Interrupted | UsageError):
+            raise
+        return score
     with uninterrupted():
-        if error is not None:
-            failure = failure_of(error.code, job, neutralise(error.detail) or None)
-            folder.write(replace(folder.records().jobs[job] or _EMPTY[job], failure=failure))
-        records = folder.records()
-        score = decide(records.setup.challenge, records)
-        folder.write(score)
-        if options.out is not None:
-            export(folder.public, options.out)
-    return score
+        return _publish(options, folder, progress)
+
+
+def _record_failure(job: Job, error: BaseException, folder: RunFolder, progress: Progress) -> None:
+    records = folder.records()
+    code, detail = _classify(error)
+    if records.hidden_data_given:
+        detail = ""  # whoever wrote it had seen hidden data
+        if code is Code.INTERNAL_ERROR:
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            progress.warn(f"{type(error).__name__}, with its message withheld, at:\n{frames}")
+    failure = failure_of(code, job, neutralise(detail) or None)
+    folder.write(replace(records.jobs[job] or JOB_RECORDS[job](), failure=failure))
+
+
+def _classify(error: BaseException) -> tuple[Code, str]:
+    if isinstance(error, Interrupted):
+        return Code.INTERRUPTED, ""
+    if isinstance(error, RunError):
+        return error.code, error.detail
+    if isinstance(error, UsageError):
+        return Code.CHALLENGE_INVALID, ""
+    if isinstance(error, OSError | RefereeError):
+        return Code.ENVIRONMENT_BROKEN, str(error)
+    return Code.INTERNAL_ERROR, "".join(traceback.format_exception(error))
+
+
+def _publish(options: Options, folder: RunFolder, progress: Progress) -> Score:
+    if not awaits_a_job(folder.score()):
+        _validate_or_withdraw(folder, progress)
+    if options.out is not None:
+        export(folder.public, options.out)
+    return folder.score()
+
+
+def _validate_or_withdraw(folder: RunFolder, progress: Progress) -> None:
+    """The last check before anything can leave, while the private half is there to scan for."""
+    validation = _validate(folder)
+    if not validation.faults:
+        checks = sum(finding.outcome == "passed" for finding in validation.findings)
+        progress.note(f"The public folder passed {checks} checks.")
+        return
+    for fault in validation.faults:
+        progress.warn(f"{fault.subject}: {fault.rule}: {fault.note}")
+    setup = folder.records().setup
+    folder.clear_public()
+    failure = failure_of(Code.ARTIFACT_REFUSED, "validate")
+    folder.write(replace(setup, failure=failure, machine=None))
+    if _validate(folder).faults:
+        folder.clear_public()
+        raise RunError(Code.ARTIFACT_REFUSED, "Even the challenge's own rules trip the leak scan.")
+
+
+def _validate(folder: RunFolder) -> Validation:
+    hidden = any(BUNDLE_NAME.fullmatch(path.name) for path in folder.private.iterdir())
+    return validate(folder.public, private=str(folder.private) if hidden else None)

@@ -1,93 +1,121 @@
-"""The setup job: check and copy every input, fetch the model, and prove the sandbox."""
+"""The setup job: check and copy every input, fetch the model and the bundle, prove the sandbox."""
 
-import subprocess
 from datetime import UTC, datetime
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
-from mlx_referee.errors import Code, UsageError
-from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Challenge, read_challenge
-from mlx_referee.formats.documents import DocumentError, write_document
-from mlx_referee.formats.golden import Golden, read_golden
+from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.documents import document_digest, write_document
+from mlx_referee.formats.private import Bundle, bundle_name
 from mlx_referee.formats.records import Digests, SetupRecord
+from mlx_referee.isolation.git import Repository
+from mlx_referee.isolation.overlay import lay_over, refuse_other_changes
 from mlx_referee.jobs.arena import prepare_arena, snapshot_baseline
 from mlx_referee.jobs.folder import RunFolder
-from mlx_referee.jobs.options import Options
-from mlx_referee.jobs.snapshot import code_digest, fetch_large_files, snapshot_code
+from mlx_referee.jobs.hidden import check_bundle, parse_bundle, pinned_digest
+from mlx_referee.jobs.options import Options, semantic_gate_demanded
+from mlx_referee.jobs.public_data import read_public_data
+from mlx_referee.jobs.snapshot import check_code, fetch_large_files, snapshot_code
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import Checkpoint, get_checkpoint
+from mlx_referee.services.models import get_checkpoint
+from mlx_referee.services.store import fetch_bundle, is_url, open_store
+from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.bundled import harness_digest
-from mlx_referee.storage.trees import digest_of
-from mlx_referee.tracks import track_of
+from mlx_referee.storage.trees import folder_digest
+from mlx_referee.tracks.track import Arena
 from mlx_referee.verdict import failure_of
 
-_REMAKE = "Remake the golden with `referee golden`."
 
-
-def setup(options: Options, folder: RunFolder, progress: Progress) -> None:
-    challenge = read_challenge(options.challenge)
-    golden_path = options.challenge / PUBLIC_GOLDEN
-    golden = read_golden(golden_path)
-    if faults := track_of(challenge).golden_faults(challenge, golden):
-        raise DocumentError(golden_path, *(f"{fault} {_REMAKE}" for fault in faults))
+def run(options: Options, folder: RunFolder, progress: Progress) -> None:
+    source, hidden = options.challenge, options.private is not None
+    challenge = read_challenge(source)
+    public = read_public_data(challenge, source)
+    pin = pinned_digest(challenge, source) if hidden else None
     if options.submission is not None and not options.submission.is_dir():
         raise UsageError(f"--submission {options.submission}: is not a folder. Check the path.")
-
+    repository = Repository.holding(source)
     record = SetupRecord(
         mode=options.mode,
+        hidden=hidden,
+        semantic_required=semantic_gate_demanded()
+        or (options.mode == "official" and challenge.semantic.required),
         timestamp=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         challenge=challenge,
-        commit=None if options.submission else _clean_commit(options.challenge),
+        commit=_commit(options, repository),
     )
     folder.write(replace(record, failure=failure_of(Code.UNFINISHED, "setup")))
-    write_document(folder.public_golden, golden)
-    snapshot_baseline(challenge, options.challenge, folder)
+
+    snapshot_baseline(challenge, source, folder)
     candidate = folder.contender("candidate").code
-    snapshot_code(challenge, options.submission_folder, candidate)
+    if options.ref is not None and repository is not None and record.commit is not None:
+        refuse_other_changes(repository, challenge, record.commit)
+        lay_over(repository, challenge, record.commit, candidate)
+        check_code(challenge, candidate)
+    else:
+        snapshot_code(challenge, options.submission or source / "submission", candidate)
+    submission = folder_digest(candidate)  # submission.toml pins whatever is fetched later
+
+    questions = public.questions
+    if options.private is not None and pin is not None:
+        progress.stage("Fetching the private bundle")
+        bundle = _fetch_bundle(options.private, pin, folder)
+        check_bundle(challenge, bundle, public.golden.model_sha256)
+        questions = bundle.questions
+    write_document(folder.public_golden, public.golden)
+    if public.questions is not None:
+        write_document(folder.public_questions, public.questions)
 
     progress.stage("Verifying the reference model")
-    checkpoint = get_checkpoint(challenge.model, options.challenge, progress)
-    if fault := model_fault(golden, checkpoint):
-        raise DocumentError(golden_path, f"{fault} {_REMAKE}")
+    checkpoint = get_checkpoint(challenge.model, source, progress)
+    public.check_model(checkpoint.sha256, checkpoint.setting("vocab_size"))
     fetch_large_files(challenge, candidate, progress)
-    arena = prepare_arena(challenge, checkpoint, folder, progress)
+    arena = prepare_arena(challenge, checkpoint, folder, progress, official=hidden)
+    if options.private is not None:
+        _refuse_exposure(arena, folder, options.private)
     digests = Digests(
         challenge=document_digest(challenge),
         harness=harness_digest(),
         model=checkpoint.sha256,
-        golden=document_digest(golden),
-        baseline=code_digest(arena.baseline.code),
-        submission=code_digest(candidate),
+        golden=document_digest(public.golden),
+        questions=document_digest(public.questions) if public.questions else None,
+        bundle=pin,
+        baseline=folder_digest(arena.baseline.code),
+        submission=submission,
     )
-    folder.write(replace(record, digests=digests, machine=arena.machine))
+    asked = len(questions.cases[: challenge.plan(options.mode).max_questions]) if questions else 0
+    folder.write(replace(record, digests=digests, machine=arena.machine, question_count=asked))
 
 
-def document_digest(document: Challenge | Golden) -> str:
-    """Of the content, so that line ends, comments and spelled-out defaults do not change it."""
-    return digest_of(msgspec.to_builtins(document))
+def _commit(options: Options, repository: Repository | None) -> str | None:
+    if options.ref is None:
+        return repository.clean_head() if repository and options.submission is None else None
+    if repository is None:
+        raise UsageError(
+            f"--ref: {options.challenge} is not in a git repository. Use --submission."
+        )
+    if (commit := repository.resolve(options.ref)) is None:
+        raise UsageError(f"--ref {options.ref!a}: is no commit in this repository. Fetch it first.")
+    return commit
 
 
-def model_fault(golden: Golden, checkpoint: Checkpoint) -> str | None:
-    if golden.model_sha256 != checkpoint.sha256:
-        return "model_sha256: belongs to another model than the challenge's."
-    vocabulary = checkpoint.setting("vocab_size")
-    for number, case in enumerate(golden.cases):
-        largest = max(*case.prompt_tokens, *(step.fed for step in case.steps))
-        if vocabulary is not None and largest >= vocabulary:
-            return f"cases[{number}]: has a token beyond the model's vocabulary of {vocabulary}."
-    return None
+def _fetch_bundle(location: str, pin: str, folder: RunFolder) -> Bundle:
+    content = fetch_bundle(open_store(location), pin)
+    write_atomically(folder.private / bundle_name(pin), content, mode=0o600)
+    return parse_bundle(content)
 
 
-def _clean_commit(folder: Path) -> str | None:
-    """The checked-out commit, if the challenge's folder is exactly as that commit has it."""
-    command = ["git", "-C", str(folder), "--no-optional-locks", "-c", "core.fsmonitor=false"]
-    try:
-        tracked = subprocess.run([*command, "ls-files", "challenge.toml"], capture_output=True)
-        changes = subprocess.run([*command, "status", "--porcelain", "."], capture_output=True)
-        head = subprocess.run([*command, "rev-parse", "HEAD"], capture_output=True, text=True)
-    except FileNotFoundError:
-        return None
-    commit = head.stdout.strip()
-    return commit if tracked.stdout and not changes.stdout and len(commit) == 40 else None
+def _refuse_exposure(arena: Arena, folder: RunFolder, location: str) -> None:
+    """Workers can read the system's libraries and Python's, so nothing private may lie there."""
+    places = {"run folder": folder.private}
+    if not is_url(location):
+        places["private folder"] = Path(location).expanduser()
+    visible = [*arena.launcher.sandbox.system_paths(), *arena.launcher.python_paths]
+    for name, path in places.items():
+        if above := [
+            parent for parent in visible if path.resolve().is_relative_to(parent.resolve())
+        ]:
+            raise RunError(
+                Code.NO_SANDBOX, f"Workers can read {above[0]}. Move the {name} out of it."
+            )

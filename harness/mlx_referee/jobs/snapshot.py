@@ -1,6 +1,5 @@
 """Copies a side's code into the run folder, so that what is judged cannot change under the run."""
 
-import math
 from pathlib import Path, PurePosixPath
 
 from mlx_referee.errors import Code, RunError, UsageError
@@ -17,6 +16,10 @@ CACHED_FILES = 100
 
 
 def snapshot_code(challenge: Challenge, source: Path, target: Path) -> None:
+    trees.copy_files(source, check_code(challenge, source), target)
+
+
+def check_code(challenge: Challenge, source: Path) -> list[str]:
     if not source.is_dir():
         raise RunError(Code.SUBMISSION_INVALID, f"There is no folder {source.name!a}.")
     try:
@@ -25,11 +28,7 @@ def snapshot_code(challenge: Challenge, source: Path, target: Path) -> None:
         raise RunError(Code.SUBMISSION_INVALID, f"The folder is refused: {error}.") from None
     if missing := [name for name in track_of(challenge).required_files if name not in names]:
         raise RunError(Code.SUBMISSION_INVALID, f"Add the missing {' and '.join(missing)}.")
-    trees.copy_files(source, names, target)
-
-
-def code_digest(code: Path) -> str:
-    return trees.tree_digest(code, trees.list_files(code, math.inf))
+    return names
 
 
 def fetch_large_files(challenge: Challenge, code: Path, progress: Progress) -> None:

@@ -11,7 +11,6 @@ from mlx_referee.formats.records import TransformRecord, Weights
 from mlx_referee.jobs.arena import reopen_arena
 from mlx_referee.jobs.folder import RunFolder
 from mlx_referee.jobs.options import Options
-from mlx_referee.jobs.snapshot import code_digest
 from mlx_referee.progress import Progress
 from mlx_referee.storage import trees
 from mlx_referee.storage.bundled import harness_digest
@@ -21,7 +20,7 @@ from mlx_referee.tracks.track import Arena, Contender, blaming
 CACHED_TRANSFORMS = 4
 
 
-def transform(options: Options, folder: RunFolder, progress: Progress) -> None:
+def run(options: Options, folder: RunFolder, progress: Progress) -> None:
     arena, digests = reopen_arena(folder, progress)
     baseline = transform_side(arena, arena.baseline, digests.model)
     candidate = transform_side(arena, folder.contender("candidate"), digests.model)
@@ -32,7 +31,7 @@ def transform_side(arena: Arena, contender: Contender, model_sha256: str) -> Wei
     arena.progress.stage(f"Transforming the weights for the {contender.side}")
     challenge = arena.challenge
     # Everything that the transform can see. The side is in it so that two sides never share files.
-    inputs = [contender.side, code_digest(contender.code), model_sha256, harness_digest()]
+    inputs = [contender.side, trees.folder_digest(contender.code), model_sha256, harness_digest()]
     settings = [arena.machine, challenge.worker, challenge.limits, challenge.workload]
     key = trees.digest_of([inputs, msgspec.to_builtins(settings), challenge.max_tokens])
     entry = cache_area("transforms") / key
@@ -42,7 +41,7 @@ def transform_side(arena: Arena, contender: Contender, model_sha256: str) -> Wei
         return cached
     contender.weights.mkdir()
     with blaming(contender):
-        _run(arena, contender)
+        _transform(arena, contender)
         try:  # the worker is dead by now, so nothing can change behind this check
             names = _listing(arena, contender.weights, hard_links=False)
         except trees.TreeError as error:
@@ -56,7 +55,7 @@ def transform_side(arena: Arena, contender: Contender, model_sha256: str) -> Wei
     return weights
 
 
-def _run(arena: Arena, contender: Contender) -> None:
+def _transform(arena: Arena, contender: Contender) -> None:
     challenge, out = arena.challenge, contender.weights
     with arena.launcher.submission(
         challenge, contender.code, arena.reference_mounts, [out]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import shutil
 import stat
@@ -76,6 +77,10 @@ def files_digest(files: Mapping[str, Path]) -> str:
 
 def tree_digest(root: Path, names: Collection[str]) -> str:
     return files_digest({name: root / name for name in names})
+
+
+def folder_digest(root: Path) -> str:
+    return tree_digest(root, list_files(root, math.inf, skip=LITTER))
 
 
 def copy_files(source: Path, names: Collection[str], target: Path) -> None:

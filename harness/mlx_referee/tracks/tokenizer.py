@@ -17,6 +17,12 @@ class Tokenizer:
     def prefix(self) -> list[int]:
         return self._worker.call("prefix", list[int], _SECONDS)
 
+    def stop_tokens(self) -> list[int]:
+        return self._worker.call("stop_tokens", list[int], _SECONDS)
+
+    def chat(self, questions: Sequence[str]) -> list[list[int]]:
+        return self._worker.call("chat", list[list[int]], _SECONDS, questions=questions)
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._worker.call("encode", list[list[int]], _SECONDS, texts=texts)
 

@@ -1,6 +1,6 @@
 """The seam between the pipeline and a track."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,8 @@ from typing import Protocol
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.golden import Golden
+from mlx_referee.formats.private import Bundle
+from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.records import Digests, Machine, Outcome, Records
 from mlx_referee.formats.score import Change, Estimates, Gates, Score, SpeedMetrics
 from mlx_referee.formats.types import Document, Mode, Side
@@ -59,6 +61,23 @@ class Entry:
     mode: Mode
     digests: Digests
     public: Golden
+    pool: Golden | None
+    """The hidden cases. With these, the questions are hidden too."""
+    questions: QuestionSet | None
+
+
+@dataclass(frozen=True)
+class GoldenOrder:
+    """What to record: up to `cases` full cases, from texts that give at least `min_prompts`."""
+
+    texts: Mapping[str, str]
+    cases: int
+    min_prompts: int
+    seed: int = 0
+
+
+class Writer(Protocol):
+    def __call__(self, *documents: Document) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -86,15 +105,16 @@ class Row:
 class Track(Protocol):
     required_files: tuple[str, ...]
 
-    def make_golden(
-        self, arena: Arena, model_sha256: str, texts: Mapping[str, str], cases: int, seed: int
-    ) -> Golden:
+    def make_golden(self, arena: Arena, model_sha256: str, order: GoldenOrder) -> Golden:
         """Record the baseline on the organiser's texts."""
 
     def golden_faults(self, challenge: Challenge, golden: Golden) -> list[str]:
         """Why this golden cannot serve this challenge."""
 
-    def measure(self, arena: Arena, entry: Entry, write: Callable[[Document], None]) -> None:
+    def bundle_faults(self, challenge: Challenge, bundle: Bundle) -> list[str]:
+        """The same for a hidden bundle, without quoting it."""
+
+    def measure(self, arena: Arena, entry: Entry, write: Writer) -> None:
         """Run the gates and the sessions, and `write` their records. Fails by RunError."""
 
     def score(self, challenge: Challenge, records: Records) -> Assessment:

@@ -1,5 +1,7 @@
 """The role that turns text into tokens and back, with the reference model's own tokenizer."""
 
+import json
+from pathlib import Path
 from typing import Any
 
 
@@ -11,6 +13,7 @@ class Handler:
         from transformers import AutoTokenizer
 
         self.tokenizer = AutoTokenizer.from_pretrained(reference, trust_remote_code=False)
+        self.reference = Path(reference)
         added = self.tokenizer.added_tokens_decoder
         special = {number for number, token in added.items() if token.special}
         return sorted(special.union(self.tokenizer.all_special_ids))
@@ -20,8 +23,32 @@ class Handler:
         bos = self.tokenizer.bos_token_id
         return [bos] if self.tokenizer.encode("a")[:1] == [bos] else []
 
+    def stop_tokens(self) -> list[int]:
+        stops = [self.tokenizer.eos_token_id]
+        for path in (self.reference / "config.json", self.reference / "generation_config.json"):
+            named = json.loads(path.read_bytes()).get("eos_token_id") if path.exists() else None
+            stops += named if isinstance(named, list) else [named]
+        return sorted({stop for stop in stops if stop is not None})
+
+    def chat(self, questions: list[str]) -> list[list[int]]:
+        """Each question as a prompt. The template, the tokenizer or the text may add the BOS."""
+        bos, prompts = self.tokenizer.bos_token, []
+        for given in questions:
+            question = given.removeprefix(bos or "")
+            text = f"{question}\nAnswer:"
+            if self.tokenizer.chat_template:
+                text = self.tokenizer.apply_chat_template(
+                    [{"role": "user", "content": question}],
+                    add_generation_prompt=True,
+                    tokenize=False,
+                )
+            prefix = [] if bos and text.startswith(bos) else self.prefix()
+            prompts.append(prefix + self.encode([text])[0])
+        return prompts
+
     def encode(self, texts: list[str]) -> list[list[int]]:
         return [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
 
     def decode(self, sequences: list[list[int]]) -> list[str]:
-        return [self.tokenizer.decode(tokens) for tokens in sequences]
+        known = len(self.tokenizer)  # a worker may name any id at all
+        return [self.tokenizer.decode([t for t in tokens if t < known]) for tokens in sequences]

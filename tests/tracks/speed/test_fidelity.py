@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
 from mlx_referee.errors import Code
-from mlx_referee.formats.golden import Golden, Step
+from mlx_referee.formats.golden import Step
 from mlx_referee.tracks.speed.fidelity import compare, tolerance_for
 from mlx_referee.tracks.speed.runtime import Top
-from support.records import CHALLENGE, HASH
+from support.records import CHALLENGE
 
 LOGITS = np.array([9, 8.99, 7, 6, 5, 4, 3, 2, 1.995, 0])
 
@@ -56,8 +55,6 @@ def test_logits_within_the_tolerance_always_pass_however_they_reorder(seed):
 
 
 def test_a_gpu_on_either_side_selects_the_wider_tolerance():
-    golden = Golden(model_sha256=HASH, device="cpu", cases=())
-    assert tolerance_for(CHALLENGE, golden, "cpu") == CHALLENGE.fidelity.tolerance
-    assert tolerance_for(CHALLENGE, golden, "metal") == CHALLENGE.fidelity.gpu_tolerance
-    from_gpu = replace(golden, device="cuda")
-    assert tolerance_for(CHALLENGE, from_gpu, "cpu") == CHALLENGE.fidelity.gpu_tolerance
+    assert tolerance_for(CHALLENGE, "cpu", "cpu") == CHALLENGE.fidelity.tolerance
+    assert tolerance_for(CHALLENGE, "cpu", "metal") == CHALLENGE.fidelity.gpu_tolerance
+    assert tolerance_for(CHALLENGE, "cuda", "cpu") == CHALLENGE.fidelity.gpu_tolerance

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.storage.bundled import EXAMPLES
-from mlx_referee.tracks.speed.measure import public_requests
+from mlx_referee.tracks.speed.cases import public_sessions
 from mlx_referee.tracks.speed.session import choose_schedule, warm_up_turns
 from support.records import CHALLENGE, MACHINE
 
@@ -21,6 +21,6 @@ def test_the_schedule_suits_the_machine(machine, schedule):
 def test_no_worker_sees_a_prompt_twice(index):
     golden = read_golden(EXAMPLES / "dense/public/golden.json")
     warm_up = [t for turn in warm_up_turns(CHALLENGE, golden.cases[0]) for t in turn.tokens][:512]
-    requests = public_requests(golden, Plan(prefills=9), index)
+    requests = public_sessions(golden, Plan(prefills=9))[index]
     assert [len(case.steps) for case in requests] == [256, 1, 1, 1]
     assert len({tuple(warm_up), *(case.prompt_tokens for case in requests)}) == 5

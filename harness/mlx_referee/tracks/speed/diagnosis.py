@@ -31,11 +31,8 @@ def diagnose(arena: Arena, mismatch: Mismatch) -> RunError:
 
     before = [*case.prompt_tokens, *fed_tokens(case)[: mismatch.index]][-CONTEXT_TOKENS:]
     sequences = [before, [step.expected], [chosen], [worst.token]]
-    try:
-        with open_tokenizer(arena) as tokenizer:
-            context, expected, actual, furthest = tokenizer.decode(sequences)
-    except RunError:  # the verdict stands, even if an id is one that the tokenizer cannot spell
-        context, expected, actual, furthest = map(str, sequences)
+    with open_tokenizer(arena) as tokenizer:
+        context, expected, actual, furthest = tokenizer.decode(sequences)
 
     golden = dict(zip(step.top_ids, step.top_logits, strict=True))
     lines = [

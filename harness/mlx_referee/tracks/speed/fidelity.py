@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.formats.golden import Golden, Step
+from mlx_referee.formats.golden import Step
 from mlx_referee.formats.types import Device
 from mlx_referee.tracks.speed.runtime import Top
 
@@ -18,8 +18,8 @@ class Comparison:
     token: int
 
 
-def tolerance_for(challenge: Challenge, golden: Golden, device: Device) -> float:
-    exact = golden.device == device == "cpu"
+def tolerance_for(challenge: Challenge, recorded_on: Device, device: Device) -> float:
+    exact = recorded_on == device == "cpu"
     return challenge.fidelity.tolerance if exact else challenge.fidelity.gpu_tolerance
 
 

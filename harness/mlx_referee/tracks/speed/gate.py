@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.golden import Case
 from mlx_referee.formats.records import PublicGate
 from mlx_referee.stats import significant
+from mlx_referee.tracks.speed.cases import shortened
 from mlx_referee.tracks.speed.diagnosis import Mismatch, diagnose
 from mlx_referee.tracks.speed.fidelity import compare
 from mlx_referee.tracks.speed.runtime import LOAD_WORK, PREFILL_TOKEN_WORK, load_runtime
@@ -20,10 +19,6 @@ class _Tally:
     cases: int = 0
     steps: int = 0
     max_error: float = 0.0
-
-
-def shortened(case: Case, steps: int) -> Case:
-    return replace(case, steps=case.steps[:steps])
 
 
 def run_public_gate(

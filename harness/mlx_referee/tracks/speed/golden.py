@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import zip_longest
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.golden import TOP_LOGITS, Case, Golden, MlxfastGolden, Step
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
@@ -22,38 +21,20 @@ from mlx_referee.tracks.speed.runtime import (
     turns_of,
 )
 from mlx_referee.tracks.tokenizer import open_tokenizer
-from mlx_referee.tracks.track import Arena
+from mlx_referee.tracks.track import Arena, GoldenOrder
 
 SAMPLED_FROM = 40
 Prompts = dict[str, tuple[int, ...]]
 
 
-def golden_faults(challenge: Challenge, golden: Golden) -> list[str]:
-    wanted, longest = challenge.workload.prompt_tokens, max(len(c.steps) for c in golden.cases)
-    faults = [
-        f"cases[{number}].prompt_tokens: has {len(case.prompt_tokens)} tokens, but"
-        f" workload.prompt_tokens is {wanted}."
-        for number, case in enumerate(golden.cases)
-        if len(case.prompt_tokens) != wanted
-    ][:1]
-    if longest != challenge.golden_steps:
-        faults.append(
-            f"cases: the longest has {longest} steps, but the challenge's largest decode_tokens"
-            f" is {challenge.golden_steps}."
-        )
-    return faults
-
-
-def make_golden(
-    arena: Arena, model_sha256: str, texts: Mapping[str, str], cases: int, seed: int
-) -> Golden:
-    """One case for each of the first `cases` prompts. Some of the rest become prefill-only."""
-    challenge = arena.challenge
-    prompts, special = _cut_prompts(arena, texts)
-    if len(prompts) < cases:
+def make_golden(arena: Arena, model_sha256: str, order: GoldenOrder) -> Golden:
+    """The first prompts become full cases, and some of the rest prefill-only ones."""
+    challenge, cases, seed = arena.challenge, order.cases, order.seed
+    prompts, special = _cut_prompts(arena, order.texts)
+    if len(prompts) < order.min_prompts:
         raise UsageError(
             f"The texts give {len(prompts)} distinct prompts of {challenge.workload.prompt_tokens}"
-            f" tokens, and {cases} are needed. Add more text, or lower workload.prompt_tokens."
+            f" tokens, and {order.min_prompts} are needed. Add more text."
         )
     most = cases * max(p.prefills for p in (challenge.official, challenge.preview, challenge.quick))
     names = list(prompts)[:most]
@@ -82,6 +63,11 @@ def upgrade_golden(arena: Arena, model_sha256: str, old: MlxfastGolden) -> Golde
             if differing:
                 arena.progress.warn(f"{note} steps. The baseline's choice is now the expected one.")
     return _finished(arena, model_sha256, list(made.values()))
+
+
+def golden_step(top: Top, fed: int) -> Step:
+    logits = tuple(significant(logit, 7) for logit in top.logits[:TOP_LOGITS])
+    return Step(expected=top.ids[0], fed=fed, top_ids=top.ids[:TOP_LOGITS], top_logits=logits)
 
 
 class _Script:
@@ -123,9 +109,7 @@ def _record(
             top = runtime.take(turn, SAMPLED_FROM)
             arena.progress.advance(turn.work)
         fed = feeder.choose(top)
-        logits = tuple(significant(logit, 7) for logit in top.logits[:TOP_LOGITS])
-        ids = top.ids[:TOP_LOGITS]
-        steps.append(Step(expected=ids[0], fed=fed, top_ids=ids, top_logits=logits))
+        steps.append(golden_step(top, fed))
         turns = [Turn([fed], prefill=False)]
     return Case(name=name, prompt_tokens=prompt, steps=tuple(steps))
 

@@ -7,8 +7,15 @@ from msgspec.structs import asdict, replace
 
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge, Plan
-from mlx_referee.formats.records import Outcome, Records, SessionRecord, WorkerRun
-from mlx_referee.formats.score import Change, Estimates, Gates, PhaseEstimates, SpeedMetrics
+from mlx_referee.formats.records import Records, SessionRecord, WorkerRun
+from mlx_referee.formats.score import (
+    Change,
+    Estimates,
+    Gates,
+    PhaseEstimates,
+    SpeedMetrics,
+    passed_of,
+)
 from mlx_referee.stats import (
     PairedEstimate,
     paired_estimate,
@@ -16,6 +23,7 @@ from mlx_referee.stats import (
     significant,
     weighted_score,
 )
+from mlx_referee.tracks.speed.outcomes import gates_of, question_shortfall, with_question_metrics
 from mlx_referee.tracks.track import Assessment
 
 Phase = Callable[[WorkerRun], list[tuple[int, float]]]
@@ -31,12 +39,12 @@ def _prefill(run: WorkerRun) -> list[tuple[int, float]]:
 
 
 def assess(challenge: Challenge, records: Records) -> Assessment:
-    gates = _gates(records)
-    metrics = _untimed_metrics(challenge, records, gates)
+    gates = gates_of(challenge, records, _complete(challenge, records))
+    metrics = with_question_metrics(_untimed_metrics(challenge, records, gates), records, gates)
     if records.benchmark is None or records.benchmark.failure is not None:
         return Assessment(metrics, gates)
     sessions, rules = records.sessions, challenge.score
-    if gates.correctness != "passed" or not _complete(challenge, records):
+    if gates.correctness != "passed":
         return Assessment(metrics, gates, shortfall=Code.INSUFFICIENT_EVIDENCE)
 
     decode, prefill = _estimate(_decode, sessions), _estimate(_prefill, sessions)
@@ -49,9 +57,13 @@ def assess(challenge: Challenge, records: Records) -> Assessment:
     noisy = official and (high - low) / 2 > rules.max_half_width * value
     decode_ok = _meets(decode.paired, rules.decode_floor, official, noisy)
     prefill_ok = _meets(prefill.paired, rules.prefill_floor, official, noisy)
-    shortfall = Code.TOO_NOISY if noisy else None
-    if False in (decode_ok, prefill_ok):
-        shortfall = Code.BELOW_FLOOR
+    shortfalls = [
+        Code.BELOW_FLOOR if False in (decode_ok, prefill_ok) else None,
+        question_shortfall(records, gates),
+        Code.TOO_NOISY if noisy else None,
+    ]
+    # A proven failure stands, whatever else is left open.
+    shortfall = min(filter(None, shortfalls), key=lambda code: code.exit, default=None)
 
     baselines, candidates = [s.baseline for s in sessions], [s.candidate for s in sessions]
     metrics = replace(
@@ -89,6 +101,7 @@ def _complete(challenge: Challenge, records: Records) -> bool:
     return all(
         session.digests == records.setup.digests
         and len(session.baseline.requests) == len(session.candidate.requests)
+        and (len(session.baseline.requests) == plan.prefills or not records.setup.hidden)
         and _did_the_plan(challenge, plan, session.baseline)
         and _did_the_plan(challenge, plan, session.candidate)
         for session in sessions
@@ -124,19 +137,6 @@ def _estimate(phase: Phase, sessions: Sequence[SessionRecord]) -> PhaseEstimates
     )
 
 
-def _gates(records: Records) -> Gates:
-    """A gate has passed only once every step that belongs to it was checked."""
-    benchmark = records.benchmark
-    if benchmark is None or benchmark.public_gate is None:
-        return Gates()
-    if benchmark.failure is None:
-        outcome: Outcome = "passed" if benchmark.public_gate.passed else "failed"
-        return Gates(correctness=outcome, fidelity=outcome)
-    if benchmark.failure.gate == "fidelity":
-        return Gates(correctness="failed", fidelity="failed")
-    return Gates(correctness="failed" if benchmark.failure.gate == "correctness" else "skipped")
-
-
 def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> SpeedMetrics:
     setup, digests = records.setup, records.setup.digests
     weights = records.transform.candidate if records.transform else None
@@ -145,15 +145,13 @@ def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> Sp
     return SpeedMetrics(
         decode_speedup_floor=challenge.score.decode_floor,
         prefill_speedup_floor=challenge.score.prefill_floor,
-        passed_correctness=None
-        if gates.correctness == "skipped"
-        else gates.correctness == "passed",
+        passed_correctness=passed_of(gates.correctness),
         checked_steps=gate.checked_steps + sum(r.output_tokens for r in timed) if gate else None,
         case_count=gate.case_count + len(timed) if gate else None,
         commit=setup.commit,
         timestamp=setup.timestamp,
         harness_hash=digests.harness if digests else None,
-        golden_hash=digests.golden if digests else None,
+        golden_hash=(digests.bundle or digests.golden) if digests else None,
         weights_hash=weights.sha256 if weights else None,
     )
 

@@ -1,7 +1,6 @@
 """A speed score's figures, gates and floors, in words."""
 
-from mlx_referee.formats.records import Outcome
-from mlx_referee.formats.score import PhaseEstimates, Score
+from mlx_referee.formats.score import PhaseEstimates, Score, outcome_of
 from mlx_referee.tracks.track import Row
 
 
@@ -11,6 +10,7 @@ def summarise(score: Score) -> list[Row]:
     return [
         Row("Correctness", steps, score.gates.correctness),
         Row("Fidelity", "top logits against the golden's", score.gates.fidelity),
+        *_question_rows(score),
         *_phase(
             "Decode",
             estimates.decode if estimates else None,
@@ -29,8 +29,20 @@ def summarise(score: Score) -> list[Row]:
     ]
 
 
-def outcome_of(passed: bool | None) -> Outcome:
-    return "skipped" if passed is None else "passed" if passed else "failed"
+def _question_rows(score: Score) -> list[Row]:
+    metrics, first, semantic = score.metrics, "", ""
+    if metrics.gpqa_ttft_case_count is not None:
+        first = (
+            f"{metrics.gpqa_ttft_pass_count} of {metrics.gpqa_ttft_case_count} accepted,"
+            f" median {metrics.gpqa_ttft_p50_seconds:g} s"
+        )
+    if metrics.semantic_gpqa_case_count is not None:
+        semantic = f"{metrics.semantic_gpqa_pass_count} of {metrics.semantic_gpqa_case_count} match"
+    return [
+        Row("First token", first, score.gates.first_token),
+        Row("Short answers", "kept private", score.gates.short_answers),
+        Row("Semantic", semantic, score.gates.semantic),
+    ]
 
 
 def _phase(

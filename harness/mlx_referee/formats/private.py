@@ -1,0 +1,46 @@
+"""The files that never leave a runner."""
+
+import re
+
+from mlx_referee.formats.golden import Golden
+from mlx_referee.formats.questions import QuestionSet
+from mlx_referee.formats.types import Document, Part, TokenId
+
+ANSWERS_FILE = "answers.json"
+BUNDLE_NAME = re.compile(r"[0-9a-f]{64}\.json")
+
+
+def bundle_name(sha256: str) -> str:
+    """A bundle is stored under its own digest, so a rotation never overwrites the one in use."""
+    return f"{sha256}.json"
+
+
+class Bundle(Document, frozen=True, kw_only=True):
+    """The hidden pool and questions. `texts` spells out the pool, for the leak scan."""
+
+    SCHEMA = "bundle"
+    MAX_BYTES = 128 << 20
+    PRIVATE = True
+
+    golden: Golden
+    texts: tuple[str, ...]
+    questions: QuestionSet | None
+
+
+class Answer(Part, frozen=True, kw_only=True):
+    """The benchmark job fills in `tokens`, and the answers job `text`."""
+
+    prompt: str
+    references: tuple[str, ...]
+    tokens: tuple[TokenId, ...]
+    text: str | None = None
+
+
+class Answers(Document, frozen=True, kw_only=True):
+    """A candidate's short answers, in the run folder's private half."""
+
+    SCHEMA = "answers"
+    MAX_BYTES = 128 << 20
+    PRIVATE = True
+
+    answers: tuple[Answer, ...]

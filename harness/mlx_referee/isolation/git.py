@@ -1,0 +1,108 @@
+"""Reads a stranger's commit from git's object store. Nothing is checked out, so no filter runs."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from mlx_referee.errors import RefereeError
+
+MAX_LISTING_BYTES = 1 << 22
+_GIT = ("git", "--no-replace-objects", "--no-optional-locks", "-c", "core.fsmonitor=false")
+
+
+class GitError(RefereeError):
+    pass
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    prefix: str
+    """The challenge's folder within the repository: empty, or ending in a slash."""
+
+    @classmethod
+    def holding(cls, folder: Path) -> "Repository | None":
+        root = cls(folder, "").ask("rev-parse", "--show-toplevel")
+        if root is None:
+            return None
+        inside = folder.resolve().relative_to(Path(root).resolve()).parts
+        return cls(Path(root), "".join(f"{part}/" for part in inside))
+
+    def ask(self, *arguments: str) -> str | None:
+        """What git prints, up to a limit, or None if it fails."""
+        try:
+            with self._start(*arguments) as (process, output):
+                printed = output.read(MAX_LISTING_BYTES)
+                worked = len(printed) == MAX_LISTING_BYTES or process.wait() == 0
+        except FileNotFoundError:
+            return None
+        return os.fsdecode(printed).rstrip("\n") if worked else None
+
+    def resolve(self, ref: str) -> str | None:
+        return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+
+    def clean_head(self) -> str | None:
+        """The checked-out commit, if the challenge's folder is exactly as that commit has it."""
+        folder = f":(literal){self.prefix}" if self.prefix else "."
+        untouched = self.ask("ls-files", folder) and self.ask("status", "--porcelain", folder) == ""
+        return self.resolve("HEAD") if untouched else None
+
+    @contextmanager
+    def objects(self) -> Iterator["Objects"]:
+        with self._start("cat-file", "--batch") as (process, output):
+            assert process.stdin is not None
+            yield Objects(process.stdin, output)
+
+    @contextmanager
+    def _start(self, *arguments: str) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
+        command, pipe = [*_GIT, "-C", str(self.root), *arguments], subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as git:
+            assert git.stdout is not None
+            try:
+                yield git, git.stdout
+            finally:
+                git.kill()
+
+
+@dataclass(frozen=True)
+class TreeEntry:
+    mode: bytes
+    name: bytes
+    id: str
+
+
+class TooLargeError(Exception):
+    pass
+
+
+class Objects:
+    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
+        self._requests, self._replies = requests, replies
+
+    def blocks(self, name: str, kind: str, max_bytes: float) -> Iterator[bytes]:
+        """An object's content. Read it to its end, or read nothing more."""
+        self._requests.write(f"{name}\n".encode())
+        self._requests.flush()
+        header = self._replies.readline().split()
+        if len(header) != 3 or header[1].decode() != kind:
+            raise GitError(f"The repository lacks the {kind} {name}. Fetch the whole commit.")
+        if (left := int(header[2])) > max_bytes:
+            raise TooLargeError
+        while left and (block := self._replies.read(min(left, 1 << 20))):
+            left -= len(block)
+            yield block
+        if self._replies.read(1) != b"\n":
+            raise GitError(f"git could not read the {kind} {name}. Fetch the commit again.")
+
+    def tree(self, name: str) -> list[TreeEntry]:
+        """The entries as they are stored. `git ls-tree` would tidy an odd mode out of sight."""
+        raw, entries, start = b"".join(self.blocks(name, "tree", MAX_LISTING_BYTES)), [], 0
+        while (end := raw.find(b"\0", start)) >= 0:
+            mode, _, entry = raw[start:end].partition(b" ")
+            entries.append(TreeEntry(mode, entry, raw[end + 1 : end + 21].hex()))
+            start = end + 21
+        return entries

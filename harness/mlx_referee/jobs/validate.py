@@ -1,0 +1,100 @@
+"""The validate job: check a public folder, before an upload and after a download."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, records_from
+from mlx_referee.formats.records import Records
+from mlx_referee.formats.score import Score
+from mlx_referee.publish import consistency
+from mlx_referee.publish.artifact import checksum_faults, open_artifact
+from mlx_referee.publish.findings import Finding, findings_of
+from mlx_referee.verdict import decide
+
+if TYPE_CHECKING:
+    from mlx_referee.publish.leaks import LeakScanner
+
+_RECOMPUTED = "score.json follows from the records"
+
+
+@dataclass(frozen=True)
+class Validation:
+    findings: list[Finding]
+    score: Score | None = None
+    """The artifact's verdict, only if every rule holds."""
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.outcome == "failed"]
+
+
+def validate(
+    folder: Path,
+    challenge: Path | None = None,
+    commit: str | None = None,
+    private: str | None = None,
+) -> Validation:
+    if not folder.is_dir():
+        raise UsageError(f"{folder}: is not a folder. Name a run's public folder, unzipped.")
+    scanner = None if private is None else _scanner(private, challenge)
+    artifact = open_artifact(folder, scanner.scan if scanner else None)
+    findings, documents = artifact.findings, artifact.documents
+    manifest, score = documents.get(MANIFEST_FILE), documents.get(SCORE_FILE)
+    if isinstance(manifest, Manifest):
+        findings += findings_of(
+            MANIFEST_FILE, "checksums", checksum_faults(manifest, artifact.digests)
+        )
+    if scanner is None:
+        findings.append(Finding("run", "no leak", "skipped", "It needs --private."))
+    if not (artifact.complete and isinstance(score, Score) and isinstance(manifest, Manifest)):
+        note = "A file that it needs is missing or malformed."
+        return Validation([*findings, Finding("run", _RECOMPUTED, "skipped", note)])
+
+    records = records_from(list(documents.values()))
+    findings += findings_of("run", "the records agree", consistency.record_faults(records))
+    if records.setup.hidden:
+        findings += findings_of(
+            "run", "hidden cases stay private", consistency.privacy_faults(records)
+        )
+    findings += findings_of("run", _RECOMPUTED, _score_faults(score, records))
+    findings += _commit_findings(records, manifest, commit)
+    if challenge is None:
+        findings.append(
+            Finding("run", "trusted rules and digests", "skipped", "It needs --challenge.")
+        )
+    else:
+        from mlx_referee.jobs.trusted import trusted_findings
+
+        findings += trusted_findings(records, challenge, commit)
+    return Validation(findings, None if Validation(findings).faults else score)
+
+
+def _score_faults(score: Score, records: Records) -> Iterator[str]:
+    try:
+        expected = decide(records.setup.challenge, records)
+    except (ArithmeticError, ValueError):
+        yield "The records hold timings that no score can be computed from."
+        return
+    for key in consistency.differences(score, expected):
+        yield f"{key} is not what the records give."
+
+
+def _commit_findings(records: Records, manifest: Manifest, commit: str | None) -> list[Finding]:
+    recorded = records.setup.commit
+    apart = ["The manifest and setup.json name different commits."] * (manifest.commit != recorded)
+    findings = findings_of("run", "one commit throughout", apart)
+    if commit is None:
+        return [*findings, Finding("run", "the expected commit", "skipped", "It needs --commit.")]
+    other = ["The run is of another commit, or of none."] * (recorded != commit)
+    return findings + findings_of("run", "the expected commit", other)
+
+
+def _scanner(private: str, challenge: Path | None) -> "LeakScanner":
+    from mlx_referee.jobs.hidden import private_material
+    from mlx_referee.publish.leaks import LeakScanner
+
+    return LeakScanner(*private_material(private, challenge), os.environ)

@@ -1,0 +1,153 @@
+"""Searches bytes for hidden texts, hidden token runs and secrets, plain or encoded.
+
+Closed schemas are what keeps private data out of an artifact. This is the second lock.
+"""
+
+import base64
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from urllib.parse import urlsplit
+
+import ahocorasick
+
+from mlx_referee.formats.private import Answer, Bundle
+from mlx_referee.storage.bundled import SCHEMAS
+
+WINDOW, STRIDE = 24, 4
+"""In letters and digits. Any stretch of WINDOW + STRIDE - 1 of them from a hidden text is found."""
+SHORTEST_ANSWER, SHORTEST_SECRET = 10, 8
+TOKEN_RUN = 8
+DECODINGS = 3
+"""How many layers of encoding are taken off."""
+SECRET_NAMES = (
+    "ANTHROPIC_API_KEY",
+    "GH_TOKEN",
+    "GITHUB_TOKEN",
+    "HF_TOKEN",
+    "R2_ACCESS_KEY_ID",
+    "R2_BUCKET_ENDPOINT",
+    "R2_SECRET_ACCESS_KEY",
+)
+
+_ESCAPE = re.compile(r'\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([\\"/bfnrt]))')
+_BASE64 = re.compile(r"[A-Za-z0-9+/_-]{11,}(?:\r?\n[A-Za-z0-9+/_-]+)*")
+_HEX = re.compile(r"(?:[0-9a-fA-F]{2}[ :\n]?){8,}[0-9a-fA-F]?")
+_INTEGER = re.compile(r"(?<![\w.])\d{1,10}(?![\w.])")
+_KEYED_INTEGER = re.compile(r'"(\w{1,40})"\s{0,9}:\s{0,9}(\d{1,10})(?![\w.])')
+
+
+class LeakScanner:
+    def __init__(
+        self, bundles: Iterable[Bundle], answers: Iterable[Answer], env: Mapping[str, str]
+    ) -> None:
+        self._texts = ahocorasick.Automaton()
+        self._runs: set[tuple[int, ...]] = set()
+        # An answer may well be "correctness" or "memory limit". The formats' own words are no leak.
+        self._own_words = _letters("".join(path.read_text() for path in SCHEMAS.glob("*.json")))
+        for bundle in bundles:
+            self._add_bundle(bundle)
+        for answer in answers:
+            self._add_text(answer.text or "", "a candidate's answer")
+            self._add_tokens(answer.tokens)
+        for name in SECRET_NAMES:
+            value = env.get(name, "").strip()
+            if name == "R2_BUCKET_ENDPOINT" and re.match(r"https?://[\w.:-]+(/|$)", value):
+                value = urlsplit(value).netloc
+            self._add_text(value, f"the value of {name}", SHORTEST_SECRET)
+        self._texts.make_automaton()
+
+    def scan(self, content: bytes) -> list[str]:
+        """What kinds of thing it found. Never the thing, and never where in the hidden data."""
+        found: set[str] = set()
+        for view in _views(content, DECODINGS):
+            text = view.decode(errors="ignore")
+            if len(self._texts):
+                found.update(kind for _, kind in self._texts.iter(_letters(text)))
+            if any(not self._runs.isdisjoint(_runs(numbers)) for numbers in _numbers(view, text)):
+                found.add("a run of hidden tokens")
+        return sorted(found)
+
+    def _add_bundle(self, bundle: Bundle) -> None:
+        for text in bundle.texts:
+            self._add_text(text, "text from a hidden prompt")
+        for case in bundle.golden.cases:
+            self._add_tokens([*case.prompt_tokens, *(step.fed for step in case.steps)])
+            self._add_tokens([step.expected for step in case.steps])
+        for question in bundle.questions.cases if bundle.questions else ():
+            self._add_text(question.prompt, "text from a hidden question")
+            self._add_tokens(question.prompt_tokens)
+            spellings = [question.expected_response or "", question.baseline_answer]
+            for answer in (*spellings, *question.accepted_responses):
+                self._add_text(answer, "a hidden answer")
+
+    def _add_text(self, text: str, kind: str, shortest: int = SHORTEST_ANSWER) -> None:
+        letters = _letters(text)
+        if len(letters) < shortest or (len(letters) < WINDOW and letters in self._own_words):
+            return
+        last = max(len(letters) - WINDOW, 0)
+        for start in [*range(0, last, STRIDE), last]:
+            if len(set(window := letters[start : start + WINDOW])) > 3:  # 000000 is everywhere
+                self._texts.add_word(window, kind)
+
+    def _add_tokens(self, tokens: Sequence[int]) -> None:
+        self._runs.update(run for run in _runs(tokens) if len(set(run)) > 3)
+
+
+def _letters(text: str) -> str:
+    """Case, spacing and punctuation are too easy to change, so they do not count."""
+    return re.sub(r"[\W_]+", "", text.casefold())
+
+
+def _runs(numbers: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    return zip(*(numbers[offset:] for offset in range(TOKEN_RUN)), strict=False)
+
+
+def _numbers(view: bytes, text: str) -> Iterator[Sequence[int]]:
+    """Lists of integers: in order of appearance, under each JSON key, and packed as binary."""
+    yield list(map(int, _INTEGER.findall(text)))
+    keyed = defaultdict(list)
+    for key, number in _KEYED_INTEGER.findall(text):
+        keyed[key].append(int(number))
+    yield from keyed.values()
+    if not view.isascii() or b"\0" in view:
+        for code in "HIQ":
+            size = array(code).itemsize
+            yield array(code, view[: len(view) // size * size])
+
+
+def _views(content: bytes, layers: int) -> Iterator[bytes]:
+    """The content, and whatever it becomes with escapes, base64 or hex taken off."""
+    yield content
+    if layers == 0:
+        return
+    text = content.decode(errors="replace")
+    if (unescaped := _ESCAPE.sub(_unescape, text)) != text:
+        joined = unescaped.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        yield from _views(joined.encode(), layers - 1)
+        return
+    # An encoded stretch may start anywhere in a run of its alphabet, so every alignment is tried.
+    stretches = ["".join(run.split()) for run in _BASE64.findall(text)]
+    for offset in range(4 if stretches else 0):
+        yield from _views(_joined(_from_base64(run[offset:]) for run in stretches), layers - 1)
+    stretches = [re.sub(r"[ :\n]", "", run) for run in _HEX.findall(text)]
+    for offset in range(2 if stretches else 0):
+        pairs = (run[offset : offset + (len(run) - offset) // 2 * 2] for run in stretches)
+        yield from _views(_joined(map(bytes.fromhex, pairs)), layers - 1)
+
+
+def _unescape(match: re.Match[str]) -> str:
+    if code := match[1] or match[2]:
+        return chr(int(code, 16))
+    return match[3] if match[3] in '\\"/' else "\n"
+
+
+def _from_base64(run: str) -> bytes:
+    whole = run[:-1] if len(run) % 4 == 1 else run
+    return base64.b64decode(whole + "==", altchars=b"-_")
+
+
+def _joined(pieces: Iterable[bytes]) -> bytes:
+    """Each piece starts at a multiple of eight, so that packed integers stay aligned."""
+    return b"".join(piece + b"\0" * (8 - len(piece) % 8) for piece in pieces)

@@ -1,0 +1,65 @@
+"""Where private bundles live: a folder, or an S3 bucket such as Cloudflare R2's."""
+
+import hashlib
+from pathlib import Path
+from typing import Protocol
+
+from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.formats.private import Bundle, bundle_name
+from mlx_referee.storage.atomic import write_atomically
+
+
+class Store(Protocol):
+    """Each method raises RunError with a detail that names no secret and no address."""
+
+    def reach(self) -> None:
+        """Check that the store is there and lets us in."""
+
+    def get(self, name: str, max_bytes: int) -> bytes:
+        """At most `max_bytes` of the object."""
+
+    def put(self, name: str, content: bytes) -> None: ...
+
+
+class FolderStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def reach(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def get(self, name: str, max_bytes: int) -> bytes:
+        try:
+            with (self.folder / name).open("rb") as file:
+                return file.read(max_bytes)
+        except OSError as error:
+            detail = f"The private folder cannot give {name}: {error.strerror}."
+            raise RunError(Code.PRIVATE_UNAVAILABLE, detail) from None
+
+    def put(self, name: str, content: bytes) -> None:
+        write_atomically(self.folder / name, content, mode=0o600)
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def open_store(location: str) -> Store:
+    if not location.strip():
+        raise UsageError("The private location is empty. Name a folder, or s3://bucket/prefix.")
+    if not is_url(location):
+        return FolderStore(Path(location).expanduser())
+    from mlx_referee.services.s3 import S3Store  # boto3 is slow to import
+
+    return S3Store(location)
+
+
+def fetch_bundle(store: Store, sha256: str) -> bytes:
+    """Exactly the pinned bytes. There is no fall-back: anything else ends the run."""
+    content = store.get(bundle_name(sha256), Bundle.MAX_BYTES + 1)
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise RunError(
+            Code.PRIVATE_UNAVAILABLE,
+            "The stored bundle is not the one that private.sha256 pins: it is cut off or swapped.",
+        )
+    return content

@@ -1,0 +1,76 @@
+import json
+
+import pytest
+
+from mlx_referee.formats.challenge import read_challenge
+from support import hidden
+from support.challenges import referee
+from support.s3 import BUCKET
+
+
+def build(official, *flags, expect, seed=1, words=300, location=None, env=None):
+    texts, _ = hidden.write_material(official.path.parent / f"material-{seed}", seed, words)
+    store = location or official.store
+    return referee(
+        "private",
+        official.path,
+        "--private",
+        store,
+        "--texts",
+        texts,
+        *flags,
+        expect=expect,
+        env=env,
+    )
+
+
+def test_one_command_rotates_the_bundle_and_keeps_the_old_one(official, s3):
+    before, url = read_challenge(official.path).private.sha256, f"s3://{BUCKET}/rotation"
+    s3.put(f"rotation/{before}.json", official.bundle.read_bytes())
+    result = build(official, expect=0, location=url, env=s3.env)
+    assert hidden.MARKER not in result.text
+    assert "Without --questions" in result.stderr
+    after = read_challenge(official.path).private.sha256
+    stored = s3.client.list_objects_v2(Bucket=BUCKET, Prefix="rotation/")["Contents"]
+    assert sorted(item["Key"] for item in stored) == sorted(
+        f"rotation/{d}.json" for d in (before, after)
+    )
+    assert "# score = decode_speedup" in (official.path / "challenge.toml").read_text()
+    result = referee("private", official.path, "--private", url, "--check", expect=0, env=s3.env)
+    assert "4 full and 4 prefill-only cases" in result.stderr
+    score = official.run("--private", url, expect=0, quick=False, env=s3.env).score
+    assert (score["gates"]["first_token"], score["metrics"]["gpqa_ttft_passed"]) == (
+        "skipped",
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "words", "message"),
+    [([], 25, "and 4 are needed"), (["--cases", 1], 300, "2 sessions need 2")],
+)
+def test_a_pool_too_small_for_the_sessions_is_refused(official, flags, words, message):
+    before = read_challenge(official.path)
+    assert message in build(official, *flags, words=words, expect=2).stderr
+    assert (read_challenge(official.path), list(official.store.iterdir())) == (
+        before,
+        [official.bundle],
+    )
+
+
+def test_what_is_public_cannot_be_hidden(official):
+    assert (
+        "inside the challenge"
+        in build(official, expect=2, location=official.path / "hidden").stderr
+    )
+    flags = ["--private", official.store, "--texts", official.path / "public/texts/ferry.txt"]
+    assert "overlaps public/texts" in referee("private", official.path, *flags, expect=2).stderr
+
+
+def test_an_official_run_needs_a_pin(challenge, tmp_path):
+    assert "private.sha256: is missing" in challenge.run("--private", tmp_path, expect=2).stderr
+
+
+def test_the_bundle_is_readable_by_its_owner_alone(official):
+    assert official.bundle.stat().st_mode & 0o077 == 0
+    assert len(json.loads(official.bundle.read_text())["questions"]["cases"]) == hidden.QUESTIONS

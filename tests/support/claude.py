@@ -1,0 +1,65 @@
+"""The Messages endpoint on loopback, under the real anthropic SDK."""
+
+import json
+import threading
+import time
+from contextlib import contextmanager
+
+from pytest_httpserver import HTTPServer
+from werkzeug import Response
+
+from support.hidden import MARKER
+
+
+def message(text, stop_reason="end_turn"):
+    body = {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": MARKER,
+        "content": [
+            {"type": "thinking", "thinking": MARKER, "signature": ""},
+            {"type": "text", "text": text},
+        ],
+        "stop_reason": stop_reason,
+        "usage": {"input_tokens": 1, "output_tokens": 1},
+    }
+    return Response(json.dumps(body), content_type="application/json")
+
+
+def verdict(matches):
+    return message(json.dumps({"matches": matches}))
+
+
+def error(status, retry_after="0.01"):
+    body = json.dumps({"type": "error", "error": {"type": "api_error", "message": MARKER}})
+    return Response(body, status, {"Retry-After": retry_after}, content_type="application/json")
+
+
+class Claude:
+    def __init__(self, server):
+        self.env = {
+            "ANTHROPIC_BASE_URL": server.url_for(""),
+            "ANTHROPIC_API_KEY": f"sk-{MARKER}-0123",
+        }
+        self.reply = lambda number: verdict(True)
+        self.requests, self.delay = [], 0
+        self.running = self.most_running = 0
+        self._lock = threading.Lock()
+        server.expect_request("/v1/messages", "POST").respond_with_handler(self._answer)
+
+    def _answer(self, request):
+        with self._lock:
+            self.requests.append(request.json)
+            number, self.running = len(self.requests) - 1, self.running + 1
+            self.most_running = max(self.most_running, self.running)
+        time.sleep(self.delay)
+        with self._lock:
+            self.running -= 1
+        return self.reply(number)
+
+
+@contextmanager
+def running_claude():
+    with HTTPServer("127.0.0.1", threaded=True) as server:
+        yield Claude(server)
