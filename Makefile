@@ -4,15 +4,15 @@ PYTHON := $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 BIN := .venv/bin
 
-.PHONY: demo test lint schemas
+.PHONY: demo test lint schemas pins
 
 demo: .venv/installed
 	rm -rf .demo
-	$(BIN)/referee init .demo
+	$(BIN)/referee init .demo >/dev/null
 	$(BIN)/referee run .demo --quick --submission fixtures/submissions/faster
 
 test: lint .tools
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -22,6 +22,13 @@ lint: .venv/installed-dev
 
 schemas: .venv/installed
 	$(BIN)/python -m mlx_referee.formats.schemas
+
+# The versions that the actions install. Needs uv.
+PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+pins:
+	$(PIN) pyproject.toml --output-file actions/requirements-full.txt
+	$(PIN) actions/light.in --constraint actions/requirements-full.txt \
+		--output-file actions/requirements-light.txt
 
 # Programs that some tests need. Where they cannot be installed, those tests say that they skipped.
 .tools:

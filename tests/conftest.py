@@ -9,6 +9,7 @@ from mlx_referee.isolation.selftest import candidates, self_test
 from support import hidden, tiny
 from support.challenges import ChallengeFolder, need, referee
 from support.claude import running_claude
+from support.github import running_github
 from support.hub import Hub
 from support.s3 import running_s3
 
@@ -23,6 +24,7 @@ def _own_environment(tmp_path_factory):
         if name.startswith(("ANTHROPIC_", "R2_", "MLXFAST_", "GITHUB_", "GH_")):
             del os.environ[name]
     os.environ["MLX_REFEREE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["MLX_REFEREE_LOCK"] = str(tmp_path_factory.mktemp("lock") / "timing")
 
 
 @pytest.fixture
@@ -104,6 +106,12 @@ def official(_official, tmp_path):
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     with running_s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def github():
+    with running_github() as server:
         yield server
 
 

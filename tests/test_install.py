@@ -41,6 +41,7 @@ def test_an_installed_referee_scores_the_real_model_on_the_fast_blas(clone, tmp_
 
     installed = {"command": [tmp_path / "env/bin/referee"], "cwd": tmp_path}
     referee("init", "contest", expect=0, **installed)
+    assert (tmp_path / "contest/.github/referee/actions/setup/action.yml").exists()
     challenge = ChallengeFolder(tmp_path / "contest")
     challenge.set(
         worker={"threads": 1},

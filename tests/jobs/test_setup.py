@@ -22,7 +22,7 @@ def test_a_stale_golden_is_the_organisers_mistake(challenge, tables, message):
     challenge.set(**tables)
     stderr = challenge.run(expect=2).stderr
     assert message in stderr
-    assert "Remake the golden with `referee golden`" in stderr
+    assert "Remake it with `referee golden`" in stderr
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from support.challenges import commit_all, referee
 
 
 @pytest.fixture(scope="module")
-def _finished(_official, tmp_path_factory):
+def finished(_official, tmp_path_factory):
     root = tmp_path_factory.mktemp("finished")
     challenge, store = _official[0].copy(root / "contest"), _official[1]
     challenge.commit = commit_all(challenge.path)
@@ -50,13 +50,13 @@ class Folder:
 
 
 @pytest.fixture
-def artifact(_finished, tmp_path):
-    return Folder(_finished, "official", tmp_path / "artifact")
+def artifact(finished, tmp_path):
+    return Folder(finished, "official", tmp_path / "artifact")
 
 
 @pytest.mark.parametrize("mode", ["official", "preview"])
-def test_an_honest_run_is_valid_and_the_log_says_what_that_proves(_finished, tmp_path, mode):
-    artifact = Folder(_finished, mode, tmp_path / "artifact")
+def test_an_honest_run_is_valid_and_the_log_says_what_that_proves(finished, tmp_path, mode):
+    artifact = Folder(finished, mode, tmp_path / "artifact")
     log = referee("validate", artifact.path, expect=0).stdout
     assert "proves only self-consistency" in log
     assert log.count("skipped") == 3
@@ -139,8 +139,8 @@ def test_a_forgery_with_matching_checksums_still_disagrees_with_itself(
     assert "checksum" not in faults
 
 
-def test_a_trace_must_add_up(_finished, tmp_path):
-    artifact = Folder(_finished, "preview", tmp_path / "artifact")
+def test_a_trace_must_add_up(finished, tmp_path):
+    artifact = Folder(finished, "preview", tmp_path / "artifact")
     artifact.edit("session-001.json", "baseline.requests.0.trace.tokens.3.id", 99999)
     assert "do not match its trace" in artifact.faults()
 

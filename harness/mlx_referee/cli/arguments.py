@@ -40,6 +40,8 @@ def build_parser() -> ArgumentParser:
     _private(command("private", "build, check, store and pin the hidden bundle"))
     questions = command("questions", "print a question file as JSON")
     questions.add_argument("file", metavar="FILE", help="a CSV or TSV table, JSON, or JSON Lines")
+    _prepare(command("prepare", "make the goldens, the tolerance and a time estimate here"))
+    _comment(command("comment", "publish a workflow run's result on its pull request"))
     command("doctor", "try the sandbox, the device and the BLAS")
     _clean(command("clean", "remove cached transforms and abandoned run folders"))
     return parser
@@ -56,6 +58,20 @@ def _init(parser: ArgumentParser) -> None:
     parser.add_argument("--example", choices=["dense"], default="dense", help="default: dense")
     parser.add_argument("--model", metavar="ID", help="another model: owner/name, or a folder")
     parser.add_argument("--revision", metavar="SHA", help="its commit (default: the newest)")
+    parser.add_argument("--defer", action="store_true", help="leave the model to `referee prepare`")
+    parser.add_argument(
+        "--actions",
+        metavar="OWNER/REPO@SHA",
+        help="where the referee's actions are (default: where pip got it, or else a copy)",
+    )
+    parser.add_argument("--repository", metavar="ROOT", help="gets the workflows (default: DIR)")
+    for kind in ("preview", "official"):
+        parser.add_argument(
+            f"--{kind}-runner",
+            metavar="LABELS",
+            default="ubuntu-24.04",
+            help="labels with commas between them, or group:NAME (default: %(default)s)",
+        )
 
 
 def _run(parser: ArgumentParser, single_job: bool) -> None:
@@ -63,6 +79,9 @@ def _run(parser: ArgumentParser, single_job: bool) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--submission", metavar="PATH", help="a folder in place of submission/")
     source.add_argument("--ref", metavar="GIT_REF", help="take the editable paths from this commit")
+    parser.add_argument(
+        "--pull-request", metavar="N", type=_at_least_one, help="fetch --ref from this pull request"
+    )
     parser.add_argument("--private", metavar="PATH_OR_URL", help=f"for an official run: {_STORE}")
     default = "the run folder's public/" if single_job else "DIR/results"
     parser.add_argument("--out", metavar="PATH", help=f"the public folder (default: {default})")
@@ -94,7 +113,29 @@ def _private(parser: ArgumentParser) -> None:
     action.add_argument("--check", action="store_true", help="only check the pinned bundle")
     parser.add_argument("--questions", metavar="FILE", help="the hidden questions")
     parser.add_argument(
+        "--defer", action="store_true", help="only store them, for `referee prepare`"
+    )
+    parser.add_argument(
         "--cases", metavar="N", type=_at_least_one, help="full cases (default: twice the sessions)"
+    )
+
+
+def _prepare(parser: ArgumentParser) -> None:
+    _challenge(parser)
+    parser.add_argument("--private", metavar="PATH_OR_URL", help="where the deferred texts are")
+
+
+def _comment(parser: ArgumentParser) -> None:
+    _challenge(parser)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--run-id", metavar="N", type=_at_least_one, help="a finished workflow run")
+    source.add_argument(
+        "--from", dest="folder", metavar="PATH", help="only print a public folder's"
+    )
+    for kind in ("preview", "official"):
+        parser.add_argument(f"--{kind}-workflow", metavar="FILE", help=f"default: NAME-{kind}.yml")
+    parser.add_argument(
+        "--author", metavar="LOGIN", default="github-actions[bot]", help="whose token it is"
     )
 
 
@@ -117,6 +158,6 @@ def _clean(parser: ArgumentParser) -> None:
 
 
 def _at_least_one(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
+    if not (text.isascii() and text.isdecimal()) or int(text) < 1:
         raise ArgumentTypeError("must be a whole number of at least 1")
     return int(text)

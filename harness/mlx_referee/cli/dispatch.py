@@ -3,7 +3,6 @@
 Each command imports what it needs, so that none pays for another's libraries.
 """
 
-import shlex
 import traceback
 from argparse import Namespace
 from collections.abc import Callable
@@ -51,6 +50,7 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
         challenge=challenge,
         submission=_path(arguments.submission),
         ref=arguments.ref,
+        pull_request=arguments.pull_request,
         private=arguments.private,
         out=_path(arguments.out) or (challenge / "results" if whole else None),
         work=None if whole else Path(arguments.work),
@@ -65,13 +65,21 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _init(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.commands.init import init
+    from mlx_referee.commands.init import Order, init
+    from mlx_referee.commands.workflows import Hosting
 
-    init(Path(arguments.dir), arguments.example, arguments.model, arguments.revision, terminal)
-    terminal.note(
-        f"The challenge is in {arguments.dir}. Its README.md has the rules.\n"
-        f"Edit submission/, then rehearse with: referee run {shlex.quote(arguments.dir)} --quick"
+    order = Order(
+        target=Path(arguments.dir),
+        example=arguments.example,
+        model=arguments.model,
+        revision=arguments.revision,
+        defer=arguments.defer,
+        repository=_path(arguments.repository),
+        hosting=Hosting(arguments.actions, arguments.preview_runner, arguments.official_runner),
     )
+    steps = init(order, terminal)
+    terminal.end_stage()
+    print(steps, end="")
     return Exit.PASSED
 
 
@@ -97,9 +105,32 @@ def _private(arguments: Namespace, terminal: Terminal) -> int:
     source = Path(arguments.dir)
     if arguments.check:
         private.check(source, arguments.private, terminal)
+        return Exit.PASSED
+    sources = private.read_sources(
+        source, list(map(Path, arguments.texts)), _path(arguments.questions)
+    )
+    if arguments.defer:
+        private.defer(source, arguments.private, sources, terminal)
     else:
-        texts, questions = list(map(Path, arguments.texts)), _path(arguments.questions)
-        private.build(source, arguments.private, texts, questions, arguments.cases, terminal)
+        private.build(source, arguments.private, sources, arguments.cases, terminal)
+    return Exit.PASSED
+
+
+def _prepare(arguments: Namespace, terminal: Terminal) -> int:
+    from mlx_referee.commands.prepare import prepare
+
+    prepare(Path(arguments.dir), arguments.private, terminal)
+    return Exit.PASSED
+
+
+def _comment(arguments: Namespace, terminal: Terminal) -> int:
+    from mlx_referee.commands import comment
+
+    if arguments.folder is not None:
+        print(comment.render_folder(Path(arguments.dir), Path(arguments.folder)), end="")
+    else:
+        bot = comment.Bot(arguments.preview_workflow, arguments.official_workflow, arguments.author)
+        comment.publish(Path(arguments.dir), arguments.run_id, bot, terminal)
     return Exit.PASSED
 
 
@@ -142,6 +173,8 @@ _COMMANDS: dict[str, Callable[[Namespace, Terminal], int]] = {
     "private": _private,
     "questions": _questions,
     "validate": _validate,
+    "prepare": _prepare,
+    "comment": _comment,
     "doctor": _doctor,
     "clean": _clean,
 }

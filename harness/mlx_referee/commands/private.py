@@ -1,14 +1,14 @@
-"""`referee private`: build, check and upload the hidden bundle, then pin it."""
+"""`referee private`: build, check and store the hidden bundle, then pin it."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-import tomlkit
+from msgspec.structs import replace
 
 from mlx_referee.commands.baseline import baseline_arena
 from mlx_referee.commands.golden import contents
+from mlx_referee.commands.settings import update_settings
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import (
     FILE_NAME,
@@ -21,15 +21,12 @@ from mlx_referee.formats.challenge import (
 from mlx_referee.formats.corpus import read_texts
 from mlx_referee.formats.documents import encode
 from mlx_referee.formats.golden import read_golden
-from mlx_referee.formats.private import Bundle, bundle_name
+from mlx_referee.formats.private import Bundle, NamedText, Sources, stored_name
 from mlx_referee.formats.question_files import read_questions
-from mlx_referee.formats.questions import Question
-from mlx_referee.formats.text import read_text
-from mlx_referee.jobs.hidden import check_bundle, parse_bundle, pinned_digest
+from mlx_referee.jobs.hidden import check_bundle, parse_private, pinned_digest
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import get_checkpoint
-from mlx_referee.services.store import FolderStore, Store, fetch_bundle, open_store
-from mlx_referee.storage.atomic import write_atomically
+from mlx_referee.services.store import FolderStore, Store, fetch_pinned, open_store
 from mlx_referee.tracks import track_of
 from mlx_referee.tracks.speed.calibration import calibrate_questions
 from mlx_referee.tracks.speed.runtime import fed_tokens
@@ -40,24 +37,25 @@ SHARED_WORDS = 20
 """A hidden text that shares this many words in a row with a public one is not hidden."""
 
 
+def read_sources(source: Path, texts: Sequence[Path], questions: Path | None) -> Sources:
+    named = tuple(NamedText(name=name, text=text) for name, text in read_texts(texts).items())
+    sources = Sources(texts=named, questions=read_questions(questions).cases if questions else ())
+    _refuse_published(source, sources)
+    return sources
+
+
 def build(
-    source: Path,
-    location: str,
-    texts: Sequence[Path],
-    questions_file: Path | None,
-    cases: int | None,
-    progress: Progress,
-) -> None:
+    source: Path, location: str, sources: Sources, cases: int | None, progress: Progress
+) -> Bundle:
     """The pin changes last, so a failure at any point leaves the challenge on its old bundle."""
-    challenge, corpus = read_challenge(source), read_texts(texts)
-    questions = read_questions(questions_file).cases if questions_file else ()
-    plan = challenge.official
+    challenge = read_challenge(source)
+    plan, questions = challenge.official, sources.questions
     if cases is not None and cases < plan.sessions:
         raise UsageError(f"--cases {cases}: {plan.sessions} sessions need {plan.sessions} or more.")
-    _refuse_published(source, corpus, questions)
     store = _reachable_store(location, source)
 
     checkpoint = get_checkpoint(challenge.model, source, progress)
+    corpus = {text.name: text.text for text in sources.texts}
     order = GoldenOrder(
         corpus, cases or 2 * plan.sessions, min_prompts=plan.sessions * plan.prefills
     )
@@ -69,62 +67,77 @@ def build(
     if calibrated is None:
         progress.warn("Without --questions, official runs skip the first-token and semantic gates.")
 
-    content = encode(Bundle(golden=golden, texts=tuple(spelled), questions=calibrated))
-    if len(content) > Bundle.MAX_BYTES:
-        raise UsageError(f"The bundle is over {Bundle.MAX_BYTES:,} bytes. Use fewer cases.")
-    check_bundle(challenge, parse_bundle(content), checkpoint.sha256)
+    bundle = Bundle(golden=golden, texts=tuple(spelled), questions=calibrated)
+    check_bundle(challenge, bundle, checkpoint.sha256)
     progress.stage("Storing the bundle")
-    digest = hashlib.sha256(content).hexdigest()
-    store.put(bundle_name(digest), content)
-    _describe(challenge, store, digest, checkpoint.sha256, progress)
-    _pin(source / FILE_NAME, digest)
+    digest = _store(store, bundle)
+    update_settings(source, private={"sha256": digest})
+    progress.note(f"Bundle {digest} has {contents(golden, calibrated)}.")
     progress.note(f"{FILE_NAME} now pins it. Commit that change.")
+    return bundle
+
+
+def defer(source: Path, location: str, sources: Sources, progress: Progress) -> None:
+    """Store the texts for `referee prepare`. Its log may be public, so names become numbers."""
+    read_challenge(source)
+    numbered = Sources(
+        texts=tuple(replace(text, name=f"text-{n}") for n, text in enumerate(sources.texts, 1)),
+        questions=tuple(replace(q, id=f"q{n}") for n, q in enumerate(sources.questions, 1)),
+    )
+    update_settings(
+        source, private={"sources": _store(_reachable_store(location, source), numbered)}
+    )
+    progress.note(f"The texts are stored. Commit {FILE_NAME}, then run the prepare workflow.")
+
+
+def stored_sources(challenge: Challenge, location: str) -> Sources | None:
+    if (digest := challenge.private.sources) is None:
+        return None
+    return parse_private(Sources, fetch_pinned(open_store(location), Sources, digest))
 
 
 def check(source: Path, location: str, progress: Progress) -> None:
     challenge = read_challenge(source)
-    model = read_golden(source / PUBLIC_GOLDEN).model_sha256
-    _describe(challenge, open_store(location), pinned_digest(challenge, source), model, progress)
-
-
-def _describe(
-    challenge: Challenge, store: Store, digest: str, model: str, progress: Progress
-) -> None:
-    """Reads the bundle back as a run would."""
-    bundle = parse_bundle(fetch_bundle(store, digest))
-    check_bundle(challenge, bundle, model)
+    digest = pinned_digest(challenge, source)
+    bundle = parse_private(Bundle, fetch_pinned(open_store(location), Bundle, digest))
+    check_bundle(challenge, bundle, read_golden(source / PUBLIC_GOLDEN).model_sha256)
     progress.note(f"Bundle {digest} is intact, with {contents(bundle.golden, bundle.questions)}.")
+
+
+def _store(store: Store, document: Bundle | Sources) -> str:
+    """Returns the digest, once the object has been read back as a run would read it."""
+    content, kind = encode(document), type(document)
+    if len(content) > kind.MAX_BYTES:
+        raise UsageError(f"The {kind.SCHEMA} would be over {kind.MAX_BYTES:,} bytes. Use less.")
+    digest = hashlib.sha256(content).hexdigest()
+    store.put(stored_name(kind, digest), content)
+    parse_private(kind, fetch_pinned(store, kind, digest))
+    return digest
 
 
 def _reachable_store(location: str, source: Path) -> Store:
     """Fails now rather than after minutes of recording."""
     store = open_store(location)
     if isinstance(store, FolderStore) and store.folder.resolve().is_relative_to(source.resolve()):
-        raise UsageError(
-            f"{location}: is inside the challenge, which is public. Name a folder outside."
-        )
+        raise UsageError(f"{location}: is inside the challenge, which is public. Name another.")
     store.reach()
     return store
 
 
-def _refuse_published(source: Path, corpus: dict[str, str], questions: Sequence[Question]) -> None:
+def _refuse_published(source: Path, sources: Sources) -> None:
     published = read_texts([source / PUBLIC_TEXTS]) if (source / PUBLIC_TEXTS).is_dir() else {}
     known = {run for text in published.values() for run in _word_runs(text)}
-    for name, text in corpus.items():
-        if not known.isdisjoint(_word_runs(text)):
-            raise UsageError(f"The text {name!a} overlaps {PUBLIC_TEXTS}. Use unpublished texts.")
+    for text in sources.texts:
+        if not known.isdisjoint(_word_runs(text.text)):
+            raise UsageError(
+                f"The text {text.name!a} overlaps {PUBLIC_TEXTS}. Use unpublished texts."
+            )
     if (source / PUBLIC_QUESTIONS).exists():
         public = {question.prompt for question in read_questions(source / PUBLIC_QUESTIONS).cases}
-        if repeated := [question.id for question in questions if question.prompt in public]:
+        if repeated := [question.id for question in sources.questions if question.prompt in public]:
             raise UsageError(f"Question {repeated[0]!a} is also in {PUBLIC_QUESTIONS}. Remove it.")
 
 
 def _word_runs(text: str) -> Iterator[tuple[str, ...]]:
     words = text.split()
     return zip(*(words[offset:] for offset in range(SHARED_WORDS)), strict=False)
-
-
-def _pin(path: Path, digest: str) -> None:
-    settings: Any = tomlkit.parse(read_text(path, Challenge.MAX_BYTES))
-    settings.setdefault("private", tomlkit.table())["sha256"] = digest
-    write_atomically(path, tomlkit.dumps(settings).encode())

@@ -106,9 +106,10 @@ class Fidelity(Part, frozen=True, kw_only=True):
 
 
 class Private(Part, frozen=True, kw_only=True):
-    """The hidden bundle's digest. `referee private` writes it."""
+    """The digests of the hidden bundle, and of deferred texts. `referee private` writes them."""
 
     sha256: Sha256 | None = None
+    sources: Sha256 | None = None
 
 
 class Semantic(Part, frozen=True, kw_only=True):

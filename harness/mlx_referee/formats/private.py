@@ -3,16 +3,32 @@
 import re
 
 from mlx_referee.formats.golden import Golden
-from mlx_referee.formats.questions import QuestionSet
+from mlx_referee.formats.questions import Question, QuestionSet
 from mlx_referee.formats.types import Document, Part, TokenId
 
 ANSWERS_FILE = "answers.json"
 BUNDLE_NAME = re.compile(r"[0-9a-f]{64}\.json")
 
 
-def bundle_name(sha256: str) -> str:
-    """A bundle is stored under its own digest, so a rotation never overwrites the one in use."""
-    return f"{sha256}.json"
+def stored_name(kind: type[Document], sha256: str) -> str:
+    """An object is stored under its own digest, so a rotation never overwrites the one in use."""
+    return f"{sha256}.json" if kind is Bundle else f"{kind.SCHEMA}-{sha256}.json"
+
+
+class NamedText(Part, frozen=True, kw_only=True):
+    name: str
+    text: str
+
+
+class Sources(Document, frozen=True, kw_only=True):
+    """What a bundle is made from, stored until `referee prepare` runs on the official runner."""
+
+    SCHEMA = "sources"
+    MAX_BYTES = 128 << 20
+    PRIVATE = True
+
+    texts: tuple[NamedText, ...]
+    questions: tuple[Question, ...]
 
 
 class Bundle(Document, frozen=True, kw_only=True):

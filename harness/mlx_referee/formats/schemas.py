@@ -30,6 +30,7 @@ DOCUMENTS: tuple[type[Document], ...] = (
     golden.Golden,
     questions.QuestionList,
     questions.QuestionSet,
+    private.Sources,
     private.Bundle,
     private.Answers,
     public.Manifest,

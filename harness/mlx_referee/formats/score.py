@@ -1,5 +1,6 @@
 """score.json: the verdict, in the shape that the mlxfast challenge's tools read."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from mlx_referee.formats.records import Digests, Failure, Machine, Outcome, Schedule
@@ -114,3 +115,12 @@ class Score(Document, frozen=True, kw_only=True):
     estimates: Estimates | None
     digests: Digests | None
     machine: Machine | None
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of a summary, for a terminal or a page."""
+
+    name: str
+    result: str
+    outcome: Outcome | None = None

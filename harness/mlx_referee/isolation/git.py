@@ -1,8 +1,9 @@
 """Reads a stranger's commit from git's object store. Nothing is checked out, so no filter runs."""
 
+import base64
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,28 @@ class Repository:
 
     def resolve(self, ref: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+
+    def leads_to(self, commit: str, head: str) -> bool:
+        return self.ask("merge-base", "--is-ancestor", commit, head) is not None
+
+    def fetch_pull_request(self, number: int, env: Mapping[str, str]) -> str:
+        """Returns its head. The token goes only to GitHub's own address, and never to the disk."""
+        settings = {**env, "GIT_TERMINAL_PROMPT": "0"}
+        if (token := env.get("GITHUB_TOKEN")) and (server := env.get("GITHUB_SERVER_URL")):
+            login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
+            # The empty value clears a header that a checkout left, which would be sent as well.
+            for index, value in enumerate(("", f"Authorization: basic {login}")):
+                settings[f"GIT_CONFIG_KEY_{index}"] = f"http.{server}/.extraheader"
+                settings[f"GIT_CONFIG_VALUE_{index}"] = value
+            settings["GIT_CONFIG_COUNT"] = "2"
+        command = [*_GIT, "-C", str(self.root), "fetch", "--quiet", "--no-tags"]
+        command += ["--no-recurse-submodules", "origin", f"refs/pull/{number}/head"]
+        fetched = subprocess.run(command, env=settings, capture_output=True).returncode == 0
+        if not fetched or (head := self.resolve("FETCH_HEAD")) is None:
+            raise GitError(
+                f"git could not fetch pull request {number} from origin. Check the number."
+            )
+        return head
 
     def clean_head(self) -> str | None:
         """The checked-out commit, if the challenge's folder is exactly as that commit has it."""

@@ -2,12 +2,13 @@
 
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.golden import read_golden
-from mlx_referee.formats.private import Bundle, bundle_name
+from mlx_referee.formats.private import Bundle, stored_name
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.jobs.arena import reopen_arena
 from mlx_referee.jobs.folder import RunFolder
 from mlx_referee.jobs.options import Options
 from mlx_referee.progress import Progress
+from mlx_referee.storage.machine_lock import machine_lock
 from mlx_referee.tracks import track_of
 from mlx_referee.tracks.track import Entry
 
@@ -16,7 +17,7 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
     arena, digests = reopen_arena(folder, progress)
     pool, questions = None, None
     if digests.bundle is not None:
-        bundle = read_document(Bundle, folder.private / bundle_name(digests.bundle))
+        bundle = read_document(Bundle, folder.private / stored_name(Bundle, digests.bundle))
         pool, questions = bundle.golden, bundle.questions
     elif digests.questions is not None:
         questions = read_document(QuestionSet, folder.public_questions)
@@ -28,4 +29,5 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
         pool=pool,
         questions=questions,
     )
-    track_of(arena.challenge).measure(arena, entry, folder.write)
+    with machine_lock(progress):
+        track_of(arena.challenge).measure(arena, entry, folder.write)

@@ -4,13 +4,10 @@ from pathlib import Path
 
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import FILE_NAME, Challenge, read_challenge
-from mlx_referee.formats.documents import DocumentError, parse_json, read_document, to_document
+from mlx_referee.formats.documents import D, DocumentError, parse_json, read_document, to_document
 from mlx_referee.formats.private import ANSWERS_FILE, BUNDLE_NAME, Answer, Answers, Bundle
-from mlx_referee.formats.text import read_bytes
-from mlx_referee.services.store import fetch_bundle, is_url, open_store
+from mlx_referee.services.store import fetch_pinned, is_url, open_store
 from mlx_referee.tracks import track_of
-
-_SOURCE = "the private bundle"
 
 
 def pinned_digest(challenge: Challenge, source: Path) -> str:
@@ -21,10 +18,12 @@ def pinned_digest(challenge: Challenge, source: Path) -> str:
     return challenge.private.sha256
 
 
-def parse_bundle(content: bytes) -> Bundle:
+def parse_private(kind: type[D], content: bytes) -> D:
     """No fault quotes the content."""
-    data = parse_json(content.decode(errors="replace"), _SOURCE)
-    return to_document(Bundle, data, _SOURCE, quote=False)
+    source = f"the private {kind.SCHEMA}"
+    return to_document(
+        kind, parse_json(content.decode(errors="replace"), source), source, quote=False
+    )
 
 
 def check_bundle(challenge: Challenge, bundle: Bundle, model_sha256: str) -> None:
@@ -33,7 +32,8 @@ def check_bundle(challenge: Challenge, bundle: Bundle, model_sha256: str) -> Non
         faults.append("model_sha256: belongs to another model than the challenge's.")
     if faults:
         raise DocumentError(
-            _SOURCE, *(f"{fault} Remake it with `referee private`." for fault in faults)
+            "the private bundle",
+            *(f"{fault} Remake it with `referee private`." for fault in faults),
         )
 
 
@@ -43,13 +43,13 @@ def private_material(location: str, challenge: Path | None) -> tuple[list[Bundle
         if challenge is None:
             raise UsageError("--private with a URL needs --challenge, which pins the bundle.")
         pin = pinned_digest(read_challenge(challenge), challenge)
-        return [parse_bundle(fetch_bundle(open_store(location), pin))], []
+        return [parse_private(Bundle, fetch_pinned(open_store(location), Bundle, pin))], []
     path = Path(location).expanduser()
     files = (
         [path] if path.is_file() else [p for p in path.glob("*") if BUNDLE_NAME.fullmatch(p.name)]
     )
     if not files:
         raise UsageError(f"--private {path}: holds no bundle. Name the folder that has it.")
-    bundles = [parse_bundle(read_bytes(file, Bundle.MAX_BYTES)) for file in files]
+    bundles = [read_document(Bundle, file) for file in files]
     answers = path / ANSWERS_FILE
     return bundles, list(read_document(Answers, answers).answers) if answers.is_file() else []

@@ -15,6 +15,7 @@ class Options:
     challenge: Path
     submission: Path | None = None
     ref: str | None = None
+    pull_request: int | None = None
     private: str | None = None
     out: Path | None = None
     work: Path | None = None

@@ -1,5 +1,7 @@
 """The setup job: check and copy every input, fetch the model and the bundle, prove the sandbox."""
 
+import os
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,19 +10,19 @@ from msgspec.structs import replace
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import document_digest, write_document
-from mlx_referee.formats.private import Bundle, bundle_name
+from mlx_referee.formats.private import Bundle, stored_name
 from mlx_referee.formats.records import Digests, SetupRecord
 from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.overlay import lay_over, refuse_other_changes
 from mlx_referee.jobs.arena import prepare_arena, snapshot_baseline
 from mlx_referee.jobs.folder import RunFolder
-from mlx_referee.jobs.hidden import check_bundle, parse_bundle, pinned_digest
+from mlx_referee.jobs.hidden import check_bundle, parse_private, pinned_digest
 from mlx_referee.jobs.options import Options, semantic_gate_demanded
 from mlx_referee.jobs.public_data import read_public_data
 from mlx_referee.jobs.snapshot import check_code, fetch_large_files, snapshot_code
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import get_checkpoint
-from mlx_referee.services.store import fetch_bundle, is_url, open_store
+from mlx_referee.services.store import fetch_pinned, is_url, open_store
 from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.bundled import harness_digest
 from mlx_referee.storage.trees import folder_digest
@@ -89,21 +91,28 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
 
 
 def _commit(options: Options, repository: Repository | None) -> str | None:
-    if options.ref is None:
+    ref, number = options.ref, options.pull_request
+    if number is not None and not re.fullmatch(r"[0-9a-fA-F]{40}", ref or ""):
+        raise UsageError("--pull-request needs --ref with the full SHA of the reviewed commit.")
+    if ref is None:
         return repository.clean_head() if repository and options.submission is None else None
     if repository is None:
         raise UsageError(
             f"--ref: {options.challenge} is not in a git repository. Use --submission."
         )
-    if (commit := repository.resolve(options.ref)) is None:
-        raise UsageError(f"--ref {options.ref!a}: is no commit in this repository. Fetch it first.")
+    head = None if number is None else repository.fetch_pull_request(number, os.environ)
+    commit = repository.resolve(ref)
+    if head is not None and (commit != ref.lower() or not repository.leads_to(ref, head)):
+        raise UsageError(f"--ref {ref}: is not in pull request {number}. Review its present head.")
+    if commit is None:
+        raise UsageError(f"--ref {ref!a}: is no commit in this repository. Fetch it first.")
     return commit
 
 
 def _fetch_bundle(location: str, pin: str, folder: RunFolder) -> Bundle:
-    content = fetch_bundle(open_store(location), pin)
-    write_atomically(folder.private / bundle_name(pin), content, mode=0o600)
-    return parse_bundle(content)
+    content = fetch_pinned(open_store(location), Bundle, pin)
+    write_atomically(folder.private / stored_name(Bundle, pin), content, mode=0o600)
+    return parse_private(Bundle, content)
 
 
 def _refuse_exposure(arena: Arena, folder: RunFolder, location: str) -> None:

@@ -64,6 +64,12 @@ def get_checkpoint(model: Model, challenge_folder: Path, progress: Progress) -> 
     return checkpoint
 
 
+def remote_files(repo: str, revision: str) -> list[hub.RemoteFile]:
+    remote = [file for file in hub.list_files(repo, revision) if _wanted(file.name)]
+    _require_model([file.name for file in remote], repo)
+    return remote
+
+
 def _from_hub(repo: str, revision: str, progress: Progress) -> Checkpoint:
     folder = cache_area("models") / repo.replace("/", "--") / revision
     folder.mkdir(parents=True, exist_ok=True)
@@ -72,8 +78,7 @@ def _from_hub(repo: str, revision: str, progress: Progress) -> Checkpoint:
         try:
             remote = msgspec.json.decode(listing.read_bytes(), type=list[hub.RemoteFile])
         except (FileNotFoundError, msgspec.DecodeError):
-            remote = [file for file in hub.list_files(repo, revision) if _wanted(file.name)]
-            _require_model([file.name for file in remote], repo)
+            remote = remote_files(repo, revision)
             write_atomically(listing, msgspec.json.encode(remote))
         digests = {file.name: hub.fetch(file, folder / file.name, progress) for file in remote}
     return Checkpoint({name: folder / name for name in digests}, digest_of(digests))

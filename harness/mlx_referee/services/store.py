@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Protocol
 
 from mlx_referee.errors import Code, RunError, UsageError
-from mlx_referee.formats.private import Bundle, bundle_name
+from mlx_referee.formats.private import stored_name
+from mlx_referee.formats.types import Document
 from mlx_referee.storage.atomic import write_atomically
 
 
@@ -54,12 +55,12 @@ def open_store(location: str) -> Store:
     return S3Store(location)
 
 
-def fetch_bundle(store: Store, sha256: str) -> bytes:
+def fetch_pinned(store: Store, kind: type[Document], sha256: str) -> bytes:
     """Exactly the pinned bytes. There is no fall-back: anything else ends the run."""
-    content = store.get(bundle_name(sha256), Bundle.MAX_BYTES + 1)
+    content = store.get(stored_name(kind, sha256), kind.MAX_BYTES + 1)
     if hashlib.sha256(content).hexdigest() != sha256:
         raise RunError(
             Code.PRIVATE_UNAVAILABLE,
-            "The stored bundle is not the one that private.sha256 pins: it is cut off or swapped.",
+            "The stored object is not the one that the challenge pins: it is cut off or swapped.",
         )
     return content

@@ -1,4 +1,4 @@
-"""Finds the schemas and examples: in the checkout for an editable install, else in the wheel."""
+"""Finds the bundled files: in the checkout for an editable install, else in the wheel."""
 
 from pathlib import Path
 
@@ -7,6 +7,8 @@ from mlx_referee.storage.trees import digest_of, tree_digest
 PACKAGE = Path(__file__).resolve().parent.parent
 _ROOT = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent.parent
 SCHEMAS = _ROOT / "schemas"
+ACTIONS = _ROOT / "actions"
+LICENSE = _ROOT / "LICENSE"
 EXAMPLES = _ROOT / "fixtures" / "examples"
 
 

@@ -18,6 +18,8 @@ Area = Literal["models", "packages", "files", "transforms", "temporary"]
 def cache_area(area: Area) -> Path:
     root = os.environ.get("MLX_REFEREE_CACHE") or user_cache_path("mlx-referee")
     path = Path(root).expanduser().resolve() / area
+    if area == "models" and (own := os.environ.get("MLX_REFEREE_MODELS")):
+        path = Path(own).expanduser().resolve() / "mlx-referee-models"  # `clean` empties only this
     path.mkdir(parents=True, exist_ok=True)
     return path
 

@@ -11,8 +11,8 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.private import Bundle
 from mlx_referee.formats.questions import QuestionSet
-from mlx_referee.formats.records import Digests, Machine, Outcome, Records
-from mlx_referee.formats.score import Change, Estimates, Gates, Score, SpeedMetrics
+from mlx_referee.formats.records import Digests, Machine, Records
+from mlx_referee.formats.score import Change, Estimates, Gates, Row, Score, SpeedMetrics
 from mlx_referee.formats.types import Document, Mode, Side
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.progress import Progress
@@ -91,15 +91,6 @@ class Assessment:
     ci95: tuple[float, float] | None = None
     change: Change | None = None
     shortfall: Code | None = None
-
-
-@dataclass(frozen=True)
-class Row:
-    """One line of a summary, for a terminal or a page."""
-
-    name: str
-    result: str
-    outcome: Outcome | None = None
 
 
 class Track(Protocol):

@@ -66,18 +66,16 @@ def _passable(
 ) -> tuple[CalibratedQuestion, ...]:
     kept = []
     for case in cases:
-        if (first := case.baseline_first_step.expected) in accepted_first_tokens(case, tolerance):
+        if case.baseline_first_step.expected in accepted_first_tokens(case, tolerance):
             kept.append(case)
         else:
-            fix = "Accept that token too, or remove the accepted answers to have them calibrated."
-            _leave_out(
-                arena, case, f"the baseline would fail it, starting with token {first}. {fix}"
-            )
+            fix = "Remove its accepted answers to have them calibrated."
+            _leave_out(arena, case, f"the baseline would fail it. {fix}")
     if not kept:
         raise UsageError("No question is left. The warnings above say why, and what to change.")
-    if common := set.intersection(*(set(accepted_first_tokens(case, tolerance)) for case in kept)):
+    if set.intersection(*(set(accepted_first_tokens(case, tolerance)) for case in kept)):
         arena.progress.warn(
-            f"Always answering with token {min(common)} would pass the first-token gate."
+            "Always answering with one constant token would pass the first-token gate."
             " Add questions whose answers start in other ways."
         )
     return tuple(kept)

@@ -1,7 +1,6 @@
 """A speed score's figures, gates and floors, in words."""
 
-from mlx_referee.formats.score import PhaseEstimates, Score, outcome_of
-from mlx_referee.tracks.track import Row
+from mlx_referee.formats.score import PhaseEstimates, Row, Score, outcome_of
 
 
 def summarise(score: Score) -> list[Row]:

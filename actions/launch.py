@@ -1,0 +1,169 @@
+"""What every action runs. It needs only the standard library, because it installs the rest.
+
+    launch.py locate NAME    writes the action's paths and cache keys to its step's outputs
+    launch.py install NAME   builds the private environment, unless it is already there
+    launch.py run NAME       becomes `referee NAME`, with flags taken from INPUT_* variables
+    launch.py verdict NAME   writes a validated score's status and value to the outputs
+
+Inputs arrive in the environment and leave as separate arguments, so no shell ever reads them.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ACTIONS = Path(__file__).resolve().parent
+WITHOUT_MLX = ("judge", "validate", "comment", "clean")
+FLAGS = {
+    "setup": ("pull-request", "ref", "private"),
+    "validate": ("challenge", "commit", "private"),
+    "comment": ("run-id", "preview-workflow", "official-workflow", "author"),
+    "prepare": ("private",),
+}
+# The referee runs from this checkout. -I keeps the workspace's files off its path.
+BOOT = "import sys; sys.path.insert(0, sys.argv.pop(1)); import mlx_referee.__main__"
+
+
+def given(name: str) -> str:
+    return os.environ.get(f"INPUT_{name.upper().replace('-', '_')}", "").strip()
+
+
+def temporary() -> Path:
+    """The runner empties this folder after every job, even a cancelled one."""
+    return Path(os.environ["RUNNER_TEMP"]) / "mlx-referee"
+
+
+def kept() -> Path:
+    """This one lasts on a self-hosted runner. No submission and no private file ever enters it."""
+    return Path(os.environ["RUNNER_TOOL_CACHE"]) / "mlx-referee"
+
+
+def models() -> Path:
+    return Path(given("models")).expanduser() if given("models") else kept() / "models"
+
+
+def environment(name: str) -> tuple[Path, Path]:
+    """The environment's folder and its pinned requirements. A full one serves every action."""
+
+    def of(kind: str) -> tuple[Path, Path]:
+        pins = ACTIONS / f"requirements-{kind}.txt"
+        python = (Path(sys.executable).resolve(), sys.version, sys.platform, platform.machine())
+        return kept() / f"{kind}-{digest(pins.read_text(), python)}", pins
+
+    full = of("full")
+    return of("light") if name in WITHOUT_MLX and not (full[0] / "complete").exists() else full
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+def output(**values: object) -> None:
+    with Path(os.environ["GITHUB_OUTPUT"]).open("a") as file:
+        for key, value in values.items():
+            if "\n" in str(value):
+                sys.exit(f"The output {key} would span lines. Use a path without a line break.")
+            print(f"{key.replace('_', '-')}={value}", file=file)
+
+
+def locate(name: str) -> None:
+    folder, _ = environment(name)
+    hosted = os.environ.get("RUNNER_ENVIRONMENT") != "self-hosted"
+    model = pinned_model()
+    output(
+        environment=folder,
+        environment_key=f"mlx-referee-{folder.name}" if hosted and not folder.exists() else "",
+        models=models(),
+        models_key=f"mlx-referee-{digest(model)}"
+        if hosted and model and not given("models")
+        else "",
+    )
+
+
+def pinned_model() -> object:
+    import tomllib
+
+    try:
+        text = (Path(given("challenge") or ".") / "challenge.toml").read_text(encoding="utf-8-sig")
+        model = tomllib.loads(text)["model"]
+        return model["id"], model["revision"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None  # a local model needs no cache, and the referee itself explains a bad file
+
+
+def install(name: str) -> None:
+    folder, pins = environment(name)
+    kept().mkdir(parents=True, exist_ok=True)
+    with (kept() / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "complete").exists():
+            subprocess.run([sys.executable, "-I", "-m", "venv", "--clear", folder], check=True)
+            flags = ["--quiet", "--no-deps", "--only-binary=:all:", "--requirement", str(pins)]
+            subprocess.run(
+                [folder / "bin/python", "-I", "-m", "pip", "install", *flags], check=True
+            )
+            (folder / "complete").touch()
+    disposable = os.environ.get("RUNNER_ENVIRONMENT") == "github-hosted"
+    if name not in WITHOUT_MLX and disposable and sys.platform == "linux":
+        enable_bubblewrap()
+
+
+def enable_bubblewrap() -> None:
+    """Only on GitHub's own runners: a self-hosted machine's settings are its owner's business."""
+    if shutil.which("bwrap") is None:
+        subprocess.run(["sudo", "apt-get", "update", "-qq"], check=False)
+        subprocess.run(["sudo", "apt-get", "install", "-y", "-qq", "bubblewrap"], check=True)
+    subprocess.run(
+        ["sudo", "sysctl", "kernel.apparmor_restrict_unprivileged_userns=0"], check=False
+    )
+
+
+def arguments(name: str) -> list[str]:
+    work = temporary() / "run"
+    flags = [f"--{flag}={given(flag)}" for flag in FLAGS.get(name, ()) if given(flag)]
+    if name == "validate":
+        # A job that was killed has left the private half, and has not scanned for it.
+        if not given("private") and any((work / "private").glob("[0-9a-f]" * 64 + ".json")):
+            flags.append(f"--private={work / 'private'}")
+        return [name, *flags, "--", str(public())]
+    if name not in ("comment", "prepare"):
+        flags.append(f"--work={work}")
+    if given("quick").lower() == "true":
+        flags.append("--quick")
+    return [name, *flags, *(["--", given("challenge")] if given("challenge") else [])]
+
+
+def public() -> Path:
+    return Path(given("path")) if given("path") else temporary() / "run" / "public"
+
+
+def run(name: str) -> None:
+    python = environment(name)[0] / "bin" / "python"
+    if name == "clean" and not (python.parents[1] / "complete").exists():
+        return  # nothing was installed, so nothing has run
+    output(public=public())
+    os.environ["MLX_REFEREE_CACHE"] = str(temporary() / "cache")
+    os.environ["MLX_REFEREE_MODELS"] = str(models())
+    # exec, so that the runner's signals reach the referee when a job is cancelled
+    os.execv(
+        python, [str(python), "-I", "-c", BOOT, str(ACTIONS.parent / "harness"), *arguments(name)]
+    )
+
+
+def verdict(name: str) -> None:
+    score = json.loads((public() / "score.json").read_bytes())
+    output(status=score["status"], score=score["score"] or "")
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(
+            "mlx-referee needs python3 to be 3.11 or later. Put one first on the runner's PATH."
+        )
+    {"locate": locate, "install": install, "run": run, "verdict": verdict}[sys.argv[1]](sys.argv[2])

@@ -1,0 +1,99 @@
+name: mlx-referee setup
+description: Installs the referee, lays a commit's editable paths over the challenge, and fetches the model and the hidden bundle. It runs no submission code.
+
+inputs:
+  challenge:
+    description: The challenge's folder, in a checkout of the trusted branch.
+    default: .
+  pull-request:
+    description: The pull request to fetch `ref` from.
+    default: ""
+  ref:
+    description: The commit to score. It needs a checkout with `fetch-depth` 0. Without it, the checked-out submission is scored.
+    default: ""
+  private:
+    description: The folder or s3://bucket/prefix with the hidden bundle. With it, the run is official.
+    default: ""
+  quick:
+    description: Whether this is a short rehearsal.
+    default: "false"
+  token:
+    description: A token that can read this repository, to fetch the pull request.
+    default: ${{ github.token }}
+  r2-access-key-id:
+    description: The store's access key.
+    default: ""
+  r2-secret-access-key:
+    description: The store's secret key.
+    default: ""
+  r2-bucket-endpoint:
+    description: The store's endpoint, with or without the bucket on its end.
+    default: ""
+  hf-token:
+    description: A Hugging Face token, for a gated model.
+    default: ""
+  models:
+    description: A folder on the runner in which to keep the model, in place of the shared cache.
+    default: ""
+
+outputs:
+  public:
+    description: The run's public folder. Upload it only after the validate action has passed.
+    value: ${{ steps.run.outputs.public }}
+
+runs:
+  using: composite
+  steps:
+    - name: Locate the caches
+      id: locate
+      shell: bash
+      env:
+        INPUT_CHALLENGE: ${{ inputs.challenge }}
+        INPUT_MODELS: ${{ inputs.models }}
+      run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" locate setup
+    - name: Restore the environment
+      id: environment
+      if: steps.locate.outputs.environment-key != ''
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.locate.outputs.environment }}
+        key: ${{ steps.locate.outputs.environment-key }}
+    - name: Install the referee
+      shell: bash
+      run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" install setup
+    - name: Save the environment
+      if: steps.locate.outputs.environment-key != '' && steps.environment.outputs.cache-hit != 'true'
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.locate.outputs.environment }}
+        key: ${{ steps.locate.outputs.environment-key }}
+    - name: Restore the models
+      id: models
+      if: steps.locate.outputs.models-key != ''
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.locate.outputs.models }}
+        key: ${{ steps.locate.outputs.models-key }}
+    - name: referee setup
+      id: run
+      shell: bash
+      env:
+        INPUT_CHALLENGE: ${{ inputs.challenge }}
+        INPUT_PULL_REQUEST: ${{ inputs.pull-request }}
+        INPUT_REF: ${{ inputs.ref }}
+        INPUT_PRIVATE: ${{ inputs.private }}
+        INPUT_QUICK: ${{ inputs.quick }}
+        INPUT_MODELS: ${{ inputs.models }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+        R2_ACCESS_KEY_ID: ${{ inputs.r2-access-key-id }}
+        R2_SECRET_ACCESS_KEY: ${{ inputs.r2-secret-access-key }}
+        R2_BUCKET_ENDPOINT: ${{ inputs.r2-bucket-endpoint }}
+        HF_TOKEN: ${{ inputs.hf-token }}
+      run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" run setup
+    # Saved now, before any submission code has run.
+    - name: Save the models
+      if: steps.locate.outputs.models-key != '' && steps.models.outputs.cache-hit != 'true'
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.locate.outputs.models }}
+        key: ${{ steps.locate.outputs.models-key }}

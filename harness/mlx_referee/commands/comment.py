@@ -1,0 +1,161 @@
+"""`referee comment`: publish a finished workflow run's result on its pull request.
+
+Which pull request, which commit and whether it was official all come from GitHub's API. The
+artifact supplies only the result, and only once it has been validated against those.
+"""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.score import Score
+from mlx_referee.isolation.git import Repository
+from mlx_referee.jobs.validate import validate
+from mlx_referee.progress import Progress
+from mlx_referee.publish import comment
+from mlx_referee.publish.archive import MAX_ARCHIVE_BYTES, unpack
+from mlx_referee.publish.comment import NoScore, Subject
+from mlx_referee.publish.findings import validation_log
+from mlx_referee.services.github import GitHub, Pull, Run
+from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.storage.runner_files import add_to_summary, set_output
+from mlx_referee.tracks import track_of
+
+_ENDINGS = {
+    "cancelled": "was cancelled",
+    "timed_out": "ran out of time",
+    "startup_failure": "could not start",
+    "action_required": "is waiting for a maintainer's approval",
+}
+_REFUSED = (
+    "The run's files did not pass validation, so nothing in them is believed. If the challenge"
+    " changed while it ran, run it again."
+)
+
+
+@dataclass(frozen=True)
+class Bot:
+    """The workflows are file names in .github/workflows. By default, those that init writes."""
+
+    preview_workflow: str | None
+    official_workflow: str | None
+    author: str
+
+
+def publish(source: Path, run_id: int, bot: Bot, progress: Progress) -> None:
+    name, api = read_challenge(source).name, _connect()
+    run = api.run(run_id)
+    if run.conclusion in (None, "skipped"):
+        progress.note("That run is still going, or did nothing.")
+        return
+    if (target := _target(api, run, name, bot)) is None:
+        progress.note("That run is neither a preview nor an official run of a pull request here.")
+        return
+    official, pull, commit = target
+    superseded = pull.sha != commit
+    if superseded and not official and run.conclusion == "cancelled":
+        progress.note("A newer push cancelled that preview.")
+        return
+    subject = Subject(name, _folder(source), official, commit, pull.number, run.url, superseded)
+    result = _result(api, run, subject, source, progress)
+    text = _text(subject, result)
+    add_to_summary(text)  # first, so that it is there even if the token cannot write
+    set_output("pull-request", pull.number)
+
+    if official or not superseded:
+        body = comment.stamped(subject, run.id, run.attempt, text)
+        standing = api.keep_one_comment(
+            pull.number, bot.author, comment.marker(subject), body, comment.newest
+        )
+        if standing != body and comment.stamp_of(standing)[2] == commit:
+            progress.note("A later run of this commit has already been published.")
+            return
+    state, description = comment.commit_status(subject, result)
+    api.set_status(commit, f"referee/{name}/{subject.kind}", state, description, run.url)
+    progress.note(f"Published for pull request {pull.number}. {description}")
+
+
+def render_folder(source: Path, folder: Path) -> str:
+    """The comment for a local public folder. Only GitHub can vouch that a run was official."""
+    validation = validate(folder, source)
+    commit = validation.score.metrics.commit if validation.score else None
+    subject = Subject(read_challenge(source).name, _folder(source), False, commit)
+    return _text(
+        subject, validation.score or NoScore(_REFUSED, validation_log(validation.faults, True))
+    )
+
+
+def _connect() -> GitHub:
+    missing = [name for name in ("GITHUB_TOKEN", "GITHUB_REPOSITORY") if not os.environ.get(name)]
+    if missing:
+        raise UsageError(f"Set {' and '.join(missing)}, or use --from to print a comment.")
+    url = os.environ.get("GITHUB_API_URL") or "https://api.github.com"
+    return GitHub(url, os.environ["GITHUB_TOKEN"], os.environ["GITHUB_REPOSITORY"])
+
+
+def _target(api: GitHub, run: Run, name: str, bot: Bot) -> tuple[bool, Pull, str] | None:
+    """Whether the run is official, its pull request, and the commit that it had to score."""
+    workflow = run.path.removeprefix(".github/workflows/")
+    if (run.event, workflow) == ("pull_request", bot.preview_workflow or f"{name}-preview.yml"):
+        pull = _pull_of_preview(api, run)
+        return (False, pull, run.sha) if pull else None
+    # The title is written by the default branch's own workflow, from a maintainer's inputs.
+    asked = re.search(r"# *([0-9]{1,9}) +at +([0-9a-f]{40}) *$", run.title.lower())
+    if (
+        (run.event, workflow)
+        == ("workflow_dispatch", bot.official_workflow or f"{name}-official.yml")
+        and (run.head_repository, run.branch) == (api.id, api.default_branch)
+        and asked
+        and api.on_default_branch(run.sha)
+    ):
+        return True, api.pull(int(asked[1])), asked[2]
+    return None
+
+
+def _pull_of_preview(api: GitHub, run: Run) -> Pull | None:
+    """A fork's run lists no pull request, and anyone can push the same commit to their own fork."""
+    pulls = [
+        pull
+        for pull in api.pulls_from(run.head_owner, run.branch)
+        if (pull.head_repository, pull.branch) == (run.head_repository, run.branch)
+        and pull.base == api.default_branch
+        and (run.head_repository is not None or pull.sha == run.sha)
+    ]
+    return max(pulls, key=lambda pull: (pull.sha == run.sha, pull.open, pull.number), default=None)
+
+
+def _result(
+    api: GitHub, run: Run, subject: Subject, source: Path, progress: Progress
+) -> Score | NoScore:
+    archive = api.artifact(run.id, f"referee-{run.attempt}", MAX_ARCHIVE_BYTES + 1)
+    if archive is None:
+        return NoScore(
+            f"The run {_ENDINGS.get(run.conclusion or '', 'ended')} and left no artifact, so this"
+            " says nothing about the submission. Its log has the cause."
+        )
+    with temporary_folder() as folder:
+        if fault := unpack(archive, folder):
+            return NoScore(_REFUSED, fault)
+        validation = validate(folder, source, subject.commit)
+    for line in validation_log(validation.findings, trusted=True).splitlines():
+        progress.note(line)
+    if validation.score is None:
+        return NoScore(_REFUSED, validation_log(validation.faults, trusted=True))
+    if (validation.score.mode == "official") != subject.official:
+        return NoScore(
+            _REFUSED, f"Its mode is {validation.score.mode}, but the run's is {subject.kind}."
+        )
+    return validation.score
+
+
+def _text(subject: Subject, result: Score | NoScore) -> str:
+    rows = track_of(result).summarise(result) if isinstance(result, Score) else []
+    return comment.comment_text(subject, result, rows)
+
+
+def _folder(source: Path) -> str:
+    repository = Repository.holding(source)
+    return (repository.prefix.rstrip("/") if repository else "") or "."

@@ -1,0 +1,221 @@
+"""GitHub through PyGithub, with bounded waits and no blind retry of a POST."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+import github
+import httpx2
+import requests
+from github.IssueComment import IssueComment
+from github.PullRequest import PullRequest
+
+from mlx_referee.errors import RefereeError
+
+T = TypeVar("T")
+ATTEMPTS = 4
+RETRY_SECONDS = 1.0
+MAX_WAIT_SECONDS = 180
+RECENT_PULLS = 300
+_PERMISSIONS = "actions: read, contents: read, pull-requests: write and statuses: write"
+
+
+class GitHubError(RefereeError):
+    pass
+
+
+@dataclass(frozen=True)
+class Run:
+    """A workflow run as the API describes it. `head_*` is None for a deleted fork."""
+
+    id: int
+    attempt: int
+    event: str
+    path: str
+    title: str
+    conclusion: str | None
+    url: str
+    branch: str | None
+    sha: str
+    head_repository: int | None
+    head_owner: str | None
+
+
+@dataclass(frozen=True)
+class Pull:
+    number: int
+    open: bool
+    base: str
+    branch: str
+    sha: str
+    head_repository: int | None
+
+
+class GitHub:
+    def __init__(self, api_url: str, token: str, repository: str) -> None:
+        self._token = token
+        client = github.Github(
+            auth=github.Auth.Token(token),
+            base_url=api_url,
+            per_page=100,
+            retry=0,  # its own retries repeat a POST, and wait out a rate limit without a cap
+            seconds_between_requests=0,
+        )
+        self._repo = patiently(lambda: client.get_repo(repository))
+        self.id, self.default_branch = self._repo.id, self._repo.default_branch
+
+    def run(self, number: int) -> Run:
+        data = patiently(lambda: self._repo.get_workflow_run(number)).raw_data
+        head = data.get("head_repository") or {}
+        return Run(
+            id=data["id"],
+            attempt=data.get("run_attempt", 1),
+            event=data["event"],
+            path=data["path"].partition("@")[0],
+            title=data["display_title"],
+            conclusion=data["conclusion"] if data["status"] == "completed" else None,
+            url=data["html_url"],
+            branch=data["head_branch"],
+            sha=data["head_sha"],
+            head_repository=head.get("id"),
+            head_owner=(head.get("owner") or {}).get("login"),
+        )
+
+    def on_default_branch(self, sha: str) -> bool:
+        """A run's branch name alone does not say so: a tag can have the same name."""
+        tip = patiently(lambda: self._repo.get_branch(self.default_branch).commit.sha)
+        return patiently(lambda: self._repo.compare(tip, sha).status) in ("identical", "behind")
+
+    def pull(self, number: int) -> Pull:
+        return _pull(patiently(lambda: self._repo.get_pull(number)))
+
+    def pulls_from(self, owner: str | None, branch: str | None) -> list[Pull]:
+        """Those from this branch or, if its fork is gone, the most recently changed ones."""
+
+        def listed() -> Iterable[PullRequest]:
+            if owner and branch:
+                return self._repo.get_pulls(state="all", head=f"{owner}:{branch}")
+            return self._repo.get_pulls(state="all", sort="updated", direction="desc")
+
+        return patiently(lambda: list(map(_pull, islice(listed(), RECENT_PULLS))))
+
+    def artifact(self, run: int, name: str, max_bytes: int) -> bytes | None:
+        """Up to `max_bytes` of the artifact's zip file, or None if the run has no such artifact."""
+
+        def download() -> bytes | None:
+            listed = self._repo.get_workflow_run(run).get_artifacts()
+            found = next((item for item in listed if item.name == name and not item.expired), None)
+            if found is None:
+                return None
+            # httpx drops the token when the redirect leaves the API's host.
+            headers, content = {"Authorization": f"Bearer {self._token}"}, bytearray()
+            url = found.archive_download_url
+            with httpx2.stream(
+                "GET", url, headers=headers, follow_redirects=True, timeout=60
+            ) as reply:
+                if reply.is_error:
+                    raise github.GithubException(reply.status_code, headers=dict(reply.headers))
+                for block in reply.iter_bytes():
+                    content += block
+                    if len(content) >= max_bytes:
+                        break
+            return bytes(content[:max_bytes])
+
+        return patiently(download)
+
+    def keep_one_comment(
+        self, number: int, author: str, marker: str, body: str, newest: Callable[[list[str]], str]
+    ) -> str:
+        """Leave exactly one comment by `author` that starts with `marker`, and return its text.
+
+        Every attempt starts by looking, so a POST whose reply was lost is not repeated. If two runs
+        both post, each then keeps the first comment and gives it the `newest` text.
+        """
+
+        def attempt() -> str:
+            pull = self._repo.get_pull(number)
+
+            def ours() -> list[IssueComment]:
+                return [
+                    comment
+                    for comment in pull.get_issue_comments()
+                    if comment.user
+                    and comment.user.login == author
+                    and comment.body.startswith(marker)
+                ]
+
+            comments = ours()
+            if not comments:
+                posted = pull.create_issue_comment(body)
+                comments = ours() or [posted]
+            first, *extra = comments
+            if (text := newest([body, *(comment.body for comment in comments)])) != first.body:
+                first.edit(text)
+            for comment in extra:
+                _delete(comment)
+            return text
+
+        return patiently(attempt)
+
+    def set_status(self, sha: str, context: str, state: str, description: str, url: str) -> None:
+        # By hand, since get_commit() would first fetch the whole commit, diff and all.
+        status = {
+            "state": state,
+            "context": context,
+            "description": description[:140],
+            "target_url": url,
+        }
+        address = f"{self._repo.url}/statuses/{sha}"
+        patiently(lambda: self._repo.requester.requestJsonAndCheck("POST", address, input=status))
+
+
+def _delete(comment: IssueComment) -> None:
+    try:
+        comment.delete()
+    except github.UnknownObjectException:
+        return  # the other run was quicker
+
+
+def _pull(pull: PullRequest) -> Pull:
+    head = pull.head
+    fork = head.repo.id if head.repo else None
+    return Pull(pull.number, pull.state == "open", pull.base.ref, head.ref, head.sha, fork)
+
+
+def patiently(call: Callable[[], T]) -> T:
+    """Retry through outages and short rate limits. No message quotes GitHub's reply."""
+    for attempt in range(1, ATTEMPTS + 1):
+        wait = RETRY_SECONDS * attempt
+        try:
+            return call()
+        except github.GithubException as error:
+            problem = f"GitHub answered {error.status}."
+            if (limited := _rate_limit_wait(error)) is not None:
+                problem, wait = f"GitHub's rate limit lifts in {limited:.0f} s.", limited
+            elif error.status in (401, 403, 404):
+                raise GitHubError(f"{problem} Check that the token has {_PERMISSIONS}.") from None
+            elif error.status < 500:
+                raise GitHubError(problem) from None
+        except (requests.RequestException, httpx2.HTTPError) as error:
+            problem = f"The connection to GitHub failed ({type(error).__name__})."
+        if wait > MAX_WAIT_SECONDS or attempt == ATTEMPTS:
+            break
+        time.sleep(wait)
+    raise GitHubError(f"{problem} Run this job again later.")
+
+
+def _rate_limit_wait(error: github.GithubException) -> float | None:
+    headers = {name.lower(): str(value) for name, value in (error.headers or {}).items()}
+    if error.status not in (403, 429):
+        return None
+    if headers.get("retry-after", "").isdecimal():
+        return float(headers["retry-after"])
+    if (
+        headers.get("x-ratelimit-remaining") == "0"
+        and headers.get("x-ratelimit-reset", "").isdecimal()
+    ):
+        return max(float(headers["x-ratelimit-reset"]) - time.time(), 0) + 1
+    secondary = error.status == 429 or isinstance(error, github.RateLimitExceededException)
+    return 60 if secondary else None

@@ -1,0 +1,182 @@
+"""The parts of GitHub's REST API that the bot uses, on loopback, written from its documentation."""
+
+import io
+import json
+import re
+import zipfile
+from contextlib import contextmanager
+from urllib.parse import urlencode
+
+from pytest_httpserver import HTTPServer
+from werkzeug import Response
+
+REPOSITORY, TOKEN, BOT = "organiser/contest", "token-for-the-test", "github-actions[bot]"
+HOME = {"id": 1, "owner": {"login": "organiser"}}
+FORK = {"id": 2, "owner": {"login": "author"}}
+MAIN = "a" * 40
+
+
+def reply(value, status=200, **headers):
+    headers = {name.replace("_", "-"): text for name, text in headers.items()}
+    return Response(json.dumps(value), status, headers, content_type="application/json")
+
+
+def zipped(folder):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for path in folder.iterdir():
+            archive.write(path, path.name)
+    return content.getvalue()
+
+
+class GitHub:
+    def __init__(self, server, storage):
+        self.root, self.storage = server.url_for(f"/repos/{REPOSITORY}"), storage
+        self.env = {
+            "GITHUB_API_URL": server.url_for("").rstrip("/"),
+            "GITHUB_REPOSITORY": REPOSITORY,
+        }
+        self.runs, self.pulls, self.artifacts, self.comments, self.statuses = {}, {}, {}, [], []
+        self.intercept = lambda request, answer: answer()
+        self._ids = iter(range(1, 10**6))
+        server.expect_request(re.compile(".*")).respond_with_handler(self._handle)
+        storage.expect_request(re.compile(".*")).respond_with_handler(self._stored)
+
+    def add_pull(self, number, sha, branch="faster", repo=FORK, state="open"):
+        head = {"sha": sha, "ref": branch, "repo": repo}
+        urls = {"url": f"{self.root}/pulls/{number}", "issue_url": f"{self.root}/issues/{number}"}
+        self.pulls[number] = {
+            "number": number,
+            "state": state,
+            "head": head,
+            "base": {"ref": "main"},
+            **urls,
+        }
+
+    def add_preview(self, sha, archive, **fields):
+        run = {"event": "pull_request", "path": ".github/workflows/contest-preview.yml"}
+        return self._add_run(
+            archive,
+            run | {"head_sha": sha, "head_branch": "faster", "head_repository": FORK} | fields,
+        )
+
+    def add_official(self, pull, sha, archive, **fields):
+        run = {"event": "workflow_dispatch", "path": ".github/workflows/contest-official.yml"}
+        run |= {"display_title": f"contest official: #{pull} at {sha}", "head_branch": "main"}
+        return self._add_run(archive, run | {"head_sha": MAIN, "head_repository": HOME} | fields)
+
+    def _add_run(self, archive, fields):
+        number = next(self._ids)
+        run = {
+            "id": number,
+            "run_attempt": 1,
+            "status": "completed",
+            "conclusion": "success",
+            "pull_requests": [],
+        }
+        run |= {"display_title": "", "url": f"{self.root}/actions/runs/{number}"}
+        self.runs[number] = run | {"html_url": f"https://github.example/runs/{number}"} | fields
+        if archive is not None:
+            self.artifacts[number] = archive
+        return number
+
+    def add_comment(self, pull, body, login=BOT):
+        number = next(self._ids)
+        url = f"{self.root}/issues/comments/{number}"
+        self.comments.append(
+            {"id": number, "pull": pull, "body": body, "user": {"login": login}, "url": url}
+        )
+        return self.comments[-1]
+
+    def bodies(self, pull=7):
+        return [c["body"] for c in self.comments if c["pull"] == pull and c["user"]["login"] == BOT]
+
+    def _stored(self, request):
+        """Signed storage addresses refuse a request that also carries a token."""
+        if "Authorization" in request.headers:
+            return Response(status=400)
+        return Response(self.artifacts[int(request.path[1:])])
+
+    def _handle(self, request):
+        if not request.headers.get("Authorization", "").endswith(f" {TOKEN}"):
+            return reply({"message": "Bad credentials"}, 401)
+        return self.intercept(request, lambda: self._route(request))
+
+    def _route(self, request):  # noqa: C901
+        match [request.method, *request.path.removeprefix(f"/repos/{REPOSITORY}").split("/")[1:]]:
+            case ["GET"]:
+                return reply({**HOME, "url": self.root, "default_branch": "main"})
+            case ["GET", "branches", "main"]:
+                return reply({"name": "main", "commit": {"sha": MAIN}})
+            case ["GET", "compare", span]:
+                return reply(
+                    {
+                        "status": "identical" if span == f"{MAIN}...{MAIN}" else "diverged",
+                        "commits": [],
+                    }
+                )
+            case ["GET", "actions", "runs", run]:
+                return reply(self.runs[int(run)])
+            case ["GET", "actions", "runs", run, "artifacts"]:
+                found = {
+                    "name": "referee-1",
+                    "expired": False,
+                    "archive_download_url": f"{self.root}/actions/artifacts/{run}/zip",
+                }
+                listed = [found] * (int(run) in self.artifacts)
+                return reply({"total_count": len(listed), "artifacts": listed})
+            case ["GET", "actions", "artifacts", run, "zip"]:
+                return Response(status=302, headers={"Location": self.storage.url_for(f"/{run}")})
+            case ["GET", "pulls"]:
+                return self._page(
+                    request,
+                    [pull for pull in self.pulls.values() if self._wanted(pull, request.args)],
+                )
+            case ["GET", "pulls", number] if int(number) in self.pulls:
+                return reply(self.pulls[int(number)])
+            case ["GET", "issues", number, "comments"]:
+                return self._page(request, [c for c in self.comments if c["pull"] == int(number)])
+            case ["POST" | "PATCH", "issues", *_] if len(request.json["body"]) > 65_536:
+                return reply({"message": "Validation Failed"}, 422)
+            case ["POST", "issues", number, "comments"]:
+                return reply(self.add_comment(int(number), request.json["body"]), 201)
+            case ["PATCH", "issues", "comments", number]:
+                (comment := next(c for c in self.comments if c["id"] == int(number))).update(
+                    request.json
+                )
+                return reply(comment)
+            case ["DELETE", "issues", "comments", number]:
+                self.comments = [c for c in self.comments if c["id"] != int(number)]
+                return Response(status=204)
+            case ["POST", "statuses", sha] if len(request.json["description"]) <= 140:
+                self.statuses.append((sha, request.json["context"], request.json["state"]))
+                return reply(request.json, 201)
+        return reply({"message": "Not Found"}, 404)
+
+    @staticmethod
+    def _wanted(pull, query):
+        head = pull["head"]
+        label = head["repo"] and f"{head['repo']['owner']['login']}:{head['ref']}"
+        return (
+            query.get("state", "open") in ("all", pull["state"])
+            and query.get("head", label) == label
+        )
+
+    @staticmethod
+    def _page(request, items):
+        size, page = (
+            min(int(request.args.get("per_page", 30)), 100),
+            int(request.args.get("page", 1)),
+        )
+        following = (
+            f'<{request.base_url}?{urlencode({**request.args, "page": page + 1})}>; rel="next"'
+        )
+        return reply(
+            items[(page - 1) * size : page * size],
+            **({"Link": following} if page * size < len(items) else {}),
+        )
+
+
+@contextmanager
+def running_github():
+    with HTTPServer("127.0.0.1") as server, HTTPServer("127.0.0.1") as storage:
+        yield GitHub(server, storage)

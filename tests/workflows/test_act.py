@@ -1,0 +1,257 @@
+"""The real workflow files and composite actions, end to end under `act`, in a repository from init.
+
+Only GitHub's own checkout, cache and upload actions have stand-ins.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from support import hidden
+from support.challenges import ROOT, ChallengeFolder, commit_all, git, read_public, referee, tool
+from support.github import TOKEN, zipped
+from support.hub import REPO, REVISION, Hub
+from support.s3 import BUCKET
+
+pytestmark = pytest.mark.xdist_group("act")
+STAND_INS = Path(__file__).parent / "stand_ins"
+PUBLISHED = f"someone/mlx-referee@{'c' * 40}"
+
+
+@pytest.fixture(scope="module")
+def runner_home(tmp_path_factory):
+    """Shared, so that the actions build their environment once, as a self-hosted runner does."""
+    tool("act")
+    return tmp_path_factory.mktemp("runner")
+
+
+class Repository:
+    def __init__(self, challenge, github, home, root):
+        self.challenge, self.path, self.github, self.home, self.root = (
+            challenge,
+            challenge.path,
+            github,
+            home,
+            root,
+        )
+        commit_all(self.path)
+        git(root, "clone", "--quiet", "--bare", self.path, "origin.git")
+
+    def open_pull_request(self, number, change):
+        """As from a fork: its commit is only under refs/pull, and main moves on after it."""
+        git(self.path, "checkout", "--quiet", "--detach")
+        change()
+        commit = commit_all(self.path)
+        git(self.path, "checkout", "--quiet", "main")
+        (self.path / f"NEWS-{number}.md").write_text("main has moved on")
+        commit_all(self.path)
+        git(
+            self.path,
+            "push",
+            "--quiet",
+            self.root / "origin.git",
+            "main",
+            f"{commit}:refs/pull/{number}/head",
+        )
+        self.github.add_pull(number, commit)
+        return commit
+
+    def act(self, kind, event, payload, secrets=(), variables=(), env=()):
+        (self.root / "event.json").write_text(
+            json.dumps({**payload, "repository": {"default_branch": "main"}})
+        )
+        shutil.rmtree(self.root / "artifacts", ignore_errors=True)
+        command = [
+            tool("act"),
+            event,
+            "-W",
+            f".github/workflows/contest-{kind}.yml",
+            "-e",
+            self.root / "event.json",
+        ]
+        command += [
+            "-P",
+            "ubuntu-24.04=-self-hosted",
+            "--action-offline-mode",
+            "--no-cache-server",
+            "--no-skip-checkout",
+        ]
+        command += ["--artifact-server-addr", "127.0.0.1", "--cache-server-addr", "127.0.0.1"]
+        command += ["--container-daemon-socket", "-", "--action-cache-path", self.home]
+        text = "".join(
+            p.read_text()
+            for p in [*self.path.glob(".github/workflows/*"), *ROOT.glob("actions/*/action.yml")]
+        )
+        for name, pin in set(re.findall(r"uses: actions/([\w-]+)[\w/]*@(\w+)", text)):
+            command += ["--local-repository", f"actions/{name}@{pin}={STAND_INS / name}"]
+        command += ["--local-repository", f"{PUBLISHED}={self.root / 'published'}"]
+        settings = {
+            "STAND_INS": self.root,
+            "RUNNER_ENVIRONMENT": "",
+            "GITHUB_SERVER_URL": "http://127.0.0.1",
+        }
+        for flag, values in (
+            ("--env", {**settings, **self.github.env, **dict(env)}),
+            ("--secret", {"GITHUB_TOKEN": TOKEN, **dict(secrets)}),
+            ("--var", dict(variables)),
+        ):
+            command += [
+                word for name, value in values.items() for word in (flag, f"{name}={value}")
+            ]
+        outside = {
+            **os.environ,
+            "ACT_DISABLE_VERSION_CHECK": "1",
+            "XDG_CONFIG_HOME": str(self.home),
+        }
+        result = subprocess.run(
+            command, cwd=self.path, env=outside, capture_output=True, text=True, timeout=900
+        )
+        result.text = result.stdout + result.stderr
+        return result
+
+    def preview(self, number, commit, **options):
+        pull = {"number": number, "head": {"sha": commit, "ref": "faster"}, "base": {"ref": "main"}}
+        return self.act(
+            "preview", "pull_request", {"number": number, "pull_request": pull}, **options
+        )
+
+    def comment(self, run):
+        result = self.act("comment", "workflow_run", {"workflow_run": {"id": run}})
+        assert result.returncode == 0, result.text
+
+    @property
+    def artifact(self):
+        return self.root / "artifacts/referee-1"
+
+
+def test_a_forks_preview_and_its_comment(
+    challenge, github, runner_home, tmp_path, httpserver, tiny_model
+):
+    """With init's default: a copy of the referee. The model comes from a hub, and is cached."""
+    hub = Hub(httpserver, tiny_model)
+    file = challenge.path / "challenge.toml"
+    file.write_text(
+        re.sub(r"(?m)^path = .*", f'id = "{REPO}"\nrevision = "{REVISION}"', file.read_text())
+    )
+    repository = Repository(challenge, github, runner_home, tmp_path)
+    commit = repository.open_pull_request(7, lambda: challenge.append("# faster"))
+
+    result = repository.preview(7, commit, env=hub.env)
+    assert result.returncode == 0, result.text
+    score = read_public(repository.artifact)["score.json"]
+    assert (score["status"], score["mode"], score["metrics"]["commit"]) == (
+        "passed",
+        "preview",
+        commit,
+    )
+    saved = [
+        line.split()[2]
+        for line in (tmp_path / "cache.log").read_text().splitlines()
+        if line.startswith("save")
+    ]
+    assert saved[-1].endswith("/models")
+    assert result.text.index("Save the models") < result.text.index("referee transform")
+    assert not [path for folder in saved for path in Path(folder).rglob("fused.safetensors")]
+
+    repository.comment(github.add_preview(commit, zipped(repository.artifact)))
+    assert (
+        f"preview (unofficial)\n\n**Passed, with a score of {score['score']:.3f}"
+        in github.bodies()[0]
+    )
+    assert github.statuses == [(commit, "referee/contest/preview", "success")]
+
+
+def test_a_refused_overlay_is_explained_by_a_runner_without_mlx(
+    challenge, github, runner_home, tmp_path
+):
+    repository = Repository(challenge, github, runner_home, tmp_path)
+
+    def change():
+        challenge.append("# faster")
+        challenge.append("time.sleep(1)", "baseline/runtime.py")
+
+    commit = repository.open_pull_request(7, change)
+    result = repository.preview(7, commit)
+    assert result.returncode != 0
+    assert "Run Main referee transform" not in result.text
+
+    repository.home = tmp_path / "another-runner"
+    repository.comment(
+        github.add_preview(commit, zipped(repository.artifact), conclusion="failure")
+    )
+    assert "'baseline/runtime.py' is changed, but is not editable" in github.bodies()[0]
+    assert github.statuses == [(commit, "referee/contest/preview", "failure")]
+    installed = {path.name for path in repository.home.glob("**/site-packages/*")}
+    assert ("github" in installed, "mlx" in installed) == (True, False)
+
+
+@pytest.mark.usefixtures("_official")
+def test_prepare_then_an_official_run_from_s3(
+    small, tiny_model, github, s3, claude, runner_home, tmp_path
+):
+    """With published actions, on a self-hosted runner. The organiser's own machine runs no model."""
+    for part in ("actions", "harness", "schemas"):
+        shutil.copytree(
+            ROOT / part, tmp_path / "published" / part, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    challenge, url = ChallengeFolder(tmp_path / "contest"), f"s3://{BUCKET}/act"
+    referee(
+        "init", challenge.path, "--model", tiny_model, "--defer", "--actions", PUBLISHED, expect=0
+    )
+    assert not (challenge.path / "public/golden.json").exists()
+    shutil.copy(small.path / "challenge.toml", challenge.path)
+    for side in ("baseline", "submission"):
+        challenge.use("faster", side)
+    texts, questions = hidden.write_material(tmp_path / "material")
+    flags = ["--private", url, "--texts", texts, "--questions", questions, "--defer"]
+    referee("private", challenge.path, *flags, env=s3.env, expect=0)
+    repository = Repository(challenge, github, runner_home, tmp_path)
+    options = {
+        "secrets": {**s3.env, "ANTHROPIC_API_KEY": claude.env["ANTHROPIC_API_KEY"]},
+        "variables": {"REFEREE_PRIVATE": url},
+        "env": {
+            "RUNNER_ENVIRONMENT": "self-hosted",
+            "ANTHROPIC_BASE_URL": claude.env["ANTHROPIC_BASE_URL"],
+        },
+    }
+
+    prepared = repository.act("prepare", "workflow_dispatch", {}, **options)
+    assert prepared.returncode == 0, prepared.text
+    assert re.search(
+        r"fidelity.tolerance is 0.01.*should take about \d+ min", prepared.text, re.DOTALL
+    )
+    shutil.copytree(tmp_path / "artifacts/prepared-1", challenge.path, dirs_exist_ok=True)
+    commit_all(challenge.path)
+
+    commit = repository.open_pull_request(7, lambda: challenge.append("# faster"))
+    inputs = {"pull-request": "7", "commit": commit}
+    result = repository.act("official", "workflow_dispatch", {"inputs": inputs}, **options)
+    assert result.returncode == 0, result.text
+    files = read_public(repository.artifact)
+    assert set(files["score.json"]["gates"].values()) == {"passed"}
+    stored = s3.client.get_object(
+        Bucket=BUCKET, Key=f"act/{files['score.json']['digests']['bundle']}.json"
+    )
+    (tmp_path / "bundle").write_bytes(stored["Body"].read())
+    hidden.assert_nothing_leaked(
+        SimpleNamespace(text=prepared.text + result.text, files=files), tmp_path / "bundle"
+    )
+    assert not (tmp_path / "cache.log").exists()
+    assert not list(runner_home.glob("**/mlx-referee/run/private"))
+
+    title = yaml.safe_load((challenge.path / ".github/workflows/contest-official.yml").read_text())[
+        "run-name"
+    ]
+    title = re.sub(r"\$\{\{ inputs\.(\S+) }}", lambda found: inputs[found[1]], title)
+    repository.comment(
+        github.add_official(7, commit, zipped(repository.artifact), display_title=title)
+    )
+    assert "### contest: official result\n\n**Passed" in github.bodies()[0]
+    assert github.statuses == [(commit, "referee/contest/official", "success")]

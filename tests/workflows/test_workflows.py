@@ -1,0 +1,182 @@
+"""What every workflow and action must be, the generated ones included."""
+
+import json
+import re
+import subprocess
+import sys
+import tomllib
+from importlib import metadata
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from packaging.requirements import Requirement
+
+from mlx_referee.commands.workflows import Hosting, installed_from, workflow_files
+from support.challenges import ROOT, git, referee, tool
+
+PIN = "c" * 40
+RUNS_SUBMISSIONS = {"transform", "benchmark"}
+
+
+@pytest.fixture(scope="module", params=["this repository", "copied", "published"])
+def repository(request, tmp_path_factory):
+    if request.param == "this repository":
+        return ROOT
+    root = tmp_path_factory.mktemp("repository")
+    git(root, "init", "--quiet")
+    flags = ["--actions", f"owner/referee@{PIN}", "--official-runner", "self-hosted,macOS,ARM64"]
+    for name in ("one", "two"):
+        referee(
+            "init",
+            root / "contests" / name,
+            "--repository",
+            root,
+            *flags * (request.param == "published"),
+            expect=0,
+        )
+    return root
+
+
+def workflows(root):
+    return {
+        path: yaml.safe_load(path.read_text()) for path in (root / ".github/workflows").iterdir()
+    }
+
+
+def action_of(step):
+    found = re.search(r"/actions/(\w+)(@|$)", step.get("uses", ""))
+    return found and found[1]
+
+
+def test_actionlint_and_zizmor_are_clean(repository):
+    folders = [name for name in (".github", "actions") if (repository / name).exists()]
+    for command in (
+        [tool("actionlint")],
+        [Path(sys.executable).with_name("zizmor"), "--offline", *folders],
+    ):
+        result = subprocess.run(command, cwd=repository, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_no_job_has_both_submission_code_and_a_write_token(repository):
+    seen = set()
+    for workflow in workflows(repository).values():
+        assert workflow["permissions"] == {}
+        assert "pull_request_target" not in workflow[True]  # YAML reads the key `on` as true
+        for job in workflow["jobs"].values():
+            actions = {action_of(step) for step in job["steps"]}
+            if "write" in job["permissions"].values():
+                checkout, comment = job["steps"]
+                assert (checkout["with"], action_of(comment)) == (
+                    {"persist-credentials": False},
+                    "comment",
+                )
+                seen.add("writes")
+            if actions & RUNS_SUBMISSIONS:
+                assert job["permissions"] == {"contents": "read"}
+                seen.add("runs")
+    assert seen == {"writes", "runs"}
+
+
+def test_each_secret_reaches_only_the_step_that_needs_it(repository):
+    allowed = {"setup": "R2_", "prepare": "R2_", "judge": "ANTHROPIC_"}
+    for path, workflow in workflows(repository).items():
+        in_steps = 0
+        for job in workflow["jobs"].values():
+            for step in job["steps"]:
+                for name in re.findall(r"secrets\.(\w+)", json.dumps(step)):
+                    assert name.startswith(allowed[action_of(step)])
+                    assert ("environment" in job, list(workflow[True])) == (
+                        True,
+                        ["workflow_dispatch"],
+                    )
+                    in_steps += 1
+        assert path.read_text().count("secrets.") == in_steps
+
+
+def test_workflows_are_short_pinned_and_never_drop_an_official_run(repository):
+    for path, workflow in workflows(repository).items():
+        assert len(path.read_text().splitlines()) <= 120
+        assert ("concurrency" in json.dumps(workflow, default=str)) == path.name.endswith(
+            ("preview.yml", "ci.yml")
+        )
+        for uses in re.findall(r"uses: (\S+)", path.read_text()):
+            assert (repository / uses / "action.yml").exists() or re.search(r"@[0-9a-f]{40}$", uses)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("actions/*/action.yml")), ids=lambda path: path.parent.name
+)
+def test_an_action_passes_its_documented_inputs_through_the_environment(path):
+    action, page = yaml.safe_load(path.read_text()), (ROOT / "docs/actions.md").read_text()
+    steps = action["runs"]["steps"]
+    assert not any("${{" in step.get("run", "") for step in steps)
+    assert all(re.search(r"@[0-9a-f]{40}$", step["uses"]) for step in steps if "uses" in step)
+    for name in action.get("inputs", ()):
+        assert f"inputs.{name} " in json.dumps([step.get("env") for step in steps])
+    assert all(
+        f"`{name}`" in page for name in (*action.get("inputs", ()), *action.get("outputs", ()))
+    )
+
+
+def test_this_repositorys_own_workflows_are_what_init_writes():
+    hosting = Hosting(".", "ubuntu-24.04", "ubuntu-24.04")
+    for name, content in workflow_files("dense", "fixtures/examples/dense", hosting).items():
+        assert (ROOT / name).read_bytes() == content
+
+
+def test_the_actions_pins_satisfy_the_package_and_the_light_set_has_no_mlx():
+    full, light = (
+        (ROOT / f"actions/requirements-{kind}.txt").read_text() for kind in ("full", "light")
+    )
+    pins = dict(re.findall(r"(?m)^([\w-]+)==(\S+)", full))
+    for wanted in map(
+        Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    ):
+        assert pins[wanted.name] in wanted.specifier, "run `make pins`"
+    assert "mlx" not in light
+    assert "://" not in full + light
+
+
+@pytest.mark.parametrize(
+    ("origin", "source"),
+    [
+        (
+            {"url": "https://github.com/some/referee.git", "vcs_info": {"commit_id": PIN}},
+            f"some/referee@{PIN}",
+        ),
+        (
+            {"url": "ssh://git@github.com/some/referee", "vcs_info": {"commit_id": PIN}},
+            f"some/referee@{PIN}",
+        ),
+        ({"url": "https://github.com.example/some/referee", "vcs_info": {"commit_id": PIN}}, None),
+        ({"url": "file:///some/referee", "vcs_info": {"commit_id": PIN}}, None),
+        (None, None),
+    ],
+)
+def test_the_actions_owner_comes_from_the_installation_or_not_at_all(monkeypatch, origin, source):
+    installed = SimpleNamespace(read_text=lambda name: origin and json.dumps(origin))
+    monkeypatch.setattr(metadata, "distribution", lambda name: installed)
+    assert installed_from() == source
+
+
+@pytest.mark.parametrize(
+    "flags", [["--actions", "owner/referee@main"], ["--preview-runner", "${{ x }}"]]
+)
+def test_an_unsafe_option_is_refused_before_anything_is_written(tmp_path, flags):
+    assert flags[0] in referee("init", tmp_path / "new", *flags, expect=2).stderr
+    assert not (tmp_path / "new").exists()
+
+
+def test_init_takes_the_runners_and_ends_with_the_remaining_steps(tmp_path):
+    flags = ["--preview-runner", "macos-15", "--official-runner", "group:Timing"]
+    assert '"contest-official"' in referee("init", tmp_path / "contest", *flags, expect=0).stdout
+    runners = {
+        path.stem: job["runs-on"]
+        for path, w in workflows(tmp_path / "contest").items()
+        for job in w["jobs"].values()
+    }
+    assert runners["contest-preview"] == "macos-15"
+    assert runners["contest-official"] == runners["contest-prepare"] == {"group": "Timing"}
