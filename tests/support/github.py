@@ -73,7 +73,8 @@ class GitHub:
             "conclusion": "success",
             "pull_requests": [],
         }
-        run |= {"display_title": "", "url": f"{self.root}/actions/runs/{number}"}
+        url = f"{self.root}/actions/runs/{number}"
+        run |= {"display_title": "", "url": url, "artifacts_url": f"{url}/artifacts"}
         self.runs[number] = run | {"html_url": f"https://github.example/runs/{number}"} | fields
         if archive is not None:
             self.artifacts[number] = archive

@@ -157,7 +157,7 @@ def test_a_forks_preview_and_its_comment(
         if line.startswith("save")
     ]
     assert saved[-1].endswith("/models")
-    assert result.text.index("Save the models") < result.text.index("referee transform")
+    assert result.text.index("Save the models") < result.text.index("Run Main referee transform")
     assert not [path for folder in saved for path in Path(folder).rglob("fused.safetensors")]
 
     repository.comment(github.add_preview(commit, zipped(repository.artifact)))

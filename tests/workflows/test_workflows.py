@@ -102,7 +102,7 @@ def test_workflows_are_short_pinned_and_never_drop_an_official_run(repository):
         assert ("concurrency" in json.dumps(workflow, default=str)) == path.name.endswith(
             ("preview.yml", "ci.yml")
         )
-        for uses in re.findall(r"uses: (\S+)", path.read_text()):
+        for uses in re.findall(r" uses: (\S+)", path.read_text()):
             assert (repository / uses / "action.yml").exists() or re.search(r"@[0-9a-f]{40}$", uses)
 
 
