@@ -13,6 +13,7 @@ from github.IssueComment import IssueComment
 from github.PullRequest import PullRequest
 
 from mlx_referee.errors import RefereeError
+from mlx_referee.storage.streams import read_up_to
 
 T = TypeVar("T")
 ATTEMPTS = 4
@@ -110,18 +111,14 @@ class GitHub:
             if found is None:
                 return None
             # httpx drops the token when the redirect leaves the API's host.
-            headers, content = {"Authorization": f"Bearer {self._token}"}, bytearray()
+            headers = {"Authorization": f"Bearer {self._token}"}
             url = found.archive_download_url
             with httpx2.stream(
                 "GET", url, headers=headers, follow_redirects=True, timeout=60
             ) as reply:
                 if reply.is_error:
                     raise github.GithubException(reply.status_code, headers=dict(reply.headers))
-                for block in reply.iter_bytes():
-                    content += block
-                    if len(content) >= max_bytes:
-                        break
-            return bytes(content[:max_bytes])
+                return read_up_to(reply.iter_bytes(), max_bytes)
 
         return patiently(download)
 

@@ -14,6 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 from urllib3.exceptions import HTTPError
 
 from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.storage.streams import read_up_to
 
 T = TypeVar("T")
 ATTEMPTS = 3
@@ -89,12 +90,7 @@ class S3Store:
     def get(self, name: str, max_bytes: int) -> bytes:
         def download() -> bytes:
             found = self._client.get_object(Bucket=self._address.bucket, Key=self._key(name))
-            content = bytearray()
-            for block in found["Body"].iter_chunks(1 << 20):
-                content += block
-                if len(content) >= max_bytes:
-                    break
-            return bytes(content[:max_bytes])
+            return read_up_to(found["Body"].iter_chunks(1 << 20), max_bytes)
 
         return _with_retries(download)
 
