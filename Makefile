@@ -8,7 +8,7 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	rm -rf .demo
-	$(BIN)/referee init .demo >/dev/null
+	$(BIN)/referee init .demo --repository .demo >/dev/null
 	$(BIN)/referee run .demo --quick --submission fixtures/submissions/faster
 
 test: lint .tools

@@ -19,6 +19,7 @@ import sys
 from pathlib import Path
 
 ACTIONS = Path(__file__).resolve().parent
+PYTHONS = ((3, 14), (3, 13), (3, 12), (3, 11))
 WITHOUT_MLX = ("judge", "validate", "comment", "clean")
 FLAGS = {
     "setup": ("pull-request", "ref", "private"),
@@ -75,14 +76,13 @@ def output(**values: object) -> None:
 def locate(name: str) -> None:
     folder, _ = environment(name)
     hosted = os.environ.get("RUNNER_ENVIRONMENT") != "self-hosted"
-    model = pinned_model()
+    # Forks can read the shared cache, so a model that needs a token stays out of it.
+    model = None if given("models") or given("gated") == "true" else pinned_model()
     output(
         environment=folder,
         environment_key=f"mlx-referee-{folder.name}" if hosted and not folder.exists() else "",
         models=models(),
-        models_key=f"mlx-referee-{digest(model)}"
-        if hosted and model and not given("models")
-        else "",
+        models_key=f"mlx-referee-{digest(model)}" if hosted and model else "",
     )
 
 
@@ -161,9 +161,21 @@ def verdict(name: str) -> None:
     output(status=score["status"], score=score["score"] or "")
 
 
+def suitable_python() -> str:
+    """A runner's default Python can be too old, or newer than the pinned wheels."""
+    for major, minor in PYTHONS:
+        cached = kept().parent.glob(f"Python/{major}.{minor}.*/*64/bin/python3")
+        if found := shutil.which(f"python{major}.{minor}") or next(cached, None):
+            return str(found)
+    sys.exit("mlx-referee needs a Python from 3.11 to 3.14. Put one on the runner's PATH.")
+
+
 if __name__ == "__main__":
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit(
-            "mlx-referee needs python3 to be 3.11 or later. Put one first on the runner's PATH."
-        )
-    {"locate": locate, "install": install, "run": run, "verdict": verdict}[sys.argv[1]](sys.argv[2])
+    if sys.version_info[:2] not in PYTHONS:
+        other = suitable_python()
+        os.execv(other, [other, "-I", *sys.argv])
+    verbs = {"locate": locate, "install": install, "run": run, "verdict": verdict}
+    try:
+        verbs[sys.argv[1]](sys.argv[2])
+    except subprocess.CalledProcessError:
+        sys.exit("The referee could not be installed; the cause is above. It needs venv and pip.")

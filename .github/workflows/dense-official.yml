@@ -29,6 +29,7 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
+          ref: ${{ github.event.repository.default_branch }}  # as it is now, not when queued
           fetch-depth: 0
           persist-credentials: false
       - uses: ./actions/setup # zizmor: ignore[self-repository]
@@ -41,6 +42,7 @@ jobs:
           r2-access-key-id: ${{ secrets.R2_ACCESS_KEY_ID }}
           r2-secret-access-key: ${{ secrets.R2_SECRET_ACCESS_KEY }}
           r2-bucket-endpoint: ${{ secrets.R2_BUCKET_ENDPOINT }}
+          hf-token: ${{ secrets.HF_TOKEN }}  # only for a gated model
       - uses: ./actions/transform # zizmor: ignore[self-repository]
       - uses: ./actions/benchmark # zizmor: ignore[self-repository]
       - uses: ./actions/answers # zizmor: ignore[self-repository]

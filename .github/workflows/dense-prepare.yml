@@ -18,6 +18,7 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
+          ref: ${{ github.event.repository.default_branch }}  # as it is now, not when queued
           persist-credentials: false
       - uses: ./actions/prepare # zizmor: ignore[self-repository]
         with:
@@ -27,6 +28,7 @@ jobs:
           r2-access-key-id: ${{ secrets.R2_ACCESS_KEY_ID }}
           r2-secret-access-key: ${{ secrets.R2_SECRET_ACCESS_KEY }}
           r2-bucket-endpoint: ${{ secrets.R2_BUCKET_ENDPOINT }}
+          hf-token: ${{ secrets.HF_TOKEN }}  # only for a gated model
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: prepared-${{ github.run_attempt }}

@@ -43,12 +43,7 @@ runs:
     - name: Install the referee
       shell: bash
       run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" install comment
-    - name: Save the environment
-      if: steps.locate.outputs.environment-key != '' && steps.environment.outputs.cache-hit != 'true'
-      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-      with:
-        path: ${{ steps.locate.outputs.environment }}
-        key: ${{ steps.locate.outputs.environment-key }}
+    # Nothing is saved: a workflow_run job may only read the cache.
     - name: referee comment
       id: run
       shell: bash

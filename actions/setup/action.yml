@@ -50,6 +50,7 @@ runs:
       env:
         INPUT_CHALLENGE: ${{ inputs.challenge }}
         INPUT_MODELS: ${{ inputs.models }}
+        INPUT_GATED: ${{ inputs.hf-token != '' }}
       run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" locate setup
     - name: Restore the environment
       id: environment

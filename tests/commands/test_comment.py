@@ -109,14 +109,14 @@ def test_a_failure_says_whose_fault_it_is_and_its_text_stays_text(github, runs, 
 
 def test_it_finds_its_own_comment_among_hundreds_and_ignores_a_pasted_marker(github, runs, publish):
     pasted = github.add_comment(
-        7, "<!-- mlx-referee contest preview run=999 attempt=1 commit=x -->", "someone"
+        7, "<!-- mlx-referee contest preview run=999 attempt=1 commit=x result=1 -->", "someone"
     )
     for number in range(350):
         github.add_comment(7, f"comment {number}", "someone")
     publish(github.add_preview(runs.good, None))
     publish(github.add_preview(runs.good, runs.preview))
     assert ["Passed" in body for body in github.bodies()] == [True]
-    assert pasted["body"].endswith("commit=x -->")
+    assert pasted["body"].endswith("commit=x result=1 -->")
 
 
 def test_a_post_whose_reply_is_lost_is_not_doubled(github, runs, publish):
@@ -138,7 +138,7 @@ def test_two_bots_that_post_at_once_leave_one_comment_with_the_later_result(gith
     def rival_posts_first(request, answer):
         if request.method == "POST" and request.path.endswith("comments"):
             github.add_comment(
-                7, "<!-- mlx-referee contest preview run=0 attempt=1 commit=x -->\nolder"
+                7, "<!-- mlx-referee contest preview run=0 attempt=1 commit=x result=1 -->\nolder"
             )
         return answer()
 
@@ -159,6 +159,35 @@ def test_a_late_result_never_replaces_a_newer_one(github, runs, publish):
         publish(run)
     assert github.bodies() == before
     assert github.statuses == [(runs.good, PREVIEW, "success"), (runs.bad, PREVIEW, "failure")]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_cancelled_or_misdirected_dispatch_never_hides_a_result(github, runs, publish, order):
+    real = github.add_official(7, runs.good, runs.official)
+    others = [
+        github.add_official(7, sha, None, conclusion="cancelled")
+        for sha in (runs.good, NEWER, "abc1234")
+    ]
+    for run in [real, *others][::order]:
+        publish(run)
+    assert ["Passed" in body for body in github.bodies()] == [True]
+    assert github.statuses[-1] == (runs.good, OFFICIAL, "success")
+    assert {sha for sha, _, _ in github.statuses} == {runs.good}
+
+
+def test_a_dispatch_with_a_short_sha_is_explained(github, runs, publish):
+    publish(github.add_official(7, runs.good[:7], None, conclusion="failure"))
+    assert "was not given the full SHA" in github.bodies()[0]
+
+
+def test_a_locked_pull_request_still_gets_its_status(github, runs, publish):
+    def locked(request, answer):
+        refused = request.method == "POST" and request.path.endswith("comments")
+        return reply({"message": "issue is locked"}, 403) if refused else answer()
+
+    github.intercept = locked
+    publish(github.add_preview(runs.good, runs.preview), expect=3)
+    assert github.statuses == [(runs.good, PREVIEW, "success")]
 
 
 def test_an_official_result_stands_for_its_commit_after_a_further_push(github, runs, publish):

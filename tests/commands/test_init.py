@@ -5,7 +5,7 @@ import pytest
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.golden import read_golden
 from support import tiny
-from support.challenges import referee
+from support.challenges import git, referee
 
 
 def test_init_writes_a_whole_challenge_named_after_its_folder(tmp_path):
@@ -52,3 +52,9 @@ def test_a_model_that_mlx_lm_cannot_load_leaves_nothing_behind(tmp_path):
 )
 def test_bad_model_options_are_explained(tmp_path, flags, message):
     assert message in referee("init", "new", *flags, expect=2, cwd=tmp_path).stderr
+
+
+def test_init_warns_where_github_would_not_see_the_workflows(tmp_path):
+    git(tmp_path, "init", "--quiet")
+    assert "--repository" in referee("init", tmp_path / "sub", expect=0).stderr
+    assert referee("init", tmp_path, expect=0).stderr == ""

@@ -74,3 +74,16 @@ def test_an_official_run_needs_a_pin(challenge, tmp_path):
 def test_the_bundle_is_readable_by_its_owner_alone(official):
     assert official.bundle.stat().st_mode & 0o077 == 0
     assert len(json.loads(official.bundle.read_text())["questions"]["cases"]) == hidden.QUESTIONS
+
+
+def test_the_public_goldens_own_prompts_are_refused(official):
+    texts, _ = hidden.write_material(official.path.parent / "material", seed=5)
+    referee("golden", official.path, "--texts", texts, expect=0)
+    assert "also in the public golden" in build(official, seed=5, expect=2).stderr
+
+
+def test_a_direct_rotation_forgets_deferred_texts(official):
+    build(official, "--defer", seed=2, expect=0)
+    assert read_challenge(official.path).private.sources is not None
+    build(official, seed=3, expect=0)
+    assert read_challenge(official.path).private.sources is None

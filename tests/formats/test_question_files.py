@@ -77,6 +77,15 @@ def test_a_file_reads_the_same_however_it_was_saved(read, form):
     assert read(SAVED[form]) == read(CLEAN)
 
 
+def test_other_names_for_gpqas_columns_keep_the_options(read):
+    gpqa = read("Question,Correct Answer,Incorrect Answer 1,Incorrect Answer 2\nWhich?,x,y,z\n")
+    assert read("Question,Correct,Wrong 1,Wrong 2\nWhich?,x,y,z\n") == gpqa
+    assert (
+        read('{"question": "Which?", "correct_answer": "x", "incorrect_answers": ["y", "z"]}')
+        == gpqa
+    )
+
+
 def test_a_plain_table_and_an_mlxfast_file_keep_what_they_say(read):
     assert read("Question,Answer\nHow many?,007\n") == (
         Question(id="q1", prompt="How many?", expected_response="007"),
@@ -129,6 +138,8 @@ def test_options_that_are_already_in_order_stay_in_it(read, content):
             "row 2: its correct answer is also among",
         ),
         ("a,b\nSECRET,d\n", "has no header row with a question column"),
+        ("Question,Solution\na,SECRET\n", "row 1: only the question column is known"),
+        ('[{"question": "a", "choices": ["1", "2", "3"], "answer": 2}]', "could be a position"),
         ("question,answer\n", "holds no question"),
         (
             '{"question": "a"}\n{"question": SECRET}\n',
@@ -136,7 +147,7 @@ def test_options_that_are_already_in_order_stay_in_it(read, content):
         ),
         (
             '[{"question": "a", "choices": ["x", "y"], "answer": 1}]',
-            "question 1: its answer is neither",
+            "question 1: its answer is a number that could be",
         ),
         (
             '[{"prompt": "a", "accepted_token_sequences": [["SECRET"]]}]',

@@ -152,7 +152,7 @@ def test_a_commit_from_another_history_is_refused(repo):
 
 def test_a_reviewed_commit_must_belong_to_its_pull_request(challenge, tmp_path):
     commit_all(challenge.path)
-    git(tmp_path, "clone", "--quiet", challenge.path, "clone")
+    git(tmp_path, "clone", "--quiet", challenge.path.as_uri(), "clone")
     reviewed = branch(challenge.path, {"submission/notes.md": "reviewed"})
     other = branch(challenge.path, {"submission/notes.md": "another"})
     git(challenge.path, "update-ref", "refs/pull/7/head", reviewed)
@@ -164,6 +164,7 @@ def test_a_reviewed_commit_must_belong_to_its_pull_request(challenge, tmp_path):
 
     set_up(7, reviewed, 0)
     assert (tmp_path / "work/private/submission/notes.md").read_text() == "reviewed"
+    assert Repository.holding(tmp_path / "clone").resolve(reviewed) is None
     assert "is not in pull request 8" in set_up(8, reviewed, 2)
     assert "the full SHA" in set_up(7, reviewed[:10], 2)
     assert "could not fetch pull request 9" in set_up(9, reviewed, 3)

@@ -134,11 +134,12 @@ def test_before_hidden_data_is_given_the_traceback_is_shown(official):
 
 
 @pytest.mark.parametrize(
-    "code", [f"if in_session: {TELL}; 1 / 0", "if in_question: logits = -logits"]
+    "code",
+    [f"if in_session: {TELL}; 1 / 0", "if in_question: logits = -logits", "if in_question: 1 / 0"],
 )
 def test_a_baseline_that_fails_on_hidden_data_is_incomplete(official, code):
     misbehave(official, code, "baseline")
-    misbehave(official, "if in_question: logits = -logits")
+    misbehave(official, code if "in_question" in code else "pass")
     failure = run(official, 3).failure
     assert (failure["code"], failure["detail"]) == ("baseline_failed", None)
 

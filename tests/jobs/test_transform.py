@@ -35,6 +35,11 @@ def test_a_transform_is_cached_by_digest_and_a_damaged_entry_is_remade(challenge
     [
         ("(out / 'x').symlink_to(reference)", "transform_output_invalid", "symbolic link"),
         ("os.link(out / 'config.json', out / 'x')", "transform_output_invalid", "hard link"),
+        (
+            "os.chdir(out)\nfor _ in range(20): os.mkdir('d' * 250); os.chdir('d' * 250)",
+            "transform_output_invalid",
+            "a path of over",
+        ),
         ("os.mkfifo(out / 'x')", "transform_output_invalid", "not an ordinary file"),
         ("(out / 'x').write_bytes(bytes(9_000_000))", "disk_limit", "0.005 GB"),
         ("(reference / 'config.json').open('a')", "crashed", "submission/transform.py"),

@@ -139,6 +139,21 @@ def test_a_forgery_with_matching_checksums_still_disagrees_with_itself(
     assert "checksum" not in faults
 
 
+def test_a_file_with_countless_faults_is_refused_without_listing_them(artifact):
+    artifact.edit("session-000.json", "candidate.requests", [{}] * 300_000)
+    assert "does not follow its schema" in artifact.faults()
+
+
+def test_a_gate_that_was_cut_short_fails_against_the_trusted_challenge(artifact):
+    artifact.edit("setup.json", "question_count", 0)
+    artifact.edit("benchmark.json", "public_gate.checked_steps", 0)
+    artifact.edit("benchmark.json", "public_gate.max_logit_error", 50)
+    faults = artifact.faults("--challenge", artifact.challenge.path, "--private", artifact.store)
+    assert all(
+        part in faults for part in ("every question", "the whole golden", "beyond its tolerance")
+    )
+
+
 def test_a_trace_must_add_up(finished, tmp_path):
     artifact = Folder(finished, "preview", tmp_path / "artifact")
     artifact.edit("session-001.json", "baseline.requests.0.trace.tokens.3.id", 99999)

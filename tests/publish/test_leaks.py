@@ -3,9 +3,12 @@ import json
 import struct
 
 import pytest
+from msgspec.structs import replace
 
+from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.golden import read_golden
-from mlx_referee.formats.private import Answer, Bundle
+from mlx_referee.formats.private import Bundle
+from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.publish.leaks import LeakScanner
 from mlx_referee.storage.bundled import EXAMPLES
 
@@ -13,14 +16,17 @@ TEXT = "Señora Quill kept eleven herons, and not one of them would eat a Tuesda
 SECRET = "wJalr/K7MD+bPxRfi"
 GOLDEN = read_golden(EXAMPLES / "dense/public/golden.json")
 TOKENS = list(GOLDEN.cases[0].prompt_tokens[101:109])
-ANSWERS = [
-    Answer(prompt="", references=(), tokens=(), text=text)
-    for text in ("Manganese dioxide", "correctness", "7")
-]
+SHIPPED = read_document(QuestionSet, EXAMPLES / "dense/public/questions.json")
+ANSWERS = (
+    "Manganese dioxide",
+    "correctness",
+    "7",
+    "Bubble wrap",
+    "B baseline prefill seconds per token",
+)
+QUESTIONS = replace(SHIPPED, cases=(replace(SHIPPED.cases[0], accepted_responses=ANSWERS),))
 SCANNER = LeakScanner(
-    [Bundle(golden=GOLDEN, texts=(TEXT,), questions=None)],
-    ANSWERS,
-    {"R2_SECRET_ACCESS_KEY": SECRET},
+    [Bundle(golden=GOLDEN, texts=(TEXT,), questions=QUESTIONS)], {"R2_SECRET_ACCESS_KEY": SECRET}
 )
 ENCODINGS = {
     "plain": lambda data: data,
@@ -45,7 +51,7 @@ ENCODINGS = {
     ("leak", "kind"),
     [
         (TEXT[2:42].upper(), "text from a hidden prompt"),
-        ("manganese-dioxide", "a candidate's answer"),
+        ("manganese-dioxide", "a hidden answer"),
         (SECRET, "the value of R2_SECRET_ACCESS_KEY"),
     ],
 )
@@ -70,5 +76,12 @@ def test_a_run_of_hidden_tokens_is_found(content):
 
 
 def test_the_formats_own_words_and_short_coincidences_are_no_leak():
-    innocent = {"correctness": 7, "tokens": TOKENS[:4], "note": "eleven herons", "sha": "0" * 64}
+    innocent = {
+        "correctness": 7,
+        "sandbox": "bubblewrap",
+        "baseline_prefill_seconds_per_token": 1,
+        "tokens": TOKENS[:4],
+        "note": "eleven herons",
+        "sha": "0" * 64,
+    }
     assert SCANNER.scan(json.dumps(innocent).encode()) == []

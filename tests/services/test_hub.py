@@ -66,6 +66,11 @@ def test_an_unknown_revision_is_the_organisers_mistake(challenge, set_up):
     assert "challenge.toml: model.id: Hugging Face has no" in set_up(2).stderr
 
 
+def test_a_malformed_model_name_is_the_organisers_mistake(challenge, set_up):
+    challenge.set(model={"id": "owner/my--model"})
+    assert "is not a valid name" in set_up(2).stderr
+
+
 def test_a_model_that_differs_from_its_pin_is_refused(hub, set_up):
     hub.files["config.json"] += b" "
     assert "challenge.toml: model.sha256" in set_up(2).stderr
@@ -93,7 +98,8 @@ def test_a_submissions_large_file_is_fetched_into_it(hub, challenge):
     declare(challenge, hashlib.sha256(hub.files[WEIGHTS]).hexdigest())
     size = len(hub.files[WEIGHTS])
     challenge.append(f"assert (Path(__file__).parent / 'data/table.bin').stat().st_size == {size}")
-    challenge.run(expect=0, env=hub.env)
+    challenge.run(expect=0, env={**hub.env, "HF_TOKEN": "the-organisers"})
+    assert not any("Authorization" in request.headers for request, _ in hub.server.log)
     shutil.rmtree(challenge.path / "results")
     challenge.set(limits={"submission_mb": 0.1})
     assert "limits.submission_mb" in challenge.run(expect=1, env=hub.env).failure["detail"]

@@ -50,6 +50,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
 def test_abandoned_temporary_folders_go_and_those_in_use_stay(cache):
     with temporary_folder() as in_use:
         (abandoned := cache / "temporary/abandoned/t").mkdir(parents=True)
+        (stray := cache / "temporary/.DS_Store").touch()
         with temporary_folder():
             assert (in_use.exists(), abandoned.exists()) == (True, False)
-    assert list((cache / "temporary").iterdir()) == []
+    assert list((cache / "temporary").iterdir()) == [stray]

@@ -105,7 +105,14 @@ class GitHub:
     def _route(self, request):  # noqa: C901
         match [request.method, *request.path.removeprefix(f"/repos/{REPOSITORY}").split("/")[1:]]:
             case ["GET"]:
-                return reply({**HOME, "url": self.root, "default_branch": "main"})
+                return reply(
+                    {
+                        **HOME,
+                        "url": self.root,
+                        "default_branch": "main",
+                        "clone_url": "https://github.example/c.git",
+                    }
+                )
             case ["GET", "branches", "main"]:
                 return reply({"name": "main", "commit": {"sha": MAIN}})
             case ["GET", "compare", span]:
@@ -134,6 +141,8 @@ class GitHub:
                 )
             case ["GET", "pulls", number] if int(number) in self.pulls:
                 return reply(self.pulls[int(number)])
+            case ["GET", "pulls", number, "commits"]:
+                return reply([{"sha": self.pulls[int(number)]["head"]["sha"]}])
             case ["GET", "issues", number, "comments"]:
                 return self._page(request, [c for c in self.comments if c["pull"] == int(number)])
             case ["POST" | "PATCH", "issues", *_] if len(request.json["body"]) > 65_536:

@@ -81,7 +81,7 @@ def test_no_job_has_both_submission_code_and_a_write_token(repository):
 
 
 def test_each_secret_reaches_only_the_step_that_needs_it(repository):
-    allowed = {"setup": "R2_", "prepare": "R2_", "judge": "ANTHROPIC_"}
+    allowed = {"setup": ("R2_", "HF_"), "prepare": ("R2_", "HF_"), "judge": "ANTHROPIC_"}
     for path, workflow in workflows(repository).items():
         in_steps = 0
         for job in workflow["jobs"].values():
@@ -180,3 +180,15 @@ def test_init_takes_the_runners_and_ends_with_the_remaining_steps(tmp_path):
     }
     assert runners["contest-preview"] == "macos-15"
     assert runners["contest-official"] == runners["contest-prepare"] == {"group": "Timing"}
+
+
+def test_a_runner_with_an_unsuitable_python_uses_another(tmp_path):
+    (other := tmp_path / "Python/3.13.1/arm64/bin/python3").parent.mkdir(parents=True)
+    other.write_text('#!/bin/sh\necho "$0 $3"')
+    other.chmod(0o755)
+    launch = "import runpy, sys; sys.version_info = (3, 99); sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+    command = [sys.executable, "-c", launch, ROOT / "actions/launch.py", "install", "setup"]
+    printed = subprocess.check_output(
+        command, env={"PATH": "/nowhere", "RUNNER_TOOL_CACHE": tmp_path}, text=True
+    )
+    assert printed == f"{other} install\n"

@@ -6,7 +6,7 @@ artifact supplies only the result, and only once it has been validated against t
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlx_referee.errors import UsageError
@@ -32,7 +32,10 @@ _ENDINGS = {
 }
 _REFUSED = (
     "The run's files did not pass validation, so nothing in them is believed. If the challenge"
-    " changed while it ran, run it again."
+    " changed while it ran, start a new run."
+)
+_MISDIRECTED = (
+    "The run was not given the full SHA of one of this pull request's commits. Dispatch a new one."
 )
 
 
@@ -55,27 +58,35 @@ def publish(source: Path, run_id: int, bot: Bot, progress: Progress) -> None:
         progress.note("That run is neither a preview nor an official run of a pull request here.")
         return
     official, pull, commit = target
-    superseded = pull.sha != commit
+    superseded = commit not in (None, pull.sha)
     if superseded and not official and run.conclusion == "cancelled":
         progress.note("A newer push cancelled that preview.")
         return
-    subject = Subject(name, _folder(source), official, commit, pull.number, run.url, superseded)
+    subject = Subject(
+        name, _folder(source), official, commit, pull.number, run.url, superseded, api.clone_url
+    )
     result = _result(api, run, subject, source, progress)
+    if official and isinstance(result, NoScore) and not (commit and api.has_commit(pull, commit)):
+        subject, result = replace(subject, commit=None, moved_on=False), NoScore(_MISDIRECTED)
     text = _text(subject, result)
     add_to_summary(text)  # first, so that it is there even if the token cannot write
     set_output("pull-request", pull.number)
 
-    if official or not superseded:
-        body = comment.stamped(subject, run.id, run.attempt, text)
-        standing = api.keep_one_comment(
-            pull.number, bot.author, comment.marker(subject), body, comment.newest
-        )
-        if standing != body and comment.stamp_of(standing)[2] == commit:
-            progress.note("A later run of this commit has already been published.")
-            return
-    state, description = comment.commit_status(subject, result)
-    api.set_status(commit, f"referee/{name}/{subject.kind}", state, description, run.url)
-    progress.note(f"Published for pull request {pull.number}. {description}")
+    outranked = False
+    try:
+        if official or not superseded:
+            body = comment.stamped(subject, run.id, run.attempt, result, text)
+            standing = api.keep_one_comment(
+                pull.number, bot.author, comment.marker(subject), body, comment.newest
+            )
+            outranked = standing != body and comment.stamp_of(standing).commit == commit
+    finally:  # a locked pull request takes no comment, but its commit still takes a status
+        state, description = comment.commit_status(subject, result)
+        if subject.commit is not None and not outranked:
+            context = f"referee/{name}/{subject.kind}"
+            api.set_status(subject.commit, context, state, description, run.url)
+    stands = " Another run's result for this commit stands." if outranked else ""
+    progress.note(f"Pull request {pull.number}: {description}{stands}")
 
 
 def render_folder(source: Path, folder: Path) -> str:
@@ -96,14 +107,14 @@ def _connect() -> GitHub:
     return GitHub(url, os.environ["GITHUB_TOKEN"], os.environ["GITHUB_REPOSITORY"])
 
 
-def _target(api: GitHub, run: Run, name: str, bot: Bot) -> tuple[bool, Pull, str] | None:
+def _target(api: GitHub, run: Run, name: str, bot: Bot) -> tuple[bool, Pull, str | None] | None:
     """Whether the run is official, its pull request, and the commit that it had to score."""
     workflow = run.path.removeprefix(".github/workflows/")
     if (run.event, workflow) == ("pull_request", bot.preview_workflow or f"{name}-preview.yml"):
         pull = _pull_of_preview(api, run)
         return (False, pull, run.sha) if pull else None
     # The title is written by the default branch's own workflow, from a maintainer's inputs.
-    asked = re.search(r"# *([0-9]{1,9}) +at +([0-9a-f]{40}) *$", run.title.lower())
+    asked = re.search(r"#[# ]*([0-9]{1,9}) +at +(?:([0-9a-f]{40}) *$)?", run.title.lower())
     if (
         (run.event, workflow)
         == ("workflow_dispatch", bot.official_workflow or f"{name}-official.yml")
@@ -130,6 +141,8 @@ def _pull_of_preview(api: GitHub, run: Run) -> Pull | None:
 def _result(
     api: GitHub, run: Run, subject: Subject, source: Path, progress: Progress
 ) -> Score | NoScore:
+    if subject.commit is None:
+        return NoScore(_MISDIRECTED)
     archive = api.artifact(run.id, f"referee-{run.attempt}", MAX_ARCHIVE_BYTES + 1)
     if archive is None:
         return NoScore(

@@ -11,6 +11,7 @@ from mlx_referee.commands.settings import update_settings
 from mlx_referee.commands.workflows import COPY, Hosting, workflow_files
 from mlx_referee.errors import UsageError
 from mlx_referee.interrupts import uninterrupted
+from mlx_referee.isolation.git import Repository
 from mlx_referee.progress import Progress
 from mlx_referee.storage import trees
 from mlx_referee.storage.atomic import write_atomically
@@ -42,6 +43,16 @@ def init(order: Order, progress: Progress) -> str:
         raise UsageError(f"--{'defer' if order.defer else 'revision'} needs --model. Name one too.")
     if not target.is_relative_to(root):
         raise UsageError(f"--repository {order.repository}: does not hold {order.target}.")
+    existing = next(path for path in (root, *root.parents) if path.is_dir())
+    if (
+        order.repository is None
+        and (around := Repository.holding(existing))
+        and around.root != root
+    ):
+        progress.warn(
+            f"{order.target} is inside the repository {around.root}, and GitHub reads workflows"
+            " only at the top. Make it a repository of its own, or init with --repository."
+        )
     name = re.sub(r"[^A-Za-z0-9]+", "-", target.name).strip("-")[:64] or order.example
     workflows = workflow_files(name, target.relative_to(root).as_posix(), order.hosting)
     files = {root / path: content for path, content in workflows.items()}

@@ -59,6 +59,8 @@ def adopt_model(model: Model, staging: Path, target: Path, defer: bool, progress
         update_settings(
             staging, model={"path": Path(model.path).relative_to(target.resolve()).as_posix()}
         )
+    elif model.path is not None:
+        progress.warn(f"Every runner will need the model at {model.path}.")
 
 
 def _fit_limits(staging: Path, size: int) -> None:

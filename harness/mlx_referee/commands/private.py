@@ -52,7 +52,7 @@ def build(
     plan, questions = challenge.official, sources.questions
     if cases is not None and cases < plan.sessions:
         raise UsageError(f"--cases {cases}: {plan.sessions} sessions need {plan.sessions} or more.")
-    store = _reachable_store(location, source)
+    public, store = read_golden(source / PUBLIC_GOLDEN), _reachable_store(location, source)
 
     checkpoint = get_checkpoint(challenge.model, source, progress)
     corpus = {text.name: text.text for text in sources.texts}
@@ -68,10 +68,17 @@ def build(
         progress.warn("Without --questions, official runs skip the first-token and semantic gates.")
 
     bundle = Bundle(golden=golden, texts=tuple(spelled), questions=calibrated)
-    check_bundle(challenge, bundle, checkpoint.sha256)
+    check_bundle(challenge, bundle, public)
     progress.stage("Storing the bundle")
     digest = _store(store, bundle)
-    update_settings(source, private={"sha256": digest})
+    if digest == challenge.private.sha256:
+        progress.warn("This is the bundle that was already pinned. To rotate it, use new material.")
+    # Deferred texts stay pinned only if they are these, or `referee prepare` would undo a rotation.
+    deferred = hashlib.sha256(encode(sources)).hexdigest() == challenge.private.sources
+    update_settings(
+        source,
+        private={"sha256": digest, "sources": challenge.private.sources if deferred else None},
+    )
     progress.note(f"Bundle {digest} has {contents(golden, calibrated)}.")
     progress.note(f"{FILE_NAME} now pins it. Commit that change.")
     return bundle
@@ -100,7 +107,7 @@ def check(source: Path, location: str, progress: Progress) -> None:
     challenge = read_challenge(source)
     digest = pinned_digest(challenge, source)
     bundle = parse_private(Bundle, fetch_pinned(open_store(location), Bundle, digest))
-    check_bundle(challenge, bundle, read_golden(source / PUBLIC_GOLDEN).model_sha256)
+    check_bundle(challenge, bundle, read_golden(source / PUBLIC_GOLDEN))
     progress.note(f"Bundle {digest} is intact, with {contents(bundle.golden, bundle.questions)}.")
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.faults import key_path, schema_faults
+from mlx_referee.formats.faults import TOO_LARGE_TO_EXPLAIN, key_path, schema_faults
 from mlx_referee.formats.text import read_text
 from mlx_referee.formats.types import Document
 from mlx_referee.storage.atomic import write_atomically
@@ -57,12 +57,16 @@ def to_document(kind: type[D], data: Any, source: object, *, quote: bool = True)
     version = data.get("schema_version") if isinstance(data, dict) else None
     if type(version) is int and version > 1:
         raise DocumentError(source, "schema_version: is newer than this referee. Upgrade it.")
-    if faults := schema_faults(kind.SCHEMA, data, quote=quote):
+    faults = schema_faults(kind.SCHEMA, data, quote=quote)
+    if faults and faults != [TOO_LARGE_TO_EXPLAIN]:
         raise DocumentError(source, *faults)
     try:
-        return msgspec.convert(data, kind, strict=False)  # JSON Schema counts 2.0 as an integer
-    except msgspec.ValidationError as error:
-        raise DocumentError(source, str(error) if quote else "has a malformed value.") from None
+        document = msgspec.convert(data, kind, strict=False)  # JSON Schema counts 2.0 as an integer
+    except msgspec.ValidationError as error:  # it stops at the first fault, whatever the size
+        raise DocumentError(source, str(error)[:300] if quote else TOO_LARGE_TO_EXPLAIN) from None
+    if faults:
+        raise DocumentError(source, *faults)
+    return document
 
 
 def document_digest(document: Document) -> str:

@@ -12,6 +12,9 @@ import jsonschema_rs
 from mlx_referee.storage.bundled import SCHEMAS
 
 MAX_FAULTS = 20
+MAX_EXPLAINED_VALUES = 30_000
+"""The validator builds every error before it yields one, at about 2 kB each."""
+TOO_LARGE_TO_EXPLAIN = "does not follow its schema."
 _TYPES = {
     "array": "a list",
     "boolean": "true or false",
@@ -46,10 +49,22 @@ def _validator(name: str) -> jsonschema_rs.Draft202012Validator:
 
 def schema_faults(name: str, data: Any, *, quote: bool = True) -> list[str]:
     """What is wrong with `data`. Without `quote`, no fault repeats anything that the data holds."""
+    if _validator(name).is_valid(data):
+        return []
+    if sum(1 for _ in islice(_possible_errors(data), MAX_EXPLAINED_VALUES)) == MAX_EXPLAINED_VALUES:
+        return [TOO_LARGE_TO_EXPLAIN]
     schema = load_schema(name)
     errors = _validator(name).iter_errors(data)
     faults = (fault for error in errors for fault in _explain(schema, error, quote))
     return list(dict.fromkeys(islice(faults, MAX_FAULTS)))
+
+
+def _possible_errors(value: Any) -> Iterator[None]:
+    """One for each value, and for each key that an object might lack."""
+    yield from [None] * (10 if isinstance(value, dict) else 1)
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _possible_errors(item)
 
 
 def key_path(parts: Iterable[str | int]) -> str:

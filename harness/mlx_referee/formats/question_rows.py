@@ -15,15 +15,21 @@ INSTRUCTION = "Give the letter of the correct option, then its text."
 
 _SPELLINGS = {
     "question": "question questions prompt questiontext",
-    "answer": "answer answers correctanswer expectedresponse expectedanswer referenceanswer",
+    "answer": "answer answers correct correctanswer expectedresponse expectedanswer"
+    " referenceanswer",
     "answer key": "answerkey",
     "id": "id recordid questionid",
     "domain": "domain highleveldomain",
     "subdomain": "subdomain",
     "options": "options choices",
+    "incorrect answers": "incorrectanswers wronganswers distractors",
     "accepted responses": "acceptedresponses",
     "accepted token sequences": "acceptedtokensequences",
-    **{f"incorrect answer {n}": f"incorrectanswer{n} wronganswer{n}" for n in range(1, 10)},
+    **{
+        f"incorrect answer {n}": f"incorrectanswer{n} wronganswer{n} incorrect{n}"
+        f" wrong{n} distractor{n}"
+        for n in range(1, 10)
+    },
     **{
         f"option {letter}": f"{letter} option{letter} choice{letter} option{n} choice{n}".lower()
         for n, letter in enumerate(LETTERS, start=1)
@@ -113,6 +119,7 @@ def _options(
 ) -> tuple[list[str], int | None]:
     """Options that the file already puts in order stay in it: one may refer to another's letter."""
     wrong = [text for n in range(1, 10) if (text := _text(fields, f"incorrect answer {n}"))]
+    wrong += filter(None, (_as_text(item, "option") for item in _list(fields, "incorrect answers")))
     ordered = [_as_text(item, "option") for item in _list(fields, "options")]
     ordered = ordered or [_text(fields, f"option {letter}") for letter in LETTERS]
     while ordered and ordered[-1] is None:
@@ -121,9 +128,15 @@ def _options(
         raise RowError(f"needs 2 to {len(LETTERS)} options, with no empty one between them.")
     if not wrong:
         options = list(filter(None, ordered))
+        if options and key is None and answer in [str(n) for n in range(len(options) + 1)]:
+            raise RowError(
+                "its answer is a number that could be a position. Give its letter instead."
+            )
         return options, _correct_option(options, answer, key) if options else None
     if ordered or answer is None:
         raise RowError("has incorrect answers, so it needs a correct answer and no other options.")
+    if len(wrong) >= len(LETTERS):
+        raise RowError(f"has more than {len(LETTERS)} options. Remove some.")
     if answer in wrong:
         raise RowError("its correct answer is also among the incorrect ones. Change one.")
     # Each option's place depends on the texts alone, not on the row, the file or the Python.

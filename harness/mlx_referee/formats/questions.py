@@ -70,3 +70,7 @@ def question_faults(questions: QuestionSet, max_prompt_tokens: int) -> list[str]
     longest = max(len(case.prompt_tokens) for case in questions.cases)
     fault = "cases: a question's prompt is longer than workload.question_tokens."
     return [fault] if longest > max_prompt_tokens else []
+
+
+def questions_asked(questions: QuestionSet | None, most: int) -> int:
+    return min(len(questions.cases), most) if questions else 0

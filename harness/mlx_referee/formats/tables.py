@@ -32,6 +32,14 @@ def read_table(
     names = [column_of(cell) for cell in header]
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise DocumentError(source, f"{place}: two columns could be the {twice}. Remove one.")
+    if set(names) - {None} == {required} and any(
+        cell.strip() and not column_of(cell) for cell in header
+    ):
+        raise DocumentError(
+            source,
+            f"{place}: only the {required} column is known. Name the answer's column"
+            ' "answer", or remove the other columns.',
+        )
     width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
     needed = max(index for index, name in enumerate(names) if name) + 1
 

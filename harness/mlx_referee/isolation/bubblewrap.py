@@ -41,7 +41,8 @@ class Bubblewrap(Sandbox):
         for path in linux.gpu_devices() if mounts.gpu else []:
             command += ["--dev-bind", str(path), str(path)]
         # / and /dev are memory file systems: left writable, they would be uncapped storage.
-        for folder in ("/", "/dev", "/proc"):
+        # The CUDA driver fails unless it can name its threads in /proc.
+        for folder in ("/", "/dev") if gpu_paths else ("/", "/dev", "/proc"):
             command += ["--remount-ro", folder]
         return [*command, "--chdir", str(mounts.scratch), "--", *argv]
 

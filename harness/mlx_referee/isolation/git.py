@@ -5,7 +5,7 @@ import os
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
@@ -24,14 +24,23 @@ class Repository:
     root: Path
     prefix: str
     """The challenge's folder within the repository: empty, or ending in a slash."""
+    env: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def holding(cls, folder: Path) -> "Repository | None":
-        root = cls(folder, "").ask("rev-parse", "--show-toplevel")
-        if root is None:
-            return None
-        inside = folder.resolve().relative_to(Path(root).resolve()).parts
-        return cls(Path(root), "".join(f"{part}/" for part in inside))
+        outside = cls(folder, "")
+        root, prefix = (
+            outside.ask("rev-parse", flag) for flag in ("--show-toplevel", "--show-prefix")
+        )
+        return None if root is None or prefix is None else cls(Path(root), prefix)
+
+    def fetching_into(self, folder: Path) -> "Repository":
+        """The same repository, but new objects go to `folder`, so that the checkout keeps none."""
+        folder.mkdir()
+        own = self.root / str(self.ask("rev-parse", "--git-path", "objects"))
+        (folder / "info").mkdir()
+        (folder / "info" / "alternates").write_bytes(os.fsencode(own) + b"\n")
+        return replace(self, env={"GIT_OBJECT_DIRECTORY": str(folder)})
 
     def ask(self, *arguments: str) -> str | None:
         """What git prints, up to a limit, or None if it fails."""
@@ -51,7 +60,7 @@ class Repository:
 
     def fetch_pull_request(self, number: int, env: Mapping[str, str]) -> str:
         """Returns its head. The token goes only to GitHub's own address, and never to the disk."""
-        settings = {**env, "GIT_TERMINAL_PROMPT": "0"}
+        settings = {**env, **self.env, "GIT_TERMINAL_PROMPT": "0"}
         if (token := env.get("GITHUB_TOKEN")) and (server := env.get("GITHUB_SERVER_URL")):
             login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
             # The empty value clears a header that a checkout left, which would be sent as well.
@@ -59,7 +68,7 @@ class Repository:
                 settings[f"GIT_CONFIG_KEY_{index}"] = f"http.{server}/.extraheader"
                 settings[f"GIT_CONFIG_VALUE_{index}"] = value
             settings["GIT_CONFIG_COUNT"] = "2"
-        command = [*_GIT, "-C", str(self.root), "fetch", "--quiet", "--no-tags"]
+        command = [*_GIT, "-C", str(self.root), "fetch", "--quiet", "--no-tags", "--no-auto-gc"]
         command += ["--no-recurse-submodules", "origin", f"refs/pull/{number}/head"]
         fetched = subprocess.run(command, env=settings, capture_output=True).returncode == 0
         if not fetched or (head := self.resolve("FETCH_HEAD")) is None:
@@ -83,7 +92,13 @@ class Repository:
     @contextmanager
     def _start(self, *arguments: str) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
         command, pipe = [*_GIT, "-C", str(self.root), *arguments], subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as git:
+        with subprocess.Popen(
+            command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, **self.env},
+        ) as git:
             assert git.stdout is not None
             try:
                 yield git, git.stdout

@@ -9,6 +9,10 @@ from mlx_referee.isolation.interpreter import module_command
 from mlx_referee.isolation.sandbox import Mounts, Sandbox
 
 _KERNEL_FILES = ("/proc/cpuinfo", "/proc/meminfo", "/dev/urandom", "/dev/zero")
+# Not all of /proc, which would show other processes' environments.
+_DRIVER_FILES = tuple(
+    Path("/proc", name) for name in ("self", "devices", "driver/nvidia", "sys/vm/mmap_min_addr")
+)
 
 
 class Landlock(Sandbox):
@@ -24,7 +28,7 @@ class Landlock(Sandbox):
         read = [*self.system_paths(), *mounts.read_only]
         write = [*mounts.writable, Path("/dev/null")]
         if mounts.gpu and linux.gpu_devices():
-            read += [*linux.gpu_paths(), Path("/proc")]
-            write += linux.gpu_devices()
+            read += [*linux.gpu_paths(), *(path for path in _DRIVER_FILES if path.exists())]
+            write += [*linux.gpu_devices(), Path("/proc/self/task")]  # the driver names its threads
         rules = json.dumps({"read": list(map(str, read)), "write": list(map(str, write))})
         return module_command("mlx_referee.isolation.landlock_entry", rules, *argv)

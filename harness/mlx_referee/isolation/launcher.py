@@ -119,6 +119,7 @@ class Launcher:
             "PATH": f"{interpreter.EXECUTABLE.parent}:/usr/local/bin:/usr/bin:/bin",
             "PYTHONPATH": ":".join(map(str, [*self.packages, *interpreter.library_paths()])),
             "LANG": "C.UTF-8",
+            "USER": "worker",  # there is no password file to look a name up in
             "HOME": str(scratch),
             "TMPDIR": str(scratch),  # mx.compile's cache lives here, so no two workers share one
             "HF_HUB_OFFLINE": "1",

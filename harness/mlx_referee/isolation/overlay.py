@@ -1,6 +1,7 @@
 """Lays a commit's editable paths over the trusted submission, and refuses the rest by name."""
 
 import math
+import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -84,7 +85,7 @@ def _fault(path: str, entry: TreeEntry) -> str | None:
     if entry.mode not in (_FOLDER, _FILE, _EXECUTABLE):
         return _ODD_MODES.get(entry.mode, f"has the odd mode {entry.mode[:8].decode('latin-1')!a}")
     name = entry.name.decode(errors="surrogateescape")
-    too_long = len(entry.name) > 200 or len(path) > 600
+    too_long = len(entry.name) > 200 or len(os.fsencode(path)) > trees.MAX_PATH_BYTES
     if name in ("", ".", "..") or too_long or not name.isprintable() or re.search(r"[/\\]", name):
         return "has a name that is not safe to write"
     # A .gitattributes could hide a file from the diff that a maintainer reviews.

@@ -69,4 +69,6 @@ class Seatbelt(Sandbox):
             for number, path in enumerate(paths):
                 parameters[f"{group}_{number}"] = path
                 rules.append(f'(allow {operations} ({scope} (param "{group}_{number}")))')
+        for number in range(len(mounts.writable)):  # or it could swap the folder for a link
+            rules.append(f'(deny file-write-unlink (literal (param "WRITE_{number}")))')
         return "\n".join(rules), parameters

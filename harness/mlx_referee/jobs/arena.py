@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mlx_referee.errors import RunError, UsageError
+from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import Digests, Machine
 from mlx_referee.isolation.launcher import Launcher
@@ -10,18 +10,18 @@ from mlx_referee.isolation.machine import describe_machine, machine_warnings
 from mlx_referee.isolation.sandbox import Sandbox
 from mlx_referee.isolation.selftest import SANDBOXES, choose_sandbox
 from mlx_referee.jobs.folder import RunFolder
-from mlx_referee.jobs.snapshot import snapshot_code
+from mlx_referee.jobs.snapshot import check_baseline
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import Checkpoint
 from mlx_referee.services.packages import install_packages
+from mlx_referee.storage.trees import copy_files
 from mlx_referee.tracks.track import Arena
 
 
 def snapshot_baseline(challenge: Challenge, source: Path, folder: RunFolder) -> None:
-    try:
-        snapshot_code(challenge, source / "baseline", folder.contender("baseline").code)
-    except RunError as error:
-        raise UsageError(f"{source / 'baseline'}: {error.detail}") from None
+    copy_files(
+        source / "baseline", check_baseline(challenge, source), folder.contender("baseline").code
+    )
 
 
 def prepare_arena(

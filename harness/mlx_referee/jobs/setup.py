@@ -11,6 +11,7 @@ from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import document_digest, write_document
 from mlx_referee.formats.private import Bundle, stored_name
+from mlx_referee.formats.questions import questions_asked
 from mlx_referee.formats.records import Digests, SetupRecord
 from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.overlay import lay_over, refuse_other_changes
@@ -38,6 +39,8 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
     if options.submission is not None and not options.submission.is_dir():
         raise UsageError(f"--submission {options.submission}: is not a folder. Check the path.")
     repository = Repository.holding(source)
+    if repository is not None and options.pull_request is not None:
+        repository = repository.fetching_into(folder.private / "objects")
     record = SetupRecord(
         mode=options.mode,
         hidden=hidden,
@@ -63,7 +66,7 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
     if options.private is not None and pin is not None:
         progress.stage("Fetching the private bundle")
         bundle = _fetch_bundle(options.private, pin, folder)
-        check_bundle(challenge, bundle, public.golden.model_sha256)
+        check_bundle(challenge, bundle, public.golden)
         questions = bundle.questions
     write_document(folder.public_golden, public.golden)
     if public.questions is not None:
@@ -86,7 +89,7 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
         baseline=folder_digest(arena.baseline.code),
         submission=submission,
     )
-    asked = len(questions.cases[: challenge.plan(options.mode).max_questions]) if questions else 0
+    asked = questions_asked(questions, challenge.plan(options.mode).max_questions)
     folder.write(replace(record, digests=digests, machine=arena.machine, question_count=asked))
 
 

@@ -19,6 +19,13 @@ def snapshot_code(challenge: Challenge, source: Path, target: Path) -> None:
     trees.copy_files(source, check_code(challenge, source), target)
 
 
+def check_baseline(challenge: Challenge, source: Path) -> list[str]:
+    try:
+        return check_code(challenge, source / "baseline")
+    except RunError as error:
+        raise UsageError(f"{source / 'baseline'}: {error.detail}") from None
+
+
 def check_code(challenge: Challenge, source: Path) -> list[str]:
     if not source.is_dir():
         raise RunError(Code.SUBMISSION_INVALID, f"There is no folder {source.name!a}.")
@@ -49,7 +56,9 @@ def _fetch(file: submission.LargeFile, code: Path, room: float, progress: Progre
     if target.exists() or any(parent.is_file() for parent in target.parents):
         raise UsageError(f"{where}: is already taken by another file. Choose another path.")
     folder = PurePosixPath(file.filename).parent
-    listing = hub.list_files(file.repo, file.revision, str(folder) if folder.name else None)
+    listing = hub.list_files(
+        file.repo, file.revision, str(folder) if folder.name else None, anonymous=True
+    )
     remote = next((item for item in listing if item.name == file.filename), None)
     if remote is None:
         raise UsageError(f"{where}: {file.repo} has no {file.filename} at that revision.")

@@ -15,6 +15,7 @@ from mlx_referee.progress import Progress
 from mlx_referee.storage import trees
 from mlx_referee.storage.bundled import harness_digest
 from mlx_referee.storage.cache import area_lock, cache_area, keep_newest, temporary_folder
+from mlx_referee.storage.machine_lock import machine_lock
 from mlx_referee.tracks.track import Arena, Contender, blaming
 
 CACHED_TRANSFORMS = 4
@@ -22,8 +23,9 @@ CACHED_TRANSFORMS = 4
 
 def run(options: Options, folder: RunFolder, progress: Progress) -> None:
     arena, digests = reopen_arena(folder, progress)
-    baseline = transform_side(arena, arena.baseline, digests.model)
-    candidate = transform_side(arena, folder.contender("candidate"), digests.model)
+    with machine_lock(progress):  # a transform must not run beside another run's timing
+        baseline = transform_side(arena, arena.baseline, digests.model)
+        candidate = transform_side(arena, folder.contender("candidate"), digests.model)
     folder.write(TransformRecord(baseline=baseline, candidate=candidate))
 
 
@@ -79,6 +81,8 @@ def _from_cache(arena: Arena, entry: Path, target: Path) -> Weights | None:
 
 
 def _listing(arena: Arena, folder: Path, hard_links: bool) -> list[str]:
+    if folder.is_symlink() or not folder.is_dir():
+        raise trees.TreeError("the folder itself was replaced")
     return trees.list_files(folder, arena.challenge.limits.weights_gb * 1e9, hard_links=hard_links)
 
 

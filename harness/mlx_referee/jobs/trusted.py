@@ -1,21 +1,27 @@
 """Holds an artifact's rules and digests to those of a challenge that the validator trusts."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mlx_referee.errors import RunError
 from mlx_referee.formats.challenge import Challenge, read_challenge
 from mlx_referee.formats.documents import document_digest
+from mlx_referee.formats.private import Bundle
+from mlx_referee.formats.questions import questions_asked
 from mlx_referee.formats.records import Records
 from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.overlay import lay_over
-from mlx_referee.jobs.public_data import read_public_data
+from mlx_referee.jobs.public_data import PublicData, read_public_data
+from mlx_referee.jobs.snapshot import check_baseline
 from mlx_referee.publish.consistency import differences
 from mlx_referee.publish.findings import Finding, findings_of
 from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.storage.trees import folder_digest
 
 
-def trusted_findings(records: Records, source: Path, commit: str | None) -> list[Finding]:
+def trusted_findings(
+    records: Records, source: Path, commit: str | None, bundles: Mapping[str, Bundle]
+) -> list[Finding]:
     challenge, digests = read_challenge(source), records.setup.digests
     changed = differences(records.setup.challenge, challenge)
     findings = findings_of(
@@ -25,6 +31,7 @@ def trusted_findings(records: Records, source: Path, commit: str | None) -> list
         return [*findings, Finding("run", "trusted digests", "skipped", "Setup did not finish.")]
 
     public = read_public_data(challenge, source)
+    check_baseline(challenge, source)
     expected = {
         "model": public.golden.model_sha256,
         "golden": document_digest(public.golden),
@@ -37,6 +44,7 @@ def trusted_findings(records: Records, source: Path, commit: str | None) -> list
         if getattr(digests, name) != sha
     ]
     findings += findings_of("run", "trusted digests", faults)
+    findings += findings_of("run", "every gate ran in full", _short_gates(records, public, bundles))
 
     rule, repository = "the commit's submission", Repository.holding(source)
     if commit is None or repository is None or repository.resolve(commit) is None:
@@ -44,6 +52,21 @@ def trusted_findings(records: Records, source: Path, commit: str | None) -> list
         return [*findings, Finding("run", rule, "skipped", note)]
     same = _submission_digest(repository, challenge, commit) == digests.submission
     return findings + findings_of("run", rule, ["Other files were run."] * (not same))
+
+
+def _short_gates(
+    records: Records, public: PublicData, bundles: Mapping[str, Bundle]
+) -> Iterator[str]:
+    """The number of hidden questions is known only with their bundle."""
+    setup, gate = records.setup, records.benchmark.public_gate if records.benchmark else None
+    steps = sum(len(case.steps) for case in public.golden.cases)
+    if gate and gate.passed and setup.mode != "quick" and gate.checked_steps != steps:
+        yield "The public gate did not check the whole golden."
+    holder = bundles.get(setup.challenge.private.sha256 or "") if setup.hidden else public
+    if holder is not None and setup.question_count != questions_asked(
+        holder.questions, setup.challenge.plan(setup.mode).max_questions
+    ):
+        yield "The run did not ask every question."
 
 
 def _submission_digest(repository: Repository, challenge: Challenge, commit: str) -> str | None:

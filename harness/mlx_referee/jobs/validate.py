@@ -4,19 +4,16 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mlx_referee.errors import UsageError
+from mlx_referee.formats.private import Bundle
 from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, records_from
 from mlx_referee.formats.records import Records
 from mlx_referee.formats.score import Score
 from mlx_referee.publish import consistency
-from mlx_referee.publish.artifact import checksum_faults, open_artifact
+from mlx_referee.publish.artifact import Scan, checksum_faults, open_artifact
 from mlx_referee.publish.findings import Finding, findings_of
 from mlx_referee.verdict import decide
-
-if TYPE_CHECKING:
-    from mlx_referee.publish.leaks import LeakScanner
 
 _RECOMPUTED = "score.json follows from the records"
 
@@ -40,15 +37,15 @@ def validate(
 ) -> Validation:
     if not folder.is_dir():
         raise UsageError(f"{folder}: is not a folder. Name a run's public folder, unzipped.")
-    scanner = None if private is None else _scanner(private, challenge)
-    artifact = open_artifact(folder, scanner.scan if scanner else None)
+    bundles, scan = ({}, None) if private is None else _private_material(private, challenge)
+    artifact = open_artifact(folder, scan)
     findings, documents = artifact.findings, artifact.documents
     manifest, score = documents.get(MANIFEST_FILE), documents.get(SCORE_FILE)
     if isinstance(manifest, Manifest):
         findings += findings_of(
             MANIFEST_FILE, "checksums", checksum_faults(manifest, artifact.digests)
         )
-    if scanner is None:
+    if scan is None:
         findings.append(Finding("run", "no leak", "skipped", "It needs --private."))
     if not (artifact.complete and isinstance(score, Score) and isinstance(manifest, Manifest)):
         note = "A file that it needs is missing or malformed."
@@ -69,7 +66,7 @@ def validate(
     else:
         from mlx_referee.jobs.trusted import trusted_findings
 
-        findings += trusted_findings(records, challenge, commit)
+        findings += trusted_findings(records, challenge, commit, bundles)
     return Validation(findings, None if Validation(findings).faults else score)
 
 
@@ -93,8 +90,9 @@ def _commit_findings(records: Records, manifest: Manifest, commit: str | None) -
     return findings + findings_of("run", "the expected commit", other)
 
 
-def _scanner(private: str, challenge: Path | None) -> "LeakScanner":
-    from mlx_referee.jobs.hidden import private_material
+def _private_material(private: str, challenge: Path | None) -> tuple[dict[str, Bundle], Scan]:
+    from mlx_referee.jobs.hidden import bundles_at
     from mlx_referee.publish.leaks import LeakScanner
 
-    return LeakScanner(*private_material(private, challenge), os.environ)
+    bundles = bundles_at(private, challenge)
+    return bundles, LeakScanner(bundles.values(), os.environ).scan

@@ -12,6 +12,7 @@ from mlx_referee.formats.faults import key_path
 from mlx_referee.formats.public import file_name
 from mlx_referee.formats.records import Records, Request, for_the_public
 from mlx_referee.formats.types import Part
+from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
 
 
@@ -83,6 +84,14 @@ def _count_faults(records: Records) -> Iterator[str]:
     transform, answers, judge = records.transform, records.answers, records.judge
     if transform and not transform.failure and None in (transform.baseline, transform.candidate):
         yield "transform.json lacks a side's weights, though the job finished."
+    public, rules = (
+        records.benchmark and records.benchmark.public_gate,
+        records.setup.challenge.fidelity,
+    )
+    if public and public.tolerance not in (rules.tolerance, rules.gpu_tolerance):
+        yield "The public gate's tolerance is not the challenge's."
+    if public and public.passed and public.max_logit_error > significant(public.tolerance, 2):
+        yield "The public gate passed with a logit beyond its tolerance."
     gate = records.benchmark.first_token if records.benchmark else None
     asked = gate.case_count if gate else 0
     if gate and gate.pass_count > asked:

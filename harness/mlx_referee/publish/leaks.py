@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import ahocorasick
 
-from mlx_referee.formats.private import Answer, Bundle
+from mlx_referee.formats.private import Bundle
 from mlx_referee.storage.bundled import SCHEMAS
 
 WINDOW, STRIDE = 24, 4
@@ -31,6 +31,7 @@ SECRET_NAMES = (
     "R2_SECRET_ACCESS_KEY",
 )
 
+_MACHINE_WORDS = "bubblewrap Accelerate reference BLAS"
 _ESCAPE = re.compile(r'\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([\\"/bfnrt]))')
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{11,}(?:\r?\n[A-Za-z0-9+/_-]+)*")
 _HEX = re.compile(r"(?:[0-9a-fA-F]{2}[ :\n]?){8,}[0-9a-fA-F]?")
@@ -39,18 +40,16 @@ _KEYED_INTEGER = re.compile(r'"(\w{1,40})"\s{0,9}:\s{0,9}(\d{1,10})(?![\w.])')
 
 
 class LeakScanner:
-    def __init__(
-        self, bundles: Iterable[Bundle], answers: Iterable[Answer], env: Mapping[str, str]
-    ) -> None:
+    def __init__(self, bundles: Iterable[Bundle], env: Mapping[str, str]) -> None:
+        """A candidate's own answers are not sought: it could choose some that spoil its run."""
         self._texts = ahocorasick.Automaton()
         self._runs: set[tuple[int, ...]] = set()
         # An answer may well be "correctness" or "memory limit". The formats' own words are no leak.
-        self._own_words = _letters("".join(path.read_text() for path in SCHEMAS.glob("*.json")))
+        self._own_words = _letters(
+            "".join([*(path.read_text() for path in SCHEMAS.glob("*.json")), _MACHINE_WORDS])
+        )
         for bundle in bundles:
             self._add_bundle(bundle)
-        for answer in answers:
-            self._add_text(answer.text or "", "a candidate's answer")
-            self._add_tokens(answer.tokens)
         for name in SECRET_NAMES:
             value = env.get(name, "").strip()
             if name == "R2_BUCKET_ENDPOINT" and re.match(r"https?://[\w.:-]+(/|$)", value):
@@ -84,11 +83,15 @@ class LeakScanner:
 
     def _add_text(self, text: str, kind: str, shortest: int = SHORTEST_ANSWER) -> None:
         letters = _letters(text)
-        if len(letters) < shortest or (len(letters) < WINDOW and letters in self._own_words):
+        if len(letters) < shortest:
             return
         last = max(len(letters) - WINDOW, 0)
         for start in [*range(0, last, STRIDE), last]:
-            if len(set(window := letters[start : start + WINDOW])) > 3:  # 000000 is everywhere
+            window = letters[start : start + WINDOW]
+            # 000000 is everywhere. A long text is searched for as it is, which is quicker.
+            if len(set(window)) > 3 and (
+                len(letters) > 4 * WINDOW or window not in self._own_words
+            ):
                 self._texts.add_word(window, kind)
 
     def _add_tokens(self, tokens: Sequence[int]) -> None:

@@ -66,6 +66,7 @@ class GitHub:
         )
         self._repo = patiently(lambda: client.get_repo(repository))
         self.id, self.default_branch = self._repo.id, self._repo.default_branch
+        self.clone_url = self._repo.clone_url
 
     def run(self, number: int) -> Run:
         data = patiently(lambda: self._repo.get_workflow_run(number)).raw_data
@@ -91,6 +92,14 @@ class GitHub:
 
     def pull(self, number: int) -> Pull:
         return _pull(patiently(lambda: self._repo.get_pull(number)))
+
+    def has_commit(self, pull: Pull, sha: str) -> bool:
+        """GitHub lists only a pull request's first 250 commits."""
+        return sha == pull.sha or patiently(
+            lambda: any(
+                commit.sha == sha for commit in self._repo.get_pull(pull.number).get_commits()
+            )
+        )
 
     def pulls_from(self, owner: str | None, branch: str | None) -> list[Pull]:
         """Those from this branch or, if its fork is gone, the most recently changed ones."""
@@ -192,7 +201,10 @@ def patiently(call: Callable[[], T]) -> T:
             if (limited := _rate_limit_wait(error)) is not None:
                 problem, wait = f"GitHub's rate limit lifts in {limited:.0f} s.", limited
             elif error.status in (401, 403, 404):
-                raise GitHubError(f"{problem} Check that the token has {_PERMISSIONS}.") from None
+                raise GitHubError(
+                    f"{problem} The token needs {_PERMISSIONS},"
+                    " and the pull request must exist and be unlocked."
+                ) from None
             elif error.status < 500:
                 raise GitHubError(problem) from None
         except (requests.RequestException, httpx2.HTTPError) as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx2
 import huggingface_hub as hf
-from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from mlx_referee.errors import Code, RefereeError, RunError
@@ -35,6 +35,7 @@ class RemoteFile:
     name: str
     size: int
     checksum: str
+    anonymous: bool = False
 
 
 def resolve_revision(repo: str, revision: str | None) -> str:
@@ -42,20 +43,29 @@ def resolve_revision(repo: str, revision: str | None) -> str:
         return str(hf.model_info(repo, revision=revision).sha)
 
 
-def list_files(repo: str, revision: str, folder: str | None = None) -> list[RemoteFile]:
+def list_files(
+    repo: str, revision: str, folder: str | None = None, anonymous: bool = False
+) -> list[RemoteFile]:
+    """What a contestant names is `anonymous`: the organiser's token and cache are not for that."""
+    token = False if anonymous else None
     with _asking(f"{repo} at {revision}"):
         return [
             RemoteFile(
-                repo, revision, item.path, item.size, item.lfs.sha256 if item.lfs else item.blob_id
+                repo,
+                revision,
+                item.path,
+                item.size,
+                item.lfs.sha256 if item.lfs else item.blob_id,
+                anonymous,
             )
-            for item in hf.list_repo_tree(repo, folder, revision=revision)
+            for item in hf.list_repo_tree(repo, folder, revision=revision, token=token)
             if isinstance(item, hf.RepoFile)
         ]
 
 
 def fetch(file: RemoteFile, path: Path, progress: Progress) -> str:
     """Make `path` an intact copy of `file`, and return its SHA-256. The caller holds a lock."""
-    if not path.exists():
+    if not path.exists() and not file.anonymous:
         known = hf.try_to_load_from_cache(file.repo, file.name, revision=file.revision)
         if isinstance(known, str):
             link_or_copy(Path(known).resolve(), path)
@@ -103,7 +113,10 @@ def _download(file: RemoteFile, partial: Path, progress: Progress) -> None:
 
 
 def _append(file: RemoteFile, partial: Path, progress: Progress) -> None:
-    headers = {**build_hf_headers(), "Accept-Encoding": "identity"}
+    headers = {
+        **build_hf_headers(token=False if file.anonymous else None),
+        "Accept-Encoding": "identity",
+    }
     if start := partial.stat().st_size:
         headers["Range"] = f"bytes={start}-"
     url = hf.hf_hub_url(file.repo, file.name, revision=file.revision)
@@ -123,6 +136,8 @@ def _asking(what: str) -> Iterator[None]:
     hf.get_session().timeout = httpx2.Timeout(max(hf.constants.HF_HUB_DOWNLOAD_TIMEOUT, 30))
     try:
         yield
+    except HFValidationError:
+        raise NotOnHubError(f"{what} is not a valid name on Hugging Face. Correct it.") from None
     except HfHubHTTPError as error:
         status = error.response.status_code
         if status in _REFUSALS:

@@ -48,8 +48,8 @@ def temporary_folder() -> Iterator[Path]:
 
 def remove_abandoned() -> None:
     with area_lock("temporary"):
-        for holder in cache_area("temporary").iterdir():
-            with suppress(Timeout, NotADirectoryError), FileLock(holder / "owner.lock", timeout=0):
+        for holder in filter(Path.is_dir, cache_area("temporary").iterdir()):
+            with suppress(Timeout), FileLock(holder / "owner.lock", timeout=0):
                 remove_tree(holder)
 
 

@@ -1,4 +1,4 @@
-"""One timed run at a time on a machine, whichever user or runner starts it."""
+"""One timed run or transform at a time on a machine, whichever user or runner starts it."""
 
 import fcntl
 import os

@@ -1,5 +1,6 @@
 """Lists, copies, digests and removes folders that a stranger may have filled."""
 
+import errno
 import hashlib
 import json
 import math
@@ -14,6 +15,7 @@ from mlx_referee.interrupts import uninterrupted
 
 MAX_ENTRIES = 100_000
 MAX_DEPTH = 32
+MAX_PATH_BYTES = 600
 LITTER = frozenset({"__pycache__", ".git", ".DS_Store", ".mypy_cache", ".ruff_cache"})
 """What tools leave in a source folder. It is neither run nor part of a digest."""
 
@@ -26,6 +28,15 @@ def list_files(
     root: Path, max_bytes: float, *, skip: Collection[str] = (), hard_links: bool = True
 ) -> list[str]:
     """The sorted relative names of a tree's files. Refuses anything that could point outside."""
+    try:
+        return _list_files(root, max_bytes, skip, hard_links)
+    except OSError as error:
+        if error.errno not in (errno.ENAMETOOLONG, errno.EACCES):
+            raise
+        raise TreeError(f"a part of it cannot be read ({error.strerror})") from None
+
+
+def _list_files(root: Path, max_bytes: float, skip: Collection[str], hard_links: bool) -> list[str]:
     names, total, entries = [], 0, 0
     pending = [root]
     while pending:
@@ -36,6 +47,8 @@ def list_files(
             entries += 1
             if entries > MAX_ENTRIES or len(relative.parts) > MAX_DEPTH:
                 raise TreeError(f"it has over {MAX_ENTRIES:,} entries or {MAX_DEPTH} levels")
+            if len(os.fsencode(relative)) > MAX_PATH_BYTES:
+                raise TreeError(f"it has a path of over {MAX_PATH_BYTES} bytes")
             if fault := _fault(path, info, hard_links):
                 raise TreeError(f"{relative.as_posix()!a} {fault}")
             if stat.S_ISDIR(info.st_mode):

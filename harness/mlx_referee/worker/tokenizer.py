@@ -1,6 +1,7 @@
 """The role that turns text into tokens and back, with the reference model's own tokenizer."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ class Handler:
 
     def load(self, reference: str) -> list[int]:
         """Returns the ids of the special tokens."""
+        # transformers would spend seconds importing these, wherever they happen to be installed.
+        sys.modules.update(dict.fromkeys(("torch", "torchvision")))  # type: ignore[arg-type]
         from transformers import AutoTokenizer
 
         self.tokenizer = AutoTokenizer.from_pretrained(reference, trust_remote_code=False)

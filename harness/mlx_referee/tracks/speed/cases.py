@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.golden import Case, Golden
 from mlx_referee.formats.private import Bundle
-from mlx_referee.formats.questions import QuestionSet, question_faults
+from mlx_referee.formats.questions import QuestionSet, question_faults, questions_asked
 
 _SECRET = random.SystemRandom()
 
@@ -65,7 +65,7 @@ def bundle_faults(challenge: Challenge, bundle: Bundle) -> list[str]:
                 f" all, but the pool has {full} and {len(pool.cases)}."
             )
             break
-    asked = len(questions.cases[: challenge.official.max_questions]) if questions else 0
+    asked = questions_asked(questions, challenge.official.max_questions)
     if (asked or rules.required) and asked < rules.min_pass_count:
         faults.append(f"questions: a run asks {asked}, fewer than semantic.min_pass_count.")
     return faults + (

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from mlx_referee.errors import Code, RunError
+from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.private import Answer, Answers
 from mlx_referee.formats.questions import ANSWER_TOKENS, CalibratedQuestion, QuestionSet
 from mlx_referee.formats.records import FirstTokenGate
@@ -50,7 +50,7 @@ def generate(
         for prompt, cost in zip(prompts, costs, strict=True):
             continuations.append(_continue(runtime, prompt, stop, arena))
             arena.progress.advance(cost)
-        runtime.peak_memory_bytes()
+        runtime.enforce_caps()
     return continuations
 
 
@@ -81,7 +81,12 @@ def run_question_gate(
             if continuation.first.ids[0] not in accepted_first_tokens(case, tolerance)
         ]
 
-    given, missed = ask(candidate, questions.cases)
+    try:
+        given, missed = ask(candidate, questions.cases)
+    except RunError as error:
+        if error.exit is Exit.FAILED:  # a long question may be too much for the baseline as well
+            ask(arena.baseline, questions.cases)
+        raise
     if missed and (shared := ask(arena.baseline, missed)[1]):
         with blaming(arena.baseline):
             raise _failure(shared)

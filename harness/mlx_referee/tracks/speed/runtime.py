@@ -79,8 +79,7 @@ class LoadedRuntime:
         self._stopped = monotonic()
 
     def freeze_between_turns(self) -> None:
-        with blaming(self.contender):
-            self._worker.tree.enforce()
+        self.enforce_caps()
         self._worker.tree.freeze()
         self._frozen = True
 
@@ -113,9 +112,12 @@ class LoadedRuntime:
         self._restart_clock()
         return self._exchange("report", Report)
 
-    def peak_memory_bytes(self) -> int:
+    def enforce_caps(self) -> None:
         with blaming(self.contender):
             self._worker.tree.enforce()
+
+    def peak_memory_bytes(self) -> int:
+        self.enforce_caps()
         return self._worker.tree.usage().peak_memory_bytes
 
     def _restart_clock(self) -> None:
