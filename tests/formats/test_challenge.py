@@ -69,3 +69,14 @@ def test_every_mistake_is_reported_at_once(tmp_path):
 def test_an_oversized_file_is_refused(tmp_path):
     with pytest.raises(UsageError, match="over the limit of 1,048,576 bytes"):
         read(tmp_path, CLEAN + "#" * 2**20)
+
+
+def test_letter_case_and_no_break_spaces_make_no_difference(tmp_path):
+    typed = (
+        CLEAN.replace("[limits]", "[Limits]")
+        .replace('track = "speed"', 'Track =\xa0"SPEED"')
+        .replace("12fd25f", "12FD25F")
+    )
+    assert read(tmp_path, typed.replace("schema_version = 1", "schema_version = 1.0")) == read(
+        tmp_path, CLEAN
+    )

@@ -60,6 +60,7 @@ SAVED = {
     "UTF-16 with tabs": table([HEADER, *ROWS], "\t").replace("\n", "\r\n").encode("utf-16"),
     "Windows-1252": CLEAN.encode("cp1252"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "no-break spaces": CLEAN.replace("Which gas", "Which\xa0gas"),
     "semicolons": "sep=;\n" + table([HEADER, *ROWS], ";"),
     "all quoted": table([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
     "header case and spaces": table([[f" {h.upper().replace(' ', '_')} " for h in HEADER], *ROWS]),

@@ -18,6 +18,7 @@ from mlx_referee.storage.trees import digest_of
 
 D = TypeVar("D", bound=Document)
 MAX_NESTING = 16
+_CASELESS = ("device", "revision", "schedule", "sha256", "sources", "track")
 
 
 class DocumentError(UsageError):
@@ -57,6 +58,8 @@ def to_document(kind: type[D], data: Any, source: object, *, quote: bool = True)
     version = data.get("schema_version") if isinstance(data, dict) else None
     if type(version) is int and version > 1:
         raise DocumentError(source, "schema_version: is newer than this referee. Upgrade it.")
+    if type(version) is float and version.is_integer():
+        data = {**data, "schema_version": int(version)}
     faults = schema_faults(kind.SCHEMA, data, quote=quote)
     if faults and faults != [TOO_LARGE_TO_EXPLAIN]:
         raise DocumentError(source, *faults)
@@ -108,7 +111,7 @@ def _is_flat(value: Any) -> bool:
 
 def _parse_toml(text: str, path: Path) -> Any:
     try:
-        data = tomllib.loads(text)
+        data = tomllib.loads(text.replace("\xa0", " "))
     except RecursionError:
         raise DocumentError(path, "is nested too deeply. Use plain keys and tables.") from None
     except ValueError as error:
@@ -117,7 +120,21 @@ def _parse_toml(text: str, path: Path) -> Any:
         ) from None
     if found := _odd_value(data, 0):
         raise DocumentError(path, f"{key_path(found[0])}: is {found[1]}. Give a plain value.")
-    return data
+    try:
+        return _in_lower_case(data, "")
+    except _RepeatedKeyError:
+        raise DocumentError(path, "has a key twice, in different letter case. Keep one.") from None
+
+
+def _in_lower_case(value: Any, key: str) -> Any:
+    """People type TOML, so the case of a key, a keyword or a hash does not matter."""
+    if isinstance(value, dict):
+        return _without_repeats(
+            [(k.lower(), _in_lower_case(v, k.lower())) for k, v in value.items()]
+        )
+    if isinstance(value, list):
+        return [_in_lower_case(item, key) for item in value]
+    return value.strip().lower() if isinstance(value, str) and key in _CASELESS else value
 
 
 class _RepeatedKeyError(Exception):

@@ -72,7 +72,7 @@ def question_from(row: Any, number: int, tabular: bool) -> Question:
         "subdomain": _text(fields, "subdomain"),
     }
     try:
-        return msgspec.convert(question, Question)
+        return msgspec.convert(question, Question, strict=False)
     except msgspec.ValidationError as error:
         raise RowError(f"{error}. Correct that value.") from None
 

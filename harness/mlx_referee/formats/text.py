@@ -67,4 +67,4 @@ def neutralise(text: str, limit: int = MAX_DETAIL_CHARACTERS) -> str:
 def tidy(text: str) -> str:
     """Without the differences that an editor or a spreadsheet adds and nobody sees."""
     lines = unicodedata.normalize("NFC", text).strip().replace("\r\n", "\n").split("\n")
-    return "\n".join(line.rstrip() for line in lines)
+    return "\n".join(line.replace("\xa0", " ").rstrip() for line in lines)

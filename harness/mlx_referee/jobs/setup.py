@@ -18,9 +18,10 @@ from mlx_referee.isolation.overlay import lay_over, refuse_other_changes
 from mlx_referee.jobs.arena import prepare_arena, snapshot_baseline
 from mlx_referee.jobs.folder import RunFolder
 from mlx_referee.jobs.hidden import check_bundle, parse_private, pinned_digest
+from mlx_referee.jobs.large_files import fetch_large_files
 from mlx_referee.jobs.options import Options, semantic_gate_demanded
 from mlx_referee.jobs.public_data import read_public_data
-from mlx_referee.jobs.snapshot import check_code, fetch_large_files, snapshot_code
+from mlx_referee.jobs.snapshot import check_code, snapshot_code
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import get_checkpoint
 from mlx_referee.services.store import fetch_pinned, is_url, open_store

@@ -50,9 +50,13 @@ def survey(arena: Arena, golden: Golden) -> Survey:
         for turn in warm_up_turns(arena.challenge, case):
             runtime.take(turn)
         start = monotonic() - began
-        answers = [runtime.take(turn) for turn in chunks][-1:]
+        # Timed in the challenge's own chunks: a GPU compiles anew for each other size.
+        for turn in turns_of(case.prompt_tokens, (), arena.challenge.workload.chunk_tokens):
+            runtime.take(turn)
         prefill = runtime.elapsed
+        answers = [runtime.take(turn) for turn in chunks][-1:]
+        first_token = runtime.elapsed
         answers += [runtime.take(turn) for turn in turns_of((), fed_tokens(case), chunk)]
-        decode = runtime.elapsed - prefill
+        decode = runtime.elapsed - first_token
     error = max(compare(*pair, 0).error for pair in zip(case.steps, answers, strict=True))
     return Survey(error, start, prefill / len(case.prompt_tokens), decode / (len(case.steps) - 1))
