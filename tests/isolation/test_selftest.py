@@ -55,7 +55,7 @@ def test_a_bubblewrap_that_cannot_start_is_passed_over(monkeypatch, tmp_path):
 
 
 def test_the_seatbelt_profile_denies_by_default_and_no_path_can_alter_it():
-    odd = Path('/work/") (allow default) ("')
+    odd = Path('/odd/") (allow default) ("')
     profile, parameters = Seatbelt().profile(Mounts((odd,), Path("/scratch")))
     assert profile.startswith("(version 1)\n(deny default)\n")
     assert profile.count("(") == profile.count(")")
