@@ -1,7 +1,7 @@
 """`referee private`: build, check and store the hidden bundle, then pin it."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ from mlx_referee.formats.private import Bundle, NamedText, Sources, stored_name
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.jobs.hidden import check_bundle, parse_private, pinned_digest
 from mlx_referee.progress import Progress
+from mlx_referee.publish.leaks import runs_of
 from mlx_referee.services.models import get_checkpoint
 from mlx_referee.services.store import FolderStore, Store, fetch_pinned, open_store
 from mlx_referee.tracks import track_of
@@ -133,9 +134,9 @@ def _reachable_store(location: str, source: Path) -> Store:
 
 def _refuse_published(source: Path, sources: Sources) -> None:
     published = read_texts([source / PUBLIC_TEXTS]) if (source / PUBLIC_TEXTS).is_dir() else {}
-    known = {run for text in published.values() for run in _word_runs(text)}
+    known = {run for text in published.values() for run in runs_of(text.split(), SHARED_WORDS)}
     for text in sources.texts:
-        if not known.isdisjoint(_word_runs(text.text)):
+        if not known.isdisjoint(runs_of(text.text.split(), SHARED_WORDS)):
             raise UsageError(
                 f"The text {text.name!a} overlaps {PUBLIC_TEXTS}. Use unpublished texts."
             )
@@ -143,8 +144,3 @@ def _refuse_published(source: Path, sources: Sources) -> None:
         public = {question.prompt for question in read_questions(source / PUBLIC_QUESTIONS).cases}
         if repeated := [question.id for question in sources.questions if question.prompt in public]:
             raise UsageError(f"Question {repeated[0]!a} is also in {PUBLIC_QUESTIONS}. Remove it.")
-
-
-def _word_runs(text: str) -> Iterator[tuple[str, ...]]:
-    words = text.split()
-    return zip(*(words[offset:] for offset in range(SHARED_WORDS)), strict=False)

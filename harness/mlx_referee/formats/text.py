@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from mlx_referee.errors import UsageError
-from mlx_referee.storage.streams import read_up_to
+from mlx_referee.storage.streams import read_file_up_to
 
 MAX_DETAIL_CHARACTERS = 6000
 _MARKS = (
@@ -21,8 +21,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
-        with path.open("rb") as file:
-            content = read_up_to(iter(lambda: file.read(1 << 20), b""), max_bytes + 1)
+        content = read_file_up_to(path, max_bytes + 1)
     except OSError as error:
         raise UsageError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     if len(content) > max_bytes:

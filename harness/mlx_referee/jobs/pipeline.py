@@ -19,7 +19,7 @@ from mlx_referee.jobs.validate import Validation, validate
 from mlx_referee.progress import Progress
 from mlx_referee.verdict import failure_of
 
-JOBS: tuple[Job, ...] = ("setup", "transform", "benchmark", "answers", "judge")
+JOBS = tuple(JOB_RECORDS)
 """Each is a module here with a `run`. The sixth, validate, follows whichever one ends the run."""
 
 

@@ -8,6 +8,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 import ahocorasick
@@ -15,6 +16,7 @@ import ahocorasick
 from mlx_referee.formats.private import Bundle
 from mlx_referee.storage.bundled import SCHEMAS
 
+T = TypeVar("T")
 WINDOW, STRIDE = 24, 4
 """In letters and digits. Any stretch of WINDOW + STRIDE - 1 of them from a hidden text is found."""
 SHORTEST_ANSWER, SHORTEST_SECRET = 10, 8
@@ -64,7 +66,10 @@ class LeakScanner:
             text = view.decode(errors="ignore")
             if len(self._texts):
                 found.update(kind for _, kind in self._texts.iter(_letters(text)))
-            if any(not self._runs.isdisjoint(_runs(numbers)) for numbers in _numbers(view, text)):
+            if any(
+                not self._runs.isdisjoint(runs_of(numbers, TOKEN_RUN))
+                for numbers in _numbers(view, text)
+            ):
                 found.add("a run of hidden tokens")
         return sorted(found)
 
@@ -95,7 +100,7 @@ class LeakScanner:
                 self._texts.add_word(window, kind)
 
     def _add_tokens(self, tokens: Sequence[int]) -> None:
-        self._runs.update(run for run in _runs(tokens) if len(set(run)) > 3)
+        self._runs.update(run for run in runs_of(tokens, TOKEN_RUN) if len(set(run)) > 3)
 
 
 def _letters(text: str) -> str:
@@ -103,8 +108,9 @@ def _letters(text: str) -> str:
     return re.sub(r"[\W_]+", "", text.casefold())
 
 
-def _runs(numbers: Sequence[int]) -> Iterator[tuple[int, ...]]:
-    return zip(*(numbers[offset:] for offset in range(TOKEN_RUN)), strict=False)
+def runs_of(items: Sequence[T], length: int) -> Iterator[tuple[T, ...]]:
+    """Every stretch of `length` neighbours."""
+    return zip(*(items[offset:] for offset in range(length)), strict=False)
 
 
 def _numbers(view: bytes, text: str) -> Iterator[Sequence[int]]:

@@ -8,6 +8,7 @@ from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.private import stored_name
 from mlx_referee.formats.types import Document
 from mlx_referee.storage.atomic import write_atomically
+from mlx_referee.storage.streams import read_file_up_to
 
 
 class Store(Protocol):
@@ -31,8 +32,7 @@ class FolderStore:
 
     def get(self, name: str, max_bytes: int) -> bytes:
         try:
-            with (self.folder / name).open("rb") as file:
-                return file.read(max_bytes)
+            return read_file_up_to(self.folder / name, max_bytes)
         except OSError as error:
             detail = f"The private folder cannot give {name}: {error.strerror}."
             raise RunError(Code.PRIVATE_UNAVAILABLE, detail) from None
