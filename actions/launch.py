@@ -2,7 +2,7 @@
 
     launch.py locate NAME    writes the action's paths and cache keys to its step's outputs
     launch.py install NAME   builds the private environment, unless it is already there
-    launch.py run NAME       becomes `referee NAME`, with flags taken from INPUT_* variables
+    launch.py run NAME ...   becomes `referee NAME ...`; each FLAG_* variable that is set is a flag
     launch.py verdict NAME   writes a validated score's status and value to the outputs
 
 Inputs arrive in the environment and leave as separate arguments, so no shell ever reads them.
@@ -20,13 +20,8 @@ from pathlib import Path
 
 ACTIONS = Path(__file__).resolve().parent
 PYTHONS = ((3, 14), (3, 13), (3, 12), (3, 11))
-WITHOUT_MLX = ("judge", "validate", "comment", "clean")
-FLAGS = {
-    "setup": ("pull-request", "ref", "private"),
-    "validate": ("challenge", "commit", "private"),
-    "comment": ("run-id", "preview-workflow", "official-workflow", "author"),
-    "prepare": ("private",),
-}
+WITHOUT_MLX = ("judge", "validate", "merge", "comment", "board", "clean")
+ON_THE_RUN_FOLDER = ("setup", "transform", "benchmark", "answers", "judge", "review", "clean")
 # The referee runs from this checkout. -I keeps the workspace's files off its path.
 BOOT = "import sys; sys.path.insert(0, sys.argv.pop(1)); import mlx_referee.__main__"
 
@@ -124,19 +119,29 @@ def enable_bubblewrap() -> None:
     )
 
 
+def flags() -> dict[str, str]:
+    """FLAG_RUN_ID stands for --run-id. An empty one is left out."""
+    return {
+        f"--{name.removeprefix('FLAG_').lower().replace('_', '-')}": value.strip()
+        for name, value in sorted(os.environ.items())
+        if name.startswith("FLAG_") and value.strip()
+    }
+
+
 def arguments(name: str) -> list[str]:
-    work = temporary() / "run"
-    flags = [f"--{flag}={given(flag)}" for flag in FLAGS.get(name, ()) if given(flag)]
+    work, chosen, operand = temporary() / "run", flags(), given("challenge")
+    if name in ON_THE_RUN_FOLDER:
+        chosen["--work"] = str(work)
     if name == "validate":
+        operand = str(public())
         # A job that was killed has left the private half, and has not scanned for it.
-        if not given("private") and any((work / "private").glob("[0-9a-f]" * 64 + ".json")):
-            flags.append(f"--private={work / 'private'}")
-        return [name, *flags, "--", str(public())]
-    if name not in ("comment", "prepare"):
-        flags.append(f"--work={work}")
-    if given("quick").lower() == "true":
-        flags.append("--quick")
-    return [name, *flags, *(["--", given("challenge")] if given("challenge") else [])]
+        if any((work / "private").glob("[0-9a-f]" * 64 + ".json")):
+            chosen.setdefault("--private", str(work / "private"))
+    if name == "merge":
+        chosen["--out"], operand = str(public()), given("shards")
+    words = [name, *sys.argv[3:], *(f"{flag}={value}" for flag, value in chosen.items())]
+    words += ["--quick"] if given("quick").lower() == "true" else []
+    return [*words, *(["--", operand] if operand else [])]
 
 
 def public() -> Path:

@@ -49,9 +49,9 @@ runs:
       shell: bash
       env:
         INPUT_CHALLENGE: ${{ inputs.challenge }}
-        INPUT_PREVIEW_WORKFLOW: ${{ inputs.preview-workflow }}
-        INPUT_OFFICIAL_WORKFLOW: ${{ inputs.official-workflow }}
-        INPUT_RUN_ID: ${{ inputs.run-id }}
-        INPUT_AUTHOR: ${{ inputs.author }}
+        FLAG_PREVIEW_WORKFLOW: ${{ inputs.preview-workflow }}
+        FLAG_OFFICIAL_WORKFLOW: ${{ inputs.official-workflow }}
+        FLAG_RUN_ID: ${{ inputs.run-id }}
+        FLAG_AUTHOR: ${{ inputs.author }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" run comment

@@ -51,7 +51,7 @@ runs:
       shell: bash
       env:
         INPUT_CHALLENGE: ${{ inputs.challenge }}
-        INPUT_PRIVATE: ${{ inputs.private }}
+        FLAG_PRIVATE: ${{ inputs.private }}
         INPUT_MODELS: ${{ inputs.models }}
         R2_ACCESS_KEY_ID: ${{ inputs.r2-access-key-id }}
         R2_SECRET_ACCESS_KEY: ${{ inputs.r2-secret-access-key }}

@@ -80,9 +80,9 @@ runs:
       shell: bash
       env:
         INPUT_CHALLENGE: ${{ inputs.challenge }}
-        INPUT_PULL_REQUEST: ${{ inputs.pull-request }}
-        INPUT_REF: ${{ inputs.ref }}
-        INPUT_PRIVATE: ${{ inputs.private }}
+        FLAG_PULL_REQUEST: ${{ inputs.pull-request }}
+        FLAG_REF: ${{ inputs.ref }}
+        FLAG_PRIVATE: ${{ inputs.private }}
         INPUT_QUICK: ${{ inputs.quick }}
         INPUT_MODELS: ${{ inputs.models }}
         GITHUB_TOKEN: ${{ inputs.token }}

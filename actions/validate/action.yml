@@ -54,9 +54,9 @@ runs:
       shell: bash
       env:
         INPUT_PATH: ${{ inputs.path }}
-        INPUT_CHALLENGE: ${{ inputs.challenge }}
-        INPUT_COMMIT: ${{ inputs.commit }}
-        INPUT_PRIVATE: ${{ inputs.private }}
+        FLAG_CHALLENGE: ${{ inputs.challenge }}
+        FLAG_COMMIT: ${{ inputs.commit }}
+        FLAG_PRIVATE: ${{ inputs.private }}
       run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" run validate
     - name: Read the verdict
       id: verdict

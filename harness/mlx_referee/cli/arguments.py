@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError
 
 from mlx_referee import __version__
+from mlx_referee.cli import board, review
 
 _JOBS = {
     "setup": "check the inputs, fetch the model and test the sandbox",
@@ -42,6 +43,8 @@ def build_parser() -> ArgumentParser:
     questions.add_argument("file", metavar="FILE", help="a CSV or TSV table, JSON, or JSON Lines")
     _prepare(command("prepare", "make the goldens, the tolerance and a time estimate here"))
     _comment(command("comment", "publish a workflow run's result on its pull request"))
+    review.add_arguments(command("review", "check a drafter's provenance, weights and code"))
+    board.add_arguments(command("board", "keep the leaderboard, and build its site"))
     command("doctor", "try the sandbox, the device and the BLAS")
     _clean(command("clean", "remove cached transforms and abandoned run folders"))
     return parser

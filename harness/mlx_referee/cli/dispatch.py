@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
+from mlx_referee.cli import board, review
 from mlx_referee.cli.terminal import Terminal
 from mlx_referee.errors import Code, Exit, RefereeError, RunError
 from mlx_referee.interrupts import Interrupted
@@ -175,6 +176,8 @@ _COMMANDS: dict[str, Callable[[Namespace, Terminal], int]] = {
     "validate": _validate,
     "prepare": _prepare,
     "comment": _comment,
+    "review": review.run,
+    "board": board.run,
     "doctor": _doctor,
     "clean": _clean,
 }

@@ -8,9 +8,23 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from mlx_referee.errors import UsageError
+from mlx_referee.formats.board_rules import BoardRules
 from mlx_referee.formats.documents import DocumentError, read_document
 from mlx_referee.formats.questions import ANSWER_TOKENS, MAX_QUESTIONS
-from mlx_referee.formats.types import Commit, Document, Mode, Name, Part, RepoId, Sha256
+from mlx_referee.formats.review_rules import ReviewRules
+from mlx_referee.formats.types import (
+    Commit,
+    Document,
+    Fraction,
+    Mode,
+    ModelName,
+    Name,
+    Part,
+    Quantity,
+    RepoId,
+    Sha256,
+    TrackName,
+)
 
 FILE_NAME = "challenge.toml"
 PUBLIC_GOLDEN = "public/golden.json"
@@ -29,8 +43,6 @@ EditablePath = Annotated[
         description='"submission", or a file or folder in it such as "submission/kernels"',
     ),
 ]
-Fraction = Annotated[float, Meta(ge=0, le=1)]
-Quantity = Annotated[float, Meta(gt=0, le=1_000_000)]
 Requirement = Annotated[
     str,
     Meta(
@@ -117,12 +129,29 @@ class Semantic(Part, frozen=True, kw_only=True):
 
     required: bool = False
     min_pass_count: QuestionCount = 1
-    model: Annotated[
-        str, Meta(pattern="^[A-Za-z0-9._:@/-]{1,100}$", description="a model's name")
-    ] = "claude-sonnet-5-6"
+    model: ModelName = "claude-sonnet-5-6"
     concurrency: Annotated[int, Meta(ge=1, le=64)] = 4
     retries: Annotated[int, Meta(ge=0, le=10)] = 3
     total_seconds: Quantity = 600.0
+
+
+class Draft(Part, frozen=True, kw_only=True):
+    """The draft track's contract. The score is tau, scaled from `floor` to `ceiling`."""
+
+    prompt_tokens: PromptTokens = 1536
+    continuation_tokens: DecodeTokens = 256
+    max_draft_tokens: Annotated[int, Meta(ge=1, le=256)] = 16
+    concurrency: Annotated[int, Meta(ge=1, le=256)] = 32
+    health_seconds: Quantity = 300.0
+    request_seconds: Quantity = 60.0
+    transport_retries: Annotated[int, Meta(ge=0, le=10)] = 2
+    max_failed_share: Fraction = 0.05
+    total_seconds: Quantity = 10_800.0
+    cpu_seconds_per_token: Quantity | None = None
+    floor: Quantity = 1.0
+    ceiling: Quantity = 5.0
+    plausible_up_to: Quantity = 8.0
+    quick_conversations: Sessions = 3
 
 
 class Limits(Part, frozen=True, kw_only=True):
@@ -135,6 +164,7 @@ class Limits(Part, frozen=True, kw_only=True):
     transform_seconds: Quantity = 600.0
     load_seconds: Quantity = 120.0
     request_seconds: Quantity = 240.0
+    run_seconds: Quantity = 14_400.0
 
 
 class Challenge(Document, frozen=True, kw_only=True):
@@ -143,7 +173,7 @@ class Challenge(Document, frozen=True, kw_only=True):
     SCHEMA = "challenge"
 
     name: Name
-    track: Literal["speed"] = "speed"
+    track: TrackName = "speed"
     editable: Annotated[tuple[EditablePath, ...], Meta(min_length=1, max_length=100)] = (
         "submission",
     )
@@ -157,6 +187,9 @@ class Challenge(Document, frozen=True, kw_only=True):
     score: Scoring = Scoring()
     fidelity: Fidelity = Fidelity()
     semantic: Semantic = Semantic()
+    draft: Draft = Draft()
+    review: ReviewRules = ReviewRules()
+    board: BoardRules = BoardRules()
     limits: Limits = Limits()
 
     def plan(self, mode: Mode) -> Plan:
@@ -169,6 +202,8 @@ class Challenge(Document, frozen=True, kw_only=True):
     @property
     def max_tokens(self) -> int:
         """The most tokens that a runtime has to hold in one request."""
+        if self.track == "draft":
+            return self.draft.prompt_tokens + self.draft.continuation_tokens
         workload = self.workload
         return max(
             workload.prompt_tokens + self.golden_steps, workload.question_tokens + ANSWER_TOKENS
@@ -195,3 +230,5 @@ def challenge_contradictions(challenge: Challenge) -> Iterator[str]:
         yield "model.revision: does not apply to a local path. Remove it; sha256 pins the files."
     if not math.isclose(total := score.decode_weight + score.prefill_weight, 1):
         yield f"score.decode_weight and score.prefill_weight: must add up to 1, not {total:g}."
+    if challenge.draft.floor >= challenge.draft.ceiling:
+        yield "draft.floor: must be under draft.ceiling. Raise the ceiling."

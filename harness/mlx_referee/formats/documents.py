@@ -18,7 +18,7 @@ from mlx_referee.storage.trees import digest_of
 
 D = TypeVar("D", bound=Document)
 MAX_NESTING = 16
-_CASELESS = ("device", "revision", "schedule", "sha256", "sources", "track")
+_CASELESS = ("base_revision", "device", "revision", "schedule", "sha256", "sources", "track")
 
 
 class DocumentError(UsageError):

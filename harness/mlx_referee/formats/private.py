@@ -2,6 +2,7 @@
 
 import re
 
+from mlx_referee.formats.conversations import DraftGolden
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.questions import Question, QuestionSet
 from mlx_referee.formats.types import Document, Part, TokenId
@@ -12,7 +13,7 @@ BUNDLE_NAME = re.compile(r"[0-9a-f]{64}\.json")
 
 def stored_name(kind: type[Document], sha256: str) -> str:
     """An object is stored under its own digest, so a rotation never overwrites the one in use."""
-    return f"{sha256}.json" if kind is Bundle else f"{kind.SCHEMA}-{sha256}.json"
+    return f"{kind.SCHEMA}-{sha256}.json" if kind is Sources else f"{sha256}.json"
 
 
 class NamedText(Part, frozen=True, kw_only=True):
@@ -41,6 +42,17 @@ class Bundle(Document, frozen=True, kw_only=True):
     golden: Golden
     texts: tuple[str, ...]
     questions: QuestionSet | None
+
+
+class DraftBundle(Document, frozen=True, kw_only=True):
+    """The held-out conversations. `texts` spells out each prompt, then each continuation."""
+
+    SCHEMA = "draft-bundle"
+    MAX_BYTES = 128 << 20
+    PRIVATE = True
+
+    golden: DraftGolden
+    texts: tuple[str, ...]
 
 
 class Answer(Part, frozen=True, kw_only=True):

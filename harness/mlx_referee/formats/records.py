@@ -68,7 +68,7 @@ class Machine(Part, frozen=True, kw_only=True):
 
 
 class Digests(Part, frozen=True, kw_only=True):
-    """What exactly was judged, by what, and against what."""
+    """What exactly was judged, by what, and against what. A `rival` takes the baseline's side."""
 
     challenge: Sha256
     harness: Sha256
@@ -78,6 +78,7 @@ class Digests(Part, frozen=True, kw_only=True):
     bundle: Sha256 | None
     baseline: Sha256
     submission: Sha256
+    rival: Sha256 | None = None
 
 
 class JobRecord(Document, frozen=True, kw_only=True):
@@ -94,6 +95,7 @@ class SetupRecord(JobRecord, frozen=True, kw_only=True):
     semantic_required: bool = False
     question_count: Count = 0
     timestamp: Timestamp
+    runner: Label = ""
     challenge: Challenge
     commit: Commit | None = None
     digests: Digests | None = None

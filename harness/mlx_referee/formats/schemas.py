@@ -9,12 +9,15 @@ from typing import Any
 import msgspec
 
 from mlx_referee.formats import (
+    board,
     challenge,
+    conversations,
     golden,
     private,
     public,
     questions,
     records,
+    review,
     score,
     submission,
 )
@@ -37,6 +40,10 @@ DOCUMENTS: tuple[type[Document], ...] = (
     *records.JOB_RECORDS.values(),
     records.SessionRecord,
     score.Score,
+    conversations.DraftGolden,
+    private.DraftBundle,
+    *review.DOCUMENTS,
+    *board.DOCUMENTS,
 )
 
 

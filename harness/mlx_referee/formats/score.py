@@ -16,6 +16,7 @@ from mlx_referee.formats.types import (
     Positive,
     Sha256,
     Timestamp,
+    TrackName,
 )
 from mlx_referee.stats import PairedEstimate, RatioEstimate
 
@@ -23,7 +24,35 @@ Status = Literal["passed", "failed", "incomplete"]
 Change = Literal["faster", "slower", "unclear"]
 
 
-class SpeedMetrics(Part, frozen=True, kw_only=True):
+class Metrics(Part, frozen=True, kw_only=True, tag_field="track"):
+    """What both tracks report."""
+
+    peak_ram_gb: Amount | None = None
+    commit: Commit | None = None
+    timestamp: Timestamp
+    harness_hash: Sha256 | None = None
+    golden_hash: Sha256 | None = None
+
+
+class DraftMetrics(Metrics, frozen=True, kw_only=True, tag="draft"):
+    """Null where not measured. `acceptance` has, for each draft position, its share of steps."""
+
+    tau: Positive | None = None
+    tau_ci95: tuple[Amount, Amount] | None = None
+    tau_floor: Positive
+    tau_ceiling: Positive
+    acceptance: tuple[Amount, ...] | None = None
+    conversation_count: Count | None = None
+    token_count: Count | None = None
+    step_count: Count | None = None
+    failed_request_count: Count | None = None
+    latency_p50_seconds: Amount | None = None
+    latency_p95_seconds: Amount | None = None
+    latency_max_seconds: Amount | None = None
+    cpu_seconds_per_token: Amount | None = None
+
+
+class SpeedMetrics(Metrics, frozen=True, kw_only=True, tag="speed"):
     """Null where not measured. The expert figures and the bandwidth are self-reported."""
 
     decode_seconds_per_token: Positive | None = None
@@ -49,7 +78,6 @@ class SpeedMetrics(Part, frozen=True, kw_only=True):
     semantic_gpqa_pass_count: Count | None = None
     semantic_gpqa_case_count: Count | None = None
     semantic_gpqa_model: Label | None = None
-    peak_ram_gb: Amount | None = None
     expert_bytes_read: Amount | None = None
     expert_read_seconds: Amount | None = None
     expert_cache_hits: Amount | None = None
@@ -57,10 +85,7 @@ class SpeedMetrics(Part, frozen=True, kw_only=True):
     expert_cache_evictions: Amount | None = None
     expert_hit_rate: Amount | None = None
     bandwidth_gb_per_token: Amount | None = None
-    commit: Commit | None = None
-    timestamp: Timestamp
-    harness_hash: Sha256 | None = None
-    golden_hash: Sha256 | None = None
+    disk_bytes_read: Amount | None = None
     weights_hash: Sha256 | None = None
 
 
@@ -95,23 +120,37 @@ def passed_of(outcome: Outcome) -> bool | None:
     return None if outcome == "skipped" else outcome == "passed"
 
 
+class HeadToHead(Part, frozen=True, kw_only=True):
+    """The candidate over the submission with the digest `rival`, measured in one run."""
+
+    rival: Sha256
+    ratio: Positive
+    ci95: tuple[Amount, Amount]
+
+
 class Score(Document, frozen=True, kw_only=True):
-    """The verdict on one submission. `decide` derives it from the run's records."""
+    """The verdict on one submission. `decide` derives it from the run's records.
+
+    `attempt` is true for an official run that executed the candidate, however it ended.
+    """
 
     SCHEMA = "score"
 
     passed: bool
-    score: Positive | None
+    score: Amount | None
     score_ci95: tuple[Amount, Amount] | None
     status: Status
     change: Change | None
-    track: Literal["speed"]
+    track: TrackName
     mode: Mode
     challenge: Name
     failure: Failure | None
     hold: Literal["implausible", "awaiting_review"] | None
+    attempt: bool
+    runner: Label
+    head_to_head: HeadToHead | None
     gates: Gates
-    metrics: SpeedMetrics
+    metrics: SpeedMetrics | DraftMetrics
     estimates: Estimates | None
     digests: Digests | None
     machine: Machine | None

@@ -27,8 +27,14 @@ class LargeFile(Part, frozen=True, kw_only=True):
 
 
 class Submission(Document, frozen=True, kw_only=True):
-    """What a submission declares in its optional submission.toml."""
+    """What a submission declares in its optional submission.toml.
+
+    A drafter names the model that it started from, or says `trained = false`.
+    """
 
     SCHEMA = "submission"
 
+    base_model: RepoId | None = None
+    base_revision: Commit | None = None
+    trained: bool | None = None
     files: Annotated[tuple[LargeFile, ...], Meta(max_length=100)] = ()

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta, Struct
 
 Mode = Literal["quick", "preview", "official"]
+TrackName = Literal["speed", "draft"]
 Side = Literal["baseline", "candidate"]
 Device = Literal["cpu", "metal", "cuda"]
 SIDES: tuple[Side, Side] = ("baseline", "candidate")
@@ -27,6 +28,7 @@ RepoId = Annotated[
         description="a Hugging Face repository, as owner/name",
     ),
 ]
+ModelName = Annotated[str, Meta(pattern="^[A-Za-z0-9._:@/-]{1,100}$", description="a model's name")]
 Label = Annotated[
     str, Meta(pattern="^[ -~]{0,200}$", description="up to 200 printable ASCII characters")
 ]
@@ -41,6 +43,8 @@ TokenId = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Amount = Annotated[float, Meta(ge=0, le=1e18)]
 Positive = Annotated[float, Meta(gt=0, le=1e18)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Quantity = Annotated[float, Meta(gt=0, le=1_000_000)]
 Seconds = Annotated[float, Meta(ge=1e-9, le=1e9)]
 
 

@@ -143,7 +143,7 @@ def _diagnostics(score: Score) -> str:
     for key in score.metrics.__struct_fields__:
         if key.startswith(("expert_", "bandwidth_")):
             facts[f"{key} (self-reported)"] = getattr(score.metrics, key)
-    facts["judge"] = score.metrics.semantic_gpqa_model
+    facts["judge"] = getattr(score.metrics, "semantic_gpqa_model", None)
     if machine := score.machine:
         versions = machine.versions
         facts["machine"] = f"{machine.processor}, {machine.cores} cores, {machine.memory_gb:g} GB"

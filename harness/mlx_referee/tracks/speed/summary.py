@@ -1,15 +1,16 @@
 """A speed score's figures, gates and floors, in words."""
 
-from mlx_referee.formats.score import PhaseEstimates, Row, Score, outcome_of
+from mlx_referee.formats.score import PhaseEstimates, Row, Score, SpeedMetrics, outcome_of
 
 
 def summarise(score: Score) -> list[Row]:
     metrics, estimates = score.metrics, score.estimates
+    assert isinstance(metrics, SpeedMetrics)
     steps = f"{metrics.checked_steps:,} steps right" if metrics.checked_steps is not None else ""
     return [
         Row("Correctness", steps, score.gates.correctness),
         Row("Fidelity", "top logits against the golden's", score.gates.fidelity),
-        *_question_rows(score),
+        *_question_rows(score, metrics),
         *_phase(
             "Decode",
             estimates.decode if estimates else None,
@@ -28,8 +29,8 @@ def summarise(score: Score) -> list[Row]:
     ]
 
 
-def _question_rows(score: Score) -> list[Row]:
-    metrics, first, semantic = score.metrics, "", ""
+def _question_rows(score: Score, metrics: SpeedMetrics) -> list[Row]:
+    first = semantic = ""
     if metrics.gpqa_ttft_case_count is not None:
         first = (
             f"{metrics.gpqa_ttft_pass_count} of {metrics.gpqa_ttft_case_count} accepted,"
