@@ -60,6 +60,12 @@ class Code(StrEnum):
         "The submission ran out of time.",
         "Look for a hang, or for work that exceeds the times under [limits] in challenge.toml.",
     )
+    RUN_TIMEOUT = (
+        "run_timeout",
+        Exit.FAILED,
+        "The submission used up its time for the whole run.",
+        "Stay under limits.run_seconds, or draft.total_seconds, over all loads and requests.",
+    )
     MEMORY_LIMIT = (
         "memory_limit",
         Exit.FAILED,
@@ -184,7 +190,19 @@ class Code(StrEnum):
         "too_noisy",
         Exit.INCOMPLETE,
         "The score's interval is wider than the challenge allows.",
-        "Run again on a quieter machine, or raise official.sessions.",
+        "Run again on a quieter machine, or raise official.sessions with `referee calibrate`.",
+    )
+    AWAITING_MERGE = (
+        "awaiting_merge",
+        Exit.INCOMPLETE,
+        "This is one finished shard of a run.",
+        "Combine it with the others, with `referee merge`.",
+    )
+    MISSING_SHARD = (
+        "missing_shard",
+        Exit.INCOMPLETE,
+        "A shard of the run left no result.",
+        "Run that shard again, then merge every attempt at every shard.",
     )
     UNFINISHED = (
         "unfinished",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,12 +76,20 @@ def ratio_estimate(current: Sessions, control: Sessions) -> RatioEstimate:
     return RatioEstimate(top.mean / bottom.mean, _central_95(tops / bottoms), top, bottom)
 
 
-def paired_estimate(ratios: Sequence[float]) -> PairedEstimate:
-    """The geometric mean of per-session ratios, with a t interval on their logarithms."""
+def paired_estimate(ratios: Sequence[float], machines: Sequence[int] = ()) -> PairedEstimate:
+    """The geometric mean of per-session ratios, with a t interval on their logarithms.
+
+    One machine's sessions share its quirks. So where `machines` names more than one, the machines
+    are the independent units. Either way the error is a jackknife's, leaving out a unit at a time.
+    """
     _require_two(len(ratios))
     logs = np.log(np.array(ratios, dtype=np.float64))
-    centre = float(logs.mean())
-    half = t_critical(len(logs) - 1) * float(logs.std(ddof=1)) / math.sqrt(len(logs))
+    several = len(set(machines)) > 1
+    units = np.unique(machines, return_inverse=True)[1] if several else np.arange(len(logs))
+    sizes = np.bincount(units)
+    without = (logs.sum() - np.bincount(units, logs)) / (len(logs) - sizes)
+    degrees, centre = len(sizes) - 1, float(logs.mean())
+    half = t_critical(degrees) * math.sqrt(degrees * float(without.var()))
     return PairedEstimate(math.exp(centre), (math.exp(centre - half), math.exp(centre + half)))
 
 
@@ -101,6 +110,7 @@ def significant(value: float, figures: int) -> float:
     return float(f"{value:.{figures}g}")
 
 
+@cache
 def t_critical(degrees: int) -> float:
     """The two-sided 95% point of Student's t. Importing scipy would outlast a whole validation."""
     low, high = 0.0, math.pi / 2

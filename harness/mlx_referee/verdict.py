@@ -3,8 +3,9 @@
 from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import Failure, Gate, Job, Records
-from mlx_referee.formats.score import Score, Status
+from mlx_referee.formats.score import HeadToHead, Score, Status
 from mlx_referee.tracks import track_of
+from mlx_referee.tracks.track import Assessment
 
 _GATES: dict[Code, Gate] = {
     Code.WRONG_TOKEN: "correctness",
@@ -39,10 +40,10 @@ def decide(challenge: Challenge, records: Records) -> Score:
         mode=records.setup.mode,
         challenge=challenge.name,
         failure=failure,
-        hold="implausible" if value and value > challenge.score.plausible_up_to else None,
-        attempt=records.setup.mode == "official" and records.transform is not None,
+        hold="implausible" if passed and assessment.implausible else None,
+        attempt=records.setup.mode == "official" and executed(records),
         runner=records.setup.runner,
-        head_to_head=None,
+        head_to_head=_head_to_head(assessment, records) if passed else None,
         gates=assessment.gates,
         metrics=assessment.metrics,
         estimates=assessment.estimates,
@@ -53,6 +54,18 @@ def decide(challenge: Challenge, records: Records) -> Score:
 
 def failure_of(code: Code, job: Job, detail: str | None = None) -> Failure:
     return Failure(code=code, job=job, gate=_GATES.get(code), detail=detail)
+
+
+def executed(records: Records) -> bool:
+    """Whether the candidate's code ran. Records that were withdrawn may have said so."""
+    withdrawn = records.setup.failure and records.setup.failure.job == "validate"
+    merged = records.merge and records.merge.executed
+    return bool(records.transform or withdrawn or merged)
+
+
+def _head_to_head(assessment: Assessment, records: Records) -> HeadToHead | None:
+    rival, found = records.setup.digests and records.setup.digests.rival, assessment.over_rival
+    return HeadToHead(rival=rival, ratio=found.ratio, ci95=found.ci95) if rival and found else None
 
 
 def _first_failure(records: Records) -> Failure | None:

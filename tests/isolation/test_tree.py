@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 from mlx_referee.errors import Code, RunError
+from mlx_referee.isolation.caps import Limits
 from mlx_referee.isolation.interpreter import EXECUTABLE
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.sandbox import Mounts
-from mlx_referee.isolation.tree import Limits
 from support.challenges import alive, wait_for
 
 PRELUDE = """

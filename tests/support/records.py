@@ -6,7 +6,7 @@ from mlx_referee.formats import records as r
 from mlx_referee.formats.challenge import Challenge, Model
 
 HASH = "a" * 64
-DIGESTS = r.Digests(**dict.fromkeys(r.Digests.__struct_fields__, HASH))
+DIGESTS = r.Digests(**dict.fromkeys(r.Digests.__struct_fields__, HASH) | {"rival": None})
 MACHINE = r.Machine(
     system="Linux",
     processor="test",
@@ -19,6 +19,7 @@ MACHINE = r.Machine(
     threads=2,
     compile=True,
     sandbox="bubblewrap",
+    freezer="cgroup",
     versions=r.Versions(**dict.fromkeys(r.Versions.__struct_fields__, "1")),
 )
 CHALLENGE = Challenge(name="test", model=Model(id="owner/model", revision="b" * 40))

@@ -58,7 +58,9 @@ def _challenge(parser: ArgumentParser) -> None:
 
 def _init(parser: ArgumentParser) -> None:
     parser.add_argument("dir", metavar="DIR", help="where to write the challenge")
-    parser.add_argument("--example", choices=["dense"], default="dense", help="default: dense")
+    parser.add_argument(
+        "--example", choices=["dense", "moe", "draft"], default="dense", help="default: dense"
+    )
     parser.add_argument("--model", metavar="ID", help="another model: owner/name, or a folder")
     parser.add_argument("--revision", metavar="SHA", help="its commit (default: the newest)")
     parser.add_argument("--defer", action="store_true", help="leave the model to `referee prepare`")

@@ -9,10 +9,12 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.text import neutralise
 from mlx_referee.jobs.arena import prepare_arena, snapshot_baseline
 from mlx_referee.jobs.folder import open_run_folder
+from mlx_referee.jobs.snapshot import snapshot_code
 from mlx_referee.jobs.transform import transform_side
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import Checkpoint
-from mlx_referee.tracks.track import Arena
+from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.tracks.track import Arena, Contender
 
 
 @contextmanager
@@ -34,3 +36,13 @@ def baseline_arena(
                 "The baseline cannot run this model. Check that mlx-lm loads it, and check"
                 f" baseline/ and [limits].\n{neutralise(error.detail)}"
             ) from None
+
+
+@contextmanager
+def variant(arena: Arena, code: Path, model_sha256: str) -> Iterator[Contender]:
+    """`code` as a candidate, with weights of its own."""
+    with temporary_folder() as folder:
+        contender = Contender("candidate", folder / "submission", folder / "weights")
+        snapshot_code(arena.challenge, code, contender.code)
+        transform_side(arena, contender, model_sha256)
+        yield contender

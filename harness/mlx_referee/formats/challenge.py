@@ -65,7 +65,7 @@ class Model(Part, frozen=True, kw_only=True):
 
 
 class Worker(Part, frozen=True, kw_only=True):
-    """What both sides run on. `threads = 0` means every core that the referee may use."""
+    """What both sides run on. `threads = 0` means every core but one, which MLX itself needs."""
 
     device: Literal["auto", "cpu", "gpu"] = "auto"
     threads: Annotated[int, Meta(ge=0, le=1024)] = 0
@@ -77,6 +77,8 @@ class Workload(Part, frozen=True, kw_only=True):
     chunk_tokens: PromptTokens = 128
     question_tokens: PromptTokens = 1000
     schedule: Literal["auto", "interleaved", "exclusive"] = "auto"
+    turn_seconds: Annotated[float, Meta(ge=0, le=1_000_000)] = 0.05
+    cold_files: bool = False
 
 
 class Plan(Part, frozen=True, kw_only=True):
@@ -232,3 +234,5 @@ def challenge_contradictions(challenge: Challenge) -> Iterator[str]:
         yield f"score.decode_weight and score.prefill_weight: must add up to 1, not {total:g}."
     if challenge.draft.floor >= challenge.draft.ceiling:
         yield "draft.floor: must be under draft.ceiling. Raise the ceiling."
+    if challenge.workload.cold_files and challenge.workload.schedule == "interleaved":
+        yield 'workload.cold_files: needs the exclusive schedule. Set schedule = "exclusive".'

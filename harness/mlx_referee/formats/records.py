@@ -27,6 +27,8 @@ from mlx_referee.formats.types import (
 )
 from mlx_referee.stats import significant
 
+MAX_SHARDS = 256
+
 Job = Literal["setup", "transform", "benchmark", "answers", "judge", "validate"]
 Gate = Literal["correctness", "fidelity", "first_token", "semantic", "floor"]
 Outcome = Literal["passed", "failed", "skipped"]
@@ -64,6 +66,7 @@ class Machine(Part, frozen=True, kw_only=True):
     threads: Count
     compile: bool
     sandbox: Name
+    freezer: Literal["cgroup", "signals"]
     versions: Versions
 
 
@@ -81,6 +84,22 @@ class Digests(Part, frozen=True, kw_only=True):
     rival: Sha256 | None = None
 
 
+ShardNumber = Annotated[int, Meta(ge=1, le=MAX_SHARDS)]
+
+
+class Shard(Part, frozen=True, kw_only=True):
+    """One machine's share of a run. `run` and `attempt` are the workflow's, where there is one."""
+
+    index: ShardNumber
+    count: ShardNumber
+    run: Label = ""
+    attempt: Count = 1
+
+
+def shard_of(session: int, count: int) -> int:
+    return session % count + 1
+
+
 class JobRecord(Document, frozen=True, kw_only=True):
     failure: Failure | None = None
 
@@ -96,10 +115,15 @@ class SetupRecord(JobRecord, frozen=True, kw_only=True):
     question_count: Count = 0
     timestamp: Timestamp
     runner: Label = ""
+    shard: Shard | None = None
     challenge: Challenge
     commit: Commit | None = None
     digests: Digests | None = None
     machine: Machine | None = None
+
+    @property
+    def asks_questions(self) -> bool:
+        return self.shard is None or self.shard.index == 1
 
 
 class Weights(Part, frozen=True, kw_only=True):
@@ -200,13 +224,17 @@ class Trace(Part, frozen=True, kw_only=True):
 
 
 class Request(Part, frozen=True, kw_only=True):
-    """One timed request. The MLX figures are self-reported. A hidden case has no `trace`."""
+    """One timed request. The MLX figures are self-reported. A hidden case has no `trace`.
+
+    `deferred_seconds` is what the first decode step took beyond an ordinary one.
+    """
 
     prompt_tokens: Annotated[int, Meta(ge=1, le=131072)]
     output_tokens: Annotated[int, Meta(ge=1, le=8192)]
     prefill_seconds: Seconds
     first_token_seconds: Seconds
     decode_seconds: Seconds | None
+    deferred_seconds: Amount = 0
     wall_seconds: Seconds
     mlx_active_gb: Amount
     mlx_peak_gb: Amount
@@ -224,11 +252,17 @@ class Counters(Part, frozen=True, kw_only=True):
 
 
 class WorkerRun(Part, frozen=True, kw_only=True):
-    """One side of a session. `counters` cover the timed requests, not load or warm-up."""
+    """One side of a session. `counters` cover the timed requests, not load or warm-up.
+
+    So do the operating system's counts: `disk_bytes_read`, and `out_of_turn_seconds`, the processor
+    time that was used while frozen and is already part of the requests' times.
+    """
 
     load_seconds: Seconds
     warm_up_seconds: Seconds
     peak_ram_gb: Amount
+    out_of_turn_seconds: Amount = 0
+    disk_bytes_read: Amount | None = None
     counters: Counters
     requests: Annotated[tuple[Request, ...], Meta(min_length=1, max_length=64)]
 
@@ -258,6 +292,7 @@ def for_the_public(session: SessionRecord) -> SessionRecord:
             prefill_seconds=significant(exact.prefill_seconds, 4),
             first_token_seconds=significant(exact.first_token_seconds, 4),
             decode_seconds=exact.decode_seconds and significant(exact.decode_seconds, 4),
+            deferred_seconds=significant(exact.deferred_seconds, 2),
             wall_seconds=significant(exact.wall_seconds, 2),
             mlx_active_gb=significant(exact.mlx_active_gb, 2),
             mlx_peak_gb=significant(exact.mlx_peak_gb, 2),
@@ -270,11 +305,29 @@ def for_the_public(session: SessionRecord) -> SessionRecord:
             load_seconds=significant(exact.load_seconds, 2),
             warm_up_seconds=significant(exact.warm_up_seconds, 2),
             peak_ram_gb=significant(exact.peak_ram_gb, 2),
+            out_of_turn_seconds=significant(exact.out_of_turn_seconds, 1),
+            disk_bytes_read=exact.disk_bytes_read and significant(exact.disk_bytes_read, 2),
             counters=Counters(**counters),
             requests=tuple(map(request, exact.requests)),
         )
 
     return replace(session, baseline=run(session.baseline), candidate=run(session.candidate))
+
+
+class MergedShard(Part, frozen=True, kw_only=True):
+    index: ShardNumber
+    attempt: Count
+    machine: Machine
+
+
+class MergeRecord(Document, frozen=True, kw_only=True):
+    """The shards whose sessions are here. The job records are those of the one in setup.json."""
+
+    SCHEMA = "merge"
+
+    shards: Annotated[tuple[MergedShard, ...], Meta(max_length=MAX_SHARDS)]
+    executed: bool
+    """Whether any attempt at any shard ran the candidate."""
 
 
 @dataclass(frozen=True)
@@ -287,6 +340,19 @@ class Records:
     answers: AnswersRecord | None = None
     judge: JudgeRecord | None = None
     sessions: tuple[SessionRecord, ...] = ()
+    merge: MergeRecord | None = None
+
+    @property
+    def machines(self) -> dict[int, Machine | None]:
+        """By shard, for each one whose sessions belong here. A run in one piece is shard 0."""
+        merged = {shard.index: shard.machine for shard in self.merge.shards} if self.merge else {}
+        return {**merged, self.setup.shard.index if self.setup.shard else 0: self.setup.machine}
+
+    def planned_sessions(self) -> dict[int, int]:
+        """The shard of each session that belongs here, by the session's index."""
+        shard, total = self.setup.shard, self.setup.challenge.plan(self.setup.mode).sessions
+        shards = {index: shard_of(index, shard.count) if shard else 0 for index in range(total)}
+        return {index: number for index, number in shards.items() if number in self.machines}
 
     @property
     def jobs(self) -> dict[Job, JobRecord | None]:

@@ -39,6 +39,7 @@ DOCUMENTS: tuple[type[Document], ...] = (
     public.Manifest,
     *records.JOB_RECORDS.values(),
     records.SessionRecord,
+    records.MergeRecord,
     score.Score,
     conversations.DraftGolden,
     private.DraftBundle,

@@ -98,8 +98,12 @@ class PhaseEstimates(Part, frozen=True, kw_only=True):
 
 
 class Estimates(Part, frozen=True, kw_only=True):
+    """`too_noisy` says that the score's interval is wider than an official run's may be."""
+
     sessions: Count
+    machines: Count
     schedule: Schedule
+    too_noisy: bool
     decode: PhaseEstimates
     prefill: PhaseEstimates
 

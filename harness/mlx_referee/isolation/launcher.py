@@ -11,9 +11,9 @@ from mlx_referee import protocol
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats import challenge
 from mlx_referee.isolation import interpreter
+from mlx_referee.isolation.caps import Limits
 from mlx_referee.isolation.client import Worker
 from mlx_referee.isolation.sandbox import Mounts, Sandbox
-from mlx_referee.isolation.tree import Limits
 from mlx_referee.storage.cache import temporary_folder
 
 TrustedRole = Literal["backend", "escapes", "tokenizer"]
@@ -42,7 +42,8 @@ class Launcher:
 
     @property
     def threads(self) -> int:
-        return self.settings.threads or usable_cores()
+        # A BLAS thread that spins beside MLX's own two adds no speed, and doubles the noise.
+        return self.settings.threads or max(usable_cores() - 1, 1)
 
     @property
     def python_paths(self) -> list[Path]:
@@ -118,6 +119,8 @@ class Launcher:
             **dict.fromkeys(_THREAD_COUNTS, str(self.threads)),
             "PATH": f"{interpreter.EXECUTABLE.parent}:/usr/local/bin:/usr/bin:/bin",
             "PYTHONPATH": ":".join(map(str, [*self.packages, *interpreter.library_paths()])),
+            # On small pages, where the weights happen to lie makes each worker a little different.
+            "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
             "LANG": "C.UTF-8",
             "USER": "worker",  # there is no password file to look a name up in
             "HOME": str(scratch),

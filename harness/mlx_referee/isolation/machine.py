@@ -28,6 +28,7 @@ def describe_machine(launcher: Launcher) -> Machine:
     prime_read_only_caches()
     with launcher.trusted("backend") as worker:
         facts = worker.call("describe", dict[str, Any], 120, device=launcher.settings.device)
+        facts["freezer"] = "cgroup" if worker.tree.has_cgroup else "signals"
     facts["versions"]["referee"] = __version__
     facts |= {
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",

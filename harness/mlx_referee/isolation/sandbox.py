@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from mlx_referee.isolation.tree import Limits, ProcessTree
+from mlx_referee.isolation.caps import Limits
+from mlx_referee.isolation.tree import ProcessTree
 
 
 @dataclass(frozen=True)

@@ -32,14 +32,18 @@ def supervise(spec: dict[str, Any]) -> int:
         os.setpgid(child, child)
     for descriptor in spec["pipe"]:
         os.close(descriptor)
-    threading.Thread(target=_await_cut, args=(spec["lifeline"], child), daemon=True).start()
+    cut = threading.Event()
+    threading.Thread(target=_await_cut, args=(spec, child, cut), daemon=True).start()
 
     while (ended := os.wait())[0] != child:
         pass
     with suppress(ChildProcessError):
         while True:
-            _kill_tree(child)
+            _kill_tree(child, spec["cgroup"])
             os.wait()
+    if spec["cgroup"] and cut.is_set():  # otherwise the referee still has it open
+        with suppress(OSError):
+            Path(spec["cgroup"]).rmdir()
     code = os.waitstatus_to_exitcode(ended[1])
     return code if code >= 0 else 128 - code
 
@@ -48,11 +52,16 @@ def _become_command(spec: dict[str, Any]) -> NoReturn:
     try:
         os.close(spec["lifeline"])
         os.setpgid(0, 0)
+        if spec["cgroup"]:
+            Path(spec["cgroup"], "cgroup.procs").write_text("0")
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
             signal.signal(number, signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(ValueError):  # a lower limit is already in force
             resource.setrlimit(resource.RLIMIT_FSIZE, (spec["file_bytes"], spec["file_bytes"]))
+        with suppress(OSError, ValueError):  # it counts all of the user's tasks, and spares root
+            running = int(Path("/proc/loadavg").read_text().split()[3].split("/")[1])
+            resource.setrlimit(resource.RLIMIT_NPROC, (running + spec["tasks"],) * 2)
         with suppress(OSError):  # if memory runs out between two checks, the worker dies first
             Path("/proc/self/oom_score_adj").write_text("1000")
         os.execve(spec["argv"][0], spec["argv"], spec["env"])
@@ -62,12 +71,16 @@ def _become_command(spec: dict[str, Any]) -> NoReturn:
         os._exit(CANNOT_START)
 
 
-def _await_cut(lifeline: int, child: int) -> None:
-    os.read(lifeline, 1)
-    _kill_tree(child)
+def _await_cut(spec: dict[str, Any], child: int, cut: threading.Event) -> None:
+    os.read(spec["lifeline"], 1)
+    cut.set()
+    _kill_tree(child, spec["cgroup"])
 
 
-def _kill_tree(group: int) -> None:
+def _kill_tree(group: int, cgroup: str | None) -> None:
+    if cgroup:
+        with suppress(OSError):  # from Linux 5.14 on; no fork can outrun it
+            Path(cgroup, "cgroup.kill").write_text("1")
     descendants = psutil.Process().children(recursive=True)
     with suppress(OSError):
         os.killpg(group, signal.SIGKILL)

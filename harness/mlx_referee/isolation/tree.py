@@ -7,37 +7,20 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
-import psutil
-
 from mlx_referee.errors import Code, RunError
 from mlx_referee.interrupts import uninterrupted
+from mlx_referee.isolation.caps import Limits, Usage, enforce_caps
+from mlx_referee.isolation.cgroup import new_cgroup
 from mlx_referee.isolation.interpreter import module_command
-from mlx_referee.isolation.memory import peak_bytes
-from mlx_referee.storage.trees import disk_use
+from mlx_referee.isolation.members import Members
 
 WATCH_SECONDS = 0.5
 KEPT_OUTPUT_BYTES = 4000
 _READ_BYTES = 1 << 16
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Caps on a whole tree. `disk_bytes` has one for each writable folder."""
-
-    memory_bytes: float
-    processes: int
-    output_bytes: float
-    disk_bytes: Mapping[Path, float]
-
-
-@dataclass(frozen=True)
-class Usage:
-    peak_memory_bytes: int
-    processes: int
+_FREEZE_SECONDS = 60
 
 
 class ProcessTree:
@@ -51,7 +34,8 @@ class ProcessTree:
     ) -> None:
         """`helpers` is how many processes in the tree are the sandbox's own."""
         self._limits, self._helpers = limits, helpers
-        self._members: list[psutil.Process] = []
+        tasks = 2 * limits.threads  # a backstop, past the point at which a check names the fault
+        self._cgroup = new_cgroup(tasks)
         self._peak = self._printed = 0
         self._watched = monotonic()
         self._killed = False
@@ -67,6 +51,8 @@ class ProcessTree:
             "env": {**env, "MLX_REFEREE_PIPE": f"{their_in},{their_out}"},
             "pipe": [their_in, their_out],
             "lifeline": their_lifeline,
+            "cgroup": self._cgroup and str(self._cgroup.path),
+            "tasks": tasks,
             "file_bytes": int(max(limits.disk_bytes.values())) + (1 << 20),
         }
         try:
@@ -83,7 +69,7 @@ class ProcessTree:
         finally:
             for descriptor in (their_in, their_out, their_prints, their_lifeline):
                 os.close(descriptor)
-        self._root = psutil.Process(self._supervisor.pid)
+        self._members = Members(self._supervisor.pid)
         for descriptor in (self._requests, self._replies, self._prints):
             os.set_blocking(descriptor, False)
 
@@ -105,29 +91,41 @@ class ProcessTree:
             return data
         raise EOFError
 
+    @property
+    def has_cgroup(self) -> bool:
+        return self._cgroup is not None
+
     def freeze(self) -> None:
-        """Stop every process that the last `usage` or `enforce` found."""
-        self._signal(signal.SIGSTOP)
+        """Without a control group, a process can wake itself, and a new one is not yet known."""
+        if self._cgroup is None:
+            self._members.stop()
+        elif not self._cgroup.freeze(monotonic() + _FREEZE_SECONDS):
+            raise RunError(Code.TIMEOUT, "The worker did not come to rest after its turn.")
 
     def thaw(self) -> None:
-        self._signal(signal.SIGCONT)
+        if self._cgroup is None:
+            self._members.signal(signal.SIGCONT)
+        else:
+            self._cgroup.thaw()
+
+    def cpu_seconds(self) -> float:
+        return (self._cgroup or self._members).cpu_seconds()
+
+    def disk_bytes_read(self) -> int | None:
+        self._members.look()
+        return self._members.disk_bytes_read()
 
     def usage(self) -> Usage:
-        with suppress(psutil.Error):
-            self._members = self._root.children(recursive=True)
-        self._peak = max(self._peak, sum(peak_bytes(member.pid) for member in self._members))
-        return Usage(self._peak, max(len(self._members) - self._helpers, 0))
+        members = self._members
+        members.look()
+        unlinked = members.unlinked()
+        self._peak = max(self._peak, members.peak_bytes() + unlinked.in_memory)
+        processes = max(len(members) - self._helpers, 0)
+        return Usage(self._peak, processes, members.threads(), unlinked.on_disk)
 
     def enforce(self) -> None:
         """Raise if the tree is over a cap, or has been."""
-        usage, limits = self.usage(), self._limits
-        if usage.processes > limits.processes:
-            raise RunError(Code.PROCESS_LIMIT, f"The limit is {limits.processes} processes.")
-        if usage.peak_memory_bytes > limits.memory_bytes:
-            raise RunError(Code.MEMORY_LIMIT, f"The limit is {limits.memory_bytes / 1e9:g} GB.")
-        for folder, allowed in limits.disk_bytes.items():
-            if disk_use(folder) > allowed:
-                raise RunError(Code.DISK_LIMIT, f"The limit is {allowed / 1e9:g} GB.")
+        enforce_caps(self.usage(), self._limits)
         self._watched = monotonic()
 
     def enforce_if_due(self, seconds: float = WATCH_SECONDS) -> None:
@@ -151,11 +149,15 @@ class ProcessTree:
             os.close(self._lifeline)
             with suppress(subprocess.TimeoutExpired):
                 self._supervisor.wait(30)
-            self._signal(signal.SIGKILL)  # in case the supervisor itself was stopped or killed
+            self._members.signal(
+                signal.SIGKILL
+            )  # in case the supervisor itself was stopped or killed
             self._supervisor.kill()
             self._supervisor.wait()
             for descriptor in (self._requests, self._replies, self._prints):
                 os.close(descriptor)
+            if self._cgroup is not None:
+                self._cgroup.close()
 
     def _wait(self, descriptor: int, event: int, deadline: float) -> None:
         poller = select.poll()
@@ -184,8 +186,3 @@ class ProcessTree:
                 Code.OUTPUT_LIMIT, f"The limit is {self._limits.output_bytes / 1e6:g} MB."
             )
         return bool(data)
-
-    def _signal(self, number: int) -> None:
-        for member in self._members:
-            with suppress(psutil.Error):
-                member.send_signal(number)  # psutil checks that the id has not been reused

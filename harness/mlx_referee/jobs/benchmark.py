@@ -23,6 +23,8 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
         questions = read_document(QuestionSet, folder.public_questions)
     entry = Entry(
         candidate=folder.contender("candidate"),
+        rival=None,
+        shard=None,
         mode=folder.records().setup.mode,
         digests=digests,
         public=read_golden(folder.public_golden),

@@ -115,15 +115,17 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 def disk_use(root: Path) -> float:
-    """Bytes under a folder that is being written to. Infinite if it has too many entries."""
+    """Bytes under a folder that is being written to. Infinite if they cannot all be counted."""
     total, entries = 0, 0
     pending = [str(root)]
     while pending:
+        if not os.access(pending[-1], os.R_OK | os.X_OK) and os.path.lexists(pending[-1]):
+            return math.inf
         with suppress(OSError), os.scandir(pending.pop()) as children:
             for child in children:
                 entries += 1
                 if entries > MAX_ENTRIES:
-                    return float("inf")
+                    return math.inf
                 with suppress(FileNotFoundError):
                     if child.is_dir(follow_symlinks=False):
                         pending.append(child.path)

@@ -1,8 +1,9 @@
 """The seam between the pipeline and a track."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -11,11 +12,12 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.private import Bundle
 from mlx_referee.formats.questions import QuestionSet
-from mlx_referee.formats.records import Digests, Machine, Records
+from mlx_referee.formats.records import Digests, Machine, Records, Shard
 from mlx_referee.formats.score import Change, Estimates, Gates, Row, Score, SpeedMetrics
 from mlx_referee.formats.types import Document, Mode, Side
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.progress import Progress
+from mlx_referee.stats import PairedEstimate
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Arena:
     reference: Path
     baseline: Contender
     progress: Progress
+    spent: defaultdict[Path, float] = field(default_factory=lambda: defaultdict(float))
+    """Seconds that workers have taken so far, by the folder of their code."""
 
     @property
     def reference_mounts(self) -> list[Path]:
@@ -58,7 +62,10 @@ class Entry:
     """A candidate, and what it is judged on."""
 
     candidate: Contender
+    rival: Contender | None
+    """Another submission, which is timed in the baseline's place."""
     mode: Mode
+    shard: Shard | None
     digests: Digests
     public: Golden
     pool: Golden | None
@@ -91,6 +98,8 @@ class Assessment:
     ci95: tuple[float, float] | None = None
     change: Change | None = None
     shortfall: Code | None = None
+    implausible: bool = False
+    over_rival: PairedEstimate | None = None
 
 
 class Track(Protocol):

@@ -5,7 +5,8 @@ from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.tracks.speed.cases import public_sessions
-from mlx_referee.tracks.speed.session import choose_schedule, warm_up_turns
+from mlx_referee.tracks.speed.schedule import choose_schedule
+from mlx_referee.tracks.speed.session import warm_up_turns
 from support.records import CHALLENGE, MACHINE
 
 

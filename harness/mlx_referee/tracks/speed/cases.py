@@ -33,9 +33,11 @@ def hidden_sessions(pool: Golden, plan: Plan) -> list[list[Case]]:
     chosen = _SECRET.sample(_full(pool, plan), plan.sessions)
     names, extra = {case.name for case in chosen}, plan.prefills - 1
     rest = _SECRET.sample([c for c in pool.cases if c.name not in names], plan.sessions * extra)
-    return [
+    sessions = [
         _requests(case, rest[n * extra : (n + 1) * extra], plan) for n, case in enumerate(chosen)
     ]
+    # Or a worker would know which prompt it decodes after, and could move work into that one alone.
+    return [_SECRET.sample(requests, len(requests)) for requests in sessions]
 
 
 def golden_faults(challenge: Challenge, golden: Golden) -> list[str]:

@@ -24,6 +24,8 @@ from mlx_referee.tracks.tokenizer import open_tokenizer
 from mlx_referee.tracks.track import Arena, GoldenOrder
 
 SAMPLED_FROM = 40
+EQUALLY_LIKELY = 16
+"""No token is fed more often than the one of this rank, so no guess is right over 1 time in 16."""
 Prompts = dict[str, tuple[int, ...]]
 
 
@@ -89,7 +91,8 @@ class _Sampler:
         banned = self._special.union(self._copier.guesses())
         logits = dict(zip(top.ids, top.logits, strict=True))
         allowed = [token for token in top.ids if token not in banned] or list(top.ids)
-        weights = [math.exp(logits[token] - logits[allowed[0]]) for token in allowed]
+        cap = logits[allowed[:EQUALLY_LIKELY][-1]]
+        weights = [math.exp(min(logits[token] - cap, 0)) for token in allowed]
         (token,) = self._random.choices(allowed, weights)
         self._copier.append(token)
         return token

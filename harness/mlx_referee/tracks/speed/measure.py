@@ -1,25 +1,15 @@
 """The speed track's benchmark: the public gate, the paired sessions, then the questions."""
 
-from collections.abc import Sequence
-
 from msgspec.structs import replace
 
-from mlx_referee.errors import Code, RunError
-from mlx_referee.formats.golden import Case
-from mlx_referee.formats.records import BenchmarkRecord, Failure, SessionRecord, for_the_public
-from mlx_referee.formats.types import SIDES
+from mlx_referee.errors import Code
+from mlx_referee.formats.records import BenchmarkRecord, Failure
 from mlx_referee.tracks.speed.cases import chosen_questions, hidden_sessions, public_sessions
-from mlx_referee.tracks.speed.diagnosis import diagnose
 from mlx_referee.tracks.speed.fidelity import tolerance_for
 from mlx_referee.tracks.speed.gate import run_public_gate
 from mlx_referee.tracks.speed.questions import run_question_gate
-from mlx_referee.tracks.speed.session import (
-    choose_schedule,
-    run_session,
-    session_work,
-    warm_up_turns,
-)
-from mlx_referee.tracks.track import Arena, Entry, Writer, blaming
+from mlx_referee.tracks.speed.timing import Match, time_sessions
+from mlx_referee.tracks.track import Arena, Entry, Writer
 
 
 def measure(arena: Arena, entry: Entry, write: Writer) -> None:
@@ -39,8 +29,18 @@ def measure(arena: Arena, entry: Entry, write: Writer) -> None:
     if entry.pool is not None:
         sessions = hidden_sessions(entry.pool, plan)
         tolerance = tolerance_for(arena.challenge, entry.pool.device, arena.machine.device)
+    match = Match(
+        control=entry.rival or arena.baseline,
+        candidate=entry.candidate,
+        digests=entry.digests,
+        warm_up=public.cases[0],
+        sessions=sessions,
+        tolerance=tolerance,
+        hidden=entry.pool is not None,
+        shard=entry.shard,
+    )
     # All or none: the number of finished sessions would say where a hidden failure was.
-    write(*_time_sessions(arena, entry, sessions, tolerance))
+    write(*time_sessions(arena, match))
 
     if entry.questions is not None:
         questions = chosen_questions(entry.questions, plan, hidden=entry.pool is not None)
@@ -49,37 +49,3 @@ def measure(arena: Arena, entry: Entry, write: Writer) -> None:
         if failure is not None:
             raise failure
     write(replace(record, failure=None))
-
-
-def _time_sessions(
-    arena: Arena, entry: Entry, sessions: Sequence[Sequence[Case]], tolerance: float
-) -> list[SessionRecord]:
-    challenge, hidden = arena.challenge, entry.pool is not None
-    schedule = choose_schedule(challenge, arena.machine)
-    warm_up = warm_up_turns(challenge, entry.public.cases[0])
-    work = sum(session_work(challenge, warm_up, cases) for cases in sessions)
-    arena.progress.stage(f"Timing {len(sessions)} paired sessions ({schedule})", work)
-
-    records = []
-    for index, cases in enumerate(sessions):
-        order = [arena.baseline, entry.candidate][:: -1 if index % 2 else 1]
-        results = run_session(arena, order, warm_up, cases, schedule)
-        by_side = {result.runtime.contender.side: result for result in results}
-        # The baseline is checked first: what it gets wrong too is not the candidate's fault.
-        for result in map(by_side.__getitem__, SIDES):
-            for request in result.requests:
-                if mismatch := request.mismatch(tolerance):
-                    with blaming(result.runtime.contender):
-                        raise RunError(mismatch.code) if hidden else diagnose(arena, mismatch)
-        record = SessionRecord(
-            index=index,
-            shard=0,
-            schedule=schedule,
-            first=order[0].side,
-            digests=entry.digests,
-            machine=arena.machine,
-            baseline=by_side["baseline"].record(),
-            candidate=by_side["candidate"].record(),
-        )
-        records.append(for_the_public(record) if hidden else record)
-    return records

@@ -47,7 +47,8 @@ def question_shortfall(records: Records, gates: Gates) -> Code | None:
         return Code.INSUFFICIENT_EVIDENCE
     if gates.first_token == "failed":
         return Code.FIRST_TOKEN
-    if records.judge is not None and records.judge.required and gates.semantic != "passed":
+    required = records.setup.asks_questions and records.judge and records.judge.required
+    if required and gates.semantic != "passed":
         return Code.SEMANTIC if gates.semantic == "failed" else Code.NO_VERDICT
     return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from statistics import median
 from time import monotonic
 
 from mlx_referee.formats.golden import Case
@@ -11,6 +12,15 @@ from mlx_referee.storage.trees import digest_of
 from mlx_referee.tracks.speed.diagnosis import Mismatch
 from mlx_referee.tracks.speed.fidelity import compare
 from mlx_referee.tracks.speed.runtime import LoadedRuntime, Report, Top, Turn
+
+ORDINARY_STEP = 1.5
+"""A first decode step may take this many times the median before the rest counts as prefill."""
+
+
+def deferred_seconds(token_times: Sequence[float]) -> float:
+    """The second token depends on the whole prompt, so prefill cannot be put off beyond it."""
+    steps = [end - start for start, end in pairwise(token_times)]
+    return max(steps[0] - ORDINARY_STEP * median(steps[1:]), 0.0) if steps[1:] else 0.0
 
 
 class TimedRequest:
@@ -23,14 +33,19 @@ class TimedRequest:
         self._clock: list[float] = []
         self._began = self._ended = 0.0
 
-    def take_turn(self) -> None:
+    def take_turns(self, count: int) -> None:
         if not self._replies:
             self._began = monotonic()
-        self._replies.append(self._runtime.take(self._turns[len(self._replies)]))
-        self._clock.append(self._runtime.elapsed)
+        for left in reversed(range(count)):
+            turn = self._turns[len(self._replies)]
+            self._replies.append(self._runtime.take(turn, more=left > 0))
+            self._clock.append(self._runtime.elapsed)
         self._ended = monotonic()
 
     def finish(self) -> None:
+        """Call this once the rival has had its last turn too."""
+        self._runtime.charge_out_of_turn()
+        self._clock[-1] = self._runtime.elapsed
         self.report = self._runtime.report()
 
     def mismatch(self, tolerance: float) -> Mismatch | None:
@@ -51,6 +66,7 @@ class TimedRequest:
             prefill_seconds=first,
             first_token_seconds=first,
             decode_seconds=last - first if steps > 1 else None,
+            deferred_seconds=deferred_seconds(self._clock[self._chunks - 1 :]),
             wall_seconds=self._ended - self._began,
             mlx_active_gb=significant(self.report.active_bytes / 1e9, 2),
             mlx_peak_gb=significant(self.report.peak_bytes / 1e9, 2),

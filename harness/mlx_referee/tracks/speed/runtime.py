@@ -8,11 +8,13 @@ from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 
+from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.golden import TOP_LOGITS, Case, Logit
 from mlx_referee.formats.records import Counters
 from mlx_referee.formats.types import Count, Part, TokenId
 from mlx_referee.isolation.client import Worker
 from mlx_referee.isolation.tree import WATCH_SECONDS
+from mlx_referee.storage.page_cache import make_cold
 from mlx_referee.tracks.track import Arena, Contender, blaming
 
 T = TypeVar("T")
@@ -67,50 +69,69 @@ def fed_tokens(case: Case) -> list[int]:
 class LoadedRuntime:
     """A request's turns are timed on a clock that runs whenever the worker can."""
 
-    def __init__(self, worker: Worker, contender: Contender, arena: Arena, seconds: float) -> None:
+    def __init__(self, worker: Worker, contender: Contender, arena: Arena) -> None:
         self.contender = contender
-        self.load_seconds = seconds
+        self.load_seconds = self.out_of_turn_seconds = 0.0
         self.elapsed = 0.0
         """Seconds on this worker's clock since the request began."""
-        self._worker = worker
-        self._allowed = arena.challenge.limits.request_seconds
-        self._chunk_tokens = arena.challenge.workload.chunk_tokens
-        self._frozen = False
+        self._worker, self._arena = worker, arena
+        self._limits = arena.challenge.limits
+        self._takes_turns = False
+        self._cpu_when_frozen: float | None = None
         self._stopped = monotonic()
+
+    def load(self) -> None:
+        began, weights = monotonic(), str(self.contender.weights)
+        with self._within(began, self._limits.load_seconds) as deadline:
+            self._worker.send("load", deadline, weights=weights)
+            self._worker.receive(type(None), deadline)
+        self.load_seconds = monotonic() - began
 
     def freeze_between_turns(self) -> None:
         self.enforce_caps()
-        self._worker.tree.freeze()
-        self._frozen = True
+        self._takes_turns = True
+        with blaming(self.contender):
+            self._freeze()
 
-    def take(self, turn: Turn, top: int = TOP_LOGITS) -> Top:
-        """Only now does the worker learn these tokens; nothing names the token that is expected."""
+    def take(self, turn: Turn, top: int = TOP_LOGITS, *, more: bool = False) -> Top:
+        """Only now does the worker learn these tokens; nothing names the token that is expected.
+
+        With `more`, the next turn follows at once, so the worker is not frozen in between.
+        """
         if turn.begins:
             self._restart_clock()
-            return self._exchange("begin", Top, tokens=turn.tokens, top=top)
-        return self._exchange("step", Top, tokens=turn.tokens, top=top, prefill=turn.prefill)
+            return self._exchange("begin", Top, more, tokens=turn.tokens, top=top)
+        return self._exchange("step", Top, more, tokens=turn.tokens, top=top, prefill=turn.prefill)
+
+    def charge_out_of_turn(self) -> None:
+        """A tree that ran while it was frozen did work or disturbed its rival, so it pays."""
+        if self._cpu_when_frozen is not None:
+            before, self._cpu_when_frozen = self._cpu_when_frozen, self._worker.tree.cpu_seconds()
+            self.out_of_turn_seconds += self._cpu_when_frozen - before
+            self.elapsed += self._cpu_when_frozen - before
 
     def batch(self, cases: Sequence[Case]) -> Iterator[Top]:
         """Send every input at once, and yield the answer to each step. For public cases only."""
+        chunk = self._arena.challenge.workload.chunk_tokens
         inputs = [
             {
-                "chunks": [t.tokens for t in turns_of(case.prompt_tokens, (), self._chunk_tokens)],
+                "chunks": [turn.tokens for turn in turns_of(case.prompt_tokens, (), chunk)],
                 "fed": fed_tokens(case),
             }
             for case in cases
         ]
-        with blaming(self.contender):
-            self._worker.send("batch", monotonic() + self._allowed, cases=inputs, top=TOP_LOGITS)
-            for case in cases:
-                deadline = monotonic() + self._allowed
+        for case in cases:
+            with self._within(monotonic(), self._limits.request_seconds) as deadline:
+                if case is cases[0]:
+                    self._worker.send("batch", deadline, cases=inputs, top=TOP_LOGITS)
                 for _ in case.steps:
                     yield self._worker.receive(Top, deadline)
-            self._worker.tree.enforce()
+        self.enforce_caps()
 
     def report(self) -> Report:
         """Between requests only."""
         self._restart_clock()
-        return self._exchange("report", Report)
+        return self._exchange("report", Report, False)
 
     def enforce_caps(self) -> None:
         with blaming(self.contender):
@@ -120,36 +141,64 @@ class LoadedRuntime:
         self.enforce_caps()
         return self._worker.tree.usage().peak_memory_bytes
 
+    def disk_bytes_read(self) -> int | None:
+        return self._worker.tree.disk_bytes_read()
+
+    def make_files_cold(self) -> None:
+        """Its own copies too, or it could keep the weights in the page cache under another name."""
+        for folder in (self.contender.weights, self.contender.code, self._worker.scratch):
+            make_cold(folder)
+
     def _restart_clock(self) -> None:
         self.elapsed, self._stopped = 0.0, monotonic()
 
-    def _exchange(self, op: str, kind: type[T], **arguments: Any) -> T:
-        tree = self._worker.tree
-        with blaming(self.contender):
-            # A worker that is not frozen could work between two turns, so that gap is its time too.
-            started = monotonic() if self._frozen else self._stopped
-            deadline = started + self._allowed - self.elapsed
-            if self._frozen:
-                tree.thaw()
+    def _exchange(self, op: str, kind: type[T], more: bool, **arguments: Any) -> T:
+        # A worker that is not frozen could work between two turns, so that gap is its time too.
+        started, frozen = self._stopped, self._cpu_when_frozen is not None
+        if frozen:
+            self.charge_out_of_turn()
+            started, self._cpu_when_frozen = monotonic(), None
+        with self._within(started, self._limits.request_seconds - self.elapsed) as deadline:
+            if frozen:
+                self._worker.tree.thaw()
             self._worker.send(op, deadline, **arguments)
             result = self._worker.receive(kind, deadline)
-            if self._frozen:
-                tree.freeze()
-            self._stopped = monotonic()
-            self.elapsed += self._stopped - started
-            if self._frozen:
-                tree.enforce_if_due(WATCH_SECONDS / 2)  # now, so that none falls due on the clock
+            if self._takes_turns and not more:
+                self._freeze()
+            else:
+                self._stopped = monotonic()
+        self.elapsed += self._stopped - started
         return result
+
+    def _freeze(self) -> None:
+        tree = self._worker.tree
+        tree.freeze()
+        self._stopped, self._cpu_when_frozen = monotonic(), tree.cpu_seconds()
+        tree.enforce_if_due(WATCH_SECONDS / 2)  # now, so that none falls due on the clock
+
+    @contextmanager
+    def _within(self, started: float, seconds: float) -> Iterator[float]:
+        """The deadline for one wait: `seconds`, or what is left of this side's time for the run."""
+        spent, code = self._arena.spent, self.contender.code
+        left = self._limits.run_seconds - spent[code]
+        with blaming(self.contender):
+            try:
+                yield started + min(seconds, left)
+            except RunError as error:
+                if error.code is Code.TIMEOUT and left < seconds:
+                    raise RunError(Code.RUN_TIMEOUT, error.detail) from None
+                raise
+            finally:
+                spent[code] += monotonic() - started
 
 
 @contextmanager
 def load_runtime(arena: Arena, contender: Contender) -> Iterator[LoadedRuntime]:
     challenge = arena.challenge
     with arena.launcher.submission(challenge, contender.code, [contender.weights]) as worker:
-        started = monotonic()
-        with blaming(contender):
-            seconds = challenge.limits.load_seconds
-            worker.call("load", type(None), seconds, weights=str(contender.weights))
-        runtime = LoadedRuntime(worker, contender, arena, monotonic() - started)
+        runtime = LoadedRuntime(worker, contender, arena)
+        if challenge.workload.cold_files:
+            runtime.make_files_cold()
+        runtime.load()
         arena.progress.advance(LOAD_WORK)
         yield runtime

@@ -1,41 +1,18 @@
-"""From records to speedups, intervals, floors and a score. Pure."""
+"""From records to floors, a score and its metrics. Pure."""
 
-from collections.abc import Callable, Sequence
-from statistics import fmean, geometric_mean
+from collections.abc import Sequence
+from statistics import fmean
 
 from msgspec.structs import asdict, replace
 
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge, Plan
-from mlx_referee.formats.records import Records, SessionRecord, WorkerRun
-from mlx_referee.formats.score import (
-    Change,
-    Estimates,
-    Gates,
-    PhaseEstimates,
-    SpeedMetrics,
-    passed_of,
-)
-from mlx_referee.stats import (
-    PairedEstimate,
-    paired_estimate,
-    ratio_estimate,
-    significant,
-    weighted_score,
-)
+from mlx_referee.formats.records import Records, WorkerRun
+from mlx_referee.formats.score import Estimates, Gates, SpeedMetrics, passed_of
+from mlx_referee.stats import PairedEstimate, significant
 from mlx_referee.tracks.speed.outcomes import gates_of, question_shortfall, with_question_metrics
+from mlx_referee.tracks.speed.speedups import decode, headline, prefill, speedups_of
 from mlx_referee.tracks.track import Assessment
-
-Phase = Callable[[WorkerRun], list[tuple[int, float]]]
-"""The tokens and seconds of each request that has this phase."""
-
-
-def _decode(run: WorkerRun) -> list[tuple[int, float]]:
-    return [(r.output_tokens - 1, r.decode_seconds) for r in run.requests if r.decode_seconds]
-
-
-def _prefill(run: WorkerRun) -> list[tuple[int, float]]:
-    return [(request.prompt_tokens, request.prefill_seconds) for request in run.requests]
 
 
 def assess(challenge: Challenge, records: Records) -> Assessment:
@@ -43,45 +20,62 @@ def assess(challenge: Challenge, records: Records) -> Assessment:
     metrics = with_question_metrics(_untimed_metrics(challenge, records, gates), records, gates)
     if records.benchmark is None or records.benchmark.failure is not None:
         return Assessment(metrics, gates)
-    sessions, rules = records.sessions, challenge.score
     if gates.correctness != "passed":
         return Assessment(metrics, gates, shortfall=Code.INSUFFICIENT_EVIDENCE)
+    questions = question_shortfall(records, gates)
+    if (shard := records.setup.shard) and not (
+        records.merge and len(records.machines) == shard.count
+    ):
+        unmerged = Code.MISSING_SHARD if records.merge else Code.AWAITING_MERGE
+        return Assessment(metrics, gates, shortfall=questions or unmerged)
 
-    decode, prefill = _estimate(_decode, sessions), _estimate(_prefill, sessions)
-    weights = {"decode_weight": rules.decode_weight, "prefill_weight": rules.prefill_weight}
-    pairs = zip(decode.session_speedups, prefill.session_speedups, strict=True)
-    low, high = paired_estimate([weighted_score(*pair, **weights) for pair in pairs]).ci95
-    value = weighted_score(decode.paired.ratio, prefill.paired.ratio, **weights)
-
-    official = records.setup.mode == "official"
-    noisy = official and (high - low) / 2 > rules.max_half_width * value
-    decode_ok = _meets(decode.paired, rules.decode_floor, official, noisy)
-    prefill_ok = _meets(prefill.paired, rules.prefill_floor, official, noisy)
+    sessions, rules = records.sessions, challenge.score
+    found = speedups_of(rules, sessions)
+    official, noisy = records.setup.mode == "official", found.half_width > rules.max_half_width
+    # Floors are measured from the baseline, so they say nothing about a match with a rival.
+    rival = records.setup.digests is not None and records.setup.digests.rival is not None
+    decode_ok, prefill_ok = (
+        None if rival else _meets(phase.paired, floor, official, noisy)
+        for phase, floor in (
+            (found.decode, rules.decode_floor),
+            (found.prefill, rules.prefill_floor),
+        )
+    )
     shortfalls = [
         Code.BELOW_FLOOR if False in (decode_ok, prefill_ok) else None,
-        question_shortfall(records, gates),
-        Code.TOO_NOISY if noisy else None,
+        questions,
+        Code.TOO_NOISY if official and noisy else None,
     ]
-    # A proven failure stands, whatever else is left open.
-    shortfall = min(filter(None, shortfalls), key=lambda code: code.exit, default=None)
-
     baselines, candidates = [s.baseline for s in sessions], [s.candidate for s in sessions]
-    metrics = replace(
-        _with_diagnostics(metrics, candidates),
-        decode_seconds_per_token=_headline(_decode, candidates),
-        prefill_seconds_per_token=_headline(_prefill, candidates),
-        baseline_decode_seconds_per_token=_headline(_decode, baselines),
-        baseline_prefill_seconds_per_token=_headline(_prefill, baselines),
-        decode_speedup=decode.paired.ratio,
-        prefill_speedup=prefill.paired.ratio,
-        passed_decode_speedup_floor=decode_ok,
-        passed_prefill_speedup_floor=prefill_ok,
+    return Assessment(
+        metrics=replace(
+            _with_diagnostics(metrics, candidates),
+            decode_seconds_per_token=headline(decode, candidates),
+            prefill_seconds_per_token=headline(prefill, candidates),
+            baseline_decode_seconds_per_token=headline(decode, baselines),
+            baseline_prefill_seconds_per_token=headline(prefill, baselines),
+            decode_speedup=found.decode.paired.ratio,
+            prefill_speedup=found.prefill.paired.ratio,
+            passed_decode_speedup_floor=decode_ok,
+            passed_prefill_speedup_floor=prefill_ok,
+        ),
+        gates=gates,
+        estimates=Estimates(
+            sessions=len(sessions),
+            machines=len(records.machines),
+            schedule=sessions[0].schedule,
+            too_noisy=noisy,
+            decode=found.decode,
+            prefill=found.prefill,
+        ),
+        value=found.score.ratio,
+        ci95=found.score.ci95,
+        change=found.change,
+        # A proven failure stands, whatever else is left open.
+        shortfall=min(filter(None, shortfalls), key=lambda code: code.exit, default=None),
+        implausible=found.score.ratio > rules.plausible_up_to,
+        over_rival=found.score if rival else None,
     )
-    estimates = Estimates(
-        sessions=len(sessions), schedule=sessions[0].schedule, decode=decode, prefill=prefill
-    )
-    change: Change = "faster" if low > 1 else "slower" if high < 1 else "unclear"
-    return Assessment(metrics, gates, estimates, value, (low, high), change, shortfall)
 
 
 def _meets(speedup: PairedEstimate, floor: float, official: bool, noisy: bool) -> bool | None:
@@ -96,7 +90,7 @@ def _meets(speedup: PairedEstimate, floor: float, official: bool, noisy: bool) -
 def _complete(challenge: Challenge, records: Records) -> bool:
     """Exactly the planned sessions, of this run, each with every token on both sides."""
     plan, sessions = challenge.plan(records.setup.mode), records.sessions
-    if sorted(session.index for session in sessions) != list(range(plan.sessions)):
+    if sorted((s.index, s.shard) for s in sessions) != list(records.planned_sessions().items()):
         return False
     return all(
         session.digests == records.setup.digests
@@ -112,29 +106,7 @@ def _did_the_plan(challenge: Challenge, plan: Plan, run: WorkerRun) -> bool:
     prompt = challenge.workload.prompt_tokens
     done = [(r.prompt_tokens, r.output_tokens, r.decode_seconds is not None) for r in run.requests]
     planned = [(prompt, plan.decode_tokens, True)] + [(prompt, 1, False)] * (plan.prefills - 1)
-    return done == planned[: len(done)]
-
-
-def _seconds_per_token(phase: Phase, run: WorkerRun) -> float:
-    return sum(seconds for _, seconds in phase(run)) / sum(tokens for tokens, _ in phase(run))
-
-
-def _headline(phase: Phase, runs: Sequence[WorkerRun]) -> float:
-    return geometric_mean(_seconds_per_token(phase, run) for run in runs)
-
-
-def _estimate(phase: Phase, sessions: Sequence[SessionRecord]) -> PhaseEstimates:
-    speedups = tuple(
-        _seconds_per_token(phase, session.baseline) / _seconds_per_token(phase, session.candidate)
-        for session in sessions
-    )
-    current = [[tokens / seconds for tokens, seconds in phase(s.candidate)] for s in sessions]
-    control = [[tokens / seconds for tokens, seconds in phase(s.baseline)] for s in sessions]
-    return PhaseEstimates(
-        session_speedups=speedups,
-        paired=paired_estimate(speedups),
-        bootstrap=ratio_estimate(current, control),
-    )
+    return sorted(done, reverse=True) == planned[: len(done)]
 
 
 def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> SpeedMetrics:
@@ -170,4 +142,6 @@ def _with_diagnostics(metrics: SpeedMetrics, runs: Sequence[WorkerRun]) -> Speed
     if "expert_bytes_read" in means:
         tokens = sum(request.output_tokens for request in runs[0].requests)
         means["bandwidth_gb_per_token"] = significant(means["expert_bytes_read"] / 1e9 / tokens, 2)
+    if None not in (read := [run.disk_bytes_read for run in runs]):
+        means["disk_bytes_read"] = significant(fmean(count or 0 for count in read), 2)
     return replace(metrics, peak_ram_gb=max(run.peak_ram_gb for run in runs), **means)

@@ -1,0 +1,48 @@
+"""The caps on a whole process tree, and the failure that each one ends in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlx_referee.errors import Code, RunError
+from mlx_referee.storage.trees import disk_use
+
+THREADS_PER_PROCESS = 64
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`disk_bytes` has one cap for each writable folder."""
+
+    memory_bytes: float
+    processes: int
+    output_bytes: float
+    disk_bytes: Mapping[Path, float]
+
+    @property
+    def threads(self) -> int:
+        return max(self.processes * THREADS_PER_PROCESS, 1024)
+
+
+@dataclass(frozen=True)
+class Usage:
+    peak_memory_bytes: int
+    processes: int
+    threads: int
+    unlinked_disk_bytes: int
+
+
+def enforce_caps(usage: Usage, limits: Limits) -> None:
+    if usage.processes > limits.processes:
+        raise RunError(Code.PROCESS_LIMIT, f"The limit is {limits.processes} processes.")
+    if usage.threads > limits.threads:
+        raise RunError(Code.PROCESS_LIMIT, f"The limit is {limits.threads} threads.")
+    if usage.peak_memory_bytes > limits.memory_bytes:
+        raise RunError(Code.MEMORY_LIMIT, f"The limit is {limits.memory_bytes / 1e9:g} GB.")
+    room = -usage.unlinked_disk_bytes * 1.0
+    for folder, allowed in limits.disk_bytes.items():
+        if (used := disk_use(folder)) > allowed:
+            raise RunError(Code.DISK_LIMIT, f"The limit is {allowed / 1e9:g} GB.")
+        room += allowed - used
+    if room < 0:
+        raise RunError(Code.DISK_LIMIT, "Files that are deleted but still open count too.")

@@ -1,0 +1,91 @@
+"""A control group (version 2) of a tree's own, where the machine delegates one.
+
+Its freezer holds every member, however new, and no signal or timer can undo that.
+"""
+
+import os
+import re
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+
+import psutil
+
+from mlx_referee.errors import UsageError
+
+_SETTING = "MLX_REFEREE_CGROUP"
+_NAME = re.compile(r"mlx-referee-([0-9]+)-[0-9a-f]{8}")
+
+
+class Cgroup:
+    """The tree's supervisor moves the command into `path`, and removes it at the end."""
+
+    def __init__(self, path: Path, tasks: int) -> None:
+        self.path = path
+        with suppress(OSError):  # where this controller is on, a fork bomb stops between two checks
+            (path / "pids.max").write_text(str(tasks))
+        self._switch = os.open(path / "cgroup.freeze", os.O_WRONLY)
+        self._events = os.open(path / "cgroup.events", os.O_RDONLY)
+        self._usage = os.open(path / "cpu.stat", os.O_RDONLY)
+
+    def freeze(self, deadline: float) -> bool:
+        """Returns whether every member came to rest in time. One that waits for a disk is slow."""
+        os.write(self._switch, b"1")
+        while b"frozen 1" not in os.pread(self._events, 256, 0):
+            if monotonic() > deadline:
+                return False
+            os.sched_yield()  # a notification would come up to 10 ms late
+        return True
+
+    def thaw(self) -> None:
+        os.write(self._switch, b"0")
+
+    def cpu_seconds(self) -> float:
+        """Of every process that was ever a member."""
+        return int(os.pread(self._usage, 256, 0).split()[1]) / 1e6
+
+    def close(self) -> None:
+        for descriptor in (self._switch, self._events, self._usage):
+            os.close(descriptor)
+        with suppress(OSError):
+            self.path.rmdir()
+
+
+def new_cgroup(tasks: int) -> Cgroup | None:
+    """A child of the referee's own group, so that every limit on the referee still holds."""
+    if (parent := _delegated()) is None:
+        return None
+    _remove_abandoned(parent)
+    path = parent / f"mlx-referee-{os.getpid()}-{secrets.token_hex(4)}"
+    try:
+        path.mkdir()
+        return Cgroup(path, tasks)
+    except OSError:  # read-only, too deep, or a kernel before 5.2
+        with suppress(OSError):
+            path.rmdir()
+        return None
+
+
+def _delegated() -> Path | None:
+    setting = os.environ.get(_SETTING, "").strip().lower() or "auto"
+    if setting not in ("auto", "off"):
+        raise UsageError(f"{_SETTING} must be auto or off.")
+    if setting == "off" or not psutil.LINUX:
+        return None
+    with suppress(OSError):
+        own = re.search(r"(?m)^0::/(.*)$", Path("/proc/self/cgroup").read_text())
+        for mount in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified") if own else ():
+            group = Path(mount, own[1] if own else "")
+            members = group / "cgroup.procs"
+            if os.access(members, os.W_OK) and str(os.getpid()) in members.read_text().split():
+                return group
+    return None
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """The kernel removes only an empty group, so this can never touch a living tree."""
+    for path in parent.iterdir():
+        if (found := _NAME.fullmatch(path.name)) and not psutil.pid_exists(int(found[1])):
+            with suppress(OSError):
+                path.rmdir()

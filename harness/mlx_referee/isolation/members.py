@@ -1,0 +1,99 @@
+"""The processes of a tree, as far as the last look found them, and what they hold."""
+
+import os
+import signal
+import stat
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+import psutil
+
+from mlx_referee.isolation.memory import peak_bytes
+
+_SETTLE_SECONDS = 0.002
+_AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+
+
+@dataclass(frozen=True)
+class Unlinked:
+    """Bytes in open files that have no name, which neither a listing nor a resident size shows."""
+
+    in_memory: int = 0
+    on_disk: int = 0
+
+
+class Members:
+    def __init__(self, root: int) -> None:
+        self._root = psutil.Process(root)
+        self._known: list[psutil.Process] = []
+        self._cpu: dict[psutil.Process, float] = {}
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def look(self) -> None:
+        with suppress(psutil.Error):
+            self._known = self._root.children(recursive=True)
+
+    def signal(self, number: int) -> None:
+        for member in self._known:
+            with suppress(psutil.Error):
+                member.send_signal(number)  # psutil checks that the id has not been reused
+
+    def stop(self) -> None:
+        """It waits a moment, because the kernel counts a thread's time as it leaves the core."""
+        self.signal(signal.SIGSTOP)
+        patience = monotonic() + _SETTLE_SECONDS
+        for member in self._known:
+            with suppress(psutil.Error):
+                while member.status() not in _AT_REST and monotonic() < patience:
+                    os.sched_yield()
+
+    def peak_bytes(self) -> int:
+        return sum(peak_bytes(member.pid) for member in self._known)
+
+    def threads(self) -> int:
+        total = 0
+        for member in self._known:
+            with suppress(psutil.Error):
+                total += member.num_threads()
+        return total
+
+    def cpu_seconds(self) -> float:
+        """It never falls. A child that ends is counted again by its parent, which costs it more."""
+        for member in self._known:
+            with suppress(psutil.Error, OSError):
+                times = member.cpu_times()
+                own = times.user + times.system
+                if psutil.LINUX:  # those come in steps of 10 ms; this is clock_getcpuclockid's
+                    own = time.clock_gettime(~member.pid << 3 | 2)
+                total = own + times.children_user + times.children_system
+                self._cpu[member] = max(total, self._cpu.get(member, 0))
+        return sum(self._cpu.values())
+
+    def disk_bytes_read(self) -> int | None:
+        """What came from a disk and not from the page cache. macOS does not say."""
+        if not psutil.LINUX:
+            return None
+        total = 0
+        for member in self._known:
+            with suppress(psutil.Error, ValueError):
+                total += member.io_counters().read_bytes
+        return total
+
+    def unlinked(self) -> Unlinked:
+        files: dict[tuple[int, int], tuple[bool, int]] = {}
+        for member in self._known:
+            for link in Path(f"/proc/{member.pid}/fd").glob("*"):
+                with suppress(OSError):
+                    info = link.stat()
+                    if stat.S_ISREG(info.st_mode) and info.st_nlink == 0:
+                        in_memory = str(link.readlink()).startswith("/memfd:")
+                        files[info.st_dev, info.st_ino] = in_memory, info.st_blocks * 512
+        return Unlinked(
+            sum(size for in_memory, size in files.values() if in_memory),
+            sum(size for in_memory, size in files.values() if not in_memory),
+        )

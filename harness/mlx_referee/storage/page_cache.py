@@ -1,0 +1,37 @@
+"""Takes files out of the operating system's page cache, so that they are next read from disk."""
+
+import ctypes
+import mmap
+import os
+import stat
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+_MS_INVALIDATE, _MS_SYNC = 0x2, 0x10
+
+
+def make_cold(folder: Path) -> None:
+    """It needs no root. Pages that a process has mapped stay, and count as its memory."""
+    for _, _, names, parent in os.fwalk(folder):
+        for name in names:
+            with suppress(OSError):  # a worker may own this folder, so no link is followed
+                descriptor = os.open(name, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+                try:
+                    if stat.S_ISREG((info := os.fstat(descriptor)).st_mode) and info.st_size:
+                        _evict(descriptor)
+                finally:
+                    os.close(descriptor)
+
+
+def _evict(descriptor: int) -> None:
+    if sys.platform == "linux":
+        os.fdatasync(descriptor)  # a page that is not yet written cannot be dropped
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        return
+    # macOS has no fadvise, but drops the pages of a mapping that is invalidated.
+    import numpy as np
+
+    with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as mapping:
+        address = ctypes.c_void_p(np.frombuffer(mapping, np.uint8).ctypes.data)
+        ctypes.CDLL(None).msync(address, ctypes.c_size_t(len(mapping)), _MS_INVALIDATE | _MS_SYNC)

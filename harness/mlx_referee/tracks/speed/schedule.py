@@ -1,0 +1,47 @@
+"""Who runs when: the choice of schedule, and the length of a side's turn. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.records import Machine, Schedule
+from mlx_referee.tracks.speed.runtime import Turn
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The baseline's seconds for one token in each phase, at its best in the warm-up."""
+
+    prefill: float
+    decode: float
+
+    @classmethod
+    def of(cls, turns: Sequence[Turn], seconds: Sequence[float]) -> "Pace":
+        rates = [(t.prefill, s / len(t.tokens)) for t, s in zip(turns, seconds, strict=True)]
+        return cls(*(min(rate for kind, rate in rates if kind is phase) for phase in (True, False)))
+
+
+def choose_schedule(challenge: Challenge, machine: Machine) -> Schedule:
+    """Work queued on a GPU or a disk outlives a freeze, and a large model does not fit twice."""
+    workload = challenge.workload
+    if workload.schedule != "auto":
+        return workload.schedule
+    fits_twice = 2 * challenge.limits.memory_gb <= 0.9 * machine.memory_gb
+    together = machine.device == "cpu" and fits_twice and not workload.cold_files
+    return "interleaved" if together else "exclusive"
+
+
+def stints(turns: Sequence[Turn], pace: Pace, seconds: float) -> list[int]:
+    """How many turns a side takes in a row, each time that it is thawed.
+
+    A side starts each stint on caches that its rival has emptied, by accident or on purpose. A
+    stint lasts `seconds` or more, which makes that cost too small to move a ratio.
+    """
+    counts, filled = [0], 0.0
+    for turn in turns:
+        if counts[-1] and filled >= seconds:
+            counts.append(0)
+            filled = 0.0
+        counts[-1] += 1
+        filled += len(turn.tokens) * (pace.prefill if turn.prefill else pace.decode)
+    return counts
