@@ -21,8 +21,7 @@ REFEREE = str(Path(sys.executable).with_name("referee"))
 @contextmanager
 def dense_arena() -> Iterator[tuple[Arena, Golden]]:
     challenge = read_challenge(DENSE)
-    checkpoint = get_checkpoint(challenge.model, DENSE, Progress())
-    with baseline_arena(challenge, DENSE, checkpoint, Progress()) as arena:
+    with baseline_arena(challenge, DENSE, Progress()) as arena:
         machine = arena.machine
         print(f"{machine.processor}, {machine.cores} cores, {machine.blas}, {machine.sandbox}")
         yield arena, read_golden(DENSE / PUBLIC_GOLDEN)

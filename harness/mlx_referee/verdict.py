@@ -60,7 +60,8 @@ def executed(records: Records) -> bool:
     """Whether the candidate's code ran. Records that were withdrawn may have said so."""
     withdrawn = records.setup.failure and records.setup.failure.job == "validate"
     merged = records.merge and records.merge.executed
-    return bool(records.transform or withdrawn or merged)
+    transformed = records.transform and records.transform.baseline
+    return bool(transformed or records.benchmark or withdrawn or merged)
 
 
 def _head_to_head(assessment: Assessment, records: Records) -> HeadToHead | None:

@@ -1,33 +1,40 @@
-"""A challenge's baseline, ready to run, for the tools that record what it does."""
+"""A challenge's baseline, ready to run, for the tools that record or study what it does."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from mlx_referee.errors import Code, RunError, UsageError
-from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.challenge import Challenge, read_challenge
 from mlx_referee.formats.text import neutralise
 from mlx_referee.jobs.arena import prepare_arena, snapshot_baseline
 from mlx_referee.jobs.folder import open_run_folder
 from mlx_referee.jobs.snapshot import snapshot_code
 from mlx_referee.jobs.transform import transform_side
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import Checkpoint
+from mlx_referee.services.models import Checkpoint, get_checkpoint
 from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.tracks.track import Arena, Contender
 
 
+def speed_challenge(source: Path, command: str) -> Challenge:
+    if (challenge := read_challenge(source)).track != "speed":
+        raise UsageError(f"`referee {command}` is for the speed track, and {source} is not on it.")
+    return challenge
+
+
 @contextmanager
 def baseline_arena(
-    challenge: Challenge, source: Path, checkpoint: Checkpoint, progress: Progress
+    challenge: Challenge, source: Path, progress: Progress, checkpoint: Checkpoint | None = None
 ) -> Iterator[Arena]:
     """Here the baseline is the organiser's own input, so its failure is a usage error."""
+    checkpoint = checkpoint or get_checkpoint(challenge.model, source, progress)
     with open_run_folder(None) as folder:
         folder.reset()
         snapshot_baseline(challenge, source, folder)
         try:
             arena = prepare_arena(challenge, checkpoint, folder, progress)
-            transform_side(arena, arena.baseline, checkpoint.sha256)
+            transform_side(arena, arena.baseline)
             yield arena
         except RunError as error:
             if error.code is not Code.BASELINE_FAILED:
@@ -39,10 +46,10 @@ def baseline_arena(
 
 
 @contextmanager
-def variant(arena: Arena, code: Path, model_sha256: str) -> Iterator[Contender]:
+def variant(arena: Arena, code: Path) -> Iterator[Contender]:
     """`code` as a candidate, with weights of its own."""
     with temporary_folder() as folder:
         contender = Contender("candidate", folder / "submission", folder / "weights")
         snapshot_code(arena.challenge, code, contender.code)
-        transform_side(arena, contender, model_sha256)
+        transform_side(arena, contender)
         yield contender

@@ -59,7 +59,15 @@ class Repository:
         return self.ask("merge-base", "--is-ancestor", commit, head) is not None
 
     def fetch_pull_request(self, number: int, env: Mapping[str, str]) -> str:
-        """Returns its head. The token goes only to GitHub's own address, and never to the disk."""
+        """Returns its head."""
+        if (head := self.fetch(f"refs/pull/{number}/head", env)) is None:
+            raise GitError(
+                f"git could not fetch pull request {number} from origin. Check the number."
+            )
+        return head
+
+    def fetch(self, ref: str, env: Mapping[str, str]) -> str | None:
+        """The token goes only to GitHub's own address, and never to the disk."""
         settings = {**env, **self.env, "GIT_TERMINAL_PROMPT": "0"}
         if (token := env.get("GITHUB_TOKEN")) and (server := env.get("GITHUB_SERVER_URL")):
             login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
@@ -69,13 +77,9 @@ class Repository:
                 settings[f"GIT_CONFIG_VALUE_{index}"] = value
             settings["GIT_CONFIG_COUNT"] = "2"
         command = [*_GIT, "-C", str(self.root), "fetch", "--quiet", "--no-tags", "--no-auto-gc"]
-        command += ["--no-recurse-submodules", "origin", f"refs/pull/{number}/head"]
+        command += ["--no-recurse-submodules", "origin", ref]
         fetched = subprocess.run(command, env=settings, capture_output=True).returncode == 0
-        if not fetched or (head := self.resolve("FETCH_HEAD")) is None:
-            raise GitError(
-                f"git could not fetch pull request {number} from origin. Check the number."
-            )
-        return head
+        return self.resolve("FETCH_HEAD") if fetched else None
 
     def clean_head(self) -> str | None:
         """The checked-out commit, if the challenge's folder is exactly as that commit has it."""

@@ -38,12 +38,12 @@ def prepare_arena(
         folder.packages.symlink_to(install_packages(challenge.worker.packages, progress))
 
     progress.stage("Testing the sandbox")
-    machine = describe_machine(_launcher(challenge, choose_sandbox(official), folder))
+    machine = describe_machine(_launcher(challenge, choose_sandbox(official, serving=challenge.track == "draft"), folder))
     backend = machine.device_name or f"{machine.blas}, {machine.threads} threads"
     progress.note(f"Workers run in {machine.sandbox}, on {machine.device} ({backend}).")
     for warning in machine_warnings(machine):
         progress.warn(warning)
-    return _arena(challenge, machine, folder, progress)
+    return _arena(challenge, machine, checkpoint.sha256, folder, progress)
 
 
 def reopen_arena(folder: RunFolder, progress: Progress) -> tuple[Arena, Digests]:
@@ -51,13 +51,14 @@ def reopen_arena(folder: RunFolder, progress: Progress) -> tuple[Arena, Digests]
     setup = folder.records().setup
     if setup.machine is None or setup.digests is None:
         raise UsageError("This run's setup did not finish. Start again with `referee setup`.")
-    return _arena(setup.challenge, setup.machine, folder, progress), setup.digests
+    arena = _arena(setup.challenge, setup.machine, setup.digests.model, folder, progress)
+    return arena, setup.digests
 
 
-def _arena(challenge: Challenge, machine: Machine, folder: RunFolder, progress: Progress) -> Arena:
+def _arena(challenge: Challenge, machine: Machine, model_sha256: str, folder: RunFolder, progress: Progress) -> Arena:
     launcher = _launcher(challenge, SANDBOXES[machine.sandbox], folder)
     baseline = folder.contender("baseline")
-    return Arena(challenge, launcher, machine, folder.reference, baseline, progress)
+    return Arena(challenge, launcher, machine, folder.reference, model_sha256, baseline, progress)
 
 
 def _launcher(challenge: Challenge, sandbox: Sandbox, folder: RunFolder) -> Launcher:

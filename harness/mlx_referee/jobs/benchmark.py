@@ -1,11 +1,10 @@
-"""The benchmark job: the track's hard gates and timed sessions."""
+"""The benchmark job: the track's hard gates and its measurement."""
 
 from mlx_referee.formats.documents import read_document
-from mlx_referee.formats.golden import read_golden
-from mlx_referee.formats.private import Bundle, stored_name
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.jobs.arena import reopen_arena
 from mlx_referee.jobs.folder import RunFolder
+from mlx_referee.jobs.hidden import read_bundle
 from mlx_referee.jobs.options import Options
 from mlx_referee.progress import Progress
 from mlx_referee.storage.machine_lock import machine_lock
@@ -14,22 +13,20 @@ from mlx_referee.tracks.track import Entry
 
 
 def run(options: Options, folder: RunFolder, progress: Progress) -> None:
-    arena, digests = reopen_arena(folder, progress)
-    pool, questions = None, None
-    if digests.bundle is not None:
-        bundle = read_document(Bundle, folder.private / stored_name(Bundle, digests.bundle))
-        pool, questions = bundle.golden, bundle.questions
-    elif digests.questions is not None:
+    (arena, digests), setup = reopen_arena(folder, progress), folder.records().setup
+    track, bundle = track_of(arena.challenge), read_bundle(folder, arena.challenge)
+    questions = bundle and bundle.questions
+    if bundle is None and digests.questions is not None:
         questions = read_document(QuestionSet, folder.public_questions)
     entry = Entry(
         candidate=folder.contender("candidate"),
-        rival=None,
-        shard=None,
-        mode=folder.records().setup.mode,
+        rival=folder.rival if digests.rival else None,
+        mode=setup.mode,
+        shard=setup.shard,
         digests=digests,
-        public=read_golden(folder.public_golden),
-        pool=pool,
-        questions=questions,
+        public=track.read_golden(folder.public_golden),
+        pool=bundle and bundle.golden,
+        questions=questions if questions and setup.asks_questions else None,
     )
     with machine_lock(progress):
-        track_of(arena.challenge).measure(arena, entry, folder.write)
+        track.measure(arena, entry, folder.write)

@@ -71,6 +71,10 @@ class RunFolder:
     def contender(self, side: Side) -> Contender:
         return Contender(side, self.private / _CODE[side], self.private / f"{side}-weights")
 
+    @property
+    def rival(self) -> Contender:
+        return Contender("baseline", self.private / "rival", self.private / "rival-weights")
+
     def reset(self) -> None:
         self.wipe()
         self.clear_public()
@@ -89,15 +93,7 @@ class RunFolder:
             for document in documents:
                 half, mode = (self.private, 0o600) if document.PRIVATE else (self.public, 0o666)
                 write_document(half / file_name(document), document, mode)
-            records = self.records()
-            write_document(self.public / SCORE_FILE, decide(records.setup.challenge, records))
-            listed = [
-                ListedFile(name=path.name, sha256=file_sha256(path))
-                for path in sorted(self.public.iterdir())
-                if kind_of(path.name) not in (None, Manifest)
-            ]
-            manifest = Manifest(commit=records.setup.commit, files=tuple(listed))
-            write_document(self.public / MANIFEST_FILE, manifest)
+            _seal(self.public)
 
     def records(self) -> Records:
         return read_records(self.public)
@@ -108,6 +104,25 @@ class RunFolder:
     def answers(self) -> tuple[Answer, ...]:
         path = self.private / ANSWERS_FILE
         return read_document(Answers, path).answers if path.exists() else ()
+
+
+def add_to_public(folder: Path, document: Document) -> None:
+    """Add a record to a finished run's public folder, and decide the run again."""
+    with uninterrupted():
+        write_document(folder / file_name(document), document)
+        _seal(folder)
+
+
+def _seal(public: Path) -> None:
+    records = read_records(public)
+    write_document(public / SCORE_FILE, decide(records.setup.challenge, records))
+    listed = [
+        ListedFile(name=path.name, sha256=file_sha256(path))
+        for path in sorted(public.iterdir())
+        if kind_of(path.name) not in (None, Manifest)
+    ]
+    manifest = Manifest(commit=records.setup.commit, files=tuple(listed))
+    write_document(public / MANIFEST_FILE, manifest)
 
 
 @contextmanager

@@ -20,6 +20,9 @@ class Options:
     out: Path | None = None
     work: Path | None = None
     quick: bool = False
+    shard: tuple[int, int] | None = None
+    against: str | None = None
+    runner: str = ""
 
     @property
     def mode(self) -> Mode:

@@ -12,12 +12,14 @@ from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import document_digest, write_document
 from mlx_referee.formats.private import Bundle, stored_name
 from mlx_referee.formats.questions import questions_asked
-from mlx_referee.formats.records import Digests, SetupRecord
+from mlx_referee.formats.records import Digests, SetupRecord, Shard
 from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.overlay import lay_over, refuse_other_changes
 from mlx_referee.jobs.arena import prepare_arena, snapshot_baseline
 from mlx_referee.jobs.folder import RunFolder
-from mlx_referee.jobs.hidden import check_bundle, parse_private, pinned_digest
+from mlx_referee.jobs.hidden import check_bundle, fetch_bundle, pinned_digest
+from mlx_referee.jobs.sources import candidate_commit, copy_candidate, copy_rival
+from mlx_referee.storage.runner_files import workflow_run
 from mlx_referee.jobs.large_files import fetch_large_files
 from mlx_referee.jobs.options import Options, semantic_gate_demanded
 from mlx_referee.jobs.public_data import read_public_data
@@ -28,7 +30,7 @@ from mlx_referee.services.store import fetch_pinned, is_url, open_store
 from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.bundled import harness_digest
 from mlx_referee.storage.trees import folder_digest
-from mlx_referee.tracks.track import Arena
+from mlx_referee.tracks.track import Arena, blaming
 from mlx_referee.verdict import failure_of
 
 
@@ -37,10 +39,8 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
     challenge = read_challenge(source)
     public = read_public_data(challenge, source)
     pin = pinned_digest(challenge, source) if hidden else None
-    if options.submission is not None and not options.submission.is_dir():
-        raise UsageError(f"--submission {options.submission}: is not a folder. Check the path.")
     repository = Repository.holding(source)
-    if repository is not None and options.pull_request is not None:
+    if repository is not None and (options.pull_request or options.against):
         repository = repository.fetching_into(folder.private / "objects")
     record = SetupRecord(
         mode=options.mode,
@@ -48,25 +48,26 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
         semantic_required=semantic_gate_demanded()
         or (options.mode == "official" and challenge.semantic.required),
         timestamp=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        runner=options.runner,
+        shard=_shard(challenge, options),
         challenge=challenge,
-        commit=_commit(options, repository),
+        commit=candidate_commit(options, repository),
     )
     folder.write(replace(record, failure=failure_of(Code.UNFINISHED, "setup")))
 
     snapshot_baseline(challenge, source, folder)
-    candidate = folder.contender("candidate").code
-    if options.ref is not None and repository is not None and record.commit is not None:
-        refuse_other_changes(repository, challenge, record.commit)
-        lay_over(repository, challenge, record.commit, candidate)
-        check_code(challenge, candidate)
-    else:
-        snapshot_code(challenge, options.submission or source / "submission", candidate)
+    candidate, rival = folder.contender("candidate").code, None
+    copy_candidate(challenge, options, repository, record.commit, candidate)
     submission = folder_digest(candidate)  # submission.toml pins whatever is fetched later
+    if options.against is not None:
+        copy_rival(challenge, options.against, repository, folder.rival.code)
+        rival = folder_digest(folder.rival.code)
 
     questions = public.questions
     if options.private is not None and pin is not None:
         progress.stage("Fetching the private bundle")
-        bundle = _fetch_bundle(options.private, pin, folder)
+        bundle, content = fetch_bundle(challenge, options.private, pin)
+        write_atomically(folder.private / stored_name(type(bundle), pin), content, mode=0o600)
         check_bundle(challenge, bundle, public.golden)
         questions = bundle.questions
     write_document(folder.public_golden, public.golden)
@@ -77,6 +78,8 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
     checkpoint = get_checkpoint(challenge.model, source, progress)
     public.check_model(checkpoint.sha256, checkpoint.setting("vocab_size"))
     fetch_large_files(challenge, candidate, progress)
+    with blaming(folder.rival):
+        fetch_large_files(challenge, folder.rival.code, progress)
     arena = prepare_arena(challenge, checkpoint, folder, progress, official=hidden)
     if options.private is not None:
         _refuse_exposure(arena, folder, options.private)
@@ -89,34 +92,23 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
         bundle=pin,
         baseline=folder_digest(arena.baseline.code),
         submission=submission,
+        rival=rival,
     )
-    asked = questions_asked(questions, challenge.plan(options.mode).max_questions)
+    most = challenge.plan(options.mode).max_questions
+    asked = questions_asked(questions, most) if record.asks_questions else 0
     folder.write(replace(record, digests=digests, machine=arena.machine, question_count=asked))
 
 
-def _commit(options: Options, repository: Repository | None) -> str | None:
-    ref, number = options.ref, options.pull_request
-    if number is not None and not re.fullmatch(r"[0-9a-fA-F]{40}", ref or ""):
-        raise UsageError("--pull-request needs --ref with the full SHA of the reviewed commit.")
-    if ref is None:
-        return repository.clean_head() if repository and options.submission is None else None
-    if repository is None:
-        raise UsageError(
-            f"--ref: {options.challenge} is not in a git repository. Use --submission."
-        )
-    head = None if number is None else repository.fetch_pull_request(number, os.environ)
-    commit = repository.resolve(ref)
-    if head is not None and (commit != ref.lower() or not repository.leads_to(ref, head)):
-        raise UsageError(f"--ref {ref}: is not in pull request {number}. Review its present head.")
-    if commit is None:
-        raise UsageError(f"--ref {ref!a}: is no commit in this repository. Fetch it first.")
-    return commit
-
-
-def _fetch_bundle(location: str, pin: str, folder: RunFolder) -> Bundle:
-    content = fetch_pinned(open_store(location), Bundle, pin)
-    write_atomically(folder.private / stored_name(Bundle, pin), content, mode=0o600)
-    return parse_private(Bundle, content)
+def _shard(challenge: Challenge, options: Options) -> Shard | None:
+    if options.shard is None or options.shard[1] == 1:
+        return None
+    (index, count), sessions = options.shard, challenge.plan(options.mode).sessions
+    if challenge.track != "speed":
+        raise UsageError("--shard: only the speed track has sessions to share out. Leave it out.")
+    if count > sessions:
+        raise UsageError(f"--shard: {sessions} sessions make at most {sessions} shards. Use fewer.")
+    run, attempt = workflow_run()
+    return Shard(index=index, count=count, run=run, attempt=attempt)
 
 
 def _refuse_exposure(arena: Arena, folder: RunFolder, location: str) -> None:

@@ -16,6 +16,8 @@ from mlx_referee.storage import trees
 from mlx_referee.storage.bundled import harness_digest
 from mlx_referee.storage.cache import area_lock, cache_area, keep_newest, temporary_folder
 from mlx_referee.storage.machine_lock import machine_lock
+from mlx_referee.verdict import failure_of
+from mlx_referee.tracks import track_of
 from mlx_referee.tracks.track import Arena, Contender, blaming
 
 CACHED_TRANSFORMS = 4
@@ -23,17 +25,26 @@ CACHED_TRANSFORMS = 4
 
 def run(options: Options, folder: RunFolder, progress: Progress) -> None:
     arena, digests = reopen_arena(folder, progress)
+    if not track_of(arena.challenge).transforms:
+        folder.write(TransformRecord())
+        return
     with machine_lock(progress):  # a transform must not run beside another run's timing
-        baseline = transform_side(arena, arena.baseline, digests.model)
-        candidate = transform_side(arena, folder.contender("candidate"), digests.model)
+        baseline = transform_side(arena, arena.baseline)
+        if digests.rival is not None:
+            transform_side(arena, folder.rival)
+        # From here on the run is an attempt, even if the referee is killed.
+        unfinished = failure_of(Code.UNFINISHED, "transform")
+        folder.write(TransformRecord(baseline=baseline, failure=unfinished))
+        candidate = transform_side(arena, folder.contender("candidate"))
     folder.write(TransformRecord(baseline=baseline, candidate=candidate))
 
 
-def transform_side(arena: Arena, contender: Contender, model_sha256: str) -> Weights:
+def transform_side(arena: Arena, contender: Contender) -> Weights:
     arena.progress.stage(f"Transforming the weights for the {contender.side}")
     challenge = arena.challenge
     # Everything that the transform can see. The side is in it so that two sides never share files.
-    inputs = [contender.side, trees.folder_digest(contender.code), model_sha256, harness_digest()]
+    code = trees.folder_digest(contender.code)
+    inputs = [contender.side, code, arena.model_sha256, harness_digest()]
     settings = [arena.machine, challenge.worker, challenge.limits, challenge.workload]
     key = trees.digest_of([inputs, msgspec.to_builtins(settings), challenge.max_tokens])
     entry = cache_area("transforms") / key

@@ -53,10 +53,12 @@ def record_faults(records: Records) -> Iterator[str]:
             yield f"The {job} job's record names another job's failure."
         ended = ended or record is None or record.failure is not None
     yield from _count_faults(records)
+    yield from _shard_faults(records)
     for session in records.sessions:
         name = file_name(session)
-        if (session.digests, session.machine) != (records.setup.digests, records.setup.machine):
-            yield f"{name} has other digests or another machine than setup.json."
+        machine = records.machines.get(session.shard)
+        if (session.digests, session.machine) != (records.setup.digests, machine):
+            yield f"{name} has other digests or another machine than its run or its shard."
         if not all(map(_adds_up, (*session.baseline.requests, *session.candidate.requests))):
             yield f"{name} has a request whose times or output digest do not match its trace."
 
@@ -80,9 +82,22 @@ def _setup_faults(records: Records) -> Iterator[str]:
         yield "The run's bundle is not the one that its challenge pins."
 
 
+def _shard_faults(records: Records) -> Iterator[str]:
+    shard, merged = records.setup.shard, records.merge.shards if records.merge else ()
+    if shard is None:
+        if records.merge is not None:
+            yield "There is a merge.json, though the run has no shards."
+        return
+    if max(records.machines) > shard.count or len({s.index for s in merged}) < len(merged):
+        yield "A shard is beyond the number of shards, or is listed twice."
+    if 1 in records.machines and shard.index != 1:
+        yield "The job records are not those of the shard that asked the questions."
+
+
 def _count_faults(records: Records) -> Iterator[str]:
     transform, answers, judge = records.transform, records.answers, records.judge
-    if transform and not transform.failure and None in (transform.baseline, transform.candidate):
+    weighed = transform and not transform.failure and records.setup.challenge.track == "speed"
+    if transform and weighed and None in (transform.baseline, transform.candidate):
         yield "transform.json lacks a side's weights, though the job finished."
     public, rules = (
         records.benchmark and records.benchmark.public_gate,

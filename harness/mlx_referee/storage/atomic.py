@@ -4,7 +4,16 @@ import os
 import secrets
 from pathlib import Path
 
+from mlx_referee.errors import UsageError
+
 PARTIAL_SUFFIX = ".partial"
+
+
+def check_writable_file(path: Path, flag: str) -> None:
+    """Fails now, rather than after minutes of work."""
+    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UsageError(f"{flag} {path}: cannot be written. Name a file in a writable folder.")
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:

@@ -1,6 +1,7 @@
 """The files through which a GitHub Actions step reports. Outside Actions these do nothing."""
 
 import os
+import re
 from pathlib import Path
 
 
@@ -10,6 +11,15 @@ def add_to_summary(markdown: str) -> None:
 
 def set_output(name: str, value: int) -> None:
     _append("GITHUB_OUTPUT", f"{name}={value}")
+
+
+def workflow_run() -> tuple[str, int]:
+    """The run's id and its attempt. Outside Actions there is no id, and one attempt."""
+    run, attempt = (
+        value if re.fullmatch(r"[0-9]{1,15}", value := os.environ.get(name, "")) else ""
+        for name in ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT")
+    )
+    return run, int(attempt or 1)
 
 
 def _append(variable: str, text: str) -> None:

@@ -46,6 +46,7 @@ class Arena:
     launcher: Launcher
     machine: Machine
     reference: Path
+    model_sha256: str
     baseline: Contender
     progress: Progress
     spent: defaultdict[Path, float] = field(default_factory=lambda: defaultdict(float))

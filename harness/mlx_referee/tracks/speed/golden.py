@@ -29,7 +29,7 @@ EQUALLY_LIKELY = 16
 Prompts = dict[str, tuple[int, ...]]
 
 
-def make_golden(arena: Arena, model_sha256: str, order: GoldenOrder) -> Golden:
+def make_golden(arena: Arena, order: GoldenOrder) -> Golden:
     """The first prompts become full cases, and some of the rest prefill-only ones."""
     challenge, cases, seed = arena.challenge, order.cases, order.seed
     prompts, special = _cut_prompts(arena, order.texts)
@@ -47,10 +47,10 @@ def make_golden(arena: Arena, model_sha256: str, order: GoldenOrder) -> Golden:
             _record(arena, runtime, name, prompts[name], _Sampler(prompts[name], special, seed), n)
             for name, n in steps.items()
         ]
-    return _finished(arena, model_sha256, made)
+    return _finished(arena, made)
 
 
-def upgrade_golden(arena: Arena, model_sha256: str, old: MlxfastGolden) -> Golden:
+def upgrade_golden(arena: Arena, old: MlxfastGolden) -> Golden:
     """Add the baseline's logits to an mlxfast golden, whose expected tokens are the fed ones."""
     _begin_stage(arena, [len(case.expected_tokens) for case in old.cases])
     made: dict[str, Case] = {}
@@ -64,7 +64,7 @@ def upgrade_golden(arena: Arena, model_sha256: str, old: MlxfastGolden) -> Golde
                 raise UsageError(f"{note} steps. Check that the golden is for this model.")
             if differing:
                 arena.progress.warn(f"{note} steps. The baseline's choice is now the expected one.")
-    return _finished(arena, model_sha256, list(made.values()))
+    return _finished(arena, list(made.values()))
 
 
 def golden_step(top: Top, fed: int) -> Step:
@@ -149,7 +149,7 @@ def _begin_stage(arena: Arena, steps: Collection[int]) -> None:
     arena.progress.stage("Recording the baseline", LOAD_WORK + prefills + sum(steps) - len(steps))
 
 
-def _finished(arena: Arena, model_sha256: str, cases: Sequence[Case]) -> Golden:
+def _finished(arena: Arena, cases: Sequence[Case]) -> Golden:
     for warning in filter(None, map(degeneracy_warning, cases)):
         arena.progress.warn(warning)
-    return Golden(model_sha256=model_sha256, device=arena.machine.device, cases=tuple(cases))
+    return Golden(model_sha256=arena.model_sha256, device=arena.machine.device, cases=tuple(cases))
