@@ -107,6 +107,7 @@ def install(name: str) -> None:
     disposable = os.environ.get("RUNNER_ENVIRONMENT") == "github-hosted"
     if name not in WITHOUT_MLX and disposable and sys.platform == "linux":
         enable_bubblewrap()
+        delegate_cgroup()
 
 
 def enable_bubblewrap() -> None:
@@ -117,6 +118,13 @@ def enable_bubblewrap() -> None:
     subprocess.run(
         ["sudo", "sysctl", "kernel.apparmor_restrict_unprivileged_userns=0"], check=False
     )
+
+
+def delegate_cgroup() -> None:
+    """Lets the referee make groups under the job's own, whose freezer no worker can undo."""
+    lines = Path("/proc/self/cgroup").read_text().splitlines()
+    for own in (Path("/sys/fs/cgroup", line[4:]) for line in lines if line.startswith("0::/")):
+        subprocess.run(["sudo", "chown", str(os.getuid()), own, own / "cgroup.procs"], check=False)
 
 
 def flags() -> dict[str, str]:

@@ -1,5 +1,6 @@
 """What the benchmarks share: the dense example's baseline, and how a result is reported."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,6 @@ from mlx_referee.commands.baseline import baseline_arena
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.golden import Golden, read_golden
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import get_checkpoint
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.tracks.track import Arena
 
@@ -25,6 +25,11 @@ def dense_arena() -> Iterator[tuple[Arena, Golden]]:
         machine = arena.machine
         print(f"{machine.processor}, {machine.cores} cores, {machine.blas}, {machine.sandbox}")
         yield arena, read_golden(DENSE / PUBLIC_GOLDEN)
+
+
+def like_a_worker(arena: Arena) -> dict[str, str]:
+    """The environment for a control outside the sandbox: the same threads and the same pages."""
+    return {**os.environ, **arena.launcher.tuning}
 
 
 def at_least(name: str, value: float, target: float) -> bool:

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from statistics import geometric_mean
 
-from benchmarks.bench import ROOT, at_least, dense_arena
+from benchmarks.bench import ROOT, at_least, dense_arena, like_a_worker
 from mlx_referee.formats.golden import Golden
 from mlx_referee.stats import paired_estimate
 from mlx_referee.tracks.speed.runtime import Turn, fed_tokens, load_runtime, turns_of
@@ -29,7 +29,9 @@ Runner = Callable[[Sequence[Turn]], float]
 def plain(arena: Arena) -> Iterator[Runner]:
     command = [*PLAIN, "loop", str(arena.baseline.code), str(arena.baseline.weights)]
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT) as process:
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=like_a_worker(arena)
+    ) as process:
 
         def run(turns: Sequence[Turn]) -> float:
             assert process.stdout is not None
@@ -87,7 +89,9 @@ def main() -> bool:
     with dense_arena() as (arena, golden):
         pairs = [one_pair(arena, golden, number) for number in range(PAIRS)]
         command = [*PLAIN, "mlx_lm", str(arena.reference), "-p", "512", "-g", "256", "-n", "3"]
-        theirs = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+        theirs = subprocess.run(
+            command, cwd=ROOT, capture_output=True, text=True, check=True, env=like_a_worker(arena)
+        )
     met = []
     for phase in ("prefill", "decode"):
         ours, control = ([pair[side, phase] for pair in pairs] for side in ("sandboxed", "plain"))

@@ -97,8 +97,32 @@ def _official(tmp_path_factory, small):
 @pytest.fixture
 def official(_official, tmp_path):
     """A challenge with a pinned bundle, which is in the folder `store`."""
-    folder = _official[0].copy(tmp_path / "contest")
-    folder.store = Path(shutil.copytree(_official[1], tmp_path / "store"))
+    return _with_its_store(*_official, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def _drafting(tmp_path_factory, tiny_model):
+    need(any(not self_test(s).fault(official=True) for s in candidates()), "an official sandbox")
+    root = tmp_path_factory.mktemp("drafting")
+    folder, store = ChallengeFolder(root / "contest"), root / "store"
+    referee("init", folder.path, "--example", "draft", "--model", tiny_model, "--defer", expect=0)
+    folder.use("faster", "baseline")
+    folder.set(worker={"threads": 1, "device": "cpu"}, draft={"continuation_tokens": 48})
+    referee("golden", folder.path, expect=0)
+    held_out = hidden.write_conversations(root / "held-out.jsonl")
+    referee("private", folder.path, "--private", store, "--texts", held_out, expect=0)
+    return folder, store
+
+
+@pytest.fixture
+def drafting(_drafting, tmp_path):
+    """A draft challenge on the tiny model, with a pinned bundle in the folder `store`."""
+    return _with_its_store(*_drafting, tmp_path)
+
+
+def _with_its_store(original, store, target):
+    folder = original.copy(target / "contest")
+    folder.store = Path(shutil.copytree(store, target / "store"))
     (folder.bundle,) = folder.store.iterdir()
     return folder
 

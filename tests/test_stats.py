@@ -114,3 +114,11 @@ def test_the_paired_interval_is_a_t_interval_on_log_ratios(thousandths):
     estimate = paired_estimate(ratios)
     assert estimate.ci95 == pytest.approx(np.exp(expected), rel=1e-8)
     assert estimate.ratio == pytest.approx(scipy.stats.gmean(ratios))
+
+
+def test_an_order_effect_leaves_the_error_only_where_it_cancels():
+    ratios = [1.02, 0.98, 1.021, 0.981, 1.019, 0.979]
+    assert paired_estimate(ratios, orders="ababab").ci95 == pytest.approx(
+        (0.9987, 1.0009), abs=1e-4
+    )
+    assert paired_estimate(ratios[:5], orders="ababa") == paired_estimate(ratios[:5])

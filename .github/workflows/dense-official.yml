@@ -11,6 +11,9 @@ on:
       commit:
         description: The full SHA of the commit that you reviewed
         required: true
+      against:
+        description: To confirm a record, the full SHA of the commit that holds it
+        required: false
 
 permissions: {}
 
@@ -37,6 +40,8 @@ jobs:
           challenge: "fixtures/examples/dense"
           pull-request: ${{ inputs.pull-request }}
           ref: ${{ inputs.commit }}
+          against: ${{ inputs.against }}
+          runner: "ubuntu-24.04"  # a new label starts a new season
           private: ${{ vars.REFEREE_PRIVATE || 's3://' }}
           models: ${{ vars.REFEREE_MODELS }}
           r2-access-key-id: ${{ secrets.R2_ACCESS_KEY_ID }}

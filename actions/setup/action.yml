@@ -14,6 +14,15 @@ inputs:
   private:
     description: The folder or s3://bucket/prefix with the hidden bundle. With it, the run is official.
     default: ""
+  against:
+    description: The commit of another submission, which is then measured in the baseline's place.
+    default: ""
+  shard:
+    description: This job's share of the sessions, as I/N. The merge action combines the shards.
+    default: ""
+  runner:
+    description: A label for this kind of machine. Only results with the same label are merged or ranked together.
+    default: ""
   quick:
     description: Whether this is a short rehearsal.
     default: "false"
@@ -83,6 +92,9 @@ runs:
         FLAG_PULL_REQUEST: ${{ inputs.pull-request }}
         FLAG_REF: ${{ inputs.ref }}
         FLAG_PRIVATE: ${{ inputs.private }}
+        FLAG_AGAINST: ${{ inputs.against }}
+        FLAG_SHARD: ${{ inputs.shard }}
+        FLAG_RUNNER: ${{ inputs.runner }}
         INPUT_QUICK: ${{ inputs.quick }}
         INPUT_MODELS: ${{ inputs.models }}
         GITHUB_TOKEN: ${{ inputs.token }}

@@ -28,7 +28,7 @@ class Code(StrEnum):
         "submission_invalid",
         Exit.FAILED,
         "The submission's files break a rule.",
-        "Submit runtime.py and transform.py as ordinary files, within the challenge's size limit.",
+        "Submit the files that the README names, as ordinary files, within the size limit.",
     )
     OVERLAY_REFUSED = (
         "overlay_refused",
@@ -131,6 +131,30 @@ class Code(StrEnum):
         Exit.FAILED,
         "Prefill or decode is slower than the challenge's floor.",
         "Each phase must meet its own floor: a gain in one does not pay for a loss in the other.",
+    )
+    UNHEALTHY = (
+        "unhealthy",
+        Exit.FAILED,
+        "The drafter's server did not answer GET /health with 200 in time.",
+        "Listen on $HOST and $PORT, with no network, and write only under $TMPDIR.",
+    )
+    FAILED_REQUESTS = (
+        "failed_requests",
+        Exit.FAILED,
+        "Too many of the drafter's requests failed.",
+        'Answer POST /draft in time with {"draft": [...]}, a short list of token ids.',
+    )
+    CPU_LIMIT = (
+        "cpu_limit",
+        Exit.FAILED,
+        "The drafter used more processor time for each drafted token than the challenge allows.",
+        "Use a smaller model or a prefix cache, to stay under draft.cpu_seconds_per_token.",
+    )
+    REVIEW_FAILED = (
+        "review_failed",
+        Exit.FAILED,
+        "The submission failed one of the review's four checks.",
+        "Read the check and its evidence in review.json.",
     )
     DOWNLOAD_FAILED = (
         "download_failed",

@@ -42,6 +42,25 @@ class PairedEstimate:
     ci95: tuple[float, float]
 
 
+@dataclass(frozen=True)
+class PairSums:
+    """All that a ratio of two totals and its interval depend on."""
+
+    count: int
+    x: int
+    y: int
+    xx: int
+    xy: int
+    yy: int
+
+    @classmethod
+    def of(cls, xs: Sequence[int], ys: Sequence[int]) -> "PairSums":
+        def dot(left: Sequence[int], right: Sequence[int]) -> int:
+            return sum(a * b for a, b in zip(left, right, strict=True))
+
+        return cls(len(xs), sum(xs), sum(ys), dot(xs, xs), dot(xs, ys), dot(ys, ys))
+
+
 def session_estimate(sessions: Sessions) -> SessionEstimate:
     """The mean of the session means, each session weighing the same, with a bootstrap interval.
 
@@ -76,21 +95,40 @@ def ratio_estimate(current: Sessions, control: Sessions) -> RatioEstimate:
     return RatioEstimate(top.mean / bottom.mean, _central_95(tops / bottoms), top, bottom)
 
 
-def paired_estimate(ratios: Sequence[float], machines: Sequence[int] = ()) -> PairedEstimate:
+def paired_estimate(
+    ratios: Sequence[float], machines: Sequence[int] = (), orders: Sequence[str] = ()
+) -> PairedEstimate:
     """The geometric mean of per-session ratios, with a t interval on their logarithms.
 
-    One machine's sessions share its quirks. So where `machines` names more than one, the machines
-    are the independent units. Either way the error is a jackknife's, leaving out a unit at a time.
+    One machine's sessions share its quirks, so where `machines` names several, they are the
+    independent units. On one machine the side that starts is often a little slower. Where `orders`
+    has each side start equally often, that cancels in the mean, so it is left out of the error.
     """
     _require_two(len(ratios))
     logs = np.log(np.array(ratios, dtype=np.float64))
-    several = len(set(machines)) > 1
-    units = np.unique(machines, return_inverse=True)[1] if several else np.arange(len(logs))
-    sizes = np.bincount(units)
-    without = (logs.sum() - np.bincount(units, logs)) / (len(logs) - sizes)
-    degrees, centre = len(sizes) - 1, float(logs.mean())
-    half = t_critical(degrees) * math.sqrt(degrees * float(without.var()))
+    count, first = len(logs), np.array([order == orders[0] for order in orders], dtype=bool)
+    if len(set(machines)) > 1:  # a jackknife, since they may have unequal shares
+        units = np.unique(machines, return_inverse=True)[1]
+        without = (logs.sum() - np.bincount(units, logs)) / (count - np.bincount(units))
+        degrees = len(without) - 1
+        variance = degrees * without.var()
+    elif count >= 4 and 2 * first.sum() == count:
+        degrees = count - 2
+        variance = (logs[first].var(ddof=1) + logs[~first].var(ddof=1)) / 2 / count
+    else:
+        degrees, variance = count - 1, logs.var(ddof=1) / count
+    centre, half = float(logs.mean()), t_critical(degrees) * math.sqrt(variance)
     return PairedEstimate(math.exp(centre), (math.exp(centre - half), math.exp(centre + half)))
+
+
+def totals_estimate(sums: PairSums) -> PairedEstimate:
+    """Total x over total y, with a t interval over the pairs, by the delta method on its log."""
+    _require_two(sums.count)
+    ratio, count = sums.x / sums.y, sums.count
+    # In whole numbers, so that equal pairs give exactly no spread.
+    scatter = sums.xx * sums.y**2 - 2 * sums.xy * sums.x * sums.y + sums.yy * sums.x**2
+    half = t_critical(count - 1) * math.sqrt(scatter * count / (count - 1)) / (sums.x * sums.y)
+    return PairedEstimate(ratio, (ratio * math.exp(-half), ratio * math.exp(half)))
 
 
 def weighted_score(

@@ -1,9 +1,11 @@
 """The one place where records become a verdict."""
 
+from msgspec.structs import replace
+
 from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.formats.records import Failure, Gate, Job, Records
-from mlx_referee.formats.score import HeadToHead, Score, Status
+from mlx_referee.formats.records import Failure, Gate, Job, Outcome, Records
+from mlx_referee.formats.score import HeadToHead, Hold, Score, Status
 from mlx_referee.tracks import track_of
 from mlx_referee.tracks.track import Assessment
 
@@ -15,13 +17,17 @@ _GATES: dict[Code, Gate] = {
     Code.SEMANTIC: "semantic",
     Code.NO_VERDICT: "semantic",
     Code.BELOW_FLOOR: "floor",
+    Code.REVIEW_FAILED: "review",
 }
 
 
 def decide(challenge: Challenge, records: Records) -> Score:
     """Pure, so anyone can recompute score.json from the public files. Doubt is never a pass."""
-    assessment = track_of(challenge).score(challenge, records)
+    track = track_of(challenge)
+    assessment, review = track.score(challenge, records), _review(records)
     failure = _first_failure(records)
+    if failure is None and review == "failed":
+        failure = failure_of(Code.REVIEW_FAILED, "judge")
     if failure is None and (assessment.shortfall or assessment.value is None):
         code = assessment.shortfall or Code.INSUFFICIENT_EVIDENCE
         failure = failure_of(code, "judge" if _GATES.get(code) == "semantic" else "benchmark")
@@ -29,10 +35,12 @@ def decide(challenge: Challenge, records: Records) -> Score:
     status: Status = "passed"
     if failure is not None:
         status = "failed" if failure.code.exit is Exit.FAILED else "incomplete"
-    value = assessment.value if passed else None
+    hold: Hold | None = "implausible" if assessment.implausible else None
+    if track.reviewed and records.setup.mode == "official" and review != "passed":
+        hold = "awaiting_review"  # first, since no approval of an implausible score may lift it
     return Score(
         passed=passed,
-        score=value,
+        score=assessment.value if passed else None,
         score_ci95=assessment.ci95 if passed else None,
         status=status,
         change=assessment.change if passed else None,
@@ -40,11 +48,11 @@ def decide(challenge: Challenge, records: Records) -> Score:
         mode=records.setup.mode,
         challenge=challenge.name,
         failure=failure,
-        hold="implausible" if passed and assessment.implausible else None,
+        hold=hold if passed else None,
         attempt=records.setup.mode == "official" and executed(records),
         runner=records.setup.runner,
         head_to_head=_head_to_head(assessment, records) if passed else None,
-        gates=assessment.gates,
+        gates=replace(assessment.gates, review=review),
         metrics=assessment.metrics,
         estimates=assessment.estimates,
         digests=records.setup.digests,
@@ -62,6 +70,16 @@ def executed(records: Records) -> bool:
     merged = records.merge and records.merge.executed
     transformed = records.transform and records.transform.baseline
     return bool(transformed or records.benchmark or withdrawn or merged)
+
+
+def _review(records: Records) -> Outcome:
+    """A review counts only for the files that were run, and passes only for the set they ran on."""
+    review, digests = records.review, records.setup.digests
+    if review is None or digests is None or review.submission != digests.submission:
+        return "skipped"
+    if review.status == "failed":
+        return "failed"
+    return "passed" if (review.status, review.bundle) == ("passed", digests.bundle) else "skipped"
 
 
 def _head_to_head(assessment: Assessment, records: Records) -> HeadToHead | None:

@@ -35,4 +35,4 @@ def test_score_json_has_the_keys_that_mlxfast_tools_read():
         *("bandwidth_gb_per_token", "commit", "timestamp"),
         *(f"{key}_hash" for key in ("harness", "golden", "weights")),
     }
-    assert set(load_schema("score")["$defs"]["SpeedMetrics"]["required"]) == wanted
+    assert set(load_schema("score")["$defs"]["SpeedMetrics"]["required"]) >= wanted

@@ -19,6 +19,10 @@ PRELUDE = """
 import json, os, sys, time
 def reply(data=b"x"): os.write(int(os.environ["MLX_REFEREE_PIPE"].split(",")[1]), data)
 """
+THREADS = (
+    "import threading\nfor _ in range(1100): threading.Thread(target=time.sleep, args=[60]).start()"
+)
+UNLINKED = "for _ in range(120): os.write({}, bytes(900_000))"
 
 
 @pytest.fixture
@@ -53,10 +57,24 @@ def read(tree, seconds=30):
         ("for _ in range(4): os.fork()", {}, Code.PROCESS_LIMIT),
         ("for n in range(30): open(str(n), 'w').write('x' * 100_000)", {}, Code.DISK_LIMIT),
         ("for _ in range(30): print('x' * 100_000)", {}, Code.OUTPUT_LIMIT),
+        (THREADS, {}, Code.PROCESS_LIMIT),
+        (UNLINKED.format("os.open('.', os.O_TMPFILE | os.O_RDWR)"), {}, Code.DISK_LIMIT),
+        (UNLINKED.format("os.memfd_create('x')"), {"memory_bytes": 1e8}, Code.MEMORY_LIMIT),
     ],
-    ids=["a past spike", "memory over the tree", "processes", "disk", "output"],
+    ids=[
+        "a past spike",
+        "memory over the tree",
+        "processes",
+        "disk",
+        "output",
+        "threads",
+        "deleted files",
+        "memory files",
+    ],
 )
 def test_each_cap_has_its_own_failure(start, code, caps, failure):
+    if "os.write" in code and not psutil.LINUX:
+        pytest.skip("only Linux shows files that have no name")
     with pytest.raises(RunError) as raised:
         read(start(f"{code}\ntime.sleep(60)", **caps))
     assert raised.value.code is failure
@@ -120,3 +138,34 @@ def test_a_daemon_dies_with_the_tree(start, frozen):
         tree.freeze()
     tree.kill()
     assert alive(members) == []
+
+
+ALARMED = """
+    import ctypes, signal, struct
+    signal.signal(signal.SIGCONT, lambda *_: None)
+    libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
+    libc.timer_create(1, struct.pack("Pii48x", 0, signal.SIGCONT, 0), ctypes.byref(timer))
+    libc.timer_settime(timer, 0, struct.pack("4l", 0, 10**7, 0, 10**7), None)
+    reply()
+    for _ in range(10**9): pass
+"""
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="it needs timer_create")
+@pytest.mark.parametrize("cgroup", ["auto", "off"])
+def test_a_timer_undoes_a_signal_but_not_the_freezer_and_its_time_is_seen(
+    start, monkeypatch, cgroup
+):
+    monkeypatch.setenv("MLX_REFEREE_CGROUP", cgroup)
+    tree = start(ALARMED)
+    if cgroup == "auto" and not tree.has_cgroup:
+        pytest.skip("this machine delegates no cgroup")
+    read(tree)
+    tree.enforce()
+    tree.freeze()
+    before = tree.cpu_seconds()
+    if cgroup == "off":
+        wait_for(lambda: tree.cpu_seconds() > before + 0.1, seconds=15)
+    else:
+        sleep(0.3)
+        assert tree.cpu_seconds() < before + 0.01

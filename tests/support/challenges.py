@@ -22,6 +22,7 @@ from mlx_referee.jobs.validate import validate
 
 ROOT = Path(__file__).resolve().parents[2]
 SUBMISSIONS = ROOT / "fixtures" / "submissions"
+DRAFTERS = ROOT / "fixtures" / "drafters"
 REFEREE = [sys.executable, "-m", "mlx_referee"]
 
 

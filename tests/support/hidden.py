@@ -42,14 +42,24 @@ def write_material(folder, seed=0, words=300):
     return texts, questions
 
 
+def write_conversations(path, count=8):
+    rows = [
+        {"id": f"{MARKER}{n}", "prompt": sentence(f"conversation {n}", 20 + n)}
+        for n in range(count)
+    ]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
 def assert_nothing_leaked(result, bundle):
     """Independent of the referee's own scanner."""
     public = result.text + json.dumps(result.files)
     assert MARKER not in public.lower()
     numbers = "," + ",".join(re.findall(r"\d+", public)) + ","
     content = json.loads(bundle.read_text())
-    for case in [*content["golden"]["cases"], *content["questions"]["cases"]]:
-        for tokens in (case["prompt_tokens"], [step["expected"] for step in case.get("steps", ())]):
+    for case in [*content["golden"]["cases"], *content.get("questions", {}).get("cases", ())]:
+        answers = case.get("continuation_tokens") or [s["expected"] for s in case.get("steps", ())]
+        for tokens in (case["prompt_tokens"], answers):
             for start in range(len(tokens) - 4):
                 assert f",{','.join(map(str, tokens[start : start + 5]))}," not in numbers
     assert '"trace": {' not in public

@@ -1,6 +1,6 @@
 """The real workflow files and composite actions, end to end under `act`, in a repository from init.
 
-Only GitHub's own checkout, cache and upload actions have stand-ins.
+Only GitHub's own checkout, cache and artifact actions have stand-ins.
 """
 
 import json
@@ -193,7 +193,7 @@ def test_a_refused_overlay_is_explained_by_a_runner_without_mlx(
 
 
 @pytest.mark.usefixtures("_official")
-def test_prepare_then_an_official_run_from_s3(
+def test_prepare_then_a_sharded_official_run_from_s3(
     small, tiny_model, github, s3, claude, runner_home, tmp_path
 ):
     """With published actions, on a self-hosted runner. The organiser's own machine runs no model."""
@@ -203,7 +203,16 @@ def test_prepare_then_an_official_run_from_s3(
         )
     challenge, url = ChallengeFolder(tmp_path / "contest"), f"s3://{BUCKET}/act"
     referee(
-        "init", challenge.path, "--model", tiny_model, "--defer", "--actions", PUBLISHED, expect=0
+        "init",
+        challenge.path,
+        "--model",
+        tiny_model,
+        "--defer",
+        "--actions",
+        PUBLISHED,
+        "--shards",
+        2,
+        expect=0,
     )
     assert not (challenge.path / "public/golden.json").exists()
     shutil.copy(small.path / "challenge.toml", challenge.path)
@@ -235,7 +244,17 @@ def test_prepare_then_an_official_run_from_s3(
     result = repository.act("official", "workflow_dispatch", {"inputs": inputs}, **options)
     assert result.returncode == 0, result.text
     files = read_public(repository.artifact)
-    assert set(files["score.json"]["gates"].values()) == {"passed"}
+    gates = files["score.json"]["gates"]
+    assert (gates.pop("review"), set(gates.values())) == ("skipped", {"passed"})
+    assert (files["score.json"]["estimates"]["machines"], files["score.json"]["runner"]) == (
+        2,
+        "ubuntu-24.04",
+    )
+    shards = [read_public(tmp_path / f"artifacts/shard-{n}-1") for n in (1, 2)]
+    assert [shard["setup.json"]["question_count"] for shard in shards] == [hidden.QUESTIONS, 0]
+    assert [files[f"session-00{n}.json"] == shards[n][f"session-00{n}.json"] for n in (0, 1)] == [
+        True
+    ] * 2
     stored = s3.client.get_object(
         Bucket=BUCKET, Key=f"act/{files['score.json']['digests']['bundle']}.json"
     )

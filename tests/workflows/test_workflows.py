@@ -27,12 +27,14 @@ def repository(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("repository")
     git(root, "init", "--quiet")
     flags = ["--actions", f"owner/referee@{PIN}", "--official-runner", "self-hosted,macOS,ARM64"]
-    for name in ("one", "two"):
+    kinds = {"one": ["--shards", 2], "two": ["--example", "draft"]}
+    for name, kind in kinds.items():
         referee(
             "init",
             root / "contests" / name,
             "--repository",
             root,
+            *kind,
             *flags * (request.param == "published"),
             expect=0,
         )

@@ -37,6 +37,9 @@ def build_parser() -> ArgumentParser:
     for name, summary in _JOBS.items():
         _run(command(name, f"one job: {summary}"), single_job=True)
     _validate(command("validate", "check a public folder, and print what was checked"))
+    _merge(command("merge", "combine the shards of a run"))
+    _calibrate(command("calibrate", "measure this runner's noise, and what precision costs"))
+    _mutants(command("mutants", "show which faults and which honest changes the gates let through"))
     _golden(command("golden", "record what the baseline does on your public texts and questions"))
     _private(command("private", "build, check, store and pin the hidden bundle"))
     questions = command("questions", "print a question file as JSON")
@@ -77,6 +80,9 @@ def _init(parser: ArgumentParser) -> None:
             default="ubuntu-24.04",
             help="labels with commas between them, or group:NAME (default: %(default)s)",
         )
+    parser.add_argument(
+        "--shards", metavar="N", type=_at_least_one, default=1, help="machines in an official run"
+    )
 
 
 def _run(parser: ArgumentParser, single_job: bool) -> None:
@@ -91,15 +97,63 @@ def _run(parser: ArgumentParser, single_job: bool) -> None:
     default = "the run folder's public/" if single_job else "DIR/results"
     parser.add_argument("--out", metavar="PATH", help=f"the public folder (default: {default})")
     parser.add_argument("--quick", action="store_true", help="a short rehearsal")
+    parser.add_argument(
+        "--shard", metavar="I/N", type=_shard, help="time one share of the sessions"
+    )
+    parser.add_argument(
+        "--against", metavar="PATH_OR_REF", help="another submission, in the baseline's place"
+    )
+    parser.add_argument(
+        "--runner", metavar="LABEL", type=_label, default="", help="this kind of machine's name"
+    )
     if single_job:
         parser.add_argument("--work", metavar="DIR", required=True, help="the run folder")
+
+
+def _merge(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "paths", metavar="PATH", nargs="+", help="a shard's public folder, or a folder of those"
+    )
+    parser.add_argument("--out", metavar="PATH", required=True, help="the run's public folder")
+
+
+def _calibrate(parser: ArgumentParser) -> None:
+    _challenge(parser)
+    parser.add_argument(
+        "--sessions",
+        metavar="N",
+        type=_at_least_one,
+        default=8,
+        help="how many to time (default: 8)",
+    )
+    parser.add_argument(
+        "--precision",
+        metavar="PERCENT",
+        type=_percent,
+        default=0.01,
+        help="the 95%% half-width that you want (default: 1)",
+    )
+    parser.add_argument("--plot", metavar="FILE", help="default: DIR/calibration.svg")
+    parser.add_argument("--write", action="store_true", help="set official.sessions to reach it")
+
+
+def _mutants(parser: ArgumentParser) -> None:
+    _challenge(parser)
+    parser.add_argument(
+        "--allow",
+        metavar="MUTANT",
+        nargs="+",
+        default=[],
+        help="count these as honest, such as weights-8-bit",
+    )
+    parser.add_argument("--write", action="store_true", help="set the tolerance between the groups")
 
 
 def _golden(parser: ArgumentParser) -> None:
     _challenge(parser)
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
-        "--texts", metavar="PATH", nargs="+", help="files or folders (default: DIR/public/texts)"
+        "--texts", metavar="PATH", nargs="+", help="texts or conversations (default: in DIR/public)"
     )
     source.add_argument("--upgrade", metavar="FILE", help="add logits to an mlxfast golden")
     parser.add_argument("--questions", metavar="FILE", help="new public questions to calibrate")
@@ -166,3 +220,28 @@ def _at_least_one(text: str) -> int:
     if not (text.isascii() and text.isdecimal()) or int(text) < 1:
         raise ArgumentTypeError("must be a whole number of at least 1")
     return int(text)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    index, _, count = (part.strip() for part in text.partition("/"))
+    if not (text.isascii() and index.isdecimal() and count.isdecimal()):
+        raise ArgumentTypeError("must be I/N, such as 2/4")
+    if not 1 <= int(index) <= int(count) <= 256:
+        raise ArgumentTypeError("needs I from 1 to N, and N of at most 256")
+    return int(index), int(count)
+
+
+def _label(text: str) -> str:
+    if not (text.isascii() and text.isprintable() and len(text) <= 200):
+        raise ArgumentTypeError("must be up to 200 printable ASCII characters")
+    return text.strip()
+
+
+def _percent(text: str) -> float:
+    try:
+        percent = float(text.strip().removesuffix("%").replace(",", "."))
+    except ValueError:
+        percent = 0
+    if not 0 < percent <= 100:
+        raise ArgumentTypeError("must be a percentage above 0, such as 1 or 0.5")
+    return percent / 100

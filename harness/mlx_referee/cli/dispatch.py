@@ -56,13 +56,41 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
         out=_path(arguments.out) or (challenge / "results" if whole else None),
         work=None if whole else Path(arguments.work),
         quick=arguments.quick,
+        shard=arguments.shard,
+        against=arguments.against,
+        runner=arguments.runner,
     )
     score = run_jobs(JOBS if whole else [arguments.command], options, terminal)
     if score.failure is not None and awaits_a_job(score):
         terminal.note(f"Done. The next job is `referee {score.failure.job}`.")
         return Exit.PASSED
-    show_score(terminal, score, options.out or Path(arguments.work) / "public")
-    return Exit.PASSED if score.failure is None else score.failure.code.exit
+    return show_score(terminal, score, options.out or Path(arguments.work) / "public")
+
+
+def _merge(arguments: Namespace, terminal: Terminal) -> int:
+    from mlx_referee.cli.results import show_score
+    from mlx_referee.commands.merge import merge
+
+    out = Path(arguments.out)
+    return show_score(terminal, merge(list(map(Path, arguments.paths)), out, terminal), out)
+
+
+def _calibrate(arguments: Namespace, terminal: Terminal) -> int:
+    from mlx_referee.commands.calibrate import Order, calibrate
+
+    source = Path(arguments.dir)
+    plot = _path(arguments.plot) or source / "calibration.svg"
+    order = Order(arguments.sessions, arguments.precision, plot, arguments.write)
+    terminal.table((row.name, row.result, None) for row in calibrate(source, order, terminal))
+    return Exit.PASSED
+
+
+def _mutants(arguments: Namespace, terminal: Terminal) -> int:
+    from mlx_referee.commands.mutants import examine
+
+    rows, sound = examine(Path(arguments.dir), arguments.allow, arguments.write, terminal)
+    terminal.table((row.name, row.result, row.outcome) for row in rows)
+    return Exit.PASSED if sound else Exit.FAILED
 
 
 def _init(arguments: Namespace, terminal: Terminal) -> int:
@@ -76,7 +104,9 @@ def _init(arguments: Namespace, terminal: Terminal) -> int:
         revision=arguments.revision,
         defer=arguments.defer,
         repository=_path(arguments.repository),
-        hosting=Hosting(arguments.actions, arguments.preview_runner, arguments.official_runner),
+        hosting=Hosting(
+            arguments.actions, arguments.preview_runner, arguments.official_runner, arguments.shards
+        ),
     )
     steps = init(order, terminal)
     terminal.end_stage()
@@ -87,9 +117,7 @@ def _init(arguments: Namespace, terminal: Terminal) -> int:
 def _golden(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.commands import golden
 
-    golden.make(
-        Path(arguments.dir),
-        terminal,
+    order = golden.Order(
         texts=[Path(text) for text in arguments.texts or ()],
         upgrade=_path(arguments.upgrade),
         questions=_path(arguments.questions),
@@ -97,6 +125,7 @@ def _golden(arguments: Namespace, terminal: Terminal) -> int:
         cases=arguments.cases,
         seed=arguments.seed,
     )
+    golden.make(Path(arguments.dir), order, terminal)
     return Exit.PASSED
 
 
@@ -170,6 +199,9 @@ def _clean(arguments: Namespace, terminal: Terminal) -> int:
 
 _COMMANDS: dict[str, Callable[[Namespace, Terminal], int]] = {
     "init": _init,
+    "merge": _merge,
+    "calibrate": _calibrate,
+    "mutants": _mutants,
     "golden": _golden,
     "private": _private,
     "questions": _questions,

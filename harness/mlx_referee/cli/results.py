@@ -3,13 +3,18 @@
 from pathlib import Path
 
 from mlx_referee.cli.terminal import STYLES, Terminal
+from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.score import Score
 from mlx_referee.formats.text import neutralise
-from mlx_referee.publish.wording import CHANGES, HOLDS, score_text
+from mlx_referee.publish.wording import change_text, notices, score_text
 from mlx_referee.tracks import track_of
 
 
-def show_score(terminal: Terminal, score: Score, public: Path) -> None:
+def show_score(terminal: Terminal, score: Score, public: Path) -> Exit:
+    """Returns the exit code. A finished shard has done its part, though it has no score."""
+    if score.failure is not None and score.failure.code is Code.AWAITING_MERGE:
+        terminal.note(f"This shard is done, in {public}. Combine them all with `referee merge`.")
+        return Exit.PASSED
     headline = ("Score", score_text(score), score.change or score.status)
     rows = track_of(score).summarise(score)
     terminal.table([headline, *((row.name, row.result, row.outcome) for row in rows)])
@@ -17,8 +22,9 @@ def show_score(terminal: Terminal, score: Score, public: Path) -> None:
     if score.failure is not None:
         terminal.explain(score.failure.code, score.failure.detail, terminal.out)
     else:
-        terminal.out.print(f"Passed. {CHANGES[score.change]}", style=STYLES["passed"])
-    if score.hold is not None:
-        terminal.out.print(HOLDS[score.hold])
+        terminal.out.print(f"Passed. {change_text(score)}", style=STYLES["passed"])
+    for notice in notices(score):
+        terminal.out.print(notice)
     kind = "Official" if score.mode == "official" else f"Unofficial ({score.mode})"
     terminal.out.print(neutralise(f"{kind}. The records are in {public}"), soft_wrap=True)
+    return Exit.PASSED if score.failure is None else score.failure.code.exit

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Challenge, read_challenge
+from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.text import neutralise
 from mlx_referee.jobs.arena import prepare_arena, snapshot_baseline
 from mlx_referee.jobs.folder import open_run_folder
+from mlx_referee.jobs.public_data import read_public_data
 from mlx_referee.jobs.snapshot import snapshot_code
 from mlx_referee.jobs.transform import transform_side
 from mlx_referee.progress import Progress
@@ -17,10 +19,11 @@ from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.tracks.track import Arena, Contender
 
 
-def speed_challenge(source: Path, command: str) -> Challenge:
-    if (challenge := read_challenge(source)).track != "speed":
+def speed_challenge(source: Path, command: str) -> tuple[Challenge, Golden]:
+    challenge = read_challenge(source)
+    if not isinstance(golden := read_public_data(challenge, source).golden, Golden):
         raise UsageError(f"`referee {command}` is for the speed track, and {source} is not on it.")
-    return challenge
+    return challenge, golden
 
 
 @contextmanager

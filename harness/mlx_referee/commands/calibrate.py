@@ -10,7 +10,6 @@ from mlx_referee.commands.baseline import baseline_arena, speed_challenge, varia
 from mlx_referee.commands.settings import update_settings
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.score import Row
-from mlx_referee.jobs.public_data import read_public_data
 from mlx_referee.progress import Progress
 from mlx_referee.publish.calibration_plot import calibration_svg
 from mlx_referee.storage.atomic import check_writable_file, write_atomically
@@ -33,11 +32,10 @@ class Order:
 
 
 def calibrate(source: Path, order: Order, progress: Progress) -> list[Row]:
-    challenge = speed_challenge(source, "calibrate")
-    if not 3 <= order.sessions <= MAX_SESSIONS:
-        raise UsageError(f"--sessions must be from 3 to {MAX_SESSIONS}.")
+    challenge, golden = speed_challenge(source, "calibrate")
+    if order.sessions % 2 or not 4 <= order.sessions <= MAX_SESSIONS:
+        raise UsageError(f"--sessions must be an even number from 4 to {MAX_SESSIONS}.")
     check_writable_file(order.plot, "--plot")
-    golden = read_public_data(challenge, source).golden
     plan = replace(challenge.official, sessions=order.sessions)
     with (
         machine_lock(progress),
@@ -48,10 +46,10 @@ def calibrate(source: Path, order: Order, progress: Progress) -> list[Row]:
         sessions = rehearse(arena, twin, golden, plan)
         seconds = (monotonic() - began) / len(sessions)
     found = speedups_of(challenge.score, sessions)
-    noise, planned = Noise(found.session_scores, seconds), challenge.official.sessions
+    noise, planned = Noise(found.session_scores, seconds), max(challenge.official.sessions, 4)
     needed, (low, high) = noise.sessions_for(order.precision), found.score.ci95
 
-    counts = range(3, max(2 * planned, min(2 * (needed or 0), 200), 12) + 1)
+    counts = range(4, max(2 * planned, min(2 * (needed or 0), 200), 12) + 1, 2)
     curve = [(count, noise.half_width(count), noise.minutes(count)) for count in counts]
     plot = calibration_svg(noise.scores, curve, planned, order.precision)
     write_atomically(order.plot, plot.encode())

@@ -13,6 +13,10 @@ from mlx_referee.isolation.selftest import Trial, candidates, self_test
 from mlx_referee.storage.cache import cache_area
 
 LOW_DISK_GB = 3
+_NO_CGROUP = (
+    "Waiting workers are stopped by signals, and charged for any time that they take. On Linux,"
+    " `systemd-run --user --scope -p Delegate=yes referee ...` gives them a freezer instead."
+)
 _NO_MLX = (
     "Reinstall the referee with pip, which brings MLX. It needs Apple silicon with a Metal device,"
     " or Linux with glibc 2.35 or later."
@@ -69,6 +73,10 @@ def _backend(sandbox: Sandbox) -> Iterator[Finding]:
     )
     hardware = machine.device_name or f"{machine.processor}, {machine.cores} cores"
     yield Finding("Device", "ok", f"{machine.device}: {hardware}, {machine.memory_gb:g} GB of RAM")
+    if machine.freezer == "cgroup":
+        yield Finding("Freezer", "ok", "Each worker gets a control group of its own.")
+    else:
+        yield Finding("Freezer", "warning", _NO_CGROUP)
     if SLOW_BLAS in warnings:
         yield Finding("BLAS", "warning", f"{machine.blas}. {SLOW_BLAS}")
     else:

@@ -10,6 +10,7 @@ from mlx_referee.commands.other_model import adopt_model, pinned_model
 from mlx_referee.commands.settings import update_settings
 from mlx_referee.commands.workflows import COPY, Hosting, workflow_files
 from mlx_referee.errors import UsageError
+from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.isolation.git import Repository
 from mlx_referee.progress import Progress
@@ -54,15 +55,17 @@ def init(order: Order, progress: Progress) -> str:
             " only at the top. Make it a repository of its own, or init with --repository."
         )
     name = re.sub(r"[^A-Za-z0-9]+", "-", target.name).strip("-")[:64] or order.example
-    workflows = workflow_files(name, target.relative_to(root).as_posix(), order.hosting)
+    example = EXAMPLES / order.example
+    rules = read_challenge(example)
+    if order.hosting.shards > (rules.official.sessions if rules.track == "speed" else 1):
+        raise UsageError("--shards: a run has no more shards than it has sessions. Use fewer.")
+    workflows = workflow_files(
+        name, target.relative_to(root).as_posix(), order.hosting, rules.track
+    )
     files = {root / path: content for path, content in workflows.items()}
 
     with temporary_folder() as staging:
-        example = EXAMPLES / order.example
-        trees.copy_files(
-            example, [n for n in _names(example) if not n.startswith("submission/")], staging
-        )
-        trees.copy_files(example / "baseline", _names(example / "baseline"), staging / "submission")
+        trees.copy_files(example, _names(example), staging)
         update_settings(staging, name=name)
         _unclaimed(
             files | _contents(staging, target)
@@ -82,12 +85,18 @@ def init(order: Order, progress: Progress) -> str:
     copied = any(path.startswith(COPY) for path in workflows)
     folder = shlex.quote(str(order.target))
     return render(
-        "next-steps.txt", {}, name=name, folder=folder, copy=COPY * copied, defer=order.defer
+        "next-steps.txt",
+        {},
+        name=name,
+        folder=folder,
+        copy=COPY * copied,
+        defer=order.defer,
+        track=rules.track,
     )
 
 
 def _names(folder: Path) -> list[str]:
-    return trees.list_files(folder, math.inf, skip=trees.LITTER)
+    return trees.list_files(folder, math.inf, skip={*trees.LITTER, "results"})
 
 
 def _contents(staging: Path, target: Path) -> dict[Path, bytes]:

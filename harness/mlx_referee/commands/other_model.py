@@ -1,4 +1,4 @@
-"""Turns the dense example into a challenge for another model."""
+"""Turns an example into a challenge for another model."""
 
 import math
 import re
@@ -44,7 +44,7 @@ def pinned_model(model: str, revision: str | None) -> Model:
 def adopt_model(model: Model, staging: Path, target: Path, defer: bool, progress: Progress) -> None:
     """With `defer`, the model is neither downloaded nor run: `referee prepare` does that."""
     update_settings(staging, model=asdict(model))
-    (staging / PUBLIC_GOLDEN).unlink()
+    (staging / PUBLIC_GOLDEN).unlink(missing_ok=True)
     if defer and model.id and model.revision:
         _fit_limits(staging, sum(file.size for file in remote_files(model.id, model.revision)))
         return
@@ -54,7 +54,7 @@ def adopt_model(model: Model, staging: Path, target: Path, defer: bool, progress
     if context := checkpoint.setting("max_position_embeddings", "n_positions", "max_seq_len"):
         _fit_lengths(staging, context, progress)
     if not defer:
-        golden.make(staging, progress)
+        golden.make(staging, golden.Order(), progress)
     if model.path is not None and Path(model.path).is_relative_to(target.resolve()):
         update_settings(
             staging, model={"path": Path(model.path).relative_to(target.resolve()).as_posix()}
@@ -75,12 +75,17 @@ def _fit_limits(staging: Path, size: int) -> None:
 
 def _fit_lengths(staging: Path, context: int, progress: Progress) -> None:
     challenge = read_challenge(staging)
+    if challenge.track == "draft":
+        longest = min(challenge.draft.continuation_tokens, context // 3)
+        prompt = min(challenge.draft.prompt_tokens, context - longest)
+        update_settings(staging, draft={"prompt_tokens": prompt, "continuation_tokens": longest})
+        return
     workload = challenge.workload
     question_tokens = min(workload.question_tokens, max(context - ANSWER_TOKENS, 1))
     update_settings(staging, workload={"question_tokens": question_tokens})
     if question_tokens < _LONGEST_QUESTION:
         progress.warn("The model's context is too short for the example's questions.")
-        (staging / PUBLIC_QUESTIONS).unlink()
+        (staging / PUBLIC_QUESTIONS).unlink(missing_ok=True)
     if context < workload.prompt_tokens + challenge.golden_steps:
         plans = {
             "official": challenge.official,

@@ -6,14 +6,17 @@ from pathlib import Path
 from mlx_referee.commands import golden, private
 from mlx_referee.commands.baseline import baseline_arena
 from mlx_referee.commands.settings import update_settings
-from mlx_referee.formats.challenge import Fidelity, read_challenge
+from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, read_challenge
+from mlx_referee.formats.golden import read_golden
+from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.jobs.public_data import read_public_data
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import get_checkpoint
 from mlx_referee.stats import significant
 from mlx_referee.storage.machine_lock import machine_lock
 from mlx_referee.storage.runner_files import add_to_summary
+from mlx_referee.tracks.speed.fidelity import tolerance_key
 from mlx_referee.tracks.speed.survey import survey
+from mlx_referee.tracks.track import Arena
 
 HEADROOM = 4
 """The tolerance is at least this many times the baseline's own rounding."""
@@ -21,32 +24,38 @@ HEADROOM = 4
 
 def prepare(source: Path, location: str | None, progress: Progress) -> None:
     challenge = read_challenge(source)
+    material = golden.read_material(challenge, source, golden.Order())
     pending = private.stored_sources(challenge, location) if location else None
-    with machine_lock(progress):
-        golden.make(source, progress)
-        public = read_public_data(challenge, source)
-        checkpoint = get_checkpoint(challenge.model, source, progress)
-        with baseline_arena(challenge, source, checkpoint, progress) as arena:
-            found, device = survey(arena, public.golden), arena.machine.device
-
-        key = "tolerance" if device == "cpu" else "gpu_tolerance"
-        tolerance = significant(max(HEADROOM * found.logit_error, Fidelity().tolerance), 2)
-        if device != "cpu" and found.logit_error == 0:
-            tolerance = challenge.fidelity.gpu_tolerance  # this GPU showed no rounding to go by
-        update_settings(source, model={"sha256": checkpoint.sha256}, fidelity={key: tolerance})
-        questions, hidden = public.questions, "No hidden texts are stored, so no bundle was made."
+    with machine_lock(progress), baseline_arena(challenge, source, progress) as arena:
+        golden.record(arena, source, material)
+        update_settings(source, model={"sha256": arena.model_sha256})
+        questions = read_public_data(challenge, source).questions
+        hidden = "No hidden texts are stored, so no bundle was made."
         if location and pending:
-            questions = private.build(source, location, pending, None, progress).questions
+            store = private.reachable_store(location, source)
+            questions = private.record(arena, source, store, pending, None).questions
             hidden = "A new hidden bundle is stored and pinned."
-
-    minutes = math.ceil(found.official_seconds(challenge, public.golden, questions) / 60)
-    report = (
-        f"The public golden is now from this machine ({device}). {hidden}\n\n"
-        f"Another chunking moved a top logit by up to {found.logit_error:.2g}, so fidelity.{key} is"
-        f" {tolerance:g}.\n\nAn official run should take about {minutes} min, at"
-        f" {1 / found.prefill_seconds_per_token:,.0f} prefill and"
-        f" {1 / found.decode_seconds_per_token:,.1f} decode tokens a second.\n\n"
-        "Commit challenge.toml and the files in public/."
-    )
+        parts = [f"The public golden is now from this machine ({arena.machine.device}). {hidden}"]
+        if challenge.track == "speed":
+            parts += _fit_tolerance(arena, source, questions)
+    report = "\n\n".join([*parts, "Commit challenge.toml and the files in public/."])
     progress.note(report)
     add_to_summary(report)
+
+
+def _fit_tolerance(arena: Arena, source: Path, questions: QuestionSet | None) -> list[str]:
+    challenge, on_cpu = arena.challenge, arena.machine.device == "cpu"
+    found = survey(arena, public := read_golden(source / PUBLIC_GOLDEN))
+    key = tolerance_key(public.device, arena.machine.device)
+    tolerance = significant(max(HEADROOM * found.logit_error, Fidelity().tolerance), 2)
+    if not on_cpu and found.logit_error == 0:
+        tolerance = challenge.fidelity.gpu_tolerance  # this GPU showed no rounding to go by
+    update_settings(source, fidelity={key: tolerance})
+    minutes = math.ceil(found.official_seconds(challenge, public, questions) / 60)
+    return [
+        f"Another chunking moved a top logit by up to {found.logit_error:.2g}, so fidelity.{key} is"
+        f" {tolerance:g}. `referee mutants` shows what that lets through.",
+        f"An official run should take about {minutes} min, at"
+        f" {1 / found.prefill_seconds_per_token:,.0f} prefill and"
+        f" {1 / found.decode_seconds_per_token:,.1f} decode tokens a second.",
+    ]

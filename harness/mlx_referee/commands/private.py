@@ -20,26 +20,25 @@ from mlx_referee.formats.challenge import (
 )
 from mlx_referee.formats.corpus import read_texts
 from mlx_referee.formats.documents import encode
-from mlx_referee.formats.golden import read_golden
-from mlx_referee.formats.private import Bundle, NamedText, Sources, stored_name
+from mlx_referee.formats.private import NamedText, Sources, stored_name
 from mlx_referee.formats.question_files import read_questions
-from mlx_referee.jobs.hidden import check_bundle, parse_private, pinned_digest
+from mlx_referee.formats.text import runs_of
+from mlx_referee.jobs.hidden import check_bundle, fetch_bundle, parse_private, pinned_digest
 from mlx_referee.progress import Progress
-from mlx_referee.publish.leaks import runs_of
-from mlx_referee.services.models import get_checkpoint
 from mlx_referee.services.store import FolderStore, Store, fetch_pinned, open_store
 from mlx_referee.tracks import track_of
-from mlx_referee.tracks.speed.calibration import calibrate_questions
-from mlx_referee.tracks.speed.runtime import fed_tokens
-from mlx_referee.tracks.tokenizer import open_tokenizer
-from mlx_referee.tracks.track import GoldenOrder
+from mlx_referee.tracks.track import AnyBundle, Arena
 
 SHARED_WORDS = 20
 """A hidden text that shares this many words in a row with a public one is not hidden."""
 
 
 def read_sources(source: Path, texts: Sequence[Path], questions: Path | None) -> Sources:
-    named = tuple(NamedText(name=name, text=text) for name, text in read_texts(texts).items())
+    challenge = read_challenge(source)
+    if questions and challenge.track != "speed":
+        raise UsageError("--questions is for the speed track. Leave it out.")
+    given = track_of(challenge).read_texts(texts)
+    named = tuple(NamedText(name=name, text=text) for name, text in given.items())
     sources = Sources(texts=named, questions=read_questions(questions).cases if questions else ())
     _refuse_published(source, sources)
     return sources
@@ -47,29 +46,20 @@ def read_sources(source: Path, texts: Sequence[Path], questions: Path | None) ->
 
 def build(
     source: Path, location: str, sources: Sources, cases: int | None, progress: Progress
-) -> Bundle:
+) -> None:
+    challenge, store = read_challenge(source), reachable_store(location, source)
+    track_of(challenge).read_golden(source / PUBLIC_GOLDEN)
+    with baseline_arena(challenge, source, progress) as arena:
+        record(arena, source, store, sources, cases)
+
+
+def record(
+    arena: Arena, source: Path, store: Store, sources: Sources, cases: int | None
+) -> AnyBundle:
     """The pin changes last, so a failure at any point leaves the challenge on its old bundle."""
-    challenge = read_challenge(source)
-    plan, questions = challenge.official, sources.questions
-    if cases is not None and cases < plan.sessions:
-        raise UsageError(f"--cases {cases}: {plan.sessions} sessions need {plan.sessions} or more.")
-    public, store = read_golden(source / PUBLIC_GOLDEN), _reachable_store(location, source)
-
-    checkpoint = get_checkpoint(challenge.model, source, progress)
-    corpus = {text.name: text.text for text in sources.texts}
-    order = GoldenOrder(
-        corpus, cases or 2 * plan.sessions, min_prompts=plan.sessions * plan.prefills
-    )
-    with baseline_arena(challenge, source, checkpoint, progress) as arena:
-        golden = track_of(challenge).make_golden(arena, checkpoint.sha256, order)
-        with open_tokenizer(arena) as tokenizer:
-            spelled = tokenizer.decode([[*c.prompt_tokens, *fed_tokens(c)] for c in golden.cases])
-        calibrated = calibrate_questions(arena, checkpoint.sha256, questions) if questions else None
-    if calibrated is None:
-        progress.warn("Without --questions, official runs skip the first-token and semantic gates.")
-
-    bundle = Bundle(golden=golden, texts=tuple(spelled), questions=calibrated)
-    check_bundle(challenge, bundle, public)
+    challenge, progress, track = arena.challenge, arena.progress, track_of(arena.challenge)
+    bundle: AnyBundle = track.make_bundle(arena, sources, cases)
+    check_bundle(challenge, bundle, track.read_golden(source / PUBLIC_GOLDEN))
     progress.stage("Storing the bundle")
     digest = _store(store, bundle)
     if digest == challenge.private.sha256:
@@ -80,7 +70,7 @@ def build(
         source,
         private={"sha256": digest, "sources": challenge.private.sources if deferred else None},
     )
-    progress.note(f"Bundle {digest} has {contents(golden, calibrated)}.")
+    progress.note(f"Bundle {digest} has {contents(challenge, bundle.golden, bundle.questions)}.")
     progress.note(f"{FILE_NAME} now pins it. Commit that change.")
     return bundle
 
@@ -93,7 +83,7 @@ def defer(source: Path, location: str, sources: Sources, progress: Progress) -> 
         questions=tuple(replace(q, id=f"q{n}") for n, q in enumerate(sources.questions, 1)),
     )
     update_settings(
-        source, private={"sources": _store(_reachable_store(location, source), numbered)}
+        source, private={"sources": _store(reachable_store(location, source), numbered)}
     )
     progress.note(f"The texts are stored. Commit {FILE_NAME}, then run the prepare workflow.")
 
@@ -107,12 +97,13 @@ def stored_sources(challenge: Challenge, location: str) -> Sources | None:
 def check(source: Path, location: str, progress: Progress) -> None:
     challenge = read_challenge(source)
     digest = pinned_digest(challenge, source)
-    bundle = parse_private(Bundle, fetch_pinned(open_store(location), Bundle, digest))
-    check_bundle(challenge, bundle, read_golden(source / PUBLIC_GOLDEN))
-    progress.note(f"Bundle {digest} is intact, with {contents(bundle.golden, bundle.questions)}.")
+    bundle, _ = fetch_bundle(challenge, location, digest)
+    check_bundle(challenge, bundle, track_of(challenge).read_golden(source / PUBLIC_GOLDEN))
+    held = contents(challenge, bundle.golden, bundle.questions)
+    progress.note(f"Bundle {digest} is intact, with {held}.")
 
 
-def _store(store: Store, document: Bundle | Sources) -> str:
+def _store(store: Store, document: AnyBundle | Sources) -> str:
     """Returns the digest, once the object has been read back as a run would read it."""
     content, kind = encode(document), type(document)
     if len(content) > kind.MAX_BYTES:
@@ -123,7 +114,7 @@ def _store(store: Store, document: Bundle | Sources) -> str:
     return digest
 
 
-def _reachable_store(location: str, source: Path) -> Store:
+def reachable_store(location: str, source: Path) -> Store:
     """Fails now rather than after minutes of recording."""
     store = open_store(location)
     if isinstance(store, FolderStore) and store.folder.resolve().is_relative_to(source.resolve()):

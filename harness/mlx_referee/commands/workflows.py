@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from mlx_referee.errors import UsageError
+from mlx_referee.formats.types import TrackName
 from mlx_referee.storage import bundled, trees
 from mlx_referee.storage.templates import render
 
@@ -26,9 +27,12 @@ class Hosting:
     actions: str | None
     preview_runner: str
     official_runner: str
+    shards: int = 1
 
 
-def workflow_files(name: str, folder: str, hosting: Hosting) -> dict[str, bytes]:
+def workflow_files(
+    name: str, folder: str, hosting: Hosting, track: TrackName = "speed"
+) -> dict[str, bytes]:
     """By path from the repository's root. `folder` is the challenge's, from there too."""
     if not re.fullmatch(_PLAIN_PATH, folder, re.ASCII):
         raise UsageError(f"{folder!a}: use only letters, digits, dots, dashes and underscores.")
@@ -42,6 +46,9 @@ def workflow_files(name: str, folder: str, hosting: Hosting) -> dict[str, bytes]
         "action": _uses(source or f"./{COPY}").format,
         "preview_runner": _runs_on(hosting.preview_runner, "--preview-runner"),
         "official_runner": _runs_on(hosting.official_runner, "--official-runner"),
+        "runner_label": json.dumps(hosting.official_runner),
+        "shards": list(range(1, hosting.shards + 1)) if hosting.shards > 1 else [],
+        "track": track,
     }
     files = {
         f".github/workflows/{name}-{kind}.yml": render(f"{kind}.yml", {}, **values).encode()

@@ -30,6 +30,7 @@ FILE_NAME = "challenge.toml"
 PUBLIC_GOLDEN = "public/golden.json"
 PUBLIC_QUESTIONS = "public/questions.json"
 PUBLIC_TEXTS = "public/texts"
+PUBLIC_CONVERSATIONS = "public/conversations.jsonl"
 
 Sessions = Annotated[int, Meta(ge=2, le=1000)]
 DecodeTokens = Annotated[int, Meta(ge=2, le=8192)]
@@ -91,7 +92,7 @@ class Plan(Part, frozen=True, kw_only=True):
 
 
 class PreviewPlan(Plan, frozen=True, kw_only=True):
-    sessions: Sessions = 5
+    sessions: Sessions = 6
     decode_tokens: DecodeTokens = 128
     prefills: Prefills = 2
 

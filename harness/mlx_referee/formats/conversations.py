@@ -15,6 +15,10 @@ class Conversation(Part, frozen=True, kw_only=True):
     prompt_tokens: Prompt
     continuation_tokens: Annotated[tuple[TokenId, ...], Meta(min_length=1, max_length=8192)]
 
+    @property
+    def tokens(self) -> tuple[int, ...]:
+        return self.prompt_tokens + self.continuation_tokens
+
 
 class DraftGolden(Document, frozen=True, kw_only=True):
     """What the target says in each conversation. `referee golden` writes it."""

@@ -14,7 +14,7 @@ def read_texts(paths: Sequence[Path]) -> dict[str, str]:
     """Each named file, and each text file in a named folder, by its name without the suffix."""
     texts: dict[str, str] = {}
     total = 0
-    for path in (file for given in paths for file in _files(given)):
+    for path in (file for given in paths for file in files_at(given, SUFFIXES)):
         text = tidy(read_text(path, MAX_TOTAL_BYTES))
         total += len(text.encode())
         if total > MAX_TOTAL_BYTES:
@@ -24,14 +24,14 @@ def read_texts(paths: Sequence[Path]) -> dict[str, str]:
     return texts
 
 
-def _files(path: Path) -> list[Path]:
+def files_at(path: Path, suffixes: Sequence[str]) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = [
         file
         for file in sorted(path.rglob("*"))
-        if file.suffix.lower() in SUFFIXES and file.is_file() and not file.name.startswith(".")
+        if file.suffix.lower() in suffixes and file.is_file() and not file.name.startswith(".")
     ]
     if not found:
-        raise UsageError(f"{path}: holds no {' or '.join(SUFFIXES)} file. Add your texts there.")
+        raise UsageError(f"{path}: holds no {' or '.join(suffixes)} file. Add your texts there.")
     return found

@@ -1,6 +1,7 @@
 """golden.json: what the baseline does on each case, step by step."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +31,10 @@ class Case(Part, frozen=True, kw_only=True):
     prompt_tokens: Prompt
     steps: Annotated[tuple[Step, ...], Meta(min_length=1, max_length=8192)]
 
+    @property
+    def tokens(self) -> tuple[int, ...]:
+        return (*self.prompt_tokens, *(step.fed for step in self.steps))
+
 
 class Golden(Document, frozen=True, kw_only=True):
     """The baseline's behaviour on a set of cases. `referee golden` writes it."""
@@ -56,6 +61,11 @@ class MlxfastGolden(Document, frozen=True, kw_only=True, forbid_unknown_fields=F
 
     version: Annotated[int, Meta(ge=1, le=1)]
     cases: Annotated[tuple[MlxfastCase, ...], Meta(min_length=1, max_length=20_000)]
+
+
+def case_name(wanted: str, taken: Collection[str]) -> str:
+    stem = re.sub(r"[^A-Za-z0-9_-]+", "-", wanted).strip("-_")[:50] or "case"
+    return f"{stem}.{len(taken)}" if stem in taken else stem
 
 
 def read_golden(path: Path) -> Golden:

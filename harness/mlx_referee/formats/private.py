@@ -31,6 +31,10 @@ class Sources(Document, frozen=True, kw_only=True):
     texts: tuple[NamedText, ...]
     questions: tuple[Question, ...]
 
+    @property
+    def by_name(self) -> dict[str, str]:
+        return {text.name: text.text for text in self.texts}
+
 
 class Bundle(Document, frozen=True, kw_only=True):
     """The hidden pool and questions. `texts` spells out the pool, for the leak scan."""
@@ -53,6 +57,10 @@ class DraftBundle(Document, frozen=True, kw_only=True):
 
     golden: DraftGolden
     texts: tuple[str, ...]
+
+    @property
+    def questions(self) -> None:
+        """This track asks none."""
 
 
 class Answer(Part, frozen=True, kw_only=True):

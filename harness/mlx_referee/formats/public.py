@@ -8,6 +8,7 @@ from typing import Any
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.records import JOB_RECORDS, MergeRecord, Records, SessionRecord
+from mlx_referee.formats.review import Review
 from mlx_referee.formats.score import Score
 from mlx_referee.formats.types import Commit, Document, Name, Part, Sha256
 from mlx_referee.interrupts import uninterrupted
@@ -31,7 +32,7 @@ class Manifest(Document, frozen=True, kw_only=True):
     files: tuple[ListedFile, ...]
 
 
-_SINGLE: tuple[type[Document], ...] = (*JOB_RECORDS.values(), MergeRecord, Score, Manifest)
+_SINGLE: tuple[type[Document], ...] = (*JOB_RECORDS.values(), MergeRecord, Review, Score, Manifest)
 
 
 def file_name(document: Document) -> str:
@@ -56,7 +57,9 @@ def records_from(documents: list[Document]) -> Records:
     by_kind: dict[type, Any] = {type(document): document for document in documents}
     jobs = {job: by_kind[kind] for job, kind in JOB_RECORDS.items() if kind in by_kind}
     sessions = tuple(document for document in documents if isinstance(document, SessionRecord))
-    return Records(**jobs, sessions=sessions, merge=by_kind.get(MergeRecord))
+    return Records(
+        **jobs, sessions=sessions, merge=by_kind.get(MergeRecord), review=by_kind.get(Review)
+    )
 
 
 def check_destination(out: Path) -> None:

@@ -1,18 +1,15 @@
 """Reads the question files that organisers have: GPQA's CSV, tables, JSON and JSON Lines."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from mlx_referee.formats.documents import DocumentError, parse_json
+from mlx_referee.formats.documents import DocumentError
 from mlx_referee.formats.faults import MAX_FAULTS
+from mlx_referee.formats.json_rows import json_rows
 from mlx_referee.formats.question_rows import RowError, field_of, question_from
 from mlx_referee.formats.questions import MAX_QUESTIONS, Question, QuestionList, QuestionSet
 from mlx_referee.formats.tables import read_table
 from mlx_referee.formats.text import read_text
-
-Rows = Iterator[tuple[str, Any]]
 
 
 def read_questions(path: Path) -> QuestionList:
@@ -21,7 +18,11 @@ def read_questions(path: Path) -> QuestionList:
         raise DocumentError(path, 'is a workbook. Save the sheet as "CSV UTF-8", and name that.')
     text = read_text(path, QuestionSet.MAX_BYTES)
     is_json = re.match(r'\s*(\{\s*["}]|\[\s*[]{])', text) or ".json" in path.suffix.lower()
-    rows = _json_rows(text, path) if is_json else read_table(text, path, field_of, "question")
+    rows = (
+        json_rows(text, path, "question", ("cases", "questions"))
+        if is_json
+        else read_table(text, path, field_of, "question")
+    )
 
     questions: list[Question] = []
     faults: list[str] = []
@@ -43,21 +44,3 @@ def read_questions(path: Path) -> QuestionList:
     if faults or not questions:
         raise DocumentError(path, *faults[:MAX_FAULTS] or ["holds no question. Add some."])
     return QuestionList(cases=tuple(questions))
-
-
-def _json_rows(text: str, path: Path) -> Rows:
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if len(lines) > 1 and re.fullmatch(r"\s*\{.*\}\s*", lines[0][1]):
-        for number, line in lines:
-            yield f"line {number}", parse_json(line, f"{path}: line {number}")
-        return
-    data = parse_json(text, path)
-    if isinstance(data, dict):
-        if type(version := data.get("schema_version")) is int and version > 1:
-            raise DocumentError(path, "schema_version: is newer than this referee. Upgrade it.")
-        lists = [value for key, value in data.items() if key.lower() in ("cases", "questions")]
-        data = lists[0] if len(lists) == 1 else [data]
-    if not isinstance(data, list):
-        raise DocumentError(path, 'must be a list of questions, or have one under "cases".')
-    for number, row in enumerate(data, start=1):
-        yield f"question {number}", row

@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.review import Review
 from mlx_referee.formats.text import MAX_DETAIL_CHARACTERS
 from mlx_referee.formats.types import (
     Amount,
@@ -25,12 +26,12 @@ from mlx_referee.formats.types import (
     Timestamp,
     TokenId,
 )
-from mlx_referee.stats import significant
+from mlx_referee.stats import PairSums, significant
 
 MAX_SHARDS = 256
 
 Job = Literal["setup", "transform", "benchmark", "answers", "judge", "validate"]
-Gate = Literal["correctness", "fidelity", "first_token", "semantic", "floor"]
+Gate = Literal["correctness", "fidelity", "first_token", "semantic", "floor", "review"]
 Outcome = Literal["passed", "failed", "skipped"]
 Schedule = Literal["interleaved", "exclusive"]
 
@@ -161,13 +162,33 @@ class FirstTokenGate(Part, frozen=True, kw_only=True):
     max_seconds: Amount
 
 
+class ReplayTotals(Part, frozen=True, kw_only=True):
+    """Sums over conversations, so that a drafter cannot spell out more when there are more.
+
+    `accepted` counts, for each draft position, the steps at which it was accepted. `over_rival`
+    has the rival's steps for its x and the candidate's for its y.
+    """
+
+    tokens_over_steps: PairSums
+    over_rival: PairSums | None
+    accepted: Annotated[tuple[Count, ...], Meta(max_length=256)]
+    failed_requests: Count
+    latency_p50_seconds: Amount
+    latency_p95_seconds: Amount
+    latency_max_seconds: Amount
+    cpu_seconds_per_token: Amount
+    peak_ram_gb: Amount
+
+
 class BenchmarkRecord(JobRecord, frozen=True, kw_only=True):
-    """The hard gates. The timings are in the session records."""
+    """The hard gates, whose timings are in the session records; or a drafter's replay."""
 
     SCHEMA = "benchmark"
 
     public_gate: PublicGate | None = None
     first_token: FirstTokenGate | None = None
+    served: bool = False
+    replay: ReplayTotals | None = None
 
 
 class AnswersRecord(JobRecord, frozen=True, kw_only=True):
@@ -341,6 +362,7 @@ class Records:
     judge: JudgeRecord | None = None
     sessions: tuple[SessionRecord, ...] = ()
     merge: MergeRecord | None = None
+    review: Review | None = None
 
     @property
     def machines(self) -> dict[int, Machine | None]:
@@ -361,6 +383,8 @@ class Records:
 
     @property
     def hidden_data_given(self) -> bool:
-        """Hidden cases follow the public gate, so until it passes a submission knows no secret."""
-        gate = self.benchmark.public_gate if self.benchmark else None
-        return self.setup.hidden and gate is not None and gate.passed
+        """Hidden cases follow the public gate, or a drafter's health check. Before, it has none."""
+        if not self.setup.hidden or self.benchmark is None:
+            return False
+        gate = self.benchmark.public_gate
+        return self.benchmark.served or (gate is not None and gate.passed)

@@ -1,9 +1,9 @@
 """score.json: the verdict, in the shape that the mlxfast challenge's tools read."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from mlx_referee.formats.records import Digests, Failure, Machine, Outcome, Schedule
+from mlx_referee.formats.records import Digests, Failure, Machine, Outcome, Records, Schedule
 from mlx_referee.formats.types import (
     Amount,
     Commit,
@@ -21,6 +21,7 @@ from mlx_referee.formats.types import (
 from mlx_referee.stats import PairedEstimate, RatioEstimate
 
 Status = Literal["passed", "failed", "incomplete"]
+Hold = Literal["implausible", "awaiting_review"]
 Change = Literal["faster", "slower", "unclear"]
 
 
@@ -32,6 +33,17 @@ class Metrics(Part, frozen=True, kw_only=True, tag_field="track"):
     timestamp: Timestamp
     harness_hash: Sha256 | None = None
     golden_hash: Sha256 | None = None
+
+
+def provenance(records: Records) -> dict[str, Any]:
+    """The shared metrics that say what was judged, and when."""
+    setup, digests = records.setup, records.setup.digests
+    return {
+        "commit": setup.commit,
+        "timestamp": setup.timestamp,
+        "harness_hash": digests.harness if digests else None,
+        "golden_hash": (digests.bundle or digests.golden) if digests else None,
+    }
 
 
 class DraftMetrics(Metrics, frozen=True, kw_only=True, tag="draft"):
@@ -114,6 +126,7 @@ class Gates(Part, frozen=True, kw_only=True):
     first_token: Outcome = "skipped"
     short_answers: Outcome = "skipped"
     semantic: Outcome = "skipped"
+    review: Outcome = "skipped"
 
 
 def outcome_of(passed: bool | None) -> Outcome:
@@ -149,7 +162,7 @@ class Score(Document, frozen=True, kw_only=True):
     mode: Mode
     challenge: Name
     failure: Failure | None
-    hold: Literal["implausible", "awaiting_review"] | None
+    hold: Hold | None
     attempt: bool
     runner: Label
     head_to_head: HeadToHead | None

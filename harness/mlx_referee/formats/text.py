@@ -3,11 +3,14 @@
 import codecs
 import re
 import unicodedata
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from mlx_referee.errors import UsageError
 from mlx_referee.storage.streams import read_file_up_to
 
+T = TypeVar("T")
 MAX_DETAIL_CHARACTERS = 6000
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -67,3 +70,8 @@ def tidy(text: str) -> str:
     """Without the differences that an editor or a spreadsheet adds and nobody sees."""
     lines = unicodedata.normalize("NFC", text).strip().replace("\r\n", "\n").split("\n")
     return "\n".join(line.replace("\xa0", " ").rstrip() for line in lines)
+
+
+def runs_of(items: Sequence[T], length: int) -> Iterator[tuple[T, ...]]:
+    """Every stretch of `length` neighbours."""
+    return zip(*(items[offset:] for offset in range(length)), strict=False)

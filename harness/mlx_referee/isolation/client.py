@@ -3,7 +3,7 @@
 import os
 import shutil
 import signal
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import cache
 from pathlib import Path
 from time import monotonic
@@ -31,6 +31,12 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(_Reply[kind])
 
 
+def _frame(message: dict[str, Any]) -> bytes:
+    """As `protocol.frame`, but several times as fast on a long list of tokens."""
+    body = msgspec.json.encode(message)
+    return protocol.HEADER.pack(len(body)) + body
+
+
 class Worker:
     def __init__(
         self, tree: ProcessTree, scratch: Path, max_reply_bytes: int, aliases: Mapping[Path, str]
@@ -48,14 +54,24 @@ class Worker:
         self.send(op, deadline, **arguments)
         return self.receive(kind, deadline)
 
-    def send(self, op: str, deadline: float, **arguments: Any) -> None:
+    def send(self, op: str, deadline: float, **arguments: Any) -> str:
+        """Returns the request's nonce."""
         self._nonce, self._op = os.urandom(8).hex(), op
         try:
-            self.tree.write(protocol.frame({"op": op, "nonce": self._nonce, **arguments}), deadline)
+            self.tree.write(_frame({"op": op, "nonce": self._nonce, **arguments}), deadline)
         except (EOFError, RunError) as error:
             raise self._explain(error) from None
+        return self._nonce
 
     def receive(self, kind: type[T], deadline: float) -> T:
+        return self.receive_any(kind, deadline, (self._nonce,))[1]
+
+    def has_reply(self, deadline: float) -> bool:
+        """Waits for one to begin, and does not mind if none does."""
+        return bool(self._buffer) or self.tree.readable(deadline)
+
+    def receive_any(self, kind: type[T], deadline: float, nonces: Container[str]) -> tuple[str, T]:
+        """The next reply to one of several open requests."""
         try:
             (length,) = protocol.HEADER.unpack(self._take(protocol.HEADER.size, deadline))
             if length > self._max_reply_bytes:
@@ -67,14 +83,14 @@ class Worker:
             reply: _Reply[T] = _decoder(kind).decode(body)  # type: ignore[arg-type]
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise RunError(Code.PROTOCOL_VIOLATION, "A reply is malformed.") from None
-        if reply.nonce != self._nonce:
+        if reply.nonce not in nonces:
             raise RunError(Code.PROTOCOL_VIOLATION, "A reply does not belong to its request.")
         if reply.error is not None:
             invalid = reply.kind == protocol.ERROR_INVALID_LOGITS
-            raise self._died(Code.INVALID_LOGITS if invalid else Code.CRASHED, reply.error)
+            raise self.failure(Code.INVALID_LOGITS if invalid else Code.CRASHED, reply.error)
         if reply.result is msgspec.UNSET:
             raise RunError(Code.PROTOCOL_VIOLATION, "A reply is empty.")
-        return reply.result
+        return reply.nonce, reply.result
 
     def _take(self, count: int, deadline: float) -> bytearray:
         while len(self._buffer) < count:
@@ -86,17 +102,18 @@ class Worker:
     def _explain(self, error: EOFError | RunError) -> RunError:
         if isinstance(error, RunError):
             waited = error.code is Code.TIMEOUT
-            return self._died(error.code, f"No answer to {self._op}.") if waited else error
+            return self.failure(error.code, f"No answer to {self._op}.") if waited else error
         code = self.tree.exit_code(seconds=5)
         if code is None:
             return RunError(Code.PROTOCOL_VIOLATION, "The worker closed its pipe.")
         if code == 0:
-            return self._died(Code.STOPPED_SHORT, f"The worker exited during {self._op}.")
+            return self.failure(Code.STOPPED_SHORT, f"The worker exited during {self._op}.")
         named = code - 128 in set(signal.Signals)
         how = signal.Signals(code - 128).name if named else f"exit code {code}"
-        return self._died(Code.CRASHED, f"The worker ended with {how} during {self._op}.")
+        return self.failure(Code.CRASHED, f"The worker ended with {how} during {self._op}.")
 
-    def _died(self, code: Code, message: str) -> RunError:
+    def failure(self, code: Code, message: str) -> RunError:
+        """The error for a fault, with the end of what the worker printed."""
         self.tree.enforce()  # a broken cap is the cause of whatever followed it
         if shutil.disk_usage(self.scratch).free < _FULL_DISK_BYTES:
             return RunError(Code.ENVIRONMENT_BROKEN, "The disk is full.")

@@ -20,6 +20,7 @@ class Landlock(Sandbox):
     remedy = "It needs Linux 5.13 or later with Landlock enabled, and the nono-py package."
     # Signals are confined only from Linux 6.12 on.
     known_gaps = frozenset({"unix_socket", "chmod_outside", "signal"})
+    serves = False
 
     def system_paths(self) -> list[Path]:
         return [*linux.system_paths(), *map(Path, _KERNEL_FILES)]

@@ -46,6 +46,12 @@ class Launcher:
         return self.settings.threads or max(usable_cores() - 1, 1)
 
     @property
+    def tuning(self) -> dict[str, str]:
+        """Huge pages speed a model up, and make where its weights happen to lie matter less."""
+        threads = dict.fromkeys(_THREAD_COUNTS, str(self.threads))
+        return {**threads, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+
+    @property
     def python_paths(self) -> list[Path]:
         """What every worker reads in order to run Python at all."""
         return [*interpreter.interpreter_paths(), *self.packages, *interpreter.library_paths()]
@@ -89,6 +95,13 @@ class Launcher:
             yield worker
 
     @contextmanager
+    def relay(self, limits: challenge.Limits, code: Path, port: int) -> Iterator[Worker]:
+        """A worker that can start the server in `code`, and carry HTTP to it over the pipe."""
+        size, aliases = protocol.MAX_REPLY_BYTES, {code: f"{code.name}/"}
+        with self._start("relay", limits, [code], (), size, aliases, port) as worker:
+            yield worker
+
+    @contextmanager
     def _start(
         self,
         role: str,
@@ -97,10 +110,11 @@ class Launcher:
         outputs: Sequence[Path],
         max_reply_bytes: int,
         aliases: dict[Path, str],
+        port: int | None = None,
     ) -> Iterator[Worker]:
         with temporary_folder() as scratch:
             gpu = self.settings.device != "cpu"
-            mounts = Mounts((*self.python_paths, *read_only), scratch, tuple(outputs), gpu)
+            mounts = Mounts((*self.python_paths, *read_only), scratch, tuple(outputs), gpu, port)
             disk = dict.fromkeys(outputs, limits.weights_gb * 1e9)
             disk[scratch] = limits.scratch_gb * 1e9
             caps = Limits(limits.memory_gb * 1e9, limits.processes, limits.output_mb * 1e6, disk)
@@ -116,11 +130,9 @@ class Launcher:
     def _environment(self, scratch: Path) -> dict[str, str]:
         return {
             **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
-            **dict.fromkeys(_THREAD_COUNTS, str(self.threads)),
+            **self.tuning,
             "PATH": f"{interpreter.EXECUTABLE.parent}:/usr/local/bin:/usr/bin:/bin",
             "PYTHONPATH": ":".join(map(str, [*self.packages, *interpreter.library_paths()])),
-            # On small pages, where the weights happen to lie makes each worker a little different.
-            "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
             "LANG": "C.UTF-8",
             "USER": "worker",  # there is no password file to look a name up in
             "HOME": str(scratch),

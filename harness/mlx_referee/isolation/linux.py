@@ -8,6 +8,7 @@ _SYSTEM = (
     "/bin /lib /lib32 /lib64 /sbin /usr/bin /usr/include /usr/lib /usr/lib32 /usr/lib64"
     " /usr/libexec /usr/sbin /usr/local/bin /usr/local/include /usr/local/lib /usr/local/lib64"
     " /etc/alternatives /etc/ld.so.cache /sys/devices/system/cpu"
+    " /sys/kernel/mm/transparent_hugepage"
 )
 _NVIDIA = "/usr/local/cuda /usr/local/nvidia /sys/module /sys/bus/pci /sys/devices"
 

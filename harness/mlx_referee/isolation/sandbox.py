@@ -18,6 +18,8 @@ class Mounts:
     scratch: Path
     outputs: tuple[Path, ...] = ()
     gpu: bool = False
+    port: int | None = None
+    """A loopback port on which the tree may talk to itself."""
 
     @property
     def writable(self) -> tuple[Path, ...]:
@@ -30,6 +32,8 @@ class Sandbox(ABC):
     """What to do when this sandbox does not work."""
     known_gaps: ClassVar[frozenset[str]] = frozenset()
     """Self-test escapes that it cannot stop. With any, it serves rehearsals only."""
+    serves: ClassVar[bool] = True
+    """Whether it can give a tree a loopback port, and still no network."""
     helpers: ClassVar[int] = 0
     """How many processes of its own it leaves in the tree."""
 

@@ -71,4 +71,8 @@ class Seatbelt(Sandbox):
                 rules.append(f'(allow {operations} ({scope} (param "{group}_{number}")))')
         for number in range(len(mounts.writable)):  # or it could swap the folder for a link
             rules.append(f'(deny file-write-unlink (literal (param "WRITE_{number}")))')
+        if mounts.port is not None:
+            address = f'"localhost:{mounts.port:d}"'
+            rules.append(f"(allow network-bind network-inbound (local tcp {address}))")
+            rules.append(f"(allow network-outbound (remote tcp {address}))")
         return "\n".join(rules), parameters

@@ -51,10 +51,11 @@ def candidates() -> list[Sandbox]:
     return [SANDBOXES[name] for name in names]
 
 
-def choose_sandbox(official: bool) -> Sandbox:
+def choose_sandbox(official: bool, serving: bool = False) -> Sandbox:
     faults = []
     for sandbox in candidates():
-        if (fault := self_test(sandbox).fault(official)) is None:
+        unfit = "It cannot host a drafter's server." if serving and not sandbox.serves else None
+        if (fault := unfit or self_test(sandbox).fault(official)) is None:
             return sandbox
         faults.append(f"{sandbox.name}: {fault}")
     raise RunError(Code.NO_SANDBOX, "\n".join(faults))

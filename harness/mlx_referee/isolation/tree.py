@@ -80,13 +80,18 @@ class ProcessTree:
             try:
                 pending = pending[os.write(self._requests, pending) :]
             except BlockingIOError:
-                self._wait(self._requests, select.POLLOUT, deadline)
+                if not self._wait(self._requests, select.POLLOUT, deadline):
+                    raise RunError(Code.TIMEOUT) from None
             except BrokenPipeError:
                 raise EOFError from None
 
+    def readable(self, deadline: float) -> bool:
+        return self._wait(self._replies, select.POLLIN, deadline)
+
     def read(self, deadline: float) -> bytes:
         """At least one byte. Raises EOFError if the other end is closed."""
-        self._wait(self._replies, select.POLLIN, deadline)
+        if not self.readable(deadline):
+            raise RunError(Code.TIMEOUT)
         if data := os.read(self._replies, _READ_BYTES):
             return data
         raise EOFError
@@ -159,7 +164,7 @@ class ProcessTree:
             if self._cgroup is not None:
                 self._cgroup.close()
 
-    def _wait(self, descriptor: int, event: int, deadline: float) -> None:
+    def _wait(self, descriptor: int, event: int, deadline: float) -> bool:
         poller = select.poll()
         poller.register(descriptor, event)
         poller.register(self._prints, select.POLLIN)
@@ -167,12 +172,12 @@ class ProcessTree:
             self.enforce_if_due()
             left = deadline - monotonic()
             if left <= 0:
-                raise RunError(Code.TIMEOUT)
+                return False
             ready = dict(poller.poll(min(left, WATCH_SECONDS) * 1000))
             if self._prints in ready and not self._drain():
                 poller.unregister(self._prints)
             if descriptor in ready:
-                return
+                return True
 
     def _drain(self) -> bool:
         try:

@@ -38,7 +38,9 @@ def prepare_arena(
         folder.packages.symlink_to(install_packages(challenge.worker.packages, progress))
 
     progress.stage("Testing the sandbox")
-    machine = describe_machine(_launcher(challenge, choose_sandbox(official, serving=challenge.track == "draft"), folder))
+    machine = describe_machine(
+        _launcher(challenge, choose_sandbox(official, serving=challenge.track == "draft"), folder)
+    )
     backend = machine.device_name or f"{machine.blas}, {machine.threads} threads"
     progress.note(f"Workers run in {machine.sandbox}, on {machine.device} ({backend}).")
     for warning in machine_warnings(machine):
@@ -55,7 +57,9 @@ def reopen_arena(folder: RunFolder, progress: Progress) -> tuple[Arena, Digests]
     return arena, setup.digests
 
 
-def _arena(challenge: Challenge, machine: Machine, model_sha256: str, folder: RunFolder, progress: Progress) -> Arena:
+def _arena(
+    challenge: Challenge, machine: Machine, model_sha256: str, folder: RunFolder, progress: Progress
+) -> Arena:
     launcher = _launcher(challenge, SANDBOXES[machine.sandbox], folder)
     baseline = folder.contender("baseline")
     return Arena(challenge, launcher, machine, folder.reference, model_sha256, baseline, progress)

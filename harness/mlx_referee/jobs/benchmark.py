@@ -1,5 +1,7 @@
 """The benchmark job: the track's hard gates and its measurement."""
 
+from typing import Any
+
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.jobs.arena import reopen_arena
@@ -18,14 +20,14 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
     questions = bundle and bundle.questions
     if bundle is None and digests.questions is not None:
         questions = read_document(QuestionSet, folder.public_questions)
-    entry = Entry(
+    entry: Entry[Any] = Entry(
         candidate=folder.contender("candidate"),
         rival=folder.rival if digests.rival else None,
         mode=setup.mode,
         shard=setup.shard,
         digests=digests,
         public=track.read_golden(folder.public_golden),
-        pool=bundle and bundle.golden,
+        pool=bundle.golden if bundle else None,
         questions=questions if questions and setup.asks_questions else None,
     )
     with machine_lock(progress):

@@ -4,11 +4,19 @@ from pathlib import Path
 
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import FILE_NAME, Challenge, read_challenge
-from mlx_referee.formats.documents import D, DocumentError, parse_json, read_document, to_document
-from mlx_referee.formats.golden import Golden
-from mlx_referee.formats.private import BUNDLE_NAME, Bundle
+from mlx_referee.formats.documents import (
+    D,
+    DocumentError,
+    parse_json,
+    read_data,
+    read_document,
+    to_document,
+)
+from mlx_referee.formats.private import BUNDLE_NAME, Bundle, DraftBundle, stored_name
+from mlx_referee.jobs.folder import RunFolder
 from mlx_referee.services.store import fetch_pinned, is_url, open_store
 from mlx_referee.tracks import track_of
+from mlx_referee.tracks.track import AnyBundle, AnyGolden
 
 
 def pinned_digest(challenge: Challenge, source: Path) -> str:
@@ -27,13 +35,24 @@ def parse_private(kind: type[D], content: bytes) -> D:
     )
 
 
-def check_bundle(challenge: Challenge, bundle: Bundle, public: Golden) -> None:
-    faults = track_of(challenge).bundle_faults(challenge, bundle)
+def fetch_bundle(challenge: Challenge, location: str, pin: str) -> tuple[AnyBundle, bytes]:
+    kind = track_of(challenge).bundle_kind
+    content = fetch_pinned(open_store(location), kind, pin)
+    return parse_private(kind, content), content
+
+
+def read_bundle(folder: RunFolder, challenge: Challenge) -> AnyBundle | None:
+    """The bundle that the setup job left in a run folder, if the run has one."""
+    kind, pin = track_of(challenge).bundle_kind, challenge.private.sha256
+    path = folder.private / stored_name(kind, pin or "")
+    bundle: AnyBundle | None = read_document(kind, path) if folder.records().setup.hidden else None
+    return bundle
+
+
+def check_bundle(challenge: Challenge, bundle: AnyBundle, public: AnyGolden) -> None:
+    faults = track_of(challenge).bundle_faults(challenge, bundle, public)
     if bundle.golden.model_sha256 != public.model_sha256:
         faults.append("model_sha256: belongs to another model than the challenge's.")
-    published = {case.prompt_tokens for case in public.cases}
-    if any(case.prompt_tokens in published for case in bundle.golden.cases):
-        faults.append("cases: a hidden prompt is also in the public golden.")
     if faults:
         raise DocumentError(
             "the private bundle",
@@ -41,17 +60,24 @@ def check_bundle(challenge: Challenge, bundle: Bundle, public: Golden) -> None:
         )
 
 
-def bundles_at(location: str, challenge: Path | None) -> dict[str, Bundle]:
+def bundles_at(location: str, challenge: Path | None) -> dict[str, AnyBundle]:
     """By file name without its suffix: every bundle in a folder, or a bucket's pinned one."""
     if is_url(location):
         if challenge is None:
             raise UsageError("--private with a URL needs --challenge, which pins the bundle.")
-        pin = pinned_digest(read_challenge(challenge), challenge)
-        return {pin: parse_private(Bundle, fetch_pinned(open_store(location), Bundle, pin))}
+        pin = pinned_digest(rules := read_challenge(challenge), challenge)
+        return {pin: fetch_bundle(rules, location, pin)[0]}
     path = Path(location).expanduser()
     files = (
         [path] if path.is_file() else [p for p in path.glob("*") if BUNDLE_NAME.fullmatch(p.name)]
     )
     if not files:
         raise UsageError(f"--private {path}: holds no bundle. Name the folder that has it.")
-    return {file.stem: read_document(Bundle, file) for file in files}
+    return {file.stem: _of_either_track(file) for file in files}
+
+
+def _of_either_track(path: Path) -> AnyBundle:
+    data = read_data(path, Bundle.MAX_BYTES)
+    if isinstance(data, dict) and "questions" not in data:
+        return to_document(DraftBundle, data, path, quote=False)
+    return to_document(Bundle, data, path, quote=False)

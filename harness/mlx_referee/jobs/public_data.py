@@ -5,15 +5,15 @@ from pathlib import Path
 
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, PUBLIC_QUESTIONS, Challenge
 from mlx_referee.formats.documents import DocumentError, read_document
-from mlx_referee.formats.golden import Golden, read_golden
 from mlx_referee.formats.questions import QuestionSet, question_faults
 from mlx_referee.tracks import track_of
+from mlx_referee.tracks.track import AnyGolden
 
 
 @dataclass(frozen=True)
 class PublicData:
     source: Path
-    golden: Golden
+    golden: AnyGolden
     questions: QuestionSet | None
 
     def check_model(self, sha256: str, vocabulary: int | None) -> None:
@@ -21,8 +21,7 @@ class PublicData:
             if document is not None and document.model_sha256 != sha256:
                 fault = "model_sha256: belongs to another model than the challenge's."
                 _refuse(self.source / name, [fault])
-        for number, case in enumerate(self.golden.cases):
-            largest = max(*case.prompt_tokens, *(step.fed for step in case.steps))
+        for number, largest in enumerate(max(case.tokens) for case in self.golden.cases):
             if vocabulary is not None and largest >= vocabulary:
                 fault = (
                     f"cases[{number}]: has a token beyond the model's vocabulary of {vocabulary}."
@@ -31,9 +30,10 @@ class PublicData:
 
 
 def read_public_data(challenge: Challenge, source: Path) -> PublicData:
-    golden = read_golden(source / PUBLIC_GOLDEN)
-    _refuse(source / PUBLIC_GOLDEN, track_of(challenge).golden_faults(challenge, golden))
-    if not (path := source / PUBLIC_QUESTIONS).exists():
+    track, path = track_of(challenge), source / PUBLIC_QUESTIONS
+    golden = track.read_golden(source / PUBLIC_GOLDEN)
+    _refuse(source / PUBLIC_GOLDEN, track.golden_faults(challenge, golden))
+    if challenge.track != "speed" or not path.exists():
         return PublicData(source, golden, None)
     try:
         questions = read_document(QuestionSet, path)

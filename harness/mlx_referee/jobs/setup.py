@@ -1,34 +1,30 @@
 """The setup job: check and copy every input, fetch the model and the bundle, prove the sandbox."""
 
-import os
-import re
 from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from mlx_referee.errors import Code, RunError, UsageError
-from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.challenge import Challenge, read_challenge
 from mlx_referee.formats.documents import document_digest, write_document
-from mlx_referee.formats.private import Bundle, stored_name
+from mlx_referee.formats.private import stored_name
 from mlx_referee.formats.questions import questions_asked
 from mlx_referee.formats.records import Digests, SetupRecord, Shard
 from mlx_referee.isolation.git import Repository
-from mlx_referee.isolation.overlay import lay_over, refuse_other_changes
 from mlx_referee.jobs.arena import prepare_arena, snapshot_baseline
 from mlx_referee.jobs.folder import RunFolder
 from mlx_referee.jobs.hidden import check_bundle, fetch_bundle, pinned_digest
-from mlx_referee.jobs.sources import candidate_commit, copy_candidate, copy_rival
-from mlx_referee.storage.runner_files import workflow_run
 from mlx_referee.jobs.large_files import fetch_large_files
 from mlx_referee.jobs.options import Options, semantic_gate_demanded
 from mlx_referee.jobs.public_data import read_public_data
-from mlx_referee.jobs.snapshot import check_code, snapshot_code
+from mlx_referee.jobs.sources import candidate_commit, copy_candidate, copy_rival
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import get_checkpoint
-from mlx_referee.services.store import fetch_pinned, is_url, open_store
+from mlx_referee.services.store import is_url
 from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.bundled import harness_digest
+from mlx_referee.storage.runner_files import workflow_run
 from mlx_referee.storage.trees import folder_digest
 from mlx_referee.tracks.track import Arena, blaming
 from mlx_referee.verdict import failure_of

@@ -6,6 +6,7 @@ from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.storage import trees
 from mlx_referee.tracks import track_of
+from mlx_referee.tracks.track import BASELINE_FILES
 
 
 def snapshot_code(challenge: Challenge, source: Path, target: Path) -> None:
@@ -14,18 +15,19 @@ def snapshot_code(challenge: Challenge, source: Path, target: Path) -> None:
 
 def check_baseline(challenge: Challenge, source: Path) -> list[str]:
     try:
-        return check_code(challenge, source / "baseline")
+        return check_code(challenge, source / "baseline", BASELINE_FILES)
     except RunError as error:
         raise UsageError(f"{source / 'baseline'}: {error.detail}") from None
 
 
-def check_code(challenge: Challenge, source: Path) -> list[str]:
+def check_code(challenge: Challenge, source: Path, required: tuple[str, ...] = ()) -> list[str]:
     if not source.is_dir():
         raise RunError(Code.SUBMISSION_INVALID, f"There is no folder {source.name!a}.")
     try:
         names = trees.list_files(source, challenge.limits.submission_mb * 1e6, skip=trees.LITTER)
     except trees.TreeError as error:
         raise RunError(Code.SUBMISSION_INVALID, f"The folder is refused: {error}.") from None
-    if missing := [name for name in track_of(challenge).required_files if name not in names]:
+    required = required or track_of(challenge).required_files
+    if missing := [name for name in required if name not in names]:
         raise RunError(Code.SUBMISSION_INVALID, f"Add the missing {' and '.join(missing)}.")
     return names

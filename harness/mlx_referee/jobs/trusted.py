@@ -6,7 +6,6 @@ from pathlib import Path
 from mlx_referee.errors import RunError
 from mlx_referee.formats.challenge import Challenge, read_challenge
 from mlx_referee.formats.documents import document_digest
-from mlx_referee.formats.private import Bundle
 from mlx_referee.formats.questions import questions_asked
 from mlx_referee.formats.records import Records
 from mlx_referee.isolation.git import Repository
@@ -17,18 +16,23 @@ from mlx_referee.publish.consistency import differences
 from mlx_referee.publish.findings import Finding, findings_of
 from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.storage.trees import folder_digest
+from mlx_referee.tracks import track_of
+from mlx_referee.tracks.track import AnyBundle
 
 
 def trusted_findings(
-    records: Records, source: Path, commit: str | None, bundles: Mapping[str, Bundle]
+    records: Records, source: Path, commit: str | None, bundles: Mapping[str, AnyBundle]
 ) -> list[Finding]:
     challenge, digests = read_challenge(source), records.setup.digests
     changed = differences(records.setup.challenge, challenge)
     findings = findings_of(
         "run", "trusted rules", (f"{key} is not the challenge's." for key in changed)
     )
-    if digests is None:
-        return [*findings, Finding("run", "trusted digests", "skipped", "Setup did not finish.")]
+    if digests is None or records.setup.challenge.track != challenge.track:
+        return [
+            *findings,
+            Finding("run", "trusted digests", "skipped", "It has none for this track."),
+        ]
 
     public = read_public_data(challenge, source)
     check_baseline(challenge, source)
@@ -55,18 +59,16 @@ def trusted_findings(
 
 
 def _short_gates(
-    records: Records, public: PublicData, bundles: Mapping[str, Bundle]
+    records: Records, public: PublicData, bundles: Mapping[str, AnyBundle]
 ) -> Iterator[str]:
-    """The number of hidden questions is known only with their bundle."""
-    setup, gate = records.setup, records.benchmark.public_gate if records.benchmark else None
-    steps = sum(len(case.steps) for case in public.golden.cases)
-    if gate and gate.passed and setup.mode != "quick" and gate.checked_steps != steps:
-        yield "The public gate did not check the whole golden."
-    holder = bundles.get(setup.challenge.private.sha256 or "") if setup.hidden else public
-    if holder is not None and setup.question_count != questions_asked(
-        holder.questions, setup.challenge.plan(setup.mode).max_questions
-    ):
-        yield "The run did not ask every question."
+    """How much hidden data there is, is known only with its bundle."""
+    setup, challenge = records.setup, records.setup.challenge
+    bundle = bundles.get(challenge.private.sha256 or "") if setup.hidden else None
+    yield from track_of(challenge).coverage_faults(records, public.golden, bundle)
+    if (holder := bundle if setup.hidden else public) and setup.asks_questions:
+        most = challenge.plan(setup.mode).max_questions
+        if setup.question_count != questions_asked(holder.questions, most):
+            yield "The run did not ask every question."
 
 
 def _submission_digest(repository: Repository, challenge: Challenge, commit: str) -> str | None:

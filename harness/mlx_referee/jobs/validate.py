@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.private import Bundle
 from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, records_from
 from mlx_referee.formats.records import Records
 from mlx_referee.formats.score import Score
 from mlx_referee.publish import consistency
 from mlx_referee.publish.artifact import Scan, checksum_faults, open_artifact
 from mlx_referee.publish.findings import Finding, findings_of
+from mlx_referee.tracks.track import AnyBundle
 from mlx_referee.verdict import decide
 
 _RECOMPUTED = "score.json follows from the records"
@@ -90,7 +90,7 @@ def _commit_findings(records: Records, manifest: Manifest, commit: str | None) -
     return findings + findings_of("run", "the expected commit", other)
 
 
-def _private_material(private: str, challenge: Path | None) -> tuple[dict[str, Bundle], Scan]:
+def _private_material(private: str, challenge: Path | None) -> tuple[dict[str, AnyBundle], Scan]:
     from mlx_referee.jobs.hidden import bundles_at
     from mlx_referee.publish.leaks import LeakScanner
 

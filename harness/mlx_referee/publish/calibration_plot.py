@@ -15,7 +15,7 @@ def calibration_svg(
 ) -> str:
     """A point of `curve` is a number of sessions, its half-width and its minutes."""
     reach = max(1.2 * max(abs(score - 1) for score in scores), 1e-4)
-    top = max(2 * precision, 1.1 * curve[min(2, len(curve) - 1)][1])
+    top = max(2 * precision, 1.1 * curve[1][1])
     most = curve[-1][0]
     shares = [tick / _TICKS for tick in range(_TICKS + 1)]
     return render(

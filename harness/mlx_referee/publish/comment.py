@@ -12,7 +12,7 @@ from typing import NamedTuple
 from mlx_referee.errors import Exit
 from mlx_referee.formats.score import Row, Score
 from mlx_referee.formats.text import neutralise
-from mlx_referee.publish.wording import CHANGES, HOLDS, score_text
+from mlx_referee.publish.wording import change_text, notices, score_text
 from mlx_referee.storage.templates import render
 
 _OUTCOMES = {"passed": "✅ passed", "failed": "❌ failed", "skipped": "skipped", None: ""}
@@ -85,9 +85,9 @@ def newest(bodies: list[str]) -> str:
 
 def comment_text(subject: Subject, result: Score | NoScore, rows: Sequence[Row]) -> str:
     score = result if isinstance(result, Score) else None
-    notices = [HOLDS[score.hold]] if score and score.hold else []
+    remarks = notices(score) if score else []
     if subject.moved_on:
-        notices.append("The pull request has changed since this commit.")
+        remarks.append("The pull request has changed since this commit.")
     headline, explanation, detail = _verdict(result)
     return render(
         "comment.md",
@@ -96,7 +96,7 @@ def comment_text(subject: Subject, result: Score | NoScore, rows: Sequence[Row])
         official=subject.official,
         headline=headline,
         explanation=explanation,
-        notices=notices,
+        notices=remarks,
         rows=rows,
         outcomes=_OUTCOMES,
         detail=detail,
@@ -121,7 +121,7 @@ def _verdict(result: Score | NoScore) -> tuple[str, str, str | None]:
     if isinstance(result, NoScore):
         return "No result.", result.reason, result.detail
     if (failure := result.failure) is None:
-        return f"Passed, with a score of {score_text(result)}.", CHANGES[result.change], None
+        return f"Passed, with a score of {score_text(result)}.", change_text(result), None
     code = failure.code
     place = (
         f"the {failure.gate.replace('_', '-')} gate" if failure.gate else f"the {failure.job} job"
@@ -136,6 +136,7 @@ def _diagnostics(score: Score) -> str:
     facts: dict[str, object] = {}
     if estimates := score.estimates:
         facts["sessions"] = f"{estimates.sessions}, {estimates.schedule}"
+        facts["machines"] = estimates.machines
         for name, phase in (("decode", estimates.decode), ("prefill", estimates.prefill)):
             ratio, (low, high) = phase.bootstrap.ratio, phase.bootstrap.ci95
             facts[f"{name} by session"] = " ".join(f"{s:.3f}" for s in phase.session_speedups[:30])
@@ -143,12 +144,15 @@ def _diagnostics(score: Score) -> str:
     for key in score.metrics.__struct_fields__:
         if key.startswith(("expert_", "bandwidth_")):
             facts[f"{key} (self-reported)"] = getattr(score.metrics, key)
+    facts["disk_bytes_read (counted by the system)"] = getattr(
+        score.metrics, "disk_bytes_read", None
+    )
     facts["judge"] = getattr(score.metrics, "semantic_gpqa_model", None)
     if machine := score.machine:
         versions = machine.versions
         facts["machine"] = f"{machine.processor}, {machine.cores} cores, {machine.memory_gb:g} GB"
         facts["backend"] = f"{machine.device}, {machine.device_name or machine.blas}"
-        facts["sandbox"] = machine.sandbox
+        facts["sandbox"] = f"{machine.sandbox}, frozen by {machine.freezer}"
         facts["versions"] = (
             f"referee {versions.referee}, mlx {versions.mlx}, mlx-lm {versions.mlx_lm}"
         )

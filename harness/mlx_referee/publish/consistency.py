@@ -11,6 +11,7 @@ from mlx_referee.formats.documents import document_digest
 from mlx_referee.formats.faults import key_path
 from mlx_referee.formats.public import file_name
 from mlx_referee.formats.records import Records, Request, for_the_public
+from mlx_referee.formats.review import review_faults
 from mlx_referee.formats.types import Part
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
@@ -54,6 +55,10 @@ def record_faults(records: Records) -> Iterator[str]:
         ended = ended or record is None or record.failure is not None
     yield from _count_faults(records)
     yield from _shard_faults(records)
+    if review := records.review:
+        yield from (f"review.json: {fault}" for fault in review_faults(review))
+        if records.setup.digests is None or review.submission != records.setup.digests.submission:
+            yield "review.json is of another submission."
     for session in records.sessions:
         name = file_name(session)
         machine = records.machines.get(session.shard)

@@ -8,15 +8,14 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
 from urllib.parse import urlsplit
 
 import ahocorasick
 
-from mlx_referee.formats.private import Bundle
+from mlx_referee.formats.private import Bundle, DraftBundle
+from mlx_referee.formats.text import runs_of
 from mlx_referee.storage.bundled import SCHEMAS
 
-T = TypeVar("T")
 WINDOW, STRIDE = 24, 4
 """In letters and digits. Any stretch of WINDOW + STRIDE - 1 of them from a hidden text is found."""
 SHORTEST_ANSWER, SHORTEST_SECRET = 10, 8
@@ -42,7 +41,7 @@ _KEYED_INTEGER = re.compile(r'"(\w{1,40})"\s{0,9}:\s{0,9}(\d{1,10})(?![\w.])')
 
 
 class LeakScanner:
-    def __init__(self, bundles: Iterable[Bundle], env: Mapping[str, str]) -> None:
+    def __init__(self, bundles: Iterable[Bundle | DraftBundle], env: Mapping[str, str]) -> None:
         """A candidate's own answers are not sought: it could choose some that spoil its run."""
         self._texts = ahocorasick.Automaton()
         self._runs: set[tuple[int, ...]] = set()
@@ -73,11 +72,14 @@ class LeakScanner:
                 found.add("a run of hidden tokens")
         return sorted(found)
 
-    def _add_bundle(self, bundle: Bundle) -> None:
+    def _add_bundle(self, bundle: Bundle | DraftBundle) -> None:
         for text in bundle.texts:
             self._add_text(text, "text from a hidden prompt")
+        for tokens in (case.tokens for case in bundle.golden.cases):
+            self._add_tokens(tokens)
+        if isinstance(bundle, DraftBundle):
+            return
         for case in bundle.golden.cases:
-            self._add_tokens([*case.prompt_tokens, *(step.fed for step in case.steps)])
             self._add_tokens([step.expected for step in case.steps])
         for question in bundle.questions.cases if bundle.questions else ():
             self._add_text(question.prompt, "text from a hidden question")
@@ -106,11 +108,6 @@ class LeakScanner:
 def _letters(text: str) -> str:
     """Case, spacing and punctuation are too easy to change, so they do not count."""
     return re.sub(r"[\W_]+", "", text.casefold())
-
-
-def runs_of(items: Sequence[T], length: int) -> Iterator[tuple[T, ...]]:
-    """Every stretch of `length` neighbours."""
-    return zip(*(items[offset:] for offset in range(length)), strict=False)
 
 
 def _numbers(view: bytes, text: str) -> Iterator[Sequence[int]]:

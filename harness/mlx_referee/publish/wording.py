@@ -12,6 +12,7 @@ HOLDS = {
     "implausible": "The score is beyond what the challenge finds plausible, so it is held.",
     "awaiting_review": "The score is held until the submission has been reviewed.",
 }
+_NOISY = "The machine was too noisy: an official run with so wide an interval would be incomplete."
 
 
 def score_text(score: Score) -> str:
@@ -19,3 +20,19 @@ def score_text(score: Score) -> str:
         return "none"
     low, high = score.score_ci95
     return f"{score.score:.3f} (95% interval {low:.3f} to {high:.3f})"
+
+
+def change_text(score: Score) -> str:
+    if (match := score.head_to_head) is None:
+        return CHANGES[score.change]
+    low, high = match.ci95
+    return (
+        f"Head to head, it is {match.ratio:.3f} ({low:.3f} to {high:.3f}) times submission"
+        f" {match.rival[:12]}. This is a confirmation, not an entry."
+    )
+
+
+def notices(score: Score) -> list[str]:
+    held = [HOLDS[score.hold]] if score.hold else []
+    noisy = score.passed and score.estimates is not None and score.estimates.too_noisy
+    return held + [_NOISY] * noisy

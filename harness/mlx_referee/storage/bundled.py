@@ -9,6 +9,7 @@ _ROOT = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.par
 SCHEMAS = _ROOT / "schemas"
 ACTIONS = _ROOT / "actions"
 LICENSE = _ROOT / "LICENSE"
+VARIANTS = _ROOT / "fixtures" / "variants"
 EXAMPLES = _ROOT / "fixtures" / "examples"
 
 

@@ -1,12 +1,19 @@
 """What differs between kinds of challenge. Everything else is one pipeline."""
 
+from typing import Any
+
 from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.conversations import DraftGolden
+from mlx_referee.formats.golden import Golden
+from mlx_referee.formats.private import Bundle, DraftBundle
 from mlx_referee.formats.score import Score
+from mlx_referee.tracks.draft import DraftTrack
 from mlx_referee.tracks.speed import SpeedTrack
 from mlx_referee.tracks.track import Track
 
-_TRACKS: dict[str, Track] = {"speed": SpeedTrack()}
+_SPEED: Track[Golden, Bundle] = SpeedTrack()
+_DRAFT: Track[DraftGolden, DraftBundle] = DraftTrack()
 
 
-def track_of(document: Challenge | Score) -> Track:
-    return _TRACKS[document.track]
+def track_of(document: Challenge | Score) -> Track[Any, Any]:
+    return _SPEED if document.track == "speed" else _DRAFT

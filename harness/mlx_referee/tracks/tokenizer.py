@@ -23,6 +23,9 @@ class Tokenizer:
     def chat(self, questions: Sequence[str]) -> list[list[int]]:
         return self._worker.call("chat", list[list[int]], _SECONDS, questions=questions)
 
+    def converse(self, conversations: Sequence[object]) -> list[list[int]]:
+        return self._worker.call("converse", list[list[int]], _SECONDS, conversations=conversations)
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._worker.call("encode", list[list[int]], _SECONDS, texts=texts)
 

@@ -1,23 +1,38 @@
 """The seam between the pipeline and a track."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.conversations import DraftGolden
 from mlx_referee.formats.golden import Golden
-from mlx_referee.formats.private import Bundle
+from mlx_referee.formats.private import Bundle, DraftBundle, Sources
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.records import Digests, Machine, Records, Shard
-from mlx_referee.formats.score import Change, Estimates, Gates, Row, Score, SpeedMetrics
+from mlx_referee.formats.score import (
+    Change,
+    DraftMetrics,
+    Estimates,
+    Gates,
+    Row,
+    Score,
+    SpeedMetrics,
+)
 from mlx_referee.formats.types import Document, Mode, Side
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.progress import Progress
 from mlx_referee.stats import PairedEstimate
+
+G = TypeVar("G", Golden, DraftGolden)
+B = TypeVar("B", Bundle, DraftBundle)
+AnyGolden = Golden | DraftGolden
+AnyBundle = Bundle | DraftBundle
+BASELINE_FILES = ("runtime.py", "transform.py")
 
 
 @dataclass(frozen=True)
@@ -59,7 +74,7 @@ class Arena:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entry(Generic[G]):
     """A candidate, and what it is judged on."""
 
     candidate: Contender
@@ -68,8 +83,8 @@ class Entry:
     mode: Mode
     shard: Shard | None
     digests: Digests
-    public: Golden
-    pool: Golden | None
+    public: G
+    pool: G | None
     """The hidden cases. With these, the questions are hidden too."""
     questions: QuestionSet | None
 
@@ -92,7 +107,7 @@ class Writer(Protocol):
 class Assessment:
     """A track's reading of the records. With a `shortfall`, its `value` is no score."""
 
-    metrics: SpeedMetrics
+    metrics: SpeedMetrics | DraftMetrics
     gates: Gates
     estimates: Estimates | None = None
     value: float | None = None
@@ -103,20 +118,41 @@ class Assessment:
     over_rival: PairedEstimate | None = None
 
 
-class Track(Protocol):
+class Track(Protocol[G, B]):
     required_files: tuple[str, ...]
+    transforms: bool
+    """Whether a run transforms the checkpoint for each side."""
+    reviewed: bool
+    """Whether an official score is held until `referee review` has passed it."""
+    public_texts: str
+    """What the public golden is made from, within the challenge's folder."""
+    bundle_kind: type[B]
 
-    def make_golden(self, arena: Arena, model_sha256: str, order: GoldenOrder) -> Golden:
+    def read_texts(self, paths: Sequence[Path]) -> Mapping[str, str]:
+        """The organiser's material, by name."""
+
+    def read_golden(self, path: Path) -> G: ...
+
+    def make_golden(self, arena: Arena, order: GoldenOrder) -> G:
         """Record the baseline on the organiser's texts."""
 
-    def golden_faults(self, challenge: Challenge, golden: Golden) -> list[str]:
+    def make_bundle(self, arena: Arena, sources: Sources, cases: int | None) -> B:
+        """The same on hidden ones."""
+
+    def golden_faults(self, challenge: Challenge, golden: G) -> list[str]:
         """Why this golden cannot serve this challenge."""
 
-    def bundle_faults(self, challenge: Challenge, bundle: Bundle) -> list[str]:
+    def bundle_faults(self, challenge: Challenge, bundle: B, public: G) -> list[str]:
         """The same for a hidden bundle, without quoting it."""
 
-    def measure(self, arena: Arena, entry: Entry, write: Writer) -> None:
-        """Run the gates and the sessions, and `write` their records. Fails by RunError."""
+    def describe(self, golden: G) -> str:
+        """How much it holds, in words."""
+
+    def measure(self, arena: Arena, entry: Entry[G], write: Writer) -> None:
+        """Run the gates and the measurement, and `write` their records. Fails by RunError."""
+
+    def coverage_faults(self, records: Records, public: G, bundle: B | None) -> list[str]:
+        """Where the records cover less than these trusted files call for."""
 
     def score(self, challenge: Challenge, records: Records) -> Assessment:
         """Pure: the same records always give the same assessment."""

@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,19 +17,32 @@ MAX_TRACEBACK_CHARACTERS = 5000
 
 
 def serve(requests: BinaryIO, replies: BinaryIO, role: str) -> None:
-    """Each request names a method of the role's `Handler`. A generator sends several replies."""
+    """Each request names a method of the role's `Handler`. A generator sends several replies.
+
+    A method that the handler lists as `concurrent` is answered from a thread, in any order.
+    """
     handler = importlib.import_module(f"mlx_referee.worker.{role}").Handler()
-    while header := requests.read(protocol.HEADER.size):
-        request = json.loads(requests.read(*protocol.HEADER.unpack(header)))
-        nonce = request.pop("nonce")
-        try:
-            result = getattr(handler, request.pop("op"))(**request)
-            for item in result if isinstance(result, Iterator) else [result]:
-                replies.write(protocol.frame({"nonce": nonce, "result": item}))
-                replies.flush()
-        except Exception as error:  # noqa: BLE001 - whatever a submission raises is its result
-            replies.write(protocol.frame({"nonce": nonce, **_describe(error)}))
+    concurrent, writing = getattr(handler, "concurrent", {}), threading.Lock()
+
+    def send(message: dict[str, Any]) -> None:
+        with writing:
+            replies.write(protocol.frame(message))
             replies.flush()
+
+    def answer(op: str, nonce: str, **arguments: Any) -> None:
+        try:
+            result = getattr(handler, op)(**arguments)
+            for item in result if isinstance(result, Iterator) else [result]:
+                send({"nonce": nonce, "result": item})
+        except Exception as error:  # noqa: BLE001 - whatever a submission raises is its result
+            send({"nonce": nonce, **_describe(error)})
+
+    while header := requests.read(protocol.HEADER.size):
+        request = json.loads(requests.read(*protocol.HEADER.unpack(header)).decode())
+        if request["op"] in concurrent:
+            concurrent[request["op"]].submit(answer, **request)
+        else:
+            answer(**request)
 
 
 def _describe(error: Exception) -> dict[str, Any]:

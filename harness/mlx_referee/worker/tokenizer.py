@@ -35,18 +35,15 @@ class Handler:
 
     def chat(self, questions: list[str]) -> list[list[int]]:
         """Each question as a prompt. The template, the tokenizer or the text may add the BOS."""
-        bos, prompts = self.tokenizer.bos_token, []
-        for given in questions:
-            question = given.removeprefix(bos or "")
-            text = f"{question}\nAnswer:"
-            if self.tokenizer.chat_template:
-                text = self.tokenizer.apply_chat_template(
-                    [{"role": "user", "content": question}],
-                    add_generation_prompt=True,
-                    tokenize=False,
-                )
-            prefix = [] if bos and text.startswith(bos) else self.prefix()
-            prompts.append(prefix + self.encode([text])[0])
+        asked = [question.removeprefix(self.tokenizer.bos_token or "") for question in questions]
+        return [self._prompt([{"role": "user", "content": q}], f"{q}\nAnswer:") for q in asked]
+
+    def converse(self, conversations: list[list[dict[str, str]]]) -> list[list[int]]:
+        """Each conversation as the prompt for the assistant's next message."""
+        prompts = []
+        for messages in conversations:
+            text = "".join(f"{m['role']}: {m['content']}\n" for m in messages) + "assistant:"
+            prompts.append(self._prompt(messages, text))
         return prompts
 
     def encode(self, texts: list[str]) -> list[list[int]]:
@@ -55,3 +52,12 @@ class Handler:
     def decode(self, sequences: list[list[int]]) -> list[str]:
         known = len(self.tokenizer)  # a worker may name any id at all
         return [self.tokenizer.decode([t for t in tokens if t < known]) for tokens in sequences]
+
+    def _prompt(self, messages: list[dict[str, str]], plain: str) -> list[int]:
+        """`plain` serves a model that has no chat template."""
+        text, bos = plain, self.tokenizer.bos_token
+        if self.tokenizer.chat_template:
+            text = self.tokenizer.apply_chat_template(
+                messages, add_generation_prompt=True, tokenize=False
+            )
+        return ([] if bos and text.startswith(bos) else self.prefix()) + self.encode([text])[0]

@@ -5,7 +5,9 @@ from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.tracks.speed.cases import public_sessions
-from mlx_referee.tracks.speed.schedule import choose_schedule
+from mlx_referee.tracks.speed.request import deferred_seconds
+from mlx_referee.tracks.speed.runtime import turns_of
+from mlx_referee.tracks.speed.schedule import Pace, choose_schedule, stints
 from mlx_referee.tracks.speed.session import warm_up_turns
 from support.records import CHALLENGE, MACHINE
 
@@ -25,3 +27,14 @@ def test_no_worker_sees_a_prompt_twice(index):
     requests = public_sessions(golden, Plan(prefills=9))[index]
     assert [len(case.steps) for case in requests] == [256, 1, 1, 1]
     assert len({tuple(warm_up), *(case.prompt_tokens for case in requests)}) == 5
+
+
+def test_a_stint_is_as_many_turns_as_fill_its_seconds():
+    turns = turns_of(range(20), range(7), 8)
+    assert stints(turns, Pace(prefill=0.01, decode=0.02), 0.05) == [1, 1, 2, 3, 3]
+    assert stints(turns, Pace(prefill=0.01, decode=0.02), 0) == [1] * 10
+
+
+def test_only_the_first_steps_excess_counts_as_deferred_prefill():
+    assert deferred_seconds([10, 13, 14, 15, 16]) == 1.5
+    assert deferred_seconds([10, 11, 12, 19, 20]) == deferred_seconds([10, 13]) == 0

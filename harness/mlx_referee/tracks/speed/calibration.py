@@ -13,9 +13,7 @@ from mlx_referee.tracks.tokenizer import Tokenizer, open_tokenizer
 from mlx_referee.tracks.track import Arena
 
 
-def calibrate_questions(
-    arena: Arena, model_sha256: str, questions: Sequence[Question]
-) -> QuestionSet:
+def calibrate_questions(arena: Arena, questions: Sequence[Question]) -> QuestionSet:
     """A question that the baseline could not pass is left out, and the organiser is told."""
     limit, device = arena.challenge.workload.question_tokens, arena.machine.device
     arena.progress.stage("Tokenizing the questions")
@@ -44,7 +42,7 @@ def calibrate_questions(
         ]
     kept = _passable(arena, cases, tolerance_for(arena.challenge, device, device))
     return QuestionSet(
-        model_sha256=model_sha256, device=device, stop_tokens=tuple(stop), cases=kept
+        model_sha256=arena.model_sha256, device=device, stop_tokens=tuple(stop), cases=kept
     )
 
 

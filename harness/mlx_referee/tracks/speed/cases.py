@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.golden import Case, Golden
 from mlx_referee.formats.private import Bundle
-from mlx_referee.formats.questions import QuestionSet, question_faults, questions_asked
+from mlx_referee.formats.questions import QuestionSet
+from mlx_referee.formats.records import Records
 
 _SECRET = random.SystemRandom()
 
@@ -18,7 +19,7 @@ def shortened(case: Case, steps: int) -> Case:
 
 def public_sessions(golden: Golden, plan: Plan) -> list[list[Case]]:
     """For each session a full request, then other prompts to prefill, as far as there are any."""
-    full, sessions = _full(golden, plan), []
+    full, sessions = full_cases(golden, plan), []
     for index in range(plan.sessions):
         chosen = full[index % len(full)]
         others = [case for case in golden.cases if case is not chosen]
@@ -30,7 +31,7 @@ def public_sessions(golden: Golden, plan: Plan) -> list[list[Case]]:
 
 def hidden_sessions(pool: Golden, plan: Plan) -> list[list[Case]]:
     """Drawn at random and never twice, so that nothing learnt in one session helps in another."""
-    chosen = _SECRET.sample(_full(pool, plan), plan.sessions)
+    chosen = _SECRET.sample(full_cases(pool, plan), plan.sessions)
     names, extra = {case.name for case in chosen}, plan.prefills - 1
     rest = _SECRET.sample([c for c in pool.cases if c.name not in names], plan.sessions * extra)
     sessions = [
@@ -56,23 +57,16 @@ def golden_faults(challenge: Challenge, golden: Golden) -> list[str]:
     return faults
 
 
-def bundle_faults(challenge: Challenge, bundle: Bundle) -> list[str]:
-    pool, questions, rules = bundle.golden, bundle.questions, challenge.semantic
-    faults = golden_faults(challenge, pool)
-    for plan in (challenge.official, challenge.quick):
-        full, needed = len(_full(pool, plan)), plan.sessions * plan.prefills
-        if full < plan.sessions or len(pool.cases) < needed:
-            faults.append(
-                f"cases: {plan.sessions} sessions need {plan.sessions} full cases and {needed} in"
-                f" all, but the pool has {full} and {len(pool.cases)}."
-            )
-            break
-    asked = questions_asked(questions, challenge.official.max_questions)
-    if (asked or rules.required) and asked < rules.min_pass_count:
-        faults.append(f"questions: a run asks {asked}, fewer than semantic.min_pass_count.")
-    return faults + (
-        question_faults(questions, challenge.workload.question_tokens) if questions else []
-    )
+def describe(golden: Golden) -> str:
+    full = sum(len(case.steps) > 1 for case in golden.cases)
+    return f"{full} full and {len(golden.cases) - full} prefill-only cases"
+
+
+def coverage_faults(records: Records, public: Golden, bundle: Bundle | None) -> list[str]:
+    gate = records.benchmark.public_gate if records.benchmark else None
+    steps = sum(len(case.steps) for case in public.cases)
+    short = gate and gate.passed and records.setup.mode != "quick" and gate.checked_steps != steps
+    return ["The public gate did not check the whole golden."] if short else []
 
 
 def chosen_questions(questions: QuestionSet, plan: Plan, hidden: bool) -> QuestionSet:
@@ -81,7 +75,7 @@ def chosen_questions(questions: QuestionSet, plan: Plan, hidden: bool) -> Questi
     return replace(questions, cases=tuple(cases[: plan.max_questions]))
 
 
-def _full(golden: Golden, plan: Plan) -> list[Case]:
+def full_cases(golden: Golden, plan: Plan) -> list[Case]:
     return [case for case in golden.cases if len(case.steps) >= plan.decode_tokens]
 
 

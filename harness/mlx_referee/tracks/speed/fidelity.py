@@ -18,9 +18,12 @@ class Comparison:
     token: int
 
 
+def tolerance_key(recorded_on: Device, device: Device) -> str:
+    return "tolerance" if recorded_on == device == "cpu" else "gpu_tolerance"
+
+
 def tolerance_for(challenge: Challenge, recorded_on: Device, device: Device) -> float:
-    exact = recorded_on == device == "cpu"
-    return challenge.fidelity.tolerance if exact else challenge.fidelity.gpu_tolerance
+    return float(getattr(challenge.fidelity, tolerance_key(recorded_on, device)))
 
 
 def near_ties(step: Step, tolerance: float) -> list[int]:

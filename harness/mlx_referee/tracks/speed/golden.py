@@ -2,12 +2,11 @@
 
 import math
 import random
-import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import zip_longest
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.golden import TOP_LOGITS, Case, Golden, MlxfastGolden, Step
+from mlx_referee.formats.golden import TOP_LOGITS, Case, Golden, MlxfastGolden, Step, case_name
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
 from mlx_referee.tracks.speed.copying import Copier, degeneracy_warning
@@ -56,7 +55,7 @@ def upgrade_golden(arena: Arena, old: MlxfastGolden) -> Golden:
     made: dict[str, Case] = {}
     with load_runtime(arena, arena.baseline) as runtime:
         for case in old.cases:
-            name, fed = _case_name(case.name, made), case.expected_tokens
+            name, fed = case_name(case.name, made), case.expected_tokens
             made[name] = _record(arena, runtime, name, case.prompt_tokens, _Script(fed), len(fed))
             differing = sum(step.expected != step.fed for step in made[name].steps)
             note = f"Case {name}: the baseline chooses another token at {differing} of {len(fed)}"
@@ -135,13 +134,8 @@ def _cut_prompts(arena: Arena, texts: Mapping[str, str]) -> tuple[Prompts, froze
         for name, prompt in filter(None, stretches):
             if prompt not in seen:
                 seen.add(prompt)
-                prompts[_case_name(name, prompts)] = prompt
+                prompts[case_name(name, prompts)] = prompt
     return prompts, tokenizer.special
-
-
-def _case_name(wanted: str, taken: Collection[str]) -> str:
-    stem = re.sub(r"[^A-Za-z0-9_-]+", "-", wanted).strip("-_")[:50] or "case"
-    return f"{stem}.{len(taken)}" if stem in taken else stem
 
 
 def _begin_stage(arena: Arena, steps: Collection[int]) -> None:

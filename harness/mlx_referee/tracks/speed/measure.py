@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from mlx_referee.errors import Code
+from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.records import BenchmarkRecord, Failure
 from mlx_referee.tracks.speed.cases import chosen_questions, hidden_sessions, public_sessions
 from mlx_referee.tracks.speed.fidelity import tolerance_for
@@ -12,7 +13,7 @@ from mlx_referee.tracks.speed.timing import Match, time_sessions
 from mlx_referee.tracks.track import Arena, Entry, Writer
 
 
-def measure(arena: Arena, entry: Entry, write: Writer) -> None:
+def measure(arena: Arena, entry: Entry[Golden], write: Writer) -> None:
     plan, public = arena.challenge.plan(entry.mode), entry.public
     sessions = public_sessions(public, plan)
     tolerance = tolerance_for(arena.challenge, public.device, arena.machine.device)

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, stdev
+from statistics import NormalDist, variance
 
 from mlx_referee.stats import t_critical
 
@@ -15,32 +15,33 @@ _ASSURANCE = NormalDist().inv_cdf(0.9)
 
 @dataclass(frozen=True)
 class Noise:
-    """From sessions of the baseline against itself."""
+    """From an even number of sessions of the baseline against itself, started by turns."""
 
     scores: Sequence[float]
     session_seconds: float
 
     @property
     def spread(self) -> float:
-        """The standard deviation of a session's log score."""
-        return stdev(map(math.log, self.scores))
+        """The standard deviation of a session's log score, among those that one side started."""
+        logs = [math.log(score) for score in self.scores]
+        return math.sqrt((variance(logs[::2]) + variance(logs[1::2])) / 2)
 
     def half_width(self, sessions: int) -> float:
         """What a run's 95% half-width stays under, nine times in ten.
 
         That allows for luck in the run's own spread, and in the one measured here.
         """
-        doubt = math.sqrt(1 / (2 * (sessions - 1)) + 1 / (2 * (len(self.scores) - 1)))
+        doubt = math.sqrt(1 / (2 * (sessions - 2)) + 1 / (2 * (len(self.scores) - 2)))
         error = self.spread * math.exp(_ASSURANCE * doubt) / math.sqrt(sessions)
-        return math.sinh(t_critical(sessions - 1) * error)
+        return math.sinh(t_critical(sessions - 2) * error)
 
     def detectable(self, sessions: int) -> float:
         """The smallest speedup that a run calls faster, four times in five."""
-        return math.expm1((t_critical(sessions - 1) + _POWER) * self.spread / math.sqrt(sessions))
+        return math.expm1((t_critical(sessions - 2) + _POWER) * self.spread / math.sqrt(sessions))
 
     def sessions_for(self, half_width: float) -> int | None:
         """An even number, so that each side starts equally often."""
-        counts = range(2, MAX_SESSIONS + 1, 2)
+        counts = range(4, MAX_SESSIONS + 1, 2)
         at = bisect_left(counts, True, key=lambda count: self.half_width(count) <= half_width)
         return counts[at] if at < len(counts) else None
 

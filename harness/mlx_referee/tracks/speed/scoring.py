@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.records import Records, WorkerRun
-from mlx_referee.formats.score import Estimates, Gates, SpeedMetrics, passed_of
+from mlx_referee.formats.score import Estimates, Gates, SpeedMetrics, passed_of, provenance
 from mlx_referee.stats import PairedEstimate, significant
 from mlx_referee.tracks.speed.outcomes import gates_of, question_shortfall, with_question_metrics
 from mlx_referee.tracks.speed.speedups import decode, headline, prefill, speedups_of
@@ -110,7 +110,6 @@ def _did_the_plan(challenge: Challenge, plan: Plan, run: WorkerRun) -> bool:
 
 
 def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> SpeedMetrics:
-    setup, digests = records.setup, records.setup.digests
     weights = records.transform.candidate if records.transform else None
     gate = records.benchmark.public_gate if records.benchmark else None
     timed = [request for session in records.sessions for request in session.candidate.requests]
@@ -120,11 +119,8 @@ def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> Sp
         passed_correctness=passed_of(gates.correctness),
         checked_steps=gate.checked_steps + sum(r.output_tokens for r in timed) if gate else None,
         case_count=gate.case_count + len(timed) if gate else None,
-        commit=setup.commit,
-        timestamp=setup.timestamp,
-        harness_hash=digests.harness if digests else None,
-        golden_hash=(digests.bundle or digests.golden) if digests else None,
         weights_hash=weights.sha256 if weights else None,
+        **provenance(records),
     )
 
 

@@ -47,8 +47,7 @@ def speedups_of(rules: Scoring, sessions: Sequence[SessionRecord]) -> Speedups:
     weights = {"decode_weight": rules.decode_weight, "prefill_weight": rules.prefill_weight}
     pairs = zip(decoding.session_speedups, prefilling.session_speedups, strict=True)
     scores = tuple(weighted_score(*pair, **weights) for pair in pairs)
-    score = paired_estimate(scores, [session.shard for session in sessions])
-    return Speedups(decoding, prefilling, scores, score)
+    return Speedups(decoding, prefilling, scores, _paired(scores, sessions))
 
 
 def headline(phase: Phase, runs: Sequence[WorkerRun]) -> float:
@@ -60,6 +59,10 @@ def _seconds_per_token(phase: Phase, run: WorkerRun) -> float:
     return sum(seconds for _, seconds in phase(run)) / sum(tokens for tokens, _ in phase(run))
 
 
+def _paired(ratios: Sequence[float], sessions: Sequence[SessionRecord]) -> PairedEstimate:
+    return paired_estimate(ratios, [s.shard for s in sessions], [s.first for s in sessions])
+
+
 def _estimate(phase: Phase, sessions: Sequence[SessionRecord]) -> PhaseEstimates:
     speedups = tuple(
         _seconds_per_token(phase, session.baseline) / _seconds_per_token(phase, session.candidate)
@@ -69,6 +72,6 @@ def _estimate(phase: Phase, sessions: Sequence[SessionRecord]) -> PhaseEstimates
     control = [[tokens / seconds for tokens, seconds in phase(s.baseline)] for s in sessions]
     return PhaseEstimates(
         session_speedups=speedups,
-        paired=paired_estimate(speedups, [session.shard for session in sessions]),
+        paired=_paired(speedups, sessions),
         bootstrap=ratio_estimate(current, control),
     )

@@ -1,0 +1,94 @@
+"""The role that starts a drafter's server, and carries the referee's requests to it.
+
+It shares the drafter's sandbox, so the referee checks each reply and keeps the time itself.
+"""
+
+import json
+import os
+import select
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Any
+
+from mlx_referee.worker.commands import with_commands
+
+HOST = "127.0.0.1"
+MAX_BODY_BYTES = 1 << 20
+_LARGEST_ID = 2**62
+_THREADS = 512
+
+
+class Handler:
+    def __init__(self) -> None:
+        self.concurrent = {"draft": ThreadPoolExecutor(_THREADS)}
+        self._idle: list[HTTPConnection] = []
+
+    def start(self, code: str, scratch: str, port: int, model: str) -> None:
+        env = with_commands(os.environ, Path(scratch))
+        env |= {"HOST": HOST, "PORT": str(port), "MODEL_NAME": model}
+        self._port = port
+        self._server = subprocess.Popen(["bash", "serve.sh"], cwd=code, env=env)
+
+    def await_health(self) -> int | None:
+        """Returns the exit code if serve.sh fails first. It may also leave a daemon, and end."""
+        while not (code := self._server.poll()):
+            connection = HTTPConnection(HOST, self._port, timeout=30)
+            with suppress(OSError, HTTPException):
+                connection.request("GET", "/health")
+                if connection.getresponse().status == 200:
+                    connection.close()
+                    return None
+            connection.close()
+            time.sleep(0.05)
+        return code
+
+    def draft(self, body: str, seconds: float, retries: int, most: int) -> list[int] | str:
+        """The draft, or in a word why there is none."""
+        for _ in range(1 + retries):
+            try:
+                status, content = self._post(body.encode(), seconds)
+            except TimeoutError:
+                return "timeout"
+            except (OSError, HTTPException):
+                continue
+            return _parse(content, most) if status == 200 else "status"
+        return "transport"
+
+    def _post(self, body: bytes, seconds: float) -> tuple[int, bytes]:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = HTTPConnection(HOST, self._port, timeout=seconds)
+        try:
+            if connection.sock and select.select([connection.sock], [], [], 0)[0]:
+                connection.close()  # the server ended it while it was idle, which is no fault
+            connection.request("POST", "/draft", body, {"Content-Type": "application/json"})
+            if quick_ack := getattr(socket, "TCP_QUICKACK", None):
+                # Or a server that writes headers and body apart waits 40 ms in every reply.
+                connection.sock.setsockopt(socket.IPPROTO_TCP, quick_ack, 1)
+            response = connection.getresponse()
+            content = response.read(MAX_BODY_BYTES)
+        except BaseException:
+            connection.close()
+            raise
+        if not response.isclosed():
+            connection.close()
+        self._idle.append(connection)
+        return response.status, content
+
+
+def _parse(content: bytes, most: int) -> list[int] | str:
+    try:
+        draft: Any = json.loads(content)["draft"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return "malformed"
+    if type(draft) is not list or len(draft) > most:
+        return "malformed"
+    if not all(type(token) is int and token >= 0 for token in draft):
+        return "malformed"
+    return [min(token, _LARGEST_ID) for token in draft]
