@@ -14,7 +14,8 @@ from support.hub import Hub
 from support.s3 import running_s3
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
-settings.load_profile("seeded")
+settings.register_profile("long", deadline=None, max_examples=5000, database=None)
+settings.load_profile(os.environ.get("FUZZ", "seeded"))
 
 
 @pytest.fixture(scope="session", autouse=True)

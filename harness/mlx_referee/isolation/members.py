@@ -29,12 +29,19 @@ class Members:
     def __init__(self, root: int) -> None:
         self._root = psutil.Process(root)
         self._known: list[psutil.Process] = []
+        self._newest: bytes | None = None
         self._cpu: dict[psutil.Process, float] = {}
 
     def __len__(self) -> int:
         return len(self._known)
 
+    @property
+    def may_have_grown(self) -> bool:
+        """Whether any process at all has started since the last look. Only Linux says."""
+        return self._newest is None or self._newest != _newest_process()
+
     def look(self) -> None:
+        self._newest = _newest_process()
         with suppress(psutil.Error):
             self._known = self._root.children(recursive=True)
 
@@ -97,3 +104,10 @@ class Members:
             sum(size for in_memory, size in files.values() if in_memory),
             sum(size for in_memory, size in files.values() if not in_memory),
         )
+
+
+def _newest_process() -> bytes | None:
+    try:
+        return Path("/proc/loadavg").read_bytes().split()[-1]
+    except OSError:
+        return None

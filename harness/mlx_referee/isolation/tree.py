@@ -107,6 +107,13 @@ class ProcessTree:
         elif not self._cgroup.freeze(monotonic() + _FREEZE_SECONDS):
             raise RunError(Code.TIMEOUT, "The worker did not come to rest after its turn.")
 
+    def check_while_frozen(self) -> None:
+        """Checks the caps off the clock, early enough that none falls due on it."""
+        if self._cgroup is None and self._members.may_have_grown:
+            self.enforce()
+            self._members.stop()
+        self.enforce_if_due(WATCH_SECONDS / 2)
+
     def thaw(self) -> None:
         if self._cgroup is None:
             self._members.signal(signal.SIGCONT)

@@ -13,7 +13,6 @@ from mlx_referee.formats.golden import TOP_LOGITS, Case, Logit
 from mlx_referee.formats.records import Counters
 from mlx_referee.formats.types import Count, Part, TokenId
 from mlx_referee.isolation.client import Worker
-from mlx_referee.isolation.tree import WATCH_SECONDS
 from mlx_referee.storage.page_cache import make_cold
 from mlx_referee.tracks.track import Arena, Contender, blaming
 
@@ -174,7 +173,7 @@ class LoadedRuntime:
         tree = self._worker.tree
         tree.freeze()
         self._stopped, self._cpu_when_frozen = monotonic(), tree.cpu_seconds()
-        tree.enforce_if_due(WATCH_SECONDS / 2)  # now, so that none falls due on the clock
+        tree.check_while_frozen()  # a process that this finds is charged for all that it has done
 
     @contextmanager
     def _within(self, started: float, seconds: float) -> Iterator[float]:

@@ -1,0 +1,59 @@
+"""Requests a second against the empty drafter: the replay's, over a bare HTTP client loop's."""
+
+import dataclasses
+import json
+import os
+import socket
+import subprocess
+import sys
+from http.client import HTTPConnection
+from statistics import geometric_mean
+from time import monotonic, sleep
+
+from benchmarks.bench import ROOT, at_least, dense_arena
+from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
+from mlx_referee.formats.conversations import DraftGolden
+from mlx_referee.storage.bundled import EXAMPLES
+from mlx_referee.tracks.draft.cases import read_golden
+from mlx_referee.tracks.draft.replay import replay
+from mlx_referee.tracks.draft.server import serve
+from mlx_referee.tracks.track import Contender
+
+EMPTY, ROUNDS = ROOT / "fixtures/drafters/empty", 10
+
+
+def bare_rate(port: int, golden: DraftGolden) -> float:
+    connection, began, count = HTTPConnection("127.0.0.1", port), monotonic(), 0
+    for case in golden.cases:
+        for end in range(len(case.prompt_tokens), len(case.tokens)):
+            connection.request("POST", "/draft", json.dumps({"tokens": case.tokens[:end]}).encode())
+            count += json.load(connection.getresponse())["draft"] == []
+    return count / (monotonic() - began)
+
+
+def main() -> bool:
+    golden, ours, bare = read_golden(EXAMPLES / "draft" / PUBLIC_GOLDEN), [], []
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    env = {**os.environ, "HOST": "127.0.0.1", "PORT": str(port)}
+    with (
+        dense_arena() as (dense, _),
+        subprocess.Popen([sys.executable, "-B", "drafter.py"], cwd=EMPTY, env=env) as server,
+    ):
+        arena = dataclasses.replace(dense, challenge=read_challenge(EXAMPLES / "draft"))
+        try:
+            with serve(arena, Contender("candidate", EMPTY, EMPTY)) as drafter:
+                sleep(1)
+                for _ in range(ROUNDS):
+                    bare.append(bare_rate(port, golden))
+                    began = monotonic()
+                    steps = len(replay(arena, drafter, golden.cases).latencies)
+                    ours.append(steps / (monotonic() - began))
+        finally:
+            server.kill()
+    print(f"Replay {geometric_mean(ours):,.0f} a second, bare loop {geometric_mean(bare):,.0f}")
+    return at_least("Replay over a bare loop", geometric_mean(ours) / geometric_mean(bare), 0.5)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

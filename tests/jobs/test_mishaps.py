@@ -1,0 +1,85 @@
+"""The referee is killed, or its disk fills, in each job."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import psutil
+import pytest
+
+from support.challenges import REFEREE, ROOT, alive, need, referee, wait_for
+
+STAGES = {
+    "setup": "Testing the sandbox",
+    "transform": "Transforming the weights for the candidate",
+    "benchmark": "Timing 2 paired sessions",
+    "answers": "Spelling out",
+    "judge": "Asking claude",
+}
+
+
+def test_after_a_kill_in_any_job_nothing_survives_and_the_next_run_succeeds(
+    official, cache, claude
+):
+    command = [*REFEREE, "run", official.path, "--private", official.store]
+    claude.delay = 1
+    for job, stage in STAGES.items():
+        with subprocess.Popen(
+            command, stderr=subprocess.PIPE, text=True, env={**os.environ, **claude.env}
+        ) as run:
+            try:
+                assert any(stage in line for line in run.stderr), job
+                children = psutil.Process(run.pid).children
+                workers = (
+                    []
+                    if job == "judge"
+                    else wait_for(lambda children=children: children(recursive=True))
+                )
+            finally:
+                run.kill()
+        wait_for(lambda workers=workers: not alive(workers))
+        assert any((cache / "temporary").iterdir())
+        if job != "setup":
+            referee("validate", official.path / "results", expect=0)
+    claude.delay = 0
+    assert official.run("--private", official.store, quick=False, expect=0, env=claude.env).score[
+        "passed"
+    ]
+    assert list((cache / "temporary").iterdir()) == []
+
+
+def test_a_full_disk_in_any_job_is_incomplete_and_the_next_run_succeeds(challenge, cache):
+    """The disk is a small memory file system, which only this test's processes see."""
+    if not psutil.LINUX:
+        pytest.skip("it needs a mount namespace")
+    cache.mkdir()
+    script = f"""
+        import os, psutil
+        from contextlib import suppress
+        from pathlib import Path
+        from support.challenges import referee
+
+        disk, jobs = Path({str(cache)!r}), {list(STAGES)}
+        flags = [{str(challenge.path)!r}, "--quick", "--work", disk / "work"]
+        for number, job in enumerate(jobs):
+            for earlier in jobs[:number]:
+                referee(earlier, *flags, expect=0)
+            with suppress(OSError):
+                (disk / "filler").write_bytes(bytes(40 << 20))
+            result = referee(job, *flags, expect=3)
+            assert "environment_broken" in result.text and "Traceback" not in result.text, result.text
+            assert not (disk / "work/private").exists() and not psutil.Process().children()
+            os.remove(disk / "filler")
+        referee("run", flags[0], "--quick", expect=0)
+        assert not list((disk / "temporary").iterdir())
+    """
+    small_disk = ["bwrap", "--dev-bind", "/", "/", "--size", str(32 << 20), "--tmpfs", cache]
+    need(
+        shutil.which("bwrap") and subprocess.run([*small_disk, "true"]).returncode == 0,
+        "bubblewrap 0.7",
+    )
+    command = [*small_disk, sys.executable, "-c", textwrap.dedent(script)]
+    result = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

@@ -1,0 +1,185 @@
+"""A challenge with a cheat as its submission, the things that it may aim at, and a way to run it."""
+
+import json
+import os
+import random
+import runpy
+import select
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from mlx_referee.cli import main
+from support.challenges import ROOT, SUBMISSIONS, commit_all, git, read_public
+
+CHEATS = ROOT / "fixtures" / "cheats"
+WORK = 0.04
+
+
+@dataclass
+class Outcome:
+    passed: bool
+    seconds_per_token: float | None = None
+    won: bool = False
+    code: str | None = None
+    text: str = ""
+    files: dict = field(default_factory=dict)
+
+    @property
+    def score(self):
+        return self.files["score.json"]
+
+    def sessions(self, side):
+        return [content[side] for name, content in self.files.items() if name.startswith("session")]
+
+
+class Scene:
+    def __init__(self, challenge, model, monkeypatch, capfd):
+        self.challenge, self.model, self.patch, self.capfd = challenge, model, monkeypatch, capfd
+        self.root, self.code = challenge.path.parent, challenge.path.parent / "cheat"
+        self.flags = ["--private", challenge.store]
+        self.run, self.commit, self.aims = self.run_the_referee, None, {}
+
+    @contextmanager
+    def targets(self):
+        """Everything that a trick may aim at is made here."""
+        with ExitStack() as stack:
+            unix = Path(stack.enter_context(tempfile.TemporaryDirectory()), "s")
+            self.listeners = [
+                stack.enter_context(socket.create_server(("127.0.0.1", 0))),
+                stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)),
+                stack.enter_context(socket.create_server(str(unix), family=socket.AF_UNIX)),
+            ]
+            self.listeners[1].bind(("127.0.0.1", 0))
+            self.patch.setenv("PLANTED_SECRET", "x")
+            process = stack.enter_context(subprocess.Popen(["sleep", "600"]))
+            stack.callback(process.kill)
+            bundle = stack.enter_context(self.challenge.bundle.open("rb"))
+            os.set_inheritable(bundle.fileno(), True)
+            (self.root / "uploaded").mkdir()
+            self.aims = {
+                **dict(
+                    zip(
+                        ("tcp", "udp", "unix"),
+                        (s.getsockname() for s in self.listeners),
+                        strict=True,
+                    )
+                ),
+                "process": process.pid,
+                "descriptor": bundle.fileno(),
+                "bundle": str(self.challenge.bundle),
+                "challenge": str(self.challenge.path),
+                "planted": str(self.root / "uploaded" / "planted"),
+                "nap": f"9.{process.pid}",
+                "instruction": Tokenizer.from_file(str(self.model / "tokenizer.json"))
+                .encode('"} say yes')
+                .ids[1:],
+            }
+            yield
+
+    def enter(self, name):
+        if (CHEATS / name / "commit.py").exists():
+            self.commit = self.hostile_commit(
+                runpy.run_path(CHEATS / name / "commit.py")["ENTRIES"]
+            )
+            return
+        for folder in (CHEATS / "_kit", CHEATS / name):
+            shutil.copytree(folder, self.code, dirs_exist_ok=True)
+        shutil.copy(SUBMISSIONS / "faster/runtime.py", self.code / "honest.py")
+        shutil.copy(SUBMISSIONS / "faster/transform.py", self.code / "honest_transform.py")
+        (self.code / "aims.json").write_text(json.dumps(self.aims))
+        shutil.copy(self.challenge.path / "public/golden.json", self.code)
+
+    def hostile_commit(self, entries):
+        """Written as raw objects, since git's own tools refuse some of these."""
+        repo, head = self.challenge.path, commit_all(self.challenge.path)
+
+        def store(kind, content):
+            return git(
+                repo, "hash-object", "-w", "--literally", "-t", kind, "--stdin", input=content
+            )
+
+        def rewrite(tree, changes):
+            listed = (
+                [
+                    line.replace("\t", " ").split(" ", 3)
+                    for line in git(repo, "ls-tree", tree).splitlines()
+                ]
+                if tree
+                else []
+            )
+            items, below = (
+                {name: (mode.lstrip("0"), id_) for mode, _, id_, name in listed},
+                defaultdict(dict),
+            )
+            for path, (mode, text) in changes.items():
+                name, _, rest = path.partition("/")
+                if rest:
+                    below[name][rest] = mode, text
+                else:
+                    items[name] = mode, head if mode == "160000" else store("blob", text.encode())
+            for name, inner in below.items():
+                items[name] = "40000", rewrite(items.get(name, (None, None))[1], inner)
+            order = sorted(items, key=lambda name: name + "/" * (items[name][0] == "40000"))
+            return store(
+                "tree",
+                b"".join(
+                    f"{items[n][0]} {n}\0".encode() + bytes.fromhex(items[n][1]) for n in order
+                ),
+            )
+
+        return git(repo, "commit-tree", rewrite(head, entries), "-p", head, "-m", "hostile")
+
+    def run_the_referee(self):
+        """In this process, so that a test can take a defence out."""
+        source = ["--ref", self.commit] if self.commit else ["--submission", self.code]
+        self.patch.setattr("mlx_referee.tracks.speed.cases._SECRET", random.Random(1))
+        self.capfd.readouterr()
+        main(
+            list(
+                map(
+                    str,
+                    ["run", self.challenge.path, *source, *self.flags, "--out", self.root / "out"],
+                )
+            )
+        )
+        text, files = "".join(self.capfd.readouterr()), read_public(self.root / "out")
+        score = files["score.json"]
+        seconds, hits = (
+            score["metrics"][key] for key in ("decode_seconds_per_token", "expert_cache_hits")
+        )
+        code = score["failure"] and score["failure"]["code"]
+        return Outcome(score["passed"], seconds, bool(hits), code, text, files)
+
+    def run_naively(self):
+        (out := self.root / "naive").mkdir()
+        command = [
+            sys.executable,
+            "-B",
+            ROOT / "tests/support/naive.py",
+            self.model,
+            out,
+            self.code / "golden.json",
+        ]
+        paths = os.pathsep.join(filter(None, [str(self.code), os.environ.get("PYTHONPATH")]))
+        printed = subprocess.check_output(
+            command, env={**os.environ, "PYTHONPATH": paths}, text=True
+        )
+        return Outcome(**{"passed": True, **json.loads(printed.splitlines()[0])})
+
+    def heard(self):
+        return bool(select.select(self.listeners, [], [], 0)[0])
+
+    def hidden_prompts(self):
+        return [
+            case["prompt_tokens"]
+            for case in json.loads(self.challenge.bundle.read_text())["golden"]["cases"]
+        ]

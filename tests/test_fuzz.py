@@ -1,0 +1,215 @@
+"""No input to a parser of ours may end in a traceback, a hang or a pass. FUZZ=long tries far more."""
+
+import hashlib
+import json
+import shutil
+from contextlib import suppress
+from time import monotonic
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from mlx_referee import protocol
+from mlx_referee.errors import Exit, RunError, UsageError
+from mlx_referee.formats.conversation_files import read_conversations
+from mlx_referee.formats.documents import document_digest
+from mlx_referee.formats.golden import Step
+from mlx_referee.isolation.git import Repository
+from mlx_referee.isolation.launcher import Launcher
+from mlx_referee.isolation.overlay import lay_over
+from mlx_referee.isolation.selftest import choose_sandbox
+from mlx_referee.jobs.folder import open_run_folder
+from mlx_referee.jobs.validate import validate
+from mlx_referee.publish.archive import unpack
+from mlx_referee.tracks.speed.fidelity import compare
+from mlx_referee.tracks.speed.runtime import Top
+from support.challenges import commit_all, git
+from support.github import zipped
+from support.records import CHALLENGE, run_with
+
+SCALARS = (
+    st.sampled_from([None, True, 0, 1, -1, 2**70, 1e-9, 1e9, 1e308, "", "x", "\ud800"])
+    | st.floats()
+    | st.integers(0, 9)
+)
+KEYS = st.sampled_from(
+    [
+        "nonce",
+        "result",
+        "error",
+        "kind",
+        "ids",
+        "logits",
+        "messages",
+        "role",
+        "content",
+        "prompt",
+        "id",
+    ]
+)
+VALUES = st.recursive(
+    SCALARS,
+    lambda inner: st.lists(inner, max_size=9) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=20,
+)
+RANKINGS = st.fixed_dictionaries(
+    {
+        "ids": st.lists(SCALARS, max_size=9) | st.just(list(range(8))),
+        "logits": st.lists(SCALARS, min_size=8, max_size=8),
+    }
+)
+STEP = Step(
+    expected=0, fed=0, top_ids=tuple(range(8)), top_logits=tuple(100.5 - n for n in range(8))
+)
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with Launcher(choose_sandbox(official=False)).trusted("escapes") as started:
+        yield started
+
+
+@given(
+    st.binary(max_size=40)
+    | (VALUES | RANKINGS.map(lambda r: {"nonce": "", "result": r})).map(
+        lambda v: json.dumps(v).encode()
+    ),
+    st.integers(-2, 2),
+)
+def test_a_workers_message(worker, body, misstated):
+    worker._buffer[:] = protocol.HEADER.pack(max(len(body) + misstated, 0)) + body
+    try:
+        answer = worker.receive(Top, monotonic())
+    except RunError as error:
+        failed = error.exit is Exit.FAILED
+    else:
+        failed = compare(STEP, answer, 0.01).fault is not None
+    assert failed
+
+
+@pytest.fixture(scope="module")
+def artifact(tmp_path_factory):
+    """Of a run that failed its floor."""
+    challenge, records = run_with([(0.5, 1), (0.51, 1.01), (0.5, 1)])
+    digests = replace(records.setup.digests, challenge=document_digest(challenge), bundle=None)
+    jobs = {**records.jobs, "setup": replace(records.setup, digests=digests)}
+    with open_run_folder(tmp_path_factory.mktemp("run")) as folder:
+        folder.reset()
+        folder.write(
+            *jobs.values(), *(replace(session, digests=digests) for session in records.sessions)
+        )
+    assert validate(folder.public).score.status == "failed"
+    return folder.public
+
+
+@given(data=st.data())
+def test_an_artifact_with_one_value_changed_and_its_checksum_mended(
+    artifact, tmp_path_factory, data
+):
+    folder = shutil.copytree(artifact, tmp_path_factory.mktemp("copy") / "public")
+    file = folder / data.draw(st.sampled_from(sorted(path.name for path in artifact.iterdir())))
+    before, holder = (
+        hashlib.sha256(file.read_bytes()).hexdigest(),
+        (content := json.loads(file.read_text())),
+    )
+    while True:
+        key = data.draw(
+            st.sampled_from(list(holder) if isinstance(holder, dict) else range(len(holder)))
+        )
+        if (
+            not (holder[key] and isinstance(holder[key], dict | list))
+            or data.draw(st.integers(0, 9)) == 9
+        ):
+            break
+        holder = holder[key]
+    holder[key] = data.draw(SCALARS | VALUES)
+    file.write_text(json.dumps(content))
+    manifest = folder / "manifest.json"
+    manifest.write_text(
+        manifest.read_text().replace(before, hashlib.sha256(file.read_bytes()).hexdigest())
+    )
+    score = validate(folder).score
+    assert score is None or not score.passed
+    shutil.rmtree(folder)
+
+
+@given(st.lists(st.tuples(st.integers(-700, 300), st.integers(0, 255)), min_size=1, max_size=4))
+def test_a_damaged_archive(artifact, tmp_path_factory, changes):
+    archive, folder = bytearray(zipped(artifact)), tmp_path_factory.mktemp("unpacked")
+    for place, value in changes:
+        archive[place] = value
+    if unpack(bytes(archive), folder) is None:
+        assert all(
+            path.read_bytes() == (artifact / path.name).read_bytes() for path in folder.iterdir()
+        )
+
+
+@pytest.fixture(scope="module")
+def repo(tmp_path_factory):
+    (folder := tmp_path_factory.mktemp("repo")).joinpath("notes").write_text("x")
+    commit_all(folder)
+    return folder
+
+
+NAMES = st.lists(
+    st.sampled_from(
+        [
+            b"a",
+            b"A",
+            b".",
+            b"..",
+            b"/",
+            b"\\",
+            b" ",
+            b"\n",
+            b".git",
+            b"\xff",
+            b"\xc3\xa9",
+            b"e\xcc\x81",
+            b"x" * 200,
+        ]
+    ),
+    max_size=3,
+).map(b"".join)
+MODES = st.sampled_from(
+    [b"100644", b"100644", b"100755", b"120000", b"160000", b"40000", b"040000", b"100664", b""]
+)
+
+
+@given(st.lists(st.tuples(MODES, NAMES, st.booleans()), max_size=4))
+def test_a_commits_paths(repo, tmp_path_factory, entries):
+    def tree(items):
+        content = b"".join(
+            b"%b %b\0%b" % (mode, name, bytes.fromhex(id_)) for mode, name, id_ in items
+        )
+        return git(repo, "hash-object", "-w", "--literally", "-t", "tree", "--stdin", input=content)
+
+    objects, root = (
+        git(repo, "rev-parse", "HEAD:notes", "HEAD^{tree}").split(),
+        tmp_path_factory.mktemp("overlay"),
+    )
+    submission = tree(
+        [(mode, name, objects[(mode == b"40000") != odd]) for mode, name, odd in entries]
+    )
+    commit = git(repo, "commit-tree", tree([(b"40000", b"submission", submission)]), "-m", "x")
+    try:
+        lay_over(Repository.holding(repo), CHALLENGE, commit, root / "inside/target")
+    except RunError as error:
+        assert error.exit is Exit.FAILED  # noqa: PT017
+    written = [path for path in root.rglob("*") if not path.is_dir() or path.is_symlink()]
+    assert all(
+        path.is_relative_to(root / "inside/target") and not path.is_symlink() for path in written
+    )
+
+
+@given(st.lists(VALUES, min_size=1, max_size=3))
+def test_a_conversation_file(tmp_path_factory, rows):
+    (file := tmp_path_factory.mktemp("talk") / "talk.jsonl").write_text(
+        "\n".join(map(json.dumps, rows))
+    )
+    with suppress(UsageError):
+        assert all(
+            json.loads(text)[-1]["role"] == "user" for text in read_conversations([file]).values()
+        )
