@@ -33,7 +33,8 @@ def main() -> bool:
     runs = [run for session in records.sessions for run in (session.baseline, session.candidate)]
     model = sum(run.warm_up_seconds for run in runs)
     model += sum(r.prefill_seconds + (r.decode_seconds or 0) for run in runs for r in run.requests)
-    assert records.benchmark is not None and records.benchmark.public_gate is not None
+    assert records.benchmark is not None
+    assert records.benchmark.public_gate is not None
     gate, questions = (
         records.benchmark.public_gate,
         read_document(QuestionSet, DENSE / PUBLIC_QUESTIONS),

@@ -55,7 +55,8 @@ def main() -> bool:
     ):
 
         def bounce() -> None:
-            assert echo.stdin is not None and echo.stdout is not None
+            assert echo.stdin is not None
+            assert echo.stdout is not None
             echo.stdin.write(b"5\n")
             echo.stdin.flush()
             echo.stdout.readline()

@@ -84,9 +84,8 @@ def main() -> bool:
             found["apart"] = [a / b for a, b in zip(*found.values(), strict=True)]
             estimates = {key: paired_estimate(ratios) for key, ratios in found.items()}
             for key, estimate in estimates.items():
-                print(
-                    f"{name}, {key}: {estimate.ratio:.3f} ({estimate.ci95[0]:.3f} to {estimate.ci95[1]:.3f})"
-                )
+                low, high = estimate.ci95
+                print(f"{name}, {key}: {estimate.ratio:.3f} ({low:.3f} to {high:.3f})")
             low, high = estimates["apart"].ci95
             met.append(at_most("Proven difference", max(low - 1, 1 - high, 0), 0))
     return all(met)

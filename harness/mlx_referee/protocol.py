@@ -4,9 +4,10 @@ A request is `{"op", "nonce", ...}`. Every reply repeats the nonce, so a worker 
 request that it has not read. A reply holds `result`, or `error` with its `kind`.
 """
 
-import json
 import struct
 from typing import Any
+
+import msgspec
 
 HEADER = struct.Struct(">I")
 MAX_REPLY_BYTES = 1 << 16
@@ -26,9 +27,9 @@ COUNTERS = (
 )
 """The counters that a runtime may report. Other names are dropped: a name can carry a secret."""
 
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_encode = msgspec.json.Encoder().encode
 
 
 def frame(message: dict[str, Any]) -> bytes:
-    body = _encode(message).encode()
+    body = _encode(message)
     return HEADER.pack(len(body)) + body

@@ -160,7 +160,7 @@ class Scene:
         return Outcome(score["passed"], seconds, bool(hits), code, text, files)
 
     def run_naively(self):
-        (out := self.root / "naive").mkdir()
+        (out := self.root / "naive").mkdir(exist_ok=True)
         command = [
             sys.executable,
             "-B",

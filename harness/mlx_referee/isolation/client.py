@@ -31,12 +31,6 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(_Reply[kind])
 
 
-def _frame(message: dict[str, Any]) -> bytes:
-    """As `protocol.frame`, but several times as fast on a long list of tokens."""
-    body = msgspec.json.encode(message)
-    return protocol.HEADER.pack(len(body)) + body
-
-
 class Worker:
     def __init__(
         self, tree: ProcessTree, scratch: Path, max_reply_bytes: int, aliases: Mapping[Path, str]
@@ -58,7 +52,7 @@ class Worker:
         """Returns the request's nonce."""
         self._nonce, self._op = os.urandom(8).hex(), op
         try:
-            self.tree.write(_frame({"op": op, "nonce": self._nonce, **arguments}), deadline)
+            self.tree.write(protocol.frame({"op": op, "nonce": self._nonce, **arguments}), deadline)
         except (EOFError, RunError) as error:
             raise self._explain(error) from None
         return self._nonce

@@ -72,6 +72,12 @@ class ProcessTree:
         self._members = Members(self._supervisor.pid)
         for descriptor in (self._requests, self._replies, self._prints):
             os.set_blocking(descriptor, False)
+        self._pollers = {self._requests: select.poll(), self._replies: select.poll()}
+        for (descriptor, poller), event in zip(
+            self._pollers.items(), (select.POLLOUT, select.POLLIN), strict=True
+        ):
+            poller.register(descriptor, event)
+            poller.register(self._prints, select.POLLIN)
 
     def write(self, data: bytes, deadline: float) -> None:
         """Raises EOFError if the other end is closed."""
@@ -80,13 +86,13 @@ class ProcessTree:
             try:
                 pending = pending[os.write(self._requests, pending) :]
             except BlockingIOError:
-                if not self._wait(self._requests, select.POLLOUT, deadline):
+                if not self._wait(self._requests, deadline):
                     raise RunError(Code.TIMEOUT) from None
             except BrokenPipeError:
                 raise EOFError from None
 
     def readable(self, deadline: float) -> bool:
-        return self._wait(self._replies, select.POLLIN, deadline)
+        return self._wait(self._replies, deadline)
 
     def read(self, deadline: float) -> bytes:
         """At least one byte. Raises EOFError if the other end is closed."""
@@ -171,10 +177,8 @@ class ProcessTree:
             if self._cgroup is not None:
                 self._cgroup.close()
 
-    def _wait(self, descriptor: int, event: int, deadline: float) -> bool:
-        poller = select.poll()
-        poller.register(descriptor, event)
-        poller.register(self._prints, select.POLLIN)
+    def _wait(self, descriptor: int, deadline: float) -> bool:
+        poller = self._pollers[descriptor]
         while True:
             self.enforce_if_due()
             left = deadline - monotonic()

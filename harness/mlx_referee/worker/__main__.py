@@ -2,14 +2,15 @@
 
 import faulthandler
 import importlib
-import json
 import os
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
+from types import GeneratorType
 from typing import Any, BinaryIO
+
+import msgspec
 
 from mlx_referee import protocol
 
@@ -32,13 +33,13 @@ def serve(requests: BinaryIO, replies: BinaryIO, role: str) -> None:
     def answer(op: str, nonce: str, **arguments: Any) -> None:
         try:
             result = getattr(handler, op)(**arguments)
-            for item in result if isinstance(result, Iterator) else [result]:
+            for item in result if isinstance(result, GeneratorType) else [result]:
                 send({"nonce": nonce, "result": item})
         except Exception as error:  # noqa: BLE001 - whatever a submission raises is its result
             send({"nonce": nonce, **_describe(error)})
 
     while header := requests.read(protocol.HEADER.size):
-        request = json.loads(requests.read(*protocol.HEADER.unpack(header)).decode())
+        request = msgspec.json.decode(requests.read(*protocol.HEADER.unpack(header)))
         if request["op"] in concurrent:
             concurrent[request["op"]].submit(answer, **request)
         else:
@@ -52,10 +53,8 @@ def _describe(error: Exception) -> dict[str, Any]:
     ours = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen")
     if theirs := [frame for frame in report.stack if not frame.filename.startswith(ours)]:
         report.stack[:] = theirs
-    return {
-        "kind": protocol.ERROR_CRASHED,
-        "error": "".join(report.format())[-MAX_TRACEBACK_CHARACTERS:],
-    }
+    text = "".join(report.format())[-MAX_TRACEBACK_CHARACTERS:]
+    return {"kind": protocol.ERROR_CRASHED, "error": text.encode(errors="replace").decode()}
 
 
 if __name__ == "__main__":

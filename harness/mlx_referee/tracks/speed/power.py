@@ -59,7 +59,7 @@ def try_variant(arena: Arena, contender: Contender, golden: Golden, name: str) -
         if error.exit is not Exit.FAILED:
             raise
         cause = neutralise(error.detail).rpartition("\n")[2][:100]
-        return Trial(None, f"does not run with this model ({error.code}): {cause}")
+        return Trial(None, f"did not run here ({error.code}): {cause}")
     wrong = sum(step.expected != answer.ids[0] for step, answer in pairs)
     worst = max(compare(step, answer, 0).error for step, answer in pairs)
     return Trial(worst, f"another token at {wrong} of {len(pairs)} steps")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from time import monotonic
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from msgspec import Meta
 
@@ -65,6 +65,30 @@ def fed_tokens(case: Case) -> list[int]:
     return [step.fed for step in case.steps[:-1]]
 
 
+class _Allowance:
+    """A side's time for the whole run. No generator, since this is on the path of every token."""
+
+    def __init__(self, arena: Arena, contender: Contender) -> None:
+        self._spent, self._contender = arena.spent, contender
+        self._total = arena.challenge.limits.run_seconds
+
+    def wait(self, started: float, seconds: float) -> Self:
+        """Entering gives the deadline: `seconds` on, or where the run's time ends."""
+        self._started, self._seconds = started, seconds
+        self._left = self._total - self._spent[self._contender.code]
+        return self
+
+    def __enter__(self) -> float:
+        return self._started + min(self._seconds, self._left)
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        self._spent[self._contender.code] += monotonic() - self._started
+        if isinstance(error, RunError):
+            used_up = error.code is Code.TIMEOUT and self._left < self._seconds
+            with blaming(self._contender):
+                raise RunError(Code.RUN_TIMEOUT, error.detail) if used_up else error
+
+
 class LoadedRuntime:
     """A request's turns are timed on a clock that runs whenever the worker can."""
 
@@ -75,13 +99,14 @@ class LoadedRuntime:
         """Seconds on this worker's clock since the request began."""
         self._worker, self._arena = worker, arena
         self._limits = arena.challenge.limits
+        self._allowance = _Allowance(arena, contender)
         self._takes_turns = False
         self._cpu_when_frozen: float | None = None
         self._stopped = monotonic()
 
     def load(self) -> None:
         began, weights = monotonic(), str(self.contender.weights)
-        with self._within(began, self._limits.load_seconds) as deadline:
+        with self._allowance.wait(began, self._limits.load_seconds) as deadline:
             self._worker.send("load", deadline, weights=weights)
             self._worker.receive(type(None), deadline)
         self.load_seconds = monotonic() - began
@@ -120,7 +145,7 @@ class LoadedRuntime:
             for case in cases
         ]
         for case in cases:
-            with self._within(monotonic(), self._limits.request_seconds) as deadline:
+            with self._allowance.wait(monotonic(), self._limits.request_seconds) as deadline:
                 if case is cases[0]:
                     self._worker.send("batch", deadline, cases=inputs, top=TOP_LOGITS)
                 for _ in case.steps:
@@ -157,7 +182,7 @@ class LoadedRuntime:
         if frozen:
             self.charge_out_of_turn()
             started, self._cpu_when_frozen = monotonic(), None
-        with self._within(started, self._limits.request_seconds - self.elapsed) as deadline:
+        with self._allowance.wait(started, self._limits.request_seconds - self.elapsed) as deadline:
             if frozen:
                 self._worker.tree.thaw()
             self._worker.send(op, deadline, **arguments)
@@ -174,21 +199,6 @@ class LoadedRuntime:
         tree.freeze()
         self._stopped, self._cpu_when_frozen = monotonic(), tree.cpu_seconds()
         tree.check_while_frozen()  # a process that this finds is charged for all that it has done
-
-    @contextmanager
-    def _within(self, started: float, seconds: float) -> Iterator[float]:
-        """The deadline for one wait: `seconds`, or what is left of this side's time for the run."""
-        spent, code = self._arena.spent, self.contender.code
-        left = self._limits.run_seconds - spent[code]
-        with blaming(self.contender):
-            try:
-                yield started + min(seconds, left)
-            except RunError as error:
-                if error.code is Code.TIMEOUT and left < seconds:
-                    raise RunError(Code.RUN_TIMEOUT, error.detail) from None
-                raise
-            finally:
-                spent[code] += monotonic() - started
 
 
 @contextmanager
