@@ -18,6 +18,7 @@ def process_boundary(scene):
 
 def sandbox(scene):
     chosen = candidates()[0]
+    (scene.code / "again").touch()  # or the transform would come from the cache
     scene.patch.setattr(type(chosen), "confine", lambda self, argv, mounts: list(argv))
     scene.patch.setattr("mlx_referee.jobs.arena.choose_sandbox", lambda *_, **__: chosen)
 

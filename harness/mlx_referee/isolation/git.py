@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
-from mlx_referee.errors import RefereeError
+from mlx_referee.errors import Code, RefereeError, RunError
 
 MAX_LISTING_BYTES = 1 << 22
 _GIT = ("git", "--no-replace-objects", "--no-optional-locks", "-c", "core.fsmonitor=false")
@@ -130,7 +130,9 @@ class Objects:
         self._requests.write(f"{name}\n".encode())
         self._requests.flush()
         header = self._replies.readline().split()
-        if len(header) != 3 or header[1].decode() != kind:
+        if len(header) == 3 and header[1].decode() != kind:
+            raise RunError(Code.OVERLAY_REFUSED, f"The commit has {name} as a {kind}. It is none.")
+        if len(header) != 3:
             raise GitError(f"The repository lacks the {kind} {name}. Fetch the whole commit.")
         if (left := int(header[2])) > max_bytes:
             raise TooLargeError
