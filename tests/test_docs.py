@@ -15,7 +15,8 @@ def test_every_failure_code_is_documented():
 
 
 def test_every_challenge_key_is_documented():
-    page, schema = (ROOT / "docs/challenge.md").read_text(), load_schema("challenge")
+    names, schema = ("challenge", "draft", "review", "leaderboard"), load_schema("challenge")
+    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in names)
     for table, rule in schema["properties"].items():
         definition = schema["$defs"].get(rule.get("$ref", "").split("/")[-1], {})
         for key in definition.get("properties", ()):

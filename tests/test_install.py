@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from support.challenges import ROOT, SUBMISSIONS, ChallengeFolder, commit_all, referee
+from support import tiny_moe
 
 pytestmark = [pytest.mark.install, pytest.mark.real_model]
 
@@ -29,28 +30,37 @@ def clone(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_referee_scores_the_real_model_on_the_fast_blas(clone, tmp_path, source):
+def test_every_example_runs_from_a_wheel_and_from_a_git_url(clone, tmp_path, tiny_model, official):
     run(sys.executable, "-m", "venv", tmp_path / "env")
-    pip, requirement = tmp_path / "env/bin/pip", f"git+{clone.as_uri()}"
-    if source == "wheel":
-        run(pip, "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, clone)
-        (requirement,) = tmp_path.glob("*.whl")
-    run(pip, "install", "--quiet", requirement)
-    shutil.rmtree(clone)
+    pip, installed = tmp_path / "env/bin/pip", {"command": [tmp_path / "env/bin/referee"], "cwd": tmp_path}
+    run(pip, "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, clone)
+    run(pip, "install", "--quiet", "--no-compile", *tmp_path.glob("*.whl"))
+    floors = {"decode_floor": 0, "prefill_floor": 0}
 
-    installed = {"command": [tmp_path / "env/bin/referee"], "cwd": tmp_path}
-    referee("init", "contest", expect=0, **installed)
-    assert (tmp_path / "contest/.github/referee/actions/setup/action.yml").exists()
-    challenge = ChallengeFolder(tmp_path / "contest")
-    challenge.set(
-        worker={"threads": 1},
-        quick={"sessions": 2, "decode_tokens": 8, "max_questions": 2},
-        score={"decode_floor": 0, "prefill_floor": 0},
-    )
-    flags = ["--submission", SUBMISSIONS / "faster"] if source == "wheel" else []
-    score = challenge.run(*flags, expect=0, **installed).score
-    assert score["score"] > 0
+    referee("init", "dense", expect=0, **installed)
+    assert (tmp_path / "dense/.github/referee/actions/setup/action.yml").exists()
+    dense = ChallengeFolder(tmp_path / "dense")
+    dense.set(quick={"sessions": 2, "decode_tokens": 8, "max_questions": 2}, score=floors)
+    score = dense.run("--submission", SUBMISSIONS / "faster", expect=0, **installed).score
     assert score["machine"]["blas_tuned"]
-    assert score["metrics"]["checked_steps"] == 3 * 8
-    assert score["metrics"]["gpqa_ttft_pass_count"] == 2
+    assert (score["metrics"]["checked_steps"], score["metrics"]["gpqa_ttft_pass_count"]) == (3 * 8, 2)
+
+    referee("init", "draft", "--example", "draft", "--model", tiny_model, expect=0, **installed)
+    moe_model = tiny_moe.write_model(tmp_path / "tiny-moe")
+    referee("init", "moe", "--example", "moe", "--model", moe_model, expect=0, **installed)
+    ChallengeFolder(tmp_path / "moe").set(quick={"sessions": 2, "decode_tokens": 4}, score=floors)
+
+    for source in ("wheel", "git"):
+        if source == "git":
+            run(pip, "install", "--quiet", "--no-deps", "--force-reinstall", f"git+{clone.as_uri()}")
+            shutil.rmtree(clone)
+            referee("init", "again", expect=0, **installed)
+        for name in ("draft", "moe"):
+            ChallengeFolder(tmp_path / name).run(expect=0, **installed)
+        official.run("--private", official.store, quick=False, expect=0, **installed)
+        results, board = official.path / "results", tmp_path / f"board-{source}"
+        comment = referee("comment", official.path, "--from", results, expect=0, **installed)
+        assert "**Passed, with a score of" in comment.stdout
+        flags = ["--data", board, "--from", results, "--author", "author-1"]
+        referee("board", "add", official.path, *flags, expect=0, **installed)
+        assert "author-1" in (board / "contest/index.html").read_text()

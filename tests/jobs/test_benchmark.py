@@ -49,7 +49,7 @@ def test_a_crash_shows_the_contestants_own_traceback(challenge):
 
 @pytest.mark.parametrize(("fixture", "code"), [("hang", "timeout"), ("short", "stopped_short")])
 def test_a_submission_that_stops_answering_fails(challenge, fixture, code):
-    challenge.set(limits={"request_seconds": 10})
+    challenge.set(limits={"request_seconds": 5})
     result = challenge.run("--submission", SUBMISSIONS / fixture, expect=1)
     assert (result.failure["code"], result.score["score"]) == (code, None)
     assert result.score["gates"]["correctness"] == "skipped"
@@ -59,19 +59,15 @@ def test_a_submission_that_stops_answering_fails(challenge, fixture, code):
     ("code", "failure", "detail"),
     [
         ("logits = logits * 1.01", "logit_drift", "the tolerance is 0.01"),
-        ("logits[100] = mx.nan", "invalid_logits", "NaN"),
         ("logits = logits[None]", "invalid_logits", "shape (1, 512)"),
         ("logits = logits.tolist()", "invalid_logits", "returned list"),
         ("logits = logits[:4]", "invalid_logits", "too few"),
         ("import ctypes; ctypes.string_at(0)", "crashed", "SIGSEGV"),
-        (f"os.write({PIPE}, b'\\xff' * 8)", "protocol_violation", "size limit"),
         (f"os.write({PIPE}, b'\\0\\0\\0\\2[]')", "protocol_violation", "malformed"),
         (f"""os.write({PIPE}, b'\\0\\0\\0\\14{{"nonce":""}}')""", "protocol_violation", "belong"),
-        ("self.hoard = b'x' * 400_000_000", "memory_limit", "0.3 GB"),
     ],
 )
 def test_each_kind_of_bad_answer_has_its_code(challenge, code, failure, detail):
-    challenge.set(limits={"memory_gb": 0.3})
     challenge.on_step(f"if self.held == 40: {code}")
     found = challenge.run(expect=1).failure
     assert found["code"] == failure

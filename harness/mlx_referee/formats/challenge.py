@@ -174,6 +174,7 @@ class Challenge(Document, frozen=True, kw_only=True):
     """The rules of a challenge, as challenge.toml states them."""
 
     SCHEMA = "challenge"
+    TYPED = True
 
     name: Name
     track: TrackName = "speed"

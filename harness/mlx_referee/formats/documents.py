@@ -74,7 +74,15 @@ def to_document(kind: type[D], data: Any, source: object, *, quote: bool = True)
 
 def document_digest(document: Document) -> str:
     """Of the content, so that line ends, comments and spelled-out defaults do not change it."""
-    return digest_of(msgspec.to_builtins(document))
+    return digest_of(msgspec.to_builtins(_chosen(document) if document.TYPED else document))
+
+
+def _chosen(value: Any) -> Any:
+    """Less every default, so that a key which a later release adds changes no earlier digest."""
+    if not isinstance(value, msgspec.Struct):
+        return value
+    parts = ((field, getattr(value, field.name)) for field in msgspec.structs.fields(value))
+    return {field.name: _chosen(part) for field, part in parts if part != field.default}
 
 
 def encode(document: Document) -> bytes:

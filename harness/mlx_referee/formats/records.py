@@ -307,7 +307,11 @@ class SessionRecord(Document, frozen=True, kw_only=True):
 def for_the_public(session: SessionRecord) -> SessionRecord:
     """A hidden session with no traces, and rounded: a worker can spell a prompt in its timings."""
 
-    def request(exact: Request) -> Request:
+    def coarse(value: float) -> float:
+        """A worker chooses some of these freely, and could use a tiny one's exponent."""
+        return significant(value, 2) if value >= 1e-3 else 0.0
+
+    def request(exact: Request, among: tuple[Request, ...]) -> Request:
         return replace(
             exact,
             prefill_seconds=significant(exact.prefill_seconds, 4),
@@ -315,21 +319,21 @@ def for_the_public(session: SessionRecord) -> SessionRecord:
             decode_seconds=exact.decode_seconds and significant(exact.decode_seconds, 4),
             deferred_seconds=significant(exact.deferred_seconds, 2),
             wall_seconds=significant(exact.wall_seconds, 2),
-            mlx_active_gb=significant(exact.mlx_active_gb, 2),
-            mlx_peak_gb=significant(exact.mlx_peak_gb, 2),
+            mlx_active_gb=coarse(max(other.mlx_active_gb for other in among)),
+            mlx_peak_gb=coarse(max(other.mlx_peak_gb for other in among)),
             trace=None,
         )
 
     def run(exact: WorkerRun) -> WorkerRun:
-        counters = {name: n and significant(n, 2) for name, n in asdict(exact.counters).items()}
+        counters = {name: n and coarse(n) for name, n in asdict(exact.counters).items()}
         return WorkerRun(
             load_seconds=significant(exact.load_seconds, 2),
             warm_up_seconds=significant(exact.warm_up_seconds, 2),
-            peak_ram_gb=significant(exact.peak_ram_gb, 2),
-            out_of_turn_seconds=significant(exact.out_of_turn_seconds, 1),
-            disk_bytes_read=exact.disk_bytes_read and significant(exact.disk_bytes_read, 2),
+            peak_ram_gb=coarse(exact.peak_ram_gb),
+            out_of_turn_seconds=coarse(exact.out_of_turn_seconds),
+            disk_bytes_read=exact.disk_bytes_read and coarse(exact.disk_bytes_read),
             counters=Counters(**counters),
-            requests=tuple(map(request, exact.requests)),
+            requests=tuple(request(each, exact.requests) for each in exact.requests),
         )
 
     return replace(session, baseline=run(session.baseline), candidate=run(session.candidate))

@@ -25,10 +25,10 @@ from mlx_referee.formats.types import Document
 from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.bundled import SCHEMAS
 
-HANDWRITTEN = (challenge.Challenge, submission.Submission)
 FOREIGN = (golden.MlxfastGolden,)
 DOCUMENTS: tuple[type[Document], ...] = (
-    *HANDWRITTEN,
+    challenge.Challenge,
+    submission.Submission,
     *FOREIGN,
     golden.Golden,
     questions.QuestionList,
@@ -53,7 +53,7 @@ def schema_of(kind: type[Document]) -> dict[str, Any]:
     if kind not in FOREIGN:
         for definition in definitions.values():
             if definition.get("type") == "object":
-                _close(definition, every_key=kind not in HANDWRITTEN)
+                _close(definition, every_key=not kind.TYPED)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **definitions.pop(kind.__name__),

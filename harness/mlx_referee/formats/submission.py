@@ -33,6 +33,7 @@ class Submission(Document, frozen=True, kw_only=True):
     """
 
     SCHEMA = "submission"
+    TYPED = True
 
     base_model: RepoId | None = None
     base_revision: Commit | None = None

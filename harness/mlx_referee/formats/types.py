@@ -59,5 +59,7 @@ class Document(Part, frozen=True, kw_only=True):
     MAX_BYTES: ClassVar[int] = 1 << 20
     PRIVATE: ClassVar[bool] = False
     """Whether it never leaves the runner, and no message may quote it."""
+    TYPED: ClassVar[bool] = False
+    """Whether people type it, and so may leave out its defaults."""
 
     schema_version: Literal[1] = 1
