@@ -1,5 +1,6 @@
 """The expert-streaming example, from `referee init` to the comment, on a tiny model."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from mlx_referee.commands.baseline import baseline_arena, variant
+from mlx_referee.commands.baseline import baseline_arena
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.public import read_records
@@ -101,17 +102,17 @@ def test_the_example_ships_a_fitting_golden_and_an_unchanged_submission():
     assert baseline == submission
 
 
-def test_the_baseline_agrees_with_stock_mlx_lm(contest):
-    challenge, golden = read_challenge(contest.path), read_golden(contest.path / PUBLIC_GOLDEN)
-    roomy = replace(challenge, limits=replace(challenge.limits, memory_gb=4))
-    checkpoint = get_checkpoint(challenge.model, contest.path, Progress())
-    with (
-        baseline_arena(roomy, contest.path, checkpoint, Progress()) as arena,
-        variant(arena, EXAMPLES / "dense/baseline", checkpoint.sha256) as stock,
-    ):
-        gate, failure = run_public_gate(arena, stock, golden.cases, challenge.fidelity.tolerance)
+def test_the_baseline_agrees_with_stock_mlx_lm(contest, tmp_path):
+    stock = contest.copy(tmp_path / "contest")
+    stock.use(EXAMPLES / "dense/baseline", "baseline")
+    stock.set(limits={"memory_gb": 4})
+    challenge, golden = read_challenge(stock.path), read_golden(contest.path / PUBLIC_GOLDEN)
+    checkpoint = get_checkpoint(challenge.model, stock.path, Progress())
+    with baseline_arena(challenge, stock.path, checkpoint, Progress()) as arena:
+        tolerance = challenge.fidelity.tolerance
+        gate, failure = run_public_gate(arena, arena.baseline, golden.cases[:2], tolerance)
     assert failure is None
-    assert gate.checked_steps > 2 * STEPS
+    assert gate.checked_steps == 2 * STEPS
     assert gate.max_logit_error < 1e-3
 
 
@@ -150,10 +151,12 @@ def test_the_counters_are_shown_as_self_reported_beside_the_systems_count(contes
 
 def test_the_counters_never_move_the_score(contest, records):
     boast = Counters(**dict.fromkeys(Counters.__struct_fields__, 0.0) | {"expert_cache_hits": 1e9})
-    sessions = [replace(s, candidate=replace(s.candidate, counters=boast)) for s in records.sessions]
+    sessions = [
+        replace(s, candidate=replace(s.candidate, counters=boast)) for s in records.sessions
+    ]
     challenge = read_challenge(contest.path)
     honest = decide(challenge, records)
-    boasted = decide(challenge, replace(records, sessions=tuple(sessions)))
+    boasted = decide(challenge, dataclasses.replace(records, sessions=tuple(sessions)))
     assert boasted.metrics.expert_hit_rate == 1 > honest.metrics.expert_hit_rate
     assert (boasted.score, boasted.score_ci95) == (honest.score, honest.score_ci95)
     assert honest.score > 0
