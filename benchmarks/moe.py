@@ -16,7 +16,6 @@ from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.public import read_records
 from mlx_referee.formats.records import WorkerRun
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import get_checkpoint
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.tracks.speed.fidelity import tolerance_for
 from mlx_referee.tracks.speed.gate import run_public_gate
@@ -31,10 +30,9 @@ def agreement() -> bool:
     """Stock mlx-lm, given room for every expert, takes the gate that the baseline recorded."""
     challenge, golden = read_challenge(MOE), read_golden(MOE / PUBLIC_GOLDEN)
     roomy = replace(challenge, limits=replace(challenge.limits, memory_gb=STOCK_MEMORY_GB))
-    checkpoint = get_checkpoint(challenge.model, MOE, Progress())
     with (
-        baseline_arena(roomy, MOE, checkpoint, Progress()) as arena,
-        variant(arena, DENSE / "baseline", checkpoint.sha256) as stock,
+        baseline_arena(roomy, MOE, Progress()) as arena,
+        variant(arena, DENSE / "baseline") as stock,
     ):
         tolerance = tolerance_for(challenge, golden.device, arena.machine.device)
         gate, _ = run_public_gate(arena, stock, golden.cases, tolerance)

@@ -17,7 +17,6 @@ from mlx_referee.formats.public import read_records
 from mlx_referee.formats.records import Counters
 from mlx_referee.progress import Progress
 from mlx_referee.publish.comment import Subject, comment_text
-from mlx_referee.services.models import get_checkpoint
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.tracks.speed.cases import golden_faults
 from mlx_referee.tracks.speed.gate import run_public_gate
@@ -107,8 +106,7 @@ def test_the_baseline_agrees_with_stock_mlx_lm(contest, tmp_path):
     stock.use(EXAMPLES / "dense/baseline", "baseline")
     stock.set(limits={"memory_gb": 4})
     challenge, golden = read_challenge(stock.path), read_golden(contest.path / PUBLIC_GOLDEN)
-    checkpoint = get_checkpoint(challenge.model, stock.path, Progress())
-    with baseline_arena(challenge, stock.path, checkpoint, Progress()) as arena:
+    with baseline_arena(challenge, stock.path, Progress()) as arena:
         tolerance = challenge.fidelity.tolerance
         gate, failure = run_public_gate(arena, arena.baseline, golden.cases[:2], tolerance)
     assert failure is None
