@@ -27,7 +27,7 @@ from support.tiny_moe import EXPERT_BYTES, EXPERTS, LAYERS, PER_TOKEN
 
 pytestmark = pytest.mark.xdist_group("moe")
 EXAMPLE, IMPROVED = EXAMPLES / "moe", SUBMISSIONS / "moe-prefetch"
-CAP_GB, STEPS = 0.27, 12
+CAP_GB, STEPS = 0.26, 8
 
 # Fetches each list of experts from a file of eight, through a cache with room for three.
 FETCH = """
@@ -57,10 +57,13 @@ def contest(tmp_path_factory, tiny_model):
     model = tiny_moe.write_model(root / "model", tokenizer_from=tiny_model)
     folder = ChallengeFolder(root / "contest")
     referee("init", folder.path, "--example", "moe", "--model", model, "--defer", expect=0)
+    plan = {"decode_tokens": STEPS, "prefills": 1}
     folder.set(
         worker={"device": "cpu"},
-        workload={"prompt_tokens": 40, "chunk_tokens": 24},
-        **{mode: {"decode_tokens": STEPS} for mode in ("official", "preview", "quick")},
+        workload={"prompt_tokens": 24, "chunk_tokens": 16},
+        official=plan,
+        preview=plan,
+        quick=plan,
         score={"decode_floor": 0, "prefill_floor": 0},
         limits={"memory_gb": CAP_GB},
     )
@@ -108,7 +111,7 @@ def test_the_baseline_agrees_with_stock_mlx_lm(contest, tmp_path):
     challenge, golden = read_challenge(stock.path), read_golden(contest.path / PUBLIC_GOLDEN)
     with baseline_arena(challenge, stock.path, Progress()) as arena:
         tolerance = challenge.fidelity.tolerance
-        gate, failure = run_public_gate(arena, arena.baseline, golden.cases[:2], tolerance)
+        gate, failure = run_public_gate(arena, arena.baseline, golden.cases, tolerance)
     assert failure is None
     assert gate.checked_steps == 2 * STEPS
     assert gate.max_logit_error < 1e-3

@@ -10,7 +10,7 @@ import numpy as np
 
 from support.tiny import VOCABULARY, WIDTH
 
-LAYERS, EXPERTS, PER_TOKEN, INNER = 3, 32, 2, 8192
+LAYERS, EXPERTS, PER_TOKEN, INNER = 3, 28, 2, 8192
 EXPERT_BYTES = 3 * WIDTH * INNER * 2
 CONFIG = {
     "model_type": "granitemoe",
