@@ -13,6 +13,7 @@ from werkzeug import Response
 REPOSITORY, TOKEN, BOT = "organiser/contest", "token-for-the-test", "github-actions[bot]"
 HOME = {"id": 1, "owner": {"login": "organiser"}}
 FORK = {"id": 2, "owner": {"login": "author"}}
+AUTHOR = {"id": 20, "login": "author"}
 MAIN = "a" * 40
 
 
@@ -36,12 +37,13 @@ class GitHub:
             "GITHUB_REPOSITORY": REPOSITORY,
         }
         self.runs, self.pulls, self.artifacts, self.comments, self.statuses = {}, {}, {}, [], []
+        self.earlier_attempts, self.has_pages, self.pages_builds = {}, False, 0
         self.intercept = lambda request, answer: answer()
         self._ids = iter(range(1, 10**6))
         server.expect_request(re.compile(".*")).respond_with_handler(self._handle)
         storage.expect_request(re.compile(".*")).respond_with_handler(self._stored)
 
-    def add_pull(self, number, sha, branch="faster", repo=FORK, state="open"):
+    def add_pull(self, number, sha, branch="faster", repo=FORK, state="open", **fields):
         head = {"sha": sha, "ref": branch, "repo": repo}
         urls = {"url": f"{self.root}/pulls/{number}", "issue_url": f"{self.root}/issues/{number}"}
         self.pulls[number] = {
@@ -49,7 +51,11 @@ class GitHub:
             "state": state,
             "head": head,
             "base": {"ref": "main"},
+            "title": "Go faster",
+            "user": AUTHOR,
+            "html_url": f"https://github.example/pull/{number}",
             **urls,
+            **fields,
         }
 
     def add_preview(self, sha, archive, **fields):
@@ -71,14 +77,22 @@ class GitHub:
             "run_attempt": 1,
             "status": "completed",
             "conclusion": "success",
+            "created_at": "2026-01-01T00:00:00Z",
             "pull_requests": [],
         }
         url = f"{self.root}/actions/runs/{number}"
         run |= {"display_title": "", "url": url, "artifacts_url": f"{url}/artifacts"}
         self.runs[number] = run | {"html_url": f"https://github.example/runs/{number}"} | fields
         if archive is not None:
-            self.artifacts[number] = archive
+            self.artifacts[number, 1] = archive
         return number
+
+    def run_again(self, number, archive, **fields):
+        run = self.runs[number]
+        self.earlier_attempts[number, run["run_attempt"]] = run
+        self.runs[number] = run | {"run_attempt": run["run_attempt"] + 1} | fields
+        if archive is not None:
+            self.artifacts[number, run["run_attempt"] + 1] = archive
 
     def add_comment(self, pull, body, login=BOT):
         number = next(self._ids)
@@ -95,7 +109,7 @@ class GitHub:
         """Signed storage addresses refuse a request that also carries a token."""
         if "Authorization" in request.headers:
             return Response(status=400)
-        return Response(self.artifacts[int(request.path[1:])])
+        return Response(self.artifacts[tuple(map(int, request.path[1:].split("-")))])
 
     def _handle(self, request):
         if not request.headers.get("Authorization", "").endswith(f" {TOKEN}"):
@@ -110,6 +124,7 @@ class GitHub:
                         **HOME,
                         "url": self.root,
                         "default_branch": "main",
+                        "has_pages": self.has_pages,
                         "clone_url": "https://github.example/c.git",
                     }
                 )
@@ -124,13 +139,18 @@ class GitHub:
                 )
             case ["GET", "actions", "runs", run]:
                 return reply(self.runs[int(run)])
+            case ["GET", "actions", "runs", run, "attempts", attempt]:
+                return reply(self.earlier_attempts[int(run), int(attempt)])
             case ["GET", "actions", "runs", run, "artifacts"]:
-                found = {
-                    "name": "referee-1",
-                    "expired": False,
-                    "archive_download_url": f"{self.root}/actions/artifacts/{run}/zip",
-                }
-                listed = [found] * (int(run) in self.artifacts)
+                listed = [
+                    {
+                        "name": f"referee-{attempt}",
+                        "expired": False,
+                        "archive_download_url": f"{self.root}/actions/artifacts/{run}-{attempt}/zip",
+                    }
+                    for number, attempt in self.artifacts
+                    if number == int(run)
+                ]
                 return reply({"total_count": len(listed), "artifacts": listed})
             case ["GET", "actions", "artifacts", run, "zip"]:
                 return Response(status=302, headers={"Location": self.storage.url_for(f"/{run}")})
@@ -160,6 +180,9 @@ class GitHub:
             case ["POST", "statuses", sha] if len(request.json["description"]) <= 140:
                 self.statuses.append((sha, request.json["context"], request.json["state"]))
                 return reply(request.json, 201)
+            case ["POST", "pages", "builds"] if self.has_pages:
+                self.pages_builds += 1
+                return reply({"status": "queued"}, 201)
         return reply({"message": "Not Found"}, 404)
 
     @staticmethod

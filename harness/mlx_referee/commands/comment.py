@@ -4,36 +4,22 @@ Which pull request, which commit and whether it was official all come from GitHu
 artifact supplies only the result, and only once it has been validated against those.
 """
 
-import os
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mlx_referee.errors import UsageError
+from mlx_referee.commands.finished_run import REFUSED, Proven, connect, official_target, result_of
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.score import Score
 from mlx_referee.isolation.git import Repository
 from mlx_referee.jobs.validate import validate
 from mlx_referee.progress import Progress
 from mlx_referee.publish import comment
-from mlx_referee.publish.archive import MAX_ARCHIVE_BYTES, unpack
 from mlx_referee.publish.comment import NoScore, Subject
 from mlx_referee.publish.findings import validation_log
 from mlx_referee.services.github import GitHub, Pull, Run
-from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.storage.runner_files import add_to_summary, set_output
 from mlx_referee.tracks import track_of
 
-_ENDINGS = {
-    "cancelled": "was cancelled",
-    "timed_out": "ran out of time",
-    "startup_failure": "could not start",
-    "action_required": "is waiting for a maintainer's approval",
-}
-_REFUSED = (
-    "The run's files did not pass validation, so nothing in them is believed. If the challenge"
-    " changed while it ran, start a new run."
-)
 _MISDIRECTED = (
     "The run was not given the full SHA of one of this pull request's commits. Dispatch a new one."
 )
@@ -49,7 +35,7 @@ class Bot:
 
 
 def publish(source: Path, run_id: int, bot: Bot, progress: Progress) -> None:
-    name, api = read_challenge(source).name, _connect()
+    name, api = read_challenge(source).name, connect()
     run = api.run(run_id)
     if run.conclusion in (None, "skipped"):
         progress.note("That run is still going, or did nothing.")
@@ -95,35 +81,18 @@ def render_folder(source: Path, folder: Path) -> str:
     commit = validation.score.metrics.commit if validation.score else None
     subject = Subject(read_challenge(source).name, _folder(source), False, commit)
     return _text(
-        subject, validation.score or NoScore(_REFUSED, validation_log(validation.faults, True))
+        subject, validation.score or NoScore(REFUSED, validation_log(validation.faults, True))
     )
-
-
-def _connect() -> GitHub:
-    missing = [name for name in ("GITHUB_TOKEN", "GITHUB_REPOSITORY") if not os.environ.get(name)]
-    if missing:
-        raise UsageError(f"Set {' and '.join(missing)}, or use --from to print a comment.")
-    url = os.environ.get("GITHUB_API_URL") or "https://api.github.com"
-    return GitHub(url, os.environ["GITHUB_TOKEN"], os.environ["GITHUB_REPOSITORY"])
 
 
 def _target(api: GitHub, run: Run, name: str, bot: Bot) -> tuple[bool, Pull, str | None] | None:
     """Whether the run is official, its pull request, and the commit that it had to score."""
-    workflow = run.path.removeprefix(".github/workflows/")
-    if (run.event, workflow) == ("pull_request", bot.preview_workflow or f"{name}-preview.yml"):
+    preview = bot.preview_workflow or f"{name}-preview.yml"
+    if (run.event, run.workflow) == ("pull_request", preview):
         pull = _pull_of_preview(api, run)
         return (False, pull, run.sha) if pull else None
-    # The title is written by the default branch's own workflow, from a maintainer's inputs.
-    asked = re.search(r"#[# ]*([0-9]{1,9}) +at +(?:([0-9a-f]{40}) *$)?", run.title.lower())
-    if (
-        (run.event, workflow)
-        == ("workflow_dispatch", bot.official_workflow or f"{name}-official.yml")
-        and (run.head_repository, run.branch) == (api.id, api.default_branch)
-        and asked
-        and api.on_default_branch(run.sha)
-    ):
-        return True, api.pull(int(asked[1])), asked[2]
-    return None
+    target = official_target(api, run, bot.official_workflow or f"{name}-official.yml")
+    return (True, *target) if target else None
 
 
 def _pull_of_preview(api: GitHub, run: Run) -> Pull | None:
@@ -143,25 +112,8 @@ def _result(
 ) -> Score | NoScore:
     if subject.commit is None:
         return NoScore(_MISDIRECTED)
-    archive = api.artifact(run.id, f"referee-{run.attempt}", MAX_ARCHIVE_BYTES + 1)
-    if archive is None:
-        return NoScore(
-            f"The run {_ENDINGS.get(run.conclusion or '', 'ended')} and left no artifact, so this"
-            " says nothing about the submission. Its log has the cause."
-        )
-    with temporary_folder() as folder:
-        if fault := unpack(archive, folder):
-            return NoScore(_REFUSED, fault)
-        validation = validate(folder, source, subject.commit)
-    for line in validation_log(validation.findings, trusted=True).splitlines():
-        progress.note(line)
-    if validation.score is None:
-        return NoScore(_REFUSED, validation_log(validation.faults, trusted=True))
-    if (validation.score.mode == "official") != subject.official:
-        return NoScore(
-            _REFUSED, f"Its mode is {validation.score.mode}, but the run's is {subject.kind}."
-        )
-    return validation.score
+    with result_of(api, run, source, subject.commit, subject.official, progress) as result:
+        return result.score if isinstance(result, Proven) else result
 
 
 def _text(subject: Subject, result: Score | NoScore) -> str:

@@ -6,8 +6,15 @@ from msgspec import Meta
 
 from mlx_referee.formats.types import Part
 
+Attempts = Annotated[int, Meta(ge=1, le=1_000_000)]
+SeasonName = Annotated[str, Meta(max_length=60)]
+
 
 class BoardRules(Part, frozen=True, kw_only=True):
-    """`attempts` is how many official runs each author has in a season."""
+    """`attempts` is how many official runs each author has in a season.
 
-    attempts: Annotated[int, Meta(ge=1, le=1_000_000)] = 20
+    `season` names the next season to begin. Without it, seasons are numbered.
+    """
+
+    attempts: Attempts = 20
+    season: SeasonName = ""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import github
 import httpx2
@@ -20,7 +20,11 @@ ATTEMPTS = 4
 RETRY_SECONDS = 1.0
 MAX_WAIT_SECONDS = 180
 RECENT_PULLS = 300
-_PERMISSIONS = "actions: read, contents: read, pull-requests: write and statuses: write"
+_PERMISSIONS = (
+    "The token needs actions: read and contents: read; to comment, pull-requests: write and"
+    " statuses: write; for the board, pull-requests: read and pages: write. The run and the pull"
+    " request must exist, and a locked one takes no comment."
+)
 
 
 class GitHubError(RefereeError):
@@ -34,8 +38,9 @@ class Run:
     id: int
     attempt: int
     event: str
-    path: str
+    workflow: str
     title: str
+    started: str
     conclusion: str | None
     url: str
     branch: str | None
@@ -52,6 +57,10 @@ class Pull:
     branch: str
     sha: str
     head_repository: int | None
+    title: str
+    url: str
+    author: str
+    account: int | None
 
 
 class GitHub:
@@ -69,21 +78,12 @@ class GitHub:
         self.clone_url = self._repo.clone_url
 
     def run(self, number: int) -> Run:
-        data = patiently(lambda: self._repo.get_workflow_run(number)).raw_data
-        head = data.get("head_repository") or {}
-        return Run(
-            id=data["id"],
-            attempt=data.get("run_attempt", 1),
-            event=data["event"],
-            path=data["path"].partition("@")[0],
-            title=data["display_title"],
-            conclusion=data["conclusion"] if data["status"] == "completed" else None,
-            url=data["html_url"],
-            branch=data["head_branch"],
-            sha=data["head_sha"],
-            head_repository=head.get("id"),
-            head_owner=(head.get("owner") or {}).get("login"),
-        )
+        """Its latest attempt."""
+        return _run(patiently(lambda: self._repo.get_workflow_run(number)).raw_data)
+
+    def attempt(self, number: int, attempt: int) -> Run:
+        address = f"{self._repo.url}/actions/runs/{number}/attempts/{attempt}"
+        return _run(patiently(lambda: self._repo.requester.requestJsonAndCheck("GET", address))[1])
 
     def on_default_branch(self, sha: str) -> bool:
         """A run's branch name alone does not say so: a tag can have the same name."""
@@ -176,6 +176,30 @@ class GitHub:
         address = f"{self._repo.url}/statuses/{sha}"
         patiently(lambda: self._repo.requester.requestJsonAndCheck("POST", address, input=status))
 
+    def rebuild_pages(self) -> None:
+        """If the repository has Pages. A push with a workflow's own token starts no build."""
+        if self._repo.has_pages:
+            address = f"{self._repo.url}/pages/builds"
+            patiently(lambda: self._repo.requester.requestJsonAndCheck("POST", address))
+
+
+def _run(data: dict[str, Any]) -> Run:
+    head = data.get("head_repository") or {}
+    return Run(
+        id=data["id"],
+        attempt=data.get("run_attempt", 1),
+        event=data["event"],
+        workflow=data["path"].partition("@")[0].removeprefix(".github/workflows/"),
+        title=data["display_title"],
+        started=data.get("run_started_at") or data["created_at"],
+        conclusion=data["conclusion"] if data["status"] == "completed" else None,
+        url=data["html_url"],
+        branch=data["head_branch"],
+        sha=data["head_sha"],
+        head_repository=head.get("id"),
+        head_owner=(head.get("owner") or {}).get("login"),
+    )
+
 
 def _delete(comment: IssueComment) -> None:
     try:
@@ -185,9 +209,19 @@ def _delete(comment: IssueComment) -> None:
 
 
 def _pull(pull: PullRequest) -> Pull:
-    head = pull.head
-    fork = head.repo.id if head.repo else None
-    return Pull(pull.number, pull.state == "open", pull.base.ref, head.ref, head.sha, fork)
+    head, user = pull.head, pull.user
+    return Pull(
+        number=pull.number,
+        open=pull.state == "open",
+        base=pull.base.ref,
+        branch=head.ref,
+        sha=head.sha,
+        head_repository=head.repo.id if head.repo else None,
+        title=pull.title,
+        url=pull.html_url,
+        author=user.login if user else "ghost",  # GitHub's own name for a deleted account
+        account=user.id if user else None,
+    )
 
 
 def patiently(call: Callable[[], T]) -> T:
@@ -201,10 +235,7 @@ def patiently(call: Callable[[], T]) -> T:
             if (limited := _rate_limit_wait(error)) is not None:
                 problem, wait = f"GitHub's rate limit lifts in {limited:.0f} s.", limited
             elif error.status in (401, 403, 404):
-                raise GitHubError(
-                    f"{problem} The token needs {_PERMISSIONS},"
-                    " and the pull request must exist and be unlocked."
-                ) from None
+                raise GitHubError(f"{problem} {_PERMISSIONS}") from None
             elif error.status < 500:
                 raise GitHubError(problem) from None
         except (requests.RequestException, httpx2.HTTPError) as error:

@@ -1,0 +1,101 @@
+"""Made-up official runs for the board's benchmarks, with the referee's own estimators."""
+
+import hashlib
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+import numpy as np
+from msgspec.structs import replace
+
+from mlx_referee.formats.board import BoardRun, Conditions, Origin
+from mlx_referee.formats.records import Digests
+from mlx_referee.formats.score import (
+    Estimates,
+    Gates,
+    HeadToHead,
+    PhaseEstimates,
+    Score,
+    SpeedMetrics,
+)
+from mlx_referee.stats import PairedEstimate, paired_estimate, ratio_estimate
+
+BASELINE = "0" * 64
+_EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
+_DIGESTS = replace(Digests(**dict.fromkeys(Digests.__struct_fields__, BASELINE)), rival=None)
+_PASSED = Score(
+    passed=True,
+    score=1,
+    score_ci95=(1, 1),
+    status="passed",
+    change="faster",
+    track="speed",
+    mode="official",
+    challenge="dense",
+    failure=None,
+    hold=None,
+    attempt=True,
+    runner="simulated",
+    head_to_head=None,
+    gates=Gates(correctness="passed", fidelity="passed", first_token="passed"),
+    metrics=SpeedMetrics(
+        timestamp="2026-01-01T00:00:00Z", decode_speedup_floor=0.95, prefill_speedup_floor=0.95
+    ),
+    estimates=None,
+    digests=_DIGESTS,
+    machine=None,
+)
+
+
+class Runner:
+    """Each session's log ratio is the truth plus normal noise with the deviation `noise`.
+
+    `drift` is the deviation of an error that a whole ordinary run shares, so that its interval
+    knows nothing of it: as when two submissions gain differently from a day's conditions.
+    """
+
+    def __init__(self, seed: int, noise: float, sessions: int = 8, drift: float = 0) -> None:
+        self._draw, self._numbers = np.random.default_rng(seed), count(1)
+        self._noise, self._sessions, self._drift = noise, sessions, drift
+
+    def run(self, code: str, speed: float, rival: tuple[str, float] | None = None) -> BoardRun:
+        """`code` stands for a submission's files, and `speed` is its true speedup."""
+        number = next(self._numbers)
+        truth = speed / rival[1] if rival else speed * np.exp(self._draw.normal(0, self._drift))
+        found = paired_estimate(self._ratios(truth))
+        digests = replace(_DIGESTS, submission=_digest(code), rival=rival and _digest(rival[0]))
+        match = rival and HeadToHead(rival=_digest(rival[0]), ratio=found.ratio, ci95=found.ci95)
+        return BoardRun(
+            id=str(number),
+            started=(_EPOCH + timedelta(hours=number)).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            commit=digests.submission[:40],
+            origin=Origin(author=f"author-of-{code}"),
+            conditions=Conditions(baseline=BASELINE, bundle=BASELINE, runner="simulated"),
+            attempts=20,
+            season="",
+            fingerprint=_digest(str(number)),
+            score=replace(
+                _PASSED,
+                score=found.ratio,
+                score_ci95=found.ci95,
+                digests=digests,
+                head_to_head=match,
+            ),
+        )
+
+    def estimates(self, speed: float) -> Estimates:
+        """Sessions for a page to plot."""
+        ratios = self._ratios(speed)
+        phase = PhaseEstimates(
+            session_speedups=tuple(ratios),
+            paired=PairedEstimate(speed, paired_estimate(ratios).ci95),
+            bootstrap=ratio_estimate([[10 * ratio] for ratio in ratios], [[10.0]] * len(ratios)),
+        )
+        return Estimates(sessions=len(ratios), schedule="interleaved", decode=phase, prefill=phase)
+
+    def _ratios(self, truth: float) -> list[float]:
+        noise = self._draw.normal(0, self._noise, self._sessions)
+        return [float(ratio) for ratio in truth * np.exp(noise)]
+
+
+def _digest(code: str) -> str:
+    return hashlib.sha256(code.encode()).hexdigest()
