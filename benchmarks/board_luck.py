@@ -1,10 +1,11 @@
 """How often luck takes the record, and how often a true gain does, under the board's own rules.
 
 Every resubmission has a new digest and a new author, so the limit on attempts plays no part, and
-every challenger gets its confirming run. With --all, it also varies the noise.
+every challenger gets its confirming run.
 """
 
 import sys
+from argparse import ArgumentParser
 from collections import Counter
 
 from benchmarks.bench import at_least, at_most
@@ -12,10 +13,11 @@ from benchmarks.board_runs import BASELINE, Runner
 from mlx_referee.publish.board.ledger import Ledger
 from mlx_referee.publish.board.standings import Standing
 
-SEED, CONTESTS, RESUBMISSIONS = 8, 1000, 100
+SEED, RESUBMISSIONS = 8, 100
 HOLDER, GAIN = 1.25, 1.03
 NOISE = 0.0115
 """A session's deviation in the official run of docs/benchmarks.md: 1.251, from 1.239 to 1.263."""
+OTHER_RUNNERS = ((2 * NOISE, 8, 0), (2 * NOISE, 24, 0), (NOISE, 4, 0), (NOISE, 8, 0.01))
 
 
 class Contest:
@@ -49,15 +51,19 @@ def shares(runner: Runner, contests: int) -> dict[str, float]:
 
 
 def main() -> bool:
-    found = shares(Runner(SEED, NOISE), CONTESTS)
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--contests", type=int, default=1000)
+    parser.add_argument("--all", action="store_true", help="also try other kinds of noise")
+    arguments = parser.parse_args()
+    found = shares(Runner(SEED, NOISE), arguments.contests)
     met = [
         at_most("share of contests in which luck takes the record", found["luck"], 0.05),
         at_least("in which a true 3% gain takes it", found["gain"], 0.9),
         at_least("in which it does so after those resubmissions", found["late gain"], 0.9),
     ]
-    if "--all" in sys.argv:
-        for noise, sessions, drift in ((0.023, 8, 0), (0.023, 24, 0), (NOISE, 8, 0.01)):
-            found = shares(Runner(SEED, noise, sessions, drift), CONTESTS)
+    if arguments.all:
+        for noise, sessions, drift in OTHER_RUNNERS:
+            found = shares(Runner(SEED, noise, sessions, drift), arguments.contests)
             print(f"noise {noise}, {sessions} sessions, drift {drift}: {found}", flush=True)
     return all(met)
 

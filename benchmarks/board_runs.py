@@ -66,7 +66,7 @@ class Runner:
         match = rival and HeadToHead(rival=_digest(rival[0]), ratio=found.ratio, ci95=found.ci95)
         return BoardRun(
             id=str(number),
-            started=(_EPOCH + timedelta(hours=number)).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            started=(_EPOCH + timedelta(hours=15 * number)).strftime("%Y-%m-%dT%H:%M:%SZ"),
             commit=digests.submission[:40],
             origin=Origin(author=f"author-of-{code}"),
             conditions=Conditions(baseline=BASELINE, bundle=BASELINE, runner="simulated"),
@@ -90,7 +90,14 @@ class Runner:
             paired=PairedEstimate(speed, paired_estimate(ratios).ci95),
             bootstrap=ratio_estimate([[10 * ratio] for ratio in ratios], [[10.0]] * len(ratios)),
         )
-        return Estimates(sessions=len(ratios), schedule="interleaved", decode=phase, prefill=phase)
+        return Estimates(
+            sessions=len(ratios),
+            machines=1,
+            schedule="interleaved",
+            too_noisy=False,
+            decode=phase,
+            prefill=phase,
+        )
 
     def _ratios(self, truth: float) -> list[float]:
         noise = self._draw.normal(0, self._noise, self._sessions)

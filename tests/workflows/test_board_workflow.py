@@ -45,7 +45,24 @@ def act(root, github, event, payload):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_a_finished_run_and_a_ruling_reach_the_branch_without_mlx(github, tmp_path, monkeypatch):
+def with_an_environment(root):
+    """As on a runner that has kept one. The other tests under `act` pay for installing it."""
+    env = {
+        "PATH": os.environ["PATH"],
+        "RUNNER_TOOL_CACHE": root / "runner/tool_cache",
+        "GITHUB_OUTPUT": root / "located",
+    }
+    launch = ["python3", "-I", ROOT / "actions/launch.py", "locate", "board"]
+    subprocess.run(launch, cwd=root, env=env, check=True)
+    folder = Path(re.search(r"(?m)^environment=(.*)", (root / "located").read_text())[1])
+    assert folder.name.startswith("light-")
+    (python := folder / "bin/python").parent.mkdir(parents=True)
+    python.write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"')
+    python.chmod(0o755)
+    (folder / "complete").touch()
+
+
+def test_a_finished_run_and_a_ruling_reach_the_branch(github, tmp_path, monkeypatch):
     monkeypatch.setattr(workflows, "KINDS", ("board",))
     monkeypatch.setattr(workflows, "installed_from", lambda: None)
     contest, hosting = Contest.at(tmp_path / "contest"), workflows.Hosting(None, "a", "b")
@@ -61,6 +78,7 @@ def test_a_finished_run_and_a_ruling_reach_the_branch_without_mlx(github, tmp_pa
         linted = subprocess.run(command, cwd=contest.path, capture_output=True, text=True)
         assert linted.returncode == 0, linted.stdout + linted.stderr
 
+    with_an_environment(tmp_path)
     github.add_pull(7, sha("a"))
     run = github.add_official(7, sha("a"), zipped(contest.result("a", 1.2)))
     act(tmp_path, github, "workflow_run", {"workflow_run": {"id": run}})
@@ -74,5 +92,3 @@ def test_a_finished_run_and_a_ruling_reach_the_branch_without_mlx(github, tmp_pa
     ]
     ruling = json.loads(git(origin, "show", "leaderboard:contest/log/000002-decision.json"))
     assert (ruling["reason"], ruling["by"]) == (inputs["reason"], "maintainer-1")
-    installed = {path.name for path in (tmp_path / "runner").glob("**/site-packages/*")}
-    assert ("jinja2" in installed, "mlx" in installed) == (True, False)

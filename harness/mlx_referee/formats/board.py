@@ -58,6 +58,11 @@ class BoardRun(Document, frozen=True, kw_only=True):
     fingerprint: Sha256 | None
     score: Score | None
 
+    @property
+    def dispatch(self) -> str:
+        """From GitHub, an id is the workflow run's number, a dash and the attempt's."""
+        return self.id.partition("-")[0]
+
 
 class BoardDecision(Document, frozen=True, kw_only=True):
     """A maintainer's ruling on the run with this id."""

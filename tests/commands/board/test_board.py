@@ -186,6 +186,24 @@ def test_a_refused_push_is_explained(contest, origin, board):
     assert "contents: write" in text
 
 
+@pytest.mark.parametrize("is_github", [True, False])
+def test_git_gives_the_token_only_to_githubs_own_address(
+    contest, origin, board, httpserver, monkeypatch, is_github
+):
+    url = httpserver.url_for("/contest.git")
+    httpserver.expect_request("/contest.git/info/refs").respond_with_data("", 403)
+    git(contest.path, "remote", "set-url", "origin", url)
+    monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
+    monkeypatch.setenv(
+        "GITHUB_SERVER_URL", httpserver.url_for("" if is_github else "/other").rstrip("/")
+    )
+    assert TOKEN not in board("show", *BRANCH, expect=3)
+    ((request, _),) = httpserver.log
+    assert (request.authorization and request.authorization.password) == (
+        TOKEN if is_github else None
+    )
+
+
 def test_github_says_whose_run_it_is_and_pages_is_asked_to_build(
     contest, origin, board, hosted, tmp_path
 ):

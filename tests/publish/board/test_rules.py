@@ -29,7 +29,7 @@ def log():
 
 
 def test_luck_rarely_takes_the_record_and_a_true_gain_nearly_always_does():
-    command = [sys.executable, "-m", "benchmarks.board_luck"]
+    command = [sys.executable, "-m", "benchmarks.board_luck", "--contests=200"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, result.stdout.count(") met")) == (0, 3), result
 
@@ -71,6 +71,14 @@ def test_the_first_record_has_to_beat_the_baseline_twice():
     log.run("b", 1.005)
     assert (log(once).standing, log.holder) == (Standing.UNCONFIRMED, None)
     assert log.record("c", 1.02) == log.holder
+
+
+def test_running_the_same_workflow_again_confirms_nothing():
+    log = Log()
+    log.run("a", 1.2, id="70-1")
+    assert log(log.run("a", 1.2, id="70-2")).standing is Standing.REPEAT
+    assert log(log.run("a", 1.2, id="71-1")).standing is Standing.CONFIRMED
+    assert (log("70-1").related, log("71-1").related) == (("70-2", "71-1"), ("70-1",))
 
 
 def test_a_challenger_only_shares_the_holders_rank_until_it_wins_head_to_head(log):

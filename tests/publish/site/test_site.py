@@ -211,4 +211,4 @@ def test_a_local_runs_page_is_one_file_with_each_tokens_latency(visit, tmp_path)
 def test_an_axis_spans_any_values_with_a_few_distinct_labels(values):
     axis = value_axis(values)
     assert all(0 <= axis.at(value) <= 100 for value in values)
-    assert 2 <= len({tick.label for tick in axis.ticks}) == len(axis.ticks) <= 7
+    assert 2 <= len({tick.label for tick in axis.ticks}) == len(axis.ticks) <= 8

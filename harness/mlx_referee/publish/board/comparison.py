@@ -39,7 +39,7 @@ def widening_for(confirmation: int) -> float:
     """How much wider the margin is for the nth confirmation against one holder.
 
     At a fixed margin, enough tries make a lucky one certain. This one grows fast enough that,
-    with six sessions or more, the chances of all the tries there could ever be sum to under 5%.
+    with five degrees of freedom or more, the chances of all possible tries sum to under 5%.
     """
     return math.sqrt(confirmation)
 

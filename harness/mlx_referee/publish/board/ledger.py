@@ -36,6 +36,7 @@ class _Slot:
     """The holder against whom it used up a confirmation."""
     widening: float | None = None
     decisions: list[BoardDecision] = field(default_factory=list)
+    related: list[str] = field(default_factory=list)
 
 
 class Ledger:
@@ -44,7 +45,7 @@ class Ledger:
     def __init__(self, baseline: str) -> None:
         self._baseline = baseline
         self._slots: dict[str, _Slot] = {}
-        self._entries: dict[str | None, _Slot] = {}
+        self._entries: dict[str, _Slot] = {}
         self._entries_by_commit: dict[str | None, _Slot] = {}
         self._failures: defaultdict[str | None, set[str]] = defaultdict(set)
         self._attempts: Counter[Hashable] = Counter()
@@ -99,9 +100,15 @@ class Ledger:
         ranks = dict(zip(order, shared_ranks([measures[run] for run in order]), strict=True))
         listings = {
             run: Listing(
-                s.run, standings[run], ranks.get(run), s.attempt, s.widening, tuple(s.decisions)
+                run=slot.run,
+                standing=standings[run],
+                rank=ranks.get(run),
+                attempt=slot.attempt,
+                widening=slot.widening,
+                decisions=tuple(slot.decisions),
+                related=tuple(slot.related),
             )
-            for run, s in self._slots.items()
+            for run, slot in self._slots.items()
         }
         return listings, tuple(listings[run] for run in order)
 
@@ -109,6 +116,9 @@ class Ledger:
         """Charge for a run, and say what it is. Dying on purpose costs as much as finishing."""
         run, score = slot.run, slot.run.score
         entry = self._entry_for(run)
+        if entry and not slot.related:
+            slot.related.append(entry.run.id)
+            entry.related.append(run.id)
         if score is None or score.attempt:
             self._attempts[slot.author] += 1
             slot.attempt = self._attempts[slot.author]
@@ -131,19 +141,23 @@ class Ledger:
         return None
 
     def _entry_for(self, run: BoardRun) -> _Slot | None:
-        """A run without an artifact is known only by its commit."""
-        if run.score is None:
-            return self._entries_by_commit.get(run.commit) if run.commit else None
-        return self._entries.get(submission_of(run))
+        """A run that left no digests is known only by its commit."""
+        if submission := submission_of(run):
+            return self._entries.get(submission)
+        return self._entries_by_commit.get(run.commit) if run.commit else None
 
     def _is_confirmation(self, run: BoardRun, entry: _Slot) -> bool:
         """Settled by who ran against whom, never by the result, so none is picked afterwards."""
         if self.standing(entry.run.id) is not Standing.CHALLENGER:
             return False
+        if run.dispatch == entry.run.dispatch:
+            return False  # a workflow that is run again may keep some of its shards' sessions
         if rival := rival_of(run):
             return rival == self._rival
+        if run.score is None or run.score.digests is None:
+            return True  # it may have been one
         # An ordinary run is head to head with the baseline. Drafters share no clock to begin with.
-        return run.score is None or self._holder is None or run.score.track == "draft"
+        return self._holder is None or run.score.track == "draft"
 
     def _settle(self, slot: _Slot, score: Score, entry: _Slot) -> Standing:
         slot.widening = widening = widening_for(self._confirmations[self._rival])

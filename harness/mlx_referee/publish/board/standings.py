@@ -52,6 +52,8 @@ class Listing:
     widening: float | None
     """For a confirmation, how much its margin was widened."""
     decisions: tuple[BoardDecision, ...]
+    related: tuple[str, ...]
+    """For an entry, the later runs of its submission; for each of those, the entry."""
 
     @property
     def measure(self) -> Measure | None:

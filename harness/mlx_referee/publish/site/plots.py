@@ -79,7 +79,7 @@ def latency_charts(sessions: Sequence[SessionRecord], other: str) -> Iterator[Ch
             value_axis([0, *(value for ms in lines.values() for value in ms)]),
             [Mark("line", side, list(enumerate(ms, start=1))) for side, ms in lines.items()],
             "Decode step",
-            _sides(other),
+            [("parity", other), ("record", "Candidate")],
         )
 
 
@@ -101,7 +101,7 @@ def _paired(name: str, phase: PhaseEstimates, other: str) -> Chart:
         value_axis(rate for pair in pairs for rate in pair),
         marks,
         "Session",
-        _sides(other),
+        [("baseline", other), ("candidate", "Candidate")],
     )
 
 
@@ -138,10 +138,6 @@ def _acceptance(shares: Sequence[float]) -> Chart:
         ],
         "Draft position",
     )
-
-
-def _sides(other: str) -> list[tuple[str, str]]:
-    return [("baseline", other), ("candidate", "Candidate")]
 
 
 def _seconds(timestamp: str) -> float:

@@ -14,6 +14,7 @@ def provenance(score: Score) -> dict[str, Facts]:
         "Started": when(score.metrics.timestamp),
         "Runner": score.runner,
         "Sessions": estimates and f"{estimates.sessions}, {estimates.schedule}",
+        "Shards": str(estimates.machines) if estimates and estimates.machines > 1 else None,
     }
     if machine is not None:
         versions = asdict(machine.versions).items()
