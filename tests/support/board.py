@@ -143,7 +143,7 @@ class Contest(ChallengeFolder):
         contest.runs = 0
         return contest
 
-    def result(self, code, speedup, mode="official"):
+    def result(self, code, speedup, mode="official", rival=None):
         """A public folder that passes validation against this challenge, of the commit `sha(code)`."""
         self.runs += 1
         challenge, official = read_challenge(self.path), mode == "official"
@@ -157,7 +157,7 @@ class Contest(ChallengeFolder):
             bundle=challenge.private.sha256 if official else None,
             baseline=folder_digest(self.path / "baseline"),
             submission=digest(code),
-            rival=None,
+            rival=rival and digest(rival),
         )
         _, usual = run_with([(1, 1)] * plan.sessions, mode)
         setup = replace(

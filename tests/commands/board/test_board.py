@@ -82,6 +82,16 @@ def test_a_plain_folder_takes_a_run_its_confirmation_and_a_withdrawal(contest, b
         jsonschema.validate(json.loads(path.read_text()), load_schema(f"board-{path.stem[7:]}"))
 
 
+def test_a_head_to_head_run_moves_the_record_and_is_no_entry(contest, board):
+    for code, speedup in (("a", 1.2), ("a", 1.2), ("b", 1.3)):
+        board.add(contest.result(code, speedup))
+    assert "took the record" in board.add(contest.result("b", 1.08, rival="a"))
+    ranking = [(listing.rank, listing.run.commit) for listing in board.season().ranking]
+    assert ranking == [(1, sha("b")), (2, sha("a"))]
+    match = board.folder.site / f"runs/{board.season().holder.related[0]}.html"
+    assert "Against its rival" in match.read_text()
+
+
 def test_merging_a_winner_keeps_the_season_and_a_new_baseline_ends_it(contest, board):
     for _ in range(2):
         board.add(contest.result("a", 1.2))
