@@ -47,6 +47,15 @@ def as_draft(score):
         tau_floor=1,
         tau_ceiling=5,
         acceptance=(0.7, 0.4, 0.25, 0.15),
+        conversation_count=10,
+        token_count=2500,
+        step_count=1000,
+        failed_request_count=0,
+        latency_p50_seconds=0.1,
+        latency_p95_seconds=0.2,
+        latency_max_seconds=0.3,
+        cpu_seconds_per_token=0.01,
+        peak_ram_gb=1,
     )
     return replace(score, track="draft", change=None, estimates=None, metrics=metrics)
 

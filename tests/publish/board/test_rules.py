@@ -204,11 +204,11 @@ def test_withdrawing_an_earlier_holder_leaves_the_record_where_it_is(log):
     assert log.holder == run
 
 
-def test_a_draft_record_is_confirmed_by_a_second_run():
+def test_a_drafters_confirmation_needs_no_review_of_its_own():
     log = Log("draft")
     first, second = log.record("a", 0.3), log.run("b", 0.4)
     assert log.holder == first
-    log.run("b", 0.4, hold="awaiting_review")
+    log.run("b", 1.1, rival="a", hold="awaiting_review")
     assert log.holder == second
 
 

@@ -17,6 +17,7 @@ from mlx_referee.jobs.folder import RunFolder
 from mlx_referee.publish.board.replay import replay
 from mlx_referee.publish.site.charts import value_axis
 from mlx_referee.publish.site.pages import Site
+from mlx_referee.tracks import track_of
 from support.board import SEASON, Contest, Log
 from support.challenges import need, referee
 from support.records import CHALLENGE, run_with
@@ -177,9 +178,13 @@ def test_the_draft_track_has_its_own_scale_and_plot(visit, tmp_path):
     run = log.record("a", 0.375)
     log.run("b", 0.5, hold="awaiting_review")
     challenge = replace(CHALLENGE, track="draft")
-    BoardFolder(tmp_path, "test").write_site(Site(challenge, replay(log), lambda _: []).files())
+    BoardFolder(tmp_path, "test").write_site(
+        Site(challenge, replay(log), track_of(challenge).summarise).files()
+    )
     assert texts(visit(tmp_path / "test/index.html"), "td.score") == ["0.375 0.365 to 0.385"]
-    bars = visit(tmp_path / f"test/runs/{run}.html").get_by_role("img", name="Acceptance")
+    page = visit(tmp_path / f"test/runs/{run}.html")
+    assert {"Tau", "Review"} <= set(texts(page, ".gates th"))
+    bars = page.get_by_role("img", name="Acceptance")
     assert texts(bars, "rect") == ["70.0%", "40.0%", "25.0%", "15.0%"]
 
 

@@ -154,10 +154,8 @@ class Ledger:
             return False  # a workflow that is run again may keep some of its shards' sessions
         if rival := rival_of(run):
             return rival == self._rival
-        if run.score is None or run.score.digests is None:
-            return True  # it may have been one
-        # An ordinary run is head to head with the baseline. Drafters share no clock to begin with.
-        return self._holder is None or run.score.track == "draft"
+        # An ordinary run is head to head with the baseline. One without digests may have been any.
+        return self._holder is None or submission_of(run) is None
 
     def _settle(self, slot: _Slot, score: Score, entry: _Slot) -> Standing:
         slot.widening = widening = widening_for(self._confirmations[self._rival])

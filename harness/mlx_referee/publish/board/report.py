@@ -28,10 +28,7 @@ def next_step(season: Season) -> list[str]:
     if not (challengers := season.challengers):
         return []
     challenger, holder = challengers[0], season.holder
-    score = challenger.run.score
-    how = "once more"
-    if holder is not None and score is not None and score.track == "speed":
-        how = f"against {_code(holder)}"
+    how = f"against {_code(holder)}" if holder else "once more"
     return [f"To confirm {challenger.run.id}, start an official run of {_code(challenger)} {how}."]
 
 

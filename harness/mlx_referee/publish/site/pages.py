@@ -16,7 +16,7 @@ from mlx_referee.publish.site.badge import badge
 from mlx_referee.publish.site.charts import value_axis
 from mlx_referee.publish.site.plots import latency_charts, record_chart, run_charts
 from mlx_referee.publish.site.provenance import provenance, when
-from mlx_referee.publish.wording import CHANGES, HOLDS
+from mlx_referee.publish.wording import change_text, notices
 from mlx_referee.storage.templates import Templates
 
 ROWS_A_PAGE = 100
@@ -103,8 +103,8 @@ def _details(
     other = "Rival" if score.digests and score.digests.rival else "Baseline"
     return {
         "score": score,
-        "change": CHANGES[score.change],
-        "hold": HOLDS[score.hold] if score.hold else "",
+        "change": change_text(score),
+        "notices": notices(score),
         "rows": rows,
         "charts": list(run_charts(score, other)),
         "latencies": list(latency_charts(sessions, other)),
