@@ -1,17 +1,29 @@
-"""The one way to ask Claude: structured replies, bounded in concurrency, retries and time."""
+"""The one way to ask Claude: structured replies, with or without tools, and always bounded."""
 
 import asyncio
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import anthropic
 import msgspec
+from anthropic.types import (
+    MessageParam,
+    TextBlockParam,
+    ToolParam,
+    ToolResultBlockParam,
+    ToolUseBlock,
+    Usage,
+)
 
 T = TypeVar("T")
 MAX_REPLY_TOKENS = 2048
 REQUEST_SECONDS = 60
+MAX_TURN_TOKENS, TURN_SECONDS, MAX_CALLS = 16_000, 600, 16
+"""The limits of one turn with tools, which may hold a long thought."""
+_LAST_TURN = "Your budget is spent. Answer now, from what you have read."
 
 
 @dataclass(frozen=True)
@@ -19,6 +31,30 @@ class NoVerdict:
     """`reason` is one of our own few words, never text from the reply."""
 
     reason: str
+
+
+@dataclass(frozen=True)
+class Inquiry(Generic[T]):
+    """A first message. A reply that draws `objections` is sent back with them."""
+
+    message: str
+    objections: Callable[[T], Iterable[str]] = lambda reply: ()
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    """Each tool is a Struct: its docstring describes it, and `use` gets an instance of it.
+
+    `turns` and `tokens` are the budget of one conversation. Tokens count each time they are sent.
+    """
+
+    tools: Sequence[type[msgspec.Struct]]
+    use: Callable[[msgspec.Struct], str]
+    turns: int
+    tokens: float
+
+
+_NO_TOOLS = Toolbox((), str, turns=1, tokens=math.inf)
 
 
 @dataclass(frozen=True)
@@ -30,23 +66,41 @@ class Claude:
     total_seconds: float
 
     def ask_each(self, system: str, messages: Sequence[str], reply: type[T]) -> list[T | NoVerdict]:
-        """One conversation for each message, so that none can influence another."""
-        logging.getLogger("anthropic").setLevel(logging.WARNING)  # its debug log quotes requests
-        return asyncio.run(self._ask_each(system, messages, reply)) if messages else []
+        inquiries = [Inquiry[T](message) for message in messages]
+        return self.investigate_each(system, inquiries, reply, _NO_TOOLS)
 
-    async def _ask_each(
-        self, system: str, messages: Sequence[str], reply: type[T]
+    def investigate_each(
+        self, system: str, inquiries: Sequence[Inquiry[T]], reply: type[T], toolbox: Toolbox
     ) -> list[T | NoVerdict]:
+        """One conversation for each inquiry, so that none can influence another."""
+        logging.getLogger("anthropic").setLevel(logging.WARNING)  # its debug log quotes requests
+        request: dict[str, Any] = {
+            "model": self.model,
+            "max_tokens": MAX_REPLY_TOKENS,
+            "system": system,
+            "output_config": {"format": {"type": "json_schema", "schema": _schema(reply)}},
+        }
+        if toolbox.tools:
+            request |= {
+                "tools": [_definition(tool) for tool in toolbox.tools],
+                "cache_control": {"type": "ephemeral"},  # every turn repeats the turns before it
+                "max_tokens": MAX_TURN_TOKENS,
+                "timeout": TURN_SECONDS,
+            }
+        conversations = [_Conversation(request, inquiry, reply, toolbox) for inquiry in inquiries]
+        return asyncio.run(self._hold_each(conversations)) if conversations else []
+
+    async def _hold_each(self, conversations: "Sequence[_Conversation[T]]") -> list[T | NoVerdict]:
         slots = asyncio.Semaphore(self.concurrency)
         async with anthropic.AsyncAnthropic(
             api_key=self.api_key, max_retries=self.retries, timeout=REQUEST_SECONDS
         ) as client:
 
-            async def ask(message: str) -> T | NoVerdict:
+            async def hold(conversation: "_Conversation[T]") -> T | NoVerdict:
                 async with slots:
-                    return await self._ask(client, system, message, reply)
+                    return await conversation.hold(client)
 
-            tasks = [asyncio.create_task(ask(message)) for message in messages]
+            tasks = [asyncio.create_task(hold(conversation)) for conversation in conversations]
             # The SDK obeys Retry-After without a cap, so the deadline has to cancel its waits.
             _, late = await asyncio.wait(tasks, timeout=self.total_seconds)
             for task in late:
@@ -54,25 +108,74 @@ class Claude:
             await asyncio.gather(*late, return_exceptions=True)
         return [NoVerdict("out of time") if task in late else task.result() for task in tasks]
 
-    async def _ask(
-        self, client: anthropic.AsyncAnthropic, system: str, message: str, reply: type[T]
-    ) -> T | NoVerdict:
-        schema = msgspec.json.schema(reply)["$defs"][reply.__name__]
+
+@dataclass(frozen=True)
+class _Conversation(Generic[T]):
+    request: Mapping[str, Any]
+    inquiry: Inquiry[T]
+    reply: type[T]
+    toolbox: Toolbox
+
+    async def hold(self, client: anthropic.AsyncAnthropic) -> T | NoVerdict:
         try:
-            response = await client.messages.create(
-                model=self.model,
-                max_tokens=MAX_REPLY_TOKENS,
-                system=system,
-                messages=[{"role": "user", "content": message}],
-                output_config={"format": {"type": "json_schema", "schema": schema}},
-            )
-            if response.stop_reason != "end_turn":
-                return NoVerdict("refusal" if response.stop_reason == "refusal" else "cut off")
-            text = "".join(block.text for block in response.content if block.type == "text")
-            return msgspec.json.decode(text, type=reply)
+            return await self._take_turns(client)
         except anthropic.APIStatusError as error:
             return NoVerdict(f"HTTP {error.status_code}")
         except anthropic.APIError:
             return NoVerdict("no connection")
         except (ValueError, AttributeError, TypeError):  # the SDK passes a strange body through
             return NoVerdict("malformed reply")
+
+    async def _take_turns(self, client: anthropic.AsyncAnthropic) -> T | NoVerdict:
+        messages: list[MessageParam] = [{"role": "user", "content": self.inquiry.message}]
+        turns, tokens, last = self.toolbox.turns, self.toolbox.tokens, False
+        while True:
+            closing: dict[str, Any] = {"tool_choice": {"type": "none"}} if last else {}
+            response = await client.messages.create(messages=messages, **self.request, **closing)
+            content: list[TextBlockParam | ToolResultBlockParam]
+            if response.stop_reason == "tool_use" and self.toolbox.tools:
+                calls = [block for block in response.content if block.type == "tool_use"]
+                content = [self._result(call, n < MAX_CALLS) for n, call in enumerate(calls)]
+            elif response.stop_reason == "end_turn":
+                text = "".join(block.text for block in response.content if block.type == "text")
+                reply = msgspec.json.decode(text, type=self.reply)
+                content = [{"type": "text", "text": why} for why in self.inquiry.objections(reply)]
+                if not content:
+                    return reply
+            else:
+                return NoVerdict("refusal" if response.stop_reason == "refusal" else "cut off")
+            turns, tokens = turns - 1, tokens - (spent := _tokens(response.usage))
+            if last or turns == 0:
+                return NoVerdict("over budget")
+            # A turn costs at least as much as the one before, so this leaves room for an answer.
+            if last := turns == 1 or tokens < 2 * spent:
+                content.append({"type": "text", "text": _LAST_TURN})
+            messages += [
+                {"role": "assistant", "content": response.content},
+                {"role": "user", "content": content},
+            ]
+
+    def _result(self, call: ToolUseBlock, allowed: bool) -> ToolResultBlockParam:
+        tool = next((tool for tool in self.toolbox.tools if tool.__name__ == call.name), None)
+        failed, text = True, f"Make up to {MAX_CALLS} calls at once, of the tools that you have."
+        if tool is not None and allowed:
+            try:
+                failed, text = False, self.toolbox.use(msgspec.convert(call.input, tool))
+            except msgspec.ValidationError as error:
+                text = str(error)
+        return {"type": "tool_result", "tool_use_id": call.id, "content": text, "is_error": failed}
+
+
+def _tokens(usage: Usage) -> int:
+    cached = (usage.cache_creation_input_tokens or 0) + (usage.cache_read_input_tokens or 0)
+    return usage.input_tokens + cached + usage.output_tokens
+
+
+def _schema(kind: type) -> dict[str, Any]:
+    definitions = msgspec.json.schema(kind)["$defs"]
+    return {**definitions.pop(kind.__name__), **({"$defs": definitions} if definitions else {})}
+
+
+def _definition(tool: type) -> ToolParam:
+    schema = _schema(tool)
+    return {"name": tool.__name__, "description": schema.pop("description"), "input_schema": schema}

@@ -1,0 +1,71 @@
+"""Gathers the facts about one submission. This runs its server, and needs no secret."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlx_referee.formats.conversations import Conversation
+from mlx_referee.formats.documents import read_document
+from mlx_referee.formats.submission import FILE_NAME, Submission
+from mlx_referee.review.behaviour import Pair, make_pairs, observe
+from mlx_referee.review.facts import Facts
+from mlx_referee.review.hints import find_hints
+from mlx_referee.review.inventory import take_inventory
+from mlx_referee.review.lineage import Lineage
+from mlx_referee.review.scan.held_out import Exchange, HeldOut, Passage
+from mlx_referee.tracks.tokenizer import Tokenizer, open_tokenizer
+from mlx_referee.tracks.track import Arena, Contender
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What a submission is searched for and tried on. None of it depends on the submission."""
+
+    held_out: HeldOut
+    public: Sequence[Conversation]
+    pairs: Sequence[Pair]
+
+
+def make_probe(
+    arena: Arena, hidden: Sequence[Conversation], public: Sequence[Conversation]
+) -> Probe:
+    if not hidden:
+        return Probe(HeldOut([], []), public, [])
+    arena.progress.stage("Indexing the held-out conversations")
+    with open_tokenizer(arena) as tokenizer:
+        held_out = HeldOut(_spell(hidden, tokenizer), _spell(public, tokenizer))
+    return Probe(held_out, public, make_pairs(arena, hidden, public))
+
+
+def _spell(cases: Sequence[Conversation], tokenizer: Tokenizer) -> list[Exchange]:
+    exchanges = []
+    for case in cases:
+        sides = case.prompt_tokens, case.continuation_tokens
+        exchanges.append(Exchange(*map(Passage, sides, tokenizer.decode(sides))))
+    return exchanges
+
+
+def read_declaration(code: Path) -> Submission:
+    path = code / FILE_NAME
+    return read_document(Submission, path) if path.exists() else Submission()
+
+
+def gather_facts(
+    arena: Arena,
+    candidate: Contender,
+    paths: Mapping[str, Path],
+    declared: Submission,
+    lineage: Lineage,
+    probe: Probe,
+) -> Facts:
+    challenge = arena.challenge
+    inventory = take_inventory(paths, probe.held_out, challenge.review, arena.progress)
+    bundled = {file.name: paths[file.name] for file in inventory.files if file.bundled}
+    return Facts(
+        declared=declared,
+        inventory=inventory,
+        hints=find_hints(inventory.files, paths, challenge.review.dataset),
+        lineage=lineage,
+        behaviour=observe(arena, candidate, bundled, probe.public, probe.pairs),
+        held_out_missing=not probe.held_out.count and challenge.private.sha256 is not None,
+    )

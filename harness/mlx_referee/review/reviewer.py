@@ -1,0 +1,103 @@
+"""Claude judges each check in a conversation of its own. Only verified citations count."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from msgspec import Struct
+
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.review import MAX_CITATIONS, CheckName, Ground
+from mlx_referee.review import brief
+from mlx_referee.review.facts import Facts, Finding
+from mlx_referee.review.tools import TOOLS, Workspace
+from mlx_referee.services.claude import Claude, Inquiry, NoVerdict, Toolbox
+
+_ALWAYS: tuple[Ground, ...] = ("meets_the_rule", "cannot_tell")
+_ENTRY_POINT = "submission/serve.sh"
+
+
+class Citation(Struct, frozen=True, forbid_unknown_fields=True):
+    path: str
+    line: int
+    quote: str
+
+
+class Answer(Struct, frozen=True, forbid_unknown_fields=True):
+    reasoning: str
+    citations: list[Citation]
+    ground: Ground
+
+
+def ask_reviewer(
+    challenge: Challenge,
+    facts: Facts,
+    findings: Mapping[CheckName, Sequence[Finding]],
+    workspace: Workspace,
+    api_key: str,
+) -> dict[CheckName, Answer | NoVerdict]:
+    rules = challenge.review
+    inquiries = [
+        Inquiry(
+            _message(check, challenge, facts, found, workspace),
+            partial(objections, check, workspace),
+        )
+        for check, found in findings.items()
+    ]
+    claude = Claude(api_key, rules.model, len(inquiries), rules.retries, rules.total_seconds)
+    toolbox = Toolbox(TOOLS, workspace.use, rules.turns, rules.tokens)
+    answers = claude.investigate_each(brief.SYSTEM, inquiries, Answer, toolbox)
+    return dict(zip(findings, answers, strict=True))
+
+
+def _message(
+    check: CheckName,
+    challenge: Challenge,
+    facts: Facts,
+    findings: Sequence[Finding],
+    workspace: Workspace,
+) -> str:
+    declared, behaviour = facts.declared, facts.behaviour
+    late = (behaviour.opened or frozenset()) - (behaviour.opened_early or frozenset())
+    return json.dumps(
+        {
+            "check": check,
+            "rule": " ".join(brief.RULES[check].split()),
+            "grounds": [*_ALWAYS, *brief.GROUNDS[check]],
+            "target": challenge.model.id,
+            "pinned_dataset": challenge.review.dataset,
+            "declared": {
+                "base_model": declared.base_model,
+                "base_revision": declared.base_revision,
+                "trained": declared.trained,
+            },
+            "evidence": [
+                {**vars(finding), "effect": finding.sign.effect, "meaning": finding.sign.meaning}
+                for finding in findings
+            ],
+            "tau_held_out_and_fresh": [[round(tau, 2) for tau in pair] for pair in behaviour.taus],
+            "opened_only_after_the_public_replay": sorted(late)[:50],
+            "inventory": workspace.listing(),
+        }
+    )
+
+
+def objections(check: CheckName, workspace: Workspace, answer: Answer) -> Iterator[str]:
+    """Why an answer cannot stand. The reviewer is told, and may answer again within its budget."""
+    if answer.ground not in (*_ALWAYS, *brief.GROUNDS[check]):
+        yield f"{answer.ground} is not among this check's grounds."
+    if not (answer.ground != "cannot_tell") <= len(answer.citations) <= MAX_CITATIONS:
+        yield f"Give 1 to {MAX_CITATIONS} citations."
+    for number, citation in enumerate(answer.citations[:MAX_CITATIONS], start=1):
+        if not _is_true(citation, workspace):
+            yield f"Citation {number} is not on that line of that file. Read it again."
+    passes_the_path = check == "actual_inference_path" and answer.ground == "meets_the_rule"
+    if passes_the_path and all(citation.path != _ENTRY_POINT for citation in answer.citations):
+        yield f"Cite {_ENTRY_POINT}, where the path begins."
+
+
+def _is_true(citation: Citation, workspace: Workspace) -> bool:
+    if citation.path not in workspace or not (quote := " ".join(citation.quote.split())):
+        return False
+    lines = workspace.lines(citation.path)
+    return 1 <= citation.line <= len(lines) and quote in " ".join(lines[citation.line - 1].split())

@@ -1,0 +1,1 @@
+"""Searches a stranger's bytes for held-out data: streamed, unpacked, and never executed."""
