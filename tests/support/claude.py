@@ -11,7 +11,7 @@ from werkzeug import Response
 from support.hidden import MARKER
 
 
-def message(text, stop_reason="end_turn"):
+def message(text, stop_reason="end_turn", calls=(), tokens=1):
     body = {
         "id": "msg_1",
         "type": "message",
@@ -20,15 +20,30 @@ def message(text, stop_reason="end_turn"):
         "content": [
             {"type": "thinking", "thinking": MARKER, "signature": ""},
             {"type": "text", "text": text},
+            *(
+                {"type": "tool_use", "id": f"call_{number}", "name": name, "input": arguments}
+                for number, (name, arguments) in enumerate(calls)
+            ),
         ],
         "stop_reason": stop_reason,
-        "usage": {"input_tokens": 1, "output_tokens": 1},
+        "usage": {"input_tokens": 1, "output_tokens": 1, "cache_read_input_tokens": tokens},
     }
     return Response(json.dumps(body), content_type="application/json")
 
 
 def verdict(matches):
     return message(json.dumps({"matches": matches}))
+
+
+def tool_calls(*calls, tokens=1):
+    """Each call is a tool's name and its arguments."""
+    return message("", "tool_use", calls, tokens)
+
+
+def opinion(ground, *citations):
+    """Each citation is a path, a line and a quotation."""
+    cited = [dict(zip(("path", "line", "quote"), parts, strict=True)) for parts in citations]
+    return message(json.dumps({"reasoning": MARKER, "citations": cited, "ground": ground}))
 
 
 def error(status, retry_after="0.01"):

@@ -166,7 +166,7 @@ class _Steps:
         return name_files(self._candidate.code, apart)
 
     def _bundle(self) -> DraftBundle | None:
-        bundle = read_bundle(self._folder, self._challenge) if self._digests.bundle else None
+        bundle = read_bundle(self._folder, self._challenge)
         return bundle if isinstance(bundle, DraftBundle) else None
 
     def _keep(self, found: Lineage | Facts) -> None:

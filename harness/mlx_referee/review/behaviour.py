@@ -37,7 +37,7 @@ class Behaviour(Part, frozen=True, kw_only=True):
 
 
 def make_pairs(
-    arena: Arena, hidden: Sequence[Conversation], public: Sequence[Conversation]
+    arena: Arena, hidden: Sequence[Conversation], public: Sequence[Conversation], stop: Sequence[int]
 ) -> list[Pair]:
     """The baseline's weights must be ready."""
     rules, chance = arena.challenge.review, random.SystemRandom()
@@ -52,7 +52,7 @@ def make_pairs(
         prompts.append((*case.prompt_tokens, chance.choice(others)))
     length = min(rules.fresh_tokens, arena.challenge.draft.continuation_tokens - 1)
     pairs = []
-    continuations = continue_prompts(arena, prompts, length) if prompts else []
+    continuations = continue_prompts(arena, prompts, length, stop) if prompts else []
     for case, prompt, tokens in zip(chosen, prompts, continuations, strict=True):
         if (shared := min(len(tokens), len(case.continuation_tokens))) >= SHORTEST_FRESH:
             fresh = replace(case, prompt_tokens=prompt, continuation_tokens=tokens)

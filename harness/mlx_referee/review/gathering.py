@@ -34,7 +34,8 @@ def make_probe(
     arena.progress.stage("Indexing the held-out conversations")
     with open_tokenizer(arena) as tokenizer:
         held_out = HeldOut(_spell(hidden, tokenizer), _spell(public, tokenizer))
-    return Probe(held_out, public, make_pairs(arena, hidden, public))
+        stop = tokenizer.stop_tokens()
+    return Probe(held_out, public, make_pairs(arena, hidden, public, stop))
 
 
 def _spell(cases: Sequence[Conversation], tokenizer: Tokenizer) -> list[Exchange]:
