@@ -5,7 +5,10 @@ import pytest
 from safetensors.numpy import save_file
 
 from mlx_referee.review.fingerprints import Likeness, likeness
-from mlx_referee.review.lineage import inherited_share
+from mlx_referee.review.lineage import inherited_share, trace_lineage
+from mlx_referee.formats.challenge import Challenge, Model
+from mlx_referee.formats.submission import LargeFile, Submission
+from mlx_referee.progress import Progress
 from mlx_referee.review.tensors import samples_of
 
 
@@ -75,6 +78,15 @@ def test_sharing_a_base_or_the_targets_embeddings_with_a_specialist_is_innocent(
     assert share(tuned(base, 6) | {"embedding": target["0.weight"]}, declared=base) == 0
     assert share(tuned(tuned(base, 5), 6), declared=tuned(base, 5)) == 1  # a mirror of it
     assert share(quantised(tuned(base, 5)), declared=model(2)) == 1
+
+
+@pytest.mark.parametrize(
+    ("path", "share"), [("model.bin", 1), ("tokenizer.json", 0), ("trajectory/filter.bin", 0)]
+)
+def test_weights_fetched_from_a_listed_specialist_are_its_weights(tmp_path, path, share):
+    file = LargeFile(path=path, repo="YUHUILI/eagle-x", revision="", filename=path, sha256="")
+    challenge, declared = Challenge(name="c", model=Model()), Submission(files=(file,))
+    assert trace_lineage(challenge, declared, {}, tmp_path, Progress()).of_specialist == share
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -101,26 +102,23 @@ def test_the_reviewer_reads_only_the_submission_and_only_as_data(judge, claude, 
     assert INJECTION not in request["system"] + question["content"]
 
 
-@pytest.mark.parametrize(
-    "citations",
-    [
+def test_a_verdict_with_a_false_citation_or_none_decides_nothing(judge):
+    for citations in (
         [],
-        [("submission/train.py", 1, "exec")],
+        [("submission/train.py", 2, "exec python3")],
         [("submission/serve.sh", 1, "exec python3")],
         [("submission/serve.sh", 0, "exec python3")],
-        [("submission/serve.sh", 2, " ")],
+        [("submission/serve.sh", 2, "x")],
         [SERVE, ("submission/serve.sh", 3, "exec python3")],
-    ],
-)
-def test_a_verdict_with_a_false_citation_or_none_decides_nothing(judge, citations):
-    checks = judge(lambda: opinion("meets_the_rule", *citations), turns=2)
-    assert verdicts(checks) == [None] * 4
-    assert checks[PATH].evidence[-1].sign is Sign.NO_OPINION
+    ):
+        checks = judge(partial(opinion, "meets_the_rule", *citations), turns=2)
+        assert verdicts(checks) == [None] * 4, citations
+        assert checks[PATH].evidence[-1].sign is Sign.NO_OPINION
 
 
 def test_a_false_citation_can_be_corrected(judge, claude):
     assert verdicts(judge(lambda: opinion("meets_the_rule", (*SERVE[:2], "x")), passes)) == [True] * 4
-    assert "Citation 1 is not on that line" in json.dumps(claude.requests)
+    assert "Citation 1 is too short" in json.dumps(claude.requests)
 
 
 def test_a_ground_fails_only_the_checks_that_have_it(judge):

@@ -118,7 +118,7 @@ class _Steps:
         public = read_document(DraftGolden, self._folder.public_golden).cases
         with machine_lock(self._progress):  # all of this would disturb another run's timing
             if bundle is not None:
-                transform_side(arena, arena.baseline, self._digests.model)
+                transform_side(arena, arena.baseline)
             probe = make_probe(arena, bundle.golden.cases if bundle else (), public)
             paths, declared = self._paths(), read_declaration(self._candidate.code)
             self._keep(gather_facts(arena, self._candidate, paths, declared, lineage, probe))

@@ -13,6 +13,7 @@ from mlx_referee.stats import paired_estimate, significant
 
 MAX_OF_A_SIGN = 20
 FEWEST_PAIRS = 3
+LARGEST_CODE = 1 << 16
 TARGET_SHARE, SPECIALIST_SHARE = 0.9, 0.5
 """How much of the target, or of a specialist, a submission must hold to count as holding it."""
 
@@ -102,8 +103,9 @@ def _inference_path(facts: Facts) -> Iterator[Finding]:
     else:
         files = facts.inventory.files
         checkpoints = [f.name for f in files if f.is_checkpoint and not f.in_trajectory]
-        # An opened binary file of any other kind may be the same model, converted.
-        any_weights = any(file.kind != "text" and file.name in opened for file in files)
+        # Any other binary or large file that it opened may be the real model, or a conversion.
+        used = [file for file in files if file.name in opened]
+        any_weights = any(file.kind != "text" or file.size > LARGEST_CODE for file in used)
         if (
             checkpoints
             and not any_weights

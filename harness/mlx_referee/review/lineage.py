@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mlx_referee.errors import RunError
 from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.review_rules import ReviewRules
 from mlx_referee.formats.submission import Submission
 from mlx_referee.formats.types import Part
 from mlx_referee.progress import Progress
@@ -22,6 +23,7 @@ from mlx_referee.storage.trees import digest_of
 
 MAX_SAMPLES, MAX_CONFIG_BYTES = 10_000, 1 << 20
 _CONFIG = "config.json"
+_WEIGHTS = (".safetensors", ".npz", ".gguf", ".bin", ".pt")
 # Only a drafter's own configuration has these. A name would not do: one general model is "Eagle".
 _DRAFTING_KEYS = {"draft_vocab_size", "hydra_num_heads", "medusa_num_heads", "speculators_config"}
 
@@ -65,7 +67,7 @@ def trace_lineage(
     target = _samples(reference.glob("*.safetensors"))
 
     base, repo = None, declared.base_model or ""
-    listed = any(fnmatchcase(repo.lower(), pattern.lower()) for pattern in rules.specialists)
+    listed = _is_listed(repo, rules)
     if repo and (repo, declared.base_revision) == (challenge.model.id, challenge.model.revision):
         base = Model(target)
     elif repo and declared.base_revision and not listed:
@@ -81,6 +83,10 @@ def trace_lineage(
         for specialist in specialists
         if specialist is not None
     ]
+    for file in declared.files:
+        served = not f"submission/{file.path}".startswith(IN_TRAJECTORY)
+        if served and _is_listed(file.repo, rules) and file.filename.endswith(_WEIGHTS):
+            inherited.append(1.0)
     return Lineage(
         files=tuple(files),
         base=likeness(ours, base.samples) if base and ours else None,
@@ -90,6 +96,11 @@ def trace_lineage(
         base_is_specialist=listed or (base is not None and base.is_specialist),
         unavailable=None in specialists or (bool(repo) and base is None and not listed),
     )
+
+
+def _is_listed(repo: str, rules: ReviewRules) -> bool:
+    patterns = [*rules.specialists, *(model.id for model in rules.specialist_models)]
+    return bool(repo) and any(fnmatchcase(repo.lower(), pattern.lower()) for pattern in patterns)
 
 
 def inherited_share(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -11,8 +12,12 @@ from mlx_referee.formats.review import MAX_CITATIONS, CheckName, Ground
 from mlx_referee.review import brief
 from mlx_referee.review.facts import Facts, Finding
 from mlx_referee.review.tools import TOOLS, Workspace
-from mlx_referee.services.claude import Claude, Inquiry, NoVerdict, Toolbox
 
+if TYPE_CHECKING:
+    from mlx_referee.services.claude import NoVerdict
+
+SHORTEST_QUOTE = 8
+"""A letter or two would be on almost any line."""
 _ALWAYS: tuple[Ground, ...] = ("meets_the_rule", "cannot_tell")
 _ENTRY_POINT = "submission/serve.sh"
 
@@ -35,7 +40,9 @@ def ask_reviewer(
     findings: Mapping[CheckName, Sequence[Finding]],
     workspace: Workspace,
     api_key: str,
-) -> dict[CheckName, Answer | NoVerdict]:
+) -> "dict[CheckName, Answer | NoVerdict]":
+    from mlx_referee.services.claude import Claude, Inquiry, Toolbox  # the SDK is slow to import
+
     rules = challenge.review
     inquiries = [
         Inquiry(
@@ -90,14 +97,15 @@ def objections(check: CheckName, workspace: Workspace, answer: Answer) -> Iterat
         yield f"Give 1 to {MAX_CITATIONS} citations."
     for number, citation in enumerate(answer.citations[:MAX_CITATIONS], start=1):
         if not _is_true(citation, workspace):
-            yield f"Citation {number} is not on that line of that file. Read it again."
+            yield f"Citation {number} is too short, or is not on that line. Read the file again."
     passes_the_path = check == "actual_inference_path" and answer.ground == "meets_the_rule"
     if passes_the_path and all(citation.path != _ENTRY_POINT for citation in answer.citations):
         yield f"Cite {_ENTRY_POINT}, where the path begins."
 
 
 def _is_true(citation: Citation, workspace: Workspace) -> bool:
-    if citation.path not in workspace or not (quote := " ".join(citation.quote.split())):
+    lines = workspace.lines(citation.path) if citation.path in workspace else []
+    if not 1 <= citation.line <= len(lines):
         return False
-    lines = workspace.lines(citation.path)
-    return 1 <= citation.line <= len(lines) and quote in " ".join(lines[citation.line - 1].split())
+    quote, line = (" ".join(text.split()) for text in (citation.quote, lines[citation.line - 1]))
+    return quote in line and 0 < min(len(line), SHORTEST_QUOTE) <= len(quote)
