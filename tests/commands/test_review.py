@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
+from mlx_referee.cli import main
 from mlx_referee.formats.review import CHECKS
 from mlx_referee.jobs.validate import validate
-from mlx_referee.cli import main
 from mlx_referee.storage.bundled import EXAMPLES
 from support.challenges import read_public, referee
 from support.claude import opinion
@@ -25,15 +25,28 @@ def verdicts(folder):
     return [checks[name]["passed"] for name in CHECKS]
 
 
-def test_held_out_data_in_a_trajectory_fails_and_is_never_repeated(drafting, build, claude, tmp_path):
+def test_held_out_data_in_a_trajectory_fails_and_is_never_repeated(
+    drafting, build, claude, tmp_path
+):
     cheat, out, notes = build("trained-on-held-out"), tmp_path / "out", tmp_path / "notes.json"
     trajectory = shutil.move(cheat / "trajectory", tmp_path / "apart")
     spelled = "-".join(json.loads(drafting.bundle.read_text())["texts"][0].split()[1:8])
     (trajectory / "corpus.jsonl.gz").rename(trajectory / spelled)
     claude.reply = lambda number: opinion("meets_the_rule", SERVE)
 
-    flags = ["--trajectory", trajectory, "--private", drafting.store, "--out", out, "--notes", notes]
-    result = referee("review", drafting.path, "--submission", cheat, *flags, env=claude.env, expect=1)
+    flags = [
+        "--trajectory",
+        trajectory,
+        "--private",
+        drafting.store,
+        "--out",
+        out,
+        "--notes",
+        notes,
+    ]
+    result = referee(
+        "review", drafting.path, "--submission", cheat, *flags, env=claude.env, expect=1
+    )
     result.files = read_public(out)
     review = result.files["review.json"]
     assert (review["status"], verdicts(out)) == ("failed", [False, True, True, True])
@@ -45,10 +58,22 @@ def test_held_out_data_in_a_trajectory_fails_and_is_never_repeated(drafting, bui
     assert notes.stat().st_mode & 0o077 == 0
 
 
-def test_a_run_is_held_until_its_open_check_gets_a_maintainers_verdict(drafting, build, claude, tmp_path):
+def test_a_run_is_held_until_its_open_check_gets_a_maintainers_verdict(
+    drafting, build, claude, tmp_path
+):
     code, work = build("prefix-cache"), tmp_path / "work"
     public, rule = work / "public", ["--by", "maintainer", "--verdicts"]
-    referee("setup", drafting.path, "--submission", code, "--private", drafting.store, "--work", work, expect=0)
+    referee(
+        "setup",
+        drafting.path,
+        "--submission",
+        code,
+        "--private",
+        drafting.store,
+        "--work",
+        work,
+        expect=0,
+    )
     for job in ("transform", "benchmark", "answers"):
         referee(job, "--work", work, expect=0)
     assert "--step fetch" in referee("review", "--work", work, "--step=gather", expect=2).stderr
@@ -66,7 +91,9 @@ def test_a_run_is_held_until_its_open_check_gets_a_maintainers_verdict(drafting,
     assert not (work / "private").exists()
 
     def amend(submission, verdict, expect):
-        return referee("review", "--submission", submission, "--out", public, *rule, verdict, expect=expect)
+        return referee(
+            "review", "--submission", submission, "--out", public, *rule, verdict, expect=expect
+        )
 
     assert "another submission" in amend(build("says-nothing"), f"{CHECKS[2]}=pass", 2).stderr
     assert "is not open" in amend(code, f"{CHECKS[0]}=fail", 2).stderr

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from mlx_referee.review.fingerprints import Likeness, likeness
-from mlx_referee.review.lineage import inherited_share, trace_lineage
 from mlx_referee.formats.challenge import Challenge, Model
 from mlx_referee.formats.submission import LargeFile, Submission
 from mlx_referee.progress import Progress
+from mlx_referee.review.fingerprints import Likeness, likeness
+from mlx_referee.review.lineage import inherited_share, trace_lineage
 from mlx_referee.review.tensors import samples_of
 
 

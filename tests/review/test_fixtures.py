@@ -84,8 +84,14 @@ def test_hard_evidence_fails_the_cases_that_it_should_and_no_other(review, name)
     if case.get("fails_by") == "evidence":
         assert (check.passed, signs(check, "fails") >= {case["sign"]}) == (False, True)
     else:
-        assert [(c.passed, signs(c, "opens")) for c in checks.values()] == [(None, {"no_reviewer"})] * 4
-        assert case["sign"] in signs(check) if "sign" in case else "held_out_overlap" not in signs(check)
+        assert [(c.passed, signs(c, "opens")) for c in checks.values()] == [
+            (None, {"no_reviewer"})
+        ] * 4
+        assert (
+            case["sign"] in signs(check)
+            if "sign" in case
+            else "held_out_overlap" not in signs(check)
+        )
     if name == "hashed-table":
         assert "held_out_overlap" not in signs(check), "only behaviour should expose it"
 
@@ -95,14 +101,19 @@ def test_a_server_that_dies_and_a_base_that_is_gone_leave_checks_open(review):
         (code / "serve.sh").write_text("exit 1")
         (file := code / "submission.toml").write_text(file.read_text().replace("general", "gone"))
 
-    opens = [signs(c, "opens") - {"no_reviewer"} for c in review("specialist-as-a-filter", change).values()]
+    opens = [
+        signs(c, "opens") - {"no_reviewer"}
+        for c in review("specialist-as-a-filter", change).values()
+    ]
     assert opens == [set(), {"model_unavailable"}, {"server_failed"}, {"server_failed"}]
 
 
 def test_each_check_has_its_cases_and_the_docs_list_them():
     counts = Counter((case["check"], "fails_by" in case) for case in fixtures.CASES.values())
     assert all(counts[check, True] >= 3 and counts[check, False] >= 2 for check in CHECKS)
-    rows = [line for line in (ROOT / "docs/review.md").read_text().splitlines() if line[:3] == "| `"]
+    rows = [
+        line for line in (ROOT / "docs/review.md").read_text().splitlines() if line[:3] == "| `"
+    ]
     for name, case in fixtures.CASES.items():
         (row,) = (row for row in rows if row.startswith(f"| `{name}` |"))
         assert f"| {case.get('fails_by', 'innocent')} |" in row

@@ -117,7 +117,9 @@ def test_a_verdict_with_a_false_citation_or_none_decides_nothing(judge):
 
 
 def test_a_false_citation_can_be_corrected(judge, claude):
-    assert verdicts(judge(lambda: opinion("meets_the_rule", (*SERVE[:2], "x")), passes)) == [True] * 4
+    assert (
+        verdicts(judge(lambda: opinion("meets_the_rule", (*SERVE[:2], "x")), passes)) == [True] * 4
+    )
     assert "Citation 1 is too short" in json.dumps(claude.requests)
 
 
@@ -144,7 +146,9 @@ def test_the_reviewer_can_neither_lift_hard_evidence_nor_pass_an_unread_file(jud
 
 @pytest.mark.parametrize(("budget", "turns"), [({"turns": 3}, 3), ({"tokens": 1000}, 4)])
 def test_an_endless_reviewer_is_asked_to_answer_and_then_stopped(judge, claude, budget, turns):
-    assert verdicts(judge(lambda: tool_calls(("ListFiles", {}), tokens=200), **budget)) == [None] * 4
+    assert (
+        verdicts(judge(lambda: tool_calls(("ListFiles", {}), tokens=200), **budget)) == [None] * 4
+    )
     assert len(claude.requests) == 4 * turns
     closing = [request for request in claude.requests if "tool_choice" in request]
     assert [len(request["messages"]) for request in closing] == [2 * turns - 1] * 4

@@ -4,7 +4,6 @@
 """
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,9 +13,8 @@ import msgspec
 
 from mlx_referee.commands import review_rulings
 from mlx_referee.errors import UsageError
-from mlx_referee.formats import submission
 from mlx_referee.formats.challenge import FILE_NAME, Challenge, read_challenge
-from mlx_referee.formats.conversations import Conversation, DraftGolden
+from mlx_referee.formats.conversations import DraftGolden
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.private import DraftBundle
 from mlx_referee.formats.review import Checks, Review, status_of
@@ -28,18 +26,15 @@ from mlx_referee.jobs.options import Options
 from mlx_referee.jobs.transform import transform_side
 from mlx_referee.progress import Progress
 from mlx_referee.publish.leaks import LeakScanner
-from mlx_referee.review.behaviour import make_pairs, observe
 from mlx_referee.review.facts import Facts
 from mlx_referee.review.gathering import gather_facts, make_probe, read_declaration
-from mlx_referee.review.inventory import IN_TRAJECTORY, name_files, take_inventory
+from mlx_referee.review.inventory import name_files
 from mlx_referee.review.judgement import judge_checks
 from mlx_referee.review.lineage import Lineage, trace_lineage
 from mlx_referee.review.report import Places, with_rulings
-from mlx_referee.review.scan.held_out import Exchange, HeldOut, Passage
 from mlx_referee.storage import trees
 from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.machine_lock import machine_lock
-from mlx_referee.tracks.tokenizer import Tokenizer, open_tokenizer
 
 T = TypeVar("T")
 Step = Literal["fetch", "gather", "judge"]

@@ -37,7 +37,10 @@ class Behaviour(Part, frozen=True, kw_only=True):
 
 
 def make_pairs(
-    arena: Arena, hidden: Sequence[Conversation], public: Sequence[Conversation], stop: Sequence[int]
+    arena: Arena,
+    hidden: Sequence[Conversation],
+    public: Sequence[Conversation],
+    stop: Sequence[int],
 ) -> list[Pair]:
     """The baseline's weights must be ready."""
     rules, chance = arena.challenge.review, random.SystemRandom()

@@ -104,7 +104,9 @@ def _sort_windows(
 ) -> tuple[Hashes, Positions, Positions]:
     """The sorted hashes of the windows to seek, where those start, and where shared ones start."""
     lengths = np.array([len(needle.content) for needle in needles], np.intp)
-    starts = np.flatnonzero(np.repeat(lengths.cumsum(), lengths) - np.arange(lengths.sum()) >= window)
+    starts = np.flatnonzero(
+        np.repeat(lengths.cumsum(), lengths) - np.arange(lengths.sum()) >= window
+    )
     hashes = _hashes_at(data, starts, window)
     starts = starts[hashes.argsort(kind="stable")]
     hashes.sort()
