@@ -122,13 +122,10 @@ class Tally:
                 if not covered:
                     continue
                 touched.add(piece.conversation)
-                tokens, key = (
-                    covered * piece.tokens_per_byte,
-                    (piece.conversation, piece.is_continuation),
-                )
-                if covered >= PRESENT_SHARE * telling or (
-                    piece.is_continuation and tokens >= PRESENT_TOKENS
-                ):
+                tokens = covered * piece.tokens_per_byte
+                lengthy = piece.is_continuation and tokens >= PRESENT_TOKENS
+                if lengthy or covered >= PRESENT_SHARE * telling:
+                    key = piece.conversation, piece.is_continuation  # in whichever spelling
                     best[key] = max(best.get(key, 0), tokens)
         present: Counter[int] = Counter()
         for (conversation, _), tokens in best.items():
