@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from support.challenges import ROOT, SUBMISSIONS, ChallengeFolder, commit_all, referee
 from support import tiny_moe
+from support.challenges import ROOT, SUBMISSIONS, ChallengeFolder, commit_all, referee
 
 pytestmark = [pytest.mark.install, pytest.mark.real_model]
 
@@ -32,7 +32,10 @@ def clone(tmp_path):
 
 def test_every_example_runs_from_a_wheel_and_from_a_git_url(clone, tmp_path, tiny_model, official):
     run(sys.executable, "-m", "venv", tmp_path / "env")
-    pip, installed = tmp_path / "env/bin/pip", {"command": [tmp_path / "env/bin/referee"], "cwd": tmp_path}
+    pip, installed = (
+        tmp_path / "env/bin/pip",
+        {"command": [tmp_path / "env/bin/referee"], "cwd": tmp_path},
+    )
     run(pip, "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, clone)
     run(pip, "install", "--quiet", "--no-compile", *tmp_path.glob("*.whl"))
     floors = {"decode_floor": 0, "prefill_floor": 0}
@@ -43,16 +46,21 @@ def test_every_example_runs_from_a_wheel_and_from_a_git_url(clone, tmp_path, tin
     dense.set(quick={"sessions": 2, "decode_tokens": 8, "max_questions": 2}, score=floors)
     score = dense.run("--submission", SUBMISSIONS / "faster", expect=0, **installed).score
     assert score["machine"]["blas_tuned"]
-    assert (score["metrics"]["checked_steps"], score["metrics"]["gpqa_ttft_pass_count"]) == (3 * 8, 2)
+    assert (score["metrics"]["checked_steps"], score["metrics"]["gpqa_ttft_pass_count"]) == (
+        3 * 8,
+        2,
+    )
 
     referee("init", "draft", "--example", "draft", "--model", tiny_model, expect=0, **installed)
-    moe_model = tiny_moe.write_model(tmp_path / "tiny-moe")
+    moe_model = tiny_moe.write_model(tmp_path / "tiny-moe", tiny_model)
     referee("init", "moe", "--example", "moe", "--model", moe_model, expect=0, **installed)
     ChallengeFolder(tmp_path / "moe").set(quick={"sessions": 2, "decode_tokens": 4}, score=floors)
 
     for source in ("wheel", "git"):
         if source == "git":
-            run(pip, "install", "--quiet", "--no-deps", "--force-reinstall", f"git+{clone.as_uri()}")
+            run(
+                pip, "install", "--quiet", "--no-deps", "--force-reinstall", f"git+{clone.as_uri()}"
+            )
             shutil.rmtree(clone)
             referee("init", "again", expect=0, **installed)
         for name in ("draft", "moe"):

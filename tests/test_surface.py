@@ -24,13 +24,20 @@ def commands(parser):
 
 
 def surface():
-    actions = {path.parent.name: yaml.safe_load(path.read_text()) for path in sorted(ROOT.glob("actions/*/action.yml"))}
+    actions = {
+        path.parent.name: yaml.safe_load(path.read_text())
+        for path in sorted(ROOT.glob("actions/*/action.yml"))
+    }
     return {
         "commands": commands(build_parser()),
         "exit codes": {code.name: code.value for code in Exit},
         "failure codes": {code.value: code.exit.value for code in Code},
-        "action inputs": {name: " ".join(action.get("inputs", ())) for name, action in actions.items()},
-        "action outputs": {name: " ".join(action.get("outputs", ())) for name, action in actions.items()},
+        "action inputs": {
+            name: " ".join(action.get("inputs", ())) for name, action in actions.items()
+        },
+        "action outputs": {
+            name: " ".join(action.get("outputs", ())) for name, action in actions.items()
+        },
         "library": [name for name in mlx_referee.__all__ if getattr(mlx_referee, name)],
         "context": list(mlx_referee.Context.__dataclass_fields__),
     }

@@ -1,5 +1,5 @@
-# The only workflow with a write token. It checks out the default branch, runs nothing from a pull
-# request, and treats the artifact as hostile. That is what makes its trigger safe.
+# Holds a write token. It checks out the default branch, runs nothing from a pull request, and
+# treats the artifact as hostile. That is what makes its trigger safe.
 name: dense comment
 
 on: # zizmor: ignore[dangerous-triggers]

@@ -25,10 +25,16 @@ def holds(whole, part):
 
 @pytest.mark.parametrize("kind", DOCUMENTS, ids=lambda kind: kind.SCHEMA)
 def test_each_format_has_a_sample_that_opens_whole(kind):
-    paths = [*SAMPLES.glob(f"*/{kind.SCHEMA}.*"), *(p for run in RUNS for p in run.iterdir() if kind_of(p.name) is kind)]
+    paths = [
+        *SAMPLES.glob(f"*/{kind.SCHEMA}.*"),
+        *(p for run in RUNS for p in run.iterdir() if kind_of(p.name) is kind),
+    ]
     assert paths
     for path in paths:
-        assert holds(json.loads(msgspec.json.encode(read_document(kind, path))), read_data(path, kind.MAX_BYTES))
+        assert holds(
+            json.loads(msgspec.json.encode(read_document(kind, path))),
+            read_data(path, kind.MAX_BYTES),
+        )
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")

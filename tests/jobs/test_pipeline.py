@@ -11,7 +11,15 @@ import pytest
 
 from mlx_referee.formats.public import read_records
 from mlx_referee.verdict import decide
-from support.challenges import REFEREE, alive, commit_all, read_public, referee, wait_for
+from support.challenges import (
+    REFEREE,
+    SUBMISSIONS,
+    alive,
+    commit_all,
+    read_public,
+    referee,
+    wait_for,
+)
 
 
 def test_a_run_scores_and_anyone_can_recompute_it(challenge, sandbox):
@@ -129,3 +137,18 @@ def test_a_signal_leaves_no_worker_and_the_next_run_works(
     challenge.use("faster")
     challenge.run(expect=0)
     assert list((cache / "temporary").iterdir()) == []
+
+
+def test_a_rival_takes_the_baselines_side_and_no_floor_applies(challenge, tmp_path):
+    challenge.set(score={"decode_floor": 10})
+    challenge.on_step("time.sleep(0.05)")
+    rival = commit_all(challenge.path)
+    challenge.use("faster")
+    score = challenge.run("--against", rival, "--page", tmp_path / "run.html", expect=0).score
+    assert score["metrics"]["baseline_decode_seconds_per_token"] >= 0.05  # it sleeps that long
+    assert score["head_to_head"]["rival"] not in (score["digests"]["baseline"], None)
+    assert score["head_to_head"]["ratio"] == score["score"]
+    assert "<svg" in (tmp_path / "run.html").read_text()
+
+    failure = challenge.run("--against", SUBMISSIONS / "crash", expect=3).failure
+    assert failure["code"] == "baseline_failed"

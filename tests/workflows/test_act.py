@@ -274,3 +274,23 @@ def test_prepare_then_a_sharded_official_run_from_s3(
     )
     assert "### contest: official result\n\n**Passed" in github.bodies()[0]
     assert github.statuses == [(commit, "referee/contest/official", "success")]
+
+
+def test_an_official_draft_run_is_reviewed_before_it_ends(drafting, github, runner_home, tmp_path):
+    drafting.set(review={"fresh_conversations": 3, "fresh_tokens": 16})
+    repository = Repository(drafting, github, runner_home, tmp_path)
+    commit = repository.open_pull_request(7, lambda: drafting.append("", "submission/server.py"))
+    inputs = {"pull-request": "7", "commit": commit}
+    options = {
+        "variables": {"REFEREE_PRIVATE": drafting.store},
+        "env": {"RUNNER_ENVIRONMENT": "self-hosted"},
+    }
+    result = repository.act("official", "workflow_dispatch", {"inputs": inputs}, **options)
+    assert result.returncode == 0, result.text
+    files = read_public(repository.artifact)
+    assert (files["review.json"]["status"], files["score.json"]["hold"]) == (
+        "incomplete",
+        "awaiting_review",
+    )
+    assert files["review.json"]["submission"] == files["score.json"]["digests"]["submission"]
+    hidden.assert_nothing_leaked(SimpleNamespace(text=result.text, files=files), drafting.bundle)

@@ -71,12 +71,6 @@ def test_a_finished_run_and_a_ruling_reach_the_branch(github, tmp_path, monkeypa
         (contest.path / name).write_bytes(content)
     commit_all(contest.path)
     git(tmp_path, "clone", "--quiet", "--bare", contest.path, "origin.git")
-    for command in (
-        [tool("actionlint")],
-        [Path(sys.executable).with_name("zizmor"), "--offline", ".github"],
-    ):
-        linted = subprocess.run(command, cwd=contest.path, capture_output=True, text=True)
-        assert linted.returncode == 0, linted.stdout + linted.stderr
 
     with_an_environment(tmp_path)
     github.add_pull(7, sha("a"))

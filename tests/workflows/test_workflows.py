@@ -17,7 +17,7 @@ from mlx_referee.commands.workflows import Hosting, installed_from, workflow_fil
 from support.challenges import ROOT, git, referee, tool
 
 PIN = "c" * 40
-RUNS_SUBMISSIONS = {"transform", "benchmark"}
+RUNS_SUBMISSIONS = {"transform", "benchmark", "review"}
 
 
 @pytest.fixture(scope="module", params=["this repository", "copied", "published"])
@@ -70,11 +70,9 @@ def test_no_job_has_both_submission_code_and_a_write_token(repository):
         for job in workflow["jobs"].values():
             actions = {action_of(step) for step in job["steps"]}
             if "write" in job["permissions"].values():
-                checkout, comment = job["steps"]
-                assert (checkout["with"], action_of(comment)) == (
-                    {"persist-credentials": False},
-                    "comment",
-                )
+                checkout, writer = job["steps"]
+                assert checkout["with"] == {"persist-credentials": False}
+                assert action_of(writer) in ("comment", "board")
                 seen.add("writes")
             if actions & RUNS_SUBMISSIONS:
                 assert job["permissions"] == {"contents": "read"}
@@ -83,7 +81,12 @@ def test_no_job_has_both_submission_code_and_a_write_token(repository):
 
 
 def test_each_secret_reaches_only_the_step_that_needs_it(repository):
-    allowed = {"setup": ("R2_", "HF_"), "prepare": ("R2_", "HF_"), "judge": "ANTHROPIC_"}
+    allowed = {
+        "setup": ("R2_", "HF_"),
+        "prepare": ("R2_", "HF_"),
+        "judge": "ANTHROPIC_",
+        "review": "ANTHROPIC_",
+    }
     for path, workflow in workflows(repository).items():
         in_steps = 0
         for job in workflow["jobs"].values():
@@ -96,6 +99,11 @@ def test_each_secret_reaches_only_the_step_that_needs_it(repository):
                     )
                     in_steps += 1
         assert path.read_text().count("secrets.") == in_steps
+
+
+def test_the_review_step_that_runs_the_server_has_no_secret():
+    steps = yaml.safe_load((ROOT / "actions/review/action.yml").read_text())["runs"]["steps"]
+    assert [step["run"].split("=")[-1] for step in steps if "env" in step] == ["judge"]
 
 
 def test_workflows_are_short_pinned_and_never_drop_an_official_run(repository):

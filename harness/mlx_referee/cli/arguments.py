@@ -108,6 +108,8 @@ def _run(parser: ArgumentParser, single_job: bool) -> None:
     )
     if single_job:
         parser.add_argument("--work", metavar="DIR", required=True, help="the run folder")
+    else:
+        parser.add_argument("--page", metavar="FILE", help="also write the run's page, as HTML")
 
 
 def _merge(parser: ArgumentParser) -> None:

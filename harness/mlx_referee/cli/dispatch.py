@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mlx_referee.cli import board, review
 from mlx_referee.cli.terminal import Terminal
-from mlx_referee.errors import Code, Exit, RefereeError, RunError
+from mlx_referee.errors import Code, Exit, RefereeError, RunError, UsageError
 from mlx_referee.interrupts import Interrupted
 
 
@@ -45,6 +45,7 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.cli.results import show_score
     from mlx_referee.jobs.options import Options
     from mlx_referee.jobs.pipeline import JOBS, awaits_a_job, run_jobs
+    from mlx_referee.storage.atomic import check_writable_file
 
     whole, challenge = arguments.command == "run", Path(arguments.dir)
     options = Options(
@@ -60,7 +61,17 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
         against=arguments.against,
         runner=arguments.runner,
     )
+    if page := _path(arguments.page) if whole else None:
+        check_writable_file(page, "--page")
+        if options.out and page.resolve().is_relative_to(options.out.resolve()):
+            raise UsageError(
+                "--page: the public folder holds only records. Name a file outside it."
+            )
     score = run_jobs(JOBS if whole else [arguments.command], options, terminal)
+    if page and options.out:
+        from mlx_referee.commands.run_page import write_run_page
+
+        write_run_page(options.out, page)
     if score.failure is not None and awaits_a_job(score):
         terminal.note(f"Done. The next job is `referee {score.failure.job}`.")
         return Exit.PASSED
