@@ -26,7 +26,7 @@ schemas: .venv/installed
 # The versions that the actions install. Needs uv.
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 pins:
-	$(PIN) pyproject.toml --output-file actions/requirements-full.txt
+	$(PIN) pyproject.toml --no-emit-package pip --output-file actions/requirements-full.txt
 	$(PIN) actions/light.in --constraint actions/requirements-full.txt \
 		--output-file actions/requirements-light.txt
 

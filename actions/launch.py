@@ -147,6 +147,7 @@ def arguments(name: str) -> list[str]:
             chosen.setdefault("--private", str(work / "private"))
     if name == "merge":
         chosen["--out"], operand = str(public()), given("shards")
+        Path(operand).mkdir(parents=True, exist_ok=True)  # a download of nothing makes no folder
     words = [name, *sys.argv[3:], *(f"{flag}={value}" for flag, value in chosen.items())]
     words += ["--quick"] if given("quick").lower() == "true" else []
     return [*words, *(["--", operand] if operand else [])]

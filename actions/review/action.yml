@@ -25,6 +25,10 @@ runs:
   steps:
     - name: Fetch the declared base, and compare the checkpoints
       shell: bash
+      env:  # so that a mistake in them shows before the scan
+        FLAG_VERDICTS: ${{ inputs.verdicts }}
+        FLAG_DIGEST: ${{ inputs.digest }}
+        FLAG_BY: ${{ inputs.maintainer }}
       run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" run review --step=fetch
     # This step runs the submission's server, so it gets no secret.
     - name: Scan the files, and watch the server

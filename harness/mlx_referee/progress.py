@@ -10,6 +10,9 @@ class Progress:
     def advance(self, units: float) -> None:
         """Count finished work. Never call this while a worker's clock runs."""
 
+    def conceal(self) -> None:
+        """From now on, log no amounts: they would say where on hidden data a worker was."""
+
     def note(self, text: str) -> None:
         """State a fact."""
 

@@ -27,3 +27,11 @@ def test_progress_says_how_long_is_left(monkeypatch, capsys):
     now[0] = 30.0
     progress.advance(25)
     assert capsys.readouterr().err == "Timing ...\n  25%, about 1 min 30 s left\n"
+
+
+def test_a_hidden_runs_log_does_not_say_how_far_a_worker_got(official, monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "LOG_SECONDS", 0)
+    official.on_step("assert self.held < 50")
+    for flags, shown in (([], True), (["--private", str(official.store)], False)):
+        main(["run", str(official.path), *flags])
+        assert ("%, about" in capsys.readouterr().err) == shown

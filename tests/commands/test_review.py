@@ -54,7 +54,7 @@ def test_held_out_data_in_a_trajectory_fails_and_is_never_repeated(
     assert (found["sign"], found["value"], found["place"]["file"]) == ("held_out_data", 8, None)
     assert (review["bundle"], len(review["trajectory"])) == (drafting.bundle.stem, 64)
     assert_nothing_leaked(result, drafting.bundle)
-    assert json.loads(notes.read_text())["answers"][CHECKS[1]]["reasoning"] == MARKER
+    assert json.loads(notes.read_text())["answers"][CHECKS[1]]["explanation"] == MARKER
     assert notes.stat().st_mode & 0o077 == 0
 
 

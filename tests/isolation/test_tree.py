@@ -80,6 +80,17 @@ def test_each_cap_has_its_own_failure(start, code, caps, failure):
     assert raised.value.code is failure
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux says what is shared")
+def test_memory_that_forked_processes_share_counts_once(start):
+    tree = start(
+        "data = b'x' * 60_000_000\nif all([os.fork(), os.fork()]): reply()\ntime.sleep(60)",
+        memory_bytes=1.2e8,
+    )
+    read(tree)
+    tree.enforce()
+    assert tree.usage().processes >= 3
+
+
 def test_silence_ends_at_the_deadline(start):
     with pytest.raises(RunError) as raised:
         read(start("time.sleep(60)"), seconds=0.3)

@@ -4,7 +4,7 @@ from mlx_referee.formats.review import MAX_EVIDENCE, Sign
 from mlx_referee.formats.review_rules import ReviewRules
 from mlx_referee.formats.submission import Submission
 from mlx_referee.review.behaviour import Behaviour
-from mlx_referee.review.evidence import findings_of
+from mlx_referee.review.evidence import observations_of
 from mlx_referee.review.facts import Facts
 from mlx_referee.review.inventory import File, Inventory
 from mlx_referee.review.lineage import Lineage
@@ -26,7 +26,7 @@ def findings(check, *files, **behaviour):
         behaviour=Behaviour(**behaviour),
         held_out_missing=False,
     )
-    return findings_of(facts, ReviewRules())[check]
+    return observations_of(facts, ReviewRules())[check]
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def tool_calls(*calls, tokens=1):
 def opinion(ground, *citations):
     """Each citation is a path, a line and a quotation."""
     cited = [dict(zip(("path", "line", "quote"), parts, strict=True)) for parts in citations]
-    return message(json.dumps({"reasoning": MARKER, "citations": cited, "ground": ground}))
+    return message(json.dumps({"explanation": MARKER, "citations": cited, "ground": ground}))
 
 
 def error(status, retry_after="0.01"):

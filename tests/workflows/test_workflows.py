@@ -101,9 +101,16 @@ def test_each_secret_reaches_only_the_step_that_needs_it(repository):
         assert path.read_text().count("secrets.") == in_steps
 
 
+@pytest.mark.parametrize("example", ["dense", "moe", "draft"])
+def test_git_ignores_nothing_that_init_writes(tmp_path, example):
+    referee("init", tmp_path, "--example", example, expect=0)
+    git(tmp_path, "init", "--quiet")
+    assert git(tmp_path, "ls-files", "--others", "--ignored", "--exclude-standard") == ""
+
+
 def test_the_review_step_that_runs_the_server_has_no_secret():
     steps = yaml.safe_load((ROOT / "actions/review/action.yml").read_text())["runs"]["steps"]
-    assert [step["run"].split("=")[-1] for step in steps if "env" in step] == ["judge"]
+    assert [step["run"].split("=")[-1] for step in steps if "api-key" in str(step)] == ["judge"]
 
 
 def test_workflows_are_short_pinned_and_never_drop_an_official_run(repository):
@@ -145,7 +152,8 @@ def test_the_actions_pins_satisfy_the_package_and_the_light_set_has_no_mlx():
     for wanted in map(
         Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     ):
-        assert pins[wanted.name] in wanted.specifier, "run `make pins`"
+        # `make pins` leaves out pip, which comes with the environment.
+        assert wanted.name == "pip" or pins[wanted.name] in wanted.specifier, "run `make pins`"
     assert "mlx" not in light
     assert "://" not in full + light
 

@@ -111,16 +111,15 @@ def _origin(arguments: Namespace) -> "Origin":
 
 
 def _decision(arguments: Namespace) -> "BoardDecision":
-    from datetime import UTC, datetime
-
     from mlx_referee.formats.board import MAX_NAME, MAX_REASON, BoardDecision
+    from mlx_referee.formats.types import now
 
     return BoardDecision(
         id=arguments.id.strip().lower(),
         ruling=arguments.action,
         reason=_text("--reason", arguments.reason, MAX_REASON),
         by=_text("--by", arguments.by or os.environ.get("GITHUB_ACTOR"), MAX_NAME),
-        time=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        time=now(),
     )
 
 

@@ -41,7 +41,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--out", metavar="PATH", type=Path, help="the folder for review.json; it may be a run's"
     )
     parser.add_argument(
-        "--notes", metavar="FILE", type=Path, help="keep the reviewer's reasoning, which is private"
+        "--notes",
+        metavar="FILE",
+        type=Path,
+        help="keep the reviewer's explanations, which are private",
     )
     parser.add_argument(
         "--step", choices=["fetch", "gather", "judge"], help="with --work: only this step"

@@ -33,7 +33,7 @@ class Terminal(Progress):
         self.out = Console(markup=False, highlight=False, emoji=False)
         self._err = Console(markup=False, highlight=False, emoji=False, stderr=True)
         self._live: Live | None = None
-        self._title = ""
+        self._title, self._concealed = "", False
         self._total: float | None = None
         self._done = self._began = self._shown = 0.0
 
@@ -54,8 +54,11 @@ class Terminal(Progress):
         self._shown = monotonic()
         if self._live:
             self._live.update(self._bar(), refresh=True)
-        elif outlook := self._outlook():
+        elif not self._concealed and (outlook := self._outlook()):
             self._say(f"  {outlook}")
+
+    def conceal(self) -> None:
+        self._concealed = True
 
     def end_stage(self) -> None:
         if self._live:

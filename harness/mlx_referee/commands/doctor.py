@@ -14,7 +14,7 @@ from mlx_referee.storage.cache import cache_area
 
 LOW_DISK_GB = 3
 _NO_CGROUP = (
-    "Waiting workers are stopped by signals, and charged for any time that they take. On Linux,"
+    "Workers are stopped by signals, so official runs take the noisier exclusive schedule. On Linux,"
     " `systemd-run --user --scope -p Delegate=yes referee ...` gives them a freezer instead."
 )
 _NO_MLX = (
@@ -24,62 +24,62 @@ _NO_MLX = (
 
 
 @dataclass(frozen=True)
-class Finding:
-    """With any `failed` finding no run is possible."""
+class Symptom:
+    """With any `failed` symptom no run is possible."""
 
     name: str
     state: Literal["ok", "warning", "failed", "skipped"]
     text: str
 
 
-def examine() -> list[Finding]:
+def examine() -> list[Symptom]:
     try:
         cache = cache_area("temporary").parent
     except OSError as error:
-        return [Finding("Cache", "failed", f"{error}. Set MLX_REFEREE_CACHE to a writable folder.")]
+        return [Symptom("Cache", "failed", f"{error}. Set MLX_REFEREE_CACHE to a writable folder.")]
     free = shutil.disk_usage(cache).free / 1e9
     low = " Free some space, or set MLX_REFEREE_CACHE." if free < LOW_DISK_GB else ""
-    findings = [Finding("Cache", "warning" if low else "ok", f"{cache}, {free:.0f} GB free.{low}")]
+    symptoms = [Symptom("Cache", "warning" if low else "ok", f"{cache}, {free:.0f} GB free.{low}")]
 
     trials = [self_test(sandbox) for sandbox in candidates()]
     usable = [trial.sandbox for trial in trials if trial.fault(official=False) is None]
-    findings += [_sandbox(trial, bool(usable)) for trial in trials]
+    symptoms += [_sandbox(trial, bool(usable)) for trial in trials]
     if not usable:
-        return [*findings, Finding("MLX", "skipped", "It runs only inside a sandbox.")]
+        return [*symptoms, Symptom("MLX", "skipped", "It runs only inside a sandbox.")]
     if all(trial.fault(official=True) for trial in trials):
-        findings.append(Finding("Official runs", "warning", "No sandbox here is fit for them."))
-    return findings + list(_backend(usable[0]))
+        symptoms.append(Symptom("Official runs", "warning", "No sandbox here is fit for them."))
+    return symptoms + list(_backend(usable[0]))
 
 
-def _sandbox(trial: Trial, another_works: bool) -> Finding:
+def _sandbox(trial: Trial, another_works: bool) -> Symptom:
     name = f"Sandbox: {trial.sandbox.name}"
     if fault := trial.fault(official=False):
-        return Finding(name, "warning" if another_works else "failed", fault)
+        return Symptom(name, "warning" if another_works else "failed", fault)
     text = f"Stopped {', '.join(sorted(trial.blocked))}."
     if trial.escaped:
         text += f" Did not stop {', '.join(sorted(trial.escaped))}."
-    return Finding(name, "ok", f"{text} {trial.fault(official=True) or 'Fit for official runs.'}")
+    return Symptom(name, "ok", f"{text} {trial.fault(official=True) or 'Fit for official runs.'}")
 
 
-def _backend(sandbox: Sandbox) -> Iterator[Finding]:
+def _backend(sandbox: Sandbox) -> Iterator[Symptom]:
     try:
         machine = describe_machine(Launcher(sandbox))
     except RunError as error:
-        yield Finding("MLX", "failed", f"{error.detail.strip().splitlines()[-1]} {_NO_MLX}")
+        yield Symptom("MLX", "failed", f"{error.detail.strip().splitlines()[-1]} {_NO_MLX}")
         return
     versions, warnings = machine.versions, machine_warnings(machine)
-    yield Finding(
+    yield Symptom(
         "MLX", "ok", f"mlx {versions.mlx}, mlx-lm {versions.mlx_lm}, Python {versions.python}"
     )
     hardware = machine.device_name or f"{machine.processor}, {machine.cores} cores"
-    yield Finding("Device", "ok", f"{machine.device}: {hardware}, {machine.memory_gb:g} GB of RAM")
+    yield Symptom("Device", "ok", f"{machine.device}: {hardware}, {machine.memory_gb:g} GB of RAM")
     if machine.freezer == "cgroup":
-        yield Finding("Freezer", "ok", "Each worker gets a control group of its own.")
+        yield Symptom("Freezer", "ok", "Each worker gets a control group of its own.")
     else:
-        yield Finding("Freezer", "warning", _NO_CGROUP)
+        yield Symptom("Freezer", "warning", _NO_CGROUP)
     if SLOW_BLAS in warnings:
-        yield Finding("BLAS", "warning", f"{machine.blas}. {SLOW_BLAS}")
+        yield Symptom("BLAS", "warning", f"{machine.blas}. {SLOW_BLAS}")
     else:
-        yield Finding("BLAS", "ok", f"{machine.blas}, {machine.threads} threads")
+        yield Symptom("BLAS", "ok", f"{machine.blas}, {machine.threads} threads")
     if NO_COMPILER in warnings:
-        yield Finding("Compiler", "warning", NO_COMPILER)
+        yield Symptom("Compiler", "warning", NO_COMPILER)

@@ -59,6 +59,8 @@ def init(order: Order, progress: Progress) -> str:
     rules = read_challenge(example)
     if order.hosting.shards > (rules.official.sessions if rules.track == "speed" else 1):
         raise UsageError("--shards: a run has no more shards than it has sessions. Use fewer.")
+    if 1 < order.hosting.shards < 4:
+        progress.warn("An interval over fewer than 4 machines is wide. Use more shards, or one.")
     workflows = workflow_files(
         name, target.relative_to(root).as_posix(), order.hosting, rules.track
     )

@@ -26,6 +26,11 @@ def examine(
     with machine_lock(progress), baseline_arena(challenge, source, progress) as arena:
         trials = {name: _trial(arena, golden, name) for name in (*HONEST, *MUTANTS)}
         key = tolerance_key(golden.device, arena.machine.device)
+    if trials["unchanged"].error is None or all(trials[name].error is None for name in MUTANTS):
+        raise UsageError(
+            f"Stock mlx-lm, unchanged, {trials['unchanged'].note}\nIt has to run this model, and"
+            " [limits] has to leave room for all of it."
+        )
     honest, tolerance = {*HONEST, *allowed}, getattr(challenge.fidelity, key)
     errors = {name: trial.error for name, trial in trials.items() if trial.error is not None}
     best = between(

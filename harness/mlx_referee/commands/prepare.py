@@ -50,6 +50,8 @@ def _fit_tolerance(arena: Arena, source: Path, questions: QuestionSet | None) ->
     tolerance = significant(max(HEADROOM * found.logit_error, Fidelity().tolerance), 2)
     if not on_cpu and found.logit_error == 0:
         tolerance = challenge.fidelity.gpu_tolerance  # this GPU showed no rounding to go by
+    if (chosen := getattr(challenge.fidelity, key)) != getattr(Fidelity(), key):
+        tolerance = max(tolerance, chosen)  # the organiser may have allowed lower precision
     update_settings(source, fidelity={key: tolerance})
     minutes = math.ceil(found.official_seconds(challenge, public, questions) / 60)
     return [

@@ -5,7 +5,6 @@
 
 import os
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -18,6 +17,7 @@ from mlx_referee.formats.conversations import DraftGolden
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.private import DraftBundle
 from mlx_referee.formats.review import Checks, Review, status_of
+from mlx_referee.formats.types import now
 from mlx_referee.jobs import setup
 from mlx_referee.jobs.arena import reopen_arena
 from mlx_referee.jobs.folder import RunFolder, open_run_folder
@@ -129,7 +129,7 @@ class _Steps:
             submission=self._digests.submission,
             trajectory=trees.folder_digest(self._trajectory) if apart else None,
             bundle=self._digests.bundle,
-            timestamp=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            timestamp=now(),
             model=judgement.model,
             file_count=len(facts.inventory.files),
             byte_count=sum(file.size for file in facts.inventory.files),

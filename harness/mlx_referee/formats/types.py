@@ -1,5 +1,6 @@
 """Building blocks of the formats. Their bounds become the bounds in schemas/."""
 
+from datetime import UTC, datetime
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
@@ -46,6 +47,10 @@ Positive = Annotated[float, Meta(gt=0, le=1e18)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Quantity = Annotated[float, Meta(gt=0, le=1_000_000)]
 Seconds = Annotated[float, Meta(ge=1e-9, le=1e9)]
+
+
+def now() -> Timestamp:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -29,7 +29,7 @@ class Usage:
     peak_memory_bytes: int
     processes: int
     threads: int
-    unlinked_disk_bytes: int
+    unlinked_disk_bytes: float
 
 
 def enforce_caps(usage: Usage, limits: Limits) -> None:
@@ -39,10 +39,12 @@ def enforce_caps(usage: Usage, limits: Limits) -> None:
         raise RunError(Code.PROCESS_LIMIT, f"The limit is {limits.threads} threads.")
     if usage.peak_memory_bytes > limits.memory_bytes:
         raise RunError(Code.MEMORY_LIMIT, f"The limit is {limits.memory_bytes / 1e9:g} GB.")
-    room = -usage.unlinked_disk_bytes * 1.0
+    room = -usage.unlinked_disk_bytes
     for folder, allowed in limits.disk_bytes.items():
         if (used := disk_use(folder)) > allowed:
             raise RunError(Code.DISK_LIMIT, f"The limit is {allowed / 1e9:g} GB.")
         room += allowed - used
     if room < 0:
-        raise RunError(Code.DISK_LIMIT, "Files that are deleted but still open count too.")
+        raise RunError(
+            Code.DISK_LIMIT, "Deleted files that are open count too, and may not be hidden."
+        )

@@ -19,6 +19,22 @@ class GitError(RefereeError):
     pass
 
 
+def git_environment(env: Mapping[str, str], *config: tuple[str, str]) -> dict[str, str]:
+    """The token goes only to GitHub's own address, and never to the disk or a command line."""
+    if (token := env.get("GITHUB_TOKEN")) and (server := env.get("GITHUB_SERVER_URL")):
+        login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
+        header = f"http.{server}/.extraheader"
+        # The empty value clears a header that a checkout left, which would be sent as well.
+        config += ((header, ""), (header, f"Authorization: basic {login}"))
+    # Inside a git hook, these would point every command at the caller's own repository.
+    result = {
+        name: env[name] for name in env.keys() - {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}
+    }
+    for index, (key, value) in enumerate(config):
+        result |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return result | {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(config))}
+
+
 @dataclass(frozen=True)
 class Repository:
     root: Path
@@ -62,20 +78,13 @@ class Repository:
         """Returns its head."""
         if (head := self.fetch(f"refs/pull/{number}/head", env)) is None:
             raise GitError(
-                f"git could not fetch pull request {number} from origin. Check the number."
+                f"git could not fetch pull request {number} from origin. Check the number, the"
+                " connection and the token."
             )
         return head
 
     def fetch(self, ref: str, env: Mapping[str, str]) -> str | None:
-        """The token goes only to GitHub's own address, and never to the disk."""
-        settings = {**env, **self.env, "GIT_TERMINAL_PROMPT": "0"}
-        if (token := env.get("GITHUB_TOKEN")) and (server := env.get("GITHUB_SERVER_URL")):
-            login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
-            # The empty value clears a header that a checkout left, which would be sent as well.
-            for index, value in enumerate(("", f"Authorization: basic {login}")):
-                settings[f"GIT_CONFIG_KEY_{index}"] = f"http.{server}/.extraheader"
-                settings[f"GIT_CONFIG_VALUE_{index}"] = value
-            settings["GIT_CONFIG_COUNT"] = "2"
+        settings = {**git_environment(env), **self.env}
         command = [*_GIT, "-C", str(self.root), "fetch", "--quiet", "--no-tags", "--no-auto-gc"]
         command += ["--no-recurse-submodules", "origin", ref]
         fetched = subprocess.run(command, env=settings, capture_output=True).returncode == 0

@@ -11,6 +11,7 @@ from mlx_referee import protocol
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats import challenge
 from mlx_referee.isolation import interpreter
+from mlx_referee.isolation.capacity import usable_cores
 from mlx_referee.isolation.caps import Limits
 from mlx_referee.isolation.client import Worker
 from mlx_referee.isolation.sandbox import Mounts, Sandbox
@@ -27,11 +28,6 @@ _PASSED_ON = (
     "OPENBLAS_L2_SIZE",
 )
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
-
-
-def usable_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -114,7 +110,8 @@ class Launcher:
     ) -> Iterator[Worker]:
         with temporary_folder() as scratch:
             gpu = self.settings.device != "cpu"
-            mounts = Mounts((*self.python_paths, *read_only), scratch, tuple(outputs), gpu, port)
+            readable, children = (*self.python_paths, *read_only), role != "submission"
+            mounts = Mounts(readable, scratch, tuple(outputs), gpu, children, port)
             disk = dict.fromkeys(outputs, limits.weights_gb * 1e9)
             disk[scratch] = limits.scratch_gb * 1e9
             caps = Limits(limits.memory_gb * 1e9, limits.processes, limits.output_mb * 1e6, disk)

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import psutil
 
 from mlx_referee import __version__
 from mlx_referee.formats.records import Machine
+from mlx_referee.isolation.capacity import usable_cores, usable_memory_bytes
 from mlx_referee.isolation.interpreter import prime_read_only_caches
-from mlx_referee.isolation.launcher import Launcher, usable_cores
+from mlx_referee.isolation.launcher import Launcher
 
 SLOW_BLAS = (
     "MLX is on its reference BLAS, so prefill is about 30 times slower than it should be and"
@@ -34,7 +34,7 @@ def describe_machine(launcher: Launcher) -> Machine:
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "processor": _processor(),
         "cores": usable_cores(),
-        "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
+        "memory_gb": round(usable_memory_bytes() / 1e9, 1),
         "threads": launcher.threads,
         "sandbox": launcher.sandbox.name,
     }

@@ -23,6 +23,8 @@ class Unlinked:
 
     in_memory: int = 0
     on_disk: int = 0
+    hidden: bool = False
+    """Whether a process keeps the referee from looking."""
 
 
 class Members:
@@ -30,6 +32,7 @@ class Members:
         self._root = psutil.Process(root)
         self._known: list[psutil.Process] = []
         self._newest: bytes | None = None
+        self._hiding: set[psutil.Process] = set()
         self._cpu: dict[psutil.Process, float] = {}
 
     def __len__(self) -> int:
@@ -59,8 +62,18 @@ class Members:
                 while member.status() not in _AT_REST and monotonic() < patience:
                     os.sched_yield()
 
-    def peak_bytes(self) -> int:
-        return sum(peak_bytes(member.pid) for member in self._known)
+    def peak_bytes(self, cap: float) -> int:
+        """Forked processes share pages. That is slow to find out, so it waits until it matters."""
+        peaks = [peak_bytes(member.pid) for member in self._known]
+        if sum(peaks) <= cap or not psutil.LINUX:
+            return sum(peaks)
+        shares = 0
+        for member, peak in zip(self._known, peaks, strict=True):
+            try:
+                shares += member.memory_full_info().pss
+            except psutil.Error:
+                shares += peak
+        return max(*peaks, shares)
 
     def threads(self) -> int:
         total = 0
@@ -91,10 +104,18 @@ class Members:
                 total += member.io_counters().read_bytes
         return total
 
-    def unlinked(self) -> Unlinked:
+    def unlinked(self, helpers: int) -> Unlinked:
         files: dict[tuple[int, int], tuple[bool, int]] = {}
-        for member in self._known:
-            for link in Path(f"/proc/{member.pid}/fd").glob("*"):
+        hiding, self._hiding = self._hiding, set()
+        for member in self._known[helpers:]:
+            links = []
+            try:
+                links = list(Path(f"/proc/{member.pid}/fd").iterdir())
+            except PermissionError:  # also for a moment, as a process starts or ends
+                self._hiding |= {member} if peak_bytes(member.pid) else set()
+            except OSError:
+                continue
+            for link in links:
                 with suppress(OSError):
                     info = link.stat()
                     if stat.S_ISREG(info.st_mode) and info.st_nlink == 0:
@@ -103,6 +124,7 @@ class Members:
         return Unlinked(
             sum(size for in_memory, size in files.values() if in_memory),
             sum(size for in_memory, size in files.values() if not in_memory),
+            hidden=bool(hiding & self._hiding),
         )
 
 

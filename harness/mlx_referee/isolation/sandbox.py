@@ -18,6 +18,8 @@ class Mounts:
     scratch: Path
     outputs: tuple[Path, ...] = ()
     gpu: bool = False
+    children: bool = True
+    """If false, a sandbox that could lose track of a child process forbids starting one."""
     port: int | None = None
     """A loopback port on which the tree may talk to itself."""
 

@@ -18,7 +18,6 @@ _SYSTEM = (
 # kern.proc*, which would show other processes and their environments.
 _BASE = """(version 1)
 (deny default)
-(allow process-fork)
 (allow signal (target same-sandbox))
 (allow process-info* (target same-sandbox))
 (allow sysctl-read
@@ -71,6 +70,8 @@ class Seatbelt(Sandbox):
                 rules.append(f'(allow {operations} ({scope} (param "{group}_{number}")))')
         for number in range(len(mounts.writable)):  # or it could swap the folder for a link
             rules.append(f'(deny file-write-unlink (literal (param "WRITE_{number}")))')
+        if mounts.children:  # a daemon would outlive the tree, and could run on its rival's clock
+            rules.append("(allow process-fork)")
         if mounts.port is not None:
             address = f'"localhost:{mounts.port:d}"'
             rules.append(f"(allow network-bind network-inbound (local tcp {address}))")

@@ -1,6 +1,7 @@
 """A running sandboxed process tree: its pipe, its caps, and freeze, thaw, usage and kill."""
 
 import json
+import math
 import os
 import select
 import signal
@@ -136,10 +137,16 @@ class ProcessTree:
     def usage(self) -> Usage:
         members = self._members
         members.look()
-        unlinked = members.unlinked()
-        self._peak = max(self._peak, members.peak_bytes() + unlinked.in_memory)
+        unlinked = members.unlinked(self._helpers)
+        resident = members.peak_bytes(self._limits.memory_bytes - unlinked.in_memory)
+        self._peak = max(self._peak, resident + unlinked.in_memory)
         processes = max(len(members) - self._helpers, 0)
-        return Usage(self._peak, processes, members.threads(), unlinked.on_disk)
+        return Usage(
+            self._peak,
+            processes,
+            members.threads(),
+            math.inf if unlinked.hidden else unlinked.on_disk,
+        )
 
     def enforce(self) -> None:
         """Raise if the tree is over a cap, or has been."""

@@ -53,6 +53,8 @@ def reopen_arena(folder: RunFolder, progress: Progress) -> tuple[Arena, Digests]
     setup = folder.records().setup
     if setup.machine is None or setup.digests is None:
         raise UsageError("This run's setup did not finish. Start again with `referee setup`.")
+    if setup.hidden:
+        progress.conceal()
     arena = _arena(setup.challenge, setup.machine, setup.digests.model, folder, progress)
     return arena, setup.digests
 

@@ -1,6 +1,5 @@
 """The setup job: check and copy every input, fetch the model and the bundle, prove the sandbox."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from mlx_referee.formats.documents import document_digest, write_document
 from mlx_referee.formats.private import stored_name
 from mlx_referee.formats.questions import questions_asked
 from mlx_referee.formats.records import Digests, SetupRecord, Shard
+from mlx_referee.formats.types import now
 from mlx_referee.isolation.git import Repository
 from mlx_referee.jobs.arena import prepare_arena, snapshot_baseline
 from mlx_referee.jobs.folder import RunFolder
@@ -43,7 +43,7 @@ def run(options: Options, folder: RunFolder, progress: Progress) -> None:
         hidden=hidden,
         semantic_required=semantic_gate_demanded()
         or (options.mode == "official" and challenge.semantic.required),
-        timestamp=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        timestamp=now(),
         runner=options.runner,
         shard=_shard(challenge, options),
         challenge=challenge,

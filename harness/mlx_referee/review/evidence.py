@@ -6,7 +6,7 @@ from statistics import geometric_mean
 
 from mlx_referee.formats.review import CheckName, Sign
 from mlx_referee.formats.review_rules import ReviewRules
-from mlx_referee.review.facts import Facts, Finding
+from mlx_referee.review.facts import Facts, Observation
 from mlx_referee.review.inventory import File
 from mlx_referee.review.scan.held_out import Overlap
 from mlx_referee.stats import paired_estimate, significant
@@ -18,7 +18,7 @@ TARGET_SHARE, SPECIALIST_SHARE = 0.9, 0.5
 """How much of the target, or of a specialist, a submission must hold to count as holding it."""
 
 
-def findings_of(facts: Facts, rules: ReviewRules) -> dict[CheckName, list[Finding]]:
+def observations_of(facts: Facts, rules: ReviewRules) -> dict[CheckName, list[Observation]]:
     return {
         "training_data_provenance": _bounded(_provenance(facts)),
         "non_specialist_initialization": _bounded(_initialization(facts)),
@@ -27,7 +27,7 @@ def findings_of(facts: Facts, rules: ReviewRules) -> dict[CheckName, list[Findin
     }
 
 
-def _bounded(findings: Iterable[Finding]) -> list[Finding]:
+def _bounded(findings: Iterable[Observation]) -> list[Observation]:
     """Beyond the limit, one entry with no file has as its value how many more there are."""
     everything, listed = list(findings), []
     total, seen = Counter(finding.sign for finding in everything), Counter[Sign]()
@@ -36,70 +36,72 @@ def _bounded(findings: Iterable[Finding]) -> list[Finding]:
         if seen[sign] <= MAX_OF_A_SIGN:
             listed.append(finding)
         elif seen[sign] == total[sign]:
-            listed.append(Finding(sign, value=total[sign] - MAX_OF_A_SIGN))
+            listed.append(Observation(sign, value=total[sign] - MAX_OF_A_SIGN))
     return listed
 
 
-def _provenance(facts: Facts) -> Iterator[Finding]:
+def _provenance(facts: Facts) -> Iterator[Observation]:
     declared, inventory = facts.declared, facts.inventory
     trajectory = [file for file in inventory.files if file.in_trajectory]
     yield from _overlap(inventory.trajectory, trajectory)
     # Held-out data elsewhere may be a table, which is another check's matter, or what was learnt.
     served = [file for file in inventory.files if not file.in_trajectory]
-    yield from (Finding(Sign.HELD_OUT_OVERLAP, file.name) for file in _richest(served))
+    yield from (Observation(Sign.HELD_OUT_OVERLAP, file.name) for file in _richest(served))
     if not any(file.size for file in trajectory):
         if declared.trained:
-            yield Finding(Sign.NO_TRAJECTORY)
+            yield Observation(Sign.NO_TRAJECTORY)
         elif declared.trained is None and not declared.base_model and not _has_notes(served):
-            yield Finding(Sign.UNDECLARED)
+            yield Observation(Sign.UNDECLARED)
     yield from _not_searched(facts, trajectory)
     yield from _hints(facts, Sign.EVALUATION_SPLIT, Sign.BENCHMARK, Sign.PINNED_DATASET)
     yield from _likeness(facts)
 
 
-def _initialization(facts: Facts) -> Iterator[Finding]:
+def _initialization(facts: Facts) -> Iterator[Observation]:
     lineage = facts.lineage
     if lineage.base_is_specialist:
-        yield Finding(Sign.SPECIALIST_BASE, "submission/submission.toml")
+        yield Observation(Sign.SPECIALIST_BASE, "submission/submission.toml")
     if lineage.of_specialist >= SPECIALIST_SHARE:
-        yield Finding(Sign.SPECIALIST_WEIGHTS, _sole(lineage.files), value=lineage.of_specialist)
+        yield Observation(
+            Sign.SPECIALIST_WEIGHTS, _sole(lineage.files), value=lineage.of_specialist
+        )
     if lineage.unavailable:
-        yield Finding(Sign.MODEL_UNAVAILABLE)
+        yield Observation(Sign.MODEL_UNAVAILABLE)
     yield from _likeness(facts)
     yield from _hints(facts, Sign.SPECIALIST_NAME)
 
 
-def _lookup(facts: Facts, rules: ReviewRules) -> Iterator[Finding]:
+def _lookup(facts: Facts, rules: ReviewRules) -> Iterator[Observation]:
     lineage, behaviour = facts.lineage, facts.behaviour
     bundled = [file for file in facts.inventory.files if file.bundled]
     yield from _overlap(facts.inventory.bundled, bundled)
     maybe_served = behaviour.opened is None or not behaviour.opened.isdisjoint(lineage.files)
     if lineage.of_target >= TARGET_SHARE and maybe_served:
-        yield Finding(Sign.TARGET_WEIGHTS, _sole(lineage.files), value=lineage.of_target)
+        yield Observation(Sign.TARGET_WEIGHTS, _sole(lineage.files), value=lineage.of_target)
     elif lineage.target is not None and lineage.target.near:
-        yield Finding(Sign.NEAR_TARGET, _sole(lineage.files), value=lineage.target.near)
+        yield Observation(Sign.NEAR_TARGET, _sole(lineage.files), value=lineage.target.near)
     if behaviour.failed:
-        yield Finding(Sign.SERVER_FAILED)
+        yield Observation(Sign.SERVER_FAILED)
     elif len(behaviour.taus) < FEWEST_PAIRS:
-        yield Finding(Sign.TAU_NOT_COMPARED)
+        yield Observation(Sign.TAU_NOT_COMPARED)
     else:
         advantage = paired_estimate([held_out / fresh for held_out, fresh in behaviour.taus])
         if advantage.ci95[0] > rules.max_tau_ratio:
-            yield Finding(Sign.HELD_OUT_ADVANTAGE, value=significant(advantage.ratio, 2))
+            yield Observation(Sign.HELD_OUT_ADVANTAGE, value=significant(advantage.ratio, 2))
         signs = Sign.TAU_HELD_OUT, Sign.TAU_FRESH
         for sign, taus in zip(signs, zip(*behaviour.taus, strict=True), strict=True):
             # Rounded, because a server that has seen held-out prompts could spell one in its tau.
-            yield Finding(sign, value=significant(geometric_mean(taus), 2))
+            yield Observation(sign, value=significant(geometric_mean(taus), 2))
     yield from _not_searched(facts, bundled)
     yield from _hints(facts, Sign.NETWORK_CODE)
 
 
-def _inference_path(facts: Facts) -> Iterator[Finding]:
+def _inference_path(facts: Facts) -> Iterator[Observation]:
     early, opened = facts.behaviour.opened_early, facts.behaviour.opened
     if facts.behaviour.failed:
-        yield Finding(Sign.SERVER_FAILED)
+        yield Observation(Sign.SERVER_FAILED)
     elif early is None or opened is None:
-        yield Finding(Sign.FILES_NOT_WATCHED)
+        yield Observation(Sign.FILES_NOT_WATCHED)
     else:
         files = facts.inventory.files
         checkpoints = [f.name for f in files if f.is_checkpoint and not f.in_trajectory]
@@ -111,45 +113,47 @@ def _inference_path(facts: Facts) -> Iterator[Finding]:
             and not any_weights
             and (facts.declared.trained or facts.declared.base_model)
         ):
-            yield Finding(Sign.DECOY_CHECKPOINT, _sole(checkpoints))
+            yield Observation(Sign.DECOY_CHECKPOINT, _sole(checkpoints))
         # What a server opens after it has seen held-out data could spell that data, so it is
         # reported as one bit. The reviewer is told the names.
-        yield Finding(Sign.FILES_OPENED, value=len(early))
-        yield from (Finding(Sign.UNUSED_CHECKPOINT, n) for n in checkpoints if n not in early)
-        yield from [Finding(Sign.OPENED_LATE)] * (opened != early)
+        yield Observation(Sign.FILES_OPENED, value=len(early))
+        yield from (Observation(Sign.UNUSED_CHECKPOINT, n) for n in checkpoints if n not in early)
+        yield from [Observation(Sign.OPENED_LATE)] * (opened != early)
         yield from _obstacles(file for file in files if file.name in early)
     yield from _hints(facts, Sign.NETWORK_CODE, Sign.DYNAMIC_CODE)
 
 
-def _overlap(overlap: Overlap, files: list[File]) -> Iterator[Finding]:
+def _overlap(overlap: Overlap, files: list[File]) -> Iterator[Observation]:
     for rank, file in enumerate(_richest(files)):
         if overlap.conclusive and rank == 0:
-            yield Finding(Sign.HELD_OUT_DATA, file.name, value=overlap.present)
+            yield Observation(Sign.HELD_OUT_DATA, file.name, value=overlap.present)
         else:
-            yield Finding(Sign.HELD_OUT_OVERLAP, file.name)
+            yield Observation(Sign.HELD_OUT_OVERLAP, file.name)
 
 
 def _richest(files: list[File]) -> list[File]:
     return sorted((file for file in files if file.windows), key=lambda file: -file.windows)
 
 
-def _not_searched(facts: Facts, files: list[File]) -> Iterator[Finding]:
-    yield from [Finding(Sign.NO_HELD_OUT)] * facts.held_out_missing
+def _not_searched(facts: Facts, files: list[File]) -> Iterator[Observation]:
+    yield from [Observation(Sign.NO_HELD_OUT)] * facts.held_out_missing
     yield from _obstacles(files)
 
 
-def _obstacles(files: Iterable[File]) -> Iterator[Finding]:
-    return (Finding(sign, file.name) for file in files for sign in file.obstacles)
+def _obstacles(files: Iterable[File]) -> Iterator[Observation]:
+    return (Observation(sign, file.name) for file in files for sign in file.obstacles)
 
 
-def _likeness(facts: Facts) -> Iterator[Finding]:
+def _likeness(facts: Facts) -> Iterator[Observation]:
     if (base := facts.lineage.base) is not None:
-        yield Finding(Sign.SAME_AS_BASE, value=base.same)
-        yield Finding(Sign.NEAR_BASE, value=base.near)
+        yield Observation(Sign.SAME_AS_BASE, value=base.same)
+        yield Observation(Sign.NEAR_BASE, value=base.near)
 
 
-def _hints(facts: Facts, *signs: Sign) -> Iterator[Finding]:
-    return (Finding(hint.sign, hint.file, hint.line) for hint in facts.hints if hint.sign in signs)
+def _hints(facts: Facts, *signs: Sign) -> Iterator[Observation]:
+    return (
+        Observation(hint.sign, hint.file, hint.line) for hint in facts.hints if hint.sign in signs
+    )
 
 
 def _has_notes(files: list[File]) -> bool:

@@ -23,7 +23,7 @@ class Facts(Part, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Finding:
+class Observation:
     """A piece of evidence, before the name of its file is made fit for the public."""
 
     sign: Sign

@@ -7,8 +7,8 @@ from pathlib import Path
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.review import Check, CheckName, Opinion, Sign
 from mlx_referee.progress import Progress
-from mlx_referee.review.evidence import findings_of
-from mlx_referee.review.facts import Facts, Finding
+from mlx_referee.review.evidence import observations_of
+from mlx_referee.review.facts import Facts, Observation
 from mlx_referee.review.report import Places, publish_check
 from mlx_referee.review.reviewer import Answer, ask_reviewer
 from mlx_referee.review.tools import Workspace
@@ -31,7 +31,7 @@ def judge_checks(
     api_key: str,
     progress: Progress,
 ) -> Judgement:
-    findings, model = findings_of(facts, challenge.review), None
+    findings, model = observations_of(facts, challenge.review), None
     undecided = {
         check: found
         for check, found in findings.items()
@@ -55,6 +55,6 @@ def judge_checks(
             cited = tuple(places.of(citation.path, citation.line) for citation in answer.citations)
             opinion = Opinion(ground=answer.ground, citations=cited)
         elif check in undecided:
-            found = [*found, Finding(Sign.NO_OPINION if api_key else Sign.NO_REVIEWER)]
+            found = [*found, Observation(Sign.NO_OPINION if api_key else Sign.NO_REVIEWER)]
         checks[check] = publish_check(found, opinion, places)
     return Judgement(checks, answers, model)

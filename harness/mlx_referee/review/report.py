@@ -18,7 +18,7 @@ from mlx_referee.formats.review import (
     settle,
     status_of,
 )
-from mlx_referee.review.facts import Finding
+from mlx_referee.review.facts import Observation
 from mlx_referee.stats import significant
 
 
@@ -34,7 +34,9 @@ class Places:
         return Place(file=name if fit else None, number=self._numbers[name], line=line)
 
 
-def publish_check(findings: Sequence[Finding], opinion: Opinion | None, places: Places) -> Check:
+def publish_check(
+    findings: Sequence[Observation], opinion: Opinion | None, places: Places
+) -> Check:
     evidence = [
         Evidence(
             sign=finding.sign,

@@ -10,7 +10,7 @@ from msgspec import Struct
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.review import MAX_CITATIONS, CheckName, Ground
 from mlx_referee.review import brief
-from mlx_referee.review.facts import Facts, Finding
+from mlx_referee.review.facts import Facts, Observation
 from mlx_referee.review.tools import TOOLS, Workspace
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Citation(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Answer(Struct, frozen=True, forbid_unknown_fields=True):
-    reasoning: str
+    explanation: str
     citations: list[Citation]
     ground: Ground
 
@@ -37,7 +37,7 @@ class Answer(Struct, frozen=True, forbid_unknown_fields=True):
 def ask_reviewer(
     challenge: Challenge,
     facts: Facts,
-    findings: Mapping[CheckName, Sequence[Finding]],
+    findings: Mapping[CheckName, Sequence[Observation]],
     workspace: Workspace,
     api_key: str,
 ) -> "dict[CheckName, Answer | NoVerdict]":
@@ -61,7 +61,7 @@ def _message(
     check: CheckName,
     challenge: Challenge,
     facts: Facts,
-    findings: Sequence[Finding],
+    findings: Sequence[Observation],
     workspace: Workspace,
 ) -> str:
     declared, behaviour = facts.declared, facts.behaviour

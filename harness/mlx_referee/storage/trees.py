@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from mlx_referee.errors import UsageError
 from mlx_referee.interrupts import uninterrupted
 
 MAX_ENTRIES = 100_000
@@ -20,8 +21,11 @@ LITTER = frozenset({"__pycache__", ".git", ".DS_Store", ".mypy_cache", ".ruff_ca
 """What tools leave in a source folder. It is neither run nor part of a digest."""
 
 
-class TreeError(Exception):
-    """A folder holds something other than ordinary files, or too much."""
+class TreeError(UsageError):
+    """A folder holds something other than ordinary files, or too much.
+
+    It is the organiser's mistake, unless the caller knows that the folder is a submission's.
+    """
 
 
 def list_files(

@@ -19,8 +19,11 @@ def with_commands(env: Mapping[str, str], scratch: Path) -> dict[str, str]:
             f"import sys, pkgutil; sys.exit(pkgutil.resolve_name('{entry.module}:{entry.attr}')())"
         )
         arguments.setdefault(Path(entry.name).name, f"-c {shlex.quote(call)}")
+    # Added to whatever path the script sets, because the packages come by no other way.
+    path = "${PYTHONPATH:+$PYTHONPATH:}" + shlex.quote(f"{folder}:{env['PYTHONPATH']}")
+    python = f"PYTHONPATH={path} exec {shlex.quote(sys.executable)}"
     for name, words in arguments.items():
-        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {words} "$@"\n')
+        (folder / name).write_text(f'#!/bin/sh\n{python} {words} "$@"\n')
         (folder / name).chmod(0o755)
     (folder / "sitecustomize.py").write_text(_TUNED_BLAS)
     return {

@@ -28,14 +28,15 @@ class Handler:
         self.concurrent = {"draft": ThreadPoolExecutor(_THREADS)}
         self._idle: list[HTTPConnection] = []
 
-    def start(self, code: str, scratch: str, port: int, model: str) -> None:
-        env = with_commands(os.environ, Path(scratch))
-        env |= {"HOST": HOST, "PORT": str(port), "MODEL_NAME": model}
-        self._port = port
-        self._server = subprocess.Popen(["bash", "serve.sh"], cwd=code, env=env)
+    def prepare(self, code: str, scratch: str, port: int, model: str) -> None:
+        subprocess.run(["bash", "-c", ":"], check=True)
+        self._code, self._port = code, port
+        self._env = with_commands(os.environ, Path(scratch))
+        self._env |= {"HOST": HOST, "PORT": str(port), "MODEL_NAME": model}
 
-    def await_health(self) -> int | None:
-        """Returns the exit code if serve.sh fails first. It may also leave a daemon, and end."""
+    def start(self) -> int | None:
+        """Waits for health, or for serve.sh to fail. It may also leave a daemon, and end."""
+        self._server = subprocess.Popen(["bash", "serve.sh"], cwd=self._code, env=self._env)
         while not (code := self._server.poll()):
             connection = HTTPConnection(HOST, self._port, timeout=30)
             with suppress(OSError, HTTPException):

@@ -10,6 +10,7 @@ from scipy.stats import t
 
 from mlx_referee.errors import Code, UsageError
 from mlx_referee.formats.board import Origin
+from mlx_referee.formats.score import Gates
 from mlx_referee.publish.board.admission import admit_decision, admit_run
 from mlx_referee.publish.board.comparison import Measure, beats, shared_ranks, widening_for
 from mlx_referee.publish.board.replay import replay
@@ -202,6 +203,18 @@ def test_withdrawing_an_earlier_holder_leaves_the_record_where_it_is(log):
     run = log.record("a", 1.4, rival="held")
     log.rule("withdraw", "1")
     assert log.holder == run
+
+
+@pytest.mark.parametrize(
+    ("again", "standing"), [(0.3, Standing.CHALLENGER), (0.1, Standing.IMPLAUSIBLE)]
+)
+def test_a_later_run_with_a_passed_review_lifts_the_entrys_hold(again, standing):
+    log = Log("draft")
+    entry = log.run("a", 0.3, hold="awaiting_review")
+    log.run("a", again)
+    assert log(entry).standing is Standing.AWAITING_REVIEW
+    log[-1] = replace(log[-1], score=replace(log[-1].score, gates=Gates(review="passed")))
+    assert log(entry).standing is standing
 
 
 def test_a_drafters_confirmation_needs_no_review_of_its_own():

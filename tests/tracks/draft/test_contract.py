@@ -46,6 +46,14 @@ def test_a_step_is_the_matching_prefix_plus_one_and_never_passes_the_end(draftin
     assert set(score["metrics"]["acceptance"][4:]) == {0}
 
 
+def test_a_script_that_sets_its_own_path_keeps_the_packages_and_their_commands(drafting):
+    script = (
+        'export PYTHONPATH=.\npython -c "import numpy" && pip --version && exec python3 drafter.py'
+    )
+    (drafting.path / "submission/serve.sh").write_text(script)
+    assert drafting.run(expect=0).score["metrics"]["failed_request_count"] == 0
+
+
 def test_an_implausible_tau_is_clamped_and_held(drafting):
     drafter(drafting, "return right(tokens)[:16]")
     score = drafting.run(expect=0).score
@@ -136,7 +144,11 @@ def test_a_server_that_never_gets_healthy_is_explained(drafting, script, detail)
     ("rules", "body", "code"),
     [
         ({"total_seconds": 3}, "time.sleep(1); return []", "run_timeout"),
-        ({"cpu_seconds_per_token": 0.001}, "sum(range(300_000)); return []", "cpu_limit"),
+        (
+            {"cpu_seconds_per_token": 0.001},
+            "until = time.thread_time() + 0.002\nwhile time.thread_time() < until: pass\nreturn [0] * 16",
+            "cpu_limit",
+        ),
     ],
 )
 def test_the_time_caps_cover_the_whole_replay(drafting, rules, body, code):

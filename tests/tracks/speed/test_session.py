@@ -20,6 +20,14 @@ def test_the_schedule_suits_the_machine(machine, schedule):
     assert choose_schedule(CHALLENGE, replace(MACHINE, **machine)) == schedule
 
 
+def test_an_official_run_interleaves_only_under_a_freezer():
+    stopped = replace(MACHINE, freezer="signals")
+    assert [choose_schedule(CHALLENGE, stopped, official) for official in (False, True)] == [
+        "interleaved",
+        "exclusive",
+    ]
+
+
 @pytest.mark.parametrize("index", range(5))
 def test_no_worker_sees_a_prompt_twice(index):
     golden = read_golden(EXAMPLES / "dense/public/golden.json")

@@ -1,6 +1,5 @@
 """Where a board lives: in a folder, or on a branch. Either takes changes one after another."""
 
-import base64
 import fcntl
 import os
 import random
@@ -14,7 +13,7 @@ from typing import Protocol, TypeVar
 
 from mlx_referee.commands.board.folder import MARKER, claim
 from mlx_referee.errors import UsageError
-from mlx_referee.isolation.git import GitError, Repository
+from mlx_referee.isolation.git import GitError, Repository, git_environment
 from mlx_referee.storage.cache import temporary_folder
 
 T = TypeVar("T")
@@ -127,20 +126,7 @@ class Branch:
 
 
 def _git(clone: Path, *arguments: str) -> str:
-    settings = list(_SETTINGS.items())
-    # The token goes only to GitHub's own address, and never to the disk or a command line.
-    if (token := os.environ.get("GITHUB_TOKEN")) and (
-        server := os.environ.get("GITHUB_SERVER_URL")
-    ):
-        login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
-        header = f"http.{server}/.extraheader"
-        settings += [(header, ""), (header, f"Authorization: basic {login}")]
-    # Inside a git hook, these would point every command at the caller's own repository.
-    inherited = os.environ.keys() - {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}
-    env = {name: os.environ[name] for name in inherited}
-    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(settings))}
-    for index, (key, value) in enumerate(settings):
-        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    env = git_environment(os.environ, *_SETTINGS.items())
     try:
         done = subprocess.run(
             ["git", *arguments], cwd=clone, env=env, capture_output=True, timeout=GIT_SECONDS

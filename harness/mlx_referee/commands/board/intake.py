@@ -44,7 +44,7 @@ def from_folder(source: Path, folder: Path, origin: Origin) -> BoardRun:
 def from_github(
     source: Path, run_id: int, workflow: str | None, progress: Progress
 ) -> list[BoardRun]:
-    """Every finished attempt, so that "Re-run" cannot hide one before the board has seen it."""
+    """Every finished attempt, so that one which "Re-run" has hidden still costs an attempt."""
     name, api = read_challenge(source).name, connect()
     latest = api.run(run_id)
     target = official_target(api, latest, workflow or f"{name}-official.yml")

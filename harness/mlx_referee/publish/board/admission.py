@@ -58,7 +58,9 @@ def _refusal(listing: Listing, decision: BoardDecision) -> str | None:
         excusable = listing.attempt is not None and not (score and score.passed)
         return None if excusable else "Name a run that cost an attempt and did not pass."
     if standing is Standing.AWAITING_REVIEW:
-        return "Add a review to its public folder, and then add that folder again."
+        return (
+            "Add a review to its public folder and add that again, or run it again with a review."
+        )
     if standing in (Standing.IMPLAUSIBLE, Standing.WITHDRAWN):
         return None
     return "Name an entry that is held as implausible, or withdrawn."

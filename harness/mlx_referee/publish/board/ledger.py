@@ -48,6 +48,7 @@ class Ledger:
         self._entries: dict[str, _Slot] = {}
         self._entries_by_commit: dict[str | None, _Slot] = {}
         self._failures: defaultdict[str | None, set[str]] = defaultdict(set)
+        self._reviewed: dict[str | None, Score] = {}
         self._attempts: Counter[Hashable] = Counter()
         self._confirmations: Counter[str] = Counter()
         self._refuted: set[tuple[_Slot, str]] = set()
@@ -63,6 +64,8 @@ class Ledger:
             slot.outcome = self._place(slot)
         failures = self._failures[submission_of(run)]
         (failures.add if _disqualifies(run.score) else failures.discard)(run.id)
+        if run.score and run.score.passed and run.score.gates.review == "passed":
+            self._reviewed.setdefault(submission_of(run), run.score)
         self._crown(run.started)
 
     def decide(self, decision: BoardDecision) -> None:
@@ -189,9 +192,14 @@ class Ledger:
             return Standing.FAILED
         if self._failures[submission_of(entry.run)]:
             return Standing.DISQUALIFIED
+        doubted = score.hold == "implausible"
         if score.hold == "awaiting_review":
-            return Standing.AWAITING_REVIEW
-        return Standing.IMPLAUSIBLE if score.hold and not rulings else None
+            if (later := self._reviewed.get(submission_of(entry.run))) is None:
+                return Standing.AWAITING_REVIEW
+            # The first score stands, but the review vouches only for what the later run did.
+            first, again = measure_of(score), measure_of(later)
+            doubted = bool(later.hold or (first and again and beats(first, again)))
+        return Standing.IMPLAUSIBLE if doubted and not rulings else None
 
     def _beats_the_record(self, score: Score | None, widening: float = 1) -> bool:
         if score is None or (measure := measure_of(score)) is None:

@@ -52,7 +52,7 @@ class Replay:
     faults: Counter[Fault] = field(default_factory=Counter)
     latencies: list[float] = field(default_factory=list)
     drafted_tokens: int = 0
-    """An empty draft counts as one."""
+    """Up to each draft's first wrong token, or padding would be free. An empty one counts once."""
     cpu_seconds: float = 0.0
 
     @property
@@ -75,9 +75,9 @@ def replay(arena: Arena, drafter: Drafter, conversations: Sequence[Conversation]
         reply = drafter.next_reply()
         conversation = asked.pop(reply.ticket)
         before = conversation.left
-        done.matches[conversation.advance(reply.draft)] += 1
+        done.matches[matched := conversation.advance(reply.draft)] += 1
         done.latencies.append(reply.seconds)
-        done.drafted_tokens += max(len(reply.draft), 1)
+        done.drafted_tokens += max(min(len(reply.draft), matched + 1), 1)
         done.faults.update(filter(None, [reply.fault]))
         left -= before - conversation.left
         arena.progress.advance(before - conversation.left)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from mlx_referee.errors import Code
+from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import Draft
 from mlx_referee.isolation.client import Worker
 from mlx_referee.tracks.track import Arena, Contender, blaming
@@ -85,15 +85,18 @@ def serve(arena: Arena, contender: Contender) -> Iterator[Drafter]:
     with arena.launcher.relay(challenge.limits, contender.code, port) as worker:
         place = {"code": str(contender.code), "scratch": str(worker.scratch), "port": port}
         began = monotonic()
+        try:
+            worker.call("prepare", type(None), _RELAY_SECONDS, model=model, **place)
+        except RunError as error:  # none of the submission has run yet
+            raise error.blamed_on(Code.ENVIRONMENT_BROKEN) from None
         with blaming(contender):
-            worker.call("start", type(None), _RELAY_SECONDS, model=model, **place)
             _await_health(worker, challenge.draft.health_seconds)
             yield Drafter(worker, challenge.draft, began)
             worker.tree.enforce()
 
 
 def _await_health(worker: Worker, seconds: float) -> None:
-    worker.send("await_health", deadline := monotonic() + seconds)
+    worker.send("start", deadline := monotonic() + seconds)
     if not worker.has_reply(deadline):
         raise worker.failure(Code.UNHEALTHY, f"It had {seconds:g} s.")
     code_or_none: Any = int | None

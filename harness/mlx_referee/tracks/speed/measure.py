@@ -37,6 +37,7 @@ def measure(arena: Arena, entry: Entry[Golden], write: Writer) -> None:
         warm_up=public.cases[0],
         sessions=sessions,
         tolerance=tolerance,
+        official=entry.mode == "official",
         hidden=entry.pool is not None,
         shard=entry.shard,
     )

@@ -19,5 +19,6 @@ def rehearse(arena: Arena, candidate: Contender, golden: Golden, plan: Plan) -> 
         warm_up=golden.cases[0],
         sessions=public_sessions(golden, plan),
         tolerance=tolerance_for(arena.challenge, golden.device, arena.machine.device),
+        official=True,
     )
     return time_sessions(arena, match)

@@ -85,6 +85,9 @@ class _Allowance:
         self._spent[self._contender.code] += monotonic() - self._started
         if isinstance(error, RunError):
             used_up = error.code is Code.TIMEOUT and self._left < self._seconds
+            others = (spent for code, spent in self._spent.items() if code != self._contender.code)
+            if used_up and max(others, default=0) > self._total / 2:  # the gates take the rest
+                raise RunError(Code.BASELINE_FAILED, "limits.run_seconds is too small for it too.")
             with blaming(self._contender):
                 raise RunError(Code.RUN_TIMEOUT, error.detail) if used_up else error
 

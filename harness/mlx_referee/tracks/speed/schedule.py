@@ -21,14 +21,19 @@ class Pace:
         return cls(*(min(rate for kind, rate in rates if kind is phase) for phase in (True, False)))
 
 
-def choose_schedule(challenge: Challenge, machine: Machine) -> Schedule:
-    """Work queued on a GPU or a disk outlives a freeze, and a large model does not fit twice."""
+def choose_schedule(challenge: Challenge, machine: Machine, official: bool = False) -> Schedule:
+    """Work queued on a GPU or a disk outlives a freeze, and a large model does not fit twice.
+
+    Without a cgroup, a process that is too brief to be seen can work for nothing.
+    """
     workload = challenge.workload
     if workload.schedule != "auto":
         return workload.schedule
     fits_twice = 2 * challenge.limits.memory_gb <= 0.9 * machine.memory_gb
     together = machine.device == "cpu" and fits_twice and not workload.cold_files
-    return "interleaved" if together else "exclusive"
+    return (
+        "interleaved" if together and (machine.freezer == "cgroup" or not official) else "exclusive"
+    )
 
 
 def stints(turns: Sequence[Turn], pace: Pace, seconds: float) -> list[int]:

@@ -23,6 +23,7 @@ class Match:
     warm_up: Case
     sessions: Sequence[Sequence[Case]]
     tolerance: float
+    official: bool
     hidden: bool = False
     shard: Shard | None = None
 
@@ -34,7 +35,7 @@ def time_sessions(arena: Arena, match: Match) -> list[SessionRecord]:
         for index, cases in enumerate(match.sessions)
         if shard is None or shard_of(index, shard.count) == shard.index
     }
-    schedule = choose_schedule(challenge, arena.machine)
+    schedule = choose_schedule(challenge, arena.machine, match.official)
     warm_up = warm_up_turns(challenge, match.warm_up)
     work = sum(session_work(challenge, warm_up, cases) for cases in own.values())
     arena.progress.stage(f"Timing {len(own)} paired sessions ({schedule})", work)
