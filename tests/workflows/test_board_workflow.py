@@ -63,7 +63,6 @@ def with_an_environment(root):
 
 
 def test_a_finished_run_and_a_ruling_reach_the_branch(github, tmp_path, monkeypatch):
-    monkeypatch.setattr(workflows, "KINDS", ("board",))
     monkeypatch.setattr(workflows, "installed_from", lambda: None)
     contest, hosting = Contest.at(tmp_path / "contest"), workflows.Hosting(None, "a", "b")
     for name, content in workflows.workflow_files("contest", ".", hosting).items():

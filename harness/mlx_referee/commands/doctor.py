@@ -14,7 +14,7 @@ from mlx_referee.storage.cache import cache_area
 
 LOW_DISK_GB = 3
 _NO_CGROUP = (
-    "Workers are stopped by signals, so official runs take the noisier exclusive schedule. On Linux,"
+    "Workers are stopped by signals, so official runs take the noisy exclusive schedule. On Linux,"
     " `systemd-run --user --scope -p Delegate=yes referee ...` gives them a freezer instead."
 )
 _NO_MLX = (

@@ -69,6 +69,8 @@ def _fit_limits(staging: Path, size: int) -> None:
     limits = {key: min(round(getattr(usual, key) * scale), 86_400) for key in times}
     # A 16-bit checkpoint doubles on a CPU, and both forms exist while it loads.
     limits["memory_gb"] = math.ceil(max(usual.memory_gb, 4 * gigabytes + 1.5))
+    if read_challenge(staging).workload.cold_files:  # a contest in streaming needs a tight cap
+        limits["memory_gb"] = round(max(0.75 * gigabytes, 1), 1)
     limits["weights_gb"] = math.ceil(max(usual.weights_gb, 3 * gigabytes))
     update_settings(staging, limits=limits)
 
