@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+from unittest.mock import patch
 
 import pytest
 
@@ -18,6 +20,20 @@ def build(drafting, tiny_model, tmp_path):
     drafting.set(review={"fresh_conversations": 3, "fresh_tokens": 16})
     material = fixtures.Material(tiny_model, drafting.path / "public/golden.json", drafting.bundle)
     return lambda name: fixtures.build(name, material, tmp_path / name)
+
+
+@pytest.fixture
+def call(capsys):
+    """The command in this process, which saves a second of imports each time."""
+
+    def call(*arguments, expect, env=None):
+        with patch.dict(os.environ, {"COLUMNS": "200", **(env or {})}):
+            code = main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert code == expect, printed
+        return printed
+
+    return call
 
 
 def verdicts(folder):
@@ -59,11 +75,11 @@ def test_held_out_data_in_a_trajectory_fails_and_is_never_repeated(
 
 
 def test_a_run_is_held_until_its_open_check_gets_a_maintainers_verdict(
-    drafting, build, claude, tmp_path
+    drafting, build, claude, call, tmp_path
 ):
     code, work = build("prefix-cache"), tmp_path / "work"
     public, rule = work / "public", ["--by", "maintainer", "--verdicts"]
-    referee(
+    call(
         "setup",
         drafting.path,
         "--submission",
@@ -75,8 +91,8 @@ def test_a_run_is_held_until_its_open_check_gets_a_maintainers_verdict(
         expect=0,
     )
     for job in ("transform", "benchmark", "answers"):
-        referee(job, "--work", work, expect=0)
-    assert "--step fetch" in referee("review", "--work", work, "--step=gather", expect=2).stderr
+        call(job, "--work", work, expect=0)
+    assert "--step fetch" in call("review", "--work", work, "--step=gather", expect=2).err
 
     def reply(number):
         check = json.loads(claude.requests[number]["messages"][0]["content"])["check"]
@@ -84,29 +100,29 @@ def test_a_run_is_held_until_its_open_check_gets_a_maintainers_verdict(
 
     claude.reply = reply
     for step, env in (("fetch", {}), ("gather", {}), ("judge", claude.env)):
-        referee("review", "--work", work, "--step", step, env=env, expect=0)
-    referee("judge", "--work", work, expect=0)
+        call("review", "--work", work, "--step", step, env=env, expect=0)
+    call("judge", "--work", work, expect=0)
     assert verdicts(public) == [True, True, None, True]
     assert read_public(public)["score.json"]["hold"] == "awaiting_review"
     assert not (work / "private").exists()
 
     def amend(submission, verdict, expect):
-        return referee(
+        return call(
             "review", "--submission", submission, "--out", public, *rule, verdict, expect=expect
         )
 
-    assert "another submission" in amend(build("says-nothing"), f"{CHECKS[2]}=pass", 2).stderr
-    assert "is not open" in amend(code, f"{CHECKS[0]}=fail", 2).stderr
+    assert "another submission" in amend(build("says-nothing"), f"{CHECKS[2]}=pass", 2).err
+    assert "is not open" in amend(code, f"{CHECKS[0]}=fail", 2).err
     amend(code, f"{CHECKS[2]}=pass", 0)
     assert (read_public(public)["score.json"]["hold"], validate(public).faults) == (None, [])
     amend(code, f"{CHECKS[2]}=fail", 1)
     assert read_public(public)["score.json"]["failure"]["code"] == "review_failed"
 
 
-def test_without_the_pinned_bundle_no_review_can_pass(drafting, build, claude, tmp_path):
+def test_without_the_pinned_bundle_no_review_can_pass(drafting, build, claude, call, tmp_path):
     claude.reply = lambda number: opinion("meets_the_rule", SERVE)
     flags = ["--submission", build("prefix-cache"), "--out", tmp_path / "out"]
-    assert "--private" in referee("review", drafting.path, *flags, env=claude.env, expect=3).stdout
+    assert "--private" in call("review", drafting.path, *flags, env=claude.env, expect=3).out
     assert verdicts(tmp_path / "out") == [None, True, None, True]
 
 
@@ -121,7 +137,6 @@ def test_without_the_pinned_bundle_no_review_can_pass(drafting, build, claude, t
         (["--out", "new", "--verdicts", "x=pass", "--by", "a", "--digest", "a" * 64], "CHECK=pass"),
     ],
 )
-def test_bad_usage_names_its_remedy(tmp_path, monkeypatch, capsys, flags, remedy):
+def test_bad_usage_names_its_remedy(call, tmp_path, monkeypatch, flags, remedy):
     monkeypatch.chdir(tmp_path)
-    assert main(["review", str(EXAMPLES / "dense"), *flags]) == 2
-    assert remedy in capsys.readouterr().err
+    assert remedy in call("review", EXAMPLES / "dense", *flags, expect=2).err
