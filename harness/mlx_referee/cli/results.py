@@ -22,7 +22,7 @@ def show_score(terminal: Terminal, score: Score, public: Path) -> Exit:
     if score.failure is not None:
         terminal.explain(score.failure.code, score.failure.detail, terminal.out)
     else:
-        terminal.out.print(f"Passed. {change_text(score)}", style=STYLES["passed"])
+        terminal.out.print(f"Passed. {change_text(score)}".strip(), style=STYLES["passed"])
     for notice in notices(score):
         terminal.out.print(notice)
     kind = "Official" if score.mode == "official" else f"Unofficial ({score.mode})"
