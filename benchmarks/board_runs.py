@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from mlx_referee.formats.board import BoardRun, Conditions, Origin
-from mlx_referee.formats.records import Digests
+from mlx_referee.formats.identity import Digests
 from mlx_referee.formats.score import (
     Estimates,
     Gates,

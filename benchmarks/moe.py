@@ -14,7 +14,7 @@ from mlx_referee.commands.baseline import baseline_arena, variant
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.public import read_records
-from mlx_referee.formats.records import WorkerRun
+from mlx_referee.formats.sessions import WorkerRun
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.tracks.speed.fidelity import tolerance_for

@@ -27,7 +27,7 @@ from benchmarks.ledger import Ledger
 from benchmarks.short_cases import PAIR, PROMPT_TOKENS, altered, short_arena
 from mlx_referee.formats.challenge import Scoring
 from mlx_referee.formats.golden import Golden
-from mlx_referee.formats.records import SessionRecord
+from mlx_referee.formats.sessions import SessionRecord
 from mlx_referee.tracks.speed.precision import Noise
 from mlx_referee.tracks.speed.rehearsal import rehearse
 from mlx_referee.tracks.speed.speedups import Speedups, speedups_of

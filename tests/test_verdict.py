@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from mlx_referee.errors import Code, Exit
-from mlx_referee.formats.records import Counters
+from mlx_referee.formats.sessions import Counters
 from mlx_referee.verdict import decide, failure_of
 from support.records import DIGESTS, run_with
 

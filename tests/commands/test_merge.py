@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from mlx_referee.errors import Code
 from mlx_referee.formats.documents import document_digest
-from mlx_referee.formats.records import Shard, for_the_public, shard_of
+from mlx_referee.formats.identity import Shard, shard_of
+from mlx_referee.formats.sessions import for_the_public
 from mlx_referee.jobs.folder import open_run_folder
 from mlx_referee.jobs.validate import validate
 from mlx_referee.verdict import failure_of

@@ -8,11 +8,11 @@ from functools import cache
 from msgspec.structs import replace
 
 from mlx_referee.errors import Code, Exit
-from mlx_referee.formats import records as r
 from mlx_referee.formats.board import BoardDecision, BoardRun, Conditions, Origin
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.formats.score import DraftMetrics, HeadToHead
+from mlx_referee.formats.sessions import for_the_public
 from mlx_referee.jobs.folder import RunFolder
 from mlx_referee.jobs.public_data import read_public_data
 from mlx_referee.publish.board.replay import replay
@@ -181,7 +181,7 @@ class Contest(ChallengeFolder):
             machine=MACHINE,
         )
         sessions = [
-            r.for_the_public(
+            for_the_public(
                 replace(session, digests=digests, candidate=worker_run(plan, *[speedup * w] * 2))
             )
             for session, w in zip(usual.sessions, WOBBLE, strict=False)

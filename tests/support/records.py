@@ -4,10 +4,12 @@ from msgspec.structs import replace
 
 from mlx_referee.formats import records as r
 from mlx_referee.formats.challenge import Challenge, Model
+from mlx_referee.formats.identity import Digests, Machine, Versions
+from mlx_referee.formats.sessions import Counters, Request, SessionRecord, WorkerRun
 
 HASH = "a" * 64
-DIGESTS = r.Digests(**dict.fromkeys(r.Digests.__struct_fields__, HASH) | {"rival": None})
-MACHINE = r.Machine(
+DIGESTS = Digests(**dict.fromkeys(Digests.__struct_fields__, HASH) | {"rival": None})
+MACHINE = Machine(
     system="Linux",
     processor="test",
     cores=2,
@@ -20,7 +22,7 @@ MACHINE = r.Machine(
     compile=True,
     sandbox="bubblewrap",
     freezer="cgroup",
-    versions=r.Versions(**dict.fromkeys(r.Versions.__struct_fields__, "1")),
+    versions=Versions(**dict.fromkeys(Versions.__struct_fields__, "1")),
 )
 CHALLENGE = Challenge(name="test", model=Model(id="owner/model", revision="b" * 40))
 
@@ -29,7 +31,7 @@ def worker_run(plan, decode_speedup=1.0, prefill_speedup=1.0, drift=1.0):
     """At a speedup of 1, decode takes 0.1 s a token and a prefill takes 2.56 s."""
     prefill = 2.56 * drift / prefill_speedup
     requests = [
-        r.Request(
+        Request(
             prompt_tokens=512,
             output_tokens=tokens,
             prefill_seconds=prefill,
@@ -42,11 +44,11 @@ def worker_run(plan, decode_speedup=1.0, prefill_speedup=1.0, drift=1.0):
         )
         for tokens in [plan.decode_tokens] + [1] * (plan.prefills - 1)
     ]
-    return r.WorkerRun(
+    return WorkerRun(
         load_seconds=1,
         warm_up_seconds=1,
         peak_ram_gb=1,
-        counters=r.Counters(),
+        counters=Counters(),
         requests=tuple(requests),
     )
 
@@ -56,7 +58,7 @@ def run_with(speedups, mode="preview", drifts=None, **rules):
     plan = replace(CHALLENGE.plan(mode), sessions=len(speedups))
     challenge = replace(CHALLENGE, score=replace(CHALLENGE.score, **rules), **{mode: plan})
     sessions = [
-        r.SessionRecord(
+        SessionRecord(
             index=index,
             shard=0,
             schedule="interleaved",

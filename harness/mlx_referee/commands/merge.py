@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.formats.identity import MAX_SHARDS, Shard
 from mlx_referee.formats.public import SCORE_FILE, check_destination, export, read_records
-from mlx_referee.formats.records import MAX_SHARDS, MergedShard, MergeRecord, Records, Shard
+from mlx_referee.formats.records import MergedShard, MergeRecord, Records
 from mlx_referee.formats.score import Score
 from mlx_referee.jobs.folder import open_run_folder
 from mlx_referee.jobs.validate import validate

@@ -19,6 +19,7 @@ from mlx_referee.formats import (
     records,
     review,
     score,
+    sessions,
     submission,
 )
 from mlx_referee.formats.types import Document
@@ -38,7 +39,7 @@ DOCUMENTS: tuple[type[Document], ...] = (
     private.Answers,
     public.Manifest,
     *records.JOB_RECORDS.values(),
-    records.SessionRecord,
+    sessions.SessionRecord,
     records.MergeRecord,
     score.Score,
     conversations.DraftGolden,

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from mlx_referee.formats.records import Digests, Failure, Machine, Outcome, Records, Schedule
+from mlx_referee.formats.identity import Digests, Machine
+from mlx_referee.formats.records import Failure, Outcome, Records
+from mlx_referee.formats.sessions import Schedule
 from mlx_referee.formats.types import (
     Amount,
     Commit,

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from mlx_referee import __version__
-from mlx_referee.formats.records import Machine
+from mlx_referee.formats.identity import Machine
 from mlx_referee.isolation.capacity import usable_cores, usable_memory_bytes
 from mlx_referee.isolation.interpreter import prime_read_only_caches
 from mlx_referee.isolation.launcher import Launcher

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.formats.records import Digests, Machine
+from mlx_referee.formats.identity import Digests, Machine
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import describe_machine, machine_warnings
 from mlx_referee.isolation.sandbox import Sandbox

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Challenge, read_challenge
 from mlx_referee.formats.documents import document_digest, write_document
+from mlx_referee.formats.identity import Digests, Shard
 from mlx_referee.formats.private import stored_name
 from mlx_referee.formats.questions import questions_asked
-from mlx_referee.formats.records import Digests, SetupRecord, Shard
+from mlx_referee.formats.records import SetupRecord
 from mlx_referee.formats.types import now
 from mlx_referee.isolation.git import Repository
 from mlx_referee.jobs.arena import prepare_arena, snapshot_baseline

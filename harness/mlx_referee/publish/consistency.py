@@ -10,8 +10,9 @@ from mlx_referee.formats.challenge import challenge_contradictions
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.formats.faults import key_path
 from mlx_referee.formats.public import file_name
-from mlx_referee.formats.records import Records, Request, for_the_public
+from mlx_referee.formats.records import Records
 from mlx_referee.formats.review import review_faults
+from mlx_referee.formats.sessions import Request, for_the_public
 from mlx_referee.formats.types import Part
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of

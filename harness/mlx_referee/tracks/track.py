@@ -11,9 +11,10 @@ from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.conversations import DraftGolden
 from mlx_referee.formats.golden import Golden
+from mlx_referee.formats.identity import Digests, Machine, Shard
 from mlx_referee.formats.private import Bundle, DraftBundle, Sources
 from mlx_referee.formats.questions import QuestionSet
-from mlx_referee.formats.records import Digests, Machine, Records, Shard
+from mlx_referee.formats.records import Records
 from mlx_referee.formats.score import (
     Change,
     DraftMetrics,

@@ -13,6 +13,7 @@ from mlx_referee.errors import Code
 from mlx_referee.formats import records as r
 from mlx_referee.formats.board import Origin
 from mlx_referee.formats.documents import encode
+from mlx_referee.formats.sessions import Token, Trace
 from mlx_referee.jobs.folder import RunFolder
 from mlx_referee.publish.board.replay import replay
 from mlx_referee.publish.site.charts import value_axis
@@ -191,8 +192,8 @@ def test_the_draft_track_has_its_own_scale_and_plot(visit, tmp_path):
 def traced(run):
     request = run.requests[0]
     gap = request.decode_seconds / (request.output_tokens - 1)
-    tokens = [r.Token(index=n, id=0, seconds=1 + n * gap) for n in range(request.output_tokens)]
-    trace = r.Trace(case="ferry", output_sha256="0" * 64, chunks=(), tokens=tuple(tokens))
+    tokens = [Token(index=n, id=0, seconds=1 + n * gap) for n in range(request.output_tokens)]
+    trace = Trace(case="ferry", output_sha256="0" * 64, chunks=(), tokens=tuple(tokens))
     return replace(run, requests=(replace(request, trace=trace), *run.requests[1:]))
 
 

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any
 
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.formats.records import SessionRecord
 from mlx_referee.formats.score import Row, Score
+from mlx_referee.formats.sessions import SessionRecord
 from mlx_referee.formats.text import neutralise
 from mlx_referee.publish.board.comparison import STARTING_LINE
 from mlx_referee.publish.board.standings import Listing, Season, Standings

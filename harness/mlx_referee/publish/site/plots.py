@@ -7,8 +7,8 @@ from datetime import datetime
 from itertools import pairwise
 from statistics import median
 
-from mlx_referee.formats.records import SessionRecord
 from mlx_referee.formats.score import DraftMetrics, PhaseEstimates, Score
+from mlx_referee.formats.sessions import SessionRecord
 from mlx_referee.formats.types import SIDES, Side
 from mlx_referee.publish.board.comparison import Measure
 from mlx_referee.publish.board.standings import Season

@@ -2,7 +2,8 @@
 
 from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.golden import Golden
-from mlx_referee.formats.records import Digests, SessionRecord
+from mlx_referee.formats.identity import Digests
+from mlx_referee.formats.sessions import SessionRecord
 from mlx_referee.tracks.speed.cases import public_sessions
 from mlx_referee.tracks.speed.fidelity import tolerance_for
 from mlx_referee.tracks.speed.timing import Match, time_sessions

@@ -6,7 +6,7 @@ from statistics import median
 from time import monotonic
 
 from mlx_referee.formats.golden import Case
-from mlx_referee.formats.records import Chunk, Request, Token, Trace
+from mlx_referee.formats.sessions import Chunk, Request, Token, Trace
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
 from mlx_referee.tracks.speed.diagnosis import Mismatch

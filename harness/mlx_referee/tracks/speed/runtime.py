@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.golden import TOP_LOGITS, Case, Logit
-from mlx_referee.formats.records import Counters
+from mlx_referee.formats.sessions import Counters
 from mlx_referee.formats.types import Count, Part, TokenId
 from mlx_referee.isolation.client import Worker
 from mlx_referee.storage.page_cache import make_cold

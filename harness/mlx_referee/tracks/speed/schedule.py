@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.formats.records import Machine, Schedule
+from mlx_referee.formats.identity import Machine
+from mlx_referee.formats.sessions import Schedule
 from mlx_referee.tracks.speed.runtime import Turn
 
 

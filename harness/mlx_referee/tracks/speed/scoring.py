@@ -7,8 +7,9 @@ from msgspec.structs import asdict, replace
 
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge, Plan
-from mlx_referee.formats.records import Records, WorkerRun
+from mlx_referee.formats.records import Records
 from mlx_referee.formats.score import Estimates, Gates, SpeedMetrics, passed_of, provenance
+from mlx_referee.formats.sessions import WorkerRun
 from mlx_referee.stats import PairedEstimate, significant
 from mlx_referee.tracks.speed.outcomes import gates_of, question_shortfall, with_question_metrics
 from mlx_referee.tracks.speed.speedups import decode, headline, prefill, speedups_of

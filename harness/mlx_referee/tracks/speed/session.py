@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.golden import Case
-from mlx_referee.formats.records import Counters, Schedule, WorkerRun
+from mlx_referee.formats.sessions import Counters, Schedule, WorkerRun
 from mlx_referee.stats import significant
 from mlx_referee.tracks.speed.request import TimedRequest
 from mlx_referee.tracks.speed.runtime import (

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from mlx_referee.formats.challenge import Scoring
-from mlx_referee.formats.records import SessionRecord, WorkerRun
 from mlx_referee.formats.score import Change, PhaseEstimates
+from mlx_referee.formats.sessions import SessionRecord, WorkerRun
 from mlx_referee.stats import PairedEstimate, paired_estimate, ratio_estimate, weighted_score
 
 Phase = Callable[[WorkerRun], list[tuple[int, float]]]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from mlx_referee.errors import RunError
 from mlx_referee.formats.golden import Case
-from mlx_referee.formats.records import Digests, SessionRecord, Shard, for_the_public, shard_of
+from mlx_referee.formats.identity import Digests, Shard, shard_of
+from mlx_referee.formats.sessions import SessionRecord, for_the_public
 from mlx_referee.formats.types import SIDES
 from mlx_referee.tracks.speed.diagnosis import diagnose
 from mlx_referee.tracks.speed.schedule import choose_schedule

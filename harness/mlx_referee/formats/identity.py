@@ -1,0 +1,73 @@
+"""What a record is of: the machine, the digests of the inputs, and the shard."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from mlx_referee.formats.types import (
+    Amount,
+    Count,
+    Device,
+    Label,
+    Name,
+    Part,
+    Sha256,
+)
+
+MAX_SHARDS = 256
+
+
+class Versions(Part, frozen=True, kw_only=True):
+    referee: Label
+    python: Label
+    mlx: Label
+    mlx_lm: Label
+    numpy: Label
+
+
+class Machine(Part, frozen=True, kw_only=True):
+    """What the workers ran on. `compile` is false where no C++ compiler backs mx.compile."""
+
+    system: Label
+    processor: Label
+    cores: Count
+    memory_gb: Amount
+    device: Device
+    device_name: Label
+    blas: Label
+    blas_tuned: bool
+    threads: Count
+    compile: bool
+    sandbox: Name
+    freezer: Literal["cgroup", "signals"]
+    versions: Versions
+
+
+class Digests(Part, frozen=True, kw_only=True):
+    """What exactly was judged, by what, and against what. A `rival` takes the baseline's side."""
+
+    challenge: Sha256
+    harness: Sha256
+    model: Sha256
+    golden: Sha256
+    questions: Sha256 | None
+    bundle: Sha256 | None
+    baseline: Sha256
+    submission: Sha256
+    rival: Sha256 | None = None
+
+
+ShardNumber = Annotated[int, Meta(ge=1, le=MAX_SHARDS)]
+
+
+class Shard(Part, frozen=True, kw_only=True):
+    """One machine's share of a run. `run` and `attempt` are the workflow's, where there is one."""
+
+    index: ShardNumber
+    count: ShardNumber
+    run: Label = ""
+    attempt: Count = 1
+
+
+def shard_of(session: int, count: int) -> int:
+    return session % count + 1
