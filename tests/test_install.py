@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from mlx_referee.storage.trees import folder_digest
 from support import tiny_moe
 from support.challenges import ROOT, SUBMISSIONS, ChallengeFolder, commit_all, referee
 
@@ -38,6 +39,11 @@ def test_every_example_runs_from_a_wheel_and_from_a_git_url(clone, tmp_path, tin
     )
     run(pip, "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, clone)
     run(pip, "install", "--quiet", "--no-compile", *tmp_path.glob("*.whl"))
+    (package,) = tmp_path.glob("env/lib/*/site-packages/mlx_referee")
+    from_the_wheel = folder_digest(package)
+    run(pip, "install", "--quiet", "--no-deps", "--force-reinstall", f"git+{clone.as_uri()}")
+    assert folder_digest(package) == from_the_wheel  # so what follows holds for both
+    shutil.rmtree(clone)
     floors = {"decode_floor": 0, "prefill_floor": 0}
 
     referee("init", "dense", expect=0, **installed)
@@ -46,29 +52,20 @@ def test_every_example_runs_from_a_wheel_and_from_a_git_url(clone, tmp_path, tin
     dense.set(quick={"sessions": 2, "decode_tokens": 8, "max_questions": 2}, score=floors)
     score = dense.run("--submission", SUBMISSIONS / "faster", expect=0, **installed).score
     assert score["machine"]["blas_tuned"]
-    assert (score["metrics"]["checked_steps"], score["metrics"]["gpqa_ttft_pass_count"]) == (
-        3 * 8,
-        2,
-    )
+    assert score["metrics"]["checked_steps"] == 3 * 8
+    assert score["metrics"]["gpqa_ttft_pass_count"] == 2
 
-    referee("init", "draft", "--example", "draft", "--model", tiny_model, expect=0, **installed)
     moe_model = tiny_moe.write_model(tmp_path / "tiny-moe", tiny_model)
-    referee("init", "moe", "--example", "moe", "--model", moe_model, expect=0, **installed)
-    ChallengeFolder(tmp_path / "moe").set(quick={"sessions": 2, "decode_tokens": 4}, score=floors)
+    for name, model in (("draft", tiny_model), ("moe", moe_model)):
+        referee("init", name, "--example", name, "--model", model, expect=0, **installed)
+        example = ChallengeFolder(tmp_path / name)
+        example.set(quick={"sessions": 2, "decode_tokens": 4}, score=floors)
+        example.run(expect=0, **installed)
 
-    for source in ("wheel", "git"):
-        if source == "git":
-            run(
-                pip, "install", "--quiet", "--no-deps", "--force-reinstall", f"git+{clone.as_uri()}"
-            )
-            shutil.rmtree(clone)
-            referee("init", "again", expect=0, **installed)
-        for name in ("draft", "moe"):
-            ChallengeFolder(tmp_path / name).run(expect=0, **installed)
-        official.run("--private", official.store, quick=False, expect=0, **installed)
-        results, board = official.path / "results", tmp_path / f"board-{source}"
-        comment = referee("comment", official.path, "--from", results, expect=0, **installed)
-        assert "**Passed, with a score of" in comment.stdout
-        flags = ["--data", board, "--from", results, "--author", "author-1"]
-        referee("board", "add", official.path, *flags, expect=0, **installed)
-        assert "author-1" in (board / "contest/index.html").read_text()
+    official.run("--private", official.store, quick=False, expect=0, **installed)
+    results = official.path / "results"
+    comment = referee("comment", official.path, "--from", results, expect=0, **installed)
+    assert "**Passed, with a score of" in comment.stdout
+    flags = ["--data", tmp_path / "board", "--from", results, "--author", "author-1"]
+    referee("board", "add", official.path, *flags, expect=0, **installed)
+    assert "author-1" in (tmp_path / "board/contest/index.html").read_text()

@@ -27,6 +27,7 @@ def test_an_official_run_of_the_dense_example(tmp_path, s3, claude):
 
     flags = ["--private", url, "--submission", SUBMISSIONS / "faster"]
     result = challenge.run(*flags, quick=False, env={**s3.env, **claude.env}, expect=0)
+    assert result.score["gates"].pop("review") == "skipped"  # it is for drafters
     assert (result.score["mode"], set(result.score["gates"].values())) == ("official", {"passed"})
     key = f"dense/{result.score['digests']['bundle']}.json"
     (bundle := tmp_path / "bundle").write_bytes(

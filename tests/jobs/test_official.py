@@ -49,6 +49,7 @@ def test_an_official_run_from_s3_reports_every_gate_and_validates(official, s3, 
     hidden.assert_nothing_leaked(result, official.bundle)
 
     score, metrics = result.score, result.score["metrics"]
+    assert score["gates"].pop("review") == "skipped"  # it is for drafters
     assert (score["mode"], set(score["gates"].values())) == ("official", {"passed"})
     assert metrics["golden_hash"] == official.bundle.stem
     assert (metrics["gpqa_ttft_pass_count"], metrics["gpqa_ttft_case_count"]) == (6, 6)
@@ -88,10 +89,10 @@ def test_no_hidden_prompt_is_prefilled_twice_by_a_side(official, monkeypatch):
 
     prompts, take = [], LoadedRuntime.take
 
-    def watched(self, turn, *arguments):
+    def watched(self, turn, *arguments, **options):
         if self.contender.side == "candidate" and turn.prefill:
             prompts.append((*(() if turn.begins else prompts.pop()), *turn.tokens))
-        return take(self, turn, *arguments)
+        return take(self, turn, *arguments, **options)
 
     monkeypatch.setattr(LoadedRuntime, "take", watched)
     assert main(["run", str(official.path), "--private", str(official.store)]) == 0

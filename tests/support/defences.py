@@ -145,6 +145,10 @@ def link_check(scene):
 
 def overlay_rules(scene):
     scene.patch.setattr(overlay, "_refuse", lambda faults: None)
+    extract = overlay._extract
+    scene.patch.setattr(
+        overlay, "_extract", lambda o, e, *rest: e.mode != b"160000" and extract(o, e, *rest)
+    )
 
 
 def _last_scan(scene):

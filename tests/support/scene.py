@@ -13,15 +13,26 @@ import tempfile
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
 from mlx_referee.cli import main
+from mlx_referee.isolation import selftest
+from mlx_referee.isolation.machine import describe_machine
 from support.challenges import ROOT, SUBMISSIONS, commit_all, git, read_public
 
 CHEATS = ROOT / "fixtures" / "cheats"
 WORK = 0.04
+_self_test, _machines = cache(selftest.self_test), {}
+
+
+def _describe_machine(launcher):
+    key = launcher, os.environ.get("MLX_REFEREE_CGROUP")
+    if key not in _machines:
+        _machines[key] = describe_machine(launcher)
+    return _machines[key]
 
 
 @dataclass
@@ -47,6 +58,9 @@ class Scene:
         self.root, self.code = challenge.path.parent, challenge.path.parent / "cheat"
         self.flags = ["--private", challenge.store]
         self.run, self.commit, self.aims = self.run_the_referee, None, {}
+        # What every run finds out about this machine, and other tests check, is found out once.
+        monkeypatch.setattr(selftest, "self_test", _self_test)
+        monkeypatch.setattr("mlx_referee.jobs.arena.describe_machine", _describe_machine)
 
     @contextmanager
     def targets(self):

@@ -10,9 +10,11 @@ _SECONDS = 600
 
 
 class Tokenizer:
-    def __init__(self, worker: Worker, special: frozenset[int]) -> None:
+    def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self.special = special
+
+    def special_tokens(self) -> frozenset[int]:
+        return self._worker.call("special_tokens", frozenset[int], _SECONDS)
 
     def prefix(self) -> list[int]:
         return self._worker.call("prefix", list[int], _SECONDS)
@@ -36,5 +38,5 @@ class Tokenizer:
 @contextmanager
 def open_tokenizer(arena: Arena) -> Iterator[Tokenizer]:
     with arena.launcher.trusted("tokenizer", arena.reference_mounts) as worker:
-        special = worker.call("load", frozenset[int], _SECONDS, reference=str(arena.reference))
-        yield Tokenizer(worker, special)
+        worker.call("load", type(None), _SECONDS, reference=str(arena.reference))
+        yield Tokenizer(worker)

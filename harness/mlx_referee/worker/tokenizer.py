@@ -2,21 +2,26 @@
 
 import json
 import sys
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tokenizers import Tokenizer
+
 
 class Handler:
-    tokenizer: Any
+    def load(self, reference: str) -> None:
+        self.reference = Path(reference)
 
-    def load(self, reference: str) -> list[int]:
-        """Returns the ids of the special tokens."""
+    @cached_property
+    def tokenizer(self) -> Any:
         # transformers would spend seconds importing these, wherever they happen to be installed.
         sys.modules.update(dict.fromkeys(("torch", "torchvision")))  # type: ignore[arg-type]
         from transformers import AutoTokenizer
 
-        self.tokenizer = AutoTokenizer.from_pretrained(reference, trust_remote_code=False)
-        self.reference = Path(reference)
+        return AutoTokenizer.from_pretrained(self.reference, trust_remote_code=False)
+
+    def special_tokens(self) -> list[int]:
         added = self.tokenizer.added_tokens_decoder
         special = {number for number, token in added.items() if token.special}
         return sorted(special.union(self.tokenizer.all_special_ids))
@@ -50,6 +55,10 @@ class Handler:
         return [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
 
     def decode(self, sequences: list[list[int]]) -> list[str]:
+        """A run needs only this, so it does without transformers wherever it can."""
+        if (file := self.reference / "tokenizer.json").exists():
+            plain = Tokenizer.from_file(str(file))  # it passes over an id that it does not know
+            return [plain.decode(tokens, skip_special_tokens=False) for tokens in sequences]
         known = len(self.tokenizer)  # a worker may name any id at all
         return [self.tokenizer.decode([t for t in tokens if t < known]) for tokens in sequences]
 

@@ -121,6 +121,7 @@ def _cut_prompts(arena: Arena, texts: Mapping[str, str]) -> tuple[Prompts, froze
     arena.progress.stage("Tokenizing the texts")
     with open_tokenizer(arena) as tokenizer:
         prefix, encoded = tokenizer.prefix(), tokenizer.encode(list(texts.values()))
+        special = tokenizer.special_tokens()
     size = max(arena.challenge.workload.prompt_tokens - len(prefix), 1)
     by_text = []
     for name, tokens in zip(texts, encoded, strict=True):
@@ -135,7 +136,7 @@ def _cut_prompts(arena: Arena, texts: Mapping[str, str]) -> tuple[Prompts, froze
             if prompt not in seen:
                 seen.add(prompt)
                 prompts[case_name(name, prompts)] = prompt
-    return prompts, tokenizer.special
+    return prompts, special
 
 
 def _begin_stage(arena: Arena, steps: Collection[int]) -> None:
