@@ -67,10 +67,7 @@ class Worker:
     def receive_any(self, kind: type[T], deadline: float, nonces: Container[str]) -> tuple[str, T]:
         """The next reply to one of several open requests."""
         try:
-            (length,) = protocol.HEADER.unpack(self._take(protocol.HEADER.size, deadline))
-            if length > self._max_reply_bytes:
-                raise RunError(Code.PROTOCOL_VIOLATION, "A reply is over the size limit.")
-            body = self._take(length, deadline)
+            body = self._next_body(deadline)
         except (EOFError, RunError) as error:
             raise self._explain(error) from None
         try:
@@ -86,12 +83,18 @@ class Worker:
             raise RunError(Code.PROTOCOL_VIOLATION, "A reply is empty.")
         return reply.nonce, reply.result
 
-    def _take(self, count: int, deadline: float) -> bytearray:
-        while len(self._buffer) < count:
-            self._buffer += self.tree.read(deadline)
-        taken = self._buffer[:count]
-        del self._buffer[:count]
-        return taken
+    def _next_body(self, deadline: float) -> bytearray:
+        buffer, start = self._buffer, protocol.HEADER.size
+        while len(buffer) < start:
+            buffer += self.tree.read(deadline)
+        (length,) = protocol.HEADER.unpack_from(buffer)
+        if length > self._max_reply_bytes:
+            raise RunError(Code.PROTOCOL_VIOLATION, "A reply is over the size limit.")
+        while len(buffer) < start + length:
+            buffer += self.tree.read(deadline)
+        body = buffer[start : start + length]
+        del buffer[: start + length]
+        return body
 
     def _explain(self, error: EOFError | RunError) -> RunError:
         if isinstance(error, RunError):

@@ -97,7 +97,7 @@ class ProcessTree:
 
     def read(self, deadline: float) -> bytes:
         """At least one byte. Raises EOFError if the other end is closed."""
-        if not self.readable(deadline):
+        if not self._wait(self._replies, deadline):
             raise RunError(Code.TIMEOUT)
         if data := os.read(self._replies, _READ_BYTES):
             return data
@@ -119,7 +119,8 @@ class ProcessTree:
         if self._cgroup is None and self._members.may_have_grown:
             self.enforce()
             self._members.stop()
-        self.enforce_if_due(WATCH_SECONDS / 2)
+        if monotonic() - self._watched >= WATCH_SECONDS / 2:
+            self.enforce()
 
     def thaw(self) -> None:
         if self._cgroup is None:
@@ -153,10 +154,6 @@ class ProcessTree:
         enforce_caps(self.usage(), self._limits)
         self._watched = monotonic()
 
-    def enforce_if_due(self, seconds: float = WATCH_SECONDS) -> None:
-        if monotonic() - self._watched >= seconds:
-            self.enforce()
-
     def exit_code(self, seconds: float) -> int | None:
         """Wait a little for the command to end. 128 + n stands for signal n."""
         with suppress(subprocess.TimeoutExpired):
@@ -187,8 +184,9 @@ class ProcessTree:
     def _wait(self, descriptor: int, deadline: float) -> bool:
         poller = self._pollers[descriptor]
         while True:
-            self.enforce_if_due()
-            left = deadline - monotonic()
+            if (now := monotonic()) - self._watched >= WATCH_SECONDS:
+                self.enforce()
+            left = deadline - now
             if left <= 0:
                 return False
             ready = dict(poller.poll(min(left, WATCH_SECONDS) * 1000))

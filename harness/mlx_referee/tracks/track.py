@@ -65,7 +65,7 @@ class Arena:
     model_sha256: str
     baseline: Contender
     progress: Progress
-    spent: defaultdict[Path, float] = field(default_factory=lambda: defaultdict(float))
+    spent: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     """Seconds that workers have taken so far, by the folder of their code."""
 
     @property

@@ -69,23 +69,23 @@ class _Allowance:
     """A side's time for the whole run. No generator, since this is on the path of every token."""
 
     def __init__(self, arena: Arena, contender: Contender) -> None:
-        self._spent, self._contender = arena.spent, contender
+        self._spent, self._contender, self._key = arena.spent, contender, str(contender.code)
         self._total = arena.challenge.limits.run_seconds
 
     def wait(self, started: float, seconds: float) -> Self:
         """Entering gives the deadline: `seconds` on, or where the run's time ends."""
         self._started, self._seconds = started, seconds
-        self._left = self._total - self._spent[self._contender.code]
+        self._left = self._total - self._spent[self._key]
         return self
 
     def __enter__(self) -> float:
         return self._started + min(self._seconds, self._left)
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        self._spent[self._contender.code] += monotonic() - self._started
+        self._spent[self._key] += monotonic() - self._started
         if isinstance(error, RunError):
             used_up = error.code is Code.TIMEOUT and self._left < self._seconds
-            others = (spent for code, spent in self._spent.items() if code != self._contender.code)
+            others = (spent for code, spent in self._spent.items() if code != self._key)
             if used_up and max(others, default=0) > self._total / 2:  # the gates take the rest
                 raise RunError(Code.BASELINE_FAILED, "limits.run_seconds is too small for it too.")
             with blaming(self._contender):
