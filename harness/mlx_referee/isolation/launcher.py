@@ -38,7 +38,7 @@ class Launcher:
 
     @property
     def threads(self) -> int:
-        # A BLAS thread that spins beside MLX's own two adds no speed, and doubles the noise.
+        # A BLAS thread that spins beside MLX's own two adds little speed and much noise.
         return self.settings.threads or max(usable_cores() - 1, 1)
 
     @property
