@@ -58,7 +58,7 @@ while True:
         pass
     time.sleep(draw(0.5))
 """
-STOCK_RUNS, STOCK_TRIALS = 7, 22
+STOCK_RUNS, STOCK_TRIALS = 7, 27
 """Two runs of that many trials take as long as one run of `same`."""
 
 
