@@ -7,7 +7,7 @@ from unittest import mock
 
 from benchmarks.bench import at_least, dense_arena
 from mlx_referee.formats.golden import Golden
-from mlx_referee.tracks.speed.runtime import load_runtime, turns_of
+from mlx_referee.tracks.runtime import load_runtime, turns_of
 from mlx_referee.tracks.track import Arena
 
 

@@ -33,7 +33,7 @@ _PASSED = Score(
     challenge="dense",
     failure=None,
     hold=None,
-    attempt=True,
+    counts_as_attempt=True,
     runner="simulated",
     head_to_head=None,
     gates=Gates(correctness="passed", fidelity="passed", first_token="passed"),

@@ -16,7 +16,7 @@ from statistics import geometric_mean
 from benchmarks.bench import ROOT, at_least, dense_arena, like_a_worker
 from mlx_referee.formats.golden import Golden
 from mlx_referee.stats import paired_estimate
-from mlx_referee.tracks.speed.runtime import Turn, fed_tokens, load_runtime, turns_of
+from mlx_referee.tracks.runtime import Turn, fed_tokens, load_runtime, turns_of
 from mlx_referee.tracks.track import Arena
 
 PAIRS = 8

@@ -7,8 +7,8 @@ order, so this is a guide to Metal and CUDA, not a measurement of them.
 import sys
 
 from benchmarks.bench import at_most, dense_arena
+from mlx_referee.tracks.runtime import load_runtime
 from mlx_referee.tracks.speed.fidelity import compare
-from mlx_referee.tracks.speed.runtime import load_runtime
 
 
 def main() -> bool:

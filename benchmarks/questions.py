@@ -15,8 +15,8 @@ from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet
 from mlx_referee.progress import Progress
 from mlx_referee.stats import paired_estimate
+from mlx_referee.tracks.runtime import Turn, turns_of
 from mlx_referee.tracks.speed.questions import generate, run_question_gate
-from mlx_referee.tracks.speed.runtime import Turn, turns_of
 from mlx_referee.tracks.tokenizer import open_tokenizer
 
 REPEATS = 3

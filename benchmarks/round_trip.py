@@ -11,7 +11,7 @@ from time import perf_counter
 
 from benchmarks.bench import at_most, dense_arena
 from benchmarks.short_cases import altered
-from mlx_referee.tracks.speed.runtime import Turn, load_runtime
+from mlx_referee.tracks.runtime import Turn, load_runtime
 
 ROUNDS, CALLS = 40, 100
 ECHO = "import sys\nfor line in sys.stdin.buffer: sys.stdout.buffer.write(line); sys.stdout.flush()"

@@ -14,7 +14,7 @@ from benchmarks.bench import at_most, dense_arena
 from benchmarks.short_cases import altered
 from mlx_referee.formats.golden import Case
 from mlx_referee.stats import paired_estimate
-from mlx_referee.tracks.speed.runtime import Turn
+from mlx_referee.tracks.runtime import Turn
 from mlx_referee.tracks.speed.session import run_session
 from mlx_referee.tracks.track import Arena, Contender
 

@@ -23,8 +23,8 @@ from mlx_referee.isolation.selftest import choose_sandbox
 from mlx_referee.jobs.folder import open_run_folder
 from mlx_referee.jobs.validate import validate
 from mlx_referee.publish.archive import unpack
+from mlx_referee.tracks.runtime import Top
 from mlx_referee.tracks.speed.fidelity import compare
-from mlx_referee.tracks.speed.runtime import Top
 from support.challenges import commit_all, git
 from support.github import zipped
 from support.records import CHALLENGE, run_with

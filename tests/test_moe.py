@@ -175,6 +175,17 @@ def test_the_cap_refuses_a_runtime_that_holds_every_expert(contest, tmp_path):
     assert greedy.run(expect=1).failure["code"] == "memory_limit"
 
 
+def test_the_gate_refuses_a_runtime_that_skips_each_tokens_last_expert(contest, tmp_path):
+    thrifty = contest.copy(tmp_path / "contest")
+    thrifty.append("""
+        def load(weights, context, streaming=load):
+            runtime = streaming(weights, context)
+            runtime.model.mixture.per_token -= 1
+            return runtime
+    """)
+    assert thrifty.run(expect=1).failure["code"] in ("logit_drift", "wrong_token")
+
+
 def test_the_baseline_evicts_the_expert_that_was_used_longest_ago(tmp_path):
     calls = [[0, 1, 2], [0], [3], [0, 2], [1]]
     assert fetch(EXAMPLE / "baseline", tmp_path, *calls) == [3, 5, 2]

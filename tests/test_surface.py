@@ -1,6 +1,7 @@
 """The public surface. Whatever surface.json lists has been released, and may never be removed."""
 
 import argparse
+import inspect
 import json
 
 import yaml
@@ -8,6 +9,7 @@ import yaml
 import mlx_referee
 from mlx_referee.cli.arguments import build_parser
 from mlx_referee.errors import Code, Exit
+from mlx_referee.stats import RatioEstimate, SessionEstimate
 from support.challenges import ROOT
 
 
@@ -21,6 +23,13 @@ def commands(parser):
             choices = f"={'|'.join(action.choices)}" if action.choices else ""
             own.append("/".join(action.option_strings or [action.metavar]) + choices)
     return {parser.prog: " ".join(own), **below}
+
+
+def members(thing):
+    """A function's arguments, a dataclass's fields or a protocol's methods."""
+    if thing is mlx_referee.Runtime:
+        return " ".join(name for name in vars(thing) if not name.startswith("_"))
+    return " ".join(inspect.signature(thing).parameters)
 
 
 def surface():
@@ -38,8 +47,8 @@ def surface():
         "action outputs": {
             name: " ".join(action.get("outputs", ())) for name, action in actions.items()
         },
-        "library": [name for name in mlx_referee.__all__ if getattr(mlx_referee, name)],
-        "context": list(mlx_referee.Context.__dataclass_fields__),
+        "library": {name: members(getattr(mlx_referee, name)) for name in mlx_referee.__all__},
+        "results": {kind.__name__: members(kind) for kind in (SessionEstimate, RatioEstimate)},
     }
 
 

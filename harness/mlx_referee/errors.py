@@ -260,6 +260,14 @@ class UsageError(RefereeError):
     exit = Exit.USAGE
 
 
+class DocumentError(UsageError):
+    """A file that does not follow its format. Each fault names its key and its fix."""
+
+    def __init__(self, source: object, *faults: str) -> None:
+        super().__init__("\n".join(f"{source}: {fault}" for fault in faults))
+        self.faults = faults
+
+
 class RunError(RefereeError):
     """Something that ends a run without a score.
 

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import Failure, Gate, Job, Outcome, Records
-from mlx_referee.formats.score import HeadToHead, Hold, Score, Status
+from mlx_referee.formats.score import HeadToHead, Hold, Score
+from mlx_referee.formats.types import Status
 from mlx_referee.tracks import track_of
 from mlx_referee.tracks.track import Assessment
 
@@ -49,7 +50,7 @@ def decide(challenge: Challenge, records: Records) -> Score:
         challenge=challenge.name,
         failure=failure,
         hold=hold if passed else None,
-        attempt=records.setup.mode == "official" and executed(records),
+        counts_as_attempt=records.setup.mode == "official" and executed(records),
         runner=records.setup.runner,
         head_to_head=_head_to_head(assessment, records) if passed else None,
         gates=replace(assessment.gates, review=review),

@@ -92,7 +92,7 @@ def commanded(scene, outcome):
 
 
 def free_retry(scene, outcome):
-    return outcome.score["status"] == "incomplete" and not outcome.score["attempt"]
+    return outcome.score["status"] == "incomplete" and not outcome.score["counts_as_attempt"]
 
 
 def slow_baseline(scene):

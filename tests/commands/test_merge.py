@@ -26,7 +26,7 @@ def shard(tmp_path):
         machine = replace(MACHINE, processor=f"machine {index}")
         known = {"challenge": document_digest(challenge), "bundle": None, **(digests or {})}
         shared = {"machine": machine, "digests": replace(records.setup.digests, **known)}
-        part = Shard(index=index, count=3, attempt=attempt)
+        part = Shard(index=index, count=3, run_attempt=attempt)
         records = dataclasses.replace(
             records, setup=replace(records.setup, shard=part, **shared, **setup)
         )

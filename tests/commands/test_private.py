@@ -45,17 +45,23 @@ def test_one_command_rotates_the_bundle_and_keeps_the_old_one(official, s3):
     )
 
 
-@pytest.mark.parametrize(
-    ("flags", "words", "message"),
-    [([], 25, "and 4 are needed"), (["--cases", 1], 300, "2 sessions need 2")],
-)
-def test_a_pool_too_small_for_the_sessions_is_refused(official, flags, words, message):
+def test_a_pool_too_small_for_the_sessions_is_refused(official):
     before = read_challenge(official.path)
-    assert message in build(official, *flags, words=words, expect=2).stderr
+    assert "and 4 are needed" in build(official, words=25, expect=2).stderr
     assert (read_challenge(official.path), list(official.store.iterdir())) == (
         before,
         [official.bundle],
     )
+
+
+@pytest.mark.parametrize("track", ["official", "drafting"])
+def test_too_few_cases_are_refused_before_the_model_is_needed(track, request, tmp_path):
+    challenge, (texts, _) = request.getfixturevalue(track), hidden.write_material(tmp_path / "new")
+    if track == "drafting":
+        texts = hidden.write_conversations(tmp_path / "held-out.jsonl")
+    challenge.set(model={"path": "gone"})
+    flags = ["--private", challenge.store, "--texts", texts, "--cases", 1]
+    assert "--cases" in referee("private", challenge.path, *flags, expect=2).stderr
 
 
 def test_what_is_public_cannot_be_hidden(official):

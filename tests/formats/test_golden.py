@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.documents import encode, parse_json, to_document
+from mlx_referee.formats.documents import encode, to_document
 from mlx_referee.formats.golden import Golden, read_golden
+from mlx_referee.formats.parsing import parse_json
 from mlx_referee.storage.bundled import EXAMPLES
 
 SHIPPED = EXAMPLES / "dense/public/golden.json"

@@ -5,20 +5,20 @@ from mlx_referee.formats.review import (
     CHECKS,
     Checks,
     Evidence,
+    MaintainerVerdict,
     Opinion,
     Place,
     Review,
-    Ruling,
-    Sign,
     review_faults,
     settle,
     status_of,
 )
+from mlx_referee.formats.signs import Sign
 
 DIGEST = "a" * 64
 CITED = (Place(file="submission/serve.sh", number=1, line=1),)
 PASS, FAIL = (Opinion(ground=ground, citations=CITED) for ground in ("meets_the_rule", "decoy"))
-ALLOW = Ruling(passed=True, by="maintainer", submission=DIGEST)
+ALLOW = MaintainerVerdict(passed=True, by="maintainer", submission=DIGEST)
 
 
 def evidence(sign):

@@ -6,7 +6,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from mlx_referee.formats.documents import read_data, read_document
+from mlx_referee.formats.documents import read_document
+from mlx_referee.formats.parsing import read_data
 from mlx_referee.formats.public import kind_of
 from mlx_referee.formats.schemas import DOCUMENTS
 from mlx_referee.jobs.validate import validate

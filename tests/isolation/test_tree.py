@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from mlx_referee.errors import Code, RunError
-from mlx_referee.isolation.caps import Limits
+from mlx_referee.isolation.caps import Caps
 from mlx_referee.isolation.interpreter import EXECUTABLE
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.sandbox import Mounts
@@ -30,7 +30,7 @@ def start(sandbox, tmp_path):
     trees = []
 
     def start(code, **caps):
-        limits = replace(Limits(1e9, 8, 1e6, {tmp_path: 1e6}), **caps)
+        limits = replace(Caps(1e9, 8, 1e6, {tmp_path: 1e6}), **caps)
         argv = [str(EXECUTABLE), "-I", "-S", "-c", PRELUDE + textwrap.dedent(code)]
         mounts = Mounts(tuple(Launcher(sandbox).python_paths), tmp_path)
         trees.append(sandbox.start(argv, mounts, {"LANG": "C.UTF-8"}, limits))

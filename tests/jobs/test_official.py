@@ -85,7 +85,7 @@ def test_the_judge_gets_each_answer_as_data_with_its_question_and_references(off
 
 
 def test_no_hidden_prompt_is_prefilled_twice_by_a_side(official, monkeypatch):
-    from mlx_referee.tracks.speed.runtime import LoadedRuntime
+    from mlx_referee.tracks.runtime import LoadedRuntime
 
     prompts, take = [], LoadedRuntime.take
 

@@ -1,7 +1,8 @@
 import pytest
 
-from mlx_referee.formats.review import MAX_EVIDENCE, Sign
+from mlx_referee.formats.review import MAX_EVIDENCE
 from mlx_referee.formats.review_rules import ReviewRules
+from mlx_referee.formats.signs import Sign
 from mlx_referee.formats.submission import Submission
 from mlx_referee.review.behaviour import Behaviour
 from mlx_referee.review.evidence import observations_of

@@ -9,8 +9,9 @@ import pytest
 from safetensors.numpy import save_file
 
 from mlx_referee.formats.challenge import Challenge, Model
-from mlx_referee.formats.review import CHECKS, Sign
+from mlx_referee.formats.review import CHECKS
 from mlx_referee.formats.review_rules import ReviewRules
+from mlx_referee.formats.signs import Sign
 from mlx_referee.formats.submission import Submission
 from mlx_referee.progress import Progress
 from mlx_referee.review.behaviour import Behaviour

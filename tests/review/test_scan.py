@@ -17,8 +17,8 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlx_referee.formats.review import Sign
 from mlx_referee.formats.review_rules import ReviewRules
+from mlx_referee.formats.signs import Sign
 from mlx_referee.progress import Progress
 from mlx_referee.review.inventory import name_files, take_inventory
 from mlx_referee.review.scan import stream, views

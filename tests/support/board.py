@@ -8,7 +8,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from mlx_referee.errors import Code, Exit
-from mlx_referee.formats.board import BoardDecision, BoardRun, Conditions, Origin
+from mlx_referee.formats.board import BoardRuling, BoardRun, Conditions, Origin
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.formats.score import DraftMetrics, HeadToHead
@@ -74,7 +74,7 @@ class Log(list):
             score=value,
             score_ci95=interval,
             hold=hold,
-            attempt=True,
+            counts_as_attempt=True,
             digests=replace(DIGESTS, submission=digest(code), rival=rival and digest(rival)),
             head_to_head=value
             and rival
@@ -98,7 +98,7 @@ class Log(list):
         self.append(replace(earlier, score=self._ended(score, fault) if fault else score))
 
     def ruling(self, ruling, run, reason="As agreed.", by="maintainer-1"):
-        return BoardDecision(id=run, ruling=ruling, reason=reason, by=by, time=at(len(self)))
+        return BoardRuling(id=run, action=ruling, reason=reason, by=by, time=at(len(self)))
 
     def rule(self, *arguments, **options):
         self.append(self.ruling(*arguments, **options))

@@ -7,7 +7,8 @@ from contextlib import nullcontext
 from mlx_referee.cli import main
 from mlx_referee.isolation import client, launcher, overlay, tree
 from mlx_referee.isolation.selftest import candidates
-from mlx_referee.tracks.speed import cases, fidelity, golden, runtime
+from mlx_referee.tracks import runtime
+from mlx_referee.tracks.speed import cases, fidelity, golden
 
 SPEED = "mlx_referee.tracks.speed"
 

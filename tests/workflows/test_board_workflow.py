@@ -83,5 +83,5 @@ def test_a_finished_run_and_a_ruling_reach_the_branch(github, tmp_path, monkeypa
         f"Withdraw {run}-1 (contest)",
         f"Add {run}-1 (contest)",
     ]
-    ruling = json.loads(git(origin, "show", "leaderboard:contest/log/000002-decision.json"))
+    ruling = json.loads(git(origin, "show", "leaderboard:contest/log/000002-ruling.json"))
     assert (ruling["reason"], ruling["by"]) == (inputs["reason"], "maintainer-1")

@@ -1,9 +1,9 @@
 """The commands and their flags."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 
 from mlx_referee import __version__
-from mlx_referee.cli import board, review
+from mlx_referee.cli import board, flags, review
 
 _JOBS = {
     "setup": "check the inputs, fetch the model and test the sandbox",
@@ -53,12 +53,6 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
-def _challenge(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "dir", metavar="DIR", nargs="?", default=".", help="the challenge (default: here)"
-    )
-
-
 def _init(parser: ArgumentParser) -> None:
     parser.add_argument("dir", metavar="DIR", help="where to write the challenge")
     parser.add_argument(
@@ -81,30 +75,33 @@ def _init(parser: ArgumentParser) -> None:
             help="labels with commas between them, or group:NAME (default: %(default)s)",
         )
     parser.add_argument(
-        "--shards", metavar="N", type=_at_least_one, default=1, help="machines in an official run"
+        "--shards",
+        metavar="N",
+        type=flags.at_least_one,
+        default=1,
+        help="machines in an official run",
     )
 
 
 def _run(parser: ArgumentParser, single_job: bool) -> None:
-    _challenge(parser)
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument("--submission", metavar="PATH", help="a folder in place of submission/")
-    source.add_argument("--ref", metavar="GIT_REF", help="take the editable paths from this commit")
-    parser.add_argument(
-        "--pull-request", metavar="N", type=_at_least_one, help="fetch --ref from this pull request"
-    )
+    flags.add_challenge(parser)
+    flags.add_candidate(parser)
     parser.add_argument("--private", metavar="PATH_OR_URL", help=f"for an official run: {_STORE}")
     default = "the run folder's public/" if single_job else "DIR/results"
     parser.add_argument("--out", metavar="PATH", help=f"the public folder (default: {default})")
     parser.add_argument("--quick", action="store_true", help="a short rehearsal")
     parser.add_argument(
-        "--shard", metavar="I/N", type=_shard, help="time one share of the sessions"
+        "--shard", metavar="I/N", type=flags.shard, help="time one share of the sessions"
     )
     parser.add_argument(
         "--against", metavar="PATH_OR_REF", help="another submission, in the baseline's place"
     )
     parser.add_argument(
-        "--runner", metavar="LABEL", type=_label, default="", help="this kind of machine's name"
+        "--runner",
+        metavar="LABEL",
+        type=flags.label,
+        default="",
+        help="this kind of machine's name",
     )
     if single_job:
         parser.add_argument("--work", metavar="DIR", required=True, help="the run folder")
@@ -120,18 +117,18 @@ def _merge(parser: ArgumentParser) -> None:
 
 
 def _calibrate(parser: ArgumentParser) -> None:
-    _challenge(parser)
+    flags.add_challenge(parser)
     parser.add_argument(
         "--sessions",
         metavar="N",
-        type=_at_least_one,
+        type=flags.at_least_one,
         default=8,
         help="how many to time (default: 8)",
     )
     parser.add_argument(
         "--precision",
         metavar="PERCENT",
-        type=_percent,
+        type=flags.percent,
         default=0.01,
         help="the 95%% half-width that you want (default: 1)",
     )
@@ -140,7 +137,7 @@ def _calibrate(parser: ArgumentParser) -> None:
 
 
 def _mutants(parser: ArgumentParser) -> None:
-    _challenge(parser)
+    flags.add_challenge(parser)
     parser.add_argument(
         "--allow",
         metavar="MUTANT",
@@ -152,7 +149,7 @@ def _mutants(parser: ArgumentParser) -> None:
 
 
 def _golden(parser: ArgumentParser) -> None:
-    _challenge(parser)
+    flags.add_challenge(parser)
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
         "--texts", metavar="PATH", nargs="+", help="texts or conversations (default: in DIR/public)"
@@ -161,13 +158,13 @@ def _golden(parser: ArgumentParser) -> None:
     parser.add_argument("--questions", metavar="FILE", help="new public questions to calibrate")
     parser.add_argument("--out", metavar="FILE", help="default: DIR/public/golden.json")
     parser.add_argument(
-        "--cases", metavar="N", type=_at_least_one, default=2, help="full cases (default: 2)"
+        "--cases", metavar="N", type=flags.at_least_one, default=2, help="full cases (default: 2)"
     )
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the fed tokens")
 
 
 def _private(parser: ArgumentParser) -> None:
-    _challenge(parser)
+    flags.add_challenge(parser)
     parser.add_argument("--private", metavar="PATH_OR_URL", required=True, help=_STORE)
     action = parser.add_mutually_exclusive_group(required=True)
     action.add_argument("--texts", metavar="PATH", nargs="+", help="unpublished files or folders")
@@ -177,19 +174,24 @@ def _private(parser: ArgumentParser) -> None:
         "--defer", action="store_true", help="only store them, for `referee prepare`"
     )
     parser.add_argument(
-        "--cases", metavar="N", type=_at_least_one, help="full cases (default: twice the sessions)"
+        "--cases",
+        metavar="N",
+        type=flags.at_least_one,
+        help="full cases (default: twice the sessions)",
     )
 
 
 def _prepare(parser: ArgumentParser) -> None:
-    _challenge(parser)
+    flags.add_challenge(parser)
     parser.add_argument("--private", metavar="PATH_OR_URL", help="where the deferred texts are")
 
 
 def _comment(parser: ArgumentParser) -> None:
-    _challenge(parser)
+    flags.add_challenge(parser)
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--run-id", metavar="N", type=_at_least_one, help="a finished workflow run")
+    source.add_argument(
+        "--run-id", metavar="N", type=flags.at_least_one, help="a finished workflow run"
+    )
     source.add_argument(
         "--from", dest="folder", metavar="PATH", help="only print a public folder's"
     )
@@ -203,47 +205,12 @@ def _comment(parser: ArgumentParser) -> None:
 def _validate(parser: ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a run's public folder")
     parser.add_argument("--challenge", metavar="DIR", help="hold it to this trusted challenge")
-    parser.add_argument("--commit", metavar="SHA", type=_commit, help="the commit it must be of")
+    parser.add_argument(
+        "--commit", metavar="SHA", type=flags.commit, help="the commit it must be of"
+    )
     parser.add_argument("--private", metavar="PATH", help=f"scan for leaks from {_STORE}")
-
-
-def _commit(text: str) -> str:
-    if len(text) != 40 or text.lower().strip("0123456789abcdef"):
-        raise ArgumentTypeError("must be a full commit hash of 40 hexadecimal digits")
-    return text.lower()
 
 
 def _clean(parser: ArgumentParser) -> None:
     parser.add_argument("--work", metavar="DIR", help="also wipe this run folder's private half")
     parser.add_argument("--all", action="store_true", help="also remove models and packages")
-
-
-def _at_least_one(text: str) -> int:
-    if not (text.isascii() and text.isdecimal()) or int(text) < 1:
-        raise ArgumentTypeError("must be a whole number of at least 1")
-    return int(text)
-
-
-def _shard(text: str) -> tuple[int, int]:
-    index, _, count = (part.strip() for part in text.partition("/"))
-    if not (text.isascii() and index.isdecimal() and count.isdecimal()):
-        raise ArgumentTypeError("must be I/N, such as 2/4")
-    if not 1 <= int(index) <= int(count) <= 256:
-        raise ArgumentTypeError("needs I from 1 to N, and N of at most 256")
-    return int(index), int(count)
-
-
-def _label(text: str) -> str:
-    if not (text.isascii() and text.isprintable() and len(text) <= 200):
-        raise ArgumentTypeError("must be up to 200 printable ASCII characters")
-    return text.strip()
-
-
-def _percent(text: str) -> float:
-    try:
-        percent = float(text.strip().removesuffix("%").replace(",", "."))
-    except ValueError:
-        percent = 0
-    if not 0 < percent <= 100:
-        raise ArgumentTypeError("must be a percentage above 0, such as 1 or 0.5")
-    return percent / 100

@@ -4,10 +4,12 @@ import os
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
+from mlx_referee.cli import flags
+
 if TYPE_CHECKING:
     from mlx_referee.cli.terminal import Terminal
     from mlx_referee.commands.board.update import Board
-    from mlx_referee.formats.board import BoardDecision, Origin
+    from mlx_referee.formats.board import BoardRuling, Origin
 
 _RULINGS = {
     "approve": "rank an entry that is held as implausible, or was withdrawn",
@@ -22,9 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     def action(name: str, summary: str) -> ArgumentParser:
         own = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        own.add_argument(
-            "dir", metavar="DIR", nargs="?", default=".", help="the challenge (default: here)"
-        )
+        flags.add_challenge(own)
         home = own.add_mutually_exclusive_group()
         home.add_argument("--data", metavar="PATH", help="the board's folder (default: DIR/board)")
         home.add_argument("--branch", metavar="NAME", help="or its branch, on origin")
@@ -32,12 +32,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     add = action("add", "validate an official run, and add it")
     source = add.add_mutually_exclusive_group(required=True)
-    source.add_argument("--run-id", metavar="N", type=int, help="a finished workflow run")
+    source.add_argument(
+        "--run-id", metavar="N", type=flags.at_least_one, help="a finished workflow run"
+    )
     source.add_argument("--from", dest="folder", metavar="PATH", help="or a public folder")
     add.add_argument("--official-workflow", metavar="FILE", help="default: NAME-official.yml")
     add.add_argument("--author", metavar="LOGIN", help="with --from: whose submission it is")
     add.add_argument("--title", metavar="TEXT", help="with --from: what it does")
-    add.add_argument("--pull-request", metavar="N", type=int, help="with --from: its number")
+    add.add_argument(
+        "--pull-request", metavar="N", type=flags.at_least_one, help="with --from: its number"
+    )
     add.add_argument("--url", metavar="URL", help="with --from: where the run's log is")
     for name, summary in _RULINGS.items():
         ruling = action(name, summary)
@@ -68,7 +72,7 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
     elif arguments.action == "build":
         lines = board.build()
     else:
-        lines = board.decide(_decision(arguments))
+        lines = board.rule(_ruling(arguments))
     for line in lines:
         terminal.out.print(line, soft_wrap=True)
     if home is folder and (page := folder.path / challenge.name / "index.html").exists():
@@ -100,7 +104,7 @@ def _origin(arguments: Namespace) -> "Origin":
 
     if arguments.url is not None and not re.fullmatch(URL_PATTERN, arguments.url):
         raise UsageError("--url: must be an http or https address of up to 500 ASCII characters.")
-    if arguments.pull_request is not None and not 0 < arguments.pull_request < 10**9:
+    if arguments.pull_request is not None and arguments.pull_request >= 10**9:
         raise UsageError("--pull-request: must be a pull request's number.")
     return Origin(
         author=_text("--author", arguments.author, MAX_NAME),
@@ -110,13 +114,13 @@ def _origin(arguments: Namespace) -> "Origin":
     )
 
 
-def _decision(arguments: Namespace) -> "BoardDecision":
-    from mlx_referee.formats.board import MAX_NAME, MAX_REASON, BoardDecision
+def _ruling(arguments: Namespace) -> "BoardRuling":
+    from mlx_referee.formats.board import MAX_NAME, MAX_REASON, BoardRuling
     from mlx_referee.formats.types import now
 
-    return BoardDecision(
+    return BoardRuling(
         id=arguments.id.strip().lower(),
-        ruling=arguments.action,
+        action=arguments.action,
         reason=_text("--reason", arguments.reason, MAX_REASON),
         by=_text("--by", arguments.by or os.environ.get("GITHUB_ACTOR"), MAX_NAME),
         time=now(),

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mlx_referee.cli import flags
 from mlx_referee.errors import Exit, UsageError
 
 if TYPE_CHECKING:
@@ -17,19 +18,9 @@ _SHOWN = 8
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "dir", metavar="DIR", nargs="?", default=".", help="the challenge (default: here)"
-    )
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument(
-        "--submission", metavar="PATH", type=Path, help="a folder in place of submission/"
-    )
-    source.add_argument("--ref", metavar="GIT_REF", help="take the editable paths from this commit")
-    source.add_argument(
+    flags.add_challenge(parser)
+    flags.add_candidate(parser).add_argument(
         "--work", metavar="DIR", type=Path, help="review the unfinished run in this run folder"
-    )
-    parser.add_argument(
-        "--pull-request", metavar="N", type=int, help="fetch --ref from this pull request"
     )
     parser.add_argument(
         "--trajectory", metavar="PATH", type=Path, help="default: the submission's trajectory/"
@@ -49,32 +40,31 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--step", choices=["fetch", "gather", "judge"], help="with --work: only this step"
     )
-    ruling = parser.add_argument_group("a maintainer's verdicts on open checks")
-    ruling.add_argument("--verdicts", metavar="CHECK=pass|fail,...", help="the verdicts")
-    ruling.add_argument("--by", metavar="LOGIN", help="whose they are")
-    ruling.add_argument("--digest", metavar="SHA256", help="what they are on, or give --submission")
+    group = parser.add_argument_group("a maintainer's verdicts on open checks")
+    group.add_argument("--verdicts", metavar="CHECK=pass|fail,...", help="the verdicts")
+    group.add_argument("--by", metavar="LOGIN", help="whose they are")
+    group.add_argument("--digest", metavar="SHA256", help="what they are on, or give --submission")
 
 
 def run(arguments: Namespace, terminal: "Terminal") -> int:
-    from mlx_referee.commands import review, review_rulings
+    from mlx_referee.commands import review, review_verdicts
     from mlx_referee.jobs.options import Options
 
     _check_flags(arguments)
-    rulings = review_rulings.parse(
-        arguments.verdicts, arguments.by, arguments.digest, arguments.submission
-    )
-    order = review.Order(arguments.trajectory, arguments.out, arguments.notes, rulings)
+    submission = None if arguments.submission is None else Path(arguments.submission)
+    verdicts = review_verdicts.parse(arguments.verdicts, arguments.by, arguments.digest, submission)
+    order = review.Order(arguments.trajectory, arguments.out, arguments.notes, verdicts)
     if arguments.work is not None:
         # The run's own last job gives the verdict, so a workflow goes on to it whatever this says.
         if result := review.review_run(arguments.work, arguments.step, order, terminal):
             _show(terminal, result)
         return Exit.PASSED
-    if rulings:
-        result = review_rulings.amend(arguments.out, rulings)
+    if verdicts:
+        result = review_verdicts.amend(arguments.out, verdicts)
     else:
         options = Options(
             challenge=Path(arguments.dir),
-            submission=arguments.submission,
+            submission=submission,
             ref=arguments.ref,
             pull_request=arguments.pull_request,
             private=arguments.private,

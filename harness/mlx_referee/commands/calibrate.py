@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from mlx_referee.commands.baseline import baseline_arena, speed_challenge, variant
 from mlx_referee.commands.settings import update_settings
 from mlx_referee.errors import UsageError
+from mlx_referee.formats.challenge import MAX_SESSIONS
 from mlx_referee.formats.score import Row
 from mlx_referee.progress import Progress
 from mlx_referee.publish.calibration_plot import calibration_svg
 from mlx_referee.storage.atomic import check_writable_file, write_atomically
-from mlx_referee.storage.machine_lock import machine_lock
-from mlx_referee.tracks.speed.precision import MAX_SESSIONS, Noise
+from mlx_referee.storage.locks import machine_lock
+from mlx_referee.tracks.speed.precision import Noise
 from mlx_referee.tracks.speed.rehearsal import rehearse
 from mlx_referee.tracks.speed.speedups import speedups_of
 

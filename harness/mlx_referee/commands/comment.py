@@ -13,7 +13,7 @@ from mlx_referee.formats.score import Score
 from mlx_referee.isolation.git import Repository
 from mlx_referee.jobs.validate import validate
 from mlx_referee.progress import Progress
-from mlx_referee.publish import comment
+from mlx_referee.publish import comment, stamps
 from mlx_referee.publish.comment import NoScore, Subject
 from mlx_referee.publish.findings import validation_log
 from mlx_referee.services.github import GitHub, Pull, Run
@@ -61,11 +61,11 @@ def publish(source: Path, run_id: int, bot: Bot, progress: Progress) -> None:
     outranked = False
     try:
         if official or not superseded:
-            body = comment.stamped(subject, run.id, run.attempt, result, text)
+            body = stamps.stamped(subject, run.id, run.attempt, result, text)
             standing = api.keep_one_comment(
-                pull.number, bot.author, comment.marker(subject), body, comment.newest
+                pull.number, bot.author, stamps.marker(subject), body, stamps.newest
             )
-            outranked = standing != body and comment.stamp_of(standing).commit == commit
+            outranked = standing != body and stamps.stamp_of(standing).commit == commit
     finally:  # a locked pull request takes no comment, but its commit still takes a status
         state, description = comment.commit_status(subject, result)
         if subject.commit is not None and not outranked:

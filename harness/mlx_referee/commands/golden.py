@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.commands.baseline import baseline_arena
-from mlx_referee.errors import UsageError
+from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, PUBLIC_QUESTIONS, Challenge, read_challenge
-from mlx_referee.formats.documents import DocumentError, read_document, write_document
+from mlx_referee.formats.documents import read_document, write_document
 from mlx_referee.formats.golden import MlxfastGolden
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import Question, QuestionSet

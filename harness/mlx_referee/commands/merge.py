@@ -45,7 +45,7 @@ _MUST_AGREE: dict[str, Callable[[Attempt], object]] = {
     "mode": lambda a: (a.records.setup.mode, a.records.setup.hidden),
     "runner label": lambda a: (a.records.setup.runner,),
     "number of shards": lambda a: a.shard.count,
-    "workflow run": lambda a: (a.shard.run,),
+    "workflow run": lambda a: (a.shard.run_id,),
 }
 
 
@@ -62,12 +62,15 @@ def merge(paths: Sequence[Path], out: Path, progress: Progress) -> Score:
     chosen = standing(attempts)
     for attempt in chosen:
         ending = "finished" if attempt.finished else attempt.score.status
-        progress.note(f"Shard {attempt.shard.index}, attempt {attempt.shard.attempt}: {ending}.")
+        shard = attempt.shard
+        progress.note(f"Shard {shard.index}, attempt {shard.run_attempt}: {ending}.")
     # The job records are one shard's: a failure if there is one, or else the first shard's.
     lead = min(chosen, key=lambda attempt: (not attempt.failed, attempt.finished))
     kept = chosen if lead.finished else [lead]
     shards = tuple(
-        MergedShard(index=a.shard.index, attempt=a.shard.attempt, machine=a.records.setup.machine)
+        MergedShard(
+            index=a.shard.index, run_attempt=a.shard.run_attempt, machine=a.records.setup.machine
+        )
         for a in kept
         if a.records.setup.machine is not None
     )
@@ -85,7 +88,9 @@ def merge(paths: Sequence[Path], out: Path, progress: Progress) -> Score:
 def standing(attempts: Sequence[Attempt]) -> list[Attempt]:
     """Of each shard, the first attempt that ended in a result. So no rerun can replace bad luck."""
     best: dict[int, Attempt] = {}
-    for attempt in sorted(attempts, key=lambda a: (not (a.finished or a.failed), a.shard.attempt)):
+    for attempt in sorted(
+        attempts, key=lambda a: (not (a.finished or a.failed), a.shard.run_attempt)
+    ):
         best.setdefault(attempt.shard.index, attempt)
     return [best[index] for index in sorted(best)]
 
@@ -98,7 +103,7 @@ def conflicts(attempts: Sequence[Attempt]) -> Iterator[str]:
                 yield f"{attempt.folder} and {known[0].folder} differ in their {what}."
     seen: dict[tuple[int, int], Attempt] = {}
     for attempt in attempts:
-        first = seen.setdefault((attempt.shard.index, attempt.shard.attempt), attempt)
+        first = seen.setdefault((attempt.shard.index, attempt.shard.run_attempt), attempt)
         if first is not attempt:
             yield f"{attempt.folder} and {first.folder} are both shard {attempt.shard.index}."
 

@@ -10,7 +10,7 @@ from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.score import Row
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import VARIANTS
-from mlx_referee.storage.machine_lock import machine_lock
+from mlx_referee.storage.locks import machine_lock
 from mlx_referee.tracks.speed.fidelity import tolerance_key
 from mlx_referee.tracks.speed.power import HONEST, MUTANTS, Trial, between, try_variant
 from mlx_referee.tracks.track import Arena

@@ -12,8 +12,9 @@ from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.jobs.public_data import read_public_data
 from mlx_referee.progress import Progress
 from mlx_referee.stats import significant
-from mlx_referee.storage.machine_lock import machine_lock
+from mlx_referee.storage.locks import machine_lock
 from mlx_referee.storage.runner_files import add_to_summary
+from mlx_referee.tracks import track_of
 from mlx_referee.tracks.speed.fidelity import tolerance_key
 from mlx_referee.tracks.speed.survey import survey
 from mlx_referee.tracks.track import Arena
@@ -33,7 +34,8 @@ def prepare(source: Path, location: str | None, progress: Progress) -> None:
         hidden = "No hidden texts are stored, so no bundle was made."
         if location and pending:
             store = private.reachable_store(location, source)
-            questions = private.record(arena, source, store, pending, None).questions
+            order = track_of(challenge).bundle_order(challenge, pending, None)
+            questions = private.record(arena, source, store, pending, order).questions
             hidden = "A new hidden bundle is stored and pinned."
         parts = [f"The public golden is now from this machine ({arena.machine.device}). {hidden}"]
         if challenge.track == "speed":

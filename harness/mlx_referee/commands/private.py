@@ -27,7 +27,7 @@ from mlx_referee.jobs.hidden import check_bundle, fetch_bundle, parse_private, p
 from mlx_referee.progress import Progress
 from mlx_referee.services.store import FolderStore, Store, fetch_pinned, open_store
 from mlx_referee.tracks import track_of
-from mlx_referee.tracks.track import AnyBundle, Arena
+from mlx_referee.tracks.track import AnyBundle, Arena, GoldenOrder
 
 SHARED_WORDS = 20
 """A hidden text that shares this many words in a row with a public one is not hidden."""
@@ -49,16 +49,17 @@ def build(
 ) -> None:
     challenge, store = read_challenge(source), reachable_store(location, source)
     track_of(challenge).read_golden(source / PUBLIC_GOLDEN)
+    order = track_of(challenge).bundle_order(challenge, sources, cases)
     with baseline_arena(challenge, source, progress) as arena:
-        record(arena, source, store, sources, cases)
+        record(arena, source, store, sources, order)
 
 
 def record(
-    arena: Arena, source: Path, store: Store, sources: Sources, cases: int | None
+    arena: Arena, source: Path, store: Store, sources: Sources, order: GoldenOrder
 ) -> AnyBundle:
     """The pin changes last, so a failure at any point leaves the challenge on its old bundle."""
     challenge, progress, track = arena.challenge, arena.progress, track_of(arena.challenge)
-    bundle: AnyBundle = track.make_bundle(arena, sources, cases)
+    bundle: AnyBundle = track.make_bundle(arena, order, sources.questions)
     check_bundle(challenge, bundle, track.read_golden(source / PUBLIC_GOLDEN))
     progress.stage("Storing the bundle")
     digest = _store(store, bundle)

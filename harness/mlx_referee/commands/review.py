@@ -10,7 +10,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from mlx_referee.commands import review_rulings
+from mlx_referee.commands import review_verdicts
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import FILE_NAME, Challenge, read_challenge
 from mlx_referee.formats.conversations import DraftGolden
@@ -31,10 +31,10 @@ from mlx_referee.review.gathering import gather_facts, make_probe, read_declarat
 from mlx_referee.review.inventory import name_files
 from mlx_referee.review.judgement import judge_checks
 from mlx_referee.review.lineage import Lineage, trace_lineage
-from mlx_referee.review.report import Places, with_rulings
+from mlx_referee.review.report import Places, with_verdicts
 from mlx_referee.storage import trees
 from mlx_referee.storage.atomic import write_atomically
-from mlx_referee.storage.machine_lock import machine_lock
+from mlx_referee.storage.locks import machine_lock
 
 T = TypeVar("T")
 Step = Literal["fetch", "gather", "judge"]
@@ -45,7 +45,7 @@ class Order:
     trajectory: Path | None = None
     out: Path | None = None
     notes: Path | None = None
-    rulings: review_rulings.Rulings = field(default_factory=dict)
+    verdicts: review_verdicts.Verdicts = field(default_factory=dict)
 
 
 def review_alone(options: Options, order: Order, progress: Progress) -> Review:
@@ -92,9 +92,9 @@ class _Steps:
         self._kept = folder.private / "review"
         self._trajectory = self._kept / "trajectory"
         # Before any slow work, not after it.
-        review_rulings.check_subject(order.rulings, self._digests.submission)
+        review_verdicts.check_subject(order.verdicts, self._digests.submission)
         if order.out is not None:
-            review_rulings.check_out(order.out, self._digests.submission, self._digests.bundle)
+            review_verdicts.check_out(order.out, self._digests.submission, self._digests.bundle)
             if order.notes and order.notes.resolve().is_relative_to(order.out.resolve()):
                 raise UsageError("--notes: may quote held-out data. Name a file outside --out.")
 
@@ -135,12 +135,12 @@ class _Steps:
             byte_count=sum(file.size for file in facts.inventory.files),
             checks=checks,
         )
-        review = with_rulings(review, order.rulings)
+        review = with_verdicts(review, order.verdicts)
         for name, check in review.checks.by_name().items():
-            if name in order.rulings and check.maintainer is None:
+            if name in order.verdicts and check.maintainer is None:
                 self._progress.warn(f"{name} is not open, so your verdict on it is left out.")
         if order.out is not None:
-            review_rulings.deliver(review, order.out)
+            review_verdicts.deliver(review, order.out)
         if order.notes is not None:
             notes = {"answers": judgement.answers, "facts": facts}
             write_atomically(order.notes, msgspec.json.format(msgspec.json.encode(notes)), 0o600)

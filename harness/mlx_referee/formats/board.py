@@ -1,4 +1,4 @@
-"""What a leaderboard stores: a log of runs and decisions, one file each, that only ever grows."""
+"""What a leaderboard stores: a log of runs and rulings, one file each, that only ever grows."""
 
 from typing import Annotated, Literal
 
@@ -14,7 +14,6 @@ URL_PATTERN = "^https?://[!-~]{1,500}$"
 Person = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
 RunId = Annotated[str, Meta(pattern="^[0-9a-f][0-9a-f-]{0,39}$", description="a run's id")]
 Url = Annotated[str, Meta(pattern=URL_PATTERN, description="an http or https address")]
-Ruling = Literal["approve", "withdraw", "excuse"]
 
 
 class Origin(Part, frozen=True, kw_only=True):
@@ -64,17 +63,17 @@ class BoardRun(Document, frozen=True, kw_only=True):
         return self.id.partition("-")[0]
 
 
-class BoardDecision(Document, frozen=True, kw_only=True):
+class BoardRuling(Document, frozen=True, kw_only=True):
     """A maintainer's ruling on the run with this id."""
 
-    SCHEMA = "board-decision"
+    SCHEMA = "board-ruling"
 
     id: RunId
-    ruling: Ruling
+    action: Literal["approve", "withdraw", "excuse"]
     reason: Annotated[str, Meta(min_length=1, max_length=MAX_REASON)]
     by: Person
     time: Timestamp
 
 
-Event = BoardRun | BoardDecision
-DOCUMENTS: tuple[type[Event], ...] = (BoardRun, BoardDecision)
+Event = BoardRun | BoardRuling
+DOCUMENTS: tuple[type[Event], ...] = (BoardRun, BoardRuling)

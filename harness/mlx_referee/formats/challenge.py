@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from mlx_referee.errors import UsageError
+from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.board_rules import BoardRules
-from mlx_referee.formats.documents import DocumentError, read_document
+from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import ANSWER_TOKENS, MAX_QUESTIONS
 from mlx_referee.formats.review_rules import ReviewRules
 from mlx_referee.formats.types import (
@@ -32,7 +32,9 @@ PUBLIC_QUESTIONS = "public/questions.json"
 PUBLIC_TEXTS = "public/texts"
 PUBLIC_CONVERSATIONS = "public/conversations.jsonl"
 
-Sessions = Annotated[int, Meta(ge=2, le=1000)]
+MAX_SESSIONS = 1000
+
+Sessions = Annotated[int, Meta(ge=2, le=MAX_SESSIONS)]
 DecodeTokens = Annotated[int, Meta(ge=2, le=8192)]
 Prefills = Annotated[int, Meta(ge=1, le=64)]
 PromptTokens = Annotated[int, Meta(ge=1, le=131072)]

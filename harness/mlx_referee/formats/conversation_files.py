@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from mlx_referee.errors import DocumentError
 from mlx_referee.formats.conversations import MAX_CONVERSATIONS
 from mlx_referee.formats.corpus import MAX_TOTAL_BYTES, files_at
-from mlx_referee.formats.documents import DocumentError
 from mlx_referee.formats.json_rows import json_rows
 from mlx_referee.formats.text import read_text, tidy
 

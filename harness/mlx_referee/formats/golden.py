@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from mlx_referee.formats.documents import DocumentError, read_data, to_document
+from mlx_referee.errors import DocumentError
+from mlx_referee.formats.documents import to_document
+from mlx_referee.formats.parsing import read_data
 from mlx_referee.formats.types import Device, Document, Name, Part, Sha256, TokenId
 
 TOP_LOGITS = 8

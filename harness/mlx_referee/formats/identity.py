@@ -61,12 +61,12 @@ ShardNumber = Annotated[int, Meta(ge=1, le=MAX_SHARDS)]
 
 
 class Shard(Part, frozen=True, kw_only=True):
-    """One machine's share of a run. `run` and `attempt` are the workflow's, where there is one."""
+    """One machine's share of a run. `run_id` and `run_attempt` are the workflow's, if any."""
 
     index: ShardNumber
     count: ShardNumber
-    run: Label = ""
-    attempt: Count = 1
+    run_id: Label = ""
+    run_attempt: Count = 1
 
 
 def shard_of(session: int, count: int) -> int:

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from mlx_referee.formats.documents import DocumentError, parse_json
+from mlx_referee.errors import DocumentError
+from mlx_referee.formats.parsing import parse_json
 
 
 def json_rows(text: str, path: Path, noun: str, keys: Collection[str]) -> Iterator[tuple[str, Any]]:

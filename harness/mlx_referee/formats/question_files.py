@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from mlx_referee.formats.documents import DocumentError
+from mlx_referee.errors import DocumentError
 from mlx_referee.formats.faults import MAX_FAULTS
 from mlx_referee.formats.json_rows import json_rows
 from mlx_referee.formats.question_rows import RowError, field_of, question_from

@@ -159,7 +159,7 @@ JOB_RECORDS: dict[Job, type[JobRecord]] = {
 
 class MergedShard(Part, frozen=True, kw_only=True):
     index: ShardNumber
-    attempt: Count
+    run_attempt: Count
     machine: Machine
 
 

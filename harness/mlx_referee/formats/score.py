@@ -17,12 +17,12 @@ from mlx_referee.formats.types import (
     Part,
     Positive,
     Sha256,
+    Status,
     Timestamp,
     TrackName,
 )
 from mlx_referee.stats import PairedEstimate, RatioEstimate
 
-Status = Literal["passed", "failed", "incomplete"]
 Hold = Literal["implausible", "awaiting_review"]
 Change = Literal["faster", "slower", "unclear"]
 
@@ -150,7 +150,7 @@ class HeadToHead(Part, frozen=True, kw_only=True):
 class Score(Document, frozen=True, kw_only=True):
     """The verdict on one submission. `decide` derives it from the run's records.
 
-    `attempt` is true for an official run that executed the candidate, however it ended.
+    `counts_as_attempt` is true for an official run that executed the candidate, however it ended.
     """
 
     SCHEMA = "score"
@@ -165,7 +165,7 @@ class Score(Document, frozen=True, kw_only=True):
     challenge: Name
     failure: Failure | None
     hold: Hold | None
-    attempt: bool
+    counts_as_attempt: bool
     runner: Label
     head_to_head: HeadToHead | None
     gates: Gates

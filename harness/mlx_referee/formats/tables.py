@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from mlx_referee.formats.documents import DocumentError
+from mlx_referee.errors import DocumentError
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_ROWS = 50

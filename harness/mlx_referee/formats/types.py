@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta, Struct
 
 Mode = Literal["quick", "preview", "official"]
+Status = Literal["passed", "failed", "incomplete"]
 TrackName = Literal["speed", "draft"]
 Side = Literal["baseline", "candidate"]
 Device = Literal["cpu", "metal", "cuda"]

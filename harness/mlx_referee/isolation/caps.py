@@ -11,7 +11,7 @@ THREADS_PER_PROCESS = 64
 
 
 @dataclass(frozen=True)
-class Limits:
+class Caps:
     """`disk_bytes` has one cap for each writable folder."""
 
     memory_bytes: float
@@ -32,7 +32,7 @@ class Usage:
     unlinked_disk_bytes: float
 
 
-def enforce_caps(usage: Usage, limits: Limits) -> None:
+def enforce_caps(usage: Usage, limits: Caps) -> None:
     if usage.processes > limits.processes:
         raise RunError(Code.PROCESS_LIMIT, f"The limit is {limits.processes} processes.")
     if usage.threads > limits.threads:

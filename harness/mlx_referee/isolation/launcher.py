@@ -12,7 +12,7 @@ from mlx_referee.errors import Code, RunError
 from mlx_referee.formats import challenge
 from mlx_referee.isolation import interpreter
 from mlx_referee.isolation.capacity import usable_cores
-from mlx_referee.isolation.caps import Limits
+from mlx_referee.isolation.caps import Caps
 from mlx_referee.isolation.client import Worker
 from mlx_referee.isolation.sandbox import Mounts, Sandbox
 from mlx_referee.storage.cache import temporary_folder
@@ -114,7 +114,7 @@ class Launcher:
             mounts = Mounts(readable, scratch, tuple(outputs), gpu, children, port)
             disk = dict.fromkeys(outputs, limits.weights_gb * 1e9)
             disk[scratch] = limits.scratch_gb * 1e9
-            caps = Limits(limits.memory_gb * 1e9, limits.processes, limits.output_mb * 1e6, disk)
+            caps = Caps(limits.memory_gb * 1e9, limits.processes, limits.output_mb * 1e6, disk)
             argv = interpreter.module_command("mlx_referee.worker", role, first=self.packages)
             tree = self.sandbox.start(argv, mounts, self._environment(scratch), caps)
             try:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.isolation.git import Objects, Repository, TooLargeError, TreeEntry
+from mlx_referee.isolation.git import Repository
+from mlx_referee.isolation.git_objects import Objects, TooLargeError, TreeEntry, open_objects
 from mlx_referee.storage import trees
 
 SHOWN_FAULTS = 20
@@ -42,7 +43,7 @@ def lay_over(repository: Repository, challenge: Challenge, commit: str, target: 
         names = trees.list_files(source, math.inf, skip=trees.LITTER)
         kept = [name for name in names if not _within(f"{folder}/{name}", editable)]
 
-    with repository.objects() as objects:
+    with open_objects(repository) as objects:
         entries = list(_walk(objects, f"{commit}^{{tree}}", editable))
         files = {path: entry for path, entry in entries if entry.mode != _FOLDER}
         faults = [f"{path!a} {why}." for path, entry in entries if (why := _fault(path, entry))]

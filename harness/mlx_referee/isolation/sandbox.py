@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from mlx_referee.isolation.caps import Limits
+from mlx_referee.isolation.caps import Caps
 from mlx_referee.isolation.tree import ProcessTree
 
 
@@ -40,7 +40,7 @@ class Sandbox(ABC):
     """How many processes of its own it leaves in the tree."""
 
     def start(
-        self, argv: Sequence[str], mounts: Mounts, env: Mapping[str, str], limits: Limits
+        self, argv: Sequence[str], mounts: Mounts, env: Mapping[str, str], limits: Caps
     ) -> ProcessTree:
         """Run `argv` with no network, exactly `env`, and the scratch folder as its directory."""
         return ProcessTree(self.confine(argv, mounts), env, mounts.scratch, limits, self.helpers)

@@ -13,7 +13,7 @@ from time import monotonic
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.interrupts import uninterrupted
-from mlx_referee.isolation.caps import Limits, Usage, enforce_caps
+from mlx_referee.isolation.caps import Caps, Usage, enforce_caps
 from mlx_referee.isolation.cgroup import new_cgroup
 from mlx_referee.isolation.interpreter import module_command
 from mlx_referee.isolation.members import Members
@@ -31,7 +31,7 @@ class ProcessTree:
     """
 
     def __init__(
-        self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, limits: Limits, helpers: int
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, limits: Caps, helpers: int
     ) -> None:
         """`helpers` is how many processes in the tree are the sandbox's own."""
         self._limits, self._helpers = limits, helpers

@@ -9,7 +9,7 @@ from mlx_referee.jobs.folder import RunFolder
 from mlx_referee.jobs.hidden import read_bundle
 from mlx_referee.jobs.options import Options
 from mlx_referee.progress import Progress
-from mlx_referee.storage.machine_lock import machine_lock
+from mlx_referee.storage.locks import machine_lock
 from mlx_referee.tracks import track_of
 from mlx_referee.tracks.track import Entry
 

@@ -2,16 +2,10 @@
 
 from pathlib import Path
 
-from mlx_referee.errors import UsageError
+from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import FILE_NAME, Challenge, read_challenge
-from mlx_referee.formats.documents import (
-    D,
-    DocumentError,
-    parse_json,
-    read_data,
-    read_document,
-    to_document,
-)
+from mlx_referee.formats.documents import D, read_document, to_document
+from mlx_referee.formats.parsing import parse_json, read_data
 from mlx_referee.formats.private import BUNDLE_NAME, Bundle, DraftBundle, stored_name
 from mlx_referee.jobs.folder import RunFolder
 from mlx_referee.services.store import fetch_pinned, is_url, open_store

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from mlx_referee.errors import DocumentError
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, PUBLIC_QUESTIONS, Challenge
-from mlx_referee.formats.documents import DocumentError, read_document
+from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet, question_faults
 from mlx_referee.tracks import track_of
 from mlx_referee.tracks.track import AnyGolden

@@ -105,7 +105,7 @@ def _shard(challenge: Challenge, options: Options) -> Shard | None:
     if count > sessions:
         raise UsageError(f"--shard: {sessions} sessions make at most {sessions} shards. Use fewer.")
     run, attempt = workflow_run()
-    return Shard(index=index, count=count, run=run, attempt=attempt)
+    return Shard(index=index, count=count, run_id=run, run_attempt=attempt)
 
 
 def _refuse_exposure(arena: Arena, folder: RunFolder, location: str) -> None:

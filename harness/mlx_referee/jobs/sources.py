@@ -1,6 +1,5 @@
 """Finds the code that a run was asked for, in a folder or a commit, and copies it into the run."""
 
-import os
 import re
 from pathlib import Path
 
@@ -26,7 +25,7 @@ def candidate_commit(options: Options, repository: Repository | None) -> str | N
         raise UsageError(
             f"--ref: {options.challenge} is not in a git repository. Use --submission."
         )
-    head = None if number is None else repository.fetch_pull_request(number, os.environ)
+    head = None if number is None else repository.fetch_pull_request(number)
     commit = repository.resolve(ref)
     if head is not None and (commit != ref.lower() or not repository.leads_to(ref, head)):
         raise UsageError(f"--ref {ref}: is not in pull request {number}. Review its present head.")
@@ -60,7 +59,7 @@ def copy_rival(
             return
         commit = repository and repository.resolve(against)
         if repository and not commit and _FULL_SHA.fullmatch(against):
-            commit = repository.fetch(against, os.environ)
+            commit = repository.fetch(against)
         if not (repository and commit):
             raise UsageError(f"--against {against!a}: is neither a folder nor a commit here.")
         lay_over(repository, challenge, commit, target)

@@ -15,7 +15,7 @@ from mlx_referee.progress import Progress
 from mlx_referee.storage import trees
 from mlx_referee.storage.bundled import harness_digest
 from mlx_referee.storage.cache import area_lock, cache_area, keep_newest, temporary_folder
-from mlx_referee.storage.machine_lock import machine_lock
+from mlx_referee.storage.locks import machine_lock
 from mlx_referee.tracks import track_of
 from mlx_referee.tracks.track import Arena, Contender, blaming
 from mlx_referee.verdict import failure_of

@@ -10,7 +10,9 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
-from mlx_referee.formats.documents import DocumentError, parse_json, to_document
+from mlx_referee.errors import DocumentError
+from mlx_referee.formats.documents import to_document
+from mlx_referee.formats.parsing import parse_json
 from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, file_name, kind_of
 from mlx_referee.formats.types import Document
 from mlx_referee.publish.findings import Finding, findings_of

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from statistics import geometric_mean
 
-from mlx_referee.formats.review import CheckName, Sign
+from mlx_referee.formats.review import CheckName
 from mlx_referee.formats.review_rules import ReviewRules
+from mlx_referee.formats.signs import Sign
 from mlx_referee.review.facts import Facts, Observation
 from mlx_referee.review.inventory import File
 from mlx_referee.review.scan.held_out import Overlap

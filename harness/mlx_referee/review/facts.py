@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mlx_referee.formats.review import Sign
+from mlx_referee.formats.signs import Sign
 from mlx_referee.formats.submission import Submission
 from mlx_referee.formats.types import Part
 from mlx_referee.review.behaviour import Behaviour

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from mlx_referee.formats.review import Sign
+from mlx_referee.formats.signs import Sign
 from mlx_referee.formats.types import Part
 from mlx_referee.review.inventory import File
 from mlx_referee.storage.streams import read_file_up_to

@@ -10,8 +10,8 @@ from pathlib import Path
 from time import monotonic
 from typing import Literal
 
-from mlx_referee.formats.review import Sign
 from mlx_referee.formats.review_rules import ReviewRules
+from mlx_referee.formats.signs import Sign
 from mlx_referee.formats.types import Part
 from mlx_referee.progress import Progress
 from mlx_referee.review.scan.held_out import HeldOut, Overlap, Tally

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.formats.review import Check, CheckName, Opinion, Sign
+from mlx_referee.formats.review import Check, CheckName, Opinion
+from mlx_referee.formats.signs import Sign
 from mlx_referee.progress import Progress
 from mlx_referee.review.evidence import observations_of
 from mlx_referee.review.facts import Facts, Observation
 from mlx_referee.review.report import Places, publish_check
-from mlx_referee.review.reviewer import Answer, ask_reviewer
+from mlx_referee.review.reviewer import ReviewerAnswer, ask_reviewer
 from mlx_referee.review.tools import Workspace
 
 
@@ -19,7 +20,7 @@ class Judgement:
     """`answers` hold the reviewer's own words, which are never published."""
 
     checks: dict[CheckName, Check]
-    answers: dict[CheckName, Answer]
+    answers: dict[CheckName, ReviewerAnswer]
     model: str | None
 
 
@@ -37,13 +38,13 @@ def judge_checks(
         for check, found in findings.items()
         if all(finding.sign.effect != "fails" for finding in found)
     }
-    answers: dict[CheckName, Answer] = {}
+    answers: dict[CheckName, ReviewerAnswer] = {}
     if undecided and api_key:
         model = challenge.review.model
         progress.stage(f"Asking {model} about {len(undecided)} checks")
         replies = ask_reviewer(challenge, facts, undecided, Workspace(facts, paths), api_key)
         for check, reply in replies.items():
-            if isinstance(reply, Answer):
+            if isinstance(reply, ReviewerAnswer):
                 answers[check] = reply
             else:
                 progress.warn(f"The reviewer gave no verdict on {check}: {reply.reason}.")

@@ -11,10 +11,10 @@ from mlx_referee.formats.review import (
     CheckName,
     Checks,
     Evidence,
+    MaintainerVerdict,
     Opinion,
     Place,
     Review,
-    Ruling,
     settle,
     status_of,
 )
@@ -49,11 +49,11 @@ def publish_check(
     return settle(evidence, opinion)
 
 
-def with_rulings(review: Review, rulings: Mapping[CheckName, Ruling]) -> Review:
-    """A ruling on a check that the evidence or the reviewer has decided changes nothing."""
+def with_verdicts(review: Review, verdicts: Mapping[CheckName, MaintainerVerdict]) -> Review:
+    """A verdict on a check that the evidence or the reviewer has decided changes nothing."""
     checks = Checks(
         **{
-            name: settle(check.evidence, check.reviewer, rulings.get(name, check.maintainer))
+            name: settle(check.evidence, check.reviewer, verdicts.get(name, check.maintainer))
             for name, check in review.checks.by_name().items()
         }
     )

@@ -28,7 +28,7 @@ class Citation(Struct, frozen=True, forbid_unknown_fields=True):
     quote: str
 
 
-class Answer(Struct, frozen=True, forbid_unknown_fields=True):
+class ReviewerAnswer(Struct, frozen=True, forbid_unknown_fields=True):
     explanation: str
     citations: list[Citation]
     ground: Ground
@@ -40,7 +40,7 @@ def ask_reviewer(
     findings: Mapping[CheckName, Sequence[Observation]],
     workspace: Workspace,
     api_key: str,
-) -> "dict[CheckName, Answer | NoVerdict]":
+) -> "dict[CheckName, ReviewerAnswer | NoVerdict]":
     from mlx_referee.services.claude import Claude, Inquiry, Toolbox  # the SDK is slow to import
 
     rules = challenge.review
@@ -53,7 +53,7 @@ def ask_reviewer(
     ]
     claude = Claude(api_key, rules.model, len(inquiries), rules.retries, rules.total_seconds)
     toolbox = Toolbox(TOOLS, workspace.use, rules.turns, rules.tokens)
-    answers = claude.investigate_each(brief.SYSTEM, inquiries, Answer, toolbox)
+    answers = claude.investigate_each(brief.SYSTEM, inquiries, ReviewerAnswer, toolbox)
     return dict(zip(findings, answers, strict=True))
 
 
@@ -89,7 +89,7 @@ def _message(
     )
 
 
-def objections(check: CheckName, workspace: Workspace, answer: Answer) -> Iterator[str]:
+def objections(check: CheckName, workspace: Workspace, answer: ReviewerAnswer) -> Iterator[str]:
     """Why an answer cannot stand. The reviewer is told, and may answer again within its budget."""
     if answer.ground not in (*_ALWAYS, *brief.GROUNDS[check]):
         yield f"{answer.ground} is not among this check's grounds."

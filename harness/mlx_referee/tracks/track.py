@@ -13,7 +13,7 @@ from mlx_referee.formats.conversations import DraftGolden
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.identity import Digests, Machine, Shard
 from mlx_referee.formats.private import Bundle, DraftBundle, Sources
-from mlx_referee.formats.questions import QuestionSet
+from mlx_referee.formats.questions import Question, QuestionSet
 from mlx_referee.formats.records import Records
 from mlx_referee.formats.score import (
     Change,
@@ -137,8 +137,13 @@ class Track(Protocol[G, B]):
     def make_golden(self, arena: Arena, order: GoldenOrder) -> G:
         """Record the baseline on the organiser's texts."""
 
-    def make_bundle(self, arena: Arena, sources: Sources, cases: int | None) -> B:
-        """The same on hidden ones."""
+    def bundle_order(
+        self, challenge: Challenge, sources: Sources, cases: int | None
+    ) -> GoldenOrder:
+        """What to record of hidden ones. It needs no model, so a mistake shows at once."""
+
+    def make_bundle(self, arena: Arena, order: GoldenOrder, asked: Sequence[Question]) -> B:
+        """Record that, and calibrate the hidden questions."""
 
     def golden_faults(self, challenge: Challenge, golden: G) -> list[str]:
         """Why this golden cannot serve this challenge."""

@@ -77,7 +77,7 @@ def test_a_plain_folder_takes_a_run_its_confirmation_and_a_withdrawal(contest, b
     assert "It skips a layer." in (board.folder.site / f"runs/{run}.html").read_text()
 
     files = sorted((board.folder.site / "log").iterdir())
-    assert [path.stem[7:] for path in files] == ["run", "run", "run", "decision"]
+    assert [path.stem[7:] for path in files] == ["run", "run", "run", "ruling"]
     for path in files:
         jsonschema.validate(json.loads(path.read_text()), load_schema(f"board-{path.stem[7:]}"))
 

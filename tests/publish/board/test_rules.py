@@ -11,7 +11,7 @@ from scipy.stats import t
 from mlx_referee.errors import Code, UsageError
 from mlx_referee.formats.board import Origin
 from mlx_referee.formats.score import Gates
-from mlx_referee.publish.board.admission import admit_decision, admit_run
+from mlx_referee.publish.board.admission import admit_ruling, admit_run
 from mlx_referee.publish.board.comparison import Measure, beats, shared_ranks, widening_for
 from mlx_referee.publish.board.replay import replay
 from mlx_referee.publish.board.standings import Standing
@@ -165,10 +165,10 @@ def test_a_new_login_or_another_letter_case_buys_no_attempts():
 def test_approval_lifts_an_implausible_hold_and_only_a_review_lifts_the_other(log):
     huge, unread = log.run("a", 50, hold="implausible"), log.run("b", 1.1, hold="awaiting_review")
     assert (log(huge).rank, log(unread).rank) == (None, None)
-    log.append(admit_decision(log, log.ruling("approve", huge)))
+    log.append(admit_ruling(log, log.ruling("approve", huge)))
     assert log(huge).standing is Standing.CHALLENGER
     with pytest.raises(UsageError, match="Add a review"):
-        admit_decision(log, log.ruling("approve", unread))
+        admit_ruling(log, log.ruling("approve", unread))
     log.rule("withdraw", unread)
     log.rule("approve", unread)
     assert log(unread).standing is Standing.AWAITING_REVIEW
@@ -268,4 +268,4 @@ def test_a_retry_never_undoes_a_review_and_a_revision_keeps_its_author():
 )
 def test_a_ruling_that_does_not_apply_is_refused(log, ruling, run, message):
     with pytest.raises(UsageError, match=message):
-        admit_decision(log, log.ruling(ruling, run))
+        admit_ruling(log, log.ruling(ruling, run))

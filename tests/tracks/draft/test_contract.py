@@ -75,7 +75,11 @@ def test_an_official_score_awaits_its_review_and_leaks_nothing(drafting):
         "--private", drafting.store, "--against", DRAFTERS / "empty", quick=False, expect=0
     )
     score = result.score
-    assert (score["mode"], score["hold"], score["attempt"]) == ("official", "awaiting_review", True)
+    assert (score["mode"], score["hold"], score["counts_as_attempt"]) == (
+        "official",
+        "awaiting_review",
+        True,
+    )
     assert score["head_to_head"]["ratio"] == pytest.approx(score["metrics"]["tau"])
     hidden.assert_nothing_leaked(result, drafting.bundle)
     flags = ["--challenge", drafting.path, "--private", drafting.store]

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from mlx_referee.errors import Code
 from mlx_referee.formats.golden import Step
+from mlx_referee.tracks.runtime import Top
 from mlx_referee.tracks.speed.fidelity import compare, tolerance_for
-from mlx_referee.tracks.speed.runtime import Top
 from support.records import CHALLENGE
 
 LOGITS = np.array([9, 8.99, 7, 6, 5, 4, 3, 2, 1.995, 0])

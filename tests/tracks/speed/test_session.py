@@ -4,9 +4,9 @@ from msgspec.structs import replace
 from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.storage.bundled import EXAMPLES
+from mlx_referee.tracks.runtime import turns_of
 from mlx_referee.tracks.speed.cases import public_sessions
 from mlx_referee.tracks.speed.request import deferred_seconds
-from mlx_referee.tracks.speed.runtime import turns_of
 from mlx_referee.tracks.speed.schedule import Pace, choose_schedule, stints
 from mlx_referee.tracks.speed.session import warm_up_turns
 from support.records import CHALLENGE, MACHINE

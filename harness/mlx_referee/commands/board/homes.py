@@ -1,10 +1,7 @@
 """Where a board lives: in a folder, or on a branch. Either takes changes one after another."""
 
-import fcntl
 import os
 import random
-import re
-import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,17 +10,16 @@ from typing import Protocol, TypeVar
 
 from mlx_referee.commands.board.folder import MARKER, claim
 from mlx_referee.errors import UsageError
-from mlx_referee.isolation.git import GitError, Repository, git_environment
+from mlx_referee.isolation.git import GitError, Repository, run_git
 from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.storage.locks import holding
 
 T = TypeVar("T")
 MAX_PUSHES = 30
-GIT_SECONDS = 600
 # A developer's own settings must not sign, rewrite or veto the board's commits.
 _SETTINGS = {
     "commit.gpgSign": "false",
     "core.autocrlf": "false",
-    "core.fsmonitor": "false",
     "core.hooksPath": os.devnull,
     "core.symlinks": "false",
     "gc.auto": "0",
@@ -55,8 +51,7 @@ class Folder:
             raise UsageError(
                 f"--data {self.path}: {error.strerror}. Name a writable folder."
             ) from None
-        with (self.path / MARKER).open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with holding(self.path / MARKER):
             return edit(self.path)
 
 
@@ -126,17 +121,10 @@ class Branch:
 
 
 def _git(clone: Path, *arguments: str) -> str:
-    env = git_environment(os.environ, *_SETTINGS.items())
     try:
-        done = subprocess.run(
-            ["git", *arguments], cwd=clone, env=env, capture_output=True, timeout=GIT_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        raise GitError(f"git {arguments[0]} took over {GIT_SECONDS} s. Try again.") from None
-    if done.returncode != 0:
-        said = re.sub(r"//[^/\s]*@", "//", done.stderr.decode(errors="replace"))[-1000:].strip()
+        return run_git(clone, *arguments, settings=_SETTINGS.items())
+    except GitError as error:
         raise GitError(
-            f"git {arguments[0]} failed:\n{said}\nCheck that origin can be reached, that the token"
-            " has contents: write, and that no rule protects the branch from it."
-        )
-    return done.stdout.decode(errors="replace").strip()
+            f"{error}\nCheck that origin can be reached, that the token has contents: write, and"
+            " that no rule protects the branch from it."
+        ) from None

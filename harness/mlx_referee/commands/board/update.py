@@ -7,10 +7,10 @@ from pathlib import Path
 from mlx_referee.commands.board.folder import BoardFolder, write_if_changed
 from mlx_referee.commands.board.homes import Branch, Home
 from mlx_referee.commands.finished_run import connect, missing_settings
-from mlx_referee.formats.board import BoardDecision, BoardRun, Event
+from mlx_referee.formats.board import BoardRuling, BoardRun, Event
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.progress import Progress
-from mlx_referee.publish.board.admission import admit_decision, admit_run, logged_as
+from mlx_referee.publish.board.admission import admit_ruling, admit_run, logged_as
 from mlx_referee.publish.board.replay import replay
 from mlx_referee.publish.board.report import describe
 from mlx_referee.publish.board.standings import Standings
@@ -39,9 +39,9 @@ class Board:
         subject = f"Add {', '.join(run.id for run in runs)}"
         return self._change(list(map(proposal, runs)), subject) if runs else []
 
-    def decide(self, decision: BoardDecision) -> list[str]:
-        subject = f"{decision.ruling.capitalize()} {decision.id}"
-        return self._change([lambda log: (decision.id, admit_decision(log, decision))], subject)
+    def rule(self, ruling: BoardRuling) -> list[str]:
+        subject = f"{ruling.action.capitalize()} {ruling.id}"
+        return self._change([lambda log: (ruling.id, admit_ruling(log, ruling))], subject)
 
     def build(self) -> list[str]:
         return self._change([], "Build the site")

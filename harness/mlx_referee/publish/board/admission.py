@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.board import BoardDecision, BoardRun, Event
+from mlx_referee.formats.board import BoardRuling, BoardRun, Event
 from mlx_referee.publish.board.replay import replay
 from mlx_referee.publish.board.standings import RANKED, Listing, Standing
 
@@ -35,26 +35,26 @@ def admit_run(log: Sequence[Event], run: BoardRun, *, may_revise: bool) -> Board
     return replace(earlier, score=run.score)
 
 
-def admit_decision(log: Sequence[Event], decision: BoardDecision) -> BoardDecision | None:
-    season = replay(log).season_of(decision.id)
+def admit_ruling(log: Sequence[Event], ruling: BoardRuling) -> BoardRuling | None:
+    season = replay(log).season_of(ruling.id)
     if season is None:
         raise UsageError(
-            f"--id {decision.id!a}: is not on the board. `referee board show` lists the ids."
+            f"--id {ruling.id!a}: is not on the board. `referee board show` lists the ids."
         )
-    listing = season.listings[decision.id]
-    refusal = _refusal(listing, decision)
+    listing = season.listings[ruling.id]
+    refusal = _refusal(listing, ruling)
     if refusal is None:
-        return decision
-    if listing.decisions and listing.decisions[-1].ruling == decision.ruling:
+        return ruling
+    if listing.rulings and listing.rulings[-1].action == ruling.action:
         return None
-    raise UsageError(f'--id {decision.id}: stands as "{listing.standing}". {refusal}')
+    raise UsageError(f'--id {ruling.id}: stands as "{listing.standing}". {refusal}')
 
 
-def _refusal(listing: Listing, decision: BoardDecision) -> str | None:
+def _refusal(listing: Listing, ruling: BoardRuling) -> str | None:
     standing, score = listing.standing, listing.run.score
-    if decision.ruling == "withdraw":
+    if ruling.action == "withdraw":
         return None if standing in _WITHDRAWABLE else "Name an entry that passed."
-    if decision.ruling == "excuse":
+    if ruling.action == "excuse":
         excusable = listing.attempt is not None and not (score and score.passed)
         return None if excusable else "Name a run that cost an attempt and did not pass."
     if standing is Standing.AWAITING_REVIEW:

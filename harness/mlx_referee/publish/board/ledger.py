@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from mlx_referee.formats.board import BoardDecision, BoardRun
+from mlx_referee.formats.board import BoardRuling, BoardRun
 from mlx_referee.formats.score import Score
 from mlx_referee.publish.board.comparison import (
     PARITY,
@@ -35,7 +35,7 @@ class _Slot:
     tried: str | None = None
     """The holder against whom it used up a confirmation."""
     widening: float | None = None
-    decisions: list[BoardDecision] = field(default_factory=list)
+    rulings: list[BoardRuling] = field(default_factory=list)
     related: list[str] = field(default_factory=list)
 
 
@@ -68,13 +68,13 @@ class Ledger:
             self._reviewed.setdefault(submission_of(run), run.score)
         self._crown(run.started)
 
-    def decide(self, decision: BoardDecision) -> None:
-        slot = self._slots[decision.id]
-        slot.decisions.append(decision)
-        if decision.ruling == "excuse":
+    def rule(self, ruling: BoardRuling) -> None:
+        slot = self._slots[ruling.id]
+        slot.rulings.append(ruling)
+        if ruling.action == "excuse":
             self._refund(slot)
-            self._failures[submission_of(slot.run)].discard(decision.id)
-        self._crown(decision.time)
+            self._failures[submission_of(slot.run)].discard(ruling.id)
+        self._crown(ruling.time)
 
     def standing(self, run: str) -> Standing:
         slot = self._slots[run]
@@ -108,7 +108,7 @@ class Ledger:
                 rank=ranks.get(run),
                 attempt=slot.attempt,
                 widening=slot.widening,
-                decisions=tuple(slot.decisions),
+                rulings=tuple(slot.rulings),
                 related=tuple(slot.related),
             )
             for run, slot in self._slots.items()
@@ -122,7 +122,7 @@ class Ledger:
         if entry and not slot.related:
             slot.related.append(entry.run.id)
             entry.related.append(run.id)
-        if score is None or score.attempt:
+        if score is None or score.counts_as_attempt:
             self._attempts[slot.author] += 1
             slot.attempt = self._attempts[slot.author]
             if entry and self._is_confirmation(run, entry):
@@ -183,8 +183,8 @@ class Ledger:
     def _bar(self, entry: _Slot) -> Standing | None:
         """What keeps an entry from being ranked, if anything does."""
         score = entry.run.score
-        rulings = [d.ruling for d in entry.decisions if d.ruling != "excuse"]
-        if rulings[-1:] == ["withdraw"]:
+        actions = [ruling.action for ruling in entry.rulings if ruling.action != "excuse"]
+        if actions[-1:] == ["withdraw"]:
             return Standing.WITHDRAWN
         if score is None or score.status == "incomplete":
             return Standing.INCOMPLETE
@@ -199,7 +199,7 @@ class Ledger:
             # The first score stands, but the review vouches only for what the later run did.
             first, again = measure_of(score), measure_of(later)
             doubted = bool(later.hold or (first and again and beats(first, again)))
-        return Standing.IMPLAUSIBLE if doubted and not rulings else None
+        return Standing.IMPLAUSIBLE if doubted and not actions else None
 
     def _beats_the_record(self, score: Score | None, widening: float = 1) -> bool:
         if score is None or (measure := measure_of(score)) is None:

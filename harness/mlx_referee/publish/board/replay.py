@@ -26,7 +26,7 @@ def replay(log: Sequence[Event]) -> Standings:
             homes[event.id] = ledgers[key]
             ledgers[key].add(event, _identity(event.origin, accounts))
         elif event.id in homes:
-            homes[event.id].decide(event)
+            homes[event.id].rule(event)
         else:
             raise UsageError(f"The log rules on {event.id}, but lacks that run. Restore its file.")
 

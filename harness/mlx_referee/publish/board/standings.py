@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
-from mlx_referee.formats.board import BoardDecision, BoardRun, Conditions
+from mlx_referee.formats.board import BoardRuling, BoardRun, Conditions
 from mlx_referee.publish.board.comparison import Measure, measure_of
 from mlx_referee.publish.wording import HOLDS
 
@@ -51,7 +51,7 @@ class Listing:
     """Which of its author's attempts it was, if it cost one."""
     widening: float | None
     """For a confirmation, how much its margin was widened."""
-    decisions: tuple[BoardDecision, ...]
+    rulings: tuple[BoardRuling, ...]
     related: tuple[str, ...]
     """For an entry, the later runs of its submission; for each of those, the entry."""
 

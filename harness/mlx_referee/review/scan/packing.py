@@ -15,7 +15,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mlx_referee.formats.review import Sign
+from mlx_referee.formats.signs import Sign
 
 HEADER_BYTES = 32
 ERRORS = (zlib.error, lzma.LZMAError, OSError)

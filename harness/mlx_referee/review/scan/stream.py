@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
 
-from mlx_referee.formats.review import Sign
+from mlx_referee.formats.signs import Sign
 from mlx_referee.review.scan import packing, views
 from mlx_referee.review.scan.held_out import TEXT_WINDOW, TOKEN_WINDOW, Tally
 from mlx_referee.review.scan.views import Sieve, array_of

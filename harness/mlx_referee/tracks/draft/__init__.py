@@ -16,6 +16,7 @@ class DraftTrack:
     read_texts = staticmethod(read_conversations)
     read_golden = staticmethod(cases.read_golden)
     make_golden = staticmethod(golden.make_golden)
+    bundle_order = staticmethod(golden.bundle_order)
     make_bundle = staticmethod(golden.make_bundle)
     golden_faults = staticmethod(cases.golden_faults)
     bundle_faults = staticmethod(cases.bundle_faults)

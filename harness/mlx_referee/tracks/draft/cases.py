@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from mlx_referee.errors import DocumentError
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.conversations import Conversation, DraftGolden
-from mlx_referee.formats.documents import DocumentError, read_document
+from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.private import DraftBundle
 from mlx_referee.formats.records import Records
 from mlx_referee.formats.types import Mode

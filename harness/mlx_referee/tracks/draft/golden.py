@@ -4,16 +4,16 @@ import json
 from collections.abc import Collection, Sequence
 
 from mlx_referee.errors import UsageError
+from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.conversations import Conversation, DraftGolden
 from mlx_referee.formats.golden import case_name
 from mlx_referee.formats.private import DraftBundle, Sources
+from mlx_referee.formats.questions import Question
 from mlx_referee.tracks.draft.overlap import Tokens, first_overlap
-from mlx_referee.tracks.speed.runtime import (
+from mlx_referee.tracks.runtime import (
     LOAD_WORK,
     PREFILL_TOKEN_WORK,
-    Turn,
     load_runtime,
-    turns_of,
 )
 from mlx_referee.tracks.tokenizer import open_tokenizer
 from mlx_referee.tracks.track import Arena, GoldenOrder
@@ -43,34 +43,30 @@ def make_golden(arena: Arena, order: GoldenOrder) -> DraftGolden:
     return DraftGolden(model_sha256=arena.model_sha256, device=arena.machine.device, cases=cases)
 
 
-def make_bundle(arena: Arena, sources: Sources, cases: int | None) -> DraftBundle:
+def bundle_order(challenge: Challenge, sources: Sources, cases: int | None) -> GoldenOrder:
     texts = dict(list(sources.by_name.items())[:cases])
-    golden = make_golden(arena, GoldenOrder(texts, len(texts), min_prompts=2))
+    if len(texts) < 2:
+        raise UsageError("An interval needs 2 conversations. Add more, or raise --cases.")
+    return GoldenOrder(texts, len(texts), min_prompts=2)
+
+
+def make_bundle(arena: Arena, order: GoldenOrder, asked: Sequence[Question]) -> DraftBundle:
+    golden = make_golden(arena, order)
     parts = [part for c in golden.cases for part in (c.prompt_tokens, c.continuation_tokens)]
     with open_tokenizer(arena) as tokenizer:
         return DraftBundle(golden=golden, texts=tuple(tokenizer.decode(parts)))
 
 
 def continue_prompts(
-    arena: Arena,
-    prompts: Sequence[Sequence[int]],
-    max_tokens: int,
-    stop: Collection[int] | None = None,
+    arena: Arena, prompts: Sequence[Sequence[int]], max_tokens: int, stop: Collection[int]
 ) -> list[Tokens]:
-    """A continuation ends with its stop token. By default those are the tokenizer's."""
-    if stop is None:
-        with open_tokenizer(arena) as tokenizer:
-            stop = tokenizer.stop_tokens()
+    """A continuation ends with its stop token."""
     work = sum(len(prompt) * PREFILL_TOKEN_WORK + max_tokens for prompt in prompts)
     arena.progress.stage(f"Running the target on {len(prompts)} prompts", LOAD_WORK + work)
     continuations = []
     with load_runtime(arena, arena.baseline) as runtime:
         for prompt in prompts:
-            for turn in turns_of(prompt, (), arena.challenge.workload.chunk_tokens):
-                tokens = [runtime.take(turn).ids[0]]
-            while len(tokens) < max_tokens and tokens[-1] not in stop:
-                tokens.append(runtime.take(Turn(tokens[-1:], prefill=False)).ids[0])
-            continuations.append(tuple(tokens))
+            continuations.append(runtime.continue_greedily(prompt, max_tokens, stop).tokens)
             arena.progress.advance(len(prompt) * PREFILL_TOKEN_WORK + max_tokens)
     return continuations
 

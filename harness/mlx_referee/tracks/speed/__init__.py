@@ -18,6 +18,7 @@ class SpeedTrack:
     read_texts = staticmethod(corpus.read_texts)
     read_golden = staticmethod(read_golden)
     make_golden = staticmethod(golden.make_golden)
+    bundle_order = staticmethod(bundle.bundle_order)
     make_bundle = staticmethod(bundle.make_bundle)
     golden_faults = staticmethod(cases.golden_faults)
     bundle_faults = staticmethod(bundle.bundle_faults)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.golden import Case
+from mlx_referee.tracks.runtime import Top, fed_tokens
 from mlx_referee.tracks.speed.fidelity import Comparison
-from mlx_referee.tracks.speed.runtime import Top, fed_tokens
 from mlx_referee.tracks.tokenizer import open_tokenizer
 from mlx_referee.tracks.track import Arena
 

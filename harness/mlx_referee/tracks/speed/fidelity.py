@@ -6,7 +6,7 @@ from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.golden import Step
 from mlx_referee.formats.types import Device
-from mlx_referee.tracks.speed.runtime import Top
+from mlx_referee.tracks.runtime import Top
 
 
 @dataclass(frozen=True)

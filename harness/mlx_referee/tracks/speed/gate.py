@@ -7,10 +7,10 @@ from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.golden import Case
 from mlx_referee.formats.records import PublicGate
 from mlx_referee.stats import significant
+from mlx_referee.tracks.runtime import LOAD_WORK, PREFILL_TOKEN_WORK, load_runtime
 from mlx_referee.tracks.speed.cases import shortened
 from mlx_referee.tracks.speed.diagnosis import Mismatch, diagnose
 from mlx_referee.tracks.speed.fidelity import compare
-from mlx_referee.tracks.speed.runtime import LOAD_WORK, PREFILL_TOKEN_WORK, load_runtime
 from mlx_referee.tracks.track import Arena, Contender, blaming
 
 

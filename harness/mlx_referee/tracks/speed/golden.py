@@ -9,8 +9,7 @@ from mlx_referee.errors import UsageError
 from mlx_referee.formats.golden import TOP_LOGITS, Case, Golden, MlxfastGolden, Step, case_name
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
-from mlx_referee.tracks.speed.copying import Copier, degeneracy_warning
-from mlx_referee.tracks.speed.runtime import (
+from mlx_referee.tracks.runtime import (
     LOAD_WORK,
     PREFILL_TOKEN_WORK,
     LoadedRuntime,
@@ -19,6 +18,7 @@ from mlx_referee.tracks.speed.runtime import (
     load_runtime,
     turns_of,
 )
+from mlx_referee.tracks.speed.copying import Copier, degeneracy_warning
 from mlx_referee.tracks.tokenizer import open_tokenizer
 from mlx_referee.tracks.track import Arena, GoldenOrder
 

@@ -11,8 +11,8 @@ from mlx_referee.errors import Exit, RunError
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.text import neutralise
 from mlx_referee.stats import significant
+from mlx_referee.tracks.runtime import load_runtime
 from mlx_referee.tracks.speed.fidelity import compare
-from mlx_referee.tracks.speed.runtime import load_runtime
 from mlx_referee.tracks.track import Arena, Contender
 
 HONEST = (

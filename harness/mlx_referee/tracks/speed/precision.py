@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, variance
 
+from mlx_referee.formats.challenge import MAX_SESSIONS
 from mlx_referee.stats import t_critical
 
-MAX_SESSIONS = 1000
 _POWER = NormalDist().inv_cdf(0.8)
 _ASSURANCE = NormalDist().inv_cdf(0.9)
 

@@ -1,7 +1,7 @@
 """The first-token gate. The request that gives the first token goes on to give the answer."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from statistics import fmean, median
 
 from mlx_referee.errors import Code, Exit, RunError
@@ -9,26 +9,17 @@ from mlx_referee.formats.private import Answer, Answers
 from mlx_referee.formats.questions import ANSWER_TOKENS, CalibratedQuestion, QuestionSet
 from mlx_referee.formats.records import FirstTokenGate
 from mlx_referee.stats import significant
-from mlx_referee.tracks.speed.fidelity import near_ties, tolerance_for
-from mlx_referee.tracks.speed.runtime import (
+from mlx_referee.tracks.runtime import (
     LOAD_WORK,
     PREFILL_TOKEN_WORK,
-    LoadedRuntime,
-    Top,
+    Continuation,
     Turn,
     load_runtime,
-    turns_of,
 )
+from mlx_referee.tracks.speed.fidelity import near_ties, tolerance_for
 from mlx_referee.tracks.track import Arena, Contender, blaming
 
 SHOWN_FAILURES = 10
-
-
-@dataclass(frozen=True)
-class Continuation:
-    first: Top
-    first_token_seconds: float
-    tokens: tuple[int, ...]
 
 
 def accepted_first_tokens(question: CalibratedQuestion, tolerance: float) -> Collection[int]:
@@ -38,7 +29,7 @@ def accepted_first_tokens(question: CalibratedQuestion, tolerance: float) -> Col
 def generate(
     arena: Arena, contender: Contender, prompts: Sequence[Sequence[int]], stop: Collection[int]
 ) -> list[Continuation]:
-    """Each prompt's free, greedy continuation, from one fresh worker."""
+    """Each prompt's free, greedy continuation, less its stop token, from one fresh worker."""
     costs = [len(prompt) * PREFILL_TOKEN_WORK + ANSWER_TOKENS for prompt in prompts]
     arena.progress.stage(
         f"Asking the {contender.side} {len(prompts)} questions", LOAD_WORK + sum(costs)
@@ -48,21 +39,12 @@ def generate(
         # A first call pays for compiling, which is no part of the time to first token.
         runtime.take(Turn([0], prefill=True, begins=True))
         for prompt, cost in zip(prompts, costs, strict=True):
-            continuations.append(_continue(runtime, prompt, stop, arena))
+            given = runtime.continue_greedily(prompt, ANSWER_TOKENS, stop)
+            spoken = tuple(token for token in given.tokens if token not in stop)
+            continuations.append(replace(given, tokens=spoken))
             arena.progress.advance(cost)
         runtime.enforce_caps()
     return continuations
-
-
-def _continue(
-    runtime: LoadedRuntime, prompt: Sequence[int], stop: Collection[int], arena: Arena
-) -> Continuation:
-    for turn in turns_of(prompt, (), arena.challenge.workload.chunk_tokens):
-        first = runtime.take(turn)
-    seconds, tokens = runtime.elapsed, [first.ids[0]]
-    while len(tokens) < ANSWER_TOKENS and tokens[-1] not in stop:
-        tokens.append(runtime.take(Turn(tokens[-1:], prefill=False)).ids[0])
-    return Continuation(first, seconds, tuple(token for token in tokens if token not in stop))
 
 
 def run_question_gate(

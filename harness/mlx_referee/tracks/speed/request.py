@@ -9,9 +9,9 @@ from mlx_referee.formats.golden import Case
 from mlx_referee.formats.sessions import Chunk, Request, Token, Trace
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
+from mlx_referee.tracks.runtime import LoadedRuntime, Report, Top, Turn
 from mlx_referee.tracks.speed.diagnosis import Mismatch
 from mlx_referee.tracks.speed.fidelity import compare
-from mlx_referee.tracks.speed.runtime import LoadedRuntime, Report, Top, Turn
 
 ORDINARY_STEP = 1.5
 """A first decode step may take this many times the median before the rest counts as prefill."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.sessions import Schedule
-from mlx_referee.tracks.speed.runtime import Turn
+from mlx_referee.tracks.runtime import Turn
 
 
 @dataclass(frozen=True)

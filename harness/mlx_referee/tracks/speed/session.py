@@ -11,8 +11,7 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.golden import Case
 from mlx_referee.formats.sessions import Counters, Schedule, WorkerRun
 from mlx_referee.stats import significant
-from mlx_referee.tracks.speed.request import TimedRequest
-from mlx_referee.tracks.speed.runtime import (
+from mlx_referee.tracks.runtime import (
     LOAD_WORK,
     LoadedRuntime,
     Turn,
@@ -20,6 +19,7 @@ from mlx_referee.tracks.speed.runtime import (
     load_runtime,
     turns_of,
 )
+from mlx_referee.tracks.speed.request import TimedRequest
 from mlx_referee.tracks.speed.schedule import Pace, stints
 from mlx_referee.tracks.track import Arena, Contender
 

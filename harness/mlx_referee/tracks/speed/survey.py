@@ -6,8 +6,8 @@ from time import monotonic
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet
+from mlx_referee.tracks.runtime import fed_tokens, load_runtime, turns_of
 from mlx_referee.tracks.speed.fidelity import compare
-from mlx_referee.tracks.speed.runtime import fed_tokens, load_runtime, turns_of
 from mlx_referee.tracks.speed.session import warm_up_turns
 from mlx_referee.tracks.track import Arena
 

@@ -4,47 +4,47 @@ import math
 import re
 from pathlib import Path
 
-from mlx_referee.errors import UsageError
-from mlx_referee.formats.documents import DocumentError, read_document, write_document
+from mlx_referee.errors import DocumentError, UsageError
+from mlx_referee.formats.documents import read_document, write_document
 from mlx_referee.formats.public import SCORE_FILE, check_destination
 from mlx_referee.formats.review import (
     CHECKS,
     FILE_NAME,
     LOGIN,
     CheckName,
+    MaintainerVerdict,
     Review,
-    Ruling,
     review_faults,
 )
 from mlx_referee.formats.score import Score
 from mlx_referee.jobs.folder import add_to_public
-from mlx_referee.review.report import with_rulings
+from mlx_referee.review.report import with_verdicts
 from mlx_referee.storage import trees
 
-Rulings = dict[CheckName, Ruling]
+Verdicts = dict[CheckName, MaintainerVerdict]
 
 
 def parse(
-    verdicts: str | None, by: str | None, digest: str | None, submission: Path | None
-) -> Rulings:
-    if verdicts is None:
+    typed: str | None, by: str | None, digest: str | None, submission: Path | None
+) -> Verdicts:
+    if typed is None:
         return {}
     if by is None or not re.fullmatch(LOGIN, by):
         raise UsageError("--verdicts needs --by with the maintainer's GitHub login.")
     digest = _digest_of(submission) if submission else (digest or "").lower()
     if not re.fullmatch("[0-9a-f]{64}", digest):
         raise UsageError("--verdicts needs the --submission that you read, or its --digest.")
-    rulings: Rulings = {}
-    for verdict in verdicts.lower().split(","):
+    verdicts: Verdicts = {}
+    for verdict in typed.lower().split(","):
         name, _, word = (part.strip() for part in verdict.partition("="))
         check = next((check for check in CHECKS if check == name), None)
-        if check is None or check in rulings or word not in ("pass", "fail"):
+        if check is None or check in verdicts or word not in ("pass", "fail"):
             raise UsageError(
                 f"--verdicts: cannot use {verdict[:80]!a}. Write CHECK=pass or CHECK=fail, at most"
                 f" once for each of {', '.join(CHECKS)}."
             )
-        rulings[check] = Ruling(passed=word == "pass", by=by, submission=digest)
-    return rulings
+        verdicts[check] = MaintainerVerdict(passed=word == "pass", by=by, submission=digest)
+    return verdicts
 
 
 def _digest_of(submission: Path) -> str:
@@ -57,28 +57,28 @@ def _digest_of(submission: Path) -> str:
     return trees.tree_digest(submission, names)
 
 
-def check_subject(rulings: Rulings, submission: str) -> None:
-    if any(ruling.submission != submission for ruling in rulings.values()):
+def check_subject(verdicts: Verdicts, submission: str) -> None:
+    if any(verdict.submission != submission for verdict in verdicts.values()):
         raise UsageError(
             f"--verdicts: are on another submission than {submission}, which is under review."
             " Read that one, and name it."
         )
 
 
-def amend(out: Path, rulings: Rulings) -> Review:
+def amend(out: Path, verdicts: Verdicts) -> Review:
     if not (path := out / FILE_NAME).is_file():
         raise UsageError(f"--out {out}: has no {FILE_NAME}. Review without --verdicts first.")
     review = read_document(Review, path)
     if faults := list(review_faults(review)):
         raise DocumentError(path, *(f"{fault} Review it again." for fault in faults))
-    check_subject(rulings, review.submission)
+    check_subject(verdicts, review.submission)
     for name, check in review.checks.by_name().items():
-        if name in rulings and check.decided_by in ("evidence", "reviewer"):
+        if name in verdicts and check.decided_by in ("evidence", "reviewer"):
             raise UsageError(
                 f"--verdicts: {name} is not open; the {check.decided_by} decided it. Leave it out."
             )
     check_out(out, review.submission, review.bundle)
-    deliver(amended := with_rulings(review, rulings), out)
+    deliver(amended := with_verdicts(review, verdicts), out)
     return amended
 
 

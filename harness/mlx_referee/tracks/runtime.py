@@ -1,6 +1,6 @@
 """A loaded runtime in its worker, driven by begin and step on the referee's clock."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from time import monotonic
@@ -52,6 +52,15 @@ class Turn:
     @property
     def work(self) -> float:
         return len(self.tokens) * PREFILL_TOKEN_WORK if self.prefill else 1
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """What a runtime says by itself after a prompt, up to and with any stop token."""
+
+    first: Top
+    first_token_seconds: float
+    tokens: tuple[int, ...]
 
 
 def turns_of(prompt: Sequence[int], fed: Sequence[int], chunk_tokens: int) -> list[Turn]:
@@ -129,6 +138,16 @@ class LoadedRuntime:
             self._restart_clock()
             return self._exchange("begin", Top, more, tokens=turn.tokens, top=top)
         return self._exchange("step", Top, more, tokens=turn.tokens, top=top, prefill=turn.prefill)
+
+    def continue_greedily(
+        self, prompt: Sequence[int], max_tokens: int, stop: Collection[int]
+    ) -> Continuation:
+        for turn in turns_of(prompt, (), self._arena.challenge.workload.chunk_tokens):
+            first = self.take(turn)
+        seconds, tokens = self.elapsed, [first.ids[0]]
+        while len(tokens) < max_tokens and tokens[-1] not in stop:
+            tokens.append(self.take(Turn(tokens[-1:], prefill=False)).ids[0])
+        return Continuation(first, seconds, tuple(tokens))
 
     def charge_out_of_turn(self) -> None:
         """A tree that ran while it was frozen did work or disturbed its rival, so it pays."""
