@@ -12,7 +12,7 @@ demo: .venv/installed
 	$(BIN)/referee run .demo --quick --submission fixtures/submissions/faster
 
 test: lint .tools
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

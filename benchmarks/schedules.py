@@ -4,14 +4,13 @@ The runtimes are stand-ins with steps of a few milliseconds or less. They make e
 as it can be, and start quickly enough for the exclusive schedule to get a narrow interval.
 """
 
-import dataclasses
 import math
 import sys
 
 from msgspec.structs import replace
 
 from benchmarks.bench import at_most, dense_arena
-from benchmarks.short_cases import altered
+from benchmarks.stand_ins import NEAR, SWEEP, WIDE, stand_ins
 from mlx_referee.formats.golden import Case
 from mlx_referee.stats import paired_estimate
 from mlx_referee.tracks.runtime import Turn
@@ -19,41 +18,12 @@ from mlx_referee.tracks.speed.session import run_session
 from mlx_referee.tracks.track import Arena, Contender
 
 SESSIONS = 10
-STAND_IN = """
-import hashlib, time
-from concurrent.futures import ThreadPoolExecutor
-import mlx.core as mx
-import numpy as np
-
-random, helper, block = np.random.default_rng(0), ThreadPoolExecutor(1), bytes(1 << 20)
-table, far = np.ones(1 << 23, np.float32), np.ones(1 << 23, np.float32)
-near, wide = (random.integers(0, size, 60_000) for size in (1 << 17, 1 << 23))
-
-def digest():
-    hashlib.sha256(block)
-
-def work(count):
-    {work}
-
-class Runtime:
-    count, logits = 0, mx.arange(8.0)
-
-    def step(self, tokens):
-        self.count += 1
-        work(self.count)
-        return self.logits
-
-    begin = step
-
-def load(weights, context):
-    return Runtime()
-"""
-NEAR, TWICE = "for _ in range(4): table.take(near)", "digest(); digest()"
+TWICE = "digest(); digest()"
 CHANGES = {
-    "a working set that fits the cache": ("for _ in range(4): table.take(wide)", NEAR),
+    "a working set that fits the cache": (WIDE, NEAR),
     "a helper thread": (TWICE, "half = helper.submit(digest); digest(); half.result()"),
     "a 40 ms stall every 100 tokens": (TWICE, f"{TWICE}; count % 100 or time.sleep(0.04)"),
-    "sweeping 32 MB every 50 tokens": (NEAR, f"{NEAR}\n    count % 50 or far.fill(1)"),
+    "sweeping 32 MB every 50 tokens": (NEAR, f"{NEAR}; count % 50 or {SWEEP}"),
 }
 
 
@@ -76,10 +46,7 @@ def main() -> bool:
     with dense_arena() as (arena, golden):
         case = replace(golden.cases[0], prompt_tokens=(0,), steps=golden.cases[0].steps * 2)
         for name, works in CHANGES.items():
-            with altered(arena) as control, altered(arena) as candidate:
-                sides = [dataclasses.replace(control, side="baseline"), candidate]
-                for side, work in zip(sides, works, strict=True):
-                    (side.code / "runtime.py").write_text(STAND_IN.format(work=work))
+            with stand_ins(arena, *works) as sides:
                 found = decode_speedups(arena, sides, case)
             found["apart"] = [a / b for a, b in zip(*found.values(), strict=True)]
             estimates = {key: paired_estimate(ratios) for key, ratios in found.items()}

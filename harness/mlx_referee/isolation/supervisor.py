@@ -15,8 +15,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-import psutil
-
 _PR_SET_CHILD_SUBREAPER = 36
 CANNOT_START = 127
 
@@ -81,12 +79,20 @@ def _kill_tree(group: int, cgroup: str | None) -> None:
     if cgroup:
         with suppress(OSError):  # from Linux 5.14 on; no fork can outrun it
             Path(cgroup, "cgroup.kill").write_text("1")
+            _kill_group(group)  # the command may not have joined yet
+            return
+    import psutil  # only here, since it would more than double the time that a start takes
+
     descendants = psutil.Process().children(recursive=True)
-    with suppress(OSError):
-        os.killpg(group, signal.SIGKILL)
+    _kill_group(group)
     for process in descendants:
         with suppress(psutil.Error):
             process.kill()
+
+
+def _kill_group(group: int) -> None:
+    with suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
 
 
 if __name__ == "__main__":

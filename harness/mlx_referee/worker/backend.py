@@ -2,7 +2,6 @@
 
 import platform
 import shutil
-from importlib import metadata
 from typing import Any
 
 from mlx_referee.worker.blas import load_tuned_blas
@@ -34,6 +33,8 @@ def start_mlx(wanted: str) -> dict[str, Any]:
 class Handler:
     def describe(self, device: str) -> dict[str, Any]:
         facts = start_mlx(device)
+        from importlib import metadata  # slow to import, and no other role needs it
+
         import mlx.core as mx
 
         if (mx.ones((2, 64)) @ mx.ones((64, 2))).tolist() != [[64, 64], [64, 64]]:
