@@ -3,7 +3,7 @@
 import os
 import shutil
 import signal
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from time import monotonic
@@ -31,6 +31,12 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(_Reply[kind])
 
 
+def _nonces() -> Iterator[str]:
+    """Drawn in bulk, since a system call for each would be on the path of every token."""
+    while True:
+        yield from os.urandom(8 * 512).hex(" ", 8).split()
+
+
 class Worker:
     def __init__(
         self, tree: ProcessTree, scratch: Path, max_reply_bytes: int, aliases: Mapping[Path, str]
@@ -41,6 +47,7 @@ class Worker:
         self._max_reply_bytes = max_reply_bytes
         self._aliases = aliases
         self._buffer = bytearray()
+        self._nonces = _nonces()
         self._nonce = self._op = ""
 
     def call(self, op: str, kind: type[T], seconds: float, **arguments: Any) -> T:
@@ -50,7 +57,7 @@ class Worker:
 
     def send(self, op: str, deadline: float, **arguments: Any) -> str:
         """Returns the request's nonce."""
-        self._nonce, self._op = os.urandom(8).hex(), op
+        self._nonce, self._op = next(self._nonces), op
         try:
             self.tree.write(protocol.frame({"op": op, "nonce": self._nonce, **arguments}), deadline)
         except (EOFError, RunError) as error:

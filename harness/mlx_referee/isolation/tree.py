@@ -77,15 +77,17 @@ class ProcessTree:
         for (descriptor, poller), event in zip(
             self._pollers.items(), (select.POLLOUT, select.POLLIN), strict=True
         ):
+            poller.register(self._prints, select.POLLIN)  # first, so that it is never passed over
             poller.register(descriptor, event)
-            poller.register(self._prints, select.POLLIN)
 
     def write(self, data: bytes, deadline: float) -> None:
         """Raises EOFError if the other end is closed."""
-        pending = memoryview(data)
-        while pending:
+        pending: bytes | memoryview = data
+        while True:
             try:
-                pending = pending[os.write(self._requests, pending) :]
+                if (written := os.write(self._requests, pending)) == len(pending):
+                    return
+                pending = memoryview(pending)[written:]
             except BlockingIOError:
                 if not self._wait(self._requests, deadline):
                     raise RunError(Code.TIMEOUT) from None
@@ -189,11 +191,11 @@ class ProcessTree:
             left = deadline - now
             if left <= 0:
                 return False
-            ready = dict(poller.poll(min(left, WATCH_SECONDS) * 1000))
-            if self._prints in ready and not self._drain():
-                poller.unregister(self._prints)
-            if descriptor in ready:
-                return True
+            for ready, _ in poller.poll(1000 * min(left, WATCH_SECONDS)):
+                if ready == descriptor:
+                    return True
+                if not self._drain():
+                    poller.unregister(self._prints)
 
     def _drain(self) -> bool:
         try:

@@ -30,20 +30,22 @@ def serve(requests: BinaryIO, replies: BinaryIO, role: str) -> None:
             replies.write(protocol.frame(message))
             replies.flush()
 
-    def answer(op: str, nonce: str, **arguments: Any) -> None:
+    def answer(request: dict[str, Any]) -> None:
+        op, nonce = request.pop("op"), request.pop("nonce")
         try:
-            result = getattr(handler, op)(**arguments)
-            for item in result if isinstance(result, GeneratorType) else [result]:
+            result = getattr(handler, op)(**request)
+            for item in result if type(result) is GeneratorType else (result,):
                 send({"nonce": nonce, "result": item})
         except Exception as error:  # noqa: BLE001 - whatever a submission raises is its result
             send({"nonce": nonce, **_describe(error)})
 
+    decode = msgspec.json.Decoder().decode
     while header := requests.read(protocol.HEADER.size):
-        request = msgspec.json.decode(requests.read(*protocol.HEADER.unpack(header)))
+        request = decode(requests.read(*protocol.HEADER.unpack(header)))
         if request["op"] in concurrent:
-            concurrent[request["op"]].submit(answer, **request)
+            concurrent[request["op"]].submit(answer, request)
         else:
-            answer(**request)
+            answer(request)
 
 
 def _describe(error: Exception) -> dict[str, Any]:
