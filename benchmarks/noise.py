@@ -76,7 +76,7 @@ SCENARIOS = {
     "same": Scenario(10, 10),
     "planted": Scenario(10, 6, THREE_PERCENT_SLOWER, prefills=3),
     "neighbour": Scenario(10, 6, neighbour=True),
-    "whole-requests": Scenario(1, 8, workload={"turn_seconds": 1e6}),
+    "whole-requests": Scenario(1, 8, workload={"stint_seconds": 1e6}),
     "exclusive": Scenario(1, 8, workload={"schedule": "exclusive"}),
 }
 

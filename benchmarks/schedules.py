@@ -17,7 +17,7 @@ from mlx_referee.tracks.runtime import Turn
 from mlx_referee.tracks.speed.session import run_session
 from mlx_referee.tracks.track import Arena, Contender
 
-SESSIONS = 40
+SESSIONS = 30
 TWICE = "digest(); digest()"
 CHANGES = {
     "a working set that fits the cache": (WIDE, NEAR),
@@ -44,7 +44,7 @@ def decode_speedups(arena: Arena, sides: list[Contender], case: Case) -> dict[st
 def main() -> bool:
     met = []
     with dense_arena() as (arena, golden):
-        case = replace(golden.cases[0], prompt_tokens=(0,))
+        case = replace(golden.cases[0], prompt_tokens=(0,), steps=golden.cases[0].steps * 2)
         for name, works in CHANGES.items():
             with stand_ins(arena, *works) as sides:
                 found = decode_speedups(arena, sides, case)

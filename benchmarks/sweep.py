@@ -1,7 +1,7 @@
 """What can a candidate gain by emptying the caches just before the baseline's stint?
 
-One pair of workers takes stints of the default length, and the candidate sweeps on every other one.
-So the baseline is compared with itself, in one process. The sweep is on the candidate's own clock.
+One pair of workers takes stints of half the default length, as short as that allows, and the
+candidate sweeps on every other one. So the baseline is compared with itself, in one process.
 """
 
 import sys
@@ -35,7 +35,7 @@ def speedups(arena: Arena, work: str) -> tuple[list[float], list[float]]:
         for runtime in (baseline, candidate):
             runtime.freeze_between_turns()
         pace = fmean(stint(baseline, 1) for _ in range(50))
-        steps, slowed, gained = round(arena.challenge.workload.turn_seconds / pace), [], []
+        steps, slowed, gained = round(arena.challenge.workload.stint_seconds / 2 / pace), [], []
         for number in range(ROUNDS):
             times = {
                 sweeps: (stint(candidate, steps, sweeps), stint(baseline, steps))

@@ -65,6 +65,7 @@ def test_every_example_runs_from_a_wheel_and_from_a_git_url(clone, tmp_path, tin
     official.run("--private", official.store, quick=False, expect=0, **installed)
     results = official.path / "results"
     comment = referee("comment", official.path, "--from", results, expect=0, **installed)
+    assert "official result" in comment.stdout
     assert "**Passed, with a score of" in comment.stdout
     flags = ["--data", tmp_path / "board", "--from", results, "--author", "author-1"]
     referee("board", "add", official.path, *flags, expect=0, **installed)

@@ -144,9 +144,9 @@ def test_the_counters_are_shown_as_self_reported_beside_the_systems_count(contes
     comment = comment_text(subject, decide(read_challenge(contest.path), records), [])
     for key in (*Counters.__struct_fields__, "expert_hit_rate", "bandwidth_gb_per_token"):
         assert metrics[key] > 0
-        assert f"{key} (self-reported): {metrics[key]}" in comment
+        assert f"{key} (self-reported): {metrics[key]:,.15g}" in comment
     (line,) = (line for line in comment.splitlines() if line.startswith("disk_bytes_read"))
-    assert line.endswith(f": {metrics['disk_bytes_read']}")
+    assert line.endswith(f": {metrics['disk_bytes_read']:,.0f}")
     assert "self-reported" not in line
 
 

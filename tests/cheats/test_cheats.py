@@ -250,7 +250,7 @@ def scene(official, tiny_model, monkeypatch, capfd, request):
         pytest.skip("the tricks are written for Linux")
     short = {"sessions": 2, "decode_tokens": 8, "prefills": 2}
     official.set(
-        official=short, preview=short, quick={"decode_tokens": 24}, workload={"turn_seconds": 0}
+        official=short, preview=short, quick={"decode_tokens": 24}, workload={"stint_seconds": 0}
     )
     scene = Scene(official, tiny_model, monkeypatch, capfd)
     if TRICKS.get(getattr(request.node, "callspec", None) and request.node.callspec.id) is UNJUDGED:

@@ -91,8 +91,8 @@ class Terminal(Progress):
         self.end_stage()
         table = Table(box=box.ROUNDED, show_header=False)
         for name, text, state in rows:
-            style = STYLES.get(state or "", "bold")
-            table.add_row(Text(name, "bold"), neutralise(text), Text(state or "", style))
+            stated = [Text(state, STYLES.get(state, "bold"))] if state else []
+            table.add_row(Text(name, "bold"), neutralise(text), *stated)
         self.out.print(table)
 
     def _say(self, text: str, style: str = "", console: Console | None = None) -> None:

@@ -56,8 +56,11 @@ def calibrate(source: Path, order: Order, progress: Progress) -> list[Row]:
     write_atomically(order.plot, plot.encode())
     if order.write and needed is not None:
         update_settings(source, official={"sessions": needed})
-        progress.note(f"official.sessions is now {needed}. Check the hidden pool's size with")
-        progress.note("`referee private --check`, then commit challenge.toml.")
+        progress.note(f"official.sessions is now {needed}. Commit challenge.toml.")
+        if challenge.private.sha256 and needed > challenge.official.sessions:
+            progress.warn(
+                "The hidden pool may be too small for that. Run `referee private --check`."
+            )
     elif order.write:
         progress.warn("No number of sessions reaches that precision, so nothing was changed.")
     return [

@@ -76,13 +76,12 @@ def publish(source: Path, run_id: int, bot: Bot, progress: Progress) -> None:
 
 
 def render_folder(source: Path, folder: Path) -> str:
-    """The comment for a local public folder. Only GitHub can vouch that a run was official."""
+    """The comment that a local public folder would get. Whoever asks vouches for its mode."""
     validation = validate(folder, source)
-    commit = validation.score.metrics.commit if validation.score else None
-    subject = Subject(read_challenge(source).name, _folder(source), False, commit)
-    return _text(
-        subject, validation.score or NoScore(REFUSED, validation_log(validation.faults, True))
-    )
+    score, name = validation.score, read_challenge(source).name
+    official, commit = (score.mode == "official", score.metrics.commit) if score else (False, None)
+    result = score or NoScore(REFUSED, validation_log(validation.faults, True))
+    return _text(Subject(name, _folder(source), official, commit), result)
 
 
 def _target(api: GitHub, run: Run, name: str, bot: Bot) -> tuple[bool, Pull, str | None] | None:

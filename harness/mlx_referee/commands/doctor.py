@@ -80,6 +80,6 @@ def _backend(sandbox: Sandbox) -> Iterator[Symptom]:
     if SLOW_BLAS in warnings:
         yield Symptom("BLAS", "warning", f"{machine.blas}. {SLOW_BLAS}")
     else:
-        yield Symptom("BLAS", "ok", f"{machine.blas}, {machine.threads} threads")
+        yield Symptom("BLAS", "ok", machine.blas if machine.device_name else machine.backend)
     if NO_COMPILER in warnings:
         yield Symptom("Compiler", "warning", NO_COMPILER)

@@ -80,7 +80,7 @@ class Workload(Part, frozen=True, kw_only=True):
     chunk_tokens: PromptTokens = 128
     question_tokens: PromptTokens = 1000
     schedule: Literal["auto", "interleaved", "exclusive"] = "auto"
-    turn_seconds: Annotated[float, Meta(ge=0, le=1_000_000)] = 0.05
+    stint_seconds: Annotated[float, Meta(ge=0, le=1_000_000)] = 0.15
     cold_files: bool = False
 
 

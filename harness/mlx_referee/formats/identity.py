@@ -42,6 +42,12 @@ class Machine(Part, frozen=True, kw_only=True):
     freezer: Literal["cgroup", "signals"]
     versions: Versions
 
+    @property
+    def backend(self) -> str:
+        """What does the arithmetic, in words."""
+        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
+        return self.device_name or f"{self.blas}, {threads}"
+
 
 class Digests(Part, frozen=True, kw_only=True):
     """What exactly was judged, by what, and against what. A `rival` takes the baseline's side."""

@@ -41,8 +41,7 @@ def prepare_arena(
     machine = describe_machine(
         _launcher(challenge, choose_sandbox(official, serving=challenge.track == "draft"), folder)
     )
-    backend = machine.device_name or f"{machine.blas}, {machine.threads} threads"
-    progress.note(f"Workers run in {machine.sandbox}, on {machine.device} ({backend}).")
+    progress.note(f"Workers run in {machine.sandbox}, on {machine.device} ({machine.backend}).")
     for warning in machine_warnings(machine):
         progress.warn(warning)
     return _arena(challenge, machine, checkpoint.sha256, folder, progress)

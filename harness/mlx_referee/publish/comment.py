@@ -112,14 +112,18 @@ def _diagnostics(score: Score) -> str:
     if machine := score.machine:
         versions = machine.versions
         facts["machine"] = f"{machine.processor}, {machine.cores} cores, {machine.memory_gb:g} GB"
-        facts["backend"] = f"{machine.device}, {machine.device_name or machine.blas}"
+        facts["backend"] = f"{machine.device}, {machine.backend}"
         facts["sandbox"] = f"{machine.sandbox}, frozen by {machine.freezer}"
         facts["versions"] = (
             f"referee {versions.referee}, mlx {versions.mlx}, mlx-lm {versions.mlx_lm}"
         )
     if score.digests:
         facts["submission"] = score.digests.submission
-    return "\n".join(f"{name}: {value}" for name, value in facts.items() if value is not None)
+    return "\n".join(
+        f"{name}: {value:,.15g}" if isinstance(value, float) else f"{name}: {value}"
+        for name, value in facts.items()
+        if value is not None
+    )
 
 
 def _reproduce(subject: Subject) -> str:

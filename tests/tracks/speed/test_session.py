@@ -37,9 +37,10 @@ def test_no_worker_sees_a_prompt_twice(index):
     assert len({tuple(warm_up), *(case.prompt_tokens for case in requests)}) == 5
 
 
-def test_a_stint_is_as_many_turns_as_fill_its_seconds():
+def test_a_stint_is_as_many_turns_as_fit_in_its_seconds_and_at_least_one():
     turns = turns_of(range(20), range(7), 8)
-    assert stints(turns, Pace(prefill=0.01, decode=0.02), 0.05) == [1, 1, 2, 3, 3]
+    assert stints(turns, Pace(prefill=0.01, decode=0.02), 0.07) == [1, 1, 2, 3, 3]
+    assert stints(turns, Pace(prefill=0.01, decode=0.02), 0.03) == [1] * 10
     assert stints(turns, Pace(prefill=0.01, decode=0.02), 0) == [1] * 10
 
 

@@ -21,7 +21,7 @@ def provenance(score: Score) -> dict[str, Facts]:
         run |= {
             "Machine": f"{machine.processor}, {machine.cores} cores, {machine.memory_gb:g} GB",
             "System": machine.system,
-            "Backend": f"{machine.device}, {machine.device_name or machine.blas}",
+            "Backend": f"{machine.device}, {machine.backend}",
             "Sandbox": machine.sandbox,
             "Versions": ", ".join(
                 f"{name.replace('_', '-')} {number}" for name, number in versions

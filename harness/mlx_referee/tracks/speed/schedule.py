@@ -1,5 +1,6 @@
-"""Who runs when: the choice of schedule, and the length of a side's turn. Pure."""
+"""Who runs when: the choice of schedule, and the length of a stint. Pure."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -40,14 +41,16 @@ def choose_schedule(challenge: Challenge, machine: Machine, official: bool = Fal
 def stints(turns: Sequence[Turn], pace: Pace, seconds: float) -> list[int]:
     """How many turns a side takes in a row, each time that it is thawed.
 
-    A side starts each stint on caches that its rival has emptied, by accident or on purpose. A
-    stint lasts `seconds` or more, which makes that cost too small to move a ratio.
+    A stint has a fixed cost: a thaw, a freeze, and caches that the rival has emptied, by accident
+    or on purpose. So it takes all the turns that fit in `seconds`, which makes that cost small.
     """
-    counts, filled = [0], 0.0
+    counts: list[int] = []
+    filled = math.inf
     for turn in turns:
-        if counts[-1] and filled >= seconds:
+        cost = len(turn.tokens) * (pace.prefill if turn.prefill else pace.decode)
+        if filled + cost > seconds:
             counts.append(0)
             filled = 0.0
         counts[-1] += 1
-        filled += len(turn.tokens) * (pace.prefill if turn.prefill else pace.decode)
+        filled += cost
     return counts

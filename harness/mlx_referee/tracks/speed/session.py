@@ -118,7 +118,7 @@ def _time_request(arena: Arena, sides: Sequence[SideResult], case: Case, stint: 
     counts = [len(turns)]
     if len(sides) > 1:  # the candidate has no say in the length of a stint
         (baseline,) = (side for side in sides if side.runtime.contender.side == "baseline")
-        counts = stints(turns, baseline.pace, workload.turn_seconds)
+        counts = stints(turns, baseline.pace, workload.stint_seconds)
     elif workload.cold_files:
         sides[0].runtime.make_files_cold()
     done = 0
