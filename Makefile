@@ -11,6 +11,7 @@ demo: .venv/installed
 	$(BIN)/referee init .demo --repository .demo >/dev/null
 	$(BIN)/referee run .demo --quick --submission fixtures/submissions/faster
 
+# Three processes keep two cores busy, since many tests wait on a worker.
 test: lint .tools
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 

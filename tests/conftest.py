@@ -18,6 +18,11 @@ settings.register_profile("long", deadline=None, max_examples=5000, database=Non
 settings.load_profile(os.environ.get("FUZZ", "seeded"))
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that none is left running alone at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("real_model") is None)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_environment(tmp_path_factory):
     """No test may use the developer's cache, keys or services."""

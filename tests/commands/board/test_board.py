@@ -130,7 +130,7 @@ def test_a_preview_a_forgery_and_another_challenges_run_are_refused(contest, boa
         (["--author", " "], "--author: is needed"),
         (["--title", "x" * 257], "1 to 256 characters"),
         (["--url", "javascript:alert(1)"], "--url: must be"),
-        (["--pull-request", "-1"], "--pull-request: must be"),
+        (["--pull-request", "1000000000"], "--pull-request: must be"),
         (["--data", "{}"], "holds other files"),
         (["--data", "{}/challenge.toml"], "Name a writable folder"),
         (BRANCH, "no repository with an origin"),
