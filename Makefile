@@ -13,6 +13,7 @@ demo: .venv/installed
 
 # Three processes keep two cores busy, since many tests wait on a worker.
 test: lint .tools
+	$(BIN)/python -m compileall -q harness  # or each of many starts may compile it anew
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: .venv/installed-dev

@@ -175,5 +175,6 @@ def _require_two(sessions: int) -> None:
 
 
 def _central_95(values: NDArray[np.float64]) -> tuple[float, float]:
-    low, high = np.quantile(values, [0.025, 0.975])
+    """What numpy.quantile gives, without the masked arrays that it takes a while to import."""
+    low, high = np.interp([0.025, 0.975], np.linspace(0, 1, len(values)), np.sort(values))
     return float(low), float(high)

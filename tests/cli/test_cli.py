@@ -1,7 +1,7 @@
 import sys
 
 from mlx_referee.cli import main, terminal
-from support.challenges import referee
+from support.challenges import ROOT, referee
 
 
 def test_help_loads_no_library():
@@ -35,3 +35,10 @@ def test_a_hidden_runs_log_does_not_say_how_far_a_worker_got(official, monkeypat
     for flags, shown in (([], True), (["--private", str(official.store)], False)):
         main(["run", str(official.path), *flags])
         assert ("%, about" in capsys.readouterr().err) == shown
+
+
+def test_validating_loads_neither_the_sandboxes_nor_the_terminals_library():
+    sample = ROOT / "tests/formats/samples/1/quick"
+    loaded = referee("validate", sample, expect=0, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "mlx_referee.verdict" in loaded
+    assert [name for name in ("mlx_referee.isolation", "rich") if f" {name}" in loaded] == []

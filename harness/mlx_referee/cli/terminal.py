@@ -1,18 +1,18 @@
 """Progress and messages on stderr, results on stdout. No text is ever read as markup."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from time import monotonic
-
-from rich import box
-from rich.console import Console
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.text import neutralise
 from mlx_referee.progress import Progress
+
+if TYPE_CHECKING:  # rich loads on first use, so a command that only prints does not wait for it
+    from rich.console import Console
+    from rich.live import Live
+    from rich.table import Table
 
 REDRAW_SECONDS = 0.25
 LOG_SECONDS = 20
@@ -30,18 +30,26 @@ class Terminal(Progress):
     """A live bar on a terminal, a line now and then in a log. No thread, which would be noise."""
 
     def __init__(self) -> None:
-        self.out = Console(markup=False, highlight=False, emoji=False)
-        self._err = Console(markup=False, highlight=False, emoji=False, stderr=True)
         self._live: Live | None = None
         self._title, self._concealed = "", False
         self._total: float | None = None
         self._done = self._began = self._shown = 0.0
+
+    @cached_property
+    def out(self) -> "Console":
+        return _console(stderr=False)
+
+    @cached_property
+    def _err(self) -> "Console":
+        return _console(stderr=True)
 
     def stage(self, title: str, total: float | None = None) -> None:
         self.end_stage()
         self._title, self._total, self._done = title, total, 0.0
         self._began = self._shown = monotonic()
         if self._err.is_interactive:
+            from rich.live import Live
+
             self._live = Live(self._bar(), console=self._err, auto_refresh=False, transient=True)
             self._live.start(refresh=True)
         else:
@@ -77,7 +85,7 @@ class Terminal(Progress):
         self.end_stage()
         self._say(f"error: {text}", "red")
 
-    def explain(self, code: Code, detail: str | None, console: Console | None = None) -> None:
+    def explain(self, code: Code, detail: str | None, console: "Console | None" = None) -> None:
         """What went wrong, whose fault it is, and what to try."""
         self.end_stage()
         status = "failed" if code.exit is Exit.FAILED else "incomplete"
@@ -88,6 +96,10 @@ class Terminal(Progress):
         self._say(code.remedy, console=console)
 
     def table(self, rows: Iterable[tuple[str, str, str | None]]) -> None:
+        from rich import box
+        from rich.table import Table
+        from rich.text import Text
+
         self.end_stage()
         table = Table(box=box.ROUNDED, show_header=False)
         for name, text, state in rows:
@@ -95,11 +107,14 @@ class Terminal(Progress):
             table.add_row(Text(name, "bold"), neutralise(text), *stated)
         self.out.print(table)
 
-    def _say(self, text: str, style: str = "", console: Console | None = None) -> None:
+    def _say(self, text: str, style: str = "", console: "Console | None" = None) -> None:
         # No wrapping: it could move a stranger's words to the start of a line.
-        (console or self._err).print(Text(neutralise(text, 20_000), style), soft_wrap=True)
+        (console or self._err).print(neutralise(text, 20_000), style=style, soft_wrap=True)
 
-    def _bar(self) -> Table:
+    def _bar(self) -> "Table":
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+
         row = Table.grid(padding=(0, 1))
         bar = ProgressBar(self._total, self._done, width=16) if self._total else "..."
         row.add_row(self._title, bar, self._outlook())
@@ -111,6 +126,12 @@ class Terminal(Progress):
         share = min(self._done / self._total, 1)
         left = (monotonic() - self._began) * (1 - share) / share
         return f"{share:.0%}, about {_duration(left)} left"
+
+
+def _console(stderr: bool) -> "Console":
+    from rich.console import Console
+
+    return Console(markup=False, highlight=False, emoji=False, stderr=stderr)
 
 
 def _duration(seconds: float) -> str:

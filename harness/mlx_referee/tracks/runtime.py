@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from time import monotonic
-from typing import Annotated, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
 from msgspec import Meta
 
@@ -12,9 +12,11 @@ from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.golden import TOP_LOGITS, Case, Logit
 from mlx_referee.formats.sessions import Counters
 from mlx_referee.formats.types import Count, Part, TokenId
-from mlx_referee.isolation.client import Worker
 from mlx_referee.storage.page_cache import make_cold
 from mlx_referee.tracks.track import Arena, Contender, blaming
+
+if TYPE_CHECKING:
+    from mlx_referee.isolation.client import Worker
 
 T = TypeVar("T")
 
@@ -104,7 +106,7 @@ class _Allowance:
 class LoadedRuntime:
     """A request's turns are timed on a clock that runs whenever the worker can."""
 
-    def __init__(self, worker: Worker, contender: Contender, arena: Arena) -> None:
+    def __init__(self, worker: "Worker", contender: Contender, arena: Arena) -> None:
         self.contender = contender
         self.load_seconds = self.out_of_turn_seconds = 0.0
         self.elapsed = 0.0

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from mlx_referee.isolation.client import Worker
 from mlx_referee.tracks.track import Arena
+
+if TYPE_CHECKING:
+    from mlx_referee.isolation.client import Worker
 
 _SECONDS = 600
 
 
 class Tokenizer:
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: "Worker") -> None:
         self._worker = worker
 
     def special_tokens(self) -> frozenset[int]:

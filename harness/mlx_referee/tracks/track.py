@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import Challenge
@@ -25,9 +25,11 @@ from mlx_referee.formats.score import (
     SpeedMetrics,
 )
 from mlx_referee.formats.types import Document, Mode, Side
-from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.progress import Progress
 from mlx_referee.stats import PairedEstimate
+
+if TYPE_CHECKING:  # scoring, and so validating, has no need to load the sandboxes
+    from mlx_referee.isolation.launcher import Launcher
 
 G = TypeVar("G", Golden, DraftGolden)
 B = TypeVar("B", Bundle, DraftBundle)
@@ -59,7 +61,7 @@ class Arena:
     """A prepared challenge: its rules, its model and its baseline, on this machine."""
 
     challenge: Challenge
-    launcher: Launcher
+    launcher: "Launcher"
     machine: Machine
     reference: Path
     model_sha256: str

@@ -6,14 +6,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePath
 from time import monotonic
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import Draft
-from mlx_referee.isolation.client import Worker
 from mlx_referee.tracks.track import Arena, Contender, blaming
+
+if TYPE_CHECKING:
+    from mlx_referee.isolation.client import Worker
 
 Fault = Literal["timeout", "transport", "status", "malformed"]
 _OUTCOME: Any = list[Annotated[int, msgspec.Meta(ge=0)]] | Fault
@@ -31,7 +33,7 @@ class Reply:
 
 
 class Drafter:
-    def __init__(self, worker: Worker, rules: Draft, began: float) -> None:
+    def __init__(self, worker: "Worker", rules: Draft, began: float) -> None:
         self.worker, self._rules = worker, rules
         self._ends = began + rules.total_seconds
         self._open: dict[str, float] = {}
@@ -95,7 +97,7 @@ def serve(arena: Arena, contender: Contender) -> Iterator[Drafter]:
             worker.tree.enforce()
 
 
-def _await_health(worker: Worker, seconds: float) -> None:
+def _await_health(worker: "Worker", seconds: float) -> None:
     worker.send("start", deadline := monotonic() + seconds)
     if not worker.has_reply(deadline):
         raise worker.failure(Code.UNHEALTHY, f"It had {seconds:g} s.")
