@@ -146,6 +146,13 @@ def test_a_damaged_archive(artifact, tmp_path_factory, changes):
         )
 
 
+def test_a_file_that_falsely_claims_to_be_empty_is_refused(artifact, tmp_path):
+    archive = bytearray(zipped(artifact))
+    size = archive.rindex(b"PK\x01\x02") + 24  # in the last entry of the zip's directory
+    archive[size : size + 4] = bytes(4)
+    assert unpack(bytes(archive), tmp_path) == "The archive is not a sound zip file."
+
+
 @pytest.fixture(scope="module")
 def repo(tmp_path_factory):
     (folder := tmp_path_factory.mktemp("repo")).joinpath("notes").write_text("x")

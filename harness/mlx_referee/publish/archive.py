@@ -24,7 +24,8 @@ def unpack(archive: bytes, folder: Path) -> str | None:
                 return fault
             for entry in entries:
                 with zipped.open(entry) as file:
-                    (folder / entry.filename).write_bytes(file.read(entry.file_size))
+                    # One byte more, or a file that claims to be empty would skip its checksum.
+                    (folder / entry.filename).write_bytes(file.read(entry.file_size + 1))
     except _DAMAGE:
         return "The archive is not a sound zip file."
     return None
