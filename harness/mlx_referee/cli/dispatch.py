@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mlx_referee.cli import board, review
+from mlx_referee.cli.flags import optional_path
 from mlx_referee.cli.terminal import Terminal
 from mlx_referee.errors import Code, Exit, RefereeError, RunError, UsageError
 from mlx_referee.interrupts import Interrupted
@@ -37,10 +38,6 @@ def dispatch(arguments: Namespace) -> int:
         terminal.end_stage()
 
 
-def _path(text: str | None) -> Path | None:
-    return None if text is None else Path(text)
-
-
 def _jobs(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.cli.results import show_score
     from mlx_referee.jobs.options import Options
@@ -50,18 +47,18 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
     whole, challenge = arguments.command == "run", Path(arguments.dir)
     options = Options(
         challenge=challenge,
-        submission=_path(arguments.submission),
+        submission=optional_path(arguments.submission),
         ref=arguments.ref,
         pull_request=arguments.pull_request,
         private=arguments.private,
-        out=_path(arguments.out) or (challenge / "results" if whole else None),
+        out=optional_path(arguments.out) or (challenge / "results" if whole else None),
         work=None if whole else Path(arguments.work),
         quick=arguments.quick,
         shard=arguments.shard,
         against=arguments.against,
         runner=arguments.runner,
     )
-    if page := _path(arguments.page) if whole else None:
+    if page := optional_path(arguments.page) if whole else None:
         check_writable_file(page, "--page")
         if options.out and page.resolve().is_relative_to(options.out.resolve()):
             raise UsageError(
@@ -90,7 +87,7 @@ def _calibrate(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.commands.calibrate import Order, calibrate
 
     source = Path(arguments.dir)
-    plot = _path(arguments.plot) or source / "calibration.svg"
+    plot = optional_path(arguments.plot) or source / "calibration.svg"
     order = Order(arguments.sessions, arguments.precision, plot, arguments.write)
     terminal.table((row.name, row.result, None) for row in calibrate(source, order, terminal))
     return Exit.PASSED
@@ -114,7 +111,7 @@ def _init(arguments: Namespace, terminal: Terminal) -> int:
         model=arguments.model,
         revision=arguments.revision,
         defer=arguments.defer,
-        repository=_path(arguments.repository),
+        repository=optional_path(arguments.repository),
         hosting=Hosting(
             arguments.actions, arguments.preview_runner, arguments.official_runner, arguments.shards
         ),
@@ -130,9 +127,9 @@ def _golden(arguments: Namespace, terminal: Terminal) -> int:
 
     order = golden.Order(
         texts=[Path(text) for text in arguments.texts or ()],
-        upgrade=_path(arguments.upgrade),
-        questions=_path(arguments.questions),
-        out=_path(arguments.out),
+        upgrade=optional_path(arguments.upgrade),
+        questions=optional_path(arguments.questions),
+        out=optional_path(arguments.out),
         cases=arguments.cases,
         seed=arguments.seed,
     )
@@ -148,7 +145,7 @@ def _private(arguments: Namespace, terminal: Terminal) -> int:
         private.check(source, arguments.private, terminal)
         return Exit.PASSED
     sources = private.read_sources(
-        source, list(map(Path, arguments.texts)), _path(arguments.questions)
+        source, list(map(Path, arguments.texts)), optional_path(arguments.questions)
     )
     if arguments.defer:
         private.defer(source, arguments.private, sources, terminal)
@@ -187,7 +184,7 @@ def _validate(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.jobs.validate import validate
     from mlx_referee.publish.findings import validation_log
 
-    challenge = _path(arguments.challenge)
+    challenge = optional_path(arguments.challenge)
     validation = validate(Path(arguments.path), challenge, arguments.commit, arguments.private)
     print(validation_log(validation.findings, trusted=challenge is not None))
     return Exit.FAILED if validation.faults else Exit.PASSED
@@ -204,7 +201,7 @@ def _doctor(arguments: Namespace, terminal: Terminal) -> int:
 def _clean(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.commands.clean import clean
 
-    clean(_path(arguments.work), arguments.all)
+    clean(optional_path(arguments.work), arguments.all)
     return Exit.PASSED
 
 

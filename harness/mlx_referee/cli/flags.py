@@ -1,6 +1,7 @@
 """Arguments that several commands take, and the checks on a flag's value."""
 
 from argparse import ArgumentParser, ArgumentTypeError, _MutuallyExclusiveGroup
+from pathlib import Path
 
 
 def add_challenge(parser: ArgumentParser) -> None:
@@ -18,6 +19,10 @@ def add_candidate(parser: ArgumentParser) -> _MutuallyExclusiveGroup:
         "--pull-request", metavar="N", type=at_least_one, help="fetch --ref from this pull request"
     )
     return source
+
+
+def optional_path(text: str | None) -> Path | None:
+    return None if text is None else Path(text)
 
 
 def commit(text: str) -> str:

@@ -51,7 +51,7 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
     from mlx_referee.jobs.options import Options
 
     _check_flags(arguments)
-    submission = None if arguments.submission is None else Path(arguments.submission)
+    submission = flags.optional_path(arguments.submission)
     verdicts = review_verdicts.parse(arguments.verdicts, arguments.by, arguments.digest, submission)
     order = review.Order(arguments.trajectory, arguments.out, arguments.notes, verdicts)
     if arguments.work is not None:

@@ -27,14 +27,14 @@ def prepare(source: Path, location: str | None, progress: Progress) -> None:
     challenge = read_challenge(source)
     material = golden.read_material(challenge, source, golden.Order())
     pending = private.stored_sources(challenge, location) if location else None
+    order = track_of(challenge).bundle_order(challenge, pending, None) if pending else None
     with machine_lock(progress), baseline_arena(challenge, source, progress) as arena:
         golden.record(arena, source, material)
         update_settings(source, model={"sha256": arena.model_sha256})
         questions = read_public_data(challenge, source).questions
         hidden = "No hidden texts are stored, so no bundle was made."
-        if location and pending:
+        if location and pending and order:
             store = private.reachable_store(location, source)
-            order = track_of(challenge).bundle_order(challenge, pending, None)
             questions = private.record(arena, source, store, pending, order).questions
             hidden = "A new hidden bundle is stored and pinned."
         parts = [f"The public golden is now from this machine ({arena.machine.device}). {hidden}"]
