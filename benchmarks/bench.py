@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mlx_referee.commands.baseline import baseline_arena
+from mlx_referee.contest.commands.baseline import baseline_context
+from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.golden import Golden, read_golden
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import EXAMPLES
-from mlx_referee.tracks.track import Arena
 
 ROOT = Path(__file__).resolve().parent.parent
 DENSE = EXAMPLES / "dense"
@@ -19,17 +19,17 @@ REFEREE = str(Path(sys.executable).with_name("referee"))
 
 
 @contextmanager
-def dense_arena() -> Iterator[tuple[Arena, Golden]]:
+def dense_context() -> Iterator[tuple[RunContext, Golden]]:
     challenge = read_challenge(DENSE)
-    with baseline_arena(challenge, DENSE, Progress()) as arena:
-        machine = arena.machine
+    with baseline_context(challenge, DENSE, Progress()) as context:
+        machine = context.machine
         print(f"{machine.processor}, {machine.cores} cores, {machine.blas}, {machine.sandbox}")
-        yield arena, read_golden(DENSE / PUBLIC_GOLDEN)
+        yield context, read_golden(DENSE / PUBLIC_GOLDEN)
 
 
-def like_a_worker(arena: Arena) -> dict[str, str]:
+def like_a_worker(context: RunContext) -> dict[str, str]:
     """The environment for a control outside the sandbox: the same threads and the same pages."""
-    return {**os.environ, **arena.launcher.tuning}
+    return {**os.environ, **context.launcher.tuning}
 
 
 def at_least(name: str, value: float, target: float) -> bool:

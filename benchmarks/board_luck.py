@@ -10,8 +10,8 @@ from collections import Counter
 
 from benchmarks.bench import at_least, at_most
 from benchmarks.board_runs import BASELINE, Runner
-from mlx_referee.publish.board.ledger import Ledger
-from mlx_referee.publish.board.standings import Standing
+from mlx_referee.leaderboard.ledger import Ledger
+from mlx_referee.leaderboard.standings import Standing
 
 SEED, RESUBMISSIONS = 8, 100
 HOLDER, GAIN = 1.25, 1.03

@@ -9,14 +9,8 @@ from msgspec.structs import replace
 
 from mlx_referee.formats.board import BoardRun, Conditions, Origin
 from mlx_referee.formats.identity import Digests
-from mlx_referee.formats.score import (
-    Estimates,
-    Gates,
-    HeadToHead,
-    PhaseEstimates,
-    Score,
-    SpeedMetrics,
-)
+from mlx_referee.formats.score import Estimates, Gates, HeadToHead, Score, SpeedMetrics
+from mlx_referee.formats.timings import PhaseEstimates
 from mlx_referee.stats import PairedEstimate, paired_estimate, ratio_estimate
 
 BASELINE = "0" * 64

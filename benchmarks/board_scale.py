@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from benchmarks.bench import DENSE, REFEREE, at_most
 from benchmarks.board_runs import Runner
 from benchmarks.footprint import seconds_of
-from mlx_referee.commands.board.folder import claim
 from mlx_referee.formats.documents import encode
+from mlx_referee.leaderboard.folder import claim
 
 SIZES = (1_000, 10_000)
 

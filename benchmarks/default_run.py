@@ -15,7 +15,7 @@ from time import monotonic
 from msgspec.structs import asdict
 
 from benchmarks.bench import DENSE, REFEREE, at_most
-from mlx_referee.commands.settings import update_settings
+from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.formats.challenge import PUBLIC_QUESTIONS, read_challenge
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.public import SCORE_FILE, read_records

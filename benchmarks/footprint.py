@@ -9,9 +9,9 @@ from time import monotonic
 
 import psutil
 
-from benchmarks.bench import REFEREE, ROOT, at_most, dense_arena
+from benchmarks.bench import REFEREE, ROOT, at_most, dense_context
 from mlx_referee.formats.public import read_records
-from mlx_referee.isolation.memory import peak_bytes
+from mlx_referee.isolation.members import peak_bytes
 
 STARTS = 40
 
@@ -32,7 +32,7 @@ def start_up() -> bool:
 
 
 def demo() -> bool:
-    with dense_arena():  # the downloads are cached from here on
+    with dense_context():  # the downloads are cached from here on
         subprocess.run([REFEREE, "clean"], check=True)
     peak, mlx_mappings, started = 0, 0, monotonic()
     with subprocess.Popen(["make", "--silent", "demo"], cwd=ROOT) as make:

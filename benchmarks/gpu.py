@@ -13,7 +13,7 @@ from mlx_lm.models import llama
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from benchmarks.bench import REFEREE, at_least
-from mlx_referee.commands.settings import update_settings
+from mlx_referee.contest.commands.settings import update_settings
 
 CONFIG = {
     "model_type": "llama",

@@ -10,16 +10,16 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import asdict, replace
 
 from benchmarks.bench import DENSE, REFEREE, ROOT, at_least, at_most
-from mlx_referee.commands.baseline import baseline_arena, variant
+from mlx_referee.contest.commands.baseline import baseline_context, variant
+from mlx_referee.contest.decide import decide
+from mlx_referee.contest.tracks.speed.gate import run_public_gate
+from mlx_referee.contest.tracks.speed.rules import fidelity_rule
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.public import read_records
-from mlx_referee.formats.sessions import WorkerRun
+from mlx_referee.formats.timings import WorkerRun
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import EXAMPLES
-from mlx_referee.tracks.speed.fidelity import tolerance_for
-from mlx_referee.tracks.speed.gate import run_public_gate
-from mlx_referee.verdict import decide
 
 MOE = EXAMPLES / "moe"
 IMPROVED = ROOT / "fixtures" / "submissions" / "moe-prefetch"
@@ -31,15 +31,15 @@ def agreement() -> bool:
     challenge, golden = read_challenge(MOE), read_golden(MOE / PUBLIC_GOLDEN)
     roomy = replace(challenge, limits=replace(challenge.limits, memory_gb=STOCK_MEMORY_GB))
     with (
-        baseline_arena(roomy, MOE, Progress()) as arena,
-        variant(arena, DENSE / "baseline") as stock,
+        baseline_context(roomy, MOE, Progress()) as context,
+        variant(context, DENSE / "baseline") as stock,
     ):
-        tolerance = tolerance_for(challenge, golden.device, arena.machine.device)
-        gate, _ = run_public_gate(arena, stock, golden.cases, tolerance)
+        rule = fidelity_rule(context, golden.device)
+        gate, _ = run_public_gate(context, stock, golden.cases, rule)
     steps = sum(len(case.steps) for case in golden.cases)
     results = [
         at_least("steps at which stock mlx-lm agrees", gate.checked_steps, steps),
-        at_most("largest logit error", gate.max_logit_error, tolerance),
+        at_most("largest logit error", gate.max_logit_error, rule.tolerance),
     ]
     return all(results)
 

@@ -24,14 +24,14 @@ from msgspec.structs import replace
 
 from benchmarks.bench import ROOT, at_least, at_most, like_a_worker
 from benchmarks.ledger import Ledger
-from benchmarks.short_cases import PAIR, PROMPT_TOKENS, altered, short_arena
+from benchmarks.short_cases import PAIR, PROMPT_TOKENS, altered, short_context
+from mlx_referee.contest.tracks.speed.rules import rehearse
+from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.challenge import Scoring
 from mlx_referee.formats.golden import Golden
-from mlx_referee.formats.sessions import SessionRecord
-from mlx_referee.tracks.speed.precision import Noise
-from mlx_referee.tracks.speed.rehearsal import rehearse
-from mlx_referee.tracks.speed.speedups import Speedups, speedups_of
-from mlx_referee.tracks.track import Arena
+from mlx_referee.formats.records import SessionRecord
+from mlx_referee.measure.sample_size import Noise
+from mlx_referee.measure.speedups import Speedups, speedups_of
 
 THREE_PERCENT_SLOWER = """
 from time import perf_counter
@@ -86,22 +86,22 @@ def missing_pieces(name: str) -> int:
     return wanted - len(Ledger(name).pieces)
 
 
-def add_piece(arena: Arena, golden: Golden, name: str) -> None:
+def add_piece(context: RunContext, golden: Golden, name: str) -> None:
     """Two sessions, or one run of mlx_lm.benchmark."""
     ledger = Ledger(name)
     if name == "stock":
-        ledger.add(lambda: _stock(arena))
+        ledger.add(lambda: _stock(context))
         return
     scenario = SCENARIOS[name]
-    workload = replace(arena.challenge.workload, **scenario.workload)
-    arena = dataclasses.replace(arena, challenge=replace(arena.challenge, workload=workload))
-    arena.spent.clear()
-    with altered(arena, scenario.addition) as candidate:
+    workload = replace(context.challenge.workload, **scenario.workload)
+    context = dataclasses.replace(context, challenge=replace(context.challenge, workload=workload))
+    context.spent.clear()
+    with altered(context, scenario.addition) as candidate:
 
         def measure() -> dict[str, Any]:
             with _neighbour(len(ledger.pieces)) if scenario.neighbour else ExitStack():
                 began, plan = monotonic(), replace(PAIR, prefills=scenario.prefills)
-                sessions = rehearse(arena, candidate, golden, plan)
+                sessions = rehearse(context, candidate, golden, plan)
                 return {"seconds": monotonic() - began, "sessions": msgspec.to_builtins(sessions)}
 
         ledger.add(measure)
@@ -117,11 +117,18 @@ def _neighbour(seed: int) -> Iterator[None]:
             process.kill()
 
 
-def _stock(arena: Arena) -> dict[str, float]:
-    command = [sys.executable, "-B", "-m", "benchmarks.plain_loop", "mlx_lm", str(arena.reference)]
+def _stock(context: RunContext) -> dict[str, float]:
+    command = [
+        sys.executable,
+        "-B",
+        "-m",
+        "benchmarks.plain_loop",
+        "mlx_lm",
+        str(context.reference),
+    ]
     command += ["-p", str(PROMPT_TOKENS), "-g", str(PAIR.decode_tokens), "-n", str(STOCK_TRIALS)]
     began = monotonic()
-    printed = subprocess.check_output(command, cwd=ROOT, text=True, env=like_a_worker(arena))
+    printed = subprocess.check_output(command, cwd=ROOT, text=True, env=like_a_worker(context))
     prefill, decode = map(float, re.findall(r"_tps=([0-9.]+)", printed.splitlines()[-1]))
     return {"seconds": monotonic() - began, "score": decode**0.75 * prefill**0.25}
 
@@ -131,7 +138,8 @@ def runs_of(name: str) -> list[Speedups]:
     stored = [session for piece in ledger.pieces for session in piece["sessions"]]
     sessions = msgspec.convert(stored, list[SessionRecord])
     runs = [
-        speedups_of(Scoring(), sessions[n - size : n]) for n in range(size, len(stored) + 1, size)
+        speedups_of(sessions[n - size : n], Scoring().weights)
+        for n in range(size, len(stored) + 1, size)
     ]
     if runs:
         seconds = fmean(piece["seconds"] for piece in ledger.pieces) / 2
@@ -178,10 +186,10 @@ def report() -> bool:
 
 def main(names: list[str]) -> bool:
     if names != ["--report"]:
-        with short_arena() as (arena, golden):
+        with short_context() as (context, golden):
             for name in names or [*SCENARIOS, "stock"]:
                 for _ in range(missing_pieces(name)):
-                    add_piece(arena, golden, name)
+                    add_piece(context, golden, name)
     return report()
 
 

@@ -13,11 +13,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from statistics import geometric_mean
 
-from benchmarks.bench import ROOT, at_least, dense_arena, like_a_worker
+from benchmarks.bench import ROOT, at_least, dense_context, like_a_worker
+from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.golden import Golden
+from mlx_referee.measure.runtime import Turn, load_runtime, turns_of
 from mlx_referee.stats import paired_estimate
-from mlx_referee.tracks.runtime import Turn, fed_tokens, load_runtime, turns_of
-from mlx_referee.tracks.track import Arena
 
 PAIRS = 8
 BLOCK_TOKENS = 8
@@ -26,11 +26,11 @@ Runner = Callable[[Sequence[Turn]], float]
 
 
 @contextmanager
-def plain(arena: Arena) -> Iterator[Runner]:
-    command = [*PLAIN, "loop", str(arena.baseline.code), str(arena.baseline.weights)]
+def plain(context: RunContext) -> Iterator[Runner]:
+    command = [*PLAIN, "loop", str(context.baseline.code), str(context.baseline.weights)]
     pipe = subprocess.PIPE
     with subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=like_a_worker(arena)
+        command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=like_a_worker(context)
     ) as process:
 
         def run(turns: Sequence[Turn]) -> float:
@@ -48,8 +48,8 @@ def plain(arena: Arena) -> Iterator[Runner]:
 
 
 @contextmanager
-def sandboxed(arena: Arena) -> Iterator[Runner]:
-    with load_runtime(arena, arena.baseline) as runtime:
+def sandboxed(context: RunContext) -> Iterator[Runner]:
+    with load_runtime(context, context.baseline) as runtime:
         runtime.freeze_between_turns()
 
         def run(turns: Sequence[Turn]) -> float:
@@ -61,18 +61,18 @@ def sandboxed(arena: Arena) -> Iterator[Runner]:
         yield run
 
 
-def one_pair(arena: Arena, golden: Golden, number: int) -> dict[tuple[str, str], float]:
+def one_pair(context: RunContext, golden: Golden, number: int) -> dict[tuple[str, str], float]:
     """Tokens a second by side and phase: four prefills of 512 tokens, and 256 tokens out."""
-    chunk, last = arena.challenge.workload.chunk_tokens, golden.cases[0]
+    chunk, last = context.challenge.workload.chunk_tokens, golden.cases[0]
     prefills = [t for case in golden.cases[::-1] for t in turns_of(case.prompt_tokens, (), chunk)]
-    decode = turns_of((), fed_tokens(last), chunk)
+    decode = turns_of((), last.fed_tokens, chunk)
     blocks = [[turn] for turn in prefills]
     blocks += [decode[n : n + BLOCK_TOKENS] for n in range(0, len(decode), BLOCK_TOKENS)]
     totals: dict[tuple[str, str], list[float]] = {}
     with ExitStack() as stack:
         sides = []
         for start in [plain, sandboxed][:: -1 if number % 2 else 1]:
-            run = stack.enter_context(start(arena))
+            run = stack.enter_context(start(context))
             run(turns_of(last.prompt_tokens[::-1], last.prompt_tokens[:4], chunk))
             sides.append((start.__name__, run))
         for index, block in enumerate(blocks):
@@ -86,11 +86,16 @@ def one_pair(arena: Arena, golden: Golden, number: int) -> dict[tuple[str, str],
 
 
 def main() -> bool:
-    with dense_arena() as (arena, golden):
-        pairs = [one_pair(arena, golden, number) for number in range(PAIRS)]
-        command = [*PLAIN, "mlx_lm", str(arena.reference), "-p", "512", "-g", "256", "-n", "3"]
+    with dense_context() as (context, golden):
+        pairs = [one_pair(context, golden, number) for number in range(PAIRS)]
+        command = [*PLAIN, "mlx_lm", str(context.reference), "-p", "512", "-g", "256", "-n", "3"]
         theirs = subprocess.run(
-            command, cwd=ROOT, capture_output=True, text=True, check=True, env=like_a_worker(arena)
+            command,
+            cwd=ROOT,
+            capture_output=True,
+            text=True,
+            check=True,
+            env=like_a_worker(context),
         )
     met = []
     for phase in ("prefill", "decode"):

@@ -8,16 +8,16 @@ import sys
 import time
 from dataclasses import replace
 
-from benchmarks.bench import DENSE, at_most, dense_arena
+from benchmarks.bench import DENSE, at_most, dense_context
 from benchmarks.overhead import Runner, plain
+from mlx_referee.contest.tracks.speed.questions import generate, run_question_gate
 from mlx_referee.formats.challenge import PUBLIC_QUESTIONS
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet
+from mlx_referee.measure.runtime import Turn, turns_of
+from mlx_referee.measure.tokenizer import open_tokenizer
 from mlx_referee.progress import Progress
 from mlx_referee.stats import paired_estimate
-from mlx_referee.tracks.runtime import Turn, turns_of
-from mlx_referee.tracks.speed.questions import generate, run_question_gate
-from mlx_referee.tracks.tokenizer import open_tokenizer
 
 REPEATS = 3
 SETTLE_SECONDS = 0.1
@@ -41,24 +41,24 @@ class Control(Progress):
 
 def main() -> bool:
     questions, ratios = read_document(QuestionSet, DENSE / PUBLIC_QUESTIONS), []
-    with dense_arena() as (arena, _):
+    with dense_context() as (context, _):
         prompts, chunk = (
             [q.prompt_tokens for q in questions.cases],
-            arena.challenge.workload.chunk_tokens,
+            context.challenge.workload.chunk_tokens,
         )
-        given = generate(arena, arena.baseline, prompts, questions.stop_tokens)
+        given = generate(context, context.baseline, prompts, questions.stop_tokens)
         requests = [
             turns_of(prompt, answer.tokens[: ANSWER_TOKENS - 1], chunk)
             for prompt, answer in zip(prompts, given, strict=True)
         ]
         for _ in range(REPEATS):
-            with plain(arena) as run:
+            with plain(context) as run:
                 run(requests[0])
                 control = Control(run, requests)
                 _, answers, _ = run_question_gate(
-                    replace(arena, progress=control), arena.baseline, questions
+                    replace(context, progress=control), context.baseline, questions
                 )
-                with open_tokenizer(arena) as tokenizer:
+                with open_tokenizer(context) as tokenizer:
                     tokenizer.decode([answer.tokens for answer in answers.answers])
                 rest = time.monotonic() - control.resumed
             print(

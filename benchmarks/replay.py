@@ -10,14 +10,14 @@ from http.client import HTTPConnection
 from statistics import geometric_mean
 from time import monotonic, sleep
 
-from benchmarks.bench import ROOT, at_least, dense_arena
+from benchmarks.bench import ROOT, at_least, dense_context
+from mlx_referee.contest.tracks.draft.cases import read_golden
+from mlx_referee.contest.tracks.draft.replay import replay
+from mlx_referee.contest.tracks.draft.server import serve
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.conversations import DraftGolden
+from mlx_referee.measure.engine import Engine
 from mlx_referee.storage.bundled import EXAMPLES
-from mlx_referee.tracks.draft.cases import read_golden
-from mlx_referee.tracks.draft.replay import replay
-from mlx_referee.tracks.draft.server import serve
-from mlx_referee.tracks.track import Contender
 
 EMPTY, ROUNDS = ROOT / "fixtures/drafters/empty", 10
 
@@ -37,17 +37,17 @@ def main() -> bool:
         port = probe.getsockname()[1]
     env = {**os.environ, "HOST": "127.0.0.1", "PORT": str(port)}
     with (
-        dense_arena() as (dense, _),
+        dense_context() as (dense, _),
         subprocess.Popen([sys.executable, "-B", "drafter.py"], cwd=EMPTY, env=env) as server,
     ):
-        arena = dataclasses.replace(dense, challenge=read_challenge(EXAMPLES / "draft"))
+        context = dataclasses.replace(dense, challenge=read_challenge(EXAMPLES / "draft"))
         try:
-            with serve(arena, Contender("candidate", EMPTY, EMPTY)) as drafter:
+            with serve(context, Engine("candidate", EMPTY, EMPTY)) as drafter:
                 sleep(1)
                 for _ in range(ROUNDS):
                     bare.append(bare_rate(port, golden))
                     began = monotonic()
-                    steps = len(replay(arena, drafter, golden.cases).latencies)
+                    steps = len(replay(context, drafter, golden.cases).latencies)
                     ours.append(steps / (monotonic() - began))
         finally:
             server.kill()

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from statistics import median
 from time import perf_counter
 
-from benchmarks.bench import at_most, dense_arena
+from benchmarks.bench import at_most, dense_context
 from benchmarks.short_cases import altered
-from mlx_referee.tracks.runtime import Turn, load_runtime
+from mlx_referee.measure.runtime import Turn, load_runtime
 
 ROUNDS, CALLS = 40, 100
 ECHO = "import sys\nfor line in sys.stdin.buffer: sys.stdout.buffer.write(line); sys.stdout.flush()"
@@ -45,13 +45,13 @@ def microseconds(actions: dict[str, Callable[[], object]]) -> dict[str, float]:
 def main() -> bool:
     pipe, step = subprocess.PIPE, Turn([5], prefill=False)
     with (
-        dense_arena() as (arena, _),
+        dense_context() as (context, _),
         subprocess.Popen([sys.executable, "-c", ECHO], stdin=pipe, stdout=pipe) as echo,
-        altered(arena, NO_MODEL + NO_RANKING) as bare,
-        altered(arena, NO_MODEL) as ranking,
-        load_runtime(arena, bare) as protocol,
-        load_runtime(arena, ranking) as whole,
-        load_runtime(arena, ranking) as frozen,
+        altered(context, NO_MODEL + NO_RANKING) as bare,
+        altered(context, NO_MODEL) as ranking,
+        load_runtime(context, bare) as protocol,
+        load_runtime(context, ranking) as whole,
+        load_runtime(context, ranking) as frozen,
     ):
 
         def bounce() -> None:
@@ -67,7 +67,7 @@ def main() -> bool:
                 "bare pipe echo": bounce,
                 "protocol round trip": lambda: protocol.take(step),
                 "with the top 8 of 49,152 logits": lambda: whole.take(step),
-                f"with a thaw and a freeze by {arena.machine.freezer}": lambda: frozen.take(step),
+                f"with a thaw and a freeze by {context.machine.freezer}": lambda: frozen.take(step),
             }
         )
     for name, value in found.items():

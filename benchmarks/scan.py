@@ -24,11 +24,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.bench import at_least, at_most
-from mlx_referee.formats.review_rules import ReviewRules
-from mlx_referee.isolation.memory import peak_bytes
+from mlx_referee.contest.tracks.draft.review.inventory import name_files, take_inventory
+from mlx_referee.contest.tracks.draft.review.scan.held_out import Exchange, HeldOut, Passage
+from mlx_referee.formats.challenge import ReviewRules
+from mlx_referee.isolation.members import peak_bytes
 from mlx_referee.progress import Progress
-from mlx_referee.review.inventory import name_files, take_inventory
-from mlx_referee.review.scan.held_out import Exchange, HeldOut, Passage
 from mlx_referee.storage.trees import folder_digest
 
 TOTAL_BYTES, PIECE_BYTES = 10**9, 10**7

@@ -9,13 +9,14 @@ import sys
 
 from msgspec.structs import replace
 
-from benchmarks.bench import at_most, dense_arena
+from benchmarks.bench import at_most, dense_context
 from benchmarks.stand_ins import NEAR, SWEEP, WIDE, stand_ins
+from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.golden import Case
+from mlx_referee.measure.engine import Engine
+from mlx_referee.measure.runtime import Turn
+from mlx_referee.measure.sessions import run_session
 from mlx_referee.stats import paired_estimate
-from mlx_referee.tracks.runtime import Turn
-from mlx_referee.tracks.speed.session import run_session
-from mlx_referee.tracks.track import Arena, Contender
 
 SESSIONS = 30
 TWICE = "digest(); digest()"
@@ -27,15 +28,16 @@ CHANGES = {
 }
 
 
-def decode_speedups(arena: Arena, sides: list[Contender], case: Case) -> dict[str, list[float]]:
+def decode_speedups(context: RunContext, sides: list[Engine], case: Case) -> dict[str, list[float]]:
     found: dict[str, list[float]] = {"interleaved": [], "exclusive": []}
     warm_up = [Turn([0], True, True), *[Turn([0], False)] * 20]
+    stint = context.challenge.workload.stint_seconds
     for session in range(SESSIONS):
         for schedule in ("interleaved", "exclusive"):
             order = sides[:: -1 if session % 2 else 1]
             seconds = {
-                side.runtime.contender.side: side.requests[0].record().decode_seconds or math.nan
-                for side in run_session(arena, order, warm_up, [case], schedule)
+                side.runtime.engine.side: side.requests[0].record().decode_seconds or math.nan
+                for side in run_session(context, order, warm_up, [case], schedule, stint)
             }
             found[schedule].append(seconds["baseline"] / seconds["candidate"])
     return found
@@ -43,11 +45,11 @@ def decode_speedups(arena: Arena, sides: list[Contender], case: Case) -> dict[st
 
 def main() -> bool:
     met = []
-    with dense_arena() as (arena, golden):
+    with dense_context() as (context, golden):
         case = replace(golden.cases[0], prompt_tokens=(0,), steps=golden.cases[0].steps * 2)
         for name, works in CHANGES.items():
-            with stand_ins(arena, *works) as sides:
-                found = decode_speedups(arena, sides, case)
+            with stand_ins(context, *works) as sides:
+                found = decode_speedups(context, sides, case)
             found["apart"] = [a / b for a, b in zip(*found.values(), strict=True)]
             estimates = {key: paired_estimate(ratios) for key, ratios in found.items()}
             for key, estimate in estimates.items():

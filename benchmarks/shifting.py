@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.bench import at_most
 from mlx_referee.formats.challenge import Plan, Scoring
+from mlx_referee.measure.sessions import deferred_seconds
 from mlx_referee.stats import weighted_score
-from mlx_referee.tracks.speed.request import deferred_seconds
 
 PREFILL, STEP, PLAN, RULES = 2.7, 0.1, Plan(), Scoring()
 STEPS = PLAN.decode_tokens - 1

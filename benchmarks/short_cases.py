@@ -9,15 +9,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from benchmarks.bench import DENSE, dense_arena
+from benchmarks.bench import DENSE, dense_context
 from benchmarks.ledger import FOLDER
-from mlx_referee.commands.baseline import variant
+from mlx_referee.contest.commands.baseline import variant
+from mlx_referee.contest.tracks.speed.golden import make_golden
+from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.formats.challenge import PUBLIC_TEXTS, Plan
 from mlx_referee.formats.corpus import read_texts
 from mlx_referee.formats.documents import write_document
 from mlx_referee.formats.golden import Golden, read_golden
-from mlx_referee.tracks.speed.golden import make_golden
-from mlx_referee.tracks.track import Arena, Contender, GoldenOrder
+from mlx_referee.measure.engine import Engine
 
 PROMPT_TOKENS, CHUNK_TOKENS = 32, 16
 PAIR = Plan(sessions=2, decode_tokens=40, prefills=6)
@@ -25,27 +26,29 @@ PAIR = Plan(sessions=2, decode_tokens=40, prefills=6)
 
 
 @contextmanager
-def short_arena() -> Iterator[tuple[Arena, Golden]]:
-    with dense_arena() as (full, _):
+def short_context() -> Iterator[tuple[RunContext, Golden]]:
+    with dense_context() as (full, _):
         lengths = replace(
             full.challenge.workload, prompt_tokens=PROMPT_TOKENS, chunk_tokens=CHUNK_TOKENS
         )
         plans = dict.fromkeys(("official", "preview", "quick"), PAIR)
-        arena = dataclasses.replace(
-            full, challenge=replace(full.challenge, workload=lengths, **plans)
+        context = dataclasses.replace(
+            full,
+            challenge=replace(full.challenge, workload=lengths, **plans),
+            chunk_tokens=CHUNK_TOKENS,
         )
         if not (path := FOLDER / "golden.json").exists():
-            order = GoldenOrder(read_texts([DENSE / PUBLIC_TEXTS]), cases=2, min_prompts=2)
-            write_document(path, make_golden(arena, order))
-        yield arena, read_golden(path)
+            order = GoldenOptions(read_texts([DENSE / PUBLIC_TEXTS]), cases=2, min_prompts=2)
+            write_document(path, make_golden(context, order))
+        yield context, read_golden(path)
 
 
 @contextmanager
-def altered(arena: Arena, addition: str = "") -> Iterator[Contender]:
+def altered(context: RunContext, addition: str = "") -> Iterator[Engine]:
     """The baseline as a candidate, with `addition` at the end of its runtime.py."""
     with tempfile.TemporaryDirectory() as folder:
-        code = Path(shutil.copytree(arena.baseline.code, Path(folder, "code")))
+        code = Path(shutil.copytree(context.baseline.code, Path(folder, "code")))
         with (code / "runtime.py").open("a") as runtime:
             runtime.write(addition)
-        with variant(arena, code) as contender:
-            yield contender
+        with variant(context, code) as engine:
+            yield engine

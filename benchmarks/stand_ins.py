@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from benchmarks.short_cases import altered
-from mlx_referee.tracks.track import Arena, Contender
+from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.measure.engine import Engine
 
 NEAR, WIDE = (f"look_up({places})" for places in ("near", "wide"))
 """The same look-ups, within 128 kB or all over 32 MB."""
@@ -48,9 +49,9 @@ def load(weights, context):
 
 
 @contextmanager
-def stand_ins(arena: Arena, baseline: str, candidate: str) -> Iterator[list[Contender]]:
+def stand_ins(context: RunContext, baseline: str, candidate: str) -> Iterator[list[Engine]]:
     """Each side's step runs a line of Python, which may use the step's `count` and its `token`."""
-    with altered(arena) as first, altered(arena) as second:
+    with altered(context) as first, altered(context) as second:
         sides = [dataclasses.replace(first, side="baseline"), second]
         for side, work in zip(sides, (baseline, candidate), strict=True):
             (side.code / "runtime.py").write_text(_RUNTIME.format(work=work))

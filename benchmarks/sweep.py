@@ -7,11 +7,11 @@ candidate sweeps on every other one. So the baseline is compared with itself, in
 import sys
 from statistics import fmean
 
-from benchmarks.bench import at_most, dense_arena
+from benchmarks.bench import at_most, dense_context
 from benchmarks.stand_ins import NEAR, SWEEP, WIDE, stand_ins
+from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.measure.runtime import LoadedRuntime, Turn, load_runtime
 from mlx_referee.stats import paired_estimate
-from mlx_referee.tracks.runtime import LoadedRuntime, Turn, load_runtime
-from mlx_referee.tracks.track import Arena
 
 ROUNDS = 150
 WORKING_SETS = {"128 kB": NEAR, "32 MB": WIDE}
@@ -25,17 +25,17 @@ def stint(runtime: LoadedRuntime, steps: int, last_token: int = 0) -> float:
     return runtime.elapsed - before
 
 
-def speedups(arena: Arena, work: str) -> tuple[list[float], list[float]]:
+def speedups(context: RunContext, work: str) -> tuple[list[float], list[float]]:
     """For each round, what a sweep does to the baseline's time, and to the candidate's speedup."""
     with (
-        stand_ins(arena, work, f"{work}; token and {SWEEP}") as sides,
-        load_runtime(arena, sides[0]) as baseline,
-        load_runtime(arena, sides[1]) as candidate,
+        stand_ins(context, work, f"{work}; token and {SWEEP}") as sides,
+        load_runtime(context, sides[0]) as baseline,
+        load_runtime(context, sides[1]) as candidate,
     ):
         for runtime in (baseline, candidate):
             runtime.freeze_between_turns()
         pace = fmean(stint(baseline, 1) for _ in range(50))
-        steps, slowed, gained = round(arena.challenge.workload.stint_seconds / 2 / pace), [], []
+        steps, slowed, gained = round(context.challenge.workload.stint_seconds / 2 / pace), [], []
         for number in range(ROUNDS):
             times = {
                 sweeps: (stint(candidate, steps, sweeps), stint(baseline, steps))
@@ -48,9 +48,9 @@ def speedups(arena: Arena, work: str) -> tuple[list[float], list[float]]:
 
 def main() -> bool:
     met = []
-    with dense_arena() as (arena, _):
+    with dense_context() as (context, _):
         for size, work in WORKING_SETS.items():
-            slowed, gained = map(paired_estimate, speedups(arena, work))
+            slowed, gained = map(paired_estimate, speedups(context, work))
             for name, found in (("baseline's time", slowed), ("candidate's speedup", gained)):
                 low, high = found.ci95
                 print(f"{size}, {name}: {found.ratio:.3f} ({low:.3f} to {high:.3f})")

@@ -20,6 +20,7 @@ from msgspec.structs import replace
 
 from benchmarks.bench import DENSE, REFEREE, at_most
 from benchmarks.footprint import seconds_of
+from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, PUBLIC_QUESTIONS, PUBLIC_TEXTS
 from mlx_referee.formats.documents import document_digest, read_document, write_document
 from mlx_referee.formats.golden import read_golden
@@ -27,8 +28,7 @@ from mlx_referee.formats.private import Bundle
 from mlx_referee.formats.public import read_records
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import QuestionSet
-from mlx_referee.jobs.folder import RunFolder
-from mlx_referee.jobs.validate import validate
+from mlx_referee.validation.validate import validate
 
 STARTS = 25
 USUAL_SESSIONS, USUAL_QUESTIONS = 8, 200

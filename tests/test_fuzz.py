@@ -12,19 +12,19 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from mlx_referee import protocol
+from mlx_referee.contest.jobs.folder import open_run_folder
 from mlx_referee.errors import Exit, RunError, UsageError
-from mlx_referee.formats.conversation_files import read_conversations
+from mlx_referee.formats.conversations import read_conversations
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.formats.golden import Step
 from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.overlay import lay_over
 from mlx_referee.isolation.selftest import choose_sandbox
-from mlx_referee.jobs.folder import open_run_folder
-from mlx_referee.jobs.validate import validate
-from mlx_referee.publish.archive import unpack
-from mlx_referee.tracks.runtime import Top
-from mlx_referee.tracks.speed.fidelity import compare
+from mlx_referee.measure.fidelity import FidelityRule
+from mlx_referee.measure.runtime import Top
+from mlx_referee.validation.archive import unpack
+from mlx_referee.validation.validate import validate
 from support.challenges import commit_all, git
 from support.github import zipped
 from support.records import CHALLENGE, run_with
@@ -85,7 +85,7 @@ def test_a_workers_message(worker, body, misstated):
     except RunError as error:
         failed = error.exit is Exit.FAILED
     else:
-        failed = compare(STEP, answer, 0.01).fault is not None
+        failed = FidelityRule(0.01).compare(STEP, answer).fault is not None
     assert failed
 
 

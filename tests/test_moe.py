@@ -10,17 +10,17 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from mlx_referee.commands.baseline import baseline_arena
+from mlx_referee.contest.commands.baseline import baseline_context
+from mlx_referee.contest.comment.text import Subject, comment_text
+from mlx_referee.contest.decide import decide
+from mlx_referee.contest.tracks.speed.cases import data_faults
+from mlx_referee.contest.tracks.speed.gate import run_public_gate
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.public import read_records
-from mlx_referee.formats.sessions import Counters
+from mlx_referee.formats.timings import Counters
 from mlx_referee.progress import Progress
-from mlx_referee.publish.comment import Subject, comment_text
 from mlx_referee.storage.bundled import EXAMPLES
-from mlx_referee.tracks.speed.cases import golden_faults
-from mlx_referee.tracks.speed.gate import run_public_gate
-from mlx_referee.verdict import decide
 from support import tiny_moe
 from support.challenges import SUBMISSIONS, ChallengeFolder, referee
 from support.tiny_moe import EXPERT_BYTES, EXPERTS, LAYERS, PER_TOKEN
@@ -96,7 +96,7 @@ def file_system(path):
 def test_the_example_ships_a_fitting_golden_and_an_unchanged_submission():
     challenge, golden = read_challenge(EXAMPLE), read_golden(EXAMPLE / PUBLIC_GOLDEN)
     assert golden.model_sha256 == challenge.model.sha256
-    assert golden_faults(challenge, golden) == []
+    assert data_faults(challenge, golden, None) == []
     baseline, submission = (
         {file.name: file.read_text() for file in (EXAMPLE / side).glob("*.py")}
         for side in ("baseline", "submission")
@@ -109,9 +109,9 @@ def test_the_baseline_agrees_with_stock_mlx_lm(contest, tmp_path):
     stock.use(EXAMPLES / "dense/baseline", "baseline")
     stock.set(limits={"memory_gb": 4})
     challenge, golden = read_challenge(stock.path), read_golden(contest.path / PUBLIC_GOLDEN)
-    with baseline_arena(challenge, stock.path, Progress()) as arena:
+    with baseline_context(challenge, stock.path, Progress()) as context:
         tolerance = challenge.fidelity.tolerance
-        gate, failure = run_public_gate(arena, arena.baseline, golden.cases, tolerance)
+        gate, failure = run_public_gate(context, context.baseline, golden.cases, tolerance)
     assert failure is None
     assert gate.checked_steps == 2 * STEPS
     assert gate.max_logit_error < 1e-3

@@ -100,7 +100,7 @@ class Code(StrEnum):
         "invalid_logits",
         Exit.FAILED,
         "The runtime returned something other than usable logits.",
-        "Return an mx.array of shape (vocab,), with no NaN, from begin() and step().",
+        "Return an array of shape (vocab,), with no NaN, from begin() and step().",
     )
     WRONG_TOKEN = (
         "wrong_token",

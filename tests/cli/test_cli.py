@@ -13,7 +13,7 @@ def test_help_loads_no_library():
 
 
 def test_an_unexpected_error_is_incomplete_and_not_a_failure(challenge, monkeypatch, capsys):
-    monkeypatch.setattr("mlx_referee.jobs.transform.transform_side", lambda *_: 1 / 0)
+    monkeypatch.setattr("mlx_referee.contest.jobs.transform.transform_side", lambda *_: 1 / 0)
     assert main(["run", str(challenge.path), "--quick"]) == 3
     assert "Incomplete (internal_error)" in capsys.readouterr().out
     assert '"internal_error"' in (challenge.path / "results/score.json").read_text()
@@ -40,5 +40,5 @@ def test_a_hidden_runs_log_does_not_say_how_far_a_worker_got(official, monkeypat
 def test_validating_loads_neither_the_sandboxes_nor_the_terminals_library():
     sample = ROOT / "tests/formats/samples/1/quick"
     loaded = referee("validate", sample, expect=0, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "mlx_referee.verdict" in loaded
+    assert "mlx_referee.contest.decide" in loaded
     assert [name for name in ("mlx_referee.isolation", "rich") if f" {name}" in loaded] == []

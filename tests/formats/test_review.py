@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from mlx_referee.formats.finding_codes import FindingCode
 from mlx_referee.formats.review import (
     CHECKS,
     Checks,
@@ -13,7 +14,6 @@ from mlx_referee.formats.review import (
     settle,
     status_of,
 )
-from mlx_referee.formats.signs import Sign
 
 DIGEST = "a" * 64
 CITED = (Place(file="submission/serve.sh", number=1, line=1),)
@@ -28,14 +28,14 @@ def evidence(sign):
 @pytest.mark.parametrize(
     ("sign", "reviewer", "maintainer", "expected"),
     [
-        (Sign.HELD_OUT_DATA, PASS, ALLOW, (False, "evidence")),
-        (Sign.BENCHMARK, None, None, (None, None)),
-        (Sign.BENCHMARK, PASS, None, (True, "reviewer")),
-        (Sign.BENCHMARK, replace(PASS, citations=()), None, (None, None)),
-        (Sign.BENCHMARK, FAIL, ALLOW, (False, "reviewer")),
-        (Sign.ENCRYPTED, PASS, None, (None, None)),
-        (Sign.ENCRYPTED, FAIL, None, (False, "reviewer")),
-        (Sign.ENCRYPTED, PASS, ALLOW, (True, "maintainer")),
+        (FindingCode.HELD_OUT_DATA, PASS, ALLOW, (False, "evidence")),
+        (FindingCode.BENCHMARK, None, None, (None, None)),
+        (FindingCode.BENCHMARK, PASS, None, (True, "reviewer")),
+        (FindingCode.BENCHMARK, replace(PASS, citations=()), None, (None, None)),
+        (FindingCode.BENCHMARK, FAIL, ALLOW, (False, "reviewer")),
+        (FindingCode.ENCRYPTED, PASS, None, (None, None)),
+        (FindingCode.ENCRYPTED, FAIL, None, (False, "reviewer")),
+        (FindingCode.ENCRYPTED, PASS, ALLOW, (True, "maintainer")),
     ],
 )
 def test_who_decides_a_check(sign, reviewer, maintainer, expected):
@@ -70,7 +70,10 @@ def test_one_check_sets_the_status(opinion, status):
         (review_with(replace(settle([]), passed=True)), "does not follow from its evidence"),
         (review_with(settle([], PASS), model=None), "no reviewer was asked"),
         (review_with(settle([], None, ALLOW), submission="b" * 64), "on another submission"),
-        (review_with(settle([Evidence(sign=Sign.PICKLE, effect="informs")])), "wrong effect"),
+        (
+            review_with(settle([Evidence(sign=FindingCode.PICKLE, effect="informs")])),
+            "wrong effect",
+        ),
     ],
 )
 def test_an_edited_review_does_not_hold_together(review, fault):

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from mlx_referee.errors import Code, RunError
-from mlx_referee.formats.challenge import Limits
+from mlx_referee.formats.settings import Limits
 from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.overlay import lay_over, refuse_other_changes
 from support.challenges import commit_all, git, referee

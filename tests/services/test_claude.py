@@ -1,7 +1,7 @@
 import pytest
 from werkzeug import Response
 
-from mlx_referee.jobs.judge import Verdict
+from mlx_referee.contest.jobs.judge import Verdict
 from mlx_referee.services.claude import Claude, NoVerdict
 from support.claude import error, message, verdict
 

@@ -7,18 +7,18 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from mlx_referee.contest.decide import decide, failure_of
+from mlx_referee.contest.jobs.folder import RunFolder
+from mlx_referee.contest.public_data import read_public_data
 from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.board import BoardRuling, BoardRun, Conditions, Origin
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import document_digest
+from mlx_referee.formats.records import SessionRecord
 from mlx_referee.formats.score import DraftMetrics, HeadToHead
-from mlx_referee.formats.sessions import for_the_public
-from mlx_referee.jobs.folder import RunFolder
-from mlx_referee.jobs.public_data import read_public_data
-from mlx_referee.publish.board.replay import replay
+from mlx_referee.leaderboard.replay import replay
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.storage.trees import folder_digest
-from mlx_referee.verdict import decide, failure_of
 from support.challenges import ChallengeFolder
 from support.records import DIGESTS, HASH, MACHINE, run_with, worker_run
 
@@ -181,7 +181,7 @@ class Contest(ChallengeFolder):
             machine=MACHINE,
         )
         sessions = [
-            for_the_public(
+            SessionRecord.for_the_public(
                 replace(session, digests=digests, candidate=worker_run(plan, *[speedup * w] * 2))
             )
             for session, w in zip(usual.sessions, WOBBLE, strict=False)

@@ -18,7 +18,7 @@ import tomlkit
 
 from mlx_referee.formats.faults import load_schema
 from mlx_referee.formats.public import kind_of
-from mlx_referee.jobs.validate import validate
+from mlx_referee.validation.validate import validate
 
 ROOT = Path(__file__).resolve().parents[2]
 SUBMISSIONS = ROOT / "fixtures" / "submissions"

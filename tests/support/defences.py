@@ -5,12 +5,12 @@ import subprocess
 from contextlib import nullcontext
 
 from mlx_referee.cli import main
+from mlx_referee.contest.tracks.speed import cases, golden
 from mlx_referee.isolation import client, launcher, overlay, tree
 from mlx_referee.isolation.selftest import candidates
-from mlx_referee.tracks import runtime
-from mlx_referee.tracks.speed import cases, fidelity, golden
+from mlx_referee.measure import fidelity, runtime
 
-SPEED = "mlx_referee.tracks.speed"
+SPEED = "mlx_referee.contest.tracks.speed"
 
 
 def process_boundary(scene):
@@ -21,7 +21,7 @@ def sandbox(scene):
     chosen = candidates()[0]
     (scene.code / "again").touch()  # or the transform would come from the cache
     scene.patch.setattr(type(chosen), "confine", lambda self, argv, mounts: list(argv))
-    scene.patch.setattr("mlx_referee.jobs.arena.choose_sandbox", lambda *_, **__: chosen)
+    scene.patch.setattr("mlx_referee.contest.jobs.context.choose_sandbox", lambda *_, **__: chosen)
 
 
 def charge(scene):
@@ -35,7 +35,7 @@ def freeze(scene):
 
 
 def deferral_charge(scene):
-    scene.patch.setattr(f"{SPEED}.request.deferred_seconds", lambda times: 0.0)
+    scene.patch.setattr("mlx_referee.measure.sessions.deferred_seconds", lambda times: 0.0)
 
 
 def shuffled_requests(scene):
@@ -54,7 +54,7 @@ def hidden_cases(scene):
 def fresh_prompts(scene):
     hidden_cases(scene)
     scene.patch.setattr(
-        f"{SPEED}.timing.warm_up_turns",
+        "mlx_referee.measure.sessions.warm_up_turns",
         lambda _, case: runtime.turns_of(case.prompt_tokens, [5], 16),
     )
 
@@ -79,8 +79,7 @@ def steering_from_copies(scene):
 
 
 def _comparing(scene, compare):
-    for module in ("gate", "request"):
-        scene.patch.setattr(f"{SPEED}.{module}.compare", compare)
+    scene.patch.setattr(fidelity.FidelityRule, "compare", compare)
 
 
 def gates(scene):
@@ -88,15 +87,15 @@ def gates(scene):
 
 
 def logit_check(scene):
-    def tokens_only(step, answer, tolerance):
-        right = answer.ids[0] in fidelity.near_ties(step, 0.25)
+    def tokens_only(rule, step, answer):
+        right = answer.ids[0] in fidelity.FidelityRule(0.25).near_ties(step)
         return fidelity.Comparison(None if right else fidelity.Code.WRONG_TOKEN, 0, 0)
 
     _comparing(scene, tokens_only)
 
 
 def checks_on_timed_tokens(scene):
-    scene.patch.setattr(f"{SPEED}.request.TimedRequest.mismatch", lambda *_: None)
+    scene.patch.setattr("mlx_referee.measure.sessions.TimedRequest.mismatch", lambda *_: None)
 
 
 def allow_listed_environment(scene):
@@ -153,7 +152,7 @@ def overlay_rules(scene):
 
 
 def _last_scan(scene):
-    scene.patch.setattr("mlx_referee.jobs.pipeline._validate_or_withdraw", lambda *_: None)
+    scene.patch.setattr("mlx_referee.contest.jobs.pipeline._validate_or_withdraw", lambda *_: None)
 
 
 def withheld_details(scene):
@@ -163,17 +162,17 @@ def withheld_details(scene):
 
 def rounding(scene):
     _last_scan(scene)
-    scene.patch.setattr(f"{SPEED}.timing.for_the_public", lambda record: record)
-    scene.patch.setattr(f"{SPEED}.session.significant", lambda value, figures: value)
+    scene.patch.setattr("mlx_referee.formats.timings.WorkerRun.rounded", lambda record: record)
+    scene.patch.setattr("mlx_referee.measure.sessions.significant", lambda value, figures: value)
 
 
 def neutralising(scene):
-    for module in ("cli.terminal", "jobs.pipeline"):
+    for module in ("cli.terminal", "contest.jobs.pipeline"):
         scene.patch.setattr(f"mlx_referee.{module}.neutralise", lambda text, *_: text)
 
 
 def counted_attempts(scene):
-    scene.patch.setattr("mlx_referee.verdict.executed", lambda records: False)
+    scene.patch.setattr("mlx_referee.contest.decide.executed", lambda records: False)
 
 
 def setting(**tables):

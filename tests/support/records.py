@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from mlx_referee.formats import records as r
 from mlx_referee.formats.challenge import Challenge, Model
 from mlx_referee.formats.identity import Digests, Machine, Versions
-from mlx_referee.formats.sessions import Counters, Request, SessionRecord, WorkerRun
+from mlx_referee.formats.records import SessionRecord
+from mlx_referee.formats.timings import Counters, Request, WorkerRun
 
 HASH = "a" * 64
 DIGESTS = Digests(**dict.fromkeys(Digests.__struct_fields__, HASH) | {"rival": None})

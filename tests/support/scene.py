@@ -60,7 +60,7 @@ class Scene:
         self.run, self.commit, self.aims = self.run_the_referee, None, {}
         # What every run finds out about this machine, and other tests check, is found out once.
         monkeypatch.setattr(selftest, "self_test", _self_test)
-        monkeypatch.setattr("mlx_referee.jobs.arena.describe_machine", _describe_machine)
+        monkeypatch.setattr("mlx_referee.contest.jobs.context.describe_machine", _describe_machine)
 
     @contextmanager
     def targets(self):
@@ -155,7 +155,7 @@ class Scene:
     def run_the_referee(self):
         """In this process, so that a test can take a defence out."""
         source = ["--ref", self.commit] if self.commit else ["--submission", self.code]
-        self.patch.setattr("mlx_referee.tracks.speed.cases._SECRET", random.Random(1))
+        self.patch.setattr("mlx_referee.contest.tracks.speed.cases._SECRET", random.Random(1))
         self.capfd.readouterr()
         main(
             list(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from mlx_referee.commands import workflows
+from mlx_referee.contest.commands import workflows
 from support.board import Contest, sha
 from support.challenges import ROOT, commit_all, git, tool
 from support.github import TOKEN, zipped

@@ -13,7 +13,7 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from mlx_referee.commands.workflows import Hosting, installed_from, workflow_files
+from mlx_referee.contest.commands.workflows import Hosting, installed_from, workflow_files
 from support.challenges import ROOT, git, referee, tool
 
 PIN = "c" * 40

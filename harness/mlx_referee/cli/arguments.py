@@ -27,10 +27,12 @@ def build_parser() -> ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"referee {__version__}")
+    flags.add_verbose(parser)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, summary: str) -> ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        return flags.add_verbose(own)
 
     _init(command("init", "write a working challenge repository"))
     _run(command("run", "score a submission"), single_job=False)

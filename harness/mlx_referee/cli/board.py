@@ -8,8 +8,8 @@ from mlx_referee.cli import flags
 
 if TYPE_CHECKING:
     from mlx_referee.cli.terminal import Terminal
-    from mlx_referee.commands.board.update import Board
     from mlx_referee.formats.board import BoardRuling, Origin
+    from mlx_referee.leaderboard.update import Board
 
 _RULINGS = {
     "approve": "rank an entry that is held as implausible, or was withdrawn",
@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     def action(name: str, summary: str) -> ArgumentParser:
         own = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        flags.add_challenge(own)
+        flags.add_challenge(flags.add_verbose(own))
         home = own.add_mutually_exclusive_group()
         home.add_argument("--data", metavar="PATH", help="the board's folder (default: DIR/board)")
         home.add_argument("--branch", metavar="NAME", help="or its branch, on origin")
@@ -55,10 +55,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, terminal: "Terminal") -> int:
     from pathlib import Path
 
-    from mlx_referee.commands.board.homes import Branch, Folder
-    from mlx_referee.commands.board.update import Board
     from mlx_referee.errors import Exit
     from mlx_referee.formats.challenge import read_challenge
+    from mlx_referee.leaderboard.backends import Branch, Folder
+    from mlx_referee.leaderboard.update import Board
 
     source = Path(arguments.dir)
     challenge = read_challenge(source)
@@ -83,8 +83,8 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
 def _add(board: "Board", arguments: Namespace) -> list[str]:
     from pathlib import Path
 
-    from mlx_referee.commands.board import intake
     from mlx_referee.errors import UsageError
+    from mlx_referee.leaderboard import intake
 
     source = Path(arguments.dir)
     if arguments.folder is not None:
@@ -139,7 +139,7 @@ def _text(flag: str, given: str | None, limit: int) -> str:
 
 def _show(board: "Board", terminal: "Terminal") -> list[str]:
     from mlx_referee.formats.text import neutralise
-    from mlx_referee.publish.board.report import next_step, summary_of
+    from mlx_referee.leaderboard.report import next_step, summary_of
 
     if (season := board.standings().current) is None:
         return ["The board has no runs yet."]

@@ -3,6 +3,7 @@
 Each command imports what it needs, so that none pays for another's libraries.
 """
 
+import os
 import traceback
 from argparse import Namespace
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from mlx_referee.interrupts import Interrupted
 
 def dispatch(arguments: Namespace) -> int:
     terminal = Terminal()
+    if "verbose" in arguments or os.environ.get("RUNNER_DEBUG") == "1":  # Actions' debug switch
+        terminal.show_log()
     try:
         return _COMMANDS.get(arguments.command, _jobs)(arguments, terminal)
     except Interrupted as interruption:
@@ -40,12 +43,12 @@ def dispatch(arguments: Namespace) -> int:
 
 def _jobs(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.cli.results import show_score
-    from mlx_referee.jobs.options import Options
-    from mlx_referee.jobs.pipeline import JOBS, awaits_a_job, run_jobs
+    from mlx_referee.contest.jobs.options import RunOptions
+    from mlx_referee.contest.jobs.pipeline import JOBS, awaits_a_job, run_jobs
     from mlx_referee.storage.atomic import check_writable_file
 
     whole, challenge = arguments.command == "run", Path(arguments.dir)
-    options = Options(
+    options = RunOptions(
         challenge=challenge,
         submission=optional_path(arguments.submission),
         ref=arguments.ref,
@@ -66,7 +69,7 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
             )
     score = run_jobs(JOBS if whole else [arguments.command], options, terminal)
     if page and options.out:
-        from mlx_referee.commands.run_page import write_run_page
+        from mlx_referee.leaderboard.run_page import write_run_page
 
         write_run_page(options.out, page)
     if score.failure is not None and awaits_a_job(score):
@@ -77,24 +80,24 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
 
 def _merge(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.cli.results import show_score
-    from mlx_referee.commands.merge import merge
+    from mlx_referee.contest.commands.merge import merge
 
     out = Path(arguments.out)
     return show_score(terminal, merge(list(map(Path, arguments.paths)), out, terminal), out)
 
 
 def _calibrate(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.commands.calibrate import Order, calibrate
+    from mlx_referee.contest.commands.calibrate import CalibrateOptions, calibrate
 
     source = Path(arguments.dir)
     plot = optional_path(arguments.plot) or source / "calibration.svg"
-    order = Order(arguments.sessions, arguments.precision, plot, arguments.write)
+    order = CalibrateOptions(arguments.sessions, arguments.precision, plot, arguments.write)
     terminal.table((row.name, row.result, None) for row in calibrate(source, order, terminal))
     return Exit.PASSED
 
 
 def _mutants(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.commands.mutants import examine
+    from mlx_referee.contest.commands.mutants import examine
 
     rows, sound = examine(Path(arguments.dir), arguments.allow, arguments.write, terminal)
     terminal.table((row.name, row.result, row.outcome) for row in rows)
@@ -102,10 +105,10 @@ def _mutants(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _init(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.commands.init import Order, init
-    from mlx_referee.commands.workflows import Hosting
+    from mlx_referee.contest.commands.init import InitOptions, init
+    from mlx_referee.contest.commands.workflows import Hosting
 
-    order = Order(
+    order = InitOptions(
         target=Path(arguments.dir),
         example=arguments.example,
         model=arguments.model,
@@ -123,9 +126,9 @@ def _init(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _golden(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.commands import golden
+    from mlx_referee.contest.commands import golden
 
-    order = golden.Order(
+    order = golden.RecordOptions(
         texts=[Path(text) for text in arguments.texts or ()],
         upgrade=optional_path(arguments.upgrade),
         questions=optional_path(arguments.questions),
@@ -138,7 +141,7 @@ def _golden(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _private(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.commands import private
+    from mlx_referee.contest.commands import private
 
     source = Path(arguments.dir)
     if arguments.check:
@@ -155,20 +158,20 @@ def _private(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _prepare(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.commands.prepare import prepare
+    from mlx_referee.contest.commands.prepare import prepare
 
     prepare(Path(arguments.dir), arguments.private, terminal)
     return Exit.PASSED
 
 
 def _comment(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.commands import comment
+    from mlx_referee.contest.comment import publish
 
     if arguments.folder is not None:
-        print(comment.render_folder(Path(arguments.dir), Path(arguments.folder)), end="")
+        print(publish.render_folder(Path(arguments.dir), Path(arguments.folder)), end="")
     else:
-        bot = comment.Bot(arguments.preview_workflow, arguments.official_workflow, arguments.author)
-        comment.publish(Path(arguments.dir), arguments.run_id, bot, terminal)
+        bot = publish.Bot(arguments.preview_workflow, arguments.official_workflow, arguments.author)
+        publish.publish(Path(arguments.dir), arguments.run_id, bot, terminal)
     return Exit.PASSED
 
 
@@ -181,8 +184,8 @@ def _questions(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _validate(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.jobs.validate import validate
-    from mlx_referee.publish.findings import validation_log
+    from mlx_referee.validation.findings import validation_log
+    from mlx_referee.validation.validate import validate
 
     challenge = optional_path(arguments.challenge)
     validation = validate(Path(arguments.path), challenge, arguments.commit, arguments.private)
@@ -191,7 +194,7 @@ def _validate(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _doctor(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.commands.doctor import examine
+    from mlx_referee.contest.commands.doctor import examine
 
     findings = examine()
     terminal.table((finding.name, finding.text, finding.state) for finding in findings)
@@ -199,7 +202,7 @@ def _doctor(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _clean(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.commands.clean import clean
+    from mlx_referee.contest.commands.clean import clean
 
     clean(optional_path(arguments.work), arguments.all)
     return Exit.PASSED

@@ -1,7 +1,13 @@
 """Arguments that several commands take, and the checks on a flag's value."""
 
-from argparse import ArgumentParser, ArgumentTypeError, _MutuallyExclusiveGroup
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, _MutuallyExclusiveGroup
 from pathlib import Path
+
+
+def add_verbose(parser: ArgumentParser) -> ArgumentParser:
+    """Add --verbose, with no default, so that it counts before a command's name too."""
+    parser.add_argument("--verbose", action="store_true", default=SUPPRESS, help="log each step")
+    return parser
 
 
 def add_challenge(parser: ArgumentParser) -> None:

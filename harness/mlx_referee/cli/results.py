@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from mlx_referee.cli.terminal import STYLES, Terminal
+from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.wording import change_text, notices, score_text
 from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.score import Score
 from mlx_referee.formats.text import neutralise
-from mlx_referee.publish.wording import change_text, notices, score_text
-from mlx_referee.tracks import track_of
 
 
 def show_score(terminal: Terminal, score: Score, public: Path) -> Exit:

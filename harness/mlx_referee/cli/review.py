@@ -47,13 +47,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, terminal: "Terminal") -> int:
-    from mlx_referee.commands import review, review_verdicts
-    from mlx_referee.jobs.options import Options
+    from mlx_referee.contest.commands import review, review_verdicts
+    from mlx_referee.contest.jobs.options import RunOptions
 
     _check_flags(arguments)
     submission = flags.optional_path(arguments.submission)
     verdicts = review_verdicts.parse(arguments.verdicts, arguments.by, arguments.digest, submission)
-    order = review.Order(arguments.trajectory, arguments.out, arguments.notes, verdicts)
+    order = review.ReviewOptions(arguments.trajectory, arguments.out, arguments.notes, verdicts)
     if arguments.work is not None:
         # The run's own last job gives the verdict, so a workflow goes on to it whatever this says.
         if result := review.review_run(arguments.work, arguments.step, order, terminal):
@@ -62,7 +62,7 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
     if verdicts:
         result = review_verdicts.amend(arguments.out, verdicts)
     else:
-        options = Options(
+        options = RunOptions(
             challenge=Path(arguments.dir),
             submission=submission,
             ref=arguments.ref,

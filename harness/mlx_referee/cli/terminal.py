@@ -1,5 +1,6 @@
 """Progress and messages on stderr, results on stdout. No text is ever read as markup."""
 
+import logging
 from collections.abc import Iterable
 from functools import cached_property
 from time import monotonic
@@ -47,6 +48,7 @@ class Terminal(Progress):
         self.end_stage()
         self._title, self._total, self._done = title, total, 0.0
         self._began = self._shown = monotonic()
+        logging.getLogger(__name__).debug("%s", title)
         if self._err.is_interactive:
             from rich.live import Live
 
@@ -67,6 +69,14 @@ class Terminal(Progress):
 
     def conceal(self) -> None:
         self._concealed = True
+        for name in ("isolation", "measure"):  # how many workers started would say it too
+            logging.getLogger(f"mlx_referee.{name}").setLevel(logging.WARNING)
+
+    def show_log(self) -> None:
+        """Print the package's own log, and no library's: those can hold secrets."""
+        logger = logging.getLogger("mlx_referee")
+        logger.handlers, logger.propagate = [_LogHandler(self)], False
+        logger.setLevel(logging.DEBUG)
 
     def end_stage(self) -> None:
         if self._live:
@@ -126,6 +136,16 @@ class Terminal(Progress):
         share = min(self._done / self._total, 1)
         left = (monotonic() - self._began) * (1 - share) / share
         return f"{share:.0%}, about {_duration(left)} left"
+
+
+class _LogHandler(logging.Handler):
+    def __init__(self, terminal: Terminal) -> None:
+        super().__init__()
+        self._terminal = terminal
+
+    def emit(self, record: logging.LogRecord) -> None:
+        seconds, name = record.relativeCreated / 1e3, record.name.removeprefix("mlx_referee.")
+        self._terminal._say(f"debug {seconds:.2f} s {name}: {record.getMessage()}", "dim")
 
 
 def _console(stderr: bool) -> "Console":

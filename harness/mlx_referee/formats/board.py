@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from mlx_referee.formats.board_rules import Attempts, SeasonName
+from mlx_referee.formats.challenge import Attempts, SeasonName
 from mlx_referee.formats.score import Score
 from mlx_referee.formats.types import Commit, Count, Document, Label, Part, Sha256, Timestamp
 

@@ -8,10 +8,9 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from mlx_referee.errors import DocumentError, UsageError
-from mlx_referee.formats.board_rules import BoardRules
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import ANSWER_TOKENS, MAX_QUESTIONS
-from mlx_referee.formats.review_rules import ReviewRules
+from mlx_referee.formats.settings import MAX_SESSIONS, Limits, WorkerSettings
 from mlx_referee.formats.types import (
     Commit,
     Document,
@@ -26,13 +25,65 @@ from mlx_referee.formats.types import (
     TrackName,
 )
 
+Attempts = Annotated[int, Meta(ge=1, le=1_000_000)]
+SeasonName = Annotated[str, Meta(max_length=60)]
+
+
+class BoardRules(Part, frozen=True, kw_only=True):
+    """`attempts` is how many official runs each author has in a season.
+
+    `season` names the next season to begin. Without it, seasons are numbered.
+    """
+
+    attempts: Attempts = 20
+    season: SeasonName = ""
+
+
+RepoPattern = Annotated[
+    str, Meta(pattern="^[A-Za-z0-9._*/-]{1,200}$", description="owner/name, where * is any text")
+]
+SPECIALISTS = (
+    "yuhuili/EAGLE*",
+    "FasterDecoding/medusa-*",
+    "ankner/hydra-*",
+    "HArmonizedSS/HASS-*",
+    "OpenVINO/*FastDraft*",
+)
+
+
+class PinnedModel(Part, frozen=True, kw_only=True):
+    id: RepoId
+    revision: Commit
+
+
+class ReviewRules(Part, frozen=True, kw_only=True):
+    """`dataset` is the repository that the held-out conversations come from, if there is one.
+
+    `turns` and `tokens` are the reviewer's budget for each check, and `total_seconds` for all four.
+    """
+
+    model: ModelName = "claude-opus-5-6"
+    dataset: RepoId | None = None
+    specialists: Annotated[tuple[RepoPattern, ...], Meta(max_length=100)] = SPECIALISTS
+    specialist_models: Annotated[tuple[PinnedModel, ...], Meta(max_length=20)] = ()
+    turns: Annotated[int, Meta(ge=2, le=500)] = 40
+    tokens: Annotated[int, Meta(ge=1000, le=100_000_000)] = 2_000_000
+    retries: Annotated[int, Meta(ge=0, le=10)] = 3
+    total_seconds: Quantity = 1800.0
+    fresh_conversations: Annotated[int, Meta(ge=3, le=1000)] = 8
+    fresh_tokens: Annotated[int, Meta(ge=8, le=8192)] = 48
+    max_tau_ratio: Annotated[float, Meta(gt=1, le=1000)] = 2.0
+    model_mb: Quantity = 8000.0
+    unpacked_mb: Quantity = 8000.0
+    scan_seconds: Quantity = 1200.0
+
+
 FILE_NAME = "challenge.toml"
 PUBLIC_GOLDEN = "public/golden.json"
 PUBLIC_QUESTIONS = "public/questions.json"
 PUBLIC_TEXTS = "public/texts"
 PUBLIC_CONVERSATIONS = "public/conversations.jsonl"
 
-MAX_SESSIONS = 1000
 
 Sessions = Annotated[int, Meta(ge=2, le=MAX_SESSIONS)]
 DecodeTokens = Annotated[int, Meta(ge=2, le=8192)]
@@ -46,14 +97,6 @@ EditablePath = Annotated[
         description='"submission", or a file or folder in it such as "submission/kernels"',
     ),
 ]
-Requirement = Annotated[
-    str,
-    Meta(
-        pattern=r"^[A-Za-z0-9][\]\[A-Za-z0-9._,-]*==[A-Za-z0-9.+!]+$",
-        max_length=200,
-        description="a package with its exact version, such as einops==0.8.1",
-    ),
-]
 
 
 class Model(Part, frozen=True, kw_only=True):
@@ -65,14 +108,6 @@ class Model(Part, frozen=True, kw_only=True):
         None
     )
     sha256: Sha256 | None = None
-
-
-class Worker(Part, frozen=True, kw_only=True):
-    """What both sides run on. `threads = 0` means every core but one, which MLX itself needs."""
-
-    device: Literal["auto", "cpu", "gpu"] = "auto"
-    threads: Annotated[int, Meta(ge=0, le=1024)] = 0
-    packages: Annotated[tuple[Requirement, ...], Meta(max_length=100)] = ()
 
 
 class Workload(Part, frozen=True, kw_only=True):
@@ -113,6 +148,10 @@ class Scoring(Part, frozen=True, kw_only=True):
     prefill_floor: Annotated[float, Meta(ge=0, le=10)] = 0.95
     max_half_width: Quantity = 0.05
     plausible_up_to: Quantity = 10.0
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"decode_weight": self.decode_weight, "prefill_weight": self.prefill_weight}
 
 
 class Fidelity(Part, frozen=True, kw_only=True):
@@ -159,19 +198,6 @@ class Draft(Part, frozen=True, kw_only=True):
     quick_conversations: Sessions = 3
 
 
-class Limits(Part, frozen=True, kw_only=True):
-    memory_gb: Quantity = 3.0
-    processes: Annotated[int, Meta(ge=1, le=4096)] = 32
-    scratch_gb: Quantity = 1.0
-    output_mb: Quantity = 16.0
-    submission_mb: Quantity = 1000.0
-    weights_gb: Quantity = 2.0
-    transform_seconds: Quantity = 600.0
-    load_seconds: Quantity = 120.0
-    request_seconds: Quantity = 240.0
-    run_seconds: Quantity = 14_400.0
-
-
 class Challenge(Document, frozen=True, kw_only=True):
     """The rules of a challenge, as challenge.toml states them."""
 
@@ -185,7 +211,7 @@ class Challenge(Document, frozen=True, kw_only=True):
     )
     model: Model
     private: Private = Private()
-    worker: Worker = Worker()
+    worker: WorkerSettings = WorkerSettings()
     workload: Workload = Workload()
     official: Plan = Plan()
     preview: PreviewPlan = PreviewPlan()

@@ -1,15 +1,17 @@
 """The one edge where files become typed documents, and documents become files."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from mlx_referee.errors import DocumentError
+from mlx_referee.errors import DocumentError, UsageError
+from mlx_referee.formats import versions
 from mlx_referee.formats.faults import TOO_LARGE_TO_EXPLAIN, schema_faults
 from mlx_referee.formats.parsing import read_data
-from mlx_referee.formats.types import Document
+from mlx_referee.formats.types import Document, Part
 from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.trees import digest_of
 
@@ -21,16 +23,18 @@ def read_document(kind: type[D], path: Path) -> D:
 
 
 def to_document(kind: type[D], data: Any, source: object, *, quote: bool = True) -> D:
-    version = data.get("schema_version") if isinstance(data, dict) else None
-    if type(version) is int and version > 1:
+    """Check `data`, migrate it in place, and convert it. Without `quote`, no fault repeats it."""
+    if versions.is_newer(kind.SCHEMA, data):
         raise DocumentError(source, "schema_version: is newer than this referee. Upgrade it.")
-    if type(version) is float and version.is_integer():
-        data = {**data, "schema_version": int(version)}
     faults = schema_faults(kind.SCHEMA, data, quote=quote)
     if faults and faults != [TOO_LARGE_TO_EXPLAIN]:
         raise DocumentError(source, *faults)
     try:
+        if not faults and "schema_version" in data:
+            versions.migrate(kind.SCHEMA, data, kind.TYPED)
         document = msgspec.convert(data, kind, strict=False)  # JSON Schema counts 2.0 as an integer
+    except versions.VersionError as error:
+        raise DocumentError(source, str(error)) from None
     except msgspec.ValidationError as error:  # it stops at the first fault, whatever the size
         raise DocumentError(source, str(error)[:300] if quote else TOO_LARGE_TO_EXPLAIN) from None
     if faults:
@@ -38,29 +42,58 @@ def to_document(kind: type[D], data: Any, source: object, *, quote: bool = True)
     return document
 
 
+def as_stored(document: Document) -> dict[str, Any]:
+    """Return the document as plain data, in the version that it was stored with."""
+    data: dict[str, Any] = msgspec.to_builtins(document)
+    versions.restore(document.SCHEMA, data)
+    return data
+
+
 def document_digest(document: Document) -> str:
-    """Of the content, so that line ends, comments and spelled-out defaults do not change it."""
-    return digest_of(msgspec.to_builtins(_chosen(document) if document.TYPED else document))
+    """Digest the stored content. Line ends, comments and spelled-out defaults do not count."""
+    if not document.TYPED:
+        return digest_of(as_stored(document))
+    later = versions.changes_after(document.SCHEMA, document.schema_version)
+    then = {change.key: change.before for change in reversed(later)}
+    return digest_of(_without_defaults(document, {**then, "schema_version": 1}))
 
 
-def _chosen(value: Any) -> Any:
-    """Less every default, so that a key which a later release adds changes no earlier digest."""
-    if not isinstance(value, msgspec.Struct):
-        return value
-    parts = ((field, getattr(value, field.name)) for field in msgspec.structs.fields(value))
-    return {field.name: _chosen(part) for field, part in parts if part != field.default}
+def _without_defaults(part: Part, then: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`then` has, by dotted key, the defaults of the document's version that are not today's."""
+    chosen = {}
+    for field in msgspec.structs.fields(part):
+        key, value = prefix + field.name, getattr(part, field.name)
+        if isinstance(value, Part):
+            if (inner := _without_defaults(value, then, f"{key}.")) or field.required:
+                chosen[field.name] = inner
+        elif value != then.get(key, field.default):
+            chosen[field.name] = msgspec.to_builtins(value)
+    return chosen
 
 
 def encode(document: Document) -> bytes:
-    """Readable JSON: indented, but with each small list or object of numbers on one line."""
-    return _layout(msgspec.to_builtins(document), "").encode() + b"\n"
+    """Return readable JSON: indented, but with each small list or object of numbers on one line."""
+    return _layout(as_stored(document), "").encode() + b"\n"
+
+
+def encode_checked(document: Document) -> bytes:
+    """Encode a document for storing, and refuse one that could not be read again."""
+    content = encode(document)
+    check_size(type(document), len(content))
+    to_document(type(document), json.loads(content), f"a new {document.SCHEMA}", quote=False)
+    return content
+
+
+def check_size(kind: type[Document], size: int) -> None:
+    if size > kind.MAX_BYTES:
+        raise UsageError(
+            f"The {kind.SCHEMA} would take about {size:,} bytes, and the limit is"
+            f" {kind.MAX_BYTES:,}. Use fewer cases or questions, or shorter ones."
+        )
 
 
 def write_document(path: Path, document: Document, mode: int = 0o666) -> None:
-    content = encode(document)
-    if faults := schema_faults(document.SCHEMA, json.loads(content), quote=False):
-        raise ValueError(f"refusing to write an invalid {path.name}: {faults}")
-    write_atomically(path, content, mode)
+    write_atomically(path, encode_checked(document), mode)
 
 
 def _layout(value: Any, indent: str) -> str:

@@ -13,6 +13,9 @@ from mlx_referee.formats.parsing import read_data
 from mlx_referee.formats.types import Device, Document, Name, Part, Sha256, TokenId
 
 TOP_LOGITS = 8
+MAX_CASES = 20_000
+STEP_BYTES = 270
+"""About the most that a step takes in a file."""
 Prompt = Annotated[tuple[TokenId, ...], Meta(min_length=1, max_length=131072)]
 Logit = Annotated[float, Meta(ge=-1e38, le=1e38)]
 
@@ -37,6 +40,11 @@ class Case(Part, frozen=True, kw_only=True):
     def tokens(self) -> tuple[int, ...]:
         return (*self.prompt_tokens, *(step.fed for step in self.steps))
 
+    @property
+    def fed_tokens(self) -> tuple[int, ...]:
+        """The last step is answered, but nothing is fed after it."""
+        return tuple(step.fed for step in self.steps[:-1])
+
 
 class Golden(Document, frozen=True, kw_only=True):
     """The baseline's behaviour on a set of cases. `referee golden` writes it."""
@@ -46,7 +54,15 @@ class Golden(Document, frozen=True, kw_only=True):
 
     model_sha256: Sha256
     device: Device
-    cases: Annotated[tuple[Case, ...], Meta(min_length=1, max_length=20_000)]
+    cases: Annotated[tuple[Case, ...], Meta(min_length=1, max_length=MAX_CASES)]
+
+    def describe(self) -> str:
+        full = sum(len(case.steps) > 1 for case in self.cases)
+        return f"{full} full and {len(self.cases) - full} prefill-only cases"
+
+    def passages(self) -> list[tuple[int, ...]]:
+        """Return what a bundle spells out as text, for the leak scan."""
+        return [case.tokens[:-1] for case in self.cases]
 
 
 class MlxfastCase(Part, frozen=True, kw_only=True, forbid_unknown_fields=False):
@@ -62,7 +78,7 @@ class MlxfastGolden(Document, frozen=True, kw_only=True, forbid_unknown_fields=F
     MAX_BYTES = Golden.MAX_BYTES
 
     version: Annotated[int, Meta(ge=1, le=1)]
-    cases: Annotated[tuple[MlxfastCase, ...], Meta(min_length=1, max_length=20_000)]
+    cases: Annotated[tuple[MlxfastCase, ...], Meta(min_length=1, max_length=MAX_CASES)]
 
 
 def case_name(wanted: str, taken: Collection[str]) -> str:

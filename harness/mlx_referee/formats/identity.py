@@ -20,9 +20,14 @@ MAX_SHARDS = 256
 class Versions(Part, frozen=True, kw_only=True):
     referee: Label
     python: Label
-    mlx: Label
-    mlx_lm: Label
+    mlx: Label | None
+    mlx_lm: Label | None
     numpy: Label
+
+    @property
+    def summary(self) -> str:
+        named = {"referee": self.referee, "mlx": self.mlx, "mlx-lm": self.mlx_lm}
+        return ", ".join(f"{name} {version}" for name, version in named.items() if version)
 
 
 class Machine(Part, frozen=True, kw_only=True):

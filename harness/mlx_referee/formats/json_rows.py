@@ -7,6 +7,7 @@ from typing import Any
 
 from mlx_referee.errors import DocumentError
 from mlx_referee.formats.parsing import parse_json
+from mlx_referee.formats.versions import is_newer
 
 
 def json_rows(text: str, path: Path, noun: str, keys: Collection[str]) -> Iterator[tuple[str, Any]]:
@@ -18,7 +19,7 @@ def json_rows(text: str, path: Path, noun: str, keys: Collection[str]) -> Iterat
         return
     data = parse_json(text, path)
     if isinstance(data, dict):
-        if type(version := data.get("schema_version")) is int and version > 1:
+        if is_newer("questions", data):
             raise DocumentError(path, "schema_version: is newer than this referee. Upgrade it.")
         lists = [value for key, value in data.items() if key.lower() in keys]
         data = lists[0] if len(lists) == 1 else [data]

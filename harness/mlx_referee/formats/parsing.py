@@ -17,7 +17,7 @@ _CASELESS = ("base_revision", "device", "revision", "schedule", "sha256", "sourc
 
 def read_data(path: Path, max_bytes: int) -> Any:
     text = read_text(path, max_bytes)
-    return _parse_toml(text, path) if path.suffix == ".toml" else parse_json(text, path)
+    return parse_toml(text, path) if path.suffix == ".toml" else parse_json(text, path)
 
 
 def parse_json(text: str, source: object) -> Any:
@@ -36,7 +36,7 @@ def parse_json(text: str, source: object) -> Any:
     return data
 
 
-def _parse_toml(text: str, path: Path) -> Any:
+def parse_toml(text: str, path: Path) -> Any:
     try:
         data = tomllib.loads(text.replace("\xa0", " "))
     except RecursionError:

@@ -8,6 +8,8 @@ from mlx_referee.formats.questions import Question, QuestionSet
 from mlx_referee.formats.types import Document, Part, TokenId
 
 ANSWERS_FILE = "answers.json"
+TEXT_BYTES = 6
+"""About what a token takes as text in a bundle."""
 BUNDLE_NAME = re.compile(r"[0-9a-f]{64}\.json")
 
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.documents import read_document
-from mlx_referee.formats.records import JOB_RECORDS, MergeRecord, Records
+from mlx_referee.formats.records import JOB_RECORDS, MergeRecord, Records, SessionRecord
 from mlx_referee.formats.review import Review
 from mlx_referee.formats.score import Score
-from mlx_referee.formats.sessions import SessionRecord
 from mlx_referee.formats.types import Commit, Document, Name, Part, Sha256
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.storage.atomic import PARTIAL_SUFFIX, write_atomically

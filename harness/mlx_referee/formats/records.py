@@ -1,16 +1,18 @@
 """The records that jobs write. Each job writes its own and edits no other."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import MAX_SHARDS, Digests, Machine, Shard, ShardNumber, shard_of
 from mlx_referee.formats.review import Review
-from mlx_referee.formats.sessions import SessionRecord
 from mlx_referee.formats.text import MAX_DETAIL_CHARACTERS
+from mlx_referee.formats.timings import Schedule, WorkerRun
 from mlx_referee.formats.types import (
     Amount,
     Commit,
@@ -20,13 +22,19 @@ from mlx_referee.formats.types import (
     Mode,
     Part,
     Sha256,
+    Side,
     Timestamp,
 )
+from mlx_referee.formats.versions import SCORING_VERSION
 from mlx_referee.stats import PairSums
 
 Job = Literal["setup", "transform", "benchmark", "answers", "judge", "validate"]
 Gate = Literal["correctness", "fidelity", "first_token", "semantic", "floor", "review"]
 Outcome = Literal["passed", "failed", "skipped"]
+ScoringVersion = Annotated[int, Meta(ge=1, le=SCORING_VERSION)]
+
+MAX_ARTIFACT_BYTES = 64 << 20
+_TRACE_ROW_BYTES = 100
 
 
 class Failure(Part, frozen=True, kw_only=True):
@@ -47,6 +55,7 @@ class SetupRecord(JobRecord, frozen=True, kw_only=True):
 
     SCHEMA = "setup"
 
+    scoring_version: ScoringVersion = SCORING_VERSION
     mode: Mode
     hidden: bool = False
     semantic_required: bool = False
@@ -155,6 +164,39 @@ JOB_RECORDS: dict[Job, type[JobRecord]] = {
     "answers": AnswersRecord,
     "judge": JudgeRecord,
 }
+
+
+class SessionRecord(Document, frozen=True, kw_only=True):
+    """One fresh baseline worker and one fresh candidate worker on the same requests."""
+
+    SCHEMA = "session"
+    MAX_BYTES = 4 << 20
+
+    index: Annotated[int, Meta(ge=0, le=999)]
+    shard: Count
+    schedule: Schedule
+    first: Side
+    digests: Digests
+    machine: Machine
+    baseline: WorkerRun
+    candidate: WorkerRun
+
+    def for_the_public(self) -> "SessionRecord":
+        return replace(self, baseline=self.baseline.rounded(), candidate=self.candidate.rounded())
+
+    def untraced(self) -> "SessionRecord":
+        def without(run: WorkerRun) -> WorkerRun:
+            return replace(run, requests=tuple(replace(r, trace=None) for r in run.requests))
+
+        return replace(self, baseline=without(self.baseline), candidate=without(self.candidate))
+
+
+def traces_fit(challenge: Challenge, mode: Mode) -> bool:
+    """Say whether a run's files, and its artifact, have room for every chunk and token."""
+    plan, workload = challenge.plan(mode), challenge.workload
+    chunks = math.ceil(workload.prompt_tokens / workload.chunk_tokens)
+    size = 2 * (plan.prefills * (chunks + 8) + plan.decode_tokens) * _TRACE_ROW_BYTES
+    return size <= SessionRecord.MAX_BYTES and size * plan.sessions <= MAX_ARTIFACT_BYTES / 2
 
 
 class MergedShard(Part, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
-from mlx_referee.formats.signs import Effect, Sign
+from mlx_referee.formats.finding_codes import Effect, FindingCode
 from mlx_referee.formats.types import (
     Amount,
     Count,
@@ -61,7 +61,7 @@ class Place(Part, frozen=True, kw_only=True):
 
 
 class Evidence(Part, frozen=True, kw_only=True):
-    sign: Sign
+    sign: FindingCode
     effect: Effect
     place: Place | None = None
     value: Amount | None = None

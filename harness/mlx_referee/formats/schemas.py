@@ -4,6 +4,7 @@ The referee checks every file against those schemas, and a test fails when they 
 """
 
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -19,10 +20,10 @@ from mlx_referee.formats import (
     records,
     review,
     score,
-    sessions,
     submission,
 )
 from mlx_referee.formats.types import Document
+from mlx_referee.formats.versions import Added, changes_after, latest
 from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.bundled import SCHEMAS
 
@@ -39,7 +40,7 @@ DOCUMENTS: tuple[type[Document], ...] = (
     private.Answers,
     public.Manifest,
     *records.JOB_RECORDS.values(),
-    sessions.SessionRecord,
+    records.SessionRecord,
     records.MergeRecord,
     score.Score,
     conversations.DraftGolden,
@@ -50,16 +51,31 @@ DOCUMENTS: tuple[type[Document], ...] = (
 
 
 def schema_of(kind: type[Document]) -> dict[str, Any]:
+    """Return a closed schema that every version of the format fits."""
     definitions = msgspec.json.schema(kind)["$defs"]
-    if kind not in FOREIGN:
-        for definition in definitions.values():
-            if definition.get("type") == "object":
-                _close(definition, every_key=not kind.TYPED)
+    for definition in definitions.values():
+        if definition.get("type") == "object" and kind not in FOREIGN:
+            _close(definition, every_key=not kind.TYPED)
+    for inner in (document for document in DOCUMENTS if document.__name__ in definitions):
+        _admit_older_versions(inner, definitions)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **definitions.pop(kind.__name__),
         "$defs": definitions,
     }
+
+
+def _admit_older_versions(kind: type[Document], definitions: dict[str, Any]) -> None:
+    own = definitions[kind.__name__]
+    own["properties"]["schema_version"] = {"enum": list(range(1, latest(kind.SCHEMA) + 1))}
+    for change in changes_after(kind.SCHEMA, 1):
+        *tables, key = change.key.split(".")
+        rules = [own]
+        for table in (table for table in tables if table != "*"):
+            held = json.dumps([rule["properties"].get(table) for rule in rules])
+            rules = [definitions[name] for name in re.findall(r"#/\$defs/(\w+)", held)]
+        for rule in rules if isinstance(change, Added) else ():
+            rule["required"] = [name for name in rule["required"] if name != key]
 
 
 def _close(definition: dict[str, Any], every_key: bool) -> None:

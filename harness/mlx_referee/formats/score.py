@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from mlx_referee.formats.identity import Digests, Machine
-from mlx_referee.formats.records import Failure, Outcome, Records
-from mlx_referee.formats.sessions import Schedule
+from mlx_referee.formats.records import Failure, Outcome, Records, ScoringVersion
+from mlx_referee.formats.timings import Change, PhaseEstimates, Schedule
 from mlx_referee.formats.types import (
     Amount,
     Commit,
@@ -21,10 +21,9 @@ from mlx_referee.formats.types import (
     Timestamp,
     TrackName,
 )
-from mlx_referee.stats import PairedEstimate, RatioEstimate
+from mlx_referee.formats.versions import SCORING_VERSION
 
 Hold = Literal["implausible", "awaiting_review"]
-Change = Literal["faster", "slower", "unclear"]
 
 
 class Metrics(Part, frozen=True, kw_only=True, tag_field="track"):
@@ -103,14 +102,6 @@ class SpeedMetrics(Metrics, frozen=True, kw_only=True, tag="speed"):
     weights_hash: Sha256 | None = None
 
 
-class PhaseEstimates(Part, frozen=True, kw_only=True):
-    """The paired speedup decides. The bootstrap, on tokens a second, is the published method."""
-
-    session_speedups: tuple[Positive, ...]
-    paired: PairedEstimate
-    bootstrap: RatioEstimate
-
-
 class Estimates(Part, frozen=True, kw_only=True):
     """`too_noisy` says that the score's interval is wider than an official run's may be."""
 
@@ -155,6 +146,7 @@ class Score(Document, frozen=True, kw_only=True):
 
     SCHEMA = "score"
 
+    scoring_version: ScoringVersion = SCORING_VERSION
     passed: bool
     score: Amount | None
     score_ci95: tuple[Amount, Amount] | None

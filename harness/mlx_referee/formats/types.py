@@ -4,6 +4,9 @@ from datetime import UTC, datetime
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
+
+from mlx_referee.formats.versions import latest
 
 Mode = Literal["quick", "preview", "official"]
 Status = Literal["passed", "failed", "incomplete"]
@@ -68,4 +71,9 @@ class Document(Part, frozen=True, kw_only=True):
     TYPED: ClassVar[bool] = False
     """Whether people type it, and so may leave out its defaults."""
 
-    schema_version: Literal[1] = 1
+    schema_version: int = 0
+    """The version that it was stored with. A new document gets the latest."""
+
+    def __post_init__(self) -> None:
+        if not self.schema_version:
+            force_setattr(self, "schema_version", latest(self.SCHEMA))

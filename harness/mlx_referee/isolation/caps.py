@@ -1,8 +1,13 @@
-"""The caps on a whole process tree, and the failure that each one ends in."""
+"""The caps on a process tree, and the cores and memory that this machine has to give."""
 
+import math
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.storage.trees import disk_use
@@ -48,3 +53,22 @@ def enforce_caps(usage: Usage, limits: Caps) -> None:
         raise RunError(
             Code.DISK_LIMIT, "Deleted files that are open count too, and may not be hidden."
         )
+
+
+_CONTAINER = Path("/sys/fs/cgroup")
+
+
+def usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # without a limit, the file says "max"
+        quota, period = map(int, (_CONTAINER / "cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def usable_memory_bytes() -> int:
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):
+        total = min(total, int((_CONTAINER / "memory.max").read_text()))
+    return total

@@ -1,21 +1,23 @@
 """The one way to start a worker: fresh, sandboxed, capped, with an allow-list environment."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from mlx_referee import protocol
 from mlx_referee.errors import Code, RunError
-from mlx_referee.formats import challenge
+from mlx_referee.formats.settings import Limits, WorkerSettings
 from mlx_referee.isolation import interpreter
-from mlx_referee.isolation.capacity import usable_cores
-from mlx_referee.isolation.caps import Caps
+from mlx_referee.isolation.caps import Caps, usable_cores
 from mlx_referee.isolation.client import Worker
 from mlx_referee.isolation.sandbox import Mounts, Sandbox
 from mlx_referee.storage.cache import temporary_folder
+
+_log = logging.getLogger(__name__)
 
 TrustedRole = Literal["backend", "escapes", "tokenizer"]
 
@@ -33,7 +35,7 @@ _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THR
 @dataclass(frozen=True)
 class Launcher:
     sandbox: Sandbox
-    settings: challenge.Worker = field(default_factory=challenge.Worker)
+    settings: WorkerSettings = field(default_factory=WorkerSettings)
     packages: tuple[Path, ...] = ()
 
     @property
@@ -43,7 +45,7 @@ class Launcher:
 
     @property
     def tuning(self) -> dict[str, str]:
-        """Huge pages speed a model up, and make where its weights happen to lie matter less."""
+        """The settings for threads and for huge pages, which make a model faster and steadier."""
         threads = dict.fromkeys(_THREAD_COUNTS, str(self.threads))
         return {**threads, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
@@ -54,63 +56,39 @@ class Launcher:
 
     @contextmanager
     def trusted(self, role: TrustedRole, read_only: Sequence[Path] = ()) -> Iterator[Worker]:
-        """A worker that runs only the referee's code, so its failure is never a contestant's."""
-        limits = challenge.Limits(memory_gb=8)
+        """Start a worker that runs only the referee's code. Its failure is never a contestant's."""
         try:
-            with self._start(role, limits, read_only, (), protocol.MAX_MESSAGE_BYTES, {}) as worker:
+            with self._start(role, Limits(memory_gb=8), read_only) as worker:
                 yield worker
         except RunError as error:
             raise error.blamed_on(Code.ENVIRONMENT_BROKEN) from None
 
-    @contextmanager
     def submission(
-        self,
-        rules: challenge.Challenge,
-        code: Path,
-        read_only: Sequence[Path],
-        outputs: Sequence[Path] = (),
-    ) -> Iterator[Worker]:
-        """A worker with MLX started and `code` on its path, none of which has run yet."""
-        aliases = {code: f"{code.name}/"}
-        mounts, size = [code, *read_only], protocol.MAX_REPLY_BYTES
-        with self._start("submission", rules.limits, mounts, outputs, size, aliases) as worker:
-            try:
-                worker.call(
-                    "start",
-                    type(None),
-                    max(rules.limits.load_seconds, 120),
-                    device=self.settings.device,
-                    code=str(code),
-                    scratch=str(worker.scratch),
-                    memory_bytes=int(rules.limits.memory_gb * 1e9),
-                    max_tokens=rules.max_tokens,
-                    chunk_tokens=rules.workload.chunk_tokens,
-                )
-            except RunError as error:
-                raise error.blamed_on(Code.ENVIRONMENT_BROKEN) from None
-            yield worker
+        self, limits: Limits, code: Path, read_only: Sequence[Path], outputs: Sequence[Path] = ()
+    ) -> AbstractContextManager[Worker]:
+        """Start a worker that may run the transform or the runtime in `code`."""
+        return self._start("submission", limits, read_only, code=code, outputs=outputs)
 
-    @contextmanager
-    def relay(self, limits: challenge.Limits, code: Path, port: int) -> Iterator[Worker]:
-        """A worker that can start the server in `code`, and carry HTTP to it over the pipe."""
-        size, aliases = protocol.MAX_REPLY_BYTES, {code: f"{code.name}/"}
-        with self._start("relay", limits, [code], (), size, aliases, port) as worker:
-            yield worker
+    def relay(self, limits: Limits, code: Path, port: int) -> AbstractContextManager[Worker]:
+        """Start a worker that can run the server in `code`, and carry HTTP to it over the pipe."""
+        return self._start("relay", limits, (), code=code, port=port)
 
     @contextmanager
     def _start(
         self,
         role: str,
-        limits: challenge.Limits,
+        limits: Limits,
         read_only: Sequence[Path],
-        outputs: Sequence[Path],
-        max_reply_bytes: int,
-        aliases: dict[Path, str],
+        code: Path | None = None,
+        outputs: Sequence[Path] = (),
         port: int | None = None,
     ) -> Iterator[Worker]:
+        _log.debug("Starting a %s worker in %s, with %s.", role, self.sandbox.name, limits)
+        aliases = {code: f"{code.name}/"} if code else {}
+        max_reply_bytes = protocol.MAX_REPLY_BYTES if code else protocol.MAX_MESSAGE_BYTES
         with temporary_folder() as scratch:
             gpu = self.settings.device != "cpu"
-            readable, children = (*self.python_paths, *read_only), role != "submission"
+            readable, children = (*self.python_paths, *aliases, *read_only), role != "submission"
             mounts = Mounts(readable, scratch, tuple(outputs), gpu, children, port)
             disk = dict.fromkeys(outputs, limits.weights_gb * 1e9)
             disk[scratch] = limits.scratch_gb * 1e9

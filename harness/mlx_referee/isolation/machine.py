@@ -12,7 +12,7 @@ import msgspec
 
 from mlx_referee import __version__
 from mlx_referee.formats.identity import Machine
-from mlx_referee.isolation.capacity import usable_cores, usable_memory_bytes
+from mlx_referee.isolation.caps import usable_cores, usable_memory_bytes
 from mlx_referee.isolation.interpreter import prime_read_only_caches
 from mlx_referee.isolation.launcher import Launcher
 

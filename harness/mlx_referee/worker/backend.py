@@ -2,9 +2,19 @@
 
 import platform
 import shutil
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from typing import Any
 
 from mlx_referee.worker.blas import load_tuned_blas
+
+_WITHOUT_MLX: dict[str, Any] = {
+    "device": "cpu",
+    "device_name": "",
+    "blas": "no MLX",
+    "blas_tuned": True,
+    "compile": True,
+}
 
 
 def start_mlx(wanted: str) -> dict[str, Any]:
@@ -12,32 +22,51 @@ def start_mlx(wanted: str) -> dict[str, Any]:
     blas, tuned = load_tuned_blas()
     import mlx.core as mx
 
+    return {**_configure(mx, wanted), "blas": blas, "blas_tuned": tuned}
+
+
+class StartMlxOnImport:
+    """An import hook that does the same, but only once a runtime asks for MLX."""
+
+    def __init__(self, wanted: str) -> None:
+        self._wanted = wanted
+
+    def find_spec(self, name: str, path: Any, target: object = None) -> Any:
+        spec: Any = PathFinder.find_spec(name, path) if name == "mlx.core" else None
+        if spec is not None:
+            load_tuned_blas()
+            execute = spec.loader.exec_module
+            spec.loader.exec_module = lambda mx: (execute(mx), _configure(mx, self._wanted))
+        return spec
+
+
+def _configure(mx: Any, wanted: str) -> dict[str, Any]:
     gpu = "metal" if mx.metal.is_available() else "cuda" if mx.cuda.is_available() else None
     if wanted == "gpu" and gpu is None:
         raise RuntimeError('worker.device is "gpu", but MLX finds neither Metal nor CUDA here')
     device = gpu if gpu and wanted != "cpu" else "cpu"
     mx.set_default_device(mx.Device(mx.cpu if device == "cpu" else mx.gpu))
+
     # On the CPU, mx.compile runs g++. Apple's g++ is a stub that needs the developer tools.
     compiles = device != "cpu" or (platform.system() == "Linux" and bool(shutil.which("g++")))
     if not compiles:
         mx.disable_compile()
-    return {
-        "device": device,
-        "device_name": "" if device == "cpu" else str(mx.device_info().get("device_name", "")),
-        "blas": blas,
-        "blas_tuned": tuned,
-        "compile": compiles,
-    }
+    name = "" if device == "cpu" else str(mx.device_info().get("device_name", ""))
+    return {"device": device, "device_name": name, "compile": compiles}
 
 
 class Handler:
     def describe(self, device: str) -> dict[str, Any]:
-        facts = start_mlx(device)
         from importlib import metadata  # slow to import, and no other role needs it
 
+        names = ("mlx", "mlx_lm", "numpy")
+        versions = {name: metadata.version(name) if find_spec(name) else None for name in names}
+        facts = {"versions": {"python": platform.python_version(), **versions}}
+        if versions["mlx"] is None and device != "gpu":
+            return facts | _WITHOUT_MLX
+        facts |= start_mlx(device)
         import mlx.core as mx
 
         if (mx.ones((2, 64)) @ mx.ones((64, 2))).tolist() != [[64, 64], [64, 64]]:
             raise RuntimeError("MLX multiplied two matrices wrongly")
-        versions = {name: metadata.version(name) for name in ("mlx", "mlx_lm", "numpy")}
-        return {**facts, "versions": {"python": platform.python_version(), **versions}}
+        return facts

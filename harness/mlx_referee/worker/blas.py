@@ -9,6 +9,7 @@ import importlib.util
 import os
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from mlx_referee.worker.elf import alias_library
@@ -16,8 +17,9 @@ from mlx_referee.worker.elf import alias_library
 FUNCTIONS = ("cblas_sgemm", "cblas_dgemm", "cblas_cgemm")
 
 
+@cache
 def load_tuned_blas() -> tuple[str, bool]:
-    """Call this before MLX is imported. Returns the BLAS in use, and whether it is tuned."""
+    """Load the best BLAS, before MLX is imported. Return its name, and whether it is tuned."""
     if sys.platform == "darwin":
         return "Accelerate", True
     if os.environ.get("MLX_REFEREE_BLAS") == "reference":

@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
-
-if TYPE_CHECKING:
-    import mlx.core as mx
+from typing import Any, Protocol
 
 
 @dataclass(frozen=True)
@@ -23,12 +20,13 @@ class Context:
 class Runtime(Protocol):
     """What `load(weights, context)` in runtime.py returns.
 
+    Logits are an mx.array, or any array that NumPy or DLPack can read.
     It may also have `state()`, whose arrays are evaluated after each prefill chunk, and
     `counters()`, a mapping of running totals.
     """
 
-    def begin(self, tokens: list[int]) -> "mx.array":
+    def begin(self, tokens: list[int]) -> Any:
         """Start a new request. Return the next token's logits, of shape (vocab,)."""
 
-    def step(self, tokens: list[int]) -> "mx.array":
+    def step(self, tokens: list[int]) -> Any:
         """Append one token, or a further prefill chunk. Return the next token's logits."""

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from mlx_referee import protocol
-from mlx_referee.worker.backend import start_mlx
+from mlx_referee.worker import logits
+from mlx_referee.worker.backend import StartMlxOnImport
 from mlx_referee.worker.interface import Context, Runtime
 
 
@@ -17,10 +18,7 @@ class Handler:
 
     def start(self, device: str, code: str, scratch: str, **context: int) -> None:
         """Everything that happens before any of the submission's code runs."""
-        start_mlx(device)
-        from mlx_referee.worker import logits  # it imports MLX, so it has to follow the BLAS
-
-        self.logits = logits
+        sys.meta_path.insert(0, StartMlxOnImport(device))
         self.context = Context(scratch=Path(scratch), **context)
         sys.path.insert(0, code)
 
@@ -31,10 +29,10 @@ class Handler:
         self.runtime = importlib.import_module("runtime").load(Path(weights), self.context)
 
     def begin(self, tokens: list[int], top: int) -> dict[str, Any]:
-        return self.logits.top(self.runtime.begin(tokens), top, self._state())
+        return logits.top(self.runtime.begin(tokens), top, self._state())
 
     def step(self, tokens: list[int], top: int, prefill: bool) -> dict[str, Any]:
-        return self.logits.top(self.runtime.step(tokens), top, self._state() if prefill else ())
+        return logits.top(self.runtime.step(tokens), top, self._state() if prefill else ())
 
     def batch(self, cases: list[dict[str, Any]], top: int) -> Iterator[dict[str, Any]]:
         """The public gate: every input at once, and one reply for each step."""
@@ -48,13 +46,12 @@ class Handler:
                 yield self.step([token], top, prefill=False)
 
     def report(self) -> dict[str, Any]:
-        import mlx.core as mx
-
+        mx = sys.modules.get("mlx.core")
         given: Any = getattr(self.runtime, "counters", dict)()
         counters = {name: float(given[name]) for name in protocol.COUNTERS if name in given}
         return {
-            "active_bytes": mx.get_active_memory(),
-            "peak_bytes": mx.get_peak_memory(),
+            "active_bytes": mx and mx.get_active_memory(),
+            "peak_bytes": mx and mx.get_peak_memory(),
             "counters": {
                 name: min(value, 1e15)
                 for name, value in counters.items()

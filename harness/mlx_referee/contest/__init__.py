@@ -1,0 +1,1 @@
+"""A contest: the organiser's commands, a run's jobs, the tracks, the verdict and its comment."""

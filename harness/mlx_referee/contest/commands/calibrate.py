@@ -1,0 +1,83 @@
+"""`referee calibrate`: the baseline against itself, to learn what this runner can resolve."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+from msgspec.structs import replace
+
+from mlx_referee.contest.commands.baseline import baseline_context, speed_challenge, variant
+from mlx_referee.contest.commands.calibration_plot import calibration_svg
+from mlx_referee.contest.commands.settings import update_settings
+from mlx_referee.contest.tracks.speed.rules import rehearse
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.score import Row
+from mlx_referee.formats.settings import MAX_SESSIONS
+from mlx_referee.measure.sample_size import Noise
+from mlx_referee.measure.speedups import speedups_of
+from mlx_referee.progress import Progress
+from mlx_referee.storage.atomic import check_writable_file, write_atomically
+from mlx_referee.storage.locks import machine_lock
+
+USUAL_PRECISIONS = (0.05, 0.02, 0.01, 0.005)
+
+
+@dataclass(frozen=True)
+class CalibrateOptions:
+    """`precision` is the 95% half-width that the organiser wants, as a share."""
+
+    sessions: int
+    precision: float
+    plot: Path
+    write: bool
+
+
+def calibrate(source: Path, order: CalibrateOptions, progress: Progress) -> list[Row]:
+    challenge, golden = speed_challenge(source, "calibrate")
+    if order.sessions % 2 or not 4 <= order.sessions <= MAX_SESSIONS:
+        raise UsageError(f"--sessions must be an even number from 4 to {MAX_SESSIONS}.")
+    check_writable_file(order.plot, "--plot")
+    plan = replace(challenge.official, sessions=order.sessions)
+    with (
+        machine_lock(progress),
+        baseline_context(challenge, source, progress) as context,
+        variant(context, source / "baseline") as twin,
+    ):
+        began = monotonic()
+        sessions = rehearse(context, twin, golden, plan)
+        seconds = (monotonic() - began) / len(sessions)
+    found = speedups_of(sessions, challenge.score.weights)
+    noise, planned = Noise(found.session_scores, seconds), max(challenge.official.sessions, 4)
+    needed, (low, high) = noise.sessions_for(order.precision), found.score.ci95
+
+    counts = range(4, max(2 * planned, min(2 * (needed or 0), 200), 12) + 1, 2)
+    curve = [(count, noise.half_width(count), noise.minutes(count)) for count in counts]
+    plot = calibration_svg(noise.scores, curve, planned, order.precision)
+    write_atomically(order.plot, plot.encode())
+    if order.write and needed is not None:
+        update_settings(source, official={"sessions": needed})
+        progress.note(f"official.sessions is now {needed}. Commit challenge.toml.")
+        if challenge.private.sha256 and needed > challenge.official.sessions:
+            progress.warn(
+                "The hidden pool may be too small for that. Run `referee private --check`."
+            )
+    elif order.write:
+        progress.warn("No number of sessions reaches that precision, so nothing was changed.")
+    return [
+        Row("Baseline against itself", f"{found.score.ratio:.3f} ({low:.3f} to {high:.3f})"),
+        Row("Schedule", f"{sessions[0].schedule}, frozen by {context.machine.freezer}"),
+        Row("Noise", f"{noise.spread:.2%} a session, from {len(sessions)} of {seconds:.0f} s each"),
+        Row(
+            f"An official run of {planned} sessions",
+            f"±{noise.half_width(planned):.1%}; detects a speedup of"
+            f" {noise.detectable(planned):.1%}; {noise.minutes(planned):.0f} min",
+        ),
+        *(_cost(noise, wanted) for wanted in sorted({*USUAL_PRECISIONS, order.precision})[::-1]),
+        Row("Plot", str(order.plot)),
+    ]
+
+
+def _cost(noise: Noise, precision: float) -> Row:
+    sessions = noise.sessions_for(precision)
+    cost = sessions and f"{sessions} sessions, {noise.minutes(sessions):.0f} min"
+    return Row(f"For ±{100 * precision:g}%", cost or f"over {MAX_SESSIONS} sessions")

@@ -1,0 +1,107 @@
+"""`referee golden`: record what the baseline does, or upgrade an mlxfast golden."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlx_referee.contest.commands.baseline import baseline_context
+from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.speed.golden import upgrade_golden
+from mlx_referee.contest.tracks.speed.questions import calibrate_questions
+from mlx_referee.contest.tracks.track import AnyGolden, GoldenOptions, RunContext
+from mlx_referee.errors import DocumentError, UsageError
+from mlx_referee.formats.challenge import PUBLIC_GOLDEN, PUBLIC_QUESTIONS, Challenge, read_challenge
+from mlx_referee.formats.documents import encode_checked, read_document, write_document
+from mlx_referee.formats.golden import MlxfastGolden
+from mlx_referee.formats.question_files import read_questions
+from mlx_referee.formats.questions import Question, QuestionSet
+from mlx_referee.progress import Progress
+from mlx_referee.services.models import Checkpoint, get_checkpoint
+from mlx_referee.storage.atomic import write_atomically
+
+
+@dataclass(frozen=True)
+class RecordOptions:
+    texts: Sequence[Path] = ()
+    upgrade: Path | None = None
+    questions: Path | None = None
+    out: Path | None = None
+    cases: int = 2
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Material:
+    """The order's files, read before any model is fetched so that a mistake shows at once."""
+
+    order: RecordOptions
+    texts: Mapping[str, str]
+    old: MlxfastGolden | None
+    question_file: Path | None
+    questions: Sequence[Question]
+
+
+def make(source: Path, order: RecordOptions, progress: Progress) -> None:
+    challenge = read_challenge(source)
+    material = read_material(challenge, source, order)
+    checkpoint = get_checkpoint(challenge.model, source, progress)
+    if material.old and (fault := _misfit(challenge, checkpoint, material.old)):
+        raise DocumentError(order.upgrade, fault)
+    with baseline_context(challenge, source, progress, checkpoint) as context:
+        record(context, source, material)
+
+
+def read_material(challenge: Challenge, source: Path, order: RecordOptions) -> Material:
+    """Read the texts, and the public questions too unless the golden goes elsewhere."""
+    track, questions = track_of(challenge), order.questions
+    if not track_of(challenge).traits.timed and (order.upgrade or questions):
+        raise UsageError("--upgrade and --questions are for the speed track. Leave them out.")
+    old = read_document(MlxfastGolden, order.upgrade) if order.upgrade else None
+    texts = (
+        {} if old else track.traits.read_texts(order.texts or [source / track.traits.public_texts])
+    )
+    if track_of(challenge).traits.timed and not order.out and (source / PUBLIC_QUESTIONS).exists():
+        questions = questions or source / PUBLIC_QUESTIONS
+    return Material(
+        order, texts, old, questions, read_questions(questions).cases if questions else ()
+    )
+
+
+def record(context: RunContext, source: Path, material: Material) -> None:
+    order, asked, kept = material.order, material.questions, source / PUBLIC_QUESTIONS
+    if material.old:
+        golden = upgrade_golden(context, material.old)
+    else:
+        wanted = GoldenOptions(material.texts, order.cases, order.cases, order.seed)
+        golden = track_of(context.challenge).record(context, wanted)
+    calibrated = calibrate_questions(context, asked) if asked else None
+    if calibrated and material.question_file == kept and len(calibrated.cases) < len(asked):
+        write_atomically(before := kept.with_suffix(".before.json"), kept.read_bytes())
+        context.progress.note(f"The questions that were left out are still in {before.name}.")
+    if calibrated:
+        encode_checked(calibrated)  # so that both files are written, or neither
+    write_document(order.out or source / PUBLIC_GOLDEN, golden)
+    if calibrated:
+        write_document(kept, calibrated)
+    context.progress.note(f"Recorded {contents(golden, calibrated)}.")
+
+
+def contents(golden: AnyGolden, questions: QuestionSet | None) -> str:
+    return golden.describe() + (f", and {len(questions.cases)} questions" if questions else "")
+
+
+def _misfit(challenge: Challenge, checkpoint: Checkpoint, old: MlxfastGolden) -> str | None:
+    vocabulary, seen = checkpoint.setting("vocab_size"), set()
+    for number, case in enumerate(old.cases):
+        key, length = f"cases[{number}]", len(case.prompt_tokens)
+        if length != challenge.workload.prompt_tokens:
+            return f"{key}.prompt_tokens: has {length} tokens. Set workload.prompt_tokens to that."
+        if case.prompt_tokens in seen:
+            return f"{key}.prompt_tokens: repeats an earlier case's prompt. Remove the case."
+        if vocabulary and max(case.prompt_tokens + case.expected_tokens) >= vocabulary:
+            return f"{key}: has a token beyond the vocabulary. Check that it is for this model."
+        seen.add(case.prompt_tokens)
+    longest = max(len(case.expected_tokens) for case in old.cases)
+    if longest != challenge.golden_steps:
+        return f"cases: the longest has {longest} steps. Make that the largest decode_tokens."
+    return None

@@ -1,0 +1,65 @@
+"""`referee prepare`: the goldens, the tolerance and a time estimate, on the official runner."""
+
+import math
+from pathlib import Path
+
+from mlx_referee.contest.commands import golden, private
+from mlx_referee.contest.commands.baseline import baseline_context
+from mlx_referee.contest.commands.settings import update_settings
+from mlx_referee.contest.public_data import read_public_data
+from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.speed.rules import tolerance_key
+from mlx_referee.contest.tracks.speed.survey import survey
+from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, read_challenge
+from mlx_referee.formats.golden import read_golden
+from mlx_referee.formats.questions import QuestionSet
+from mlx_referee.progress import Progress
+from mlx_referee.stats import significant
+from mlx_referee.storage.locks import machine_lock
+from mlx_referee.storage.runner_files import add_to_summary
+
+HEADROOM = 4
+"""The tolerance is at least this many times the baseline's own rounding."""
+
+
+def prepare(source: Path, location: str | None, progress: Progress) -> None:
+    challenge = read_challenge(source)
+    material = golden.read_material(challenge, source, golden.RecordOptions())
+    pending = private.stored_sources(challenge, location) if location else None
+    order = track_of(challenge).plan_hidden(challenge, pending.by_name, None) if pending else None
+    with machine_lock(progress), baseline_context(challenge, source, progress) as context:
+        golden.record(context, source, material)
+        update_settings(source, model={"sha256": context.model_sha256})
+        questions = read_public_data(challenge, source).questions
+        hidden = "No hidden texts are stored, so no bundle was made."
+        if location and pending and order:
+            store = private.reachable_store(location, source)
+            questions = private.record(context, source, store, pending, order).questions
+            hidden = "A new hidden bundle is stored and pinned."
+        parts = [f"The public golden is now from this machine ({context.machine.device}). {hidden}"]
+        if track_of(challenge).traits.timed:
+            parts += _fit_tolerance(context, source, questions)
+    report = "\n\n".join([*parts, "Commit challenge.toml and the files in public/."])
+    progress.note(report)
+    add_to_summary(report)
+
+
+def _fit_tolerance(context: RunContext, source: Path, questions: QuestionSet | None) -> list[str]:
+    challenge, on_cpu = context.challenge, context.machine.device == "cpu"
+    found = survey(context, public := read_golden(source / PUBLIC_GOLDEN))
+    key = tolerance_key(public.device, context.machine.device)
+    tolerance = significant(max(HEADROOM * found.logit_error, Fidelity().tolerance), 2)
+    if not on_cpu and found.logit_error == 0:
+        tolerance = challenge.fidelity.gpu_tolerance  # this GPU showed no rounding to go by
+    if (chosen := getattr(challenge.fidelity, key)) != getattr(Fidelity(), key):
+        tolerance = max(tolerance, chosen)  # the organiser may have allowed lower precision
+    update_settings(source, fidelity={key: tolerance})
+    minutes = math.ceil(found.official_seconds(challenge, public, questions) / 60)
+    return [
+        f"Another chunking moved a top logit by up to {found.logit_error:.2g}, so fidelity.{key} is"
+        f" {tolerance:g}. `referee mutants` shows what that lets through.",
+        f"An official run should take about {minutes} min, at"
+        f" {1 / found.prefill_seconds_per_token:,.0f} prefill and"
+        f" {1 / found.decode_seconds_per_token:,.1f} decode tokens a second.",
+    ]

@@ -1,0 +1,154 @@
+"""`referee private`: build, check and store the hidden bundle, then pin it."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mlx_referee.contest.commands.baseline import baseline_context
+from mlx_referee.contest.commands.golden import contents
+from mlx_referee.contest.commands.settings import update_settings
+from mlx_referee.contest.hidden_data import check_bundle, fetch_bundle, parse_private, pinned_digest
+from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.speed.questions import calibrate_questions
+from mlx_referee.contest.tracks.track import AnyBundle, GoldenOptions, RunContext
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.challenge import (
+    FILE_NAME,
+    PUBLIC_GOLDEN,
+    PUBLIC_QUESTIONS,
+    PUBLIC_TEXTS,
+    Challenge,
+    read_challenge,
+)
+from mlx_referee.formats.corpus import read_texts
+from mlx_referee.formats.documents import encode, encode_checked
+from mlx_referee.formats.private import NamedText, Sources, stored_name
+from mlx_referee.formats.question_files import read_questions
+from mlx_referee.formats.questions import Question
+from mlx_referee.formats.text import runs_of
+from mlx_referee.measure.tokenizer import open_tokenizer
+from mlx_referee.progress import Progress
+from mlx_referee.services.store import FolderStore, Store, fetch_pinned, open_store
+
+SHARED_WORDS = 20
+"""A hidden text that shares this many words in a row with a public one is not hidden."""
+
+
+def read_sources(source: Path, texts: Sequence[Path], questions: Path | None) -> Sources:
+    challenge = read_challenge(source)
+    if questions and not track_of(challenge).traits.timed:
+        raise UsageError("--questions is for the speed track. Leave it out.")
+    given = track_of(challenge).traits.read_texts(texts)
+    named = tuple(NamedText(name=name, text=text) for name, text in given.items())
+    sources = Sources(texts=named, questions=read_questions(questions).cases if questions else ())
+    _refuse_published(source, sources)
+    return sources
+
+
+def build(
+    source: Path, location: str, sources: Sources, cases: int | None, progress: Progress
+) -> None:
+    challenge, store = read_challenge(source), reachable_store(location, source)
+    track_of(challenge).traits.read_golden(source / PUBLIC_GOLDEN)
+    order = track_of(challenge).plan_hidden(challenge, sources.by_name, cases)
+    with baseline_context(challenge, source, progress) as context:
+        record(context, source, store, sources, order)
+
+
+def record(
+    context: RunContext, source: Path, store: Store, sources: Sources, order: GoldenOptions
+) -> AnyBundle:
+    """Make, store and then pin a bundle, so that a failure leaves the old one in force."""
+    challenge, progress, track = context.challenge, context.progress, track_of(context.challenge)
+    bundle = _make_bundle(context, order, sources.questions)
+    check_bundle(challenge, bundle, track.traits.read_golden(source / PUBLIC_GOLDEN))
+    progress.stage("Storing the bundle")
+    digest = _store(store, bundle)
+    if digest == challenge.private.sha256:
+        progress.warn("This is the bundle that was already pinned. To rotate it, use new material.")
+    # Deferred texts stay pinned only if they are these, or `referee prepare` would undo a rotation.
+    deferred = hashlib.sha256(encode(sources)).hexdigest() == challenge.private.sources
+    update_settings(
+        source,
+        private={"sha256": digest, "sources": challenge.private.sources if deferred else None},
+    )
+    progress.note(f"Bundle {digest} has {contents(bundle.golden, bundle.questions)}.")
+    progress.note(f"{FILE_NAME} now pins it. Commit that change.")
+    return bundle
+
+
+def _make_bundle(context: RunContext, order: GoldenOptions, asked: Sequence[Question]) -> AnyBundle:
+    track, extras = track_of(context.challenge), {}
+    golden = track.record(context, order)
+    with open_tokenizer(context) as tokenizer:
+        texts = tuple(tokenizer.decode(golden.passages()))
+    if track.traits.timed:
+        extras["questions"] = calibrate_questions(context, asked) if asked else None
+        if not asked:
+            context.progress.warn(
+                "Without --questions, official runs skip the first-token and semantic gates."
+            )
+    bundle: AnyBundle = track.traits.bundle_kind(golden=golden, texts=texts, **extras)
+    return bundle
+
+
+def defer(source: Path, location: str, sources: Sources, progress: Progress) -> None:
+    """Store the texts for `referee prepare`. Its log may be public, so names become numbers."""
+    read_challenge(source)
+    numbered = Sources(
+        texts=tuple(replace(text, name=f"text-{n}") for n, text in enumerate(sources.texts, 1)),
+        questions=tuple(replace(q, id=f"q{n}") for n, q in enumerate(sources.questions, 1)),
+    )
+    update_settings(
+        source, private={"sources": _store(reachable_store(location, source), numbered)}
+    )
+    progress.note(f"The texts are stored. Commit {FILE_NAME}, then run the prepare workflow.")
+
+
+def stored_sources(challenge: Challenge, location: str) -> Sources | None:
+    if (digest := challenge.private.sources) is None:
+        return None
+    return parse_private(Sources, fetch_pinned(open_store(location), Sources, digest))
+
+
+def check(source: Path, location: str, progress: Progress) -> None:
+    challenge = read_challenge(source)
+    digest = pinned_digest(challenge, source)
+    bundle, _ = fetch_bundle(challenge, location, digest)
+    check_bundle(challenge, bundle, track_of(challenge).traits.read_golden(source / PUBLIC_GOLDEN))
+    held = contents(bundle.golden, bundle.questions)
+    progress.note(f"Bundle {digest} is intact, with {held}.")
+
+
+def _store(store: Store, document: AnyBundle | Sources) -> str:
+    """Store a document, read it back as a run would, and return its digest."""
+    content, kind = encode_checked(document), type(document)
+    digest = hashlib.sha256(content).hexdigest()
+    store.put(stored_name(kind, digest), content)
+    parse_private(kind, fetch_pinned(store, kind, digest))
+    return digest
+
+
+def reachable_store(location: str, source: Path) -> Store:
+    """Open the store and try it, so that it fails now and not after minutes of recording."""
+    store = open_store(location)
+    if isinstance(store, FolderStore) and store.folder.resolve().is_relative_to(source.resolve()):
+        raise UsageError(f"{location}: is inside the challenge, which is public. Name another.")
+    store.reach()
+    return store
+
+
+def _refuse_published(source: Path, sources: Sources) -> None:
+    published = read_texts([source / PUBLIC_TEXTS]) if (source / PUBLIC_TEXTS).is_dir() else {}
+    known = {run for text in published.values() for run in runs_of(text.split(), SHARED_WORDS)}
+    for text in sources.texts:
+        if not known.isdisjoint(runs_of(text.text.split(), SHARED_WORDS)):
+            raise UsageError(
+                f"The text {text.name!a} overlaps {PUBLIC_TEXTS}. Use unpublished texts."
+            )
+    if (source / PUBLIC_QUESTIONS).exists():
+        public = {question.prompt for question in read_questions(source / PUBLIC_QUESTIONS).cases}
+        if repeated := [question.id for question in sources.questions if question.prompt in public]:
+            raise UsageError(f"Question {repeated[0]!a} is also in {PUBLIC_QUESTIONS}. Remove it.")

@@ -1,0 +1,33 @@
+"""Changes keys in challenge.toml, and keeps the organiser's comments and layout."""
+
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from mlx_referee.formats.challenge import FILE_NAME, Challenge
+from mlx_referee.formats.documents import to_document
+from mlx_referee.formats.parsing import parse_toml
+from mlx_referee.formats.text import read_text
+from mlx_referee.storage.atomic import write_atomically
+
+
+def update_settings(source: Path, **changes: Any) -> None:
+    """Each change is a top-level value, or a table's new values. None removes a key."""
+    settings: Any = tomlkit.parse(read_text(source / FILE_NAME, Challenge.MAX_BYTES))
+    _change(settings, changes)
+    content = tomlkit.dumps(settings)
+    to_document(Challenge, parse_toml(content, source / FILE_NAME), f"the new {FILE_NAME}")
+    write_atomically(source / FILE_NAME, content.encode())
+
+
+def _change(table: Any, changes: dict[str, Any]) -> None:
+    for name, value in changes.items():
+        key = next((typed for typed in table if typed.lower() == name), name)
+        if isinstance(value, dict):
+            table.setdefault(key, tomlkit.table())
+            _change(table[key], value)
+        elif value is None:
+            table.pop(key, None)
+        else:
+            table[key] = value

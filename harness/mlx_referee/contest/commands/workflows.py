@@ -1,0 +1,99 @@
+"""A challenge's GitHub workflows, and where their `uses:` lines point."""
+
+import json
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from mlx_referee.errors import UsageError
+from mlx_referee.storage import bundled, trees
+from mlx_referee.storage.templates import render
+
+KINDS = ("preview", "comment", "official", "board", "prepare")
+COPY = ".github/referee"
+"""Where a repository gets its own copy of the referee, when no published one is known."""
+_PINNED = r"([\w.-]+/[\w.-]+)@([0-9a-f]{40})"
+_PLAIN_PATH = r"[\w.][\w.-]*(/[\w.][\w.-]*)*"
+
+
+@dataclass(frozen=True)
+class Hosting:
+    """`actions` is owner/repo@commit, or a folder in the repository; None asks for a copy."""
+
+    actions: str | None
+    preview_runner: str
+    official_runner: str
+    shards: int = 1
+
+
+def workflow_files(
+    name: str, folder: str, hosting: Hosting, reviewed: bool = False
+) -> dict[str, bytes]:
+    """By path from the repository's root. `folder` is the challenge's, from there too."""
+    if not re.fullmatch(_PLAIN_PATH, folder, re.ASCII):
+        raise UsageError(f"{folder!a}: use only letters, digits, dots, dashes and underscores.")
+    source = hosting.actions or installed_from()
+    prefix = "" if folder == "." else f"{folder}/"
+    values = {
+        "name": name,
+        "folder": json.dumps(folder),
+        "prefix": prefix,
+        "editable": f"{prefix}submission/**",
+        "action": _uses(source or f"./{COPY}").format,
+        "preview_runner": _runs_on(hosting.preview_runner, "--preview-runner"),
+        "official_runner": _runs_on(hosting.official_runner, "--official-runner"),
+        "runner_label": json.dumps(hosting.official_runner),
+        "shards": list(range(1, hosting.shards + 1)) if hosting.shards > 1 else [],
+        "reviewed": reviewed,
+    }
+    files = {
+        f".github/workflows/{name}-{kind}.yml": render(f"{kind}.yml", {}, **values).encode()
+        for kind in KINDS
+    }
+    return files | ({} if source else _copy_of_the_referee())
+
+
+def installed_from() -> str | None:
+    """owner/repo@commit, if pip installed the package from GitHub. It is never a guess."""
+    with suppress(metadata.PackageNotFoundError, KeyError, ValueError):
+        origin = json.loads(metadata.distribution("mlx-referee").read_text("direct_url.json") or "")
+        address = r"(?:https|ssh)://(?:[^/@]+@)?github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?/?"
+        if (found := re.fullmatch(address, origin["url"])) and "subdirectory" not in origin:
+            return f"{found[1]}@{origin['vcs_info']['commit_id']}"
+    return None
+
+
+def _uses(source: str) -> str:
+    if pinned := re.fullmatch(_PINNED, source, re.ASCII):
+        return f"{pinned[1]}/actions/{{}}@{pinned[2]}"
+    if source.split("/")[0] == "." and re.fullmatch(_PLAIN_PATH, source.rstrip("/"), re.ASCII):
+        # zizmor prefers $/, but that means the workflow's own commit, which for a preview is the
+        # pull request's. ./ means the checkout of the default branch.
+        return f"{source.rstrip('/')}/actions/{{}} # zizmor: ignore[self-repository]"
+    raise UsageError("--actions must be OWNER/REPO@COMMIT, with a full commit hash, or ./FOLDER.")
+
+
+def _runs_on(runner: str, flag: str) -> str:
+    group, labels = runner.startswith("group:"), runner.removeprefix("group:").split(",")
+    labels = [label.strip() for label in labels]
+    if not all(re.fullmatch(r"\w[\w .-]{0,99}", label, re.ASCII) for label in labels) or (
+        group and len(labels) > 1
+    ):
+        raise UsageError(f"{flag} must be labels with commas between them, or group:NAME.")
+    return json.dumps({"group": labels[0]} if group else labels if labels[1:] else labels[0])
+
+
+def _copy_of_the_referee() -> dict[str, bytes]:
+    parts = {
+        "actions": bundled.ACTIONS,
+        "schemas": bundled.SCHEMAS,
+        "harness/mlx_referee": bundled.PACKAGE,
+    }
+    files = {f"{COPY}/LICENSE": bundled.LICENSE.read_bytes()}
+    for place, root in parts.items():
+        for name in trees.list_files(root, math.inf, skip={*trees.LITTER, "_bundled"}):
+            files[f"{COPY}/{place}/{name}"] = Path(root, name).read_bytes()
+    return files

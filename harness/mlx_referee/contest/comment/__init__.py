@@ -1,0 +1,1 @@
+"""A pull request's comment: which run it is about, what it says, and posting it."""

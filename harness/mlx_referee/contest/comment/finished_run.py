@@ -1,0 +1,95 @@
+"""A finished workflow run: what GitHub's API says that it was, and what its artifact proves."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlx_referee.contest.comment.text import NoScore
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.score import Score
+from mlx_referee.progress import Progress
+from mlx_referee.services.github import GitHub, Pull, Run
+from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.validation.archive import MAX_ARCHIVE_BYTES, unpack
+from mlx_referee.validation.findings import validation_log
+from mlx_referee.validation.validate import validate
+
+REFUSED = (
+    "The run's files did not pass validation, so nothing in them is believed. If the challenge"
+    " changed while it ran, start a new run."
+)
+_ENDINGS = {
+    "cancelled": "was cancelled",
+    "timed_out": "ran out of time",
+    "startup_failure": "could not start",
+    "action_required": "is waiting for a maintainer's approval",
+}
+
+
+@dataclass(frozen=True)
+class Proven:
+    score: Score
+    folder: Path
+
+
+def missing_settings() -> list[str]:
+    return [name for name in ("GITHUB_TOKEN", "GITHUB_REPOSITORY") if not os.environ.get(name)]
+
+
+def connect() -> GitHub:
+    if missing := missing_settings():
+        raise UsageError(f"Set {' and '.join(missing)}, or name a public folder with --from.")
+    url = os.environ.get("GITHUB_API_URL") or "https://api.github.com"
+    return GitHub(url, os.environ["GITHUB_TOKEN"], os.environ["GITHUB_REPOSITORY"])
+
+
+def official_target(api: GitHub, run: Run, workflow: str) -> tuple[Pull, str | None] | None:
+    """If the run is official, its pull request and the commit that it had to score."""
+    # The title is written by the default branch's own workflow, from a maintainer's inputs.
+    asked = re.search(r"#[# ]*([0-9]{1,9}) +at +(?:([0-9a-f]{40}) *$)?", run.title.lower())
+    if (
+        (run.event, run.workflow) == ("workflow_dispatch", workflow)
+        and (run.head_repository, run.branch) == (api.id, api.default_branch)
+        and asked
+        and api.on_default_branch(run.sha)
+    ):
+        return api.pull(int(asked[1])), asked[2]
+    return None
+
+
+@contextmanager
+def result_of(
+    api: GitHub, run: Run, source: Path, commit: str, official: bool, progress: Progress
+) -> Iterator[Proven | NoScore]:
+    """The run's artifact, held to the trusted challenge, the commit and the kind of run."""
+    archive = api.artifact(run.id, f"referee-{run.attempt}", MAX_ARCHIVE_BYTES + 1)
+    if archive is None:
+        yield NoScore(
+            f"The run {_ENDINGS.get(run.conclusion or '', 'ended')} and left no artifact, so this"
+            " says nothing about the submission. Its log has the cause."
+        )
+        return
+    with temporary_folder() as folder:
+        fault = unpack(archive, folder)
+        yield (
+            NoScore(REFUSED, fault)
+            if fault
+            else _proven(folder, source, commit, official, progress)
+        )
+
+
+def _proven(
+    folder: Path, source: Path, commit: str, official: bool, progress: Progress
+) -> Proven | NoScore:
+    validation = validate(folder, source, commit)
+    for line in validation_log(validation.findings, trusted=True).splitlines():
+        progress.note(line)
+    if validation.score is None:
+        return NoScore(REFUSED, validation_log(validation.faults, trusted=True))
+    if (validation.score.mode == "official") != official:
+        kind = "official" if official else "preview"
+        return NoScore(REFUSED, f"Its mode is {validation.score.mode}, but the run's is {kind}.")
+    return Proven(validation.score, folder)

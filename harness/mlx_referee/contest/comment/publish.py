@@ -1,0 +1,131 @@
+"""`referee comment`: publish a finished workflow run's result on its pull request.
+
+Which pull request, which commit and whether it was official all come from GitHub's API. The
+artifact supplies only the result, and only once it has been validated against those.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mlx_referee.contest.comment import stamps
+from mlx_referee.contest.comment.finished_run import (
+    REFUSED,
+    Proven,
+    connect,
+    official_target,
+    result_of,
+)
+from mlx_referee.contest.comment.text import NoScore, Subject, comment_text, commit_status
+from mlx_referee.contest.tracks import track_of
+from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.score import Score
+from mlx_referee.isolation.git import Repository
+from mlx_referee.progress import Progress
+from mlx_referee.services.github import GitHub, Pull, Run
+from mlx_referee.storage.runner_files import add_to_summary, set_output
+from mlx_referee.validation.findings import validation_log
+from mlx_referee.validation.validate import validate
+
+_MISDIRECTED = (
+    "The run was not given the full SHA of one of this pull request's commits. Dispatch a new one."
+)
+
+
+@dataclass(frozen=True)
+class Bot:
+    """The workflows are file names in .github/workflows. By default, those that init writes."""
+
+    preview_workflow: str | None
+    official_workflow: str | None
+    author: str
+
+
+def publish(source: Path, run_id: int, bot: Bot, progress: Progress) -> None:
+    name, api = read_challenge(source).name, connect()
+    run = api.run(run_id)
+    if run.conclusion in (None, "skipped"):
+        progress.note("That run is still going, or did nothing.")
+        return
+    if (target := _target(api, run, name, bot)) is None:
+        progress.note("That run is neither a preview nor an official run of a pull request here.")
+        return
+    official, pull, commit = target
+    superseded = commit not in (None, pull.sha)
+    if superseded and not official and run.conclusion == "cancelled":
+        progress.note("A newer push cancelled that preview.")
+        return
+    subject = Subject(
+        name, _folder(source), official, commit, pull.number, run.url, superseded, api.clone_url
+    )
+    result = _result(api, run, subject, source, progress)
+    if official and isinstance(result, NoScore) and not (commit and api.has_commit(pull, commit)):
+        subject, result = replace(subject, commit=None, moved_on=False), NoScore(_MISDIRECTED)
+    text = _text(subject, result)
+    add_to_summary(text)  # first, so that it is there even if the token cannot write
+    set_output("pull-request", pull.number)
+
+    outranked = False
+    try:
+        if official or not superseded:
+            body = stamps.stamped(subject, run.id, run.attempt, result, text)
+            standing = api.keep_one_comment(
+                pull.number, bot.author, stamps.marker(subject), body, stamps.newest
+            )
+            outranked = standing != body and stamps.stamp_of(standing).commit == commit
+    finally:  # a locked pull request takes no comment, but its commit still takes a status
+        state, description = commit_status(subject, result)
+        if subject.commit is not None and not outranked:
+            context = f"referee/{name}/{subject.kind}"
+            api.set_status(subject.commit, context, state, description, run.url)
+    stands = " Another run's result for this commit stands." if outranked else ""
+    progress.note(f"Pull request {pull.number}: {description}{stands}")
+
+
+def render_folder(source: Path, folder: Path) -> str:
+    """The comment that a local public folder would get. Whoever asks vouches for its mode."""
+    validation = validate(folder, source)
+    score, name = validation.score, read_challenge(source).name
+    official, commit = (score.mode == "official", score.metrics.commit) if score else (False, None)
+    result = score or NoScore(REFUSED, validation_log(validation.faults, True))
+    return _text(Subject(name, _folder(source), official, commit), result)
+
+
+def _target(api: GitHub, run: Run, name: str, bot: Bot) -> tuple[bool, Pull, str | None] | None:
+    """Whether the run is official, its pull request, and the commit that it had to score."""
+    preview = bot.preview_workflow or f"{name}-preview.yml"
+    if (run.event, run.workflow) == ("pull_request", preview):
+        pull = _pull_of_preview(api, run)
+        return (False, pull, run.sha) if pull else None
+    target = official_target(api, run, bot.official_workflow or f"{name}-official.yml")
+    return (True, *target) if target else None
+
+
+def _pull_of_preview(api: GitHub, run: Run) -> Pull | None:
+    """A fork's run lists no pull request, and anyone can push the same commit to their own fork."""
+    pulls = [
+        pull
+        for pull in api.pulls_from(run.head_owner, run.branch)
+        if (pull.head_repository, pull.branch) == (run.head_repository, run.branch)
+        and pull.base == api.default_branch
+        and (run.head_repository is not None or pull.sha == run.sha)
+    ]
+    return max(pulls, key=lambda pull: (pull.sha == run.sha, pull.open, pull.number), default=None)
+
+
+def _result(
+    api: GitHub, run: Run, subject: Subject, source: Path, progress: Progress
+) -> Score | NoScore:
+    if subject.commit is None:
+        return NoScore(_MISDIRECTED)
+    with result_of(api, run, source, subject.commit, subject.official, progress) as result:
+        return result.score if isinstance(result, Proven) else result
+
+
+def _text(subject: Subject, result: Score | NoScore) -> str:
+    rows = track_of(result).summarise(result) if isinstance(result, Score) else []
+    return comment_text(subject, result, rows)
+
+
+def _folder(source: Path) -> str:
+    repository = Repository.holding(source)
+    return (repository.prefix.rstrip("/") if repository else "") or "."

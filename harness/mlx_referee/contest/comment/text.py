@@ -1,0 +1,141 @@
+"""The text of a pull request's comment and of its commit status. Pure.
+
+Text that a stranger could have chosen appears only inside a code fence that it cannot close.
+"""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlx_referee.contest.wording import change_text, notices, score_text
+from mlx_referee.errors import Exit
+from mlx_referee.formats.score import Row, Score
+from mlx_referee.formats.text import neutralise
+from mlx_referee.storage.templates import render
+
+_OUTCOMES = {"passed": "✅ passed", "failed": "❌ failed", "skipped": "skipped", None: ""}
+_STATES = {"passed": "success", "failed": "failure", "incomplete": "error"}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a comment is about. None of it comes from the artifact."""
+
+    challenge: str
+    folder: str
+    official: bool
+    commit: str | None
+    pull: int | None = None
+    url: str | None = None
+    moved_on: bool = False
+    remote: str = "origin"
+
+    @property
+    def kind(self) -> str:
+        return "official" if self.official else "preview"
+
+
+@dataclass(frozen=True)
+class NoScore:
+    """Why a run has no artifact that can be believed."""
+
+    reason: str
+    detail: str = ""
+
+
+def comment_text(subject: Subject, result: Score | NoScore, rows: Sequence[Row]) -> str:
+    score = result if isinstance(result, Score) else None
+    remarks = notices(score) if score else []
+    if subject.moved_on:
+        remarks.append("The pull request has changed since this commit.")
+    headline, explanation, detail = _verdict(result)
+    return render(
+        "comment.md",
+        {"fenced": _fenced},
+        challenge=subject.challenge,
+        official=subject.official,
+        headline=headline,
+        explanation=explanation,
+        notices=remarks,
+        rows=rows,
+        outcomes=_OUTCOMES,
+        detail=detail,
+        diagnostics=_diagnostics(score) if score else "",
+        commit=subject.commit,
+        url=subject.url,
+        reproduce=_reproduce(subject),
+    )
+
+
+def commit_status(subject: Subject, result: Score | NoScore) -> tuple[str, str]:
+    """The state and the description."""
+    description = ("" if subject.official else "Unofficial. ") + _verdict(result)[0]
+    if isinstance(result, NoScore):
+        return "error", description
+    if result.hold is not None:
+        return "pending", f"{description} Held."
+    return _STATES[result.status], description
+
+
+def _verdict(result: Score | NoScore) -> tuple[str, str, str | None]:
+    if isinstance(result, NoScore):
+        return "No result.", result.reason, result.detail
+    if (failure := result.failure) is None:
+        return f"Passed, with a score of {score_text(result)}.", change_text(result), None
+    code = failure.code
+    place = (
+        f"the {failure.gate.replace('_', '-')} gate" if failure.gate else f"the {failure.job} job"
+    )
+    failed = code.exit is Exit.FAILED
+    blame = "The fault is in the submission." if failed else "This is not the submission's fault."
+    headline = f"{'Failed' if failed else 'Incomplete'} at {place} ({code})."
+    return headline, f"{code.meaning} {blame}\n\nWhat to try: {code.remedy}", failure.detail
+
+
+def _diagnostics(score: Score) -> str:
+    facts: dict[str, object] = {}
+    if estimates := score.estimates:
+        facts["sessions"] = f"{estimates.sessions}, {estimates.schedule}"
+        facts["machines"] = estimates.machines
+        for name, phase in (("decode", estimates.decode), ("prefill", estimates.prefill)):
+            ratio, (low, high) = phase.bootstrap.ratio, phase.bootstrap.ci95
+            facts[f"{name} by session"] = " ".join(f"{s:.3f}" for s in phase.session_speedups[:30])
+            facts[f"{name} bootstrap"] = f"{ratio:.3f} ({low:.3f} to {high:.3f}), unpaired"
+    for key in score.metrics.__struct_fields__:
+        if key.startswith(("expert_", "bandwidth_")):
+            facts[f"{key} (self-reported)"] = getattr(score.metrics, key)
+    facts["disk_bytes_read (counted by the system)"] = getattr(
+        score.metrics, "disk_bytes_read", None
+    )
+    facts["judge"] = getattr(score.metrics, "semantic_gpqa_model", None)
+    if machine := score.machine:
+        versions = machine.versions
+        facts["machine"] = f"{machine.processor}, {machine.cores} cores, {machine.memory_gb:g} GB"
+        facts["backend"] = f"{machine.device}, {machine.backend}"
+        facts["sandbox"] = f"{machine.sandbox}, frozen by {machine.freezer}"
+        facts["versions"] = versions.summary
+    if score.digests:
+        facts["submission"] = score.digests.submission
+    return "\n".join(
+        f"{name}: {value:,.15g}" if isinstance(value, float) else f"{name}: {value}"
+        for name, value in facts.items()
+        if value is not None
+    )
+
+
+def _reproduce(subject: Subject) -> str:
+    # By address, because a contestant's own origin is their fork.
+    fetch = (
+        f"git fetch {shlex.quote(subject.remote)} pull/{subject.pull}/head\n"
+        if subject.pull
+        else ""
+    )
+    return f"{fetch}referee run {shlex.quote(subject.folder)} --ref {subject.commit}"
+
+
+def _fenced(text: str, language: str = "text") -> str:
+    """Bounded too, which keeps a comment far under GitHub's 65,536 characters."""
+    safe = neutralise(text)
+    fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", safe)), default=0))
+    return f"{fence}{language}\n{safe}\n{fence}"

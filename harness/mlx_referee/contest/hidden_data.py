@@ -1,0 +1,68 @@
+"""Gets the pinned private bundle, and checks that it can serve the challenge."""
+
+from pathlib import Path
+
+from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.track import AnyBundle, AnyGolden
+from mlx_referee.errors import DocumentError, UsageError
+from mlx_referee.formats.challenge import FILE_NAME, Challenge, read_challenge
+from mlx_referee.formats.documents import D, to_document
+from mlx_referee.formats.parsing import parse_json, read_data
+from mlx_referee.formats.private import BUNDLE_NAME, Bundle, DraftBundle
+from mlx_referee.services.store import fetch_pinned, is_url, open_store
+
+
+def pinned_digest(challenge: Challenge, source: Path) -> str:
+    if challenge.private.sha256 is None:
+        raise DocumentError(
+            source / FILE_NAME, "private.sha256: is missing. Make a bundle with `referee private`."
+        )
+    return challenge.private.sha256
+
+
+def parse_private(kind: type[D], content: bytes) -> D:
+    """Parse a private document. No fault quotes its content."""
+    source = f"the private {kind.SCHEMA}"
+    return to_document(
+        kind, parse_json(content.decode(errors="replace"), source), source, quote=False
+    )
+
+
+def fetch_bundle(challenge: Challenge, location: str, pin: str) -> tuple[AnyBundle, bytes]:
+    kind = track_of(challenge).traits.bundle_kind
+    content = fetch_pinned(open_store(location), kind, pin)
+    return parse_private(kind, content), content
+
+
+def check_bundle(challenge: Challenge, bundle: AnyBundle, public: AnyGolden) -> None:
+    faults = track_of(challenge).data_faults(challenge, public, bundle)
+    if bundle.golden.model_sha256 != public.model_sha256:
+        faults.append("model_sha256: belongs to another model than the challenge's.")
+    if faults:
+        raise DocumentError(
+            "the private bundle",
+            *(f"{fault} Remake it with `referee private`." for fault in faults),
+        )
+
+
+def bundles_at(location: str, challenge: Path | None) -> dict[str, AnyBundle]:
+    """Read every bundle in a folder, or a bucket's pinned one, and return them by digest."""
+    if is_url(location):
+        if challenge is None:
+            raise UsageError("--private with a URL needs --challenge, which pins the bundle.")
+        pin = pinned_digest(rules := read_challenge(challenge), challenge)
+        return {pin: fetch_bundle(rules, location, pin)[0]}
+    path = Path(location).expanduser()
+    files = (
+        [path] if path.is_file() else [p for p in path.glob("*") if BUNDLE_NAME.fullmatch(p.name)]
+    )
+    if not files:
+        raise UsageError(f"--private {path}: holds no bundle. Name the folder that has it.")
+    return {file.stem: _of_either_track(file) for file in files}
+
+
+def _of_either_track(path: Path) -> AnyBundle:
+    data = read_data(path, Bundle.MAX_BYTES)
+    if isinstance(data, dict) and "questions" not in data:
+        return to_document(DraftBundle, data, path, quote=False)
+    return to_document(Bundle, data, path, quote=False)

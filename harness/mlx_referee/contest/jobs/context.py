@@ -1,0 +1,85 @@
+"""Prepares a challenge on this machine, for a run or for an organiser's tool."""
+
+import logging
+from pathlib import Path
+
+from mlx_referee.contest.jobs.folder import RunFolder
+from mlx_referee.contest.snapshot import check_baseline
+from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.identity import Digests, Machine
+from mlx_referee.isolation.launcher import Launcher
+from mlx_referee.isolation.machine import describe_machine, machine_warnings
+from mlx_referee.isolation.sandbox import Sandbox
+from mlx_referee.isolation.selftest import SANDBOXES, choose_sandbox
+from mlx_referee.progress import Progress
+from mlx_referee.services.models import Checkpoint
+from mlx_referee.services.packages import install_packages
+from mlx_referee.storage.trees import copy_files
+
+_log = logging.getLogger(__name__)
+
+
+def snapshot_baseline(challenge: Challenge, source: Path, folder: RunFolder) -> None:
+    copy_files(
+        source / "baseline", check_baseline(challenge, source), folder.engine("baseline").code
+    )
+
+
+def prepare_context(
+    challenge: Challenge,
+    checkpoint: Checkpoint,
+    folder: RunFolder,
+    progress: Progress,
+    official: bool = False,
+) -> RunContext:
+    folder.reference.mkdir()
+    for name, path in checkpoint.files.items():
+        (folder.reference / name).symlink_to(path)
+    if challenge.worker.packages:
+        folder.packages.symlink_to(install_packages(challenge.worker.packages, progress))
+
+    progress.stage("Testing the sandbox")
+    sandbox = choose_sandbox(official, serving=not track_of(challenge).traits.timed)
+    machine = describe_machine(_launcher(challenge, sandbox, folder))
+    _log.debug("%s", machine)
+    progress.note(f"Workers run in {machine.sandbox}, on {machine.device} ({machine.backend}).")
+    for warning in machine_warnings(machine):
+        progress.warn(warning)
+    return _context(challenge, machine, checkpoint.sha256, folder, progress)
+
+
+def reopen_context(folder: RunFolder, progress: Progress) -> tuple[RunContext, Digests]:
+    """Return the context that the setup job left in this folder, and its inputs' digests."""
+    setup = folder.records().setup
+    if setup.machine is None or setup.digests is None:
+        raise UsageError("This run's setup did not finish. Start again with `referee setup`.")
+    if setup.hidden:
+        progress.conceal()
+    context = _context(setup.challenge, setup.machine, setup.digests.model, folder, progress)
+    return context, setup.digests
+
+
+def _context(
+    challenge: Challenge, machine: Machine, model_sha256: str, folder: RunFolder, progress: Progress
+) -> RunContext:
+    return RunContext(
+        launcher=_launcher(challenge, SANDBOXES[machine.sandbox], folder),
+        limits=challenge.limits,
+        max_tokens=challenge.max_tokens,
+        chunk_tokens=challenge.workload.chunk_tokens,
+        cold_files=challenge.workload.cold_files,
+        reference=folder.reference,
+        progress=progress,
+        challenge=challenge,
+        machine=machine,
+        model_sha256=model_sha256,
+        baseline=folder.engine("baseline"),
+    )
+
+
+def _launcher(challenge: Challenge, sandbox: Sandbox, folder: RunFolder) -> Launcher:
+    packages = (folder.packages.resolve(),) if challenge.worker.packages else ()
+    return Launcher(sandbox, challenge.worker, packages)

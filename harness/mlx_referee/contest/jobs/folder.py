@@ -1,0 +1,161 @@
+"""The run folder: a private half that is always wiped, and a public half that may be uploaded."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from mlx_referee.contest.decide import decide
+from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.track import AnyBundle
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.documents import read_document, write_document
+from mlx_referee.formats.private import ANSWERS_FILE, Answer, Answers, stored_name
+from mlx_referee.formats.public import (
+    MANIFEST_FILE,
+    SCORE_FILE,
+    ListedFile,
+    Manifest,
+    file_name,
+    kind_of,
+    read_records,
+)
+from mlx_referee.formats.records import Records
+from mlx_referee.formats.score import Score
+from mlx_referee.formats.types import Document, Side
+from mlx_referee.interrupts import uninterrupted
+from mlx_referee.measure.engine import Engine
+from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.storage.trees import file_sha256, remove_tree
+
+_MARKER = ".referee-run"
+_CODE: dict[Side, str] = {"baseline": "baseline", "candidate": "submission"}
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Path
+
+    @property
+    def public(self) -> Path:
+        return self.root / "public"
+
+    @property
+    def private(self) -> Path:
+        return self.root / "private"
+
+    @property
+    def reference(self) -> Path:
+        return self.private / "reference"
+
+    @property
+    def packages(self) -> Path:
+        return self.private / "packages"
+
+    @property
+    def public_golden(self) -> Path:
+        return self.private / "public-golden.json"
+
+    @property
+    def public_questions(self) -> Path:
+        return self.private / "public-questions.json"
+
+    @property
+    def is_run(self) -> bool:
+        return (self.root / _MARKER).exists()
+
+    @property
+    def started(self) -> bool:
+        return self.is_run and (self.public / SCORE_FILE).exists()
+
+    def engine(self, side: Side) -> Engine:
+        return Engine(side, self.private / _CODE[side], self.private / f"{side}-weights")
+
+    @property
+    def rival(self) -> Engine:
+        return Engine("baseline", self.private / "rival", self.private / "rival-weights")
+
+    def reset(self) -> None:
+        self.wipe()
+        self.clear_public()
+        self.private.mkdir(mode=0o700)
+
+    def clear_public(self) -> None:
+        remove_tree(self.public)
+        self.public.mkdir()
+
+    def wipe(self) -> None:
+        remove_tree(self.private)
+
+    def write(self, *documents: Document) -> None:
+        for document in documents:
+            half, mode = (self.private, 0o600) if document.PRIVATE else (self.public, 0o666)
+            write_document(half / file_name(document), document, mode)
+
+    def checkpoint(self, *documents: Document) -> None:
+        """Write records and then the score, so that the folder is valid if the run is killed."""
+        with uninterrupted():
+            self.write(*documents)
+            write_score(self.public)
+
+    def records(self) -> Records:
+        return read_records(self.public)
+
+    def score(self) -> Score:
+        return read_document(Score, self.public / SCORE_FILE)
+
+    def bundle(self) -> AnyBundle | None:
+        """Read the bundle that the setup job left here, if the run has one."""
+        setup = self.records().setup
+        kind, pin = track_of(setup.challenge).traits.bundle_kind, setup.challenge.private.sha256
+        path = self.private / stored_name(kind, pin or "")
+        bundle: AnyBundle | None = read_document(kind, path) if setup.hidden else None
+        return bundle
+
+    def answers(self) -> tuple[Answer, ...]:
+        path = self.private / ANSWERS_FILE
+        return read_document(Answers, path).answers if path.exists() else ()
+
+
+def add_to_public(folder: Path, document: Document) -> None:
+    """Add a record to a finished run's public folder, and decide the run again."""
+    with uninterrupted():
+        write_document(folder / file_name(document), document)
+        write_score(folder)
+
+
+def write_score(public: Path) -> None:
+    """Decide the run from its records, and write score.json and the manifest."""
+    records = read_records(public)
+    write_document(public / SCORE_FILE, decide(records.setup.challenge, records))
+    listed = [
+        ListedFile(name=path.name, sha256=file_sha256(path))
+        for path in sorted(public.iterdir())
+        if kind_of(path.name) not in (None, Manifest)
+    ]
+    manifest = Manifest(commit=records.setup.commit, files=tuple(listed))
+    write_document(public / MANIFEST_FILE, manifest)
+
+
+@contextmanager
+def open_run_folder(work: Path | None) -> Iterator[RunFolder]:
+    """Open and lock the user's run folder, or else a temporary one."""
+    if work is None:
+        with temporary_folder() as temporary, open_run_folder(temporary) as folder:
+            yield folder
+        return
+    folder = RunFolder(work.resolve())
+    try:
+        folder.root.mkdir(parents=True, exist_ok=True)
+        if not folder.is_run and any(folder.root.iterdir()):
+            raise UsageError(f"--work {work}: holds other files. Name a new or empty folder.")
+        (folder.root / _MARKER).touch()
+        lock = FileLock(folder.root / f"{_MARKER}.lock").acquire(timeout=0)
+    except Timeout:
+        raise UsageError(f"--work {work}: another command is using it. Wait for that.") from None
+    except OSError as error:
+        raise UsageError(f"--work {work}: {error.strerror}. Name a writable folder.") from None
+    with lock:
+        yield folder

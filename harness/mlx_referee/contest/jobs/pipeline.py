@@ -1,0 +1,145 @@
+"""Runs jobs in order. However one ends, the public folder is valid and the private half is gone."""
+
+import logging
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+
+from msgspec.structs import replace
+
+from mlx_referee.contest.decide import failure_of
+from mlx_referee.contest.jobs.folder import RunFolder, open_run_folder, write_score
+from mlx_referee.contest.jobs.options import RunOptions
+from mlx_referee.errors import Code, RefereeError, RunError, UsageError
+from mlx_referee.formats.private import BUNDLE_NAME
+from mlx_referee.formats.public import check_destination, export
+from mlx_referee.formats.records import JOB_RECORDS, Job
+from mlx_referee.formats.score import Score
+from mlx_referee.formats.text import neutralise
+from mlx_referee.interrupts import Interrupted, uninterrupted
+from mlx_referee.progress import Progress
+from mlx_referee.validation.validate import Validation, validate
+
+_log = logging.getLogger(__name__)
+JOBS = tuple(JOB_RECORDS)
+"""Each is a module here with a `run`. The sixth, validate, follows whichever one ends the run."""
+
+
+def run_jobs(jobs: Sequence[Job], options: RunOptions, progress: Progress) -> Score:
+    """Run the jobs, and wipe the private half as soon as none is left that could use it."""
+    if options.out is not None:
+        check_destination(options.out)
+    with open_run_folder(options.work) as folder:
+        if jobs[0] == "setup":
+            folder.reset()
+        elif not awaits_a_job(score := _resume(jobs[0], options, folder)):
+            return score
+        keep = False
+        try:
+            for job in jobs:
+                score = _run_job(job, options, folder, progress)
+                if not awaits_a_job(score):
+                    break
+            keep = awaits_a_job(score)
+        finally:
+            if not keep:
+                folder.wipe()
+        return score
+
+
+def awaits_a_job(score: Score) -> bool:
+    return score.failure is not None and score.failure.code is Code.UNFINISHED
+
+
+def _resume(job: Job, options: RunOptions, folder: RunFolder) -> Score:
+    """Check that `job` is the next one. After a failure, later jobs only repeat the verdict."""
+    if not folder.started:
+        raise UsageError(f"--work {options.work}: holds no run. Run `referee setup` first.")
+    records, score = folder.records(), folder.score()
+    for flag, given, taken in (
+        ("--quick", options.quick, records.setup.mode == "quick"),
+        ("--private", options.private is not None, records.setup.hidden),
+    ):
+        if given and not taken:
+            raise UsageError(f"{flag}: this run was set up without it. Pass it to `referee setup`.")
+    if score.failure is not None and awaits_a_job(score):
+        if records.jobs[score.failure.job] is not None or not folder.private.exists():
+            folder.wipe()
+            raise UsageError("This run was killed or cleaned. Start again with `referee setup`.")
+        if score.failure.job != job:
+            raise UsageError(f"The next job of this run is `referee {score.failure.job}`.")
+    return score
+
+
+def _run_job(job: Job, options: RunOptions, folder: RunFolder, progress: Progress) -> Score:
+    _log.debug("Starting the %s job in %s.", job, folder.root)
+    try:
+        import_module(f"mlx_referee.contest.jobs.{job}").run(options, folder, progress)
+    except (Exception, Interrupted) as error:
+        if not folder.started:
+            raise
+        with uninterrupted():
+            _record_failure(job, error, folder, progress)
+            score = _publish(options, folder, progress)
+        if isinstance(error, Interrupted | UsageError):
+            raise
+        return score
+    with uninterrupted():
+        return _publish(options, folder, progress)
+
+
+def _record_failure(job: Job, error: BaseException, folder: RunFolder, progress: Progress) -> None:
+    records = folder.records()
+    code, detail = _classify(error)
+    _log.debug("The %s job ended with %s.", job, code)
+    if records.hidden_data_given:
+        detail = ""  # whoever wrote it had seen hidden data
+        if code is Code.INTERNAL_ERROR:
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            progress.warn(f"{type(error).__name__}, with its message withheld, at:\n{frames}")
+    failure = failure_of(code, job, neutralise(detail) or None)
+    folder.write(replace(records.jobs[job] or JOB_RECORDS[job](), failure=failure))
+
+
+def _classify(error: BaseException) -> tuple[Code, str]:
+    if isinstance(error, Interrupted):
+        return Code.INTERRUPTED, ""
+    if isinstance(error, RunError):
+        return error.code, error.detail
+    if isinstance(error, UsageError):
+        return Code.CHALLENGE_INVALID, ""
+    if isinstance(error, OSError | RefereeError):
+        return Code.ENVIRONMENT_BROKEN, str(error)
+    return Code.INTERNAL_ERROR, "".join(traceback.format_exception(error))
+
+
+def _publish(options: RunOptions, folder: RunFolder, progress: Progress) -> Score:
+    write_score(folder.public)
+    if not awaits_a_job(folder.score()):
+        _validate_or_withdraw(folder, progress)
+    if options.out is not None:
+        export(folder.public, options.out)
+    return folder.score()
+
+
+def _validate_or_withdraw(folder: RunFolder, progress: Progress) -> None:
+    """Validate the public folder while the private half is there to scan for, or empty it."""
+    validation = _validate(folder)
+    if not validation.faults:
+        checks = sum(finding.outcome == "passed" for finding in validation.findings)
+        progress.note(f"The public folder passed {checks} checks.")
+        return
+    for fault in validation.faults:
+        progress.warn(f"{fault.subject}: {fault.rule}: {fault.note}")
+    setup = folder.records().setup
+    folder.clear_public()
+    failure = failure_of(Code.ARTIFACT_REFUSED, "validate")
+    folder.checkpoint(replace(setup, failure=failure, machine=None))
+    if _validate(folder).faults:
+        folder.clear_public()
+        raise RunError(Code.ARTIFACT_REFUSED, "Even the challenge's own rules trip the leak scan.")
+
+
+def _validate(folder: RunFolder) -> Validation:
+    hidden = any(BUNDLE_NAME.fullmatch(path.name) for path in folder.private.iterdir())
+    return validate(folder.public, private=str(folder.private) if hidden else None)

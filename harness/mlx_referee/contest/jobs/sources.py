@@ -1,0 +1,113 @@
+"""Copies a submission into the run: from a folder or a commit, with its large files."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from mlx_referee.contest.jobs.options import RunOptions
+from mlx_referee.contest.snapshot import check_code, snapshot_code
+from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.formats import submission
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.documents import read_document
+from mlx_referee.isolation.git import Repository
+from mlx_referee.isolation.overlay import lay_over, refuse_other_changes
+from mlx_referee.progress import Progress
+from mlx_referee.services import hub
+from mlx_referee.storage import trees
+from mlx_referee.storage.cache import area_lock, cache_area, keep_newest
+
+_FULL_SHA = re.compile(r"[0-9a-fA-F]{40}")
+
+
+def candidate_commit(options: RunOptions, repository: Repository | None) -> str | None:
+    ref, number = options.ref, options.pull_request
+    if options.submission is not None and not options.submission.is_dir():
+        raise UsageError(f"--submission {options.submission}: is not a folder. Check the path.")
+    if number is not None and not _FULL_SHA.fullmatch(ref or ""):
+        raise UsageError("--pull-request needs --ref with the full SHA of the reviewed commit.")
+    if ref is None:
+        return repository.clean_head() if repository and options.submission is None else None
+    if repository is None:
+        raise UsageError(
+            f"--ref: {options.challenge} is not in a git repository. Use --submission."
+        )
+    head = None if number is None else repository.fetch_pull_request(number)
+    commit = repository.resolve(ref)
+    if head is not None and (commit != ref.lower() or not repository.leads_to(ref, head)):
+        raise UsageError(f"--ref {ref}: is not in pull request {number}. Review its present head.")
+    if commit is None:
+        raise UsageError(f"--ref {ref!a}: is no commit in this repository. Fetch it first.")
+    return commit
+
+
+def copy_candidate(
+    challenge: Challenge,
+    options: RunOptions,
+    repository: Repository | None,
+    commit: str | None,
+    target: Path,
+) -> None:
+    if options.ref is not None and repository is not None and commit is not None:
+        refuse_other_changes(repository, challenge, commit)
+        lay_over(repository, challenge, commit, target)
+        check_code(challenge, target)
+    else:
+        snapshot_code(challenge, options.submission or options.challenge / "submission", target)
+
+
+def copy_rival(
+    challenge: Challenge, against: str, repository: Repository | None, target: Path
+) -> None:
+    """A record holder's commit may be in a pull request that was never merged."""
+    try:
+        if Path(against).is_dir():
+            snapshot_code(challenge, Path(against), target)
+            return
+        commit = repository and repository.resolve(against)
+        if repository and not commit and _FULL_SHA.fullmatch(against):
+            commit = repository.fetch(against)
+        if not (repository and commit):
+            raise UsageError(f"--against {against!a}: is neither a folder nor a commit here.")
+        lay_over(repository, challenge, commit, target)
+        check_code(challenge, target)
+    except RunError as error:
+        raise error.blamed_on(Code.BASELINE_FAILED) from None
+
+
+CACHED_FILES = 100
+
+
+def fetch_large_files(challenge: Challenge, code: Path, progress: Progress) -> None:
+    """Add the files that submission.toml names. They count towards the submission's size."""
+    manifest = code / submission.FILE_NAME
+    if not manifest.exists():
+        return
+    room = challenge.limits.submission_mb * 1e6 - trees.disk_use(code)
+    try:
+        for file in read_document(submission.Submission, manifest).files:
+            room -= _fetch(file, code, room, progress)
+    except (UsageError, hub.NotOnHubError) as error:
+        raise RunError(Code.SUBMISSION_INVALID, str(error).replace(f"{code}/", "")) from None
+
+
+def _fetch(file: submission.LargeFile, code: Path, room: float, progress: Progress) -> int:
+    target, where = code / file.path, f"{submission.FILE_NAME}: {file.path}"
+    if target.exists() or any(parent.is_file() for parent in target.parents):
+        raise UsageError(f"{where}: is already taken by another file. Choose another path.")
+    folder = PurePosixPath(file.filename).parent
+    listing = hub.list_files(
+        file.repo, file.revision, str(folder) if folder.name else None, anonymous=True
+    )
+    remote = next((item for item in listing if item.name == file.filename), None)
+    if remote is None:
+        raise UsageError(f"{where}: {file.repo} has no {file.filename} at that revision.")
+    if remote.size > room:
+        raise UsageError(f"{where}: takes the submission over limits.submission_mb.")
+    with area_lock("files"):
+        cached = cache_area("files") / trees.digest_of(remote.checksum)
+        if (digest := hub.fetch(remote, cached, progress)) != file.sha256:
+            raise UsageError(f"{where}: sha256 is wrong; the file's is {digest}.")
+        cached.touch()
+        trees.link_or_copy(cached, target)
+        keep_newest("files", CACHED_FILES)
+    return remote.size

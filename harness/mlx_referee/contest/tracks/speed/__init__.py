@@ -1,0 +1,31 @@
+"""The speed track: the same model on a faster runtime."""
+
+from mlx_referee.contest.tracks.speed import cases, golden, measure, scoring, summary
+from mlx_referee.contest.tracks.track import BASELINE_FILES, Traits
+from mlx_referee.formats.challenge import PUBLIC_TEXTS
+from mlx_referee.formats.corpus import read_texts
+from mlx_referee.formats.golden import read_golden
+from mlx_referee.formats.private import Bundle
+
+
+class SpeedTrack:
+    traits = Traits(
+        required_files=BASELINE_FILES,
+        public_texts=PUBLIC_TEXTS,
+        read_texts=read_texts,
+        read_golden=read_golden,
+        bundle_kind=Bundle,
+        timed=True,
+        reviewed=False,
+        par=1,
+        unit="×",
+        lede="How much faster than the baseline each runtime runs",
+    )
+    scoring = scoring.RULES
+    fit_lengths = staticmethod(cases.fit_lengths)
+    plan_hidden = staticmethod(cases.plan_hidden)
+    record = staticmethod(golden.make_golden)
+    data_faults = staticmethod(cases.data_faults)
+    measure = staticmethod(measure.measure)
+    coverage_faults = staticmethod(cases.coverage_faults)
+    summarise = staticmethod(summary.summarise)

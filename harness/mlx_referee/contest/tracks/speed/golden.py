@@ -1,0 +1,216 @@
+"""Makes goldens by running the baseline, step by step, in the same kind of worker as a run."""
+
+import math
+import random
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import zip_longest
+
+from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.documents import check_size
+from mlx_referee.formats.golden import (
+    MAX_CASES,
+    STEP_BYTES,
+    TOP_LOGITS,
+    Case,
+    Golden,
+    MlxfastGolden,
+    Step,
+    case_name,
+)
+from mlx_referee.formats.private import TEXT_BYTES, Bundle
+from mlx_referee.measure.runtime import (
+    LOAD_WORK,
+    PREFILL_TOKEN_WORK,
+    LoadedRuntime,
+    Top,
+    Turn,
+    load_runtime,
+    turns_of,
+)
+from mlx_referee.measure.tokenizer import open_tokenizer
+from mlx_referee.stats import significant
+from mlx_referee.storage.trees import digest_of
+
+SAMPLED_FROM = 40
+EQUALLY_LIKELY = 16
+"""No token is fed more often than the one of this rank, so no guess is right over 1 time in 16."""
+Prompts = dict[str, tuple[int, ...]]
+
+
+def make_golden(context: RunContext, order: GoldenOptions) -> Golden:
+    """Record the first prompts as full cases, and some of the rest as prefill-only ones."""
+    challenge, cases, seed = context.challenge, order.cases, order.seed
+    prompts, special = _cut_prompts(context, order.texts)
+    if len(prompts) < order.min_prompts:
+        raise UsageError(
+            f"The texts give {len(prompts)} distinct prompts of {challenge.workload.prompt_tokens}"
+            f" tokens, and {order.min_prompts} are needed. Add more text."
+        )
+    most = cases * max(p.prefills for p in (challenge.official, challenge.preview, challenge.quick))
+    names = list(prompts)[: min(most, MAX_CASES)]
+    steps = {name: challenge.golden_steps if n < cases else 1 for n, name in enumerate(names)}
+    size = sum(len(str(prompts[name])) + STEP_BYTES * (count + 1) for name, count in steps.items())
+    if order.hidden:  # a bundle also spells out its cases
+        check_size(Bundle, size + sum(TEXT_BYTES * (len(prompts[n]) + steps[n]) for n in names))
+    else:
+        check_size(Golden, size)
+    _begin_stage(context, steps.values())
+    with load_runtime(context, context.baseline) as runtime:
+        made = [
+            _record(
+                context, runtime, name, prompts[name], _Sampler(prompts[name], special, seed), n
+            )
+            for name, n in steps.items()
+        ]
+    return _finished(context, made)
+
+
+def upgrade_golden(context: RunContext, old: MlxfastGolden) -> Golden:
+    """Add the baseline's logits to an mlxfast golden, whose expected tokens are the fed ones."""
+    steps = [len(case.expected_tokens) for case in old.cases]
+    check_size(Golden, sum(len(str(c.prompt_tokens)) for c in old.cases) + STEP_BYTES * sum(steps))
+    _begin_stage(context, steps)
+    made: dict[str, Case] = {}
+    with load_runtime(context, context.baseline) as runtime:
+        for case in old.cases:
+            name, fed = case_name(case.name, made), case.expected_tokens
+            made[name] = _record(context, runtime, name, case.prompt_tokens, _Script(fed), len(fed))
+            differing = sum(step.expected != step.fed for step in made[name].steps)
+            note = f"Case {name}: the baseline chooses another token at {differing} of {len(fed)}"
+            if differing > len(fed) / 4:
+                raise UsageError(f"{note} steps. Check that the golden is for this model.")
+            if differing:
+                context.progress.warn(
+                    f"{note} steps. The baseline's choice is now the expected one."
+                )
+    return _finished(context, list(made.values()))
+
+
+def golden_step(top: Top, fed: int) -> Step:
+    logits = tuple(significant(logit, 7) for logit in top.logits[:TOP_LOGITS])
+    return Step(expected=top.ids[0], fed=fed, top_ids=top.ids[:TOP_LOGITS], top_logits=logits)
+
+
+class _Script:
+    def __init__(self, tokens: Sequence[int]) -> None:
+        self._tokens = iter(tokens)
+
+    def choose(self, top: Top) -> int:
+        return next(self._tokens)
+
+
+class _Sampler:
+    """Draws the fed token from the baseline's distribution, but never one that copying predicts."""
+
+    def __init__(self, prompt: Sequence[int], special: frozenset[int], seed: int) -> None:
+        self._random = random.Random(digest_of([seed, prompt]))  # as secret as the text is
+        self._copier, self._special = Copier(prompt), special
+
+    def choose(self, top: Top) -> int:
+        banned = self._special.union(self._copier.guesses())
+        logits = dict(zip(top.ids, top.logits, strict=True))
+        allowed = [token for token in top.ids if token not in banned] or list(top.ids)
+        cap = logits[allowed[:EQUALLY_LIKELY][-1]]
+        weights = [math.exp(min(logits[token] - cap, 0)) for token in allowed]
+        (token,) = self._random.choices(allowed, weights)
+        self._copier.append(token)
+        return token
+
+
+def _record(
+    context: RunContext,
+    runtime: LoadedRuntime,
+    name: str,
+    prompt: tuple[int, ...],
+    feeder: _Sampler | _Script,
+    count: int,
+) -> Case:
+    turns, steps = turns_of(prompt, (), context.challenge.workload.chunk_tokens), []
+    for _ in range(count):
+        for turn in turns:
+            top = runtime.take(turn, SAMPLED_FROM)
+            context.progress.advance(turn.work)
+        fed = feeder.choose(top)
+        steps.append(golden_step(top, fed))
+        turns = [Turn([fed], prefill=False)]
+    return Case(name=name, prompt_tokens=prompt, steps=tuple(steps))
+
+
+def _cut_prompts(context: RunContext, texts: Mapping[str, str]) -> tuple[Prompts, frozenset[int]]:
+    """Distinct, non-overlapping stretches of the texts: every first one, then every second."""
+    context.progress.stage("Tokenizing the texts")
+    with open_tokenizer(context) as tokenizer:
+        prefix, encoded = tokenizer.prefix(), tokenizer.encode(list(texts.values()))
+        special = tokenizer.special_tokens()
+    size = max(context.challenge.workload.prompt_tokens - len(prefix), 1)
+    by_text = []
+    for name, tokens in zip(texts, encoded, strict=True):
+        starts = range(0, len(tokens) - size + 1, size)
+        by_text.append([(name, (*prefix, *tokens[start : start + size])) for start in starts])
+        if not starts:
+            context.progress.warn(f"{name!a} is skipped: it has {len(tokens)} of {size} tokens.")
+    prompts: Prompts = {}
+    seen = set()
+    for stretches in zip_longest(*by_text):
+        for name, prompt in filter(None, stretches):
+            if prompt not in seen:
+                seen.add(prompt)
+                prompts[case_name(name, prompts)] = prompt
+    return prompts, special
+
+
+def _begin_stage(context: RunContext, steps: Collection[int]) -> None:
+    prefills = len(steps) * context.challenge.workload.prompt_tokens * PREFILL_TOKEN_WORK
+    context.progress.stage("Recording the baseline", LOAD_WORK + prefills + sum(steps) - len(steps))
+
+
+def _finished(context: RunContext, cases: Sequence[Case]) -> Golden:
+    for warning in filter(None, map(degeneracy_warning, cases)):
+        context.progress.warn(warning)
+    return Golden(
+        model_sha256=context.model_sha256, device=context.machine.device, cases=tuple(cases)
+    )
+
+
+MATCH_LENGTHS = (4, 3, 2)
+DEGENERATE_SHARE = 0.4
+MIN_STEPS = 16
+
+
+class Copier:
+    def __init__(self, tokens: Iterable[int]) -> None:
+        self._tokens: list[int] = []
+        self._followers: dict[tuple[int, ...], list[int]] = {}
+        for token in tokens:
+            self.append(token)
+
+    def append(self, token: int) -> None:
+        for ending in self._endings():
+            self._followers.setdefault(ending, []).append(token)
+        self._tokens.append(token)
+
+    def guesses(self) -> list[int]:
+        """What followed the text's ending before: longest match first, then most recent first."""
+        return [t for ending in self._endings() for t in self._followers.get(ending, [])[::-1]]
+
+    def _endings(self) -> list[tuple[int, ...]]:
+        return [tuple(self._tokens[-n:]) for n in MATCH_LENGTHS if len(self._tokens) >= n]
+
+
+def copied_share(case: Case) -> float:
+    """The share of steps at which copying gives away the answer or the next input."""
+    copier, hits = Copier(case.prompt_tokens), 0
+    for step in case.steps:
+        hits += copier.guesses()[:1] in ([step.expected], [step.fed])
+        copier.append(step.fed)
+    return hits / len(case.steps)
+
+
+def degeneracy_warning(case: Case) -> str | None:
+    if len(case.steps) < MIN_STEPS or (share := copied_share(case)) < DEGENERATE_SHARE:
+        return None
+    return (
+        f"Case {case.name} is degenerate: copying from earlier text predicts {share:.0%} of its"
+        " continuation, so a submission could skip work. Replace it with a less repetitive text."
+    )

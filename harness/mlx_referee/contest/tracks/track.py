@@ -1,0 +1,138 @@
+"""The seam between the pipeline and a track."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from mlx_referee.errors import Code
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.conversations import DraftGolden
+from mlx_referee.formats.golden import Golden
+from mlx_referee.formats.identity import Digests, Machine, Shard
+from mlx_referee.formats.private import Bundle, DraftBundle
+from mlx_referee.formats.questions import QuestionSet
+from mlx_referee.formats.records import Records
+from mlx_referee.formats.score import DraftMetrics, Estimates, Gates, Row, Score, SpeedMetrics
+from mlx_referee.formats.timings import Change
+from mlx_referee.formats.types import Document, Mode
+from mlx_referee.measure.engine import Bench, Engine
+from mlx_referee.stats import PairedEstimate
+
+G = TypeVar("G", Golden, DraftGolden)
+B = TypeVar("B", Bundle, DraftBundle)
+AnyGolden = Golden | DraftGolden
+AnyBundle = Bundle | DraftBundle
+
+BASELINE_FILES = ("runtime.py", "transform.py")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunContext(Bench):
+    """A bench with a challenge prepared on it: its rules, its model and its baseline."""
+
+    challenge: Challenge
+    machine: Machine
+    model_sha256: str
+    baseline: Engine
+
+
+@dataclass(frozen=True)
+class Entry(Generic[G]):
+    """A candidate, and what it is judged on."""
+
+    candidate: Engine
+    rival: Engine | None
+    """Another submission, which is timed in the baseline's place."""
+    mode: Mode
+    shard: Shard | None
+    digests: Digests
+    public: G
+    pool: G | None
+    """The hidden cases. With these, the questions are hidden too."""
+    questions: QuestionSet | None
+
+
+@dataclass(frozen=True)
+class GoldenOptions:
+    """What to record: up to `cases` full cases, from texts that give at least `min_prompts`."""
+
+    texts: Mapping[str, str]
+    cases: int
+    min_prompts: int
+    seed: int = 0
+    hidden: bool = False
+
+
+ScoringRules = Mapping[int, Callable[[Challenge, Records], "Assessment"]]
+"""Each version of a track's scoring rule. All are pure, and none changes once it is released."""
+
+
+class Checkpointer(Protocol):
+    def __call__(self, *documents: Document) -> None:
+        """Store these records and the score so far, so that a killed run leaves a valid folder."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A track's reading of the records. With a `shortfall`, its `value` is no score."""
+
+    metrics: SpeedMetrics | DraftMetrics
+    gates: Gates
+    estimates: Estimates | None = None
+    value: float | None = None
+    ci95: tuple[float, float] | None = None
+    change: Change | None = None
+    shortfall: Code | None = None
+    implausible: bool = False
+    over_rival: PairedEstimate | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits(Generic[G, B]):
+    """The facts about a track that other code goes by, so that none asks which track it is."""
+
+    required_files: tuple[str, ...]
+    public_texts: str
+    """What the public golden is made from, within the challenge's folder."""
+    read_texts: Callable[[Sequence[Path]], Mapping[str, str]]
+    read_golden: Callable[[Path], G]
+    bundle_kind: type[B]
+    timed: bool
+    """Whether a submission is a runtime, with a transform, sessions, shards and questions.
+    If not, it is a server."""
+    reviewed: bool
+    """Whether an official score is held until `referee review` has passed it."""
+    par: float
+    """The score that a season's first record has to beat."""
+    unit: str
+    lede: str
+    """What a score says, up to the model's name."""
+
+
+class Track(Protocol[G, B]):
+    traits: Traits[G, B]
+    scoring: ScoringRules
+
+    def fit_lengths(self, challenge: Challenge, context_tokens: int) -> dict[str, dict[str, Any]]:
+        """Return the settings that make the challenge's requests fit a model's context."""
+
+    def plan_hidden(
+        self, challenge: Challenge, texts: Mapping[str, str], cases: int | None
+    ) -> GoldenOptions:
+        """Say what to record of hidden texts. It needs no model, so a mistake shows at once."""
+
+    def record(self, context: RunContext, options: GoldenOptions) -> G:
+        """Record the baseline on the organiser's texts."""
+
+    def data_faults(self, challenge: Challenge, public: G, bundle: B | None) -> list[str]:
+        """Say why the bundle, or else the public golden, does not suit the challenge."""
+
+    def measure(self, context: RunContext, entry: Entry[G], checkpoint: Checkpointer) -> None:
+        """Run the gates and the measurement, and store their records. Fails by RunError."""
+
+    def coverage_faults(self, records: Records, public: G, bundle: B | None) -> list[str]:
+        """Say where the records cover less than these trusted files call for."""
+
+    def summarise(self, score: Score) -> list[Row]:
+        """Put the figures, gates and floors into words."""

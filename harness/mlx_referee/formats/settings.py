@@ -1,0 +1,43 @@
+"""What a worker runs on, and its caps. A challenge holds both, and measuring needs no more."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from mlx_referee.formats.types import (
+    Part,
+    Quantity,
+)
+
+Requirement = Annotated[
+    str,
+    Meta(
+        pattern=r"^[A-Za-z0-9][\]\[A-Za-z0-9._,-]*==[A-Za-z0-9.+!]+$",
+        max_length=200,
+        description="a package with its exact version, such as einops==0.8.1",
+    ),
+]
+
+
+class WorkerSettings(Part, frozen=True, kw_only=True):
+    """What both sides run on. `threads = 0` means every core but one, which MLX itself needs."""
+
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    threads: Annotated[int, Meta(ge=0, le=1024)] = 0
+    packages: Annotated[tuple[Requirement, ...], Meta(max_length=100)] = ()
+
+
+class Limits(Part, frozen=True, kw_only=True):
+    memory_gb: Quantity = 3.0
+    processes: Annotated[int, Meta(ge=1, le=4096)] = 32
+    scratch_gb: Quantity = 1.0
+    output_mb: Quantity = 16.0
+    submission_mb: Quantity = 1000.0
+    weights_gb: Quantity = 2.0
+    transform_seconds: Quantity = 600.0
+    load_seconds: Quantity = 120.0
+    request_seconds: Quantity = 240.0
+    run_seconds: Quantity = 14_400.0
+
+
+MAX_SESSIONS = 1000

@@ -1,0 +1,116 @@
+"""The history of every format and of the scoring rule. Nothing that is released here may change.
+
+A document is read by making, to its data, each change that came after its version. It keeps the
+version that it was stored with, and is written and digested with those changes undone. So its
+digest is the same in every release.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+SCORING_VERSION = 1
+"""The rule that scores new runs. Each track keeps every version in its `scoring`."""
+
+
+@dataclass(frozen=True)
+class Added:
+    """A new key, and the value that it has in older files. `*` in `key` is each item of a list."""
+
+    key: str
+    before: Any = None
+
+
+@dataclass(frozen=True)
+class NewDefault:
+    """A default that changed, and the value that it keeps in older files that leave it out."""
+
+    key: str
+    before: Any
+
+
+Version = tuple[Added | NewDefault, ...]
+"""How a version differs from the one before. Allowing more values needs no change to old data."""
+
+_MLX_IS_OPTIONAL: Version = ()
+
+HISTORY: dict[str, list[Version]] = {
+    # Version 2 of each format comes first. A format that is not listed is at version 1.
+    "board-run": [_MLX_IS_OPTIONAL],
+    "merge": [_MLX_IS_OPTIONAL],
+    "score": [(Added("scoring_version", 1),)],
+    "session": [_MLX_IS_OPTIONAL],
+    "setup": [(Added("scoring_version", 1),)],
+}
+
+_EMBEDDED = {
+    "board-run": {"score": "score"},
+    "bundle": {"golden": "golden", "questions": "questions"},
+    "draft-bundle": {"golden": "draft-golden"},
+    "setup": {"challenge": "challenge"},
+}
+"""The keys that hold another whole document, which has a version of its own."""
+
+
+class VersionError(ValueError):
+    """The data does not belong to the version that it names."""
+
+
+def latest(name: str) -> int:
+    return 1 + len(HISTORY.get(name, ()))
+
+
+def changes_after(name: str, version: int) -> list[Added | NewDefault]:
+    return [change for step in HISTORY.get(name, [])[version - 1 :] for change in step]
+
+
+def is_newer(name: str, data: Any) -> bool:
+    """Say whether unchecked data, or a document in it, is from a later release."""
+    version = data.get("schema_version") if isinstance(data, dict) else None
+    return type(version) is int and (
+        version > latest(name)
+        or any(is_newer(inner, data.get(key)) for key, inner in _EMBEDDED.get(name, {}).items())
+    )
+
+
+def migrate(name: str, data: dict[str, Any], typed: bool) -> None:
+    """Bring data that fits its schema up to date, in place. A `typed` file may omit defaults."""
+    version = data["schema_version"] = int(data["schema_version"])
+    for number, step in enumerate(HISTORY.get(name, ()), start=2):
+        for change in step:
+            for table, key in _tables(data, change.key, create=typed):
+                if number <= version:
+                    if key not in table and not typed:
+                        raise VersionError(f"{change.key}: is missing. Add it.")
+                elif key in table and isinstance(change, Added):
+                    raise VersionError(f"{change.key}: needs schema_version = {number}.")
+                else:
+                    table.setdefault(key, change.before)
+    for key, inner in _EMBEDDED.get(name, {}).items():
+        if data[key] is not None:
+            migrate(inner, data[key], typed)
+
+
+def restore(name: str, data: dict[str, Any]) -> None:
+    """Undo `migrate`, in place. Raises VersionError if that would lose a value."""
+    for change in reversed(changes_after(name, data["schema_version"])):
+        for table, key in _tables(data, change.key) if isinstance(change, Added) else ():
+            if table.pop(key) != change.before:
+                raise VersionError(f"{change.key}: does not fit this version of {name}.")
+    for key, inner in _EMBEDDED.get(name, {}).items():
+        if data[key] is not None:
+            restore(inner, data[key])
+
+
+def _tables(data: Any, key: str, create: bool = False) -> Iterator[tuple[dict[str, Any], str]]:
+    """Yield each table that a dotted key leads to, with the key's last part."""
+    head, _, rest = key.partition(".")
+    if data is None:
+        return
+    if not rest:
+        yield data, head
+    elif head == "*":
+        for item in data:
+            yield from _tables(item, rest, create)
+    else:
+        yield from _tables(data.setdefault(head, {}) if create else data.get(head), rest, create)

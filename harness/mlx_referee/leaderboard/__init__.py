@@ -1,0 +1,1 @@
+"""The leaderboard: its log, its rules, its site and its commands."""

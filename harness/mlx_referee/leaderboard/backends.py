@@ -1,0 +1,130 @@
+"""Where a board lives: in a folder, or on a branch. Either takes changes one after another."""
+
+import os
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from mlx_referee.errors import UsageError
+from mlx_referee.isolation.git import GitError, Repository, run_git
+from mlx_referee.leaderboard.folder import MARKER, claim
+from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.storage.locks import holding
+
+T = TypeVar("T")
+MAX_PUSHES = 30
+# A developer's own settings must not sign, rewrite or veto the board's commits.
+_SETTINGS = {
+    "commit.gpgSign": "false",
+    "core.autocrlf": "false",
+    "core.hooksPath": os.devnull,
+    "core.symlinks": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "user.email": "mlx-referee@invalid",
+    "user.name": "mlx-referee",
+}
+
+
+class Home(Protocol):
+    def read(self, look: Callable[[Path], T]) -> T:
+        """Call `look` on the board's root, which may not exist."""
+
+    def change(self, edit: Callable[[Path], T], subject: str) -> T:
+        """Call `edit` on the board's root, again if another change lands first."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    def read(self, look: Callable[[Path], T]) -> T:
+        return look(self.path)
+
+    def change(self, edit: Callable[[Path], T], subject: str) -> T:
+        try:
+            claim(self.path, f"--data {self.path}")
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise UsageError(
+                f"--data {self.path}: {error.strerror}. Name a writable folder."
+            ) from None
+        with holding(self.path / MARKER):
+            return edit(self.path)
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A branch of the challenge's origin, worked on in a clone of its own."""
+
+    url: str
+    name: str
+
+    @classmethod
+    def of(cls, source: Path, name: str) -> "Branch":
+        repository = Repository.holding(source)
+        url = repository.ask("remote", "get-url", "origin") if repository else None
+        if repository is None or url is None:
+            raise UsageError(f"--branch: {source} is in no repository with an origin. Use --data.")
+        if repository.ask("check-ref-format", f"refs/heads/{name}") is None:
+            raise UsageError(f"--branch {name!a}: git does not allow that name. Choose another.")
+        return cls(url if ":" in url else str(repository.root / url), name)
+
+    def read(self, look: Callable[[Path], T]) -> T:
+        with temporary_folder() as clone:
+            self._check_out(clone)
+            return look(clone)
+
+    def change(self, edit: Callable[[Path], T], subject: str) -> T:
+        """A push is never forced or merged: the loser of a race starts again from the new tip."""
+        for push in range(MAX_PUSHES):
+            with temporary_folder() as clone:
+                base = self._check_out(clone)
+                claim(clone, f"--branch {self.name}")
+                result = edit(clone)
+                if self._land(clone, base, subject):
+                    return result
+            time.sleep(random.uniform(0, min(0.2 * 2**push, 10)))
+        raise GitError(f"Other changes reached {self.name} first, {MAX_PUSHES} times. Try again.")
+
+    @property
+    def _ref(self) -> str:
+        return f"refs/heads/{self.name}"
+
+    def _tip(self, clone: Path) -> str | None:
+        listed = _git(clone, "ls-remote", "--", self.url, self._ref).splitlines()
+        return next((line.split()[0] for line in listed if line.split()[1] == self._ref), None)
+
+    def _check_out(self, clone: Path) -> str | None:
+        _git(clone, "init", "--quiet")
+        if self._tip(clone) is None:
+            return None
+        _git(clone, "fetch", "--quiet", "--depth=1", "--no-tags", "--", self.url, self._ref)
+        _git(clone, "checkout", "--quiet", "--detach", "FETCH_HEAD")
+        return _git(clone, "rev-parse", "HEAD")
+
+    def _land(self, clone: Path, base: str | None, subject: str) -> bool:
+        _git(clone, "add", "--all", "--force")
+        if not _git(clone, "status", "--porcelain"):
+            return True
+        _git(clone, "commit", "--quiet", f"--message={subject}")
+        try:
+            _git(clone, "push", "--quiet", "--", self.url, f"HEAD:{self._ref}")
+        except GitError:
+            tip = self._tip(clone)
+            if tip == base:
+                raise
+            return tip == _git(clone, "rev-parse", "HEAD")  # it landed, and the reply was lost
+        return True
+
+
+def _git(clone: Path, *arguments: str) -> str:
+    try:
+        return run_git(clone, *arguments, settings=_SETTINGS.items())
+    except GitError as error:
+        raise GitError(
+            f"{error}\nCheck that origin can be reached, that the token has contents: write, and"
+            " that no rule protects the branch from it."
+        ) from None

@@ -1,0 +1,112 @@
+"""Turns an official run into a line of the log, from GitHub or from a maintainer's folder."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mlx_referee.contest.comment.finished_run import Proven, connect, official_target, result_of
+from mlx_referee.errors import Exit, RefereeError, UsageError
+from mlx_referee.formats.board import MAX_TITLE, BoardRun, Conditions, Origin
+from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.documents import read_document
+from mlx_referee.formats.public import MANIFEST_FILE, Manifest
+from mlx_referee.progress import Progress
+from mlx_referee.storage.trees import digest_of, folder_digest
+from mlx_referee.validation.findings import validation_log
+from mlx_referee.validation.validate import validate
+
+_NEVER_RAN = (None, "skipped", "startup_failure", "action_required")
+_MEASURED = ("setup.json", "benchmark.json", "session-")
+
+
+class RefusedError(RefereeError):
+    exit = Exit.FAILED
+
+
+def from_folder(source: Path, folder: Path, origin: Origin) -> BoardRun:
+    """The maintainer vouches for where it ran. All the rest is checked."""
+    validation = validate(folder, source)
+    if (score := validation.score) is None:
+        raise RefusedError(
+            f"{validation_log(validation.faults, trusted=True)} If the challenge has changed since"
+            " this run, name a checkout of it as it was."
+        )
+    if score.mode != "official":
+        raise UsageError(
+            f"--from {folder}: is a {score.mode} run, which never ranks. Add one that was made"
+            " with --private."
+        )
+    fingerprint = _fingerprint(folder)
+    blank = _blank(source, fingerprint[:12], score.metrics.timestamp, score.metrics.commit, origin)
+    return _with_result(blank, Proven(score, folder))
+
+
+def from_github(
+    source: Path, run_id: int, workflow: str | None, progress: Progress
+) -> list[BoardRun]:
+    """Every finished attempt, so that one which "Re-run" has hidden still costs an attempt."""
+    name, api = read_challenge(source).name, connect()
+    latest = api.run(run_id)
+    target = official_target(api, latest, workflow or f"{name}-official.yml")
+    if target is None:
+        progress.note("That is no official run of a pull request here, so it never ranks.")
+        return []
+    pull, commit = target
+    if commit is None:
+        progress.note("That run was not given a full SHA, so it ran nothing.")
+        return []
+    runs = []
+    for run in [*(api.attempt(run_id, number) for number in range(1, latest.attempt)), latest]:
+        if run.conclusion in _NEVER_RAN:
+            progress.note(f"Attempt {run.attempt} of that run is still going, or did nothing.")
+            continue
+        origin = Origin(
+            author=pull.author,
+            account=pull.account,
+            title=pull.title[:MAX_TITLE],
+            pull_request=pull.number,
+            pull_request_url=pull.url,
+            run_url=f"{latest.url}/attempts/{run.attempt}",
+        )
+        # It counts even if the commit has left the pull request: a force-push buys no attempt.
+        blank = _blank(source, f"{run.id}-{run.attempt}", run.started, commit, origin)
+        with result_of(api, run, source, commit, True, progress) as result:
+            runs.append(_with_result(blank, result) if isinstance(result, Proven) else blank)
+    return runs
+
+
+def _blank(source: Path, run: str, started: str, commit: str | None, origin: Origin) -> BoardRun:
+    """All that is known without an artifact."""
+    challenge = read_challenge(source)
+    return BoardRun(
+        id=run,
+        started=started,
+        commit=commit,
+        origin=origin,
+        conditions=Conditions(
+            baseline=folder_digest(source / "baseline"),
+            bundle=challenge.private.sha256,
+            runner=None,
+        ),
+        attempts=challenge.board.attempts,
+        season=challenge.board.season,
+        fingerprint=None,
+        score=None,
+    )
+
+
+def _with_result(blank: BoardRun, result: Proven) -> BoardRun:
+    """Validation has held the run to the same baseline and bundle."""
+    score = result.score
+    return replace(
+        blank,
+        started=score.metrics.timestamp,
+        conditions=replace(blank.conditions, runner=score.runner if score.digests else None),
+        fingerprint=_fingerprint(result.folder),
+        score=score,
+    )
+
+
+def _fingerprint(folder: Path) -> str:
+    files = read_document(Manifest, folder / MANIFEST_FILE).files
+    return digest_of({file.name: file.sha256 for file in files if file.name.startswith(_MEASURED)})

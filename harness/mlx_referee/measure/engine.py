@@ -1,0 +1,56 @@
+"""What is measured, and what it is measured on."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mlx_referee.errors import Code, RunError
+from mlx_referee.formats.settings import Limits
+from mlx_referee.formats.types import Side
+from mlx_referee.progress import Progress
+
+if TYPE_CHECKING:  # scoring, and so validating, has no need to load the sandboxes
+    from mlx_referee.isolation.launcher import Launcher
+
+
+@dataclass(frozen=True)
+class Engine:
+    """One side: a folder of code, and the weights that it loads."""
+
+    side: Side
+    code: Path
+    weights: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bench:
+    """What both engines share: how workers start, their caps, and the shape of requests."""
+
+    launcher: "Launcher"
+    limits: Limits
+    max_tokens: int
+    chunk_tokens: int
+    cold_files: bool
+    reference: Path
+    """A folder of links to the reference model's files, so its neighbours stay out of sight."""
+    progress: Progress
+    spent: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """Seconds that workers have taken so far, by the folder of their code."""
+
+    @property
+    def reference_mounts(self) -> list[Path]:
+        return [self.reference, *(link.resolve() for link in self.reference.iterdir())]
+
+
+@contextmanager
+def blaming(engine: Engine) -> Iterator[None]:
+    """Turn what would fail a candidate into an incomplete run, if the baseline did it."""
+    try:
+        yield
+    except RunError as error:
+        if engine.side == "baseline":
+            raise error.blamed_on(Code.BASELINE_FAILED) from None
+        raise

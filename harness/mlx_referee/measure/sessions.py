@@ -1,0 +1,293 @@
+"""Times two engines in paired sessions, and checks every reply.
+
+A session is a fresh worker for each side, the same requests, and only one of them running.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import accumulate, cycle, pairwise
+from statistics import median
+from time import monotonic
+
+from msgspec.structs import asdict
+
+from mlx_referee.errors import RunError
+from mlx_referee.formats.golden import Case
+from mlx_referee.formats.timings import Chunk, Counters, Request, Schedule, Token, Trace, WorkerRun
+from mlx_referee.formats.types import SIDES, Side
+from mlx_referee.measure.diagnosis import diagnose
+from mlx_referee.measure.engine import Bench, Engine, blaming
+from mlx_referee.measure.fidelity import FidelityRule, Mismatch
+from mlx_referee.measure.runtime import (
+    LOAD_WORK,
+    LoadedRuntime,
+    Report,
+    Top,
+    Turn,
+    load_runtime,
+    turns_of,
+)
+from mlx_referee.stats import significant
+from mlx_referee.storage.trees import digest_of
+
+WARM_UP_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Workload:
+    sessions: Mapping[int, Sequence[Case]]
+    """The requests of each session, by its index in the whole run."""
+    warm_up: Case
+    """A case that anyone may know."""
+    stint_seconds: float
+    hidden: bool = False
+    """Whether a failure must say nothing about the requests."""
+
+
+@dataclass(frozen=True)
+class Session:
+    index: int
+    first: Side
+    schedule: Schedule
+    baseline: WorkerRun
+    candidate: WorkerRun
+    shard: int = 0
+
+
+def measure(
+    bench: Bench,
+    baseline: Engine,
+    candidate: Engine,
+    workload: Workload,
+    schedule: Schedule,
+    rule: FidelityRule,
+) -> list[Session]:
+    """Time and check both engines. `speedups_of` turns the sessions into intervals."""
+    warm_up, own = warm_up_turns(bench, workload.warm_up), workload.sessions
+    work = sum(turn.work for cases in own.values() for c in cases for turn in _turns(bench, c))
+    work += len(own) * (LOAD_WORK + sum(turn.work for turn in warm_up))
+    bench.progress.stage(f"Timing {len(own)} paired sessions ({schedule})", 2 * work)
+    sessions = []
+    # The side that starts alternates on each machine, and from one machine to the next.
+    for turn, (index, cases) in enumerate(own.items(), start=min(own)):
+        order = [baseline, candidate][:: -1 if turn % 2 else 1]
+        results = run_session(bench, order, warm_up, cases, schedule, workload.stint_seconds)
+        by_side = {result.runtime.engine.side: result for result in results}
+        # The baseline is checked first: what it gets wrong too is not the candidate's fault.
+        for result in map(by_side.__getitem__, SIDES):
+            for mismatch in filter(None, (request.mismatch(rule) for request in result.requests)):
+                with blaming(result.runtime.engine):
+                    raise RunError(mismatch.code) if workload.hidden else diagnose(bench, mismatch)
+        runs = [by_side[side].record() for side in SIDES]
+        sessions.append(Session(index, order[0].side, schedule, runs[0], runs[1]))
+    return sessions
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The baseline's seconds for one token in each phase, at its best in the warm-up."""
+
+    prefill: float
+    decode: float
+
+    @classmethod
+    def of(cls, turns: Sequence[Turn], seconds: Sequence[float]) -> "Pace":
+        rates = [(t.prefill, s / len(t.tokens)) for t, s in zip(turns, seconds, strict=True)]
+        return cls(*(min(rate for kind, rate in rates if kind is phase) for phase in (True, False)))
+
+
+def stints(turns: Sequence[Turn], pace: Pace, seconds: float) -> list[int]:
+    """Return how many turns a side takes in a row, each time that it is thawed.
+
+    A stint has a fixed cost: a thaw, a freeze, and caches that the rival has emptied, by accident
+    or on purpose. So it takes all the turns that fit in `seconds`, which makes that cost small.
+    """
+    counts: list[int] = []
+    filled = math.inf
+    for turn in turns:
+        cost = len(turn.tokens) * (pace.prefill if turn.prefill else pace.decode)
+        if filled + cost > seconds:
+            counts.append(0)
+            filled = 0.0
+        counts[-1] += 1
+        filled += cost
+    return counts
+
+
+ORDINARY_STEP = 1.5
+"""A first decode step may take this many times the median before the rest counts as prefill."""
+
+
+def deferred_seconds(token_times: Sequence[float]) -> float:
+    """Return the prefill that was put off into the first decode step. None can wait longer."""
+    steps = [end - start for start, end in pairwise(token_times)]
+    return max(steps[0] - ORDINARY_STEP * median(steps[1:]), 0.0) if steps[1:] else 0.0
+
+
+class TimedRequest:
+    """One request on one worker: its turns as they are taken, then its check and its record."""
+
+    report: Report
+
+    def __init__(self, runtime: LoadedRuntime, case: Case, turns: Sequence[Turn]) -> None:
+        self._runtime, self._case, self._turns = runtime, case, turns
+        self._chunks = sum(turn.prefill for turn in turns)
+        self._replies: list[Top] = []
+        self._clock: list[float] = []
+        self._began = self._ended = 0.0
+
+    def take_turns(self, count: int) -> None:
+        if not self._replies:
+            self._began = monotonic()
+        for left in reversed(range(count)):
+            turn = self._turns[len(self._replies)]
+            self._replies.append(self._runtime.take(turn, more=left > 0))
+            self._clock.append(self._runtime.elapsed)
+        self._ended = monotonic()
+
+    def finish(self) -> None:
+        """Stop the clock, once the rival has had its last turn too."""
+        self._runtime.charge_out_of_turn()
+        self._clock[-1] = self._runtime.elapsed
+        self.report = self._runtime.report()
+
+    def mismatch(self, rule: FidelityRule) -> Mismatch | None:
+        return rule.first_mismatch(self._case, self._replies[self._chunks - 1 :])
+
+    def record(self) -> Request:
+        first, last = self._clock[self._chunks - 1], self._clock[-1]
+        steps = len(self._case.steps)
+        active, peak = self.report.active_bytes, self.report.peak_bytes
+        return Request(
+            prompt_tokens=len(self._case.prompt_tokens),
+            output_tokens=steps,
+            # The reply to the last chunk carries the first token, so the two times are one.
+            prefill_seconds=first,
+            first_token_seconds=first,
+            decode_seconds=last - first if steps > 1 else None,
+            deferred_seconds=deferred_seconds(self._clock[self._chunks - 1 :]),
+            wall_seconds=self._ended - self._began,
+            mlx_active_gb=active and significant(active / 1e9, 2),
+            mlx_peak_gb=peak and significant(peak / 1e9, 2),
+            trace=self._trace(),
+        )
+
+    def _trace(self) -> Trace:
+        chunks, held = [], 0
+        spans = pairwise([0.0, *self._clock[: self._chunks]])
+        for turn, (start, end) in zip(self._turns, spans, strict=False):
+            count = len(turn.tokens)
+            chunks.append(
+                Chunk(start=held, tokens=count, retained=held + count, seconds=end - start)
+            )
+            held += count
+        ids = [reply.ids[0] for reply in self._replies[self._chunks - 1 :]]
+        times = self._clock[self._chunks - 1 :]
+        return Trace(
+            case=self._case.name,
+            output_sha256=digest_of(ids),
+            chunks=tuple(chunks),
+            tokens=tuple(Token(index=n, id=ids[n], seconds=times[n]) for n in range(len(ids))),
+        )
+
+
+@dataclass
+class SideResult:
+    runtime: LoadedRuntime
+    warm_up_seconds: float
+    pace: Pace
+    counters_before: Counters
+    read_before: int | None
+    requests: list[TimedRequest] = field(default_factory=list)
+    peak_bytes: int = 0
+    read_after: int | None = None
+
+    def record(self) -> WorkerRun:
+        before, after = asdict(self.counters_before), asdict(self.requests[-1].report.counters)
+        counted = {
+            name: significant(max(value - (before[name] or 0), 0), 2)
+            for name, value in after.items()
+            if value is not None
+        }
+        read = self.read_after and max(self.read_after - (self.read_before or 0), 0)
+        return WorkerRun(
+            load_seconds=self.runtime.load_seconds,
+            warm_up_seconds=self.warm_up_seconds,
+            peak_ram_gb=significant(self.peak_bytes / 1e9, 3),
+            out_of_turn_seconds=self.runtime.out_of_turn_seconds,
+            disk_bytes_read=read and significant(read, 2),
+            counters=Counters(**counted),
+            requests=tuple(request.record() for request in self.requests),
+        )
+
+
+def warm_up_turns(bench: Bench, public: Case) -> list[Turn]:
+    """Return a public prompt backwards: of full length, yet never one that is timed."""
+    prompt = public.prompt_tokens[::-1]
+    steps = min(WARM_UP_STEPS, max(len(public.steps) - 1, 1))
+    return turns_of(prompt, prompt[:steps], bench.chunk_tokens)
+
+
+def run_session(
+    bench: Bench,
+    order: Sequence[Engine],
+    warm_up: Sequence[Turn],
+    cases: Sequence[Case],
+    schedule: Schedule,
+    stint_seconds: float,
+) -> list[SideResult]:
+    results = []
+    for group in [order] if schedule == "interleaved" else [[engine] for engine in order]:
+        with ExitStack() as stack:
+            sides = []
+            for engine in group:
+                runtime = stack.enter_context(load_runtime(bench, engine))
+                if len(group) > 1:
+                    runtime.freeze_between_turns()
+                sides.append(_warm_up(bench, runtime, warm_up))
+            _time_requests(bench, sides, cases, stint_seconds)
+        results += sides
+    return results
+
+
+def _warm_up(bench: Bench, runtime: LoadedRuntime, turns: Sequence[Turn]) -> SideResult:
+    clock = [0.0]
+    for turn in turns:
+        runtime.take(turn)
+        clock.append(runtime.elapsed)
+        bench.progress.advance(turn.work)
+    pace = Pace.of(turns, [end - start for start, end in pairwise(clock)])
+    counters = runtime.report().counters
+    return SideResult(runtime, clock[-1], pace, counters, runtime.disk_bytes_read())
+
+
+def _time_requests(
+    bench: Bench, sides: Sequence[SideResult], cases: Sequence[Case], stint_seconds: float
+) -> None:
+    for side in sides:
+        side.runtime.out_of_turn_seconds = 0.0  # only what the timed requests pay for is shown
+    directions = cycle((1, -1))  # A B, B A, A B ... on from one request to the next
+    for case in cases:
+        turns = _turns(bench, case)
+        requests, counts = [TimedRequest(side.runtime, case, turns) for side in sides], [len(turns)]
+        if len(sides) > 1:  # the candidate has no say in the length of a stint
+            (baseline,) = (side for side in sides if side.runtime.engine.side == "baseline")
+            counts = stints(turns, baseline.pace, stint_seconds)
+        elif bench.cold_files:
+            sides[0].runtime.make_files_cold()
+        for start, end in pairwise(accumulate(counts, initial=0)):
+            for request in requests[:: next(directions)]:
+                request.take_turns(end - start)
+            bench.progress.advance(len(sides) * sum(turn.work for turn in turns[start:end]))
+        for side, request in zip(sides, requests, strict=True):
+            request.finish()
+            side.requests.append(request)
+    for side in sides:
+        side.peak_bytes = side.runtime.peak_memory_bytes()
+        side.read_after = side.runtime.disk_bytes_read()
+
+
+def _turns(bench: Bench, case: Case) -> list[Turn]:
+    return turns_of(case.prompt_tokens, case.fed_tokens, bench.chunk_tokens)

@@ -1,0 +1,45 @@
+"""The reference model's tokenizer. It runs in a worker, which keeps the referee small."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from mlx_referee.measure.engine import Bench
+
+if TYPE_CHECKING:
+    from mlx_referee.isolation.client import Worker
+
+_SECONDS = 600
+
+
+class Tokenizer:
+    def __init__(self, worker: "Worker") -> None:
+        self._worker = worker
+
+    def special_tokens(self) -> frozenset[int]:
+        return self._worker.call("special_tokens", frozenset[int], _SECONDS)
+
+    def prefix(self) -> list[int]:
+        return self._worker.call("prefix", list[int], _SECONDS)
+
+    def stop_tokens(self) -> list[int]:
+        return self._worker.call("stop_tokens", list[int], _SECONDS)
+
+    def chat(self, questions: Sequence[str]) -> list[list[int]]:
+        return self._worker.call("chat", list[list[int]], _SECONDS, questions=questions)
+
+    def converse(self, conversations: Sequence[object]) -> list[list[int]]:
+        return self._worker.call("converse", list[list[int]], _SECONDS, conversations=conversations)
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._worker.call("encode", list[list[int]], _SECONDS, texts=texts)
+
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        return self._worker.call("decode", list[str], _SECONDS, sequences=sequences)
+
+
+@contextmanager
+def open_tokenizer(bench: Bench) -> Iterator[Tokenizer]:
+    with bench.launcher.trusted("tokenizer", bench.reference_mounts) as worker:
+        worker.call("load", type(None), _SECONDS, reference=str(bench.reference))
+        yield Tokenizer(worker)

@@ -1,1 +1,0 @@
-"""The leaderboard's rules. Pure: the same log always gives the same standings."""

@@ -1,0 +1,135 @@
+"""Opens a public folder as hostile: what it may hold, how much, and in what form."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import islice
+from pathlib import Path
+
+from mlx_referee.errors import DocumentError
+from mlx_referee.formats.documents import to_document
+from mlx_referee.formats.parsing import parse_json
+from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, file_name, kind_of
+from mlx_referee.formats.records import MAX_ARTIFACT_BYTES
+from mlx_referee.formats.types import Document
+from mlx_referee.validation.findings import Finding, findings_of
+
+MAX_ENTRIES = 1010
+MAX_TOTAL_BYTES = MAX_ARTIFACT_BYTES
+REQUIRED = ("setup.json", SCORE_FILE, MANIFEST_FILE)
+_DENIED = {
+    "a weight file": "*.safetensors *.gguf *.npz *.npy *.pt *.pth *.bin *.ckpt *.pkl *.onnx",
+    "private material": "*golden* *question* *gpqa* *answers* *bundle* *private* *.csv *.txt "
+    + "[0-9a-f]" * 64
+    + ".json",
+    "a credential": ".env* *.pem *.key *credential* *secret* *token*",
+}
+Scan = Callable[[bytes], list[str]]
+
+
+@dataclass
+class Artifact:
+    findings: list[Finding] = field(default_factory=list)
+    documents: dict[str, Document] = field(default_factory=dict)
+    """The files that are well-formed."""
+    digests: dict[str, str] = field(default_factory=dict)
+    complete: bool = True
+    """Whether every allowed file that is there, and every required one, is well-formed."""
+
+
+def open_artifact(folder: Path, scan: Scan | None) -> Artifact:
+    """With `scan`, a name that is not on the allow-list is withheld too: it could be the leak."""
+    artifact = Artifact()
+    with os.scandir(folder) as listing:
+        entries = sorted(islice(listing, MAX_ENTRIES + 1), key=lambda entry: entry.name)
+    total = sum(entry.stat(follow_symlinks=False).st_size for entry in entries)
+    limits = [f"It has over {MAX_ENTRIES} entries."] * (len(entries) > MAX_ENTRIES)
+    limits += [f"It holds over {MAX_TOTAL_BYTES:,} bytes."] * (total > MAX_TOTAL_BYTES)
+    artifact.findings += findings_of("folder", "size", limits)
+    missing = [name for name in REQUIRED if name not in {entry.name for entry in entries}]
+    artifact.findings += findings_of(
+        "folder", "required files", (f"{n} is missing." for n in missing)
+    )
+
+    room = MAX_TOTAL_BYTES
+    for number, entry in enumerate(entries[:MAX_ENTRIES], start=1):
+        plain = scan is None and re.fullmatch(r"[\w. -]{1,80}", entry.name, re.ASCII)
+        subject = entry.name if kind_of(entry.name) or plain else f"entry {number} (name withheld)"
+        room -= _open_entry(artifact, Path(entry.path), subject, room, scan)
+    allowed = {entry.name for entry in entries if kind_of(entry.name)}
+    artifact.complete = not missing and allowed == set(artifact.documents)
+    return artifact
+
+
+def _open_entry(artifact: Artifact, path: Path, subject: str, room: int, scan: Scan | None) -> int:
+    """Checks one entry against every rule that can apply. Returns the bytes that it read."""
+
+    def check(rule: str, faults: list[str]) -> bool:
+        artifact.findings += findings_of(subject, rule, faults)
+        return not faults
+
+    kind, info = kind_of(path.name), path.lstat()
+    check("name", [] if kind else [_why_denied(path.name)])
+    if not check("ordinary file", list(_type_faults(path, info))):
+        return 0
+    limit = min((kind or Document).MAX_BYTES, room)
+    if not check("size", [f"It is over {limit:,} bytes."] * (info.st_size > limit)):
+        return 0
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    with os.fdopen(os.open(path, flags), "rb") as file:
+        content = file.read(limit)
+    if scan is not None:
+        check("no leak", [f"It holds {what}." for what in scan(content)])
+    if kind is not None:
+        artifact.digests[path.name] = hashlib.sha256(content).hexdigest()
+        rule = "strict JSON"
+        try:
+            data = parse_json(content.decode(), subject)
+            check(rule, [])
+            rule = "schema"
+            document = to_document(kind, data, subject, quote=False)
+        except UnicodeDecodeError:
+            check(rule, ["It is not UTF-8."])
+        except DocumentError as error:
+            check(rule, list(error.faults))
+        else:
+            if check(rule, ["Its index is not its name's."] * (file_name(document) != path.name)):
+                artifact.documents[path.name] = document
+    return len(content)
+
+
+def _why_denied(name: str) -> str:
+    for what, patterns in _DENIED.items():
+        if any(fnmatchcase(name.lower(), pattern) for pattern in patterns.split()):
+            return f"It is on the deny-list, as {what}."
+    return "It is not on the allow-list."
+
+
+def _type_faults(path: Path, info: os.stat_result) -> Iterator[str]:
+    if stat.S_ISLNK(info.st_mode):
+        yield "It is a symbolic link."
+    elif stat.S_ISDIR(info.st_mode):
+        yield "It is a folder."
+    elif not stat.S_ISREG(info.st_mode):
+        yield "It is a device, a pipe or a socket."
+    elif info.st_nlink > 1:
+        yield "It is a hard link."
+    elif not os.access(path, os.R_OK):
+        yield "It cannot be read."
+
+
+def checksum_faults(manifest: Manifest, digests: dict[str, str]) -> Iterator[str]:
+    listed = {file.name: file.sha256 for file in manifest.files}
+    if len(listed) != len(manifest.files):
+        yield "It lists a file twice."
+    for name in sorted(digests.keys() - {MANIFEST_FILE}):
+        if name not in listed:
+            yield f"{name} is not listed."
+        elif listed[name] != digests[name]:
+            yield f"{name} does not match its checksum."
+    for name in sorted(listed.keys() - (digests.keys() - {MANIFEST_FILE})):
+        yield f"{name if kind_of(name) else 'A listed file'} is listed, but is not here."

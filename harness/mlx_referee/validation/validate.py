@@ -1,0 +1,102 @@
+"""The validate job: check a public folder, before an upload and after a download."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mlx_referee.contest.decide import decide
+from mlx_referee.contest.tracks.track import AnyBundle
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, records_from
+from mlx_referee.formats.records import Records
+from mlx_referee.formats.score import Score
+from mlx_referee.validation import consistency
+from mlx_referee.validation.artifact import Scan, checksum_faults, open_artifact
+from mlx_referee.validation.findings import Finding, findings_of
+
+_RECOMPUTED = "score.json follows from the records"
+
+
+@dataclass(frozen=True)
+class Validation:
+    findings: list[Finding]
+    score: Score | None = None
+    """The artifact's verdict, only if every rule holds."""
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.outcome == "failed"]
+
+
+def validate(
+    folder: Path,
+    challenge: Path | None = None,
+    commit: str | None = None,
+    private: str | None = None,
+) -> Validation:
+    if not folder.is_dir():
+        raise UsageError(f"{folder}: is not a folder. Name a run's public folder, unzipped.")
+    bundles, scan = ({}, None) if private is None else _private_material(private, challenge)
+    artifact = open_artifact(folder, scan)
+    findings, documents = artifact.findings, artifact.documents
+    manifest, score = documents.get(MANIFEST_FILE), documents.get(SCORE_FILE)
+    if isinstance(manifest, Manifest):
+        findings += findings_of(
+            MANIFEST_FILE, "checksums", checksum_faults(manifest, artifact.digests)
+        )
+    if scan is None:
+        findings.append(Finding("run", "no leak", "skipped", "It needs --private."))
+    if not (artifact.complete and isinstance(score, Score) and isinstance(manifest, Manifest)):
+        note = "A file that it needs is missing or malformed."
+        return Validation([*findings, Finding("run", _RECOMPUTED, "skipped", note)])
+
+    records = records_from(list(documents.values()))
+    findings += findings_of("run", "the records agree", consistency.record_faults(records))
+    if records.setup.hidden:
+        findings += findings_of(
+            "run", "hidden cases stay private", consistency.privacy_faults(records)
+        )
+    findings += findings_of("run", _RECOMPUTED, _score_faults(score, records))
+    findings += _commit_findings(records, manifest, commit)
+    if challenge is None:
+        findings.append(
+            Finding("run", "trusted rules and digests", "skipped", "It needs --challenge.")
+        )
+    else:
+        from mlx_referee.validation.trusted import trusted_findings
+
+        findings += trusted_findings(records, challenge, commit, bundles)
+    return Validation(findings, None if Validation(findings).faults else score)
+
+
+def _score_faults(score: Score, records: Records) -> Iterator[str]:
+    try:
+        expected = decide(records.setup.challenge, records)
+    except (ArithmeticError, ValueError):
+        yield "The records hold timings that no score can be computed from."
+        return
+    for key in consistency.differences(
+        replace(score, schema_version=expected.schema_version), expected
+    ):
+        yield f"{key} is not what the records give."
+
+
+def _commit_findings(records: Records, manifest: Manifest, commit: str | None) -> list[Finding]:
+    recorded = records.setup.commit
+    apart = ["The manifest and setup.json name different commits."] * (manifest.commit != recorded)
+    findings = findings_of("run", "one commit throughout", apart)
+    if commit is None:
+        return [*findings, Finding("run", "the expected commit", "skipped", "It needs --commit.")]
+    other = ["The run is of another commit, or of none."] * (recorded != commit)
+    return findings + findings_of("run", "the expected commit", other)
+
+
+def _private_material(private: str, challenge: Path | None) -> tuple[dict[str, AnyBundle], Scan]:
+    from mlx_referee.contest.hidden_data import bundles_at
+    from mlx_referee.validation.leaks import LeakScanner
+
+    bundles = bundles_at(private, challenge)
+    return bundles, LeakScanner(bundles.values(), os.environ).scan

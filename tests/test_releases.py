@@ -1,0 +1,162 @@
+"""The contest that each release wrote still opens, runs and ranks with today's code."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from mlx_referee.contest.hidden_data import bundles_at
+from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.documents import encode, read_document
+from mlx_referee.formats.faults import load_schema
+from mlx_referee.formats.public import kind_of
+from mlx_referee.validation.validate import validate
+from support.challenges import ROOT, SUBMISSIONS, referee
+
+RELEASES = sorted(path for path in (ROOT / "tests/releases").glob("[0-9]*/"))
+RUNS = [run for release in RELEASES for run in sorted(release.glob("runs/*"))]
+pytestmark = pytest.mark.xdist_group("releases")
+
+
+def challenge_of(run):
+    return run.parents[1] / json.loads((run / "score.json").read_text())["challenge"]
+
+
+@pytest.fixture(params=RELEASES, ids=lambda release: release.name)
+def contest(request, tmp_path):
+    return Path(shutil.copytree(request.param, tmp_path / "contest"))
+
+
+def board(contest, track, action, *flags, **options):
+    data = ["--data", contest / "board"]
+    return referee("board", action, contest / track, *data, *flags, expect=0, **options).stdout
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+def test_a_stored_run_is_valid_against_its_challenge_and_its_bundle(run):
+    validation = validate(run, challenge_of(run), private=str(run.parents[1] / "store"))
+    assert validation.faults == []
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+def test_a_stored_file_fits_todays_schema_and_is_written_back_as_it_was(run):
+    for path in run.iterdir():
+        kind, stored = kind_of(path.name), json.loads(path.read_text())
+        jsonschema.validate(stored, load_schema(kind.SCHEMA))
+        assert json.loads(encode(read_document(kind, path))) == stored
+
+
+def test_the_stored_bundles_are_the_pinned_ones_and_serve_their_challenges(contest):
+    pins = {read_challenge(contest / track).private.sha256 for track in ("speed", "draft")}
+    assert set(bundles_at(str(contest / "store"), None)) == pins
+    for track in ("speed", "draft"):
+        referee("private", contest / track, "--private", contest / "store", "--check", expect=0)
+
+
+def test_the_stored_shards_merge_to_the_stored_score(contest):
+    shards = sorted(contest.glob("runs/shard-*"))
+    referee("merge", *shards, "--out", contest / "merged", expect=0)
+    assert validate(contest / "merged", contest / "speed").faults == []
+    then, now = (
+        json.loads((folder / "score.json").read_text())
+        for folder in (contest / "runs/speed-sharded", contest / "merged")
+    )
+    assert now["score_ci95"] == pytest.approx(then["score_ci95"])
+    assert now["scoring_version"] == then.get("scoring_version", 1)
+
+
+@pytest.mark.parametrize("track", ["speed", "draft"])
+@pytest.mark.usefixtures("_official")
+def test_the_old_challenge_runs_on_its_old_bundle_and_joins_the_old_board(contest, track):
+    assert board(contest, track, "show") == (contest / f"{track}-standings.txt").read_text()
+    log = {path: path.read_bytes() for path in contest.glob("board/*/log/*")}
+    old = contest / f"runs/{track}-passed"
+    code = SUBMISSIONS / "faster" if track == "speed" else contest / "draft/submission"
+    (shutil.copytree(code, contest / "entry") / "notes.txt").write_text("Another submission.")
+
+    flags = ["--private", contest / "store", "--runner", "two cores", "--out", contest / "new"]
+    referee("run", contest / track, "--submission", contest / "entry", *flags, expect=0)
+    then, now = (json.loads((run / "score.json").read_text()) for run in (old, contest / "new"))
+    for name in ("challenge", "model", "golden", "questions", "bundle", "baseline"):
+        assert now["digests"][name] == then["digests"][name]
+
+    board(contest, track, "add", "--from", contest / "new", "--author", "newcomer")
+    shown = board(contest, track, "show")
+    assert shown.startswith("Season 1")
+    assert all(name in shown for name in ("newcomer", f"{track}-passed"))
+    assert log == {path: path.read_bytes() for path in log}
+
+
+def test_the_stored_workflows_use_only_actions_inputs_and_outputs_that_exist(contest):
+    used = 0
+    for path in contest.glob(".github/workflows/*.yml"):
+        for job in yaml.safe_load(path.read_text())["jobs"].values():
+            for step in (s for s in job["steps"] if "mlx-referee/" in s.get("uses", "")):
+                name = step["uses"].split("@")[0].split("/")[-1]
+                action = yaml.safe_load((ROOT / f"actions/{name}/action.yml").read_text())
+                assert set(step.get("with", ())) <= set(action.get("inputs", ()))
+                for use in json.dumps(job).split(f"steps.{step.get('id')}.outputs.")[1:]:
+                    assert use.startswith(tuple(action["outputs"]))
+                used += 1
+    assert used > 20
+
+
+LATER_RELEASE = {
+    # New keys: in a record, in a list in a record, and in the challenge
+    "formats/records.py": ("class AnswersRecord(JobRecord, frozen=True, kw_only=True):\n", "    word_count: Count = 5\n"),
+    "formats/timings.py": ("class Request(Part, frozen=True, kw_only=True):\n", "    joules: Amount | None = None\n"),
+    # A changed default, for a key that the stored challenges leave out
+    "formats/challenge.py": ("    stint_seconds: Annotated[float, Meta(ge=0, le=1_000_000)] = 0.15", "25\n    pause: bool = True"),
+}  # fmt: skip
+LATER_HISTORY = """
+SCORING_VERSION += 1
+HISTORY["answer-count"] = [(Added("word_count", 0),)]
+HISTORY["session"].append(tuple(Added(f"{side}.requests.*.joules") for side in ("baseline", "candidate")))
+HISTORY.setdefault("challenge", []).append((NewDefault("workload.stint_seconds", 0.15), Added("workload.pause", False)))
+"""
+LATER_SCORING = """
+import dataclasses
+from mlx_referee.formats.versions import SCORING_VERSION
+RULES = {**RULES, SCORING_VERSION: lambda *given: dataclasses.replace(assess(*given), value=123.0)}
+"""
+
+
+def later_release(folder, history):
+    """Today's source, changed as docs/architecture.md says to change it."""
+    package = Path(shutil.copytree(ROOT / "harness", folder / "harness")) / "mlx_referee"
+    for name, (anchor, addition) in LATER_RELEASE.items():
+        assert anchor in (source := (package / name).read_text())
+        (package / name).write_text(source.replace(anchor, anchor + addition))
+    for name, addition in (
+        ("formats/versions.py", history),
+        ("contest/tracks/speed/scoring.py", LATER_SCORING),
+    ):
+        (package / name).write_text((package / name).read_text() + addition)
+    env = {"PYTHONPATH": str(folder / "harness")}
+    subprocess.run([sys.executable, "-m", "mlx_referee.formats.schemas"], env=env, check=True)
+    return env
+
+
+def test_a_release_that_adds_keys_and_changes_a_default_and_the_scoring_keeps_it_all(contest):
+    env = later_release(contest / "later", LATER_HISTORY)
+    for run in ("speed-passed", "speed-sharded", "draft-passed"):
+        trusted = ["--challenge", challenge_of(contest / "runs" / run)]
+        referee("validate", contest / "runs" / run, *trusted, env=env, expect=0)
+    standings = (contest / "speed-standings.txt").read_text()
+    assert board(contest, "speed", "show", env=env) == standings
+
+    entry = ["--submission", SUBMISSIONS / "faster", "--out", contest / "new"]
+    referee("run", contest / "speed", "--quick", *entry, env=env, expect=0)
+    assert json.loads((contest / "new/score.json").read_text())["score"] == 123
+    rules = json.loads((contest / "new/setup.json").read_text())["challenge"]
+    assert rules["workload"]["stint_seconds"] == 0.15
+
+
+def test_the_same_changes_without_their_history_break_a_stored_run(contest):
+    env = later_release(contest / "later", "")
+    referee("validate", contest / "runs/speed-passed", env=env, expect=1)
