@@ -130,7 +130,8 @@ def later_release(folder, history):
     """Today's source, changed as docs/architecture.md says to change it."""
     package = Path(shutil.copytree(ROOT / "harness", folder / "harness")) / "mlx_referee"
     for name, (anchor, addition) in LATER_RELEASE.items():
-        assert anchor in (source := (package / name).read_text())
+        source = (package / name).read_text()
+        assert anchor in source
         (package / name).write_text(source.replace(anchor, anchor + addition))
     for name, addition in (
         ("formats/versions.py", history),

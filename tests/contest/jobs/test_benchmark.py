@@ -62,7 +62,7 @@ def test_a_submission_that_stops_answering_fails(challenge, fixture, code):
     [
         ("logits = logits * 1.01", "logit_drift", "the tolerance is 0.01"),
         ("logits = logits[None]", "invalid_logits", "shape (1, 512)"),
-        ("logits = logits.tolist()", "invalid_logits", "returned list"),
+        ("logits = dict(best=1)", "invalid_logits", "returned dict"),
         ("logits = logits[:4]", "invalid_logits", "too few"),
         ("import ctypes; ctypes.string_at(0)", "crashed", "SIGSEGV"),
         (f"os.write({PIPE}, b'\\0\\0\\0\\2[]')", "protocol_violation", "malformed"),
