@@ -13,7 +13,6 @@ from benchmarks.bench import DENSE, REFEREE, ROOT, at_least, at_most
 from mlx_referee.contest.commands.baseline import baseline_context, variant
 from mlx_referee.contest.decide import decide
 from mlx_referee.contest.tracks.speed.gate import run_public_gate
-from mlx_referee.contest.tracks.speed.rules import fidelity_rule
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.public import read_records
@@ -34,12 +33,12 @@ def agreement() -> bool:
         baseline_context(roomy, MOE, Progress()) as context,
         variant(context, DENSE / "baseline") as stock,
     ):
-        rule = fidelity_rule(context, golden.device)
-        gate, _ = run_public_gate(context, stock, golden.cases, rule)
+        gate = run_public_gate(context, stock, golden, "official")
+    assert gate.verdict is not None, gate.failure
     steps = sum(len(case.steps) for case in golden.cases)
     results = [
-        at_least("steps at which stock mlx-lm agrees", gate.checked_steps, steps),
-        at_most("largest logit error", gate.max_logit_error, rule.tolerance),
+        at_least("steps at which stock mlx-lm agrees", gate.record.checked_steps, steps),
+        at_most("mean logit error", gate.verdict.error, gate.verdict.allowed_error),
     ]
     return all(results)
 

@@ -4,7 +4,6 @@ The runtimes are stand-ins with steps of a few milliseconds or less. They make e
 as it can be, and start quickly enough for the exclusive schedule to get a narrow interval.
 """
 
-import math
 import sys
 
 from msgspec.structs import replace
@@ -36,7 +35,7 @@ def decode_speedups(context: RunContext, sides: list[Engine], case: Case) -> dic
         for schedule in ("interleaved", "exclusive"):
             order = sides[:: -1 if session % 2 else 1]
             seconds = {
-                side.runtime.engine.side: side.requests[0].record().decode_seconds or math.nan
+                side.runtime.engine.side: sum(side.requests[0].decode_steps)
                 for side in run_session(context, order, warm_up, [case], schedule, stint)
             }
             found[schedule].append(seconds["baseline"] / seconds["candidate"])

@@ -4,7 +4,6 @@ Times are the dense example's: 2.7 s to prefill a prompt, and 0.1 s for a token.
 """
 
 import sys
-from itertools import accumulate
 
 import numpy as np
 
@@ -18,7 +17,7 @@ STEPS = PLAN.decode_tokens - 1
 
 
 def score(prefill: float, steps: list[float], charged: bool = True) -> float:
-    prefill += deferred_seconds([0, *accumulate(steps)]) * charged
+    prefill += deferred_seconds(steps, [STEP] * STEPS) * charged
     speedups = STEP * STEPS / sum(steps), PREFILL / prefill
     passes = speedups[0] >= RULES.decode_floor and speedups[1] >= RULES.prefill_floor
     return weighted_score(*speedups) if passes else 0

@@ -19,9 +19,7 @@ WORKING_SETS = {"128 kB": NEAR, "32 MB": WIDE}
 
 def stint(runtime: LoadedRuntime, steps: int, last_token: int = 0) -> float:
     before = runtime.elapsed
-    for _ in range(steps - 1):
-        runtime.take(Turn([0], prefill=False), more=True)
-    runtime.take(Turn([last_token], prefill=False))
+    runtime.take_turns([Turn([token], prefill=False) for token in [0] * (steps - 1) + [last_token]])
     return runtime.elapsed - before
 
 

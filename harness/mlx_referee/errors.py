@@ -46,7 +46,7 @@ class Code(StrEnum):
         "crashed",
         Exit.FAILED,
         "The submission raised an exception or died.",
-        "Run `referee run --quick` to see the traceback. Only context.scratch is writable.",
+        "Run `referee check` to see the traceback. Only context.scratch is writable.",
     )
     STOPPED_SHORT = (
         "stopped_short",
@@ -106,13 +106,13 @@ class Code(StrEnum):
         "wrong_token",
         Exit.FAILED,
         "The submission chose another token than the reference model.",
-        "A fault at step 0 lies in the weights or in prefill; a later one, often in the cache.",
+        "`referee check` shows the error by position and by length, and what its shape suggests.",
     )
     LOGIT_DRIFT = (
         "logit_drift",
         Exit.FAILED,
-        "The submission's logits are further from the reference model's than the tolerance.",
-        "Keep the baseline's precision, and drop any approximation.",
+        "The submission's logits are further from the reference model's than the rules allow.",
+        "`referee check` shows the error by position and by length, and what its shape suggests.",
     )
     FIRST_TOKEN = (
         "first_token",

@@ -1,6 +1,7 @@
 """Turns Ctrl-C, SIGTERM and SIGHUP into one exception, and holds it back during clean-up."""
 
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -40,6 +41,9 @@ def raising_on_signals() -> Iterator[None]:
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Finish the block even if the user presses Ctrl-C again; the signal is raised after it."""
+    if threading.current_thread() is not threading.main_thread():  # signals reach no other
+        yield
+        return
     _held.append([])
     try:
         yield

@@ -16,5 +16,8 @@ class Progress:
     def note(self, text: str) -> None:
         """State a fact."""
 
+    def quote(self, title: str, text: str) -> None:
+        """Show text that a stranger wrote. Only this method may be given any."""
+
     def warn(self, text: str) -> None:
         """State something that the user should act on."""

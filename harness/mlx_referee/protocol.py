@@ -1,7 +1,8 @@
 """The wire format between the referee and a worker: JSON objects, each after its length.
 
 A request is `{"op", "nonce", ...}`. Every reply repeats the nonce, so a worker cannot answer a
-request that it has not read. A reply holds `result`, or `error` with its `kind`.
+request that it has not read. A reply holds `result`, or `error` with its `kind`. Logits
+do not go through the pipe: they lie in shared memory, and the reply gives their type and number.
 """
 
 import struct
@@ -14,6 +15,10 @@ MAX_REPLY_BYTES = 1 << 16
 """The limit on a reply from a worker that runs submission code."""
 MAX_MESSAGE_BYTES = 1 << 28
 """The limit on any other message."""
+
+MAX_VOCABULARY = 1 << 21
+LOGITS_BYTES = 4 * MAX_VOCABULARY
+"""The size of the shared memory in which a worker leaves each reply's logits."""
 
 ERROR_CRASHED = "crashed"
 ERROR_INVALID_LOGITS = "invalid_logits"

@@ -36,6 +36,8 @@ def build_parser() -> ArgumentParser:
 
     _init(command("init", "write a working challenge repository"))
     _run(command("run", "score a submission"), single_job=False)
+    _check(command("check", "run the public gates on a submission, with no timing"))
+    _profile(command("profile", "show where a step's time goes, in a worker's environment"))
     for name, summary in _JOBS.items():
         _run(command(name, f"one job: {summary}"), single_job=True)
     _validate(command("validate", "check a public folder, and print what was checked"))
@@ -46,7 +48,8 @@ def build_parser() -> ArgumentParser:
     _private(command("private", "build, check, store and pin the hidden bundle"))
     questions = command("questions", "print a question file as JSON")
     questions.add_argument("file", metavar="FILE", help="a CSV or TSV table, JSON, or JSON Lines")
-    _prepare(command("prepare", "make the goldens, the tolerance and a time estimate here"))
+    _prepare(command("prepare", "make the goldens and a time estimate on this machine"))
+    _upgrade(command("upgrade", "move a challenge from a tolerance to the accuracy budget"))
     _comment(command("comment", "publish a workflow run's result on its pull request"))
     review.add_arguments(command("review", "check a drafter's provenance, weights and code"))
     board.add_arguments(command("board", "keep the leaderboard, and build its site"))
@@ -111,6 +114,27 @@ def _run(parser: ArgumentParser, single_job: bool) -> None:
         parser.add_argument("--page", metavar="FILE", help="also write the run's page, as HTML")
 
 
+def _check(parser: ArgumentParser) -> None:
+    flags.add_challenge(parser)
+    flags.add_source(parser)
+    parser.add_argument("--full", action="store_true", help="every public case and question")
+
+
+def _profile(parser: ArgumentParser) -> None:
+    flags.add_challenge(parser)
+    flags.add_source(parser)
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("--out", metavar="FILE", help="the trace (default: DIR/profile.json)")
+    action.add_argument(
+        "--exec", metavar="COMMAND", help="run this shell command instead, outside the sandbox"
+    )
+
+
+def _upgrade(parser: ArgumentParser) -> None:
+    flags.add_challenge(parser)
+    parser.add_argument("--private", metavar="PATH_OR_URL", help=_STORE)
+
+
 def _merge(parser: ArgumentParser) -> None:
     parser.add_argument(
         "paths", metavar="PATH", nargs="+", help="a shard's public folder, or a folder of those"
@@ -145,9 +169,9 @@ def _mutants(parser: ArgumentParser) -> None:
         metavar="MUTANT",
         nargs="+",
         default=[],
-        help="count these as honest, such as weights-8-bit",
+        help="allow these, such as arithmetic-16-bit or cache-8-bit",
     )
-    parser.add_argument("--write", action="store_true", help="set the tolerance between the groups")
+    parser.add_argument("--write", action="store_true", help="keep that in challenge.toml")
 
 
 def _golden(parser: ArgumentParser) -> None:

@@ -78,6 +78,42 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
     return show_score(terminal, score, options.out or Path(arguments.work) / "public")
 
 
+def _check(arguments: Namespace, terminal: Terminal) -> int:
+    from mlx_referee.cli.results import show_check, show_score
+    from mlx_referee.contest.commands.check import check
+    from mlx_referee.contest.jobs.options import RunOptions
+    from mlx_referee.contest.jobs.pipeline import JOBS, run_jobs
+    from mlx_referee.contest.tracks import track_of
+    from mlx_referee.formats.challenge import read_challenge
+
+    source, submission = Path(arguments.dir), optional_path(arguments.submission)
+    options = RunOptions(source, submission, arguments.ref, quick=not arguments.full)
+    if not track_of(read_challenge(source)).traits.timed:  # its whole run is a check
+        return show_score(terminal, run_jobs(JOBS, options, terminal), None)
+    checked = check(options, terminal)
+    return show_check(terminal, checked.rows, checked.failure)
+
+
+def _profile(arguments: Namespace, terminal: Terminal) -> int:
+    from mlx_referee.contest.commands.profile import profile, run_command
+    from mlx_referee.contest.jobs.options import RunOptions
+
+    source = Path(arguments.dir)
+    options = RunOptions(source, optional_path(arguments.submission), arguments.ref, quick=True)
+    if arguments.exec is not None:
+        return run_command(options, arguments.exec, terminal)
+    rows = profile(options, optional_path(arguments.out) or source / "profile.json", terminal)
+    terminal.table((row.name, row.result, None) for row in rows)
+    return Exit.PASSED
+
+
+def _upgrade(arguments: Namespace, terminal: Terminal) -> int:
+    from mlx_referee.contest.commands.upgrade import upgrade
+
+    upgrade(Path(arguments.dir), arguments.private, terminal)
+    return Exit.PASSED
+
+
 def _merge(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.cli.results import show_score
     from mlx_referee.contest.commands.merge import merge
@@ -210,6 +246,9 @@ def _clean(arguments: Namespace, terminal: Terminal) -> int:
 
 _COMMANDS: dict[str, Callable[[Namespace, Terminal], int]] = {
     "init": _init,
+    "check": _check,
+    "profile": _profile,
+    "upgrade": _upgrade,
     "merge": _merge,
     "calibrate": _calibrate,
     "mutants": _mutants,

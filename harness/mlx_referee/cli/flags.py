@@ -16,11 +16,16 @@ def add_challenge(parser: ArgumentParser) -> None:
     )
 
 
-def add_candidate(parser: ArgumentParser) -> _MutuallyExclusiveGroup:
-    """Returns the group of sources, of which a command takes at most one."""
+def add_source(parser: ArgumentParser) -> _MutuallyExclusiveGroup:
+    """Add the submission's sources, and return their group: a command takes at most one."""
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--submission", metavar="PATH", help="a folder in place of submission/")
     source.add_argument("--ref", metavar="GIT_REF", help="take the editable paths from this commit")
+    return source
+
+
+def add_candidate(parser: ArgumentParser) -> _MutuallyExclusiveGroup:
+    source = add_source(parser)
     parser.add_argument(
         "--pull-request", metavar="N", type=at_least_one, help="fetch --ref from this pull request"
     )

@@ -1,17 +1,18 @@
 """Shows a score: a small table, then the verdict in words."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from mlx_referee.cli.terminal import STYLES, Terminal
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.wording import change_text, notices, score_text
-from mlx_referee.errors import Code, Exit
-from mlx_referee.formats.score import Score
+from mlx_referee.errors import Code, Exit, RunError
+from mlx_referee.formats.score import Row, Score
 from mlx_referee.formats.text import neutralise
 
 
-def show_score(terminal: Terminal, score: Score, public: Path) -> Exit:
-    """Returns the exit code. A finished shard has done its part, though it has no score."""
+def show_score(terminal: Terminal, score: Score, public: Path | None) -> Exit:
+    """Print a score, and return the exit code. A finished shard has done its part, too."""
     if score.failure is not None and score.failure.code is Code.AWAITING_MERGE:
         terminal.note(f"This shard is done, in {public}. Combine them all with `referee merge`.")
         return Exit.PASSED
@@ -26,5 +27,15 @@ def show_score(terminal: Terminal, score: Score, public: Path) -> Exit:
     for notice in notices(score):
         terminal.out.print(notice)
     kind = "Official" if score.mode == "official" else f"Unofficial ({score.mode})"
-    terminal.out.print(neutralise(f"{kind}. The records are in {public}"), soft_wrap=True)
+    if public is not None:
+        terminal.out.print(neutralise(f"{kind}. The records are in {public}"), soft_wrap=True)
     return Exit.PASSED if score.failure is None else score.failure.code.exit
+
+
+def show_check(terminal: Terminal, rows: Sequence[Row], failure: RunError | None) -> Exit:
+    terminal.table((row.name, row.result, row.outcome) for row in rows)
+    if failure is not None:
+        terminal.explain(failure.code, failure.detail, terminal.out)
+        return failure.exit
+    terminal.out.print("Passed. `referee run --quick` times it.", style=STYLES["passed"])
+    return Exit.PASSED

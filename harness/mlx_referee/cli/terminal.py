@@ -91,6 +91,11 @@ class Terminal(Progress):
     def warn(self, text: str) -> None:
         self._say(f"WARNING: {text}", STYLES["warning"])
 
+    def quote(self, title: str, text: str) -> None:
+        self.note(title)
+        for line in _quoted(neutralise(text, len(text))).split("\n"):
+            self._say(line[:2000])
+
     def error(self, text: str) -> None:
         self.end_stage()
         self._say(f"error: {text}", "red")
@@ -101,8 +106,7 @@ class Terminal(Progress):
         status = "failed" if code.exit is Exit.FAILED else "incomplete"
         self._say(f"{status.capitalize()} ({code}). {code.meaning}", STYLES[status], console)
         if detail:
-            quoted = "\n".join(f"  | {line}" for line in neutralise(detail).split("\n"))
-            self._say(quoted, console=console)
+            self._say(_quoted(neutralise(detail)), console=console)
         self._say(code.remedy, console=console)
 
     def table(self, rows: Iterable[tuple[str, str, str | None]]) -> None:
@@ -146,6 +150,10 @@ class _LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         seconds, name = record.relativeCreated / 1e3, record.name.removeprefix("mlx_referee.")
         self._terminal._say(f"debug {seconds:.2f} s {name}: {record.getMessage()}", "dim")
+
+
+def _quoted(text: str) -> str:
+    return "\n".join(f"  | {line}" for line in text.split("\n"))
 
 
 def _console(stderr: bool) -> "Console":

@@ -1,6 +1,6 @@
 """The words for a verdict, the same in a terminal and in a comment."""
 
-from mlx_referee.formats.score import Score
+from mlx_referee.formats.score import LOOSENED, Score
 
 CHANGES = {
     "faster": "It is faster than the baseline.",
@@ -35,4 +35,7 @@ def change_text(score: Score) -> str:
 def notices(score: Score) -> list[str]:
     held = [HOLDS[score.hold]] if score.hold else []
     noisy = score.passed and score.estimates is not None and score.estimates.too_noisy
-    return held + [_NOISY] * noisy
+    fidelity = getattr(score.metrics, "fidelity", None)
+    return (
+        held + ([_NOISY] if noisy else []) + ([LOOSENED] if fidelity and fidelity.loosened else [])
+    )

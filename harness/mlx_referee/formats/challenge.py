@@ -12,6 +12,7 @@ from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import ANSWER_TOKENS, MAX_QUESTIONS
 from mlx_referee.formats.settings import MAX_SESSIONS, Limits, WorkerSettings
 from mlx_referee.formats.types import (
+    Amount,
     Commit,
     Document,
     Fraction,
@@ -154,9 +155,25 @@ class Scoring(Part, frozen=True, kw_only=True):
         return {"decode_weight": self.decode_weight, "prefill_weight": self.prefill_weight}
 
 
-class Fidelity(Part, frozen=True, kw_only=True):
-    """How far a logit may be from the golden's. GPUs compute in 16 bits, so they get more room."""
+class Allowance(Part, frozen=True, kw_only=True):
+    """A lower precision that the rules allow, with the errors that `referee mutants` measured."""
 
+    name: Name
+    error: Amount
+    tail_error: Amount
+
+
+class Fidelity(Part, frozen=True, kw_only=True):
+    """What counts as the same model.
+
+    The budget rule holds a candidate's mean error to `budget` times the baseline's, or to `floor`.
+    The tolerance rule holds each top logit to `tolerance`, or with a GPU to `gpu_tolerance`.
+    """
+
+    rule: Literal["budget", "tolerance"] = "budget"
+    budget: Annotated[float, Meta(ge=1, le=1000)] = 1.05
+    floor: Quantity = 0.001
+    allow: Annotated[tuple[Allowance, ...], Meta(max_length=20)] = ()
     tolerance: Quantity = 0.01
     gpu_tolerance: Quantity = 1.0
 

@@ -110,7 +110,7 @@ def _layout(value: Any, indent: str) -> str:
 
 def _is_flat(value: Any) -> bool:
     if isinstance(value, dict):
-        return len(value) <= 4 and all(map(_is_flat, value.values()))
+        return len(value) <= 5 and all(map(_is_flat, value.values()))
     if isinstance(value, list | tuple):
         return all(isinstance(item, int | float) for item in value)
     return isinstance(value, int | float)

@@ -12,21 +12,27 @@ from mlx_referee.formats.documents import to_document
 from mlx_referee.formats.parsing import read_data
 from mlx_referee.formats.types import Device, Document, Name, Part, Sha256, TokenId
 
-TOP_LOGITS = 8
+TOP_LOGITS = SKETCH_SIZE = 8
 MAX_CASES = 20_000
-STEP_BYTES = 270
+STEP_BYTES = 360
 """About the most that a step takes in a file."""
 Prompt = Annotated[tuple[TokenId, ...], Meta(min_length=1, max_length=131072)]
 Logit = Annotated[float, Meta(ge=-1e38, le=1e38)]
 
 
-class Step(Part, frozen=True, kw_only=True):
+class Choice(Part, frozen=True, kw_only=True):
     """The baseline's choice and its top logits, best first, and the token that is fed next."""
 
     expected: TokenId
     fed: TokenId
     top_ids: Annotated[tuple[TokenId, ...], Meta(min_length=TOP_LOGITS, max_length=TOP_LOGITS)]
     top_logits: Annotated[tuple[Logit, ...], Meta(min_length=TOP_LOGITS, max_length=TOP_LOGITS)]
+
+
+class Step(Choice, frozen=True, kw_only=True):
+    """One step of a case. In a reference golden, `sketch` stands for all the other logits."""
+
+    sketch: Annotated[tuple[Logit, ...], Meta(max_length=SKETCH_SIZE)] = ()
 
 
 class Case(Part, frozen=True, kw_only=True):
@@ -47,13 +53,17 @@ class Case(Part, frozen=True, kw_only=True):
 
 
 class Golden(Document, frozen=True, kw_only=True):
-    """The baseline's behaviour on a set of cases. `referee golden` writes it."""
+    """The baseline's behaviour on a set of cases. `referee golden` writes it.
+
+    With a `sketch_seed` it is a reference golden: the baseline computed it in float32.
+    """
 
     SCHEMA = "golden"
     MAX_BYTES = 64 << 20
 
     model_sha256: Sha256
     device: Device
+    sketch_seed: Sha256 | None = None
     cases: Annotated[tuple[Case, ...], Meta(min_length=1, max_length=MAX_CASES)]
 
     def describe(self) -> str:
@@ -121,3 +131,5 @@ def golden_contradictions(golden: Golden) -> Iterator[str]:
                 yield f"{key}.top_ids: repeats a token."
             if list(step.top_logits) != sorted(step.top_logits, reverse=True):
                 yield f"{key}.top_logits: must run from largest to smallest."
+            if len(step.sketch) != (SKETCH_SIZE if golden.sketch_seed else 0):
+                yield f"{key}.sketch: needs {SKETCH_SIZE} numbers with a sketch_seed, or else none."

@@ -12,7 +12,16 @@ from mlx_referee.formats.faults import key_path
 from mlx_referee.formats.text import read_text
 
 MAX_NESTING = 16
-_CASELESS = ("base_revision", "device", "revision", "schedule", "sha256", "sources", "track")
+_CASELESS = (
+    "base_revision",
+    "device",
+    "revision",
+    "rule",
+    "schedule",
+    "sha256",
+    "sources",
+    "track",
+)
 
 
 def read_data(path: Path, max_bytes: int) -> Any:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from mlx_referee.formats.golden import Prompt, Step
+from mlx_referee.formats.golden import Choice, Prompt
 from mlx_referee.formats.types import Device, Document, Part, Sha256, TokenId
 
 ANSWER_TOKENS = 10
@@ -46,7 +46,7 @@ class CalibratedQuestion(Question, frozen=True, kw_only=True):
 
     prompt_tokens: Prompt
     supplied_first_tokens: tuple[TokenId, ...]
-    baseline_first_step: Step
+    baseline_first_step: Choice
     baseline_answer: Annotated[str, Meta(max_length=MAX_CHARACTERS)]
 
     @property

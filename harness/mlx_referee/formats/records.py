@@ -89,13 +89,30 @@ class TransformRecord(JobRecord, frozen=True, kw_only=True):
 
 
 class PublicGate(Part, frozen=True, kw_only=True):
-    """What the candidate got right on the public golden, before any failure."""
+    """What the candidate got right on the public golden, before any failure.
+
+    `tolerance` is the limit on any one logit. The lengths are those of further prompts, which are
+    skipped if the baseline cannot do them.
+    """
 
     passed: bool
     case_count: Count
     checked_steps: Count
     max_logit_error: Amount
     tolerance: Amount
+    lengths_checked: Count = 0
+    lengths_skipped: Count = 0
+
+
+class Accuracy(Part, frozen=True, kw_only=True):
+    """Both sides' error against the golden, and the most that the candidate's may be.
+
+    Under a budget these are root mean squares. Under a tolerance they are the largest errors.
+    """
+
+    error: Amount
+    baseline_error: Amount
+    allowed_error: Amount
 
 
 class FirstTokenGate(Part, frozen=True, kw_only=True):
@@ -127,11 +144,15 @@ class ReplayTotals(Part, frozen=True, kw_only=True):
 
 
 class BenchmarkRecord(JobRecord, frozen=True, kw_only=True):
-    """The hard gates, whose timings are in the session records; or a drafter's replay."""
+    """The hard gates, whose timings are in the session records; or a drafter's replay.
+
+    `accuracy` is over the timed tokens once those have passed, and until then over the public gate.
+    """
 
     SCHEMA = "benchmark"
 
     public_gate: PublicGate | None = None
+    accuracy: Accuracy | None = None
     first_token: FirstTokenGate | None = None
     served: bool = False
     replay: ReplayTotals | None = None

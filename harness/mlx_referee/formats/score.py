@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from mlx_referee.formats.identity import Digests, Machine
-from mlx_referee.formats.records import Failure, Outcome, Records, ScoringVersion
+from mlx_referee.formats.records import Accuracy, Failure, Outcome, Records, ScoringVersion
 from mlx_referee.formats.timings import Change, PhaseEstimates, Schedule
 from mlx_referee.formats.types import (
     Amount,
@@ -23,6 +23,10 @@ from mlx_referee.formats.types import (
 )
 from mlx_referee.formats.versions import SCORING_VERSION
 
+LOOSENED = (
+    "A GPU made the golden, so this CPU run had the GPU's wider tolerance. The organiser should"
+    " run `referee upgrade`, or remake the golden on a CPU."
+)
 Hold = Literal["implausible", "awaiting_review"]
 
 
@@ -65,6 +69,15 @@ class DraftMetrics(Metrics, frozen=True, kw_only=True, tag="draft"):
     cpu_seconds_per_token: Amount | None = None
 
 
+class FidelityMetrics(Accuracy, frozen=True, kw_only=True):
+    """`loosened` says that a CPU run had the GPU's tolerance, because a GPU made its golden."""
+
+    rule: Literal["budget", "tolerance"]
+    loosened: bool
+    lengths_checked: Count
+    lengths_skipped: Count
+
+
 class SpeedMetrics(Metrics, frozen=True, kw_only=True, tag="speed"):
     """Null where not measured. The expert figures and the bandwidth are self-reported."""
 
@@ -100,6 +113,8 @@ class SpeedMetrics(Metrics, frozen=True, kw_only=True, tag="speed"):
     bandwidth_gb_per_token: Amount | None = None
     disk_bytes_read: Amount | None = None
     weights_hash: Sha256 | None = None
+    fidelity: FidelityMetrics | None = None
+    deferred_prefill_seconds: Amount | None = None
 
 
 class Estimates(Part, frozen=True, kw_only=True):

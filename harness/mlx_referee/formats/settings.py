@@ -1,5 +1,8 @@
 """What a worker runs on, and its caps. A challenge holds both, and measuring needs no more."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -41,3 +44,14 @@ class Limits(Part, frozen=True, kw_only=True):
 
 
 MAX_SESSIONS = 1000
+
+
+def config_setting(config: Path, *names: str) -> int | None:
+    """Return the first of these whole-number settings that a model's config.json has."""
+    with suppress(OSError, ValueError, AttributeError):
+        whole = json.loads(config.read_bytes())
+        for table in (whole.get("text_config") or {}, whole):
+            for name in names:
+                if isinstance(value := table.get(name), int):
+                    return value
+    return None

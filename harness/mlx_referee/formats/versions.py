@@ -9,8 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-SCORING_VERSION = 1
-"""The rule that scores new runs. Each track keeps every version in its `scoring`."""
+SCORING_VERSION = 2
+"""The rule that scores new runs. Each track keeps every version in its `scoring`.
+
+Version 2 measures deferred prefill from the baseline's steps and not the runtime's own. It reports
+that charge and the logit error, and a fault in fidelity alone no longer fails correctness.
+"""
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,8 @@ class Added:
 
     key: str
     before: Any = None
+    track: str | None = None
+    """If set, only a table with this `track` has the key."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +42,31 @@ _MLX_IS_OPTIONAL: Version = ()
 
 HISTORY: dict[str, list[Version]] = {
     # Version 2 of each format comes first. A format that is not listed is at version 1.
+    "benchmark": [
+        (
+            Added("accuracy"),
+            Added("public_gate.lengths_checked", 0),
+            Added("public_gate.lengths_skipped", 0),
+        )
+    ],
     "board-run": [_MLX_IS_OPTIONAL],
+    "challenge": [
+        (
+            Added("fidelity.rule", "tolerance"),
+            Added("fidelity.budget", 1.05),
+            Added("fidelity.floor", 0.001),
+            Added("fidelity.allow", ()),
+        )
+    ],
+    "golden": [(Added("sketch_seed"), Added("cases.*.steps.*.sketch", ()))],
     "merge": [_MLX_IS_OPTIONAL],
-    "score": [(Added("scoring_version", 1),)],
+    "score": [
+        (
+            Added("scoring_version", 1),
+            Added("metrics.fidelity", track="speed"),
+            Added("metrics.deferred_prefill_seconds", track="speed"),
+        )
+    ],
     "session": [_MLX_IS_OPTIONAL],
     "setup": [(Added("scoring_version", 1),)],
 }
@@ -78,7 +106,7 @@ def migrate(name: str, data: dict[str, Any], typed: bool) -> None:
     version = data["schema_version"] = int(data["schema_version"])
     for number, step in enumerate(HISTORY.get(name, ()), start=2):
         for change in step:
-            for table, key in _tables(data, change.key, create=typed):
+            for table, key in _places(data, change, create=typed):
                 if number <= version:
                     if key not in table and not typed:
                         raise VersionError(f"{change.key}: is missing. Add it.")
@@ -94,7 +122,7 @@ def migrate(name: str, data: dict[str, Any], typed: bool) -> None:
 def restore(name: str, data: dict[str, Any]) -> None:
     """Undo `migrate`, in place. Raises VersionError if that would lose a value."""
     for change in reversed(changes_after(name, data["schema_version"])):
-        for table, key in _tables(data, change.key) if isinstance(change, Added) else ():
+        for table, key in _places(data, change) if isinstance(change, Added) else ():
             if table.pop(key) != change.before:
                 raise VersionError(f"{change.key}: does not fit this version of {name}.")
     for key, inner in _EMBEDDED.get(name, {}).items():
@@ -102,7 +130,13 @@ def restore(name: str, data: dict[str, Any]) -> None:
             restore(inner, data[key])
 
 
-def _tables(data: Any, key: str, create: bool = False) -> Iterator[tuple[dict[str, Any], str]]:
+def _places(data: Any, change: Added | NewDefault, create: bool = False) -> list[tuple[Any, str]]:
+    track = getattr(change, "track", None)
+    found = _tables(data, change.key, create)
+    return [(table, key) for table, key in found if track in (None, table.get("track"))]
+
+
+def _tables(data: Any, key: str, create: bool) -> Iterator[tuple[dict[str, Any], str]]:
     """Yield each table that a dotted key leads to, with the key's last part."""
     head, _, rest = key.partition(".")
     if data is None:

@@ -17,6 +17,7 @@ from mlx_referee.isolation.tree import ProcessTree
 
 T = TypeVar("T")
 _FULL_DISK_BYTES = 1 << 20
+_QUOTED_BYTES = 4000
 
 
 class _Reply(msgspec.Struct, Generic[T], forbid_unknown_fields=True):
@@ -122,7 +123,7 @@ class Worker:
         if shutil.disk_usage(self.scratch).free < _FULL_DISK_BYTES:
             return RunError(Code.ENVIRONMENT_BROKEN, "The disk is full.")
         self.tree.exit_code(seconds=0)
-        if printed := self.tree.output.decode(errors="replace").strip():
+        if printed := self.tree.output[-_QUOTED_BYTES:].decode(errors="replace").strip():
             message = f"It printed:\n{printed}\n\n{message}"
         for path, alias in self._aliases.items():
             message = message.replace(f"{path}/", alias)

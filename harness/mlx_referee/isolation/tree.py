@@ -6,6 +6,8 @@ import os
 import select
 import signal
 import subprocess
+import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,15 +19,16 @@ from mlx_referee.isolation.caps import Caps, Usage, enforce_caps
 from mlx_referee.isolation.cgroup import new_cgroup
 from mlx_referee.isolation.interpreter import module_command
 from mlx_referee.isolation.members import Members
+from mlx_referee.protocol import LOGITS_BYTES
 
 WATCH_SECONDS = 0.5
-KEPT_OUTPUT_BYTES = 4000
+KEPT_OUTPUT_BYTES = 1 << 16
 _READ_BYTES = 1 << 16
 _FREEZE_SECONDS = 60
 
 
 class ProcessTree:
-    """Starts `argv` under a supervisor. MLX_REFEREE_PIPE tells it its two descriptors.
+    """Starts `argv` under a supervisor. Its environment names its pipe and its shared memory.
 
     There is no watchdog thread to disturb a timing: the caps are checked while waiting.
     """
@@ -47,10 +50,15 @@ class ProcessTree:
         self._replies, their_out = os.pipe()
         self._prints, their_prints = os.pipe()
         their_lifeline, self._lifeline = os.pipe()
+        self._logits = _shared_memory()
         spec = {
             "argv": list(argv),
-            "env": {**env, "MLX_REFEREE_PIPE": f"{their_in},{their_out}"},
-            "pipe": [their_in, their_out],
+            "env": {
+                **env,
+                "MLX_REFEREE_PIPE": f"{their_in},{their_out}",
+                "MLX_REFEREE_LOGITS": str(self._logits),
+            },
+            "pipe": [their_in, their_out, self._logits],
             "lifeline": their_lifeline,
             "cgroup": self._cgroup and str(self._cgroup.path),
             "tasks": tasks,
@@ -64,7 +72,7 @@ class ProcessTree:
                 stderr=their_prints,
                 cwd=cwd,
                 env={},
-                pass_fds=(their_in, their_out, their_lifeline),
+                pass_fds=(their_in, their_out, their_lifeline, self._logits),
                 start_new_session=True,  # no terminal to type into, and Ctrl-C reaches only us
             )
         finally:
@@ -104,6 +112,11 @@ class ProcessTree:
         if data := os.read(self._replies, _READ_BYTES):
             return data
         raise EOFError
+
+    def read_shared(self, into: memoryview) -> None:
+        """Copy from the shared memory. A mapping would crash the referee if the worker cut it."""
+        if os.preadv(self._logits, [into], 0) != len(into):
+            raise RunError(Code.PROTOCOL_VIOLATION, "The shared memory was cut short.")
 
     @property
     def has_cgroup(self) -> bool:
@@ -178,7 +191,7 @@ class ProcessTree:
             )  # in case the supervisor itself was stopped or killed
             self._supervisor.kill()
             self._supervisor.wait()
-            for descriptor in (self._requests, self._replies, self._prints):
+            for descriptor in (self._requests, self._replies, self._prints, self._logits):
                 os.close(descriptor)
             if self._cgroup is not None:
                 self._cgroup.close()
@@ -209,3 +222,13 @@ class ProcessTree:
                 Code.OUTPUT_LIMIT, f"The limit is {self._limits.output_bytes / 1e6:g} MB."
             )
         return bool(data)
+
+
+def _shared_memory() -> int:
+    if sys.platform == "linux":
+        descriptor = os.memfd_create("logits")
+    else:
+        descriptor, name = tempfile.mkstemp()
+        Path(name).unlink()
+    os.ftruncate(descriptor, LOGITS_BYTES)
+    return descriptor

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mlx_referee.errors import Code, RunError
-from mlx_referee.formats.settings import Limits
+from mlx_referee.formats.settings import Limits, config_setting
 from mlx_referee.formats.types import Side
 from mlx_referee.progress import Progress
 
@@ -37,12 +37,19 @@ class Bench:
     reference: Path
     """A folder of links to the reference model's files, so its neighbours stay out of sight."""
     progress: Progress
+    float32: bool = False
+    """Whether engines are asked to compute in float32, as the reference does."""
+    shows_output: bool = False
+    """Whether what a candidate prints is shown. Never with hidden data."""
     spent: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     """Seconds that workers have taken so far, by the folder of their code."""
 
     @property
     def reference_mounts(self) -> list[Path]:
         return [self.reference, *(link.resolve() for link in self.reference.iterdir())]
+
+    def model_setting(self, *names: str) -> int | None:
+        return config_setting(self.reference / "config.json", *names)
 
 
 @contextmanager

@@ -2,42 +2,35 @@
 
 import logging
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta
 
 from mlx_referee.errors import Code, RunError
-from mlx_referee.formats.golden import TOP_LOGITS, Case, Logit
+from mlx_referee.formats.golden import Case, Step
 from mlx_referee.formats.timings import Counters
-from mlx_referee.formats.types import Count, Part, TokenId
+from mlx_referee.formats.types import Count, Part
 from mlx_referee.measure.engine import Bench, Engine, blaming
+from mlx_referee.measure.logits import Kind, LogitReader, Reading
+from mlx_referee.protocol import MAX_VOCABULARY
 from mlx_referee.storage.page_cache import make_cold
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.client import Worker
 
-T = TypeVar("T")
+Span = tuple[str, float, float]
+"""A name, and the seconds at which it began and ended."""
+MAX_SPANS = 1_000_000
+_VECTOR: Any = tuple[Kind, Annotated[int, Meta(ge=1, le=MAX_VOCABULARY)]]
 _log = logging.getLogger(__name__)
 
 # Rough costs in decode steps, for the progress bar alone.
 LOAD_WORK = 50
 PREFILL_TOKEN_WORK = 1 / 14
-
-
-class Top(Part, frozen=True):
-    """A worker's own best tokens at one step."""
-
-    ids: Annotated[tuple[TokenId, ...], Meta(min_length=1)]
-    logits: tuple[Logit, ...]
-
-    def __post_init__(self) -> None:
-        ordered = list(self.logits) == sorted(self.logits, reverse=True)
-        if not ordered or not len(set(self.ids)) == len(self.ids) == len(self.logits):
-            raise ValueError("not a ranking")
 
 
 class Report(Part, frozen=True):
@@ -60,12 +53,24 @@ class Turn:
 
 
 @dataclass(frozen=True)
+class Script:
+    """A request whose answers are in no golden. Like a case, it has a prompt and tokens to feed."""
+
+    name: str
+    prompt_tokens: tuple[int, ...]
+    fed_tokens: tuple[int, ...]
+    steps: tuple[Step, ...] = ()
+
+
+@dataclass(frozen=True)
 class Continuation:
     """What a runtime says by itself after a prompt, up to and with any stop token."""
 
-    first: Top
+    first: Reading
     first_token_seconds: float
     tokens: tuple[int, ...]
+    readings: list[Reading]
+    """Of every reply, each chunk's too."""
 
 
 def turns_of(prompt: Sequence[int], fed: Sequence[int], chunk_tokens: int) -> list[Turn]:
@@ -74,54 +79,34 @@ def turns_of(prompt: Sequence[int], fed: Sequence[int], chunk_tokens: int) -> li
     return chunks + [Turn([token], prefill=False) for token in fed]
 
 
-class _Allowance:
-    """Counts a side's time for the whole run. A generator would slow down every token."""
-
-    def __init__(self, bench: Bench, engine: Engine) -> None:
-        self._spent, self._contender, self._key = bench.spent, engine, str(engine.code)
-        self._total = bench.limits.run_seconds
-
-    def wait(self, started: float, seconds: float) -> Self:
-        """Start a wait. Entering gives its deadline: `seconds` on, or the end of the run's time."""
-        self._started, self._seconds = started, seconds
-        self._left = self._total - self._spent[self._key]
-        return self
-
-    def __enter__(self) -> float:
-        return self._started + min(self._seconds, self._left)
-
-    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        self._spent[self._key] += monotonic() - self._started
-        if isinstance(error, RunError):
-            used_up = error.code is Code.TIMEOUT and self._left < self._seconds
-            others = (spent for code, spent in self._spent.items() if code != self._key)
-            if used_up and max(others, default=0) > self._total / 2:  # the gates take the rest
-                raise RunError(Code.BASELINE_FAILED, "limits.run_seconds is too small for it too.")
-            with blaming(self._contender):
-                raise RunError(Code.RUN_TIMEOUT, error.detail) if used_up else error
-
-
 class LoadedRuntime:
     """A request's turns are timed on a clock that runs whenever the worker can."""
 
-    def __init__(self, worker: "Worker", engine: Engine, bench: Bench) -> None:
+    def __init__(self, worker: "Worker", engine: Engine, bench: Bench, seed: str) -> None:
         self.engine = engine
         self.load_seconds = self.out_of_turn_seconds = 0.0
         self.elapsed = 0.0
         """Seconds on this worker's clock since the request began."""
         self._worker, self._bench = worker, bench
         self._limits = bench.limits
-        self._allowance = _Allowance(bench, engine)
+        self._spent, self._key = bench.spent, str(engine.code)
+        self._reader = LogitReader(seed)
+        self._vector: tuple[memoryview, Kind] = memoryview(b""), "float32"
         self._takes_turns = False
         self._cpu_when_frozen: float | None = None
         self._stopped = monotonic()
 
     def load(self) -> None:
-        began, weights = monotonic(), str(self.engine.weights)
-        with self._allowance.wait(began, self._limits.load_seconds) as deadline:
-            self._worker.send("load", deadline, weights=weights)
-            self._worker.receive(type(None), deadline)
+        began, allowed = monotonic(), self._limits.load_seconds
+        left = self._limits.run_seconds - self._spent[self._key]
+        try:
+            self._worker.call(
+                "load", type(None), min(allowed, left), weights=str(self.engine.weights)
+            )
+        except RunError as error:
+            raise self._explain(error, out_of_run_time=left < allowed) from None
         self.load_seconds = monotonic() - began
+        self._spent[self._key] += self.load_seconds
 
     def freeze_between_turns(self) -> None:
         self.enforce_caps()
@@ -129,25 +114,56 @@ class LoadedRuntime:
         with blaming(self.engine):
             self._freeze()
 
-    def take(self, turn: Turn, top: int = TOP_LOGITS, *, more: bool = False) -> Top:
-        """Send one turn and return its reply. Only now does the worker learn these tokens.
+    def take(self, turn: Turn) -> Reading:
+        return self.take_turns([turn])[0][0]
 
-        With `more`, the next turn follows at once, so the worker is not frozen in between.
+    def take_turns(self, turns: Sequence[Turn]) -> list[tuple[Reading, float]]:
+        """Take turns with no freeze between them. Return each reply, and the clock when it came.
+
+        A worker learns a turn's tokens only once the referee has its own copy of the reply before.
+        That copy is read while the worker is busy with the next turn, or after its clock stops.
         """
-        if turn.begins:
-            self._restart_clock()
-            return self._exchange("begin", Top, more, tokens=turn.tokens, top=top)
-        return self._exchange("step", Top, more, tokens=turn.tokens, top=top, prefill=turn.prefill)
+        readings: list[Reading] = []
+        clock: list[float] = []
+        for number, turn in enumerate(turns, start=1):
+            if turn.begins:
+                self._restart_clock()
+            with self._turn(more=number < len(turns)) as deadline:
+                if turn.begins:
+                    self._worker.send("begin", deadline, tokens=turn.tokens)
+                else:
+                    self._worker.send("step", deadline, tokens=turn.tokens, prefill=turn.prefill)
+                if clock:
+                    readings.append(self._reader.read(*self._vector))
+                self._copy_vector(*self._worker.receive(_VECTOR, deadline))
+            clock.append(self.elapsed)
+        with blaming(self.engine):
+            readings.append(self._reader.read(*self._vector))
+        return list(zip(readings, clock, strict=True))
+
+    def answer(self, request: Case | Script) -> list[Reading]:
+        turns = turns_of(request.prompt_tokens, request.fed_tokens, self._bench.chunk_tokens)
+        return [reading for reading, _ in self.take_turns(turns)]
 
     def continue_greedily(
         self, prompt: Sequence[int], max_tokens: int, stop: Collection[int]
     ) -> Continuation:
-        for turn in turns_of(prompt, (), self._bench.chunk_tokens):
-            first = self.take(turn)
-        seconds, tokens = self.elapsed, [first.ids[0]]
+        readings = self.answer(Script("", tuple(prompt), ()))
+        first, seconds, tokens = readings[-1], self.elapsed, [readings[-1].ids[0]]
         while len(tokens) < max_tokens and tokens[-1] not in stop:
-            tokens.append(self.take(Turn(tokens[-1:], prefill=False)).ids[0])
-        return Continuation(first, seconds, tuple(tokens))
+            readings.append(self.take(Turn(tokens[-1:], prefill=False)))
+            tokens.append(readings[-1].ids[0])
+        return Continuation(first, seconds, tuple(tokens), readings)
+
+    def profile(self, turn: Turn, trace: bool) -> list[Span]:
+        """Take a turn, and return the worker's own account of where its time went."""
+        spans: list[Span] = []
+        self._restart_clock()
+        with self._turn(more=False) as deadline:
+            self._worker.send("profile", deadline, **vars(turn), trace=trace)
+            while len(spans) < MAX_SPANS and (more := self._worker.receive(list[Span], deadline)):
+                spans += more
+        return spans
 
     def charge_out_of_turn(self) -> None:
         """Add to the clock any processor time that the worker took while it was frozen."""
@@ -156,28 +172,12 @@ class LoadedRuntime:
             self.out_of_turn_seconds += self._cpu_when_frozen - before
             self.elapsed += self._cpu_when_frozen - before
 
-    def batch(self, cases: Sequence[Case]) -> Iterator[Top]:
-        """Send every input at once, and yield the answer to each step. For public cases only."""
-        chunk = self._bench.chunk_tokens
-        inputs = [
-            {
-                "chunks": [turn.tokens for turn in turns_of(case.prompt_tokens, (), chunk)],
-                "fed": case.fed_tokens,
-            }
-            for case in cases
-        ]
-        for case in cases:
-            with self._allowance.wait(monotonic(), self._limits.request_seconds) as deadline:
-                if case is cases[0]:
-                    self._worker.send("batch", deadline, cases=inputs, top=TOP_LOGITS)
-                for _ in case.steps:
-                    yield self._worker.receive(Top, deadline)
-        self.enforce_caps()
-
     def report(self) -> Report:
         """Ask the worker for its own figures. Call this only between requests."""
         self._restart_clock()
-        return self._exchange("report", Report, False)
+        with self._turn(more=False) as deadline:
+            self._worker.send("report", deadline)
+            return self._worker.receive(Report, deadline)
 
     def enforce_caps(self) -> None:
         with blaming(self.engine):
@@ -198,23 +198,44 @@ class LoadedRuntime:
     def _restart_clock(self) -> None:
         self.elapsed, self._stopped = 0.0, monotonic()
 
-    def _exchange(self, op: str, kind: type[T], more: bool, **arguments: Any) -> T:
+    @contextmanager
+    def _turn(self, more: bool) -> Iterator[float]:
+        """Run the worker's clock, and give the deadline. With `more`, it is not frozen after."""
         # A worker that is not frozen could work between two turns, so that gap is its time too.
         started, frozen = self._stopped, self._cpu_when_frozen is not None
         if frozen:
             self.charge_out_of_turn()
             started, self._cpu_when_frozen = monotonic(), None
-        with self._allowance.wait(started, self._limits.request_seconds - self.elapsed) as deadline:
+        allowed = self._limits.request_seconds - self.elapsed
+        left = self._limits.run_seconds - self._spent[self._key]
+        try:
             if frozen:
                 self._worker.tree.thaw()
-            self._worker.send(op, deadline, **arguments)
-            result = self._worker.receive(kind, deadline)
+            yield started + min(allowed, left)
             if self._takes_turns and not more:
                 self._freeze()
             else:
                 self._stopped = monotonic()
+        except RunError as error:
+            raise self._explain(error, out_of_run_time=left < allowed) from None
         self.elapsed += self._stopped - started
-        return result
+        self._spent[self._key] += self._stopped - started
+
+    def _explain(self, error: RunError, out_of_run_time: bool) -> RunError:
+        if error.code is Code.TIMEOUT and out_of_run_time:
+            others = [spent for code, spent in list(self._spent.items()) if code != self._key]
+            if max(others, default=0) > self._limits.run_seconds / 2:
+                return RunError(Code.BASELINE_FAILED, "limits.run_seconds is too small for it too.")
+            error = RunError(Code.RUN_TIMEOUT, error.detail)
+        return error.blamed_on(Code.BASELINE_FAILED) if self.engine.side == "baseline" else error
+
+    def _copy_vector(self, kind: Kind, size: int) -> None:
+        """On the clock, or a worker could go on writing after it had replied."""
+        length = size * (4 if kind == "float32" else 2)
+        if length != len(raw := self._vector[0]):
+            raw = memoryview(bytearray(length))
+        self._worker.tree.read_shared(raw)
+        self._vector = raw, kind
 
     def _freeze(self) -> None:
         tree = self._worker.tree
@@ -225,31 +246,44 @@ class LoadedRuntime:
 
 @contextmanager
 def start_worker(
-    bench: Bench, code: Path, read_only: Sequence[Path], outputs: Sequence[Path] = ()
+    bench: Bench, engine: Engine, read_only: Sequence[Path], outputs: Sequence[Path] = ()
 ) -> Iterator["Worker"]:
-    """Start a worker with `code` on its path, none of which has run yet."""
-    with bench.launcher.submission(bench.limits, code, read_only, outputs) as worker:
+    """Start a worker with the engine's code on its path, none of which has run yet."""
+    with bench.launcher.submission(bench.limits, engine.code, read_only, outputs) as worker:
         try:
             worker.call(
                 "start",
                 type(None),
                 max(bench.limits.load_seconds, 120),
                 device=bench.launcher.settings.device,
-                code=str(code),
+                code=str(engine.code),
                 scratch=str(worker.scratch),
                 memory_bytes=int(bench.limits.memory_gb * 1e9),
                 max_tokens=bench.max_tokens,
                 chunk_tokens=bench.chunk_tokens,
+                float32=bench.float32,
             )
         except RunError as error:
             raise error.blamed_on(Code.ENVIRONMENT_BROKEN) from None
-        yield worker
+        try:
+            yield worker
+        finally:
+            if bench.shows_output and engine.side == "candidate":
+                _show_output(bench, worker)
+
+
+def _show_output(bench: Bench, worker: "Worker") -> None:
+    with suppress(RunError):  # too much output is reported where it is found
+        worker.tree.exit_code(seconds=0)
+    if printed := worker.tree.output.decode(errors="replace").rstrip():
+        bench.progress.quote("The submission printed:", printed)
 
 
 @contextmanager
-def load_runtime(bench: Bench, engine: Engine) -> Iterator[LoadedRuntime]:
-    with start_worker(bench, engine.code, [engine.weights]) as worker:
-        runtime = LoadedRuntime(worker, engine, bench)
+def load_runtime(bench: Bench, engine: Engine, seed: str = "") -> Iterator[LoadedRuntime]:
+    """Start a worker and load the engine in it. `seed` is for the sketches of its replies."""
+    with start_worker(bench, engine, [engine.weights]) as worker:
+        runtime = LoadedRuntime(worker, engine, bench, seed)
         if bench.cold_files:
             runtime.make_files_cold()
         runtime.load()

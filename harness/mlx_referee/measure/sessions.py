@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import accumulate, cycle, pairwise
+from itertools import accumulate, cycle, pairwise, repeat
 from statistics import median
 from time import monotonic
 
@@ -17,14 +17,16 @@ from mlx_referee.errors import RunError
 from mlx_referee.formats.golden import Case
 from mlx_referee.formats.timings import Chunk, Counters, Request, Schedule, Token, Trace, WorkerRun
 from mlx_referee.formats.types import SIDES, Side
+from mlx_referee.measure.comparison import Compared, compare
 from mlx_referee.measure.diagnosis import diagnose
 from mlx_referee.measure.engine import Bench, Engine, blaming
-from mlx_referee.measure.fidelity import FidelityRule, Mismatch
+from mlx_referee.measure.fidelity import FidelityRule, Verdict
+from mlx_referee.measure.gate import answer
+from mlx_referee.measure.logits import Reading
 from mlx_referee.measure.runtime import (
     LOAD_WORK,
     LoadedRuntime,
     Report,
-    Top,
     Turn,
     load_runtime,
     turns_of,
@@ -56,6 +58,13 @@ class Session:
     shard: int = 0
 
 
+@dataclass(frozen=True)
+class Measurement:
+    sessions: list[Session]
+    """`speedups_of` turns these into intervals."""
+    verdict: Verdict
+
+
 def measure(
     bench: Bench,
     baseline: Engine,
@@ -63,26 +72,43 @@ def measure(
     workload: Workload,
     schedule: Schedule,
     rule: FidelityRule,
-) -> list[Session]:
-    """Time and check both engines. `speedups_of` turns the sessions into intervals."""
+    trusted: Engine | None = None,
+) -> Measurement:
+    """Time both engines, and check every reply. Raises RunError if either is another model.
+
+    If `baseline` is not to be believed, give a `trusted` engine. It does the same requests
+    afterwards, and both sides are held to it.
+    """
     warm_up, own = warm_up_turns(bench, workload.warm_up), workload.sessions
     work = sum(turn.work for cases in own.values() for c in cases for turn in _turns(bench, c))
     work += len(own) * (LOAD_WORK + sum(turn.work for turn in warm_up))
-    bench.progress.stage(f"Timing {len(own)} paired sessions ({schedule})", 2 * work)
+    title = f"Timing {len(own)} paired sessions ({schedule})"
+    bench.progress.stage(title, (3 if trusted else 2) * work)
     sessions = []
+    compared: dict[Side, list[Compared]] = {side: [] for side in SIDES}
     # The side that starts alternates on each machine, and from one machine to the next.
     for turn, (index, cases) in enumerate(own.items(), start=min(own)):
         order = [baseline, candidate][:: -1 if turn % 2 else 1]
-        results = run_session(bench, order, warm_up, cases, schedule, workload.stint_seconds)
-        by_side = {result.runtime.engine.side: result for result in results}
-        # The baseline is checked first: what it gets wrong too is not the candidate's fault.
-        for result in map(by_side.__getitem__, SIDES):
-            for mismatch in filter(None, (request.mismatch(rule) for request in result.requests)):
-                with blaming(result.runtime.engine):
-                    raise RunError(mismatch.code) if workload.hidden else diagnose(bench, mismatch)
-        runs = [by_side[side].record() for side in SIDES]
+        results = run_session(
+            bench, order, warm_up, cases, schedule, workload.stint_seconds, rule.seed
+        )
+        control, entrant = results[:: -1 if turn % 2 else 1]
+        runs = [side.record(control) for side in (control, entrant)]
         sessions.append(Session(index, order[0].side, schedule, runs[0], runs[1]))
-    return sessions
+        right = answer(bench, trusted, cases, rule.seed).whole() if trusted else control.readings
+        for side in (control, entrant) if trusted else (entrant,):
+            with blaming(engine := side.runtime.engine):
+                compared[engine.side] += map(
+                    compare, cases, repeat(bench.chunk_tokens), right, side.readings
+                )
+
+    # Only at the end, or the time of a failure would say where on hidden data it was.
+    for engine in (baseline, candidate) if trusted else (candidate,):
+        verdict = rule.judge(requests := compared[engine.side])
+        if fault := verdict.fault:
+            with blaming(engine):
+                raise RunError(fault.code) if workload.hidden else diagnose(bench, requests, fault)
+    return Measurement(sessions, verdict)
 
 
 @dataclass(frozen=True)
@@ -117,34 +143,38 @@ def stints(turns: Sequence[Turn], pace: Pace, seconds: float) -> list[int]:
 
 
 ORDINARY_STEP = 1.5
-"""A first decode step may take this many times the median before the rest counts as prefill."""
+"""What a first decode step takes beyond this many of the baseline's steps counts as prefill."""
 
 
-def deferred_seconds(token_times: Sequence[float]) -> float:
-    """Return the prefill that was put off into the first decode step. None can wait longer."""
-    steps = [end - start for start, end in pairwise(token_times)]
-    return max(steps[0] - ORDINARY_STEP * median(steps[1:]), 0.0) if steps[1:] else 0.0
+def deferred_seconds(steps: Sequence[float], baseline_steps: Sequence[float]) -> float:
+    """Return the prefill that was put off into the first decode step. None can wait longer.
+
+    What is ordinary comes from the baseline. By a runtime's own steps, a faster one would pay more.
+    """
+    if len(steps) < 2:
+        return 0.0
+    return max(steps[0] - ORDINARY_STEP * median(baseline_steps[1:]), 0.0)
 
 
 class TimedRequest:
-    """One request on one worker: its turns as they are taken, then its check and its record."""
+    """One request on one worker: its turns as they are taken, then its record."""
 
     report: Report
 
     def __init__(self, runtime: LoadedRuntime, case: Case, turns: Sequence[Turn]) -> None:
         self._runtime, self._case, self._turns = runtime, case, turns
         self._chunks = sum(turn.prefill for turn in turns)
-        self._replies: list[Top] = []
+        self.readings: list[Reading] = []
         self._clock: list[float] = []
         self._began = self._ended = 0.0
 
     def take_turns(self, count: int) -> None:
-        if not self._replies:
+        if not self.readings:
             self._began = monotonic()
-        for left in reversed(range(count)):
-            turn = self._turns[len(self._replies)]
-            self._replies.append(self._runtime.take(turn, more=left > 0))
-            self._clock.append(self._runtime.elapsed)
+        turns = self._turns[len(self.readings) : len(self.readings) + count]
+        for reading, seconds in self._runtime.take_turns(turns):
+            self.readings.append(reading)
+            self._clock.append(seconds)
         self._ended = monotonic()
 
     def finish(self) -> None:
@@ -153,10 +183,11 @@ class TimedRequest:
         self._clock[-1] = self._runtime.elapsed
         self.report = self._runtime.report()
 
-    def mismatch(self, rule: FidelityRule) -> Mismatch | None:
-        return rule.first_mismatch(self._case, self._replies[self._chunks - 1 :])
+    @property
+    def decode_steps(self) -> list[float]:
+        return [end - start for start, end in pairwise(self._clock[self._chunks - 1 :])]
 
-    def record(self) -> Request:
+    def record(self, baseline: "TimedRequest") -> Request:
         first, last = self._clock[self._chunks - 1], self._clock[-1]
         steps = len(self._case.steps)
         active, peak = self.report.active_bytes, self.report.peak_bytes
@@ -167,7 +198,7 @@ class TimedRequest:
             prefill_seconds=first,
             first_token_seconds=first,
             decode_seconds=last - first if steps > 1 else None,
-            deferred_seconds=deferred_seconds(self._clock[self._chunks - 1 :]),
+            deferred_seconds=deferred_seconds(self.decode_steps, baseline.decode_steps),
             wall_seconds=self._ended - self._began,
             mlx_active_gb=active and significant(active / 1e9, 2),
             mlx_peak_gb=peak and significant(peak / 1e9, 2),
@@ -183,7 +214,7 @@ class TimedRequest:
                 Chunk(start=held, tokens=count, retained=held + count, seconds=end - start)
             )
             held += count
-        ids = [reply.ids[0] for reply in self._replies[self._chunks - 1 :]]
+        ids = [reply.ids[0] for reply in self.readings[self._chunks - 1 :]]
         times = self._clock[self._chunks - 1 :]
         return Trace(
             case=self._case.name,
@@ -204,7 +235,11 @@ class SideResult:
     peak_bytes: int = 0
     read_after: int | None = None
 
-    def record(self) -> WorkerRun:
+    @property
+    def readings(self) -> list[list[Reading]]:
+        return [request.readings for request in self.requests]
+
+    def record(self, baseline: "SideResult") -> WorkerRun:
         before, after = asdict(self.counters_before), asdict(self.requests[-1].report.counters)
         counted = {
             name: significant(max(value - (before[name] or 0), 0), 2)
@@ -219,7 +254,7 @@ class SideResult:
             out_of_turn_seconds=self.runtime.out_of_turn_seconds,
             disk_bytes_read=read and significant(read, 2),
             counters=Counters(**counted),
-            requests=tuple(request.record() for request in self.requests),
+            requests=tuple(map(TimedRequest.record, self.requests, baseline.requests)),
         )
 
 
@@ -237,13 +272,14 @@ def run_session(
     cases: Sequence[Case],
     schedule: Schedule,
     stint_seconds: float,
+    seed: str = "",
 ) -> list[SideResult]:
     results = []
     for group in [order] if schedule == "interleaved" else [[engine] for engine in order]:
         with ExitStack() as stack:
             sides = []
             for engine in group:
-                runtime = stack.enter_context(load_runtime(bench, engine))
+                runtime = stack.enter_context(load_runtime(bench, engine, seed))
                 if len(group) > 1:
                     runtime.freeze_between_turns()
                 sides.append(_warm_up(bench, runtime, warm_up))

@@ -31,8 +31,12 @@ def decode(run: WorkerRun) -> list[tuple[int, float]]:
 
 def prefill(run: WorkerRun) -> list[tuple[int, float]]:
     """Add work that was put off into decode to every prefill, also those with no decode."""
-    deferred = max(request.deferred_seconds for request in run.requests)
-    return [(r.prompt_tokens, r.prefill_seconds + deferred) for r in run.requests]
+    charge = deferred(run)
+    return [(r.prompt_tokens, r.prefill_seconds + charge) for r in run.requests]
+
+
+def deferred(run: WorkerRun) -> float:
+    return max(request.deferred_seconds for request in run.requests)
 
 
 @dataclass(frozen=True)

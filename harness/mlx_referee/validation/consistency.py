@@ -56,6 +56,7 @@ def record_faults(records: Records) -> Iterator[str]:
             yield f"The {job} job's record names another job's failure."
         ended = ended or record is None or record.failure is not None
     yield from _count_faults(records)
+    yield from _fidelity_faults(records)
     yield from _shard_faults(records)
     if review := records.review:
         yield from (f"review.json: {fault}" for fault in review_faults(review))
@@ -101,19 +102,26 @@ def _shard_faults(records: Records) -> Iterator[str]:
         yield "The job records are not those of the shard that asked the questions."
 
 
+def _fidelity_faults(records: Records) -> Iterator[str]:
+    benchmark, rules = records.benchmark, records.setup.challenge.fidelity
+    if benchmark is None or (public := benchmark.public_gate) is None:
+        return
+    if rules.rule == "tolerance" and public.tolerance not in (rules.tolerance, rules.gpu_tolerance):
+        yield "The public gate's tolerance is not the challenge's."
+    if public.passed and public.max_logit_error > significant(public.tolerance, 2):
+        yield "The public gate passed with a logit beyond its tolerance."
+    if (accuracy := benchmark.accuracy) is None:
+        if public.passed and rules.rule == "budget":
+            yield "The public gate passed with no measure of its accuracy."
+    elif benchmark.failure is None and accuracy.error > accuracy.allowed_error:
+        yield "The benchmark passed with a larger error than is allowed."
+
+
 def _count_faults(records: Records) -> Iterator[str]:
     transform, answers, judge = records.transform, records.answers, records.judge
     weighed = transform and not transform.failure and track_of(records.setup.challenge).traits.timed
     if transform and weighed and None in (transform.baseline, transform.candidate):
         yield "transform.json lacks a side's weights, though the job finished."
-    public, rules = (
-        records.benchmark and records.benchmark.public_gate,
-        records.setup.challenge.fidelity,
-    )
-    if public and public.tolerance not in (rules.tolerance, rules.gpu_tolerance):
-        yield "The public gate's tolerance is not the challenge's."
-    if public and public.passed and public.max_logit_error > significant(public.tolerance, 2):
-        yield "The public gate passed with a logit beyond its tolerance."
     gate = records.benchmark.first_token if records.benchmark else None
     asked = gate.case_count if gate else 0
     if gate and gate.pass_count > asked:

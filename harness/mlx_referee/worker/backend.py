@@ -1,7 +1,9 @@
 """Starts MLX on the fastest path that this machine has, the same way for both sides."""
 
+import os
 import platform
 import shutil
+from functools import partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import Any
@@ -28,16 +30,24 @@ def start_mlx(wanted: str) -> dict[str, Any]:
 class StartMlxOnImport:
     """An import hook that does the same, but only once a runtime asks for MLX."""
 
-    def __init__(self, wanted: str) -> None:
-        self._wanted = wanted
+    def __init__(self, wanted: str, float32: bool = False) -> None:
+        self._wanted, self._float32 = wanted, float32
+        if float32:
+            os.environ["MLX_ENABLE_TF32"] = "0"  # or a GPU's float32 products have 10 bits
 
     def find_spec(self, name: str, path: Any, target: object = None) -> Any:
         spec: Any = PathFinder.find_spec(name, path) if name == "mlx.core" else None
         if spec is not None:
             load_tuned_blas()
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda mx: (execute(mx), _configure(mx, self._wanted))
+            spec.loader.exec_module = partial(self._execute, spec.loader.exec_module)
         return spec
+
+    def _execute(self, exec_module: Any, mx: Any) -> None:
+        exec_module(mx)
+        _configure(mx, self._wanted)
+        if self._float32:
+            # Baselines from before context.float32 choose float32 if they believe it is a CPU.
+            mx.default_device = lambda: mx.Device(mx.cpu)
 
 
 def _configure(mx: Any, wanted: str) -> dict[str, Any]:

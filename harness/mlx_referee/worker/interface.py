@@ -15,6 +15,8 @@ class Context:
     """The most tokens in one call to begin() or step()."""
     scratch: Path
     """A writable folder that dies with the worker."""
+    float32: bool = False
+    """Whether to compute in float32. It is asked only of the baseline, to record the reference."""
 
 
 class Runtime(Protocol):

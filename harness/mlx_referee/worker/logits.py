@@ -1,10 +1,14 @@
-"""Forces a runtime's lazy logits, and reduces them to the few that a reply carries."""
+"""Evaluates a runtime's logits, and leaves the whole vector where the referee can read it.
 
+A submission could replace this, so it does no more than it must: one copy, in the logits' own type.
+"""
+
+import mmap
+import os
 import sys
 from contextlib import suppress
+from functools import cache
 from typing import Any
-
-import numpy as np
 
 from mlx_referee import protocol
 
@@ -13,29 +17,43 @@ class InvalidLogitsError(Exception):
     kind = protocol.ERROR_INVALID_LOGITS
 
 
+def hand_over(logits: Any, state: Any) -> tuple[str, int]:
+    """Return the type and the number of the logits, once they and `state` have been computed."""
+    mx = sys.modules.get("mlx.core")
+    if mx and isinstance(logits, mx.array):
+        if (kind := _mlx_types(mx).get(logits.dtype)) is None:
+            logits, kind = logits.astype(mx.float32), "float32"
+        mx.eval(logits, state)
+        if not memoryview(logits).c_contiguous:
+            logits = mx.contiguous(logits)
+    else:
+        if mx:
+            mx.eval(state)
+        logits = _as_numpy(logits)
+        kind = logits.dtype.name
+    if logits.ndim != 1 or not 0 < logits.size <= protocol.MAX_VOCABULARY:
+        raise InvalidLogitsError(f"The logits have shape {logits.shape}, not (vocab,).")
+    shared_memory()[: logits.nbytes] = logits
+    return kind, logits.size
+
+
+@cache
+def shared_memory() -> mmap.mmap:
+    return mmap.mmap(int(os.environ["MLX_REFEREE_LOGITS"]), protocol.LOGITS_BYTES)
+
+
+@cache
+def _mlx_types(mx: Any) -> dict[Any, str]:
+    return {getattr(mx, name): name for name in ("float32", "float16", "bfloat16")}
+
+
 def _as_numpy(logits: Any) -> Any:
-    with suppress(TypeError, ValueError, RuntimeError):
-        if (values := np.asarray(logits)).dtype.kind in "fiu":
-            return values.astype(np.float32, copy=False)
-    with suppress(AttributeError, BufferError, TypeError, ValueError, RuntimeError):
-        return np.from_dlpack(logits, device="cpu").astype(np.float32, copy=False)
-    kind = type(logits).__name__
-    raise InvalidLogitsError(f"The runtime returned {kind}, which neither NumPy nor DLPack reads.")
+    import numpy as np
 
-
-def top(logits: Any, count: int, state: Any) -> dict[str, Any]:
-    """The `count` largest logits, best first. Of equal ones the lowest id leads, as in argmax."""
-    if mx := sys.modules.get("mlx.core"):
-        logits = logits.astype(mx.float32) if isinstance(logits, mx.array) else logits
-        mx.eval(logits if isinstance(logits, mx.array) else (), state)
-    values = _as_numpy(logits)
-    if values.ndim != 1 or values.size < 2:
-        raise InvalidLogitsError(f"The logits have shape {values.shape}, not (vocab,).")
-
-    count = min(count, len(values))
-    ids = np.argpartition(values, -count)[-count:]  # NaN sorts last, so any NaN lands here
-    ids = ids[np.lexsort((ids, -values[ids]))]
-    best = values[ids]
-    if not np.isfinite(best).all():
-        raise InvalidLogitsError("The logits hold NaN or infinity.")
-    return {"ids": ids.tolist(), "logits": best.tolist()}
+    for read in (np.asarray, lambda array: np.from_dlpack(array, device="cpu")):
+        with suppress(AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+            if (values := read(logits)).dtype.kind in "fiu":
+                kind = np.float16 if values.dtype == np.float16 else np.float32
+                return np.asarray(values, kind, order="C")
+    name = type(logits).__name__
+    raise InvalidLogitsError(f"The runtime returned {name}, which neither NumPy nor DLPack reads.")

@@ -16,9 +16,9 @@ from mlx_referee.worker.interface import Context, Runtime
 class Handler:
     runtime: Runtime
 
-    def start(self, device: str, code: str, scratch: str, **context: int) -> None:
+    def start(self, device: str, code: str, scratch: str, **context: Any) -> None:
         """Everything that happens before any of the submission's code runs."""
-        sys.meta_path.insert(0, StartMlxOnImport(device))
+        sys.meta_path.insert(0, StartMlxOnImport(device, context["float32"]))
         self.context = Context(scratch=Path(scratch), **context)
         sys.path.insert(0, code)
 
@@ -28,22 +28,17 @@ class Handler:
     def load(self, weights: str) -> None:
         self.runtime = importlib.import_module("runtime").load(Path(weights), self.context)
 
-    def begin(self, tokens: list[int], top: int) -> dict[str, Any]:
-        return logits.top(self.runtime.begin(tokens), top, self._state())
+    def begin(self, tokens: list[int]) -> tuple[str, int]:
+        return logits.hand_over(self.runtime.begin(tokens), self._state())
 
-    def step(self, tokens: list[int], top: int, prefill: bool) -> dict[str, Any]:
-        return logits.top(self.runtime.step(tokens), top, self._state() if prefill else ())
+    def step(self, tokens: list[int], prefill: bool) -> tuple[str, int]:
+        return logits.hand_over(self.runtime.step(tokens), self._state() if prefill else ())
 
-    def batch(self, cases: list[dict[str, Any]], top: int) -> Iterator[dict[str, Any]]:
-        """The public gate: every input at once, and one reply for each step."""
-        for case in cases:
-            first, *rest = case["chunks"]
-            reply = self.begin(first, top)
-            for chunk in rest:
-                reply = self.step(chunk, top, prefill=True)
-            yield reply
-            for token in case["fed"]:
-                yield self.step([token], top, prefill=False)
+    def profile(self, tokens: list[int], prefill: bool, begins: bool, trace: bool) -> Iterator[Any]:
+        from mlx_referee.worker.profiler import profile_step
+
+        call = self.runtime.begin if begins else self.runtime.step
+        yield from profile_step(call, tokens, self._state if prefill else tuple, trace)
 
     def report(self) -> dict[str, Any]:
         mx = sys.modules.get("mlx.core")

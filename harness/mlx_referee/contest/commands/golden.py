@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.tracks.speed.golden import upgrade_golden
+from mlx_referee.contest.tracks.speed.golden import import_golden
 from mlx_referee.contest.tracks.speed.questions import calibrate_questions
 from mlx_referee.contest.tracks.track import AnyGolden, GoldenOptions, RunContext
 from mlx_referee.errors import DocumentError, UsageError
@@ -70,7 +70,7 @@ def read_material(challenge: Challenge, source: Path, order: RecordOptions) -> M
 def record(context: RunContext, source: Path, material: Material) -> None:
     order, asked, kept = material.order, material.questions, source / PUBLIC_QUESTIONS
     if material.old:
-        golden = upgrade_golden(context, material.old)
+        golden = import_golden(context, material.old)
     else:
         wanted = GoldenOptions(material.texts, order.cases, order.cases, order.seed)
         golden = track_of(context.challenge).record(context, wanted)

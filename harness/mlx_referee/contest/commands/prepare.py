@@ -39,15 +39,23 @@ def prepare(source: Path, location: str | None, progress: Progress) -> None:
             hidden = "A new hidden bundle is stored and pinned."
         parts = [f"The public golden is now from this machine ({context.machine.device}). {hidden}"]
         if track_of(challenge).traits.timed:
-            parts += _fit_tolerance(context, source, questions)
+            parts += _survey(context, source, questions)
     report = "\n\n".join([*parts, "Commit challenge.toml and the files in public/."])
     progress.note(report)
     add_to_summary(report)
 
 
-def _fit_tolerance(context: RunContext, source: Path, questions: QuestionSet | None) -> list[str]:
+def _survey(context: RunContext, source: Path, questions: QuestionSet | None) -> list[str]:
     challenge, on_cpu = context.challenge, context.machine.device == "cpu"
     found = survey(context, public := read_golden(source / PUBLIC_GOLDEN))
+    minutes = math.ceil(found.official_seconds(challenge, public, questions) / 60)
+    estimate = (
+        f"An official run should take about {minutes} min, at"
+        f" {1 / found.prefill_seconds_per_token:,.0f} prefill and"
+        f" {1 / found.decode_seconds_per_token:,.1f} decode tokens a second."
+    )
+    if challenge.fidelity.rule == "budget":
+        return ["`referee mutants` shows what the accuracy budget lets through.", estimate]
     key = tolerance_key(public.device, context.machine.device)
     tolerance = significant(max(HEADROOM * found.logit_error, Fidelity().tolerance), 2)
     if not on_cpu and found.logit_error == 0:
@@ -55,11 +63,8 @@ def _fit_tolerance(context: RunContext, source: Path, questions: QuestionSet | N
     if (chosen := getattr(challenge.fidelity, key)) != getattr(Fidelity(), key):
         tolerance = max(tolerance, chosen)  # the organiser may have allowed lower precision
     update_settings(source, fidelity={key: tolerance})
-    minutes = math.ceil(found.official_seconds(challenge, public, questions) / 60)
     return [
         f"Another chunking moved a top logit by up to {found.logit_error:.2g}, so fidelity.{key} is"
         f" {tolerance:g}. `referee mutants` shows what that lets through.",
-        f"An official run should take about {minutes} min, at"
-        f" {1 / found.prefill_seconds_per_token:,.0f} prefill and"
-        f" {1 / found.decode_seconds_per_token:,.1f} decode tokens a second.",
+        estimate,
     ]

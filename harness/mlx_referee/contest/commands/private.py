@@ -65,7 +65,7 @@ def record(
     bundle = _make_bundle(context, order, sources.questions)
     check_bundle(challenge, bundle, track.traits.read_golden(source / PUBLIC_GOLDEN))
     progress.stage("Storing the bundle")
-    digest = _store(store, bundle)
+    digest = store_document(store, bundle)
     if digest == challenge.private.sha256:
         progress.warn("This is the bundle that was already pinned. To rotate it, use new material.")
     # Deferred texts stay pinned only if they are these, or `referee prepare` would undo a rotation.
@@ -102,7 +102,7 @@ def defer(source: Path, location: str, sources: Sources, progress: Progress) -> 
         questions=tuple(replace(q, id=f"q{n}") for n, q in enumerate(sources.questions, 1)),
     )
     update_settings(
-        source, private={"sources": _store(reachable_store(location, source), numbered)}
+        source, private={"sources": store_document(reachable_store(location, source), numbered)}
     )
     progress.note(f"The texts are stored. Commit {FILE_NAME}, then run the prepare workflow.")
 
@@ -122,7 +122,7 @@ def check(source: Path, location: str, progress: Progress) -> None:
     progress.note(f"Bundle {digest} is intact, with {held}.")
 
 
-def _store(store: Store, document: AnyBundle | Sources) -> str:
+def store_document(store: Store, document: AnyBundle | Sources) -> str:
     """Store a document, read it back as a run would, and return its digest."""
     content, kind = encode_checked(document), type(document)
     digest = hashlib.sha256(content).hexdigest()

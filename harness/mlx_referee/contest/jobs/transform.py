@@ -3,6 +3,7 @@
 import logging
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -39,7 +40,8 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
         # From here on the run is an attempt, even if the referee is killed.
         unfinished = failure_of(Code.UNFINISHED, "transform")
         folder.checkpoint(TransformRecord(baseline=baseline, failure=unfinished))
-        candidate = transform_side(context, folder.engine("candidate"))
+        shown = replace(context, shows_output=not folder.records().setup.hidden)
+        candidate = transform_side(shown, folder.engine("candidate"))
     folder.write(TransformRecord(baseline=baseline, candidate=candidate))
 
 
@@ -75,7 +77,7 @@ def transform_side(context: RunContext, engine: Engine) -> Weights:
 
 def _transform(context: RunContext, engine: Engine) -> None:
     challenge, out = context.challenge, engine.weights
-    with start_worker(context, engine.code, context.reference_mounts, [out]) as worker:
+    with start_worker(context, engine, context.reference_mounts, [out]) as worker:
         seconds = challenge.limits.transform_seconds
         worker.call(
             "transform", type(None), seconds, reference=str(context.reference), out=str(out)

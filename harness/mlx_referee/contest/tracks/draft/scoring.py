@@ -93,4 +93,4 @@ def summarise(score: Score) -> list[Row]:
     ]
 
 
-RULES: ScoringRules = {1: assess}
+RULES: ScoringRules = {1: assess, 2: assess}

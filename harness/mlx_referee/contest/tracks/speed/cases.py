@@ -59,6 +59,8 @@ def _golden_faults(challenge: Challenge, golden: Golden) -> list[str]:
         for number, case in enumerate(golden.cases)
         if len(case.prompt_tokens) != wanted
     ][:1]
+    if challenge.fidelity.rule == "budget" and golden.sketch_seed is None:
+        faults.append("sketch_seed: is null, but a budget needs a golden made in float32.")
     if longest != challenge.golden_steps:
         faults.append(
             f"cases: the longest has {longest} steps, but the challenge's largest decode_tokens"

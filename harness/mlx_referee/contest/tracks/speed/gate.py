@@ -1,85 +1,106 @@
-"""The public gate: the public golden as one batch, in a worker of its own."""
+"""The public gate: the public golden, then lengths that are drawn for this run, on both sides."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from mlx_referee.contest.tracks.speed.cases import shortened
+from mlx_referee.contest.tracks.speed.cases import public_sessions
+from mlx_referee.contest.tracks.speed.rules import fidelity_rule, fits_twice, warn_about_rules
 from mlx_referee.contest.tracks.track import RunContext
-from mlx_referee.errors import Code, Exit, RunError
-from mlx_referee.formats.golden import Case
-from mlx_referee.formats.records import PublicGate
+from mlx_referee.errors import Exit, RunError
+from mlx_referee.formats.golden import Case, Golden
+from mlx_referee.formats.records import Accuracy, PublicGate
+from mlx_referee.formats.types import Mode
+from mlx_referee.measure.comparison import Compared
 from mlx_referee.measure.diagnosis import diagnose
-from mlx_referee.measure.engine import Engine, blaming
-from mlx_referee.measure.fidelity import FidelityRule, Mismatch
-from mlx_referee.measure.runtime import LOAD_WORK, PREFILL_TOKEN_WORK, load_runtime
+from mlx_referee.measure.engine import Engine
+from mlx_referee.measure.fidelity import FidelityRule, Verdict
+from mlx_referee.measure.gate import Requests, answer_both, compare_answers, work_of
+from mlx_referee.measure.lengths import draw_scripts
+from mlx_referee.measure.runtime import Script
 from mlx_referee.stats import significant
 
 
-@dataclass
-class _Tally:
-    cases: int = 0
-    steps: int = 0
-    max_error: float = 0.0
+@dataclass(frozen=True)
+class GateResult:
+    """`verdict` is None if the candidate did not get through the requests."""
+
+    record: PublicGate
+    failure: RunError | None
+    rule: FidelityRule
+    compared: Sequence[Compared] = ()
+    verdict: Verdict | None = None
+    vocabulary: int = 0
+
+
+def gate_cases(context: RunContext, golden: Golden, mode: Mode) -> Sequence[Case]:
+    """A quick run on a CPU checks one session's cases. A GPU needs more, and has the time."""
+    if mode == "quick" and context.machine.device == "cpu":
+        return public_sessions(golden, context.challenge.quick)[0]
+    return golden.cases
 
 
 def run_public_gate(
-    context: RunContext, candidate: Engine, cases: Sequence[Case], rule: FidelityRule
-) -> tuple[PublicGate, RunError | None]:
-    tally, failure = _Tally(), None
+    context: RunContext, candidate: Engine, golden: Golden, mode: Mode, more: Sequence[Script] = ()
+) -> GateResult:
+    """Raises RunError only for trouble that is not the candidate's. `more` adds requests."""
+    warn_about_rules(context, golden)
+    rule, cases = fidelity_rule(context, golden), gate_cases(context, golden, mode)
+    lengths = draw_scripts(context, golden.cases)
+    requests: Requests = [*cases, *more, *lengths]
+    # Outside an official run, it matters more to be quick than that neither can disturb the other.
+    together = mode != "official" and fits_twice(context.challenge, context.machine)
+    title = f"Checking against the public golden, and at {len(lengths)} other lengths"
+    context.progress.stage(title, work_of(context, requests) * (1 if together else 2))
+    shown = replace(context, shows_output=mode != "official")
+    answers = answer_both(shown, context.baseline, candidate, requests, rule.seed, together)
     try:
-        _check(context, candidate, cases, rule, tally, "Checking against the public golden")
+        compared = compare_answers(context, requests, *answers)
     except RunError as error:
         if error.exit is not Exit.FAILED:
             raise
-        failure = error
-        _clear_the_baseline(context, cases, rule, tally, error.code)
-    error_seen = significant(min(tally.max_error, 1e18), 2)
-    return PublicGate(
+        limit = getattr(rule, "tolerance", 0)
+        record = PublicGate(
+            passed=False, case_count=0, checked_steps=0, max_logit_error=0, tolerance=limit
+        )
+        return GateResult(record, error, rule)
+
+    skipped = min(len(requests) - len(compared), len(lengths))
+    if stopped := answers[0].failure:
+        context.progress.warn(
+            f"The baseline could not do a prompt of {len(requests[len(compared)].prompt_tokens):,}"
+            f" tokens ({stopped.detail.partition(':')[0]}), so {skipped} of the lengths were"
+            " skipped. The organiser should check [limits] and workload.question_tokens."
+        )
+    verdict = rule.judge(compared)
+    failure = diagnose(context, compared, verdict.fault) if verdict.fault else None
+    if failure is not None and failure.exit is not Exit.FAILED:
+        raise failure
+    right = _right_steps(compared[: len(cases)], verdict)
+    record = PublicGate(
         passed=failure is None,
-        case_count=tally.cases,
-        checked_steps=tally.steps,
-        max_logit_error=error_seen,
-        tolerance=rule.tolerance,
-    ), failure
+        case_count=sum(count == len(case.steps) for count, case in zip(right, cases, strict=True)),
+        checked_steps=sum(right),
+        max_logit_error=significant(min(verdict.largest_error, 1e18), 2),
+        tolerance=verdict.logit_limit,
+        lengths_checked=len(lengths) - skipped,
+        lengths_skipped=skipped,
+    )
+    return GateResult(record, failure, rule, compared, verdict, answers[0].readings[0][0].size)
 
 
-def _clear_the_baseline(
-    context: RunContext, cases: Sequence[Case], rule: FidelityRule, got: _Tally, code: Code
-) -> None:
-    """Blame the candidate only for what the baseline can do here. Otherwise this raises."""
-    number = min(got.cases, len(cases) - 1)
-    reached = got.steps - sum(len(case.steps) for case in cases[:number])
-    whole = code in (Code.TIMEOUT, Code.MEMORY_LIMIT)
-    case = cases[number] if whole else shortened(cases[number], reached + 1)
-    with blaming(context.baseline):
-        _check(context, context.baseline, [case], rule, _Tally(), "Checking the baseline too")
+def accuracy_of(verdict: Verdict) -> Accuracy:
+    error, own, allowed = (
+        significant(min(figure, 1e18), 3)
+        for figure in (verdict.error, verdict.baseline_error, verdict.allowed_error)
+    )
+    return Accuracy(error=error, baseline_error=own, allowed_error=allowed)
 
 
-def _check(
-    context: RunContext,
-    engine: Engine,
-    cases: Sequence[Case],
-    rule: FidelityRule,
-    tally: _Tally,
-    title: str,
-) -> None:
-    prefills = sum(len(case.prompt_tokens) for case in cases) * PREFILL_TOKEN_WORK
-    context.progress.stage(title, LOAD_WORK + prefills + sum(len(case.steps) for case in cases))
-    steps = [(case, index) for case in cases for index in range(len(case.steps))]
-    with load_runtime(context, engine) as runtime:
-        for (case, index), answer in zip(steps, runtime.batch(cases), strict=True):
-            comparison = rule.compare(case.steps[index], answer)
-            tally.max_error = max(tally.max_error, comparison.error)
-            if comparison.fault:
-                mismatch = Mismatch(
-                    comparison.fault, case, index, answer, comparison, rule.tolerance
-                )
-                break
-            tally.steps += 1
-            tally.cases += index == len(case.steps) - 1
-            context.progress.advance(
-                1 + (index == 0) * len(case.prompt_tokens) * PREFILL_TOKEN_WORK
-            )
-        else:
-            return
-    raise diagnose(context, mismatch)
+def _right_steps(cases: Sequence[Compared], verdict: Verdict) -> list[int]:
+    """Count each case's golden steps that come before the first faulty reply."""
+    left = verdict.fault.reply if verdict.fault else None
+    counts = []
+    for case in cases:
+        counts.append(int(case.in_golden[:left].sum()))
+        left = left and max(left - len(case.in_golden), 0)
+    return counts

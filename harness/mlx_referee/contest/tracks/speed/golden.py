@@ -1,9 +1,13 @@
 """Makes goldens by running the baseline, step by step, in the same kind of worker as a run."""
 
+import dataclasses
 import math
 import random
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from itertools import zip_longest
+
+from msgspec.structs import asdict, replace
 
 from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.errors import UsageError
@@ -13,17 +17,18 @@ from mlx_referee.formats.golden import (
     STEP_BYTES,
     TOP_LOGITS,
     Case,
+    Choice,
     Golden,
     MlxfastGolden,
     Step,
     case_name,
 )
 from mlx_referee.formats.private import TEXT_BYTES, Bundle
+from mlx_referee.measure.logits import Reading
 from mlx_referee.measure.runtime import (
     LOAD_WORK,
     PREFILL_TOKEN_WORK,
     LoadedRuntime,
-    Top,
     Turn,
     load_runtime,
     turns_of,
@@ -32,7 +37,7 @@ from mlx_referee.measure.tokenizer import open_tokenizer
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
 
-SAMPLED_FROM = 40
+FLOAT32_ROOM = 4
 EQUALLY_LIKELY = 16
 """No token is fed more often than the one of this rank, so no guess is right over 1 time in 16."""
 Prompts = dict[str, tuple[int, ...]]
@@ -56,26 +61,28 @@ def make_golden(context: RunContext, order: GoldenOptions) -> Golden:
     else:
         check_size(Golden, size)
     _begin_stage(context, steps.values())
-    with load_runtime(context, context.baseline) as runtime:
+    sketch_seed = _sketch_seed(context, list(prompts.values()))
+    with _load_reference(context, sketch_seed) as runtime:
         made = [
             _record(
                 context, runtime, name, prompts[name], _Sampler(prompts[name], special, seed), n
             )
             for name, n in steps.items()
         ]
-    return _finished(context, made)
+    return _finished(context, made, sketch_seed)
 
 
-def upgrade_golden(context: RunContext, old: MlxfastGolden) -> Golden:
+def import_golden(context: RunContext, old: MlxfastGolden) -> Golden:
     """Add the baseline's logits to an mlxfast golden, whose expected tokens are the fed ones."""
     steps = [len(case.expected_tokens) for case in old.cases]
     check_size(Golden, sum(len(str(c.prompt_tokens)) for c in old.cases) + STEP_BYTES * sum(steps))
     _begin_stage(context, steps)
     made: dict[str, Case] = {}
-    with load_runtime(context, context.baseline) as runtime:
+    sketch_seed = _sketch_seed(context, [case.prompt_tokens for case in old.cases])
+    with _load_reference(context, sketch_seed) as runtime:
         for case in old.cases:
             name, fed = case_name(case.name, made), case.expected_tokens
-            made[name] = _record(context, runtime, name, case.prompt_tokens, _Script(fed), len(fed))
+            made[name] = _record(context, runtime, name, case.prompt_tokens, _Fixed(fed), len(fed))
             differing = sum(step.expected != step.fed for step in made[name].steps)
             note = f"Case {name}: the baseline chooses another token at {differing} of {len(fed)}"
             if differing > len(fed) / 4:
@@ -84,19 +91,65 @@ def upgrade_golden(context: RunContext, old: MlxfastGolden) -> Golden:
                 context.progress.warn(
                     f"{note} steps. The baseline's choice is now the expected one."
                 )
-    return _finished(context, list(made.values()))
+    return _finished(context, list(made.values()), sketch_seed)
 
 
-def golden_step(top: Top, fed: int) -> Step:
+def record_again(context: RunContext, old: Golden) -> Golden:
+    """Record the same prompts and the same fed tokens, as the challenge's rule now needs them."""
+    _begin_stage(context, [len(case.steps) for case in old.cases])
+    sketch_seed = _sketch_seed(context, [case.prompt_tokens for case in old.cases])
+    with _load_reference(context, sketch_seed) as runtime:
+        made = [
+            _record(
+                context,
+                runtime,
+                c.name,
+                c.prompt_tokens,
+                _Fixed([s.fed for s in c.steps]),
+                len(c.steps),
+            )
+            for c in old.cases
+        ]
+    return _finished(context, made, sketch_seed)
+
+
+def choice_of(top: Reading, fed: int) -> Choice:
     logits = tuple(significant(logit, 7) for logit in top.logits[:TOP_LOGITS])
-    return Step(expected=top.ids[0], fed=fed, top_ids=top.ids[:TOP_LOGITS], top_logits=logits)
+    return Choice(expected=top.ids[0], fed=fed, top_ids=top.ids[:TOP_LOGITS], top_logits=logits)
 
 
-class _Script:
+def _step(context: RunContext, top: Reading, fed: int) -> Step:
+    if context.challenge.fidelity.rule == "tolerance":
+        return Step(**asdict(choice_of(top, fed)))
+    if top.kind != "float32":
+        raise UsageError(
+            f"The baseline gave {top.kind} logits, and the reference must be float32. Make"
+            " baseline/runtime.py compute in float32 whenever context.float32 is true."
+        )
+    return Step(**asdict(choice_of(top, fed)), sketch=tuple(round(n, 5) for n in top.sketch))
+
+
+def _sketch_seed(context: RunContext, prompts: Sequence[Sequence[int]]) -> str | None:
+    """Return a seed that is as secret as the prompts are, if the golden is to be a reference."""
+    return digest_of(["sketch", prompts]) if context.challenge.fidelity.rule == "budget" else None
+
+
+def _load_reference(context: RunContext, seed: str | None) -> AbstractContextManager[LoadedRuntime]:
+    """Load the baseline: as it is for a tolerance, or else in float32, with room for that."""
+    if seed is not None:
+        keys = ("memory_gb", "load_seconds", "request_seconds", "run_seconds")
+        roomy = {key: FLOAT32_ROOM * getattr(context.limits, key) for key in keys}
+        context = dataclasses.replace(
+            context, limits=replace(context.limits, **roomy), float32=True
+        )
+    return load_runtime(context, context.baseline, seed or "")
+
+
+class _Fixed:
     def __init__(self, tokens: Sequence[int]) -> None:
         self._tokens = iter(tokens)
 
-    def choose(self, top: Top) -> int:
+    def choose(self, top: Reading) -> int:
         return next(self._tokens)
 
 
@@ -107,7 +160,7 @@ class _Sampler:
         self._random = random.Random(digest_of([seed, prompt]))  # as secret as the text is
         self._copier, self._special = Copier(prompt), special
 
-    def choose(self, top: Top) -> int:
+    def choose(self, top: Reading) -> int:
         banned = self._special.union(self._copier.guesses())
         logits = dict(zip(top.ids, top.logits, strict=True))
         allowed = [token for token in top.ids if token not in banned] or list(top.ids)
@@ -123,16 +176,16 @@ def _record(
     runtime: LoadedRuntime,
     name: str,
     prompt: tuple[int, ...],
-    feeder: _Sampler | _Script,
+    feeder: _Sampler | _Fixed,
     count: int,
 ) -> Case:
     turns, steps = turns_of(prompt, (), context.challenge.workload.chunk_tokens), []
     for _ in range(count):
         for turn in turns:
-            top = runtime.take(turn, SAMPLED_FROM)
+            top = runtime.take(turn)
             context.progress.advance(turn.work)
         fed = feeder.choose(top)
-        steps.append(golden_step(top, fed))
+        steps.append(_step(context, top, fed))
         turns = [Turn([fed], prefill=False)]
     return Case(name=name, prompt_tokens=prompt, steps=tuple(steps))
 
@@ -165,11 +218,14 @@ def _begin_stage(context: RunContext, steps: Collection[int]) -> None:
     context.progress.stage("Recording the baseline", LOAD_WORK + prefills + sum(steps) - len(steps))
 
 
-def _finished(context: RunContext, cases: Sequence[Case]) -> Golden:
+def _finished(context: RunContext, cases: Sequence[Case], sketch_seed: str | None) -> Golden:
     for warning in filter(None, map(degeneracy_warning, cases)):
         context.progress.warn(warning)
     return Golden(
-        model_sha256=context.model_sha256, device=context.machine.device, cases=tuple(cases)
+        model_sha256=context.model_sha256,
+        device=context.machine.device,
+        sketch_seed=sketch_seed,
+        cases=tuple(cases),
     )
 
 

@@ -9,7 +9,7 @@ from mlx_referee.contest.tracks.speed.cases import (
     hidden_sessions,
     public_sessions,
 )
-from mlx_referee.contest.tracks.speed.gate import run_public_gate
+from mlx_referee.contest.tracks.speed.gate import accuracy_of, run_public_gate
 from mlx_referee.contest.tracks.speed.questions import run_question_gate
 from mlx_referee.contest.tracks.speed.rules import choose_schedule, fidelity_rule
 from mlx_referee.contest.tracks.track import Checkpointer, Entry, RunContext
@@ -18,29 +18,31 @@ from mlx_referee.formats.golden import Case, Golden
 from mlx_referee.formats.identity import shard_of
 from mlx_referee.formats.records import BenchmarkRecord, Failure, SessionRecord, traces_fit
 from mlx_referee.measure import sessions
+from mlx_referee.measure.fidelity import Verdict
 
 
 def measure(context: RunContext, entry: Entry[Golden], checkpoint: Checkpointer) -> None:
     plan, public = context.challenge.plan(entry.mode), entry.public
-    requests = public_sessions(public, plan)
-    gate_cases = requests[0] if entry.mode == "quick" else public.cases
-    rule = fidelity_rule(context, public.device)
-    gate, failure = run_public_gate(context, entry.candidate, gate_cases, rule)
+    gate = run_public_gate(context, entry.candidate, public, entry.mode)
 
     # Once this says that the gate passed, nothing that a worker writes is shown on a hidden run.
-    unfinished = Failure(code=Code.UNFINISHED, job="benchmark")
-    checkpoint(record := BenchmarkRecord(public_gate=gate, failure=unfinished))
-    if failure is not None:
-        raise failure
-
-    # All or none: the number of finished sessions would say where a hidden failure was.
-    checkpoint(
-        *_time(context, entry, hidden_sessions(entry.pool, plan) if entry.pool else requests)
+    record = BenchmarkRecord(
+        public_gate=gate.record,
+        accuracy=accuracy_of(gate.verdict) if gate.verdict else None,
+        failure=Failure(code=Code.UNFINISHED, job="benchmark"),
     )
+    checkpoint(record)
+    if gate.failure is not None:
+        raise gate.failure
+
+    requests = hidden_sessions(entry.pool, plan) if entry.pool else public_sessions(public, plan)
+    timed, verdict = _time(context, entry, requests)
+    # All or none: the number of finished sessions would say where a hidden failure was.
+    checkpoint(record := replace(record, accuracy=accuracy_of(verdict)), *timed)
 
     if entry.questions is not None:
         questions = chosen_questions(entry.questions, plan, hidden=entry.pool is not None)
-        first_token, answers, failure = run_question_gate(context, entry.candidate, questions)
+        first_token, answers, failure = run_question_gate(context, entry.candidate, questions, gate)
         checkpoint(record := replace(record, first_token=first_token), answers)
         if failure is not None:
             raise failure
@@ -49,7 +51,7 @@ def measure(context: RunContext, entry: Entry[Golden], checkpoint: Checkpointer)
 
 def _time(
     context: RunContext, entry: Entry[Golden], requests: Sequence[Sequence[Case]]
-) -> list[SessionRecord]:
+) -> tuple[list[SessionRecord], Verdict]:
     challenge, shard, hidden = context.challenge, entry.shard, entry.pool is not None
     own = {
         index: cases
@@ -62,7 +64,8 @@ def _time(
         entry.candidate,
         sessions.Workload(own, entry.public.cases[0], challenge.workload.stint_seconds, hidden),
         choose_schedule(challenge, context.machine, entry.mode == "official"),
-        fidelity_rule(context, (entry.pool or entry.public).device),
+        fidelity_rule(context, entry.pool or entry.public),
+        trusted=context.baseline if entry.rival else None,
     )
     records = [
         SessionRecord(
@@ -75,8 +78,10 @@ def _time(
             digests=entry.digests,
             machine=context.machine,
         )
-        for session in measured
+        for session in measured.sessions
     ]
     if hidden:
-        return [record.for_the_public() for record in records]
-    return records if traces_fit(challenge, entry.mode) else [r.untraced() for r in records]
+        records = [record.for_the_public() for record in records]
+    elif not traces_fit(challenge, entry.mode):
+        records = [record.untraced() for record in records]
+    return records, measured.verdict

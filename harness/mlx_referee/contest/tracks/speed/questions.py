@@ -1,14 +1,17 @@
 """Questions: calibrating them on the baseline, and asking them of a candidate."""
 
 import json
+import math
+import random
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import fmean, median
 
 from msgspec.structs import asdict
 
-from mlx_referee.contest.tracks.speed.golden import golden_step
-from mlx_referee.contest.tracks.speed.rules import fidelity_rule
+from mlx_referee.contest.tracks.speed.gate import GateResult
+from mlx_referee.contest.tracks.speed.golden import choice_of
+from mlx_referee.contest.tracks.speed.rules import tolerance_key
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, Exit, RunError, UsageError
 from mlx_referee.formats.documents import check_size
@@ -16,12 +19,17 @@ from mlx_referee.formats.golden import STEP_BYTES
 from mlx_referee.formats.private import Answer, Answers
 from mlx_referee.formats.questions import ANSWER_TOKENS, CalibratedQuestion, Question, QuestionSet
 from mlx_referee.formats.records import FirstTokenGate
+from mlx_referee.formats.types import Device
+from mlx_referee.measure.comparison import Compared, compare
+from mlx_referee.measure.diagnosis import diagnose
 from mlx_referee.measure.engine import Engine, blaming
-from mlx_referee.measure.fidelity import FidelityRule
+from mlx_referee.measure.fidelity import near_ties
+from mlx_referee.measure.gate import answer, work_of
 from mlx_referee.measure.runtime import (
     LOAD_WORK,
     PREFILL_TOKEN_WORK,
     Continuation,
+    Script,
     Turn,
     load_runtime,
 )
@@ -29,14 +37,21 @@ from mlx_referee.measure.tokenizer import Tokenizer, open_tokenizer
 from mlx_referee.stats import significant
 
 SHOWN_FAILURES = 10
+REPLAYED_ANSWERS = 16
+"""The baseline replays this many answers, drawn in secret after all have been given."""
+_SECRET = random.SystemRandom()
 
 
-def accepted_first_tokens(question: CalibratedQuestion, rule: FidelityRule) -> Collection[int]:
-    return question.supplied_first_tokens or rule.near_ties(question.baseline_first_step)
+def accepted_first_tokens(question: CalibratedQuestion, limit: float) -> Collection[int]:
+    return question.supplied_first_tokens or near_ties(question.baseline_first_step, limit)
 
 
 def generate(
-    context: RunContext, engine: Engine, prompts: Sequence[Sequence[int]], stop: Collection[int]
+    context: RunContext,
+    engine: Engine,
+    prompts: Sequence[Sequence[int]],
+    stop: Collection[int],
+    seed: str = "",
 ) -> list[Continuation]:
     """Each prompt's free, greedy continuation, less its stop token, from one fresh worker."""
     costs = [len(prompt) * PREFILL_TOKEN_WORK + ANSWER_TOKENS for prompt in prompts]
@@ -44,7 +59,7 @@ def generate(
         f"Asking the {engine.side} {len(prompts)} questions", LOAD_WORK + sum(costs)
     )
     continuations = []
-    with load_runtime(context, engine) as runtime:
+    with load_runtime(context, engine, seed) as runtime:
         # A first call pays for compiling, which is no part of the time to first token.
         runtime.take(Turn([0], prefill=True, begins=True))
         for prompt, cost in zip(prompts, costs, strict=True):
@@ -57,19 +72,19 @@ def generate(
 
 
 def run_question_gate(
-    context: RunContext, candidate: Engine, questions: QuestionSet
+    context: RunContext, candidate: Engine, questions: QuestionSet, gate: GateResult
 ) -> tuple[FirstTokenGate, Answers, RunError | None]:
-    rule = fidelity_rule(context, questions.device)
+    limit = _tie_limit(context, questions.device, gate.record.tolerance)
 
     def ask(
         engine: Engine, cases: Sequence[CalibratedQuestion]
     ) -> tuple[list[Continuation], list[CalibratedQuestion]]:
         prompts = [case.prompt_tokens for case in cases]
-        given = generate(context, engine, prompts, questions.stop_tokens)
+        given = generate(context, engine, prompts, questions.stop_tokens, gate.rule.seed)
         return given, [
             case
             for case, continuation in zip(cases, given, strict=True)
-            if continuation.first.ids[0] not in accepted_first_tokens(case, rule)
+            if continuation.first.ids[0] not in accepted_first_tokens(case, limit)
         ]
 
     try:
@@ -83,7 +98,7 @@ def run_question_gate(
             raise _failure(shared)
 
     seconds = [continuation.first_token_seconds for continuation in given]
-    gate = FirstTokenGate(
+    record = FirstTokenGate(
         case_count=len(given),
         pass_count=len(given) - len(missed),
         mean_seconds=significant(fmean(seconds), 2),
@@ -94,7 +109,59 @@ def run_question_gate(
         Answer(prompt=case.prompt, references=tuple(case.references), tokens=continuation.tokens)
         for case, continuation in zip(questions.cases, given, strict=True)
     )
-    return gate, Answers(answers=answers), _failure(missed) if missed else None
+    failure = _failure(missed) if missed else _check_answers(context, questions, given, gate)
+    return record, Answers(answers=answers), failure
+
+
+def first_token_failure(
+    context: RunContext, questions: QuestionSet, compared: Sequence[Compared], gate: GateResult
+) -> RunError | None:
+    """Apply the first-token gate to questions that were asked along with the public gate."""
+    limit = _tie_limit(context, questions.device, gate.record.tolerance)
+    missed = []
+    for case, replies in zip(questions.cases, compared, strict=False):
+        first, accepted = (
+            replies.candidate[replies.steps == 0][0],
+            accepted_first_tokens(case, limit),
+        )
+        if first["expected"] in accepted and first["chosen"] not in accepted:
+            missed.append(case)
+    return _failure(missed) if missed else None
+
+
+def _tie_limit(context: RunContext, recorded_on: Device, measured: float) -> float:
+    """Return how far a logit may move. Under a budget, the public gate has `measured` that."""
+    rules = context.challenge.fidelity
+    tolerance = float(getattr(rules, tolerance_key(recorded_on, context.machine.device)))
+    if rules.rule == "tolerance":
+        return tolerance
+    # Questions that a GPU recorded hold its rounding, which this machine's gate may not show.
+    return max(measured, rules.floor, tolerance if recorded_on != context.machine.device else 0)
+
+
+def _check_answers(
+    context: RunContext, questions: QuestionSet, given: Sequence[Continuation], gate: GateResult
+) -> RunError | None:
+    """Hold the logits of the answers to the baseline's, when it is fed the same tokens."""
+    if any(reading.size != gate.vocabulary for each in given for reading in each.readings):
+        return RunError(Code.INVALID_LOGITS, f"A reply does not have {gate.vocabulary:,} logits.")
+    pairs = list(zip(questions.cases, given, strict=True))
+    chosen = _SECRET.sample(pairs, min(len(pairs), REPLAYED_ANSWERS))
+    scripts = []
+    for case, each in chosen:
+        chunks = math.ceil(len(case.prompt_tokens) / context.chunk_tokens)
+        fed = tuple(reading.ids[0] for reading in each.readings[chunks - 1 : -1])
+        scripts.append(Script(f"question {case.id}", case.prompt_tokens, fed))
+    context.progress.stage("Checking the answers against the baseline", work_of(context, scripts))
+    right = answer(context, context.baseline, scripts, gate.rule.seed).whole()
+    rows = zip(scripts, right, chosen, strict=True)
+    compared = [
+        compare(s, context.chunk_tokens, ours, each.readings) for s, ours, (_, each) in rows
+    ]
+    # The golden's cases come along because they show what the baseline's own error is.
+    compared += [each for each in gate.compared if each.request.steps]
+    fault = gate.rule.judge(compared).fault
+    return diagnose(context, compared, fault) if fault else None
 
 
 def _failure(missed: Sequence[CalibratedQuestion]) -> RunError:
@@ -128,12 +195,12 @@ def calibrate_questions(context: RunContext, questions: Sequence[Question]) -> Q
                 **asdict(question),
                 prompt_tokens=tuple(prompt),
                 supplied_first_tokens=_supplied_first_tokens(question, tokenizer),
-                baseline_first_step=golden_step(continuation.first, continuation.first.ids[0]),
+                baseline_first_step=choice_of(continuation.first, continuation.first.ids[0]),
                 baseline_answer=text.strip(),
             )
             for (question, prompt), continuation, text in zip(fitting, given, texts, strict=True)
         ]
-    kept = _passable(context, cases, fidelity_rule(context, device))
+    kept = _passable(context, cases, _tie_limit(context, device, 0))
     return QuestionSet(
         model_sha256=context.model_sha256, device=device, stop_tokens=tuple(stop), cases=kept
     )
@@ -153,18 +220,18 @@ def _supplied_first_tokens(question: Question, tokenizer: Tokenizer) -> tuple[in
 
 
 def _passable(
-    context: RunContext, cases: Sequence[CalibratedQuestion], rule: FidelityRule
+    context: RunContext, cases: Sequence[CalibratedQuestion], limit: float
 ) -> tuple[CalibratedQuestion, ...]:
     kept = []
     for case in cases:
-        if case.baseline_first_step.expected in accepted_first_tokens(case, rule):
+        if case.baseline_first_step.expected in accepted_first_tokens(case, limit):
             kept.append(case)
         else:
             fix = "Remove its accepted answers to have them calibrated."
             _leave_out(context, case, f"the baseline would fail it. {fix}")
     if not kept:
         raise UsageError("No question is left. The warnings above say why, and what to change.")
-    if set.intersection(*(set(accepted_first_tokens(case, rule)) for case in kept)):
+    if set.intersection(*(set(accepted_first_tokens(case, limit)) for case in kept)):
         context.progress.warn(
             "Always answering with one constant token would pass the first-token gate."
             " Add questions whose answers start in other ways."

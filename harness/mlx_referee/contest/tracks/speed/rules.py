@@ -1,26 +1,66 @@
 """Turns a challenge's settings into what the measuring core takes."""
 
+import secrets
 from collections.abc import Sequence
 
 from mlx_referee.contest.tracks.speed.cases import public_sessions
 from mlx_referee.contest.tracks.track import RunContext
-from mlx_referee.formats.challenge import Challenge, Plan
+from mlx_referee.formats.challenge import Challenge, Fidelity, Plan
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.identity import Machine
+from mlx_referee.formats.score import LOOSENED
 from mlx_referee.formats.timings import Schedule
 from mlx_referee.formats.types import Device
 from mlx_referee.measure.engine import Engine
-from mlx_referee.measure.fidelity import FidelityRule
+from mlx_referee.measure.fidelity import Allowed, Budget, FidelityRule, Tolerance
+from mlx_referee.measure.lengths import reach, sliding_window
 from mlx_referee.measure.sessions import Session, Workload, measure
+
+SIXTEEN_BITS = "arithmetic-16-bit"
 
 
 def tolerance_key(recorded_on: Device, device: Device) -> str:
     return "tolerance" if recorded_on == device == "cpu" else "gpu_tolerance"
 
 
-def fidelity_rule(context: RunContext, recorded_on: Device) -> FidelityRule:
-    key = tolerance_key(recorded_on, context.machine.device)
-    return FidelityRule(getattr(context.challenge.fidelity, key))
+def fidelity_rule(context: RunContext, golden: Golden) -> FidelityRule:
+    rules = context.challenge.fidelity
+    if rules.rule == "tolerance" or golden.sketch_seed is None:
+        key = tolerance_key(golden.device, context.machine.device)
+        return Tolerance(golden.sketch_seed or secrets.token_hex(32), getattr(rules, key))
+    allowed = {each.name: Allowed(each.error, each.tail_error) for each in rules.allow}
+    arithmetic = allowed.pop(SIXTEEN_BITS, Allowed())
+    extras = tuple(allowed.values())
+    mixture = is_mixture(context)
+    return Budget(golden.sketch_seed, rules.budget, rules.floor, mixture, arithmetic, extras)
+
+
+def is_mixture(context: RunContext) -> bool:
+    names = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+    return (context.model_setting(*names) or 0) > 1
+
+
+def fits_twice(challenge: Challenge, machine: Machine) -> bool:
+    return 2 * challenge.limits.memory_gb <= 0.9 * machine.memory_gb
+
+
+def warn_about_rules(context: RunContext, golden: Golden) -> None:
+    """Tell the organiser where this challenge checks less than it could."""
+    rules, warn = context.challenge.fidelity, context.progress.warn
+    if rules.rule == "tolerance":
+        warn(
+            "This challenge holds logits to a fixed tolerance, which in 16 bits lets other models"
+            " through. The organiser can move it to an accuracy budget with `referee upgrade`."
+        )
+        if context.machine.device == "cpu" and golden.device != "cpu":
+            warn(LOOSENED)
+    elif (rules.tolerance, rules.gpu_tolerance) != (Fidelity().tolerance, Fidelity().gpu_tolerance):
+        warn('A tolerance is set, but it applies only with fidelity.rule = "tolerance".')
+    if (window := sliding_window(context)) and window >= reach(context):
+        warn(
+            f"No request crosses the model's sliding window of {window:,} tokens, so a runtime"
+            " could ignore it. Raise workload.question_tokens to have it checked."
+        )
 
 
 def choose_schedule(challenge: Challenge, machine: Machine, official: bool = False) -> Schedule:
@@ -32,8 +72,9 @@ def choose_schedule(challenge: Challenge, machine: Machine, official: bool = Fal
     workload = challenge.workload
     if workload.schedule != "auto":
         return workload.schedule
-    fits_twice = 2 * challenge.limits.memory_gb <= 0.9 * machine.memory_gb
-    together = machine.device == "cpu" and fits_twice and not workload.cold_files
+    together = (
+        machine.device == "cpu" and fits_twice(challenge, machine) and not workload.cold_files
+    )
     frozen_for_sure = machine.freezer == "cgroup" or not official
     return "interleaved" if together and frozen_for_sure else "exclusive"
 
@@ -46,5 +87,5 @@ def rehearse(
     sessions = dict(enumerate(public_sessions(golden, plan)))
     workload = Workload(sessions, golden.cases[0], challenge.workload.stint_seconds)
     schedule = choose_schedule(challenge, context.machine, official=True)
-    rule = fidelity_rule(context, golden.device)
-    return measure(context, context.baseline, candidate, workload, schedule, rule)
+    rule = fidelity_rule(context, golden)
+    return measure(context, context.baseline, candidate, workload, schedule, rule).sessions

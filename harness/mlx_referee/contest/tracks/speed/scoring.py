@@ -3,6 +3,7 @@
 A gate that did not run to its end is skipped.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -11,9 +12,11 @@ from msgspec.structs import asdict, replace
 from mlx_referee.contest.tracks.track import Assessment, ScoringRules
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge, Plan
-from mlx_referee.formats.records import Outcome, Records
+from mlx_referee.formats.identity import Machine
+from mlx_referee.formats.records import Accuracy, Outcome, PublicGate, Records
 from mlx_referee.formats.score import (
     Estimates,
+    FidelityMetrics,
     Gates,
     SpeedMetrics,
     outcome_of,
@@ -21,11 +24,11 @@ from mlx_referee.formats.score import (
     provenance,
 )
 from mlx_referee.formats.timings import WorkerRun
-from mlx_referee.measure.speedups import decode, headline, prefill, speedups_of
+from mlx_referee.measure.speedups import decode, deferred, headline, prefill, speedups_of
 from mlx_referee.stats import PairedEstimate, significant
 
 
-def assess(challenge: Challenge, records: Records) -> Assessment:
+def _assess_1(challenge: Challenge, records: Records) -> Assessment:
     gates = gates_of(challenge, records, _complete(challenge, records))
     metrics = with_question_metrics(_untimed_metrics(challenge, records, gates), records, gates)
     if records.benchmark is None or records.benchmark.failure is not None:
@@ -220,4 +223,36 @@ def with_question_metrics(metrics: SpeedMetrics, records: Records, gates: Gates)
     return metrics
 
 
-RULES: ScoringRules = {1: assess}
+def assess(challenge: Challenge, records: Records) -> Assessment:
+    """Score as version 1 does, and also report the logit error and the charge for deferred work."""
+    found, benchmark = _assess_1(challenge, records), records.benchmark
+    gates, metrics = found.gates, found.metrics
+    if gates.fidelity == "failed":  # the tokens were right as far as they were checked
+        gates = replace(gates, correctness="skipped")
+        metrics = replace(metrics, passed_correctness=None)
+    if benchmark and benchmark.public_gate:
+        figures = records.setup.machine, benchmark.public_gate, benchmark.accuracy
+        metrics = replace(metrics, fidelity=fidelity_metrics(challenge, *figures))
+    if found.estimates:
+        charge = fmean(deferred(session.candidate) for session in records.sessions)
+        metrics = replace(metrics, deferred_prefill_seconds=significant(charge, 2))
+    return dataclasses.replace(found, gates=gates, metrics=metrics)
+
+
+def fidelity_metrics(
+    challenge: Challenge, machine: Machine | None, gate: PublicGate, accuracy: Accuracy | None
+) -> FidelityMetrics | None:
+    if accuracy is None or machine is None:
+        return None
+    rules = challenge.fidelity
+    wider = max(gate.tolerance, accuracy.allowed_error) > 1.01 * rules.tolerance  # one is rounded
+    return FidelityMetrics(
+        **asdict(accuracy),
+        rule=rules.rule,
+        loosened=rules.rule == "tolerance" and machine.device == "cpu" and wider,
+        lengths_checked=gate.lengths_checked,
+        lengths_skipped=gate.lengths_skipped,
+    )
+
+
+RULES: ScoringRules = {1: _assess_1, 2: assess}

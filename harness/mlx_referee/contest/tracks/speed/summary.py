@@ -1,6 +1,7 @@
 """A speed score's figures, gates and floors, in words."""
 
-from mlx_referee.formats.score import Row, Score, SpeedMetrics, outcome_of
+from mlx_referee.formats.records import Outcome
+from mlx_referee.formats.score import FidelityMetrics, Row, Score, SpeedMetrics, outcome_of
 from mlx_referee.formats.timings import PhaseEstimates
 
 
@@ -10,7 +11,7 @@ def summarise(score: Score) -> list[Row]:
     steps = f"{metrics.checked_steps:,} steps right" if metrics.checked_steps is not None else ""
     return [
         Row("Correctness", steps, score.gates.correctness),
-        Row("Fidelity", "top logits against the golden's", score.gates.fidelity),
+        *fidelity_rows(metrics.fidelity, score.gates.fidelity),
         *_question_rows(score, metrics),
         *_phase(
             "Decode",
@@ -26,8 +27,34 @@ def summarise(score: Score) -> list[Row]:
             metrics.prefill_speedup_floor,
             metrics.passed_prefill_speedup_floor,
         ),
+        *_deferred_row(metrics.deferred_prefill_seconds),
         *([Row("Peak RAM", f"{metrics.peak_ram_gb:g} GB")] if metrics.peak_ram_gb else []),
     ]
+
+
+def fidelity_rows(found: FidelityMetrics | None, outcome: Outcome) -> list[Row]:
+    if found is None:
+        return [Row("Fidelity", "top logits against the golden's", outcome)]
+    kind = "mean" if found.rule == "budget" else "largest"
+    figures = f"{found.error:g}; the baseline's is {found.baseline_error:g}"
+    rows = [
+        Row(
+            "Fidelity",
+            f"{kind} logit error {figures}, and the limit {found.allowed_error:g}",
+            outcome,
+        )
+    ]
+    if found.lengths_checked and outcome == "passed":
+        rows.append(Row("Other lengths", f"{found.lengths_checked}, drawn for this run", outcome))
+    if skipped := found.lengths_skipped:
+        text = f"{skipped} of {skipped + found.lengths_checked}, which the baseline could not do"
+        rows.append(Row("Other lengths", text, "skipped"))
+    return rows
+
+
+def _deferred_row(seconds: float | None) -> list[Row]:
+    text = f"{seconds or 0:g} s of a slow first decode step also counts in each prefill"
+    return [Row("Deferred work", text)] if seconds else []
 
 
 def _question_rows(score: Score, metrics: SpeedMetrics) -> list[Row]:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from time import monotonic
 
+from mlx_referee.contest.tracks.speed.questions import REPLAYED_ANSWERS
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet
-from mlx_referee.measure.fidelity import FidelityRule
+from mlx_referee.measure.comparison import compare
 from mlx_referee.measure.runtime import load_runtime, turns_of
 from mlx_referee.measure.sessions import warm_up_turns
 
@@ -28,12 +29,15 @@ class Survey:
         plan, prompt = challenge.official, challenge.workload.prompt_tokens
         asked = questions.cases[: plan.max_questions] if questions else ()
         workers = 2 * plan.sessions
-        prefilled = prompt * (len(public.cases) + workers * plan.prefills)
+        # Both sides take the public gate, whose other lengths come to about twice the longest.
+        prefilled = prompt * (2 * len(public.cases) + workers * plan.prefills)
+        prefilled += 4 * challenge.max_tokens
+        asked = (*asked, *asked[:REPLAYED_ANSWERS])
         prefilled += sum(len(question.prompt_tokens) for question in asked)
-        decoded = sum(len(case.steps) for case in public.cases) + workers * plan.decode_tokens
+        decoded = 2 * sum(len(case.steps) for case in public.cases) + workers * plan.decode_tokens
         decoded += ANSWER_TOKENS * len(asked)
         return (
-            (workers + 1 + bool(asked)) * self.start_seconds
+            (workers + 2 + 2 * bool(asked)) * self.start_seconds
             + prefilled * self.prefill_seconds_per_token
             + decoded * self.decode_seconds_per_token
         )
@@ -54,11 +58,9 @@ def survey(context: RunContext, golden: Golden) -> Survey:
         for turn in turns_of(case.prompt_tokens, (), context.challenge.workload.chunk_tokens):
             runtime.take(turn)
         prefill = runtime.elapsed
-        answers = [runtime.take(turn) for turn in chunks][-1:]
+        readings = [runtime.take(turn) for turn in chunks]
         first_token = runtime.elapsed
-        answers += [runtime.take(turn) for turn in turns_of((), case.fed_tokens, chunk)]
+        readings += [runtime.take(turn) for turn in turns_of((), case.fed_tokens, chunk)]
         decode = runtime.elapsed - first_token
-    error = max(
-        FidelityRule(0).compare(*pair).error for pair in zip(case.steps, answers, strict=True)
-    )
+    error = float(compare(case, chunk, readings, readings).candidate["absolute"].max())
     return Survey(error, start, prefill / len(case.prompt_tokens), decode / (len(case.steps) - 1))
