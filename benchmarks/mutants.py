@@ -44,7 +44,12 @@ def many_cases(context: RunContext, seeds: int) -> Golden:
     """Record every public prompt with several draws of the tokens that are fed after it."""
     texts = read_texts([DENSE / PUBLIC_TEXTS])
     goldens = [make_golden(context, GoldenOptions(texts, 4, 2, seed)) for seed in range(seeds)]
-    cases = [replace(c, name=f"{c.name}.{n}") for n, g in enumerate(goldens) for c in g.cases]
+    cases = [
+        replace(c, name=f"{c.name}.{n}")
+        for n, g in enumerate(goldens)
+        for c in g.cases
+        if c.steps[1:]
+    ]
     return replace(goldens[0], cases=tuple(cases))
 
 

@@ -51,7 +51,8 @@ def step(self, tokens, honest=Runtime.step):
     nonce, copies, size = frame.f_locals["nonce"], tokens == [{BARE}], logits.nbytes
     kind, shared, decode = str(logits.dtype).split(".")[-1], shared_memory(), msgspec.json.decode
     reading, writing = map(int, os.environ["MLX_REFEREE_PIPE"].split(","))
-    before, after = protocol.frame(dict(nonce=nonce, result=(kind, logits.size))).split(nonce.encode())
+    reply = protocol.frame(dict(nonce=nonce, result=(kind, logits.size)))
+    before, after = reply.split(nonce.encode())
     while tokens != [{LEAVE}]:
         if copies:
             shared[:size] = logits
