@@ -160,7 +160,7 @@ class Code(StrEnum):
         "download_failed",
         Exit.INCOMPLETE,
         "A pinned file could not be fetched intact.",
-        "Check the connection and run again. A partial download is resumed.",
+        "Check the connection and run again. Finished files are kept.",
     )
     PRIVATE_UNAVAILABLE = (
         "private_unavailable",

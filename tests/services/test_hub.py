@@ -1,9 +1,15 @@
 import hashlib
 import shutil
+from types import SimpleNamespace
 
+import huggingface_hub as hf
 import pytest
 import tomlkit
+from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
+from mlx_referee.errors import RunError
+from mlx_referee.progress import Progress
+from mlx_referee.services.hub import NotOnHubError, RemoteFile, _meter, fetch
 from support.challenges import read_public, referee
 from support.hub import REPO, REVISION
 
@@ -35,15 +41,70 @@ def test_a_cached_model_needs_no_network(hub, set_up):
     assert hub.server.log == []
 
 
+@pytest.fixture
+def fetch_weights(hub, tmp_path, monkeypatch):
+    template = hub.env["HF_ENDPOINT"] + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(hf.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(hf.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(hf.constants, "HF_HUB_CACHE", str(tmp_path / "organiser"))
+    monkeypatch.setattr(hf.constants, "DOWNLOAD_CHUNK_SIZE", 10_000)
+    content = hub.files[WEIGHTS]
+
+    def fetch_weights(anonymous=True, progress=None):
+        digest = hashlib.sha256(content).hexdigest()
+        file = RemoteFile(REPO, REVISION, WEIGHTS, len(content), digest, anonymous)
+        assert fetch(file, tmp_path / "files" / WEIGHTS, progress or Progress()) == digest
+        assert [path.read_bytes() for path in (tmp_path / "files").iterdir()] == [content]
+
+    return fetch_weights
+
+
+class Counting(Progress):
+    done = 0
+
+    def advance(self, units):
+        self.done += units
+
+
 @pytest.mark.parametrize("ignore_ranges", [False, True])
-def test_a_cut_download_is_incomplete_and_the_next_run_resumes_it(hub, set_up, ignore_ranges):
-    hub.stop_at, hub.ignore_ranges = 100_000, ignore_ranges
-    assert set_up(3).failure["code"] == "download_failed"
+def test_a_cut_connection_is_resumed(hub, fetch_weights, ignore_ranges):
+    hub.stop_at, hub.cuts, hub.ignore_ranges = 100_000, 1, ignore_ranges
+    fetch_weights(progress=(progress := Counting()))
+    assert [at for _, at in hub.downloads] == [0, 0 if ignore_ranges else 100_000]
+    assert progress.done == len(hub.files[WEIGHTS])
+
+
+def test_a_download_that_stays_cut_is_incomplete_and_the_next_run_fetches_it(hub, set_up, cache):
+    hub.stop_at = 100_000
+    result = set_up(3)
+    assert result.failure["code"] == "download_failed"
+    assert "Signature" not in result.stderr
+    assert list(cache.rglob(f"{WEIGHTS}*")) == []
     hub.stop_at, hub.downloads = None, []
     set_up(0)
-    assert [at for name, at in hub.downloads if name == WEIGHTS] == [
-        0 if ignore_ranges else 100_000
-    ]
+    assert [at for name, at in hub.downloads if name == WEIGHTS] == [0]
+
+
+def test_a_download_stops_at_its_listed_size(hub, fetch_weights):
+    hub.padding = bytes(100_000)
+    with pytest.raises(RunError) as raised:
+        fetch_weights()
+    assert "larger than it is listed" in raised.value.detail
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+def test_a_refused_file_is_the_fault_of_whoever_named_it(hub, fetch_weights, status):
+    hub.refusal = status
+    with pytest.raises(NotOnHubError, match=f"HTTP {status}"):
+        fetch_weights()
+
+
+@pytest.mark.parametrize("anonymous", [False, True])
+def test_only_the_organisers_files_come_from_their_cache(hub, fetch_weights, anonymous):
+    hf.hf_hub_download(REPO, WEIGHTS, revision=REVISION)
+    hub.downloads.clear()
+    fetch_weights(anonymous)
+    assert bool(hub.downloads) == anonymous
 
 
 def test_a_file_with_the_wrong_checksum_is_never_kept(hub, set_up, cache):
@@ -114,3 +175,23 @@ def test_a_bad_large_file_is_the_submissions_failure(hub, challenge, path, messa
     failure = challenge.run(expect=1, env=hub.env).failure
     assert failure["code"] == "submission_invalid"
     assert message in failure["detail"]
+
+
+def test_a_download_through_xet_is_counted_once_and_in_silence(capfd):
+    progress, file = Counting(), RemoteFile(REPO, REVISION, WEIGHTS, 100, "")
+    report = SimpleNamespace(
+        total_bytes=100,
+        total_bytes_completed=100,
+        total_bytes_completion_rate=1.0,
+        total_transfer_bytes_completed=120,
+        total_transfer_bytes_completion_rate=1.0,
+    )
+    with XetDownloadProgressReporter(
+        reconstruction_desc="a: reconstructing file",
+        transfer_desc="a: downloading bytes",
+        total=100,
+        log_level=0,
+        tqdm_class=_meter(file, progress),
+    ) as reporter:
+        reporter.update_progress(report)
+    assert (progress.done, capfd.readouterr().err) == (100, "")

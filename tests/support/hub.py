@@ -1,4 +1,4 @@
-"""The three Hugging Face endpoints that the referee uses, on loopback, under the real client."""
+"""The Hugging Face endpoints that the referee uses, on loopback, under the real client."""
 
 import hashlib
 import json
@@ -16,6 +16,11 @@ class Hub:
         self.downloads = []
         self.stop_at = None
         """No byte of the weights beyond this one is ever delivered."""
+        self.cuts = None
+        """After this many cut connections, `stop_at` is lifted."""
+        self.padding = b""
+        self.refusal = None
+        """The status with which every request for a file is answered."""
         self.corrupt = self.ignore_ranges = False
         self.server = server
         server.expect_request(re.compile(".*")).respond_with_handler(self._answer)
@@ -26,8 +31,7 @@ class Hub:
             return self._json({"id": REPO, "sha": REVISION})
         if request.path == f"{api}/tree/{REVISION}":
             return self._json([self._entry(*item) for item in self.files.items()])
-        name = request.path.removeprefix(f"/{REPO}/resolve/{REVISION}/")
-        return self._download(name, request) if name in self.files else Response(status=404)
+        return self._file(REPO, self.files, request) or Response(status=404)
 
     @staticmethod
     def _json(value):
@@ -45,10 +49,36 @@ class Hub:
             }
         return entry
 
-    def _download(self, name, request):
+    def _file(self, repo, files, request):
+        """Serve a small file in place, and redirect a large one to a host that stands for the CDN."""
+        place = f"/{repo}/resolve/{REVISION}/"
+        name = request.path.removeprefix("/cdn").removeprefix(place)
+        if name not in files:
+            return None
+        if self.refusal:
+            return Response(status=self.refusal)
+        entry, headers = self._entry(name, files[name]), {"X-Repo-Commit": REVISION}
+        if request.path.startswith("/cdn"):
+            return self._download(name, files[name], request)
+        if "lfs" in entry:
+            headers |= {
+                "Location": f"http://127.0.0.1:{self.server.port}/cdn{place}{name}?Signature=signed",
+                "X-Linked-Etag": f'"{entry["lfs"]["oid"]}"',
+                "X-Linked-Size": str(entry["size"]),
+            }
+            return Response(status=302, headers=headers)
+        if request.method == "GET":
+            self.downloads.append((name, 0))
+        return Response(files[name], headers=headers | {"ETag": f'"{entry["oid"]}"'})
+
+    def _download(self, name, content, request):
         ranged = request.range is not None and not self.ignore_ranges
-        start, content = request.range.ranges[0][0] if ranged else 0, self.files[name]
+        start = request.range.ranges[0][0] if ranged else 0
         self.downloads.append((name, start))
-        if name.endswith(".safetensors"):
-            content = (content[::-1] if self.corrupt else content)[: self.stop_at]
-        return Response(content[start:], status=206 if ranged else 200)
+        content = (content[::-1] if self.corrupt else content) + self.padding
+        stop_at = self.stop_at if self.cuts is None or self.cuts > 0 else None
+        self.cuts = self.cuts and self.cuts - 1
+        headers = {"Content-Length": str(len(content) - start)}
+        if ranged:
+            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+        return Response(iter([content[start:stop_at]]), 206 if ranged else 200, headers)

@@ -33,6 +33,6 @@ class Models(Hub):
         for repo, files in self.repos.items():
             if request.path == f"/api/models/{repo}/tree/{REVISION}":
                 return self._json([self._entry(*item) for item in files.items()])
-            if content := files.get(request.path.removeprefix(f"/{repo}/resolve/{REVISION}/")):
-                return Response(content)
+            if response := self._file(repo, files, request):
+                return response
         return Response(status=404)

@@ -1,24 +1,24 @@
-"""Pinned files from Hugging Face: listed once, checksummed on every use, and resumed if cut off."""
+"""Pinned files from Hugging Face: listed once, and checksummed on every use."""
 
 import hashlib
-import time
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 import httpx2
 import huggingface_hub as hf
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.utils.tqdm import tqdm
 
 from mlx_referee.errors import Code, RefereeError, RunError
 from mlx_referee.progress import Progress
-from mlx_referee.storage.trees import file_sha256, link_or_copy
+from mlx_referee.storage.trees import file_sha256, link_or_copy, remove_tree
 
-ATTEMPTS = 3
-RETRY_SECONDS = 1.0
+_log = logging.getLogger(__name__)
 _REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 
@@ -46,7 +46,7 @@ def resolve_revision(repo: str, revision: str | None) -> str:
 def list_files(
     repo: str, revision: str, folder: str | None = None, anonymous: bool = False
 ) -> list[RemoteFile]:
-    """What a contestant names is `anonymous`: the organiser's token and cache are not for that."""
+    """List a folder. What a contestant names is `anonymous`: no organiser's token or cache."""
     token = False if anonymous else None
     with _asking(f"{repo} at {revision}"):
         return [
@@ -70,16 +70,13 @@ def fetch(file: RemoteFile, path: Path, progress: Progress) -> str:
         if isinstance(known, str):
             link_or_copy(Path(known).resolve(), path)
     if digest := _verified(file, path):
+        _log.debug("%s of %s is cached and intact.", file.name, file.repo)
         return digest
     path.unlink(missing_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    for _ in range(2):  # the part left by an earlier run may be the damaged part
-        _download(file, partial, progress)
-        if digest := _verified(file, partial):
-            partial.replace(path)
-            return digest
-        partial.unlink()
-    raise RunError(Code.DOWNLOAD_FAILED, f"{file.name} does not match its checksum.")
+    try:
+        return _download(file, path, progress)
+    except RunError:  # the library resumes a cut connection, but gives up on a server's error
+        return _download(file, path, progress)
 
 
 def _verified(file: RemoteFile, path: Path) -> str | None:
@@ -93,58 +90,65 @@ def _verified(file: RemoteFile, path: Path) -> str | None:
     return digest if blob.hexdigest() == file.checksum else None
 
 
-def _download(file: RemoteFile, partial: Path, progress: Progress) -> None:
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    partial.touch()
-    failures = 0
-    while (before := partial.stat().st_size) < file.size:
-        if file.size > 10e6:
-            progress.stage(f"Downloading {(file.size - before) / 1e6:,.0f} MB", file.size - before)
-        try:
-            with _asking(f"{file.name} in {file.repo}"):
-                _append(file, partial, progress)
-            if partial.stat().st_size <= before:
-                raise RunError(Code.DOWNLOAD_FAILED, f"{file.name} ended early.")
-        except RunError:
-            failures += partial.stat().st_size <= before  # an attempt that got somewhere is free
-            if failures == ATTEMPTS:
-                raise
-            time.sleep(RETRY_SECONDS * failures)
+def _download(file: RemoteFile, path: Path, progress: Progress) -> str:
+    _log.debug("Downloading %s of %s, %d bytes.", file.name, file.repo, file.size)
+    if file.size > 10e6:
+        progress.stage(f"Downloading {file.size / 1e6:,.0f} MB", file.size)
+    # An empty folder stands in for the library's cache too, which holds the organiser's files.
+    remove_tree(staging := path.with_name(f"{path.name}.partial"))
+    try:
+        with _asking(f"{file.name} in {file.repo}"):
+            arrived = hf.hf_hub_download(
+                file.repo,
+                file.name,
+                revision=file.revision,
+                token=False if file.anonymous else None,
+                cache_dir=staging,
+                local_dir=staging,
+                tqdm_class=_meter(file, progress),
+            )
+        if (digest := _verified(file, Path(arrived))) is None:
+            raise RunError(Code.DOWNLOAD_FAILED, f"{file.name} does not match its checksum.")
+        Path(arrived).replace(path)
+        return digest
+    finally:
+        remove_tree(staging)
 
 
-def _append(file: RemoteFile, partial: Path, progress: Progress) -> None:
-    headers = {
-        **build_hf_headers(token=False if file.anonymous else None),
-        "Accept-Encoding": "identity",
-    }
-    if start := partial.stat().st_size:
-        headers["Range"] = f"bytes={start}-"
-    url = hf.hf_hub_url(file.repo, file.name, revision=file.revision)
-    with hf.get_session().stream("GET", url, headers=headers, follow_redirects=True) as response:
-        hf_raise_for_status(response)
-        resumed = response.status_code == HTTPStatus.PARTIAL_CONTENT
-        with partial.open("ab" if resumed else "wb") as out:
-            for block in response.iter_bytes():
-                out.write(block)
-                progress.advance(len(block))
-                if out.tell() > file.size:
-                    return
+def _meter(file: RemoteFile, progress: Progress) -> type[tqdm]:
+    """Make a silent progress bar that reports to `progress`, and stops an oversized download."""
+
+    class Meter(tqdm):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(disable=True)  # type: ignore[no-untyped-call]
+            self.counts = "downloading bytes" not in options["desc"]  # Xet opens a second bar
+
+        def update(self, n: float = 1) -> None:
+            self.n += n
+            if self.counts and self.n > file.size:
+                raise RunError(Code.DOWNLOAD_FAILED, f"{file.name} is larger than it is listed.")
+            progress.advance(n if self.counts else 0)
+
+    return Meter
 
 
 @contextmanager
 def _asking(what: str) -> Iterator[None]:
     hf.get_session().timeout = httpx2.Timeout(max(hf.constants.HF_HUB_DOWNLOAD_TIMEOUT, 30))
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its warnings quote signed URLs
     try:
         yield
     except HFValidationError:
         raise NotOnHubError(f"{what} is not a valid name on Hugging Face. Correct it.") from None
-    except HfHubHTTPError as error:
-        status = error.response.status_code
-        if status in _REFUSALS:
+    except (httpx2.HTTPError, OSError, RuntimeError) as error:  # the last is Xet's
+        if getattr(error, "errno", None):
+            raise  # this machine's fault, such as a full disk
+        cause = error.__cause__ if isinstance(error, LocalEntryNotFoundError) else error
+        if not isinstance(cause, HfHubHTTPError):
+            raise RunError(Code.DOWNLOAD_FAILED, f"{what}: {type(cause).__name__}.") from None
+        if (status := cause.response.status_code) in _REFUSALS:
             raise NotOnHubError(
                 f"Hugging Face has no {what} that you may read (HTTP {status}). Check the name and"
                 " the revision; a gated or private repository needs HF_TOKEN."
             ) from None
         raise RunError(Code.DOWNLOAD_FAILED, f"{what}: HTTP {status}.") from None
-    except (httpx2.HTTPError, OfflineModeIsEnabled) as error:
-        raise RunError(Code.DOWNLOAD_FAILED, f"{what}: {type(error).__name__}.") from None
