@@ -3,7 +3,6 @@
 Closed schemas are what keeps private data out of an artifact. This is the second lock.
 """
 
-import base64
 import re
 from array import array
 from collections import defaultdict
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 
 import ahocorasick
 
+from mlx_referee.formats.encodings import BASE64, HEX, Decoder
 from mlx_referee.formats.private import Bundle, DraftBundle
 from mlx_referee.formats.text import runs_of
 from mlx_referee.storage.bundled import SCHEMAS
@@ -34,8 +34,11 @@ SECRET_NAMES = (
 
 _MACHINE_WORDS = "bubblewrap Accelerate reference BLAS"
 _ESCAPE = re.compile(r'\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([\\"/bfnrt]))')
-_BASE64 = re.compile(r"[A-Za-z0-9+/_-]{11,}(?:\r?\n[A-Za-z0-9+/_-]+)*")
-_HEX = re.compile(r"(?:[0-9a-fA-F]{2}[ :\n]?){8,}[0-9a-fA-F]?")
+# Far shorter stretches than the review's scan could afford to follow through gigabytes.
+_STRETCHES = {
+    BASE64: re.compile(rb"[A-Za-z0-9+/_-]{11,}(?:\r?\n[A-Za-z0-9+/_-]+)*"),
+    HEX: re.compile(rb"(?:[0-9a-fA-F]{2}[ :\n]?){8,}[0-9a-fA-F]?"),
+}
 _INTEGER = re.compile(r"(?<![\w.])\d{1,10}(?![\w.])")
 _KEYED_INTEGER = re.compile(r'"(\w{1,40})"\s{0,9}:\s{0,9}(\d{1,10})(?![\w.])')
 
@@ -133,25 +136,17 @@ def _views(content: bytes, layers: int) -> Iterator[bytes]:
         joined = unescaped.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         yield from _views(joined.encode(), layers - 1)
         return
-    # An encoded stretch may start anywhere in a run of its alphabet, so every alignment is tried.
-    stretches = ["".join(run.split()) for run in _BASE64.findall(text)]
-    for offset in range(4 if stretches else 0):
-        yield from _views(_joined(_from_base64(run[offset:]) for run in stretches), layers - 1)
-    stretches = [re.sub(r"[ :\n]", "", run) for run in _HEX.findall(text)]
-    for offset in range(2 if stretches else 0):
-        pairs = (run[offset : offset + (len(run) - offset) // 2 * 2] for run in stretches)
-        yield from _views(_joined(map(bytes.fromhex, pairs)), layers - 1)
+    for encoding, stretch in _STRETCHES.items():
+        decoded = [Decoder(encoding).feed(run, last=True) for run in stretch.findall(content)]
+        for shift, pieces in enumerate(zip(*decoded, strict=True)):
+            padded = encoding.group - 1 if shift else 0
+            yield from _views(_joined(piece[padded:] for piece in pieces), layers - 1)
 
 
 def _unescape(match: re.Match[str]) -> str:
     if code := match[1] or match[2]:
         return chr(int(code, 16))
     return match[3] if match[3] in '\\"/' else "\n"
-
-
-def _from_base64(run: str) -> bytes:
-    whole = run[:-1] if len(run) % 4 == 1 else run
-    return base64.b64decode(whole + "==", altchars=b"-_")
 
 
 def _joined(pieces: Iterable[bytes]) -> bytes:

@@ -1,13 +1,12 @@
 """One pass over a stream. Whatever is packed or encoded in it becomes a stream of its own."""
 
-import binascii
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
 
 from mlx_referee.contest.tracks.draft.review.scan import packing, views
 from mlx_referee.contest.tracks.draft.review.scan.held_out import TEXT_WINDOW, TOKEN_WINDOW, Tally
 from mlx_referee.contest.tracks.draft.review.scan.views import Sieve, array_of
+from mlx_referee.formats.encodings import BASE64, HEX, Decoder, Encoding
 from mlx_referee.formats.finding_codes import FindingCode
 
 BLOCK = 1 << 19
@@ -17,8 +16,6 @@ _SLICE = 1 << 14
 _PICKLE_BYTES = 1 << 24
 _BEYOND_CHANCE = 1 << 17
 """Noise can pass for one stored block of zlib, which is 64 kB at most, but not for more."""
-_URL_SAFE = bytes.maketrans(b"-_", b"+/")
-_NOT_BASE64, _NOT_HEX = (bytes({*range(256)} - {*kept}) for kept in (views.BASE64, views.HEX))
 
 
 class OverLimitError(Exception):
@@ -103,9 +100,8 @@ class _Text:
         self._digits = _Overlap(8)
         self._digits(b" " * 8)
         self._encoded, self._hex = Sieve(views.not_base64), Sieve(views.not_hex)
-        # A stretch may start anywhere, so every alignment is decoded.
-        self._base64_lanes = [_Lane(search, layer, binascii.a2b_base64, 4, n) for n in range(4)]
-        self._hex_lanes = [_Lane(search, layer, binascii.a2b_hex, 2, n) for n in range(2)]
+        self._from_base64 = _Decoded(BASE64, search, layer)
+        self._from_hex = _Decoded(HEX, search, layer)
 
     def feed(self, text: bytes, last: bool) -> None:
         if not text and not last:
@@ -119,35 +115,24 @@ class _Text:
 
         encoded = self._encoded.feed(text.replace(b"\\n", b"\n") if b"\\" in text else text, last)
         if encoded or last:
-            digits = self._hex.feed(encoded, last).translate(None, _NOT_HEX)
-            encoded = b"" if self._hex.all_clean else encoded.translate(_URL_SAFE, _NOT_BASE64)
-            for lanes, data in ((self._hex_lanes, digits), (self._base64_lanes, encoded)):
-                for lane in lanes:
-                    lane.feed(data, last)
+            self._from_hex.feed(self._hex.feed(encoded, last), last)
+            self._from_base64.feed(b"" if self._hex.all_clean else encoded, last)
 
 
-class _Lane:
-    """Decodes groups of `size` characters, at one alignment."""
+class _Decoded:
+    """Scans what an encoded text holds, with one stream for each alignment."""
 
-    def __init__(
-        self, search: Search, layer: int, decode: Callable[[bytes], bytes], size: int, shift: int
-    ) -> None:
-        self._search, self._layer = search, layer
-        self._decode, self._size = decode, size
-        self._rest = b"A" * shift
-        self._stream: Stream | None = None
+    def __init__(self, encoding: Encoding, search: Search, layer: int) -> None:
+        self._decoder, self._search, self._layer = Decoder(encoding), search, layer
+        self._streams: list[Stream] = []
 
-    def feed(self, characters: bytes, last: bool) -> None:
-        if characters and self._stream is None:
-            self._stream = Stream(self._search, self._layer + 1)
-        if self._stream is None:
-            return
-        data = self._rest + characters + b"A" * (self._size - 1) * last
-        whole = len(data) // self._size * self._size
-        self._stream.feed(self._decode(data[:whole]))
-        self._rest = data[whole:]
-        if last:
-            self._stream.close()
+    def feed(self, text: bytes, last: bool) -> None:
+        for shift, data in enumerate(self._decoder.feed(text, last)):
+            if shift == len(self._streams):
+                self._streams.append(Stream(self._search, self._layer + 1))
+            self._streams[shift].feed(data)
+            if last:
+                self._streams[shift].close()
 
 
 class _Unpacker:
@@ -174,9 +159,8 @@ class _Unpacker:
                 continue
             if isinstance(what, FindingCode):
                 self._search.obstacles.add(what)
-                self.pickle_bytes = (
-                    _PICKLE_BYTES if what is FindingCode.PICKLE else self.pickle_bytes
-                )
+                if what is FindingCode.PICKLE:
+                    self.pickle_bytes = _PICKLE_BYTES
             else:
                 inflater = _Inflater(what, self._search, self._layer)
                 position = self._follow(inflater, data, start, last)

@@ -5,7 +5,6 @@ every integer type, of either byte order and at any alignment, has them at a fix
 """
 
 import re
-import string
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -13,8 +12,6 @@ import numpy as np
 from mlx_referee.contest.tracks.draft.review.scan.needles import Bytes, Flags
 
 CELL = 16
-BASE64 = (string.ascii_letters + string.digits + "+/-_").encode()
-HEX = string.hexdigits.encode()
 _PICKLED_INTEGERS = re.compile(rb"(?:K.|M..|J...\0){16,}", re.DOTALL)
 _PICKLED_INTEGER = re.compile(rb"K.|M..|J....", re.DOTALL)
 _HIGH_NIBBLES, _WHOLE_EXPONENTS = np.uint64(0xF0F0F0F0F0F0F0F0), np.uint64(0x4040404040404040)

@@ -1,0 +1,41 @@
+"""Takes base64 and hex off a text, for both the leak scan and the review's scan."""
+
+import binascii
+import string
+from collections.abc import Callable, Iterator
+
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+
+class Encoding:
+    """Each `group` characters of the alphabet spell one byte fewer."""
+
+    def __init__(self, alphabet: str, group: int, decode: Callable[[bytes], bytes]) -> None:
+        self.foreign = bytes({*range(256)} - {*alphabet.encode()})
+        self.group, self.decode = group, decode
+
+
+BASE64 = Encoding(
+    string.ascii_letters + string.digits + "+/-_", 4, lambda text: binascii.a2b_base64(text + b"==")
+)
+HEX = Encoding(string.hexdigits, 2, binascii.a2b_hex)
+
+
+class Decoder:
+    """Decodes a text at every alignment, since an encoded stretch may start anywhere in it."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self._encoding = encoding
+        self._rests: list[bytes] = []
+
+    def feed(self, text: bytes, last: bool) -> Iterator[bytes]:
+        """Yield each alignment's next bytes. All but the first begin with a padded group."""
+        characters, group = text.translate(_URL_SAFE, self._encoding.foreign), self._encoding.group
+        if characters and not self._rests:
+            self._rests = [b"A" * shift for shift in range(group)]
+        for shift, rest in enumerate(self._rests):
+            data = rest + characters
+            spare = len(data) % group
+            end = len(data) if last and spare > 1 else len(data) - spare
+            self._rests[shift] = data[end:]
+            yield self._encoding.decode(data[:end])
