@@ -76,11 +76,11 @@ def observe(
     warm_up = [_cut(case, length) for case in public[:PUBLIC_CONVERSATIONS]]
     mixed = [case for pair in pairs for case in pair]
     try:
-        with watching(paths) as watch, serve(context, candidate) as drafter:
+        with watching(paths) as opened_so_far, serve(context, candidate) as drafter:
             replay(context, drafter, warm_up)
-            early = watch.opened()
+            early = opened_so_far()
             results = replay(context, drafter, mixed).conversations if mixed else ()
-            opened = watch.opened()
+            opened = opened_so_far()
     except RunError as error:
         if error.exit is not Exit.FAILED:
             raise RunError(error.code) from None  # its detail may be the server's words

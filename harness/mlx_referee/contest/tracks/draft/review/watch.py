@@ -1,49 +1,39 @@
 """Which files a sandboxed process opens. The kernel reports it, outside the sandbox's reach."""
 
-import ctypes
-import os
-import struct
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-
-_IN_OPEN, _IN_OVERFLOW, _IN_ONESHOT = 0x20, 0x4000, 0x8000_0000
-_EVENT = struct.Struct("iIII")
-
-
-class Watch:
-    def __init__(self, descriptor: int | None, names: Mapping[int, list[str]]) -> None:
-        self._descriptor, self._names = descriptor, names
-        self._opened: set[str] = set()
-
-    def opened(self) -> frozenset[str] | None:
-        """Every file opened so far, or None if that is not known."""
-        with suppress(BlockingIOError):
-            while self._descriptor is not None:
-                for watch, mask, _, _ in _EVENT.iter_unpack(os.read(self._descriptor, 1 << 16)):
-                    if mask & _IN_OVERFLOW:
-                        self._descriptor = None
-                    elif mask & _IN_OPEN:
-                        self._opened.update(self._names[watch])
-        return None if self._descriptor is None else frozenset(self._opened)
 
 
 @contextmanager
-def watching(paths: Mapping[str, Path]) -> Iterator[Watch]:
-    """Needs Linux's inotify, and one of its watches for each file."""
-    libc = ctypes.CDLL(None)
-    descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if sys.platform == "linux" else -1
-    if descriptor < 0:
-        yield Watch(None, {})
+def watching(paths: Mapping[str, Path]) -> Iterator[Callable[[], frozenset[str] | None]]:
+    """Yield a function that names the files opened so far, or returns None if that is unknown.
+
+    Linux's inotify reports them, outside the sandbox's reach.
+    """
+    if sys.platform != "linux":
+        yield lambda: None
         return
-    try:
-        names = defaultdict(list)  # hard links share a watch
-        # One shot each, so that a server cannot flood the queue to hide an opening.
-        mask = ctypes.c_uint32(_IN_OPEN | _IN_ONESHOT)
-        for name, path in paths.items():
-            names[libc.inotify_add_watch(descriptor, os.fsencode(path), mask)].append(name)
-        yield Watch(None if -1 in names else descriptor, names)
-    finally:
-        os.close(descriptor)
+    from inotify_simple import Event, INotify, flags
+
+    names = defaultdict(list)  # hard links share a watch
+    events: list[Event] = []
+
+    def opened() -> frozenset[str] | None:
+        events.extend(inotify.read(timeout=0))
+        if any(event.mask & flags.Q_OVERFLOW for event in events):
+            return None
+        return frozenset(name for e in events if e.mask & flags.OPEN for name in names[e.wd])
+
+    with ExitStack() as stack:
+        try:
+            inotify = stack.enter_context(INotify())
+            for name, path in paths.items():
+                # One shot each, so that a server cannot flood the queue to hide an opening.
+                names[inotify.add_watch(path, flags.OPEN | flags.ONESHOT)].append(name)
+        except OSError:  # the user has no watches left
+            yield lambda: None
+        else:
+            yield opened
