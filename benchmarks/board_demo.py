@@ -10,7 +10,7 @@ from benchmarks.bench import DENSE, REFEREE
 from benchmarks.board_luck import NOISE
 from benchmarks.board_runs import Runner
 from mlx_referee.formats.board import Origin
-from mlx_referee.leaderboard.folder import BoardFolder, claim
+from mlx_referee.leaderboard.backends import BoardFolder, claim
 
 # What each submission does, its true speedup, and whether it gets a confirming run.
 SUBMISSIONS = (

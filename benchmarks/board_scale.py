@@ -10,7 +10,7 @@ from benchmarks.bench import DENSE, REFEREE, at_most
 from benchmarks.board_runs import Runner
 from benchmarks.footprint import seconds_of
 from mlx_referee.formats.documents import encode
-from mlx_referee.leaderboard.folder import claim
+from mlx_referee.leaderboard.backends import claim
 
 SIZES = (1_000, 10_000)
 

@@ -15,9 +15,9 @@ from mlx_referee.contest.commands.baseline import variant
 from mlx_referee.contest.tracks.speed.golden import make_golden
 from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.formats.challenge import PUBLIC_TEXTS, Plan
-from mlx_referee.formats.corpus import read_texts
 from mlx_referee.formats.documents import write_document
 from mlx_referee.formats.golden import Golden, read_golden
+from mlx_referee.formats.text import read_texts
 from mlx_referee.measure.engine import Engine
 
 PROMPT_TOKENS, CHUNK_TOKENS = 32, 16

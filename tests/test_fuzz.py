@@ -23,7 +23,7 @@ from mlx_referee.isolation.overlay import lay_over
 from mlx_referee.isolation.selftest import choose_sandbox
 from mlx_referee.measure.fidelity import FidelityRule
 from mlx_referee.measure.runtime import Top
-from mlx_referee.validation.archive import unpack
+from mlx_referee.validation.artifact import unpack
 from mlx_referee.validation.validate import validate
 from support.challenges import commit_all, git
 from support.github import zipped

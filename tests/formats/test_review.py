@@ -1,11 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
-from mlx_referee.formats.finding_codes import FindingCode
 from mlx_referee.formats.review import (
     CHECKS,
     Checks,
     Evidence,
+    FindingCode,
     MaintainerVerdict,
     Opinion,
     Place,

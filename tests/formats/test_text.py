@@ -1,8 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlx_referee.formats.corpus import read_texts
-from mlx_referee.formats.text import neutralise
+from mlx_referee.formats.text import neutralise, read_texts
 
 PIECES = [
     "::",

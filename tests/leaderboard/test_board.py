@@ -9,9 +9,8 @@ import pytest
 
 from mlx_referee.cli import main
 from mlx_referee.formats.faults import load_schema
-from mlx_referee.leaderboard.backends import Branch
-from mlx_referee.leaderboard.folder import BoardFolder
-from mlx_referee.leaderboard.replay import replay
+from mlx_referee.leaderboard.backends import BoardFolder, Branch
+from mlx_referee.leaderboard.ledger import replay
 from mlx_referee.leaderboard.standings import Standing
 from support.board import Contest, sha
 from support.challenges import REFEREE, commit_all, git, referee

@@ -11,10 +11,9 @@ from scipy.stats import t
 from mlx_referee.errors import Code, UsageError
 from mlx_referee.formats.board import Origin
 from mlx_referee.formats.score import Gates
-from mlx_referee.leaderboard.admission import admit_ruling, admit_run
-from mlx_referee.leaderboard.comparison import Measure, beats, shared_ranks, widening_for
-from mlx_referee.leaderboard.replay import replay
-from mlx_referee.leaderboard.standings import Standing
+from mlx_referee.leaderboard.ledger import replay
+from mlx_referee.leaderboard.standings import Measure, Standing, beats, shared_ranks, widening_for
+from mlx_referee.leaderboard.update import admit_ruling, admit_run
 from support.board import SEASON, Log, at
 from support.challenges import ROOT
 

@@ -8,17 +8,15 @@ from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 
 from mlx_referee.contest.jobs.folder import RunFolder
-from mlx_referee.contest.tracks import track_of
 from mlx_referee.errors import Code
 from mlx_referee.formats import records as r
 from mlx_referee.formats.board import Origin
 from mlx_referee.formats.documents import encode
 from mlx_referee.formats.timings import Token, Trace
-from mlx_referee.leaderboard.folder import BoardFolder, claim
-from mlx_referee.leaderboard.replay import replay
-from mlx_referee.leaderboard.run_page import write_run_page
+from mlx_referee.leaderboard.backends import BoardFolder, claim
+from mlx_referee.leaderboard.ledger import replay
 from mlx_referee.leaderboard.site.charts import value_axis
-from mlx_referee.leaderboard.site.pages import Site
+from mlx_referee.leaderboard.site.pages import Site, write_run_page
 from support.board import SEASON, Contest, Log
 from support.challenges import need, referee
 from support.records import CHALLENGE, run_with
@@ -179,9 +177,7 @@ def test_the_draft_track_has_its_own_scale_and_plot(visit, tmp_path):
     run = log.record("a", 0.375)
     log.run("b", 0.5, hold="awaiting_review")
     challenge = replace(CHALLENGE, track="draft")
-    BoardFolder(tmp_path, "test").write_site(
-        Site(challenge, replay(log), track_of(challenge).summarise).files()
-    )
+    BoardFolder(tmp_path, "test").write_site(Site(challenge, replay(log)).files())
     assert texts(visit(tmp_path / "test/index.html"), "td.score") == ["0.375 0.365 to 0.385"]
     page = visit(tmp_path / f"test/runs/{run}.html")
     assert {"Tau", "Review"} <= set(texts(page, ".gates th"))

@@ -3,8 +3,8 @@ import os
 import pytest
 
 from mlx_referee.storage import trees
-from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.storage.files import write_atomically
 
 
 @pytest.mark.parametrize(

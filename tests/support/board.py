@@ -16,7 +16,7 @@ from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.formats.records import SessionRecord
 from mlx_referee.formats.score import DraftMetrics, HeadToHead
-from mlx_referee.leaderboard.replay import replay
+from mlx_referee.leaderboard.ledger import replay
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.storage.trees import folder_digest
 from support.challenges import ChallengeFolder

@@ -1,10 +1,13 @@
 """`referee board`: its flags, and what they ask for."""
 
 import os
+import re
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mlx_referee.cli import flags
+from mlx_referee.errors import Exit, UsageError
 
 if TYPE_CHECKING:
     from mlx_referee.cli.terminal import Terminal
@@ -25,9 +28,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     def action(name: str, summary: str) -> ArgumentParser:
         own = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         flags.add_challenge(flags.add_verbose(own))
-        home = own.add_mutually_exclusive_group()
-        home.add_argument("--data", metavar="PATH", help="the board's folder (default: DIR/board)")
-        home.add_argument("--branch", metavar="NAME", help="or its branch, on origin")
+        place = own.add_mutually_exclusive_group()
+        place.add_argument("--data", metavar="PATH", help="the board's folder (default: DIR/board)")
+        place.add_argument("--branch", metavar="NAME", help="or its branch, on origin")
         return own
 
     add = action("add", "validate an official run, and add it")
@@ -53,9 +56,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, terminal: "Terminal") -> int:
-    from pathlib import Path
-
-    from mlx_referee.errors import Exit
+    # Imported here and below, because every command loads this module to build its parser.
     from mlx_referee.formats.challenge import read_challenge
     from mlx_referee.leaderboard.backends import Branch, Folder
     from mlx_referee.leaderboard.update import Board
@@ -63,8 +64,8 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
     source = Path(arguments.dir)
     challenge = read_challenge(source)
     folder = Folder(Path(arguments.data or source / "board"))
-    home = folder if arguments.branch is None else Branch.of(source, arguments.branch)
-    board = Board(challenge, home, terminal)
+    backend = folder if arguments.branch is None else Branch.of(source, arguments.branch)
+    board = Board(challenge, backend, terminal)
     if arguments.action == "show":
         lines = _show(board, terminal)
     elif arguments.action == "add":
@@ -75,15 +76,12 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
         lines = board.rule(_ruling(arguments))
     for line in lines:
         terminal.out.print(line, soft_wrap=True)
-    if home is folder and (page := folder.path / challenge.name / "index.html").exists():
+    if backend is folder and (page := folder.path / challenge.name / "index.html").exists():
         terminal.note(f"The site is at {page}")
     return Exit.PASSED
 
 
 def _add(board: "Board", arguments: Namespace) -> list[str]:
-    from pathlib import Path
-
-    from mlx_referee.errors import UsageError
     from mlx_referee.leaderboard import intake
 
     source = Path(arguments.dir)
@@ -97,9 +95,6 @@ def _add(board: "Board", arguments: Namespace) -> list[str]:
 
 
 def _origin(arguments: Namespace) -> "Origin":
-    import re
-
-    from mlx_referee.errors import UsageError
     from mlx_referee.formats.board import MAX_NAME, MAX_TITLE, URL_PATTERN, Origin
 
     if arguments.url is not None and not re.fullmatch(URL_PATTERN, arguments.url):
@@ -128,8 +123,6 @@ def _ruling(arguments: Namespace) -> "BoardRuling":
 
 
 def _text(flag: str, given: str | None, limit: int) -> str:
-    from mlx_referee.errors import UsageError
-
     # Bytes that are not UTF-8 reach Python as half characters, which no file can hold.
     text = " ".join((given or "").split()).encode(errors="replace").decode()
     if not 0 < len(text) <= limit:
@@ -139,7 +132,7 @@ def _text(flag: str, given: str | None, limit: int) -> str:
 
 def _show(board: "Board", terminal: "Terminal") -> list[str]:
     from mlx_referee.formats.text import neutralise
-    from mlx_referee.leaderboard.report import next_step, summary_of
+    from mlx_referee.leaderboard.update import next_step, summary_of
 
     if (season := board.standings().current) is None:
         return ["The board has no runs yet."]

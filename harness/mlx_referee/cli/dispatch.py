@@ -45,7 +45,7 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.cli.results import show_score
     from mlx_referee.contest.jobs.options import RunOptions
     from mlx_referee.contest.jobs.pipeline import JOBS, awaits_a_job, run_jobs
-    from mlx_referee.storage.atomic import check_writable_file
+    from mlx_referee.storage.files import check_writable_file
 
     whole, challenge = arguments.command == "run", Path(arguments.dir)
     options = RunOptions(
@@ -69,7 +69,7 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
             )
     score = run_jobs(JOBS if whole else [arguments.command], options, terminal)
     if page and options.out:
-        from mlx_referee.leaderboard.run_page import write_run_page
+        from mlx_referee.leaderboard.site.pages import write_run_page
 
         write_run_page(options.out, page)
     if score.failure is not None and awaits_a_job(score):

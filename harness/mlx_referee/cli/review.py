@@ -47,29 +47,29 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, terminal: "Terminal") -> int:
-    from mlx_referee.contest.commands import review, review_verdicts
+    from mlx_referee.contest.commands import review
     from mlx_referee.contest.jobs.options import RunOptions
 
     _check_flags(arguments)
     submission = flags.optional_path(arguments.submission)
-    verdicts = review_verdicts.parse(arguments.verdicts, arguments.by, arguments.digest, submission)
-    order = review.ReviewOptions(arguments.trajectory, arguments.out, arguments.notes, verdicts)
+    verdicts = review.parse_verdicts(arguments.verdicts, arguments.by, arguments.digest, submission)
+    options = review.ReviewOptions(arguments.trajectory, arguments.out, arguments.notes, verdicts)
     if arguments.work is not None:
         # The run's own last job gives the verdict, so a workflow goes on to it whatever this says.
-        if result := review.review_run(arguments.work, arguments.step, order, terminal):
+        if result := review.review_run(arguments.work, arguments.step, options, terminal):
             _show(terminal, result)
         return Exit.PASSED
     if verdicts:
-        result = review_verdicts.amend(arguments.out, verdicts)
+        result = review.amend(arguments.out, verdicts)
     else:
-        options = RunOptions(
+        run_options = RunOptions(
             challenge=Path(arguments.dir),
             submission=submission,
             ref=arguments.ref,
             pull_request=arguments.pull_request,
             private=arguments.private,
         )
-        result = review.review_alone(options, order, terminal)
+        result = review.review_alone(run_options, options, terminal)
     _show(terminal, result)
     return _EXITS[result.status]
 

@@ -8,10 +8,9 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from mlx_referee.errors import DocumentError
-from mlx_referee.formats.corpus import MAX_TOTAL_BYTES, files_at
 from mlx_referee.formats.golden import Prompt
-from mlx_referee.formats.json_rows import json_rows
-from mlx_referee.formats.text import read_text, tidy
+from mlx_referee.formats.parsing import json_rows
+from mlx_referee.formats.text import MAX_TOTAL_BYTES, files_at, read_text, tidy
 from mlx_referee.formats.types import Device, Document, Name, Part, Sha256, TokenId
 
 MAX_CONVERSATIONS = 10_000

@@ -12,7 +12,7 @@ from mlx_referee.formats import versions
 from mlx_referee.formats.faults import TOO_LARGE_TO_EXPLAIN, schema_faults
 from mlx_referee.formats.parsing import read_data
 from mlx_referee.formats.types import Document, Part
-from mlx_referee.storage.atomic import write_atomically
+from mlx_referee.storage.files import write_atomically
 from mlx_referee.storage.trees import digest_of
 
 D = TypeVar("D", bound=Document)

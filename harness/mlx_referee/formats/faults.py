@@ -48,7 +48,7 @@ def _validator(name: str) -> jsonschema_rs.Draft202012Validator:
 
 
 def schema_faults(name: str, data: Any, *, quote: bool = True) -> list[str]:
-    """What is wrong with `data`. Without `quote`, no fault repeats anything that the data holds."""
+    """List what is wrong with `data`. Without `quote`, no fault repeats any of it."""
     if _validator(name).is_valid(data):
         return []
     if sum(1 for _ in islice(_possible_errors(data), MAX_EXPLAINED_VALUES)) == MAX_EXPLAINED_VALUES:
@@ -60,7 +60,7 @@ def schema_faults(name: str, data: Any, *, quote: bool = True) -> list[str]:
 
 
 def _possible_errors(value: Any) -> Iterator[None]:
-    """One for each value, and for each key that an object might lack."""
+    """Yield once for each value, and for each key that an object might lack."""
     yield from [None] * (10 if isinstance(value, dict) else 1)
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
@@ -103,7 +103,7 @@ def _demand(keyword: str, rule: dict[str, Any]) -> str:
 
 
 def _suggest(schema: dict[str, Any], rule: dict[str, Any], key: str) -> str:
-    """The nearest key: in the same table if there is one, else in whichever table has it."""
+    """Suggest the table that has this key, or else the nearest key in this one."""
     here = list(rule.get("properties", {}))
     homes = [
         f"[{table}]"

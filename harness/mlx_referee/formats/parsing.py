@@ -2,14 +2,16 @@
 
 import json
 import math
+import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from mlx_referee.errors import DocumentError
 from mlx_referee.formats.faults import key_path
 from mlx_referee.formats.text import read_text
+from mlx_referee.formats.versions import is_newer
 
 MAX_NESTING = 16
 _CASELESS = ("base_revision", "device", "revision", "schedule", "sha256", "sources", "track")
@@ -21,7 +23,7 @@ def read_data(path: Path, max_bytes: int) -> Any:
 
 
 def parse_json(text: str, source: object) -> Any:
-    """Strict JSON: no NaN, no repeated key, no deep nesting. No fault quotes the text."""
+    """Parse JSON with no NaN, repeated key or deep nesting. No fault quotes the text."""
     try:
         data = json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
@@ -54,7 +56,7 @@ def parse_toml(text: str, path: Path) -> Any:
 
 
 def _in_lower_case(value: Any, key: str) -> Any:
-    """People type TOML, so the case of a key, a keyword or a hash does not matter."""
+    """Lower the case of keys, keywords and hashes, since people type TOML."""
     if isinstance(value, dict):
         return _without_repeats(
             [(k.lower(), _in_lower_case(v, k.lower())) for k, v in value.items()]
@@ -76,7 +78,7 @@ def _without_repeats(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _odd_value(value: Any, depth: int) -> tuple[list[str | int], str] | None:
-    """Where the data holds something that parses but that no schema can describe, and what."""
+    """Find a value that parses but that no schema can describe: where, and what."""
     if not isinstance(value, dict | list):
         return ([], what) if (what := _odd_scalar(value)) else None
     if depth == MAX_NESTING:
@@ -96,3 +98,22 @@ def _odd_scalar(value: Any) -> str | None:
         intact = value.isascii() or value.encode(errors="replace").decode() == value
         return None if intact else "text with half of a surrogate pair"
     return None if value is None or isinstance(value, int) else "a date or a time"
+
+
+def json_rows(text: str, path: Path, noun: str, keys: Collection[str]) -> Iterator[tuple[str, Any]]:
+    """Yield each row of JSON Lines, or of a list that may lie under a key, after its place."""
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if len(lines) > 1 and re.fullmatch(r"\s*\{.*\}\s*", lines[0][1]):
+        for number, line in lines:
+            yield f"line {number}", parse_json(line, f"{path}: line {number}")
+        return
+    data = parse_json(text, path)
+    if isinstance(data, dict):
+        if is_newer("questions", data):
+            raise DocumentError(path, "schema_version: is newer than this referee. Upgrade it.")
+        lists = [value for key, value in data.items() if key.lower() in keys]
+        data = lists[0] if len(lists) == 1 else [data]
+    if not isinstance(data, list):
+        raise DocumentError(path, f'must be a list of {noun}s, or have one under "cases".')
+    for number, row in enumerate(data, start=1):
+        yield f"{noun} {number}", row

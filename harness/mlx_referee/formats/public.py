@@ -12,7 +12,7 @@ from mlx_referee.formats.review import Review
 from mlx_referee.formats.score import Score
 from mlx_referee.formats.types import Commit, Document, Name, Part, Sha256
 from mlx_referee.interrupts import uninterrupted
-from mlx_referee.storage.atomic import PARTIAL_SUFFIX, write_atomically
+from mlx_referee.storage.files import PARTIAL_SUFFIX, write_atomically
 
 SCORE_FILE = "score.json"
 MANIFEST_FILE = "manifest.json"
@@ -63,7 +63,7 @@ def records_from(documents: list[Document]) -> Records:
 
 
 def check_destination(out: Path) -> None:
-    """A run replaces an earlier run's files, and never anything else."""
+    """Refuse a folder that is unwritable, or holds more than an earlier run's files."""
     nearest = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK)):
         raise UsageError(f"--out {out}: cannot be written. Name a writable folder.")
@@ -72,7 +72,7 @@ def check_destination(out: Path) -> None:
 
 
 def export(public: Path, out: Path) -> None:
-    """score.json goes first and comes back last, so it never stands beside another run's files."""
+    """Copy a run to `out`. score.json goes first and returns last, so runs never mix."""
     if out.resolve() == public.resolve():
         return
     with uninterrupted():

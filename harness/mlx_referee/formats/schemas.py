@@ -24,8 +24,8 @@ from mlx_referee.formats import (
 )
 from mlx_referee.formats.types import Document
 from mlx_referee.formats.versions import Added, changes_after, latest
-from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.bundled import SCHEMAS
+from mlx_referee.storage.files import write_atomically
 
 FOREIGN = (golden.MlxfastGolden,)
 DOCUMENTS: tuple[type[Document], ...] = (

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mlx_referee.errors import UsageError
-from mlx_referee.storage.streams import read_file_up_to
+from mlx_referee.storage.files import read_file_up_to
 
 T = TypeVar("T")
 MAX_DETAIL_CHARACTERS = 6000
@@ -20,6 +20,8 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+MAX_TOTAL_BYTES = 32 << 20
+SUFFIXES = (".txt", ".md")
 
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:
@@ -33,7 +35,7 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252, with any line ends, as text with `\\n` line ends."""
+    """Read UTF-8, UTF-16, UTF-32 or Windows-1252, as text with `\\n` line ends."""
     content = read_bytes(path, max_bytes)
     marked = [encoding for mark, encoding in _MARKS if content.startswith(mark)]
     for encoding in marked[:1] or _likely_encodings(content):
@@ -67,7 +69,7 @@ def neutralise(text: str, limit: int = MAX_DETAIL_CHARACTERS) -> str:
 
 
 def tidy(text: str) -> str:
-    """Without the differences that an editor or a spreadsheet adds and nobody sees."""
+    """Remove the differences that an editor or a spreadsheet adds and nobody sees."""
     lines = unicodedata.normalize("NFC", text).strip().replace("\r\n", "\n").split("\n")
     return "\n".join(line.replace("\xa0", " ").rstrip() for line in lines)
 
@@ -75,3 +77,30 @@ def tidy(text: str) -> str:
 def runs_of(items: Sequence[T], length: int) -> Iterator[tuple[T, ...]]:
     """Every stretch of `length` neighbours."""
     return zip(*(items[offset:] for offset in range(length)), strict=False)
+
+
+def read_texts(paths: Sequence[Path]) -> dict[str, str]:
+    """Read each named file, and each text file in a named folder, by its stem."""
+    texts: dict[str, str] = {}
+    total = 0
+    for path in (file for given in paths for file in files_at(given, SUFFIXES)):
+        text = tidy(read_text(path, MAX_TOTAL_BYTES))
+        total += len(text.encode())
+        if total > MAX_TOTAL_BYTES:
+            raise UsageError(f"The texts are over {MAX_TOTAL_BYTES:,} bytes in all. Use fewer.")
+        name = f"{path.stem}-{len(texts)}" if path.stem in texts else path.stem
+        texts[name] = text
+    return texts
+
+
+def files_at(path: Path, suffixes: Sequence[str]) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.suffix.lower() in suffixes and file.is_file() and not file.name.startswith(".")
+    ]
+    if not found:
+        raise UsageError(f"{path}: holds no {' or '.join(suffixes)} file. Add your texts there.")
+    return found

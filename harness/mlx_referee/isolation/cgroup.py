@@ -30,7 +30,7 @@ class Cgroup:
         self._usage = os.open(path / "cpu.stat", os.O_RDONLY)
 
     def freeze(self, deadline: float) -> bool:
-        """Returns whether every member came to rest in time. One that waits for a disk is slow."""
+        """Freeze, and return whether all came to rest in time. One waiting for a disk is slow."""
         os.write(self._switch, b"1")
         while b"frozen 1" not in os.pread(self._events, 256, 0):
             if monotonic() > deadline:
@@ -42,7 +42,7 @@ class Cgroup:
         os.write(self._switch, b"0")
 
     def cpu_seconds(self) -> float:
-        """Of every process that was ever a member."""
+        """Sum the time of every process that was ever a member."""
         return int(os.pread(self._usage, 256, 0).split()[1]) / 1e6
 
     def close(self) -> None:
@@ -53,7 +53,7 @@ class Cgroup:
 
 
 def new_cgroup(tasks: int) -> Cgroup | None:
-    """A child of the referee's own group, so that every limit on the referee still holds."""
+    """Make a child of the referee's own group, so that the referee's limits still hold."""
     if (parent := _delegated()) is None:
         return None
     _remove_abandoned(parent)
@@ -84,7 +84,7 @@ def _delegated() -> Path | None:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """The kernel removes only an empty group, so this can never touch a living tree."""
+    """Remove dead referees' groups. The kernel spares any that still has a member."""
     for path in parent.iterdir():
         if (found := _NAME.fullmatch(path.name)) and not psutil.pid_exists(int(found[1])):
             with suppress(OSError):

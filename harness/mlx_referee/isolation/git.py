@@ -1,6 +1,7 @@
 """The one way to run git: bounded, never prompting, and with the token kept off the disk."""
 
 import base64
+import logging
 import os
 import re
 import subprocess
@@ -12,6 +13,7 @@ from typing import IO
 
 from mlx_referee.errors import RefereeError
 
+_log = logging.getLogger(__name__)
 MAX_LISTING_BYTES = 1 << 22
 GIT_SECONDS = 600
 _GIT = ("git", "--no-replace-objects", "--no-optional-locks", "-c", "core.fsmonitor=false")
@@ -29,7 +31,8 @@ def run_git(
     settings: Iterable[tuple[str, str]] = (),
     env: Mapping[str, str] | None = None,
 ) -> str:
-    """What git prints. It may reach origin, and raises GitError with what it said if it fails."""
+    """Run git with access to origin. Return its output, or raise GitError with its words."""
+    _log.debug("Running git %s.", arguments[0])  # the rest may hold an address with a password
     try:
         done = subprocess.run(
             [*_GIT, "-C", str(folder), *arguments],
@@ -47,7 +50,7 @@ def run_git(
 
 
 def _authorisation() -> list[tuple[str, str]]:
-    """The token goes only to GitHub's own address, and never to the disk or a command line."""
+    """Make settings that send the token only to GitHub, never to a disk or a command line."""
     token, server = os.environ.get("GITHUB_TOKEN"), os.environ.get("GITHUB_SERVER_URL")
     if not (token and server):
         return []
@@ -58,7 +61,7 @@ def _authorisation() -> list[tuple[str, str]]:
 
 
 def _environment(settings: Sequence[tuple[str, str]]) -> dict[str, str]:
-    """`settings` follow any that the user gives in the same way, such as safe.directory."""
+    """Build git's environment. `settings` follow the user's own, such as safe.directory."""
     env = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
     first = int(count) if (count := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
     for index, (key, value) in enumerate(settings, start=first):
@@ -90,7 +93,7 @@ class Repository:
         return replace(self, env={"GIT_OBJECT_DIRECTORY": str(folder)})
 
     def ask(self, *arguments: str) -> str | None:
-        """What git prints, up to a limit, or None if it fails."""
+        """Return what git prints, up to a limit, or None if it fails."""
         try:
             with self.start(*arguments) as (process, output):
                 printed = output.read(MAX_LISTING_BYTES)
@@ -106,7 +109,7 @@ class Repository:
         return self.ask("merge-base", "--is-ancestor", commit, head) is not None
 
     def fetch_pull_request(self, number: int) -> str:
-        """Returns its head."""
+        """Fetch a pull request, and return its head."""
         if (head := self.fetch(f"refs/pull/{number}/head")) is None:
             raise GitError(
                 f"git could not fetch pull request {number} from origin. Check the number, the"
@@ -130,6 +133,7 @@ class Repository:
 
     @contextmanager
     def start(self, *arguments: str) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
+        _log.debug("Running git %s.", arguments[0])
         command, pipe = [*_GIT, "-C", str(self.root), *arguments], subprocess.PIPE
         with subprocess.Popen(
             command,

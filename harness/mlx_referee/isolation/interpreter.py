@@ -20,7 +20,7 @@ _BOOT = (
 
 
 def library_paths() -> list[Path]:
-    """Where the installed packages are. The current folder and PYTHONPATH are left out."""
+    """List the folders of installed packages, without the current one or PYTHONPATH."""
     installed = [
         Path(entry).resolve()
         for entry in sys.path

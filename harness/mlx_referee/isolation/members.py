@@ -55,7 +55,7 @@ class Members:
                 member.send_signal(number)  # psutil checks that the id has not been reused
 
     def stop(self) -> None:
-        """It waits a moment, because the kernel counts a thread's time as it leaves the core."""
+        """Stop all, then wait a moment: a thread's time is counted as it leaves the core."""
         self.signal(signal.SIGSTOP)
         patience = monotonic() + _SETTLE_SECONDS
         for member in self._known:
@@ -64,7 +64,7 @@ class Members:
                     os.sched_yield()
 
     def peak_bytes(self, cap: float) -> int:
-        """Forked processes share pages. That is slow to find out, so it waits until it matters."""
+        """Sum the peaks. Discount pages that forks share only over the cap, as that is slow."""
         peaks = [peak_bytes(member.pid) for member in self._known]
         if sum(peaks) <= cap or not psutil.LINUX:
             return sum(peaks)
@@ -84,7 +84,7 @@ class Members:
         return total
 
     def cpu_seconds(self) -> float:
-        """It never falls. A child that ends is counted again by its parent, which costs it more."""
+        """Sum processor time, never falling. An ended child counts again in its parent's."""
         for member in self._known:
             with suppress(psutil.Error, OSError):
                 times = member.cpu_times()
@@ -96,7 +96,7 @@ class Members:
         return sum(self._cpu.values())
 
     def disk_bytes_read(self) -> int | None:
-        """What came from a disk and not from the page cache. macOS does not say."""
+        """Count what came from a disk and not from the page cache. macOS does not say."""
         if not psutil.LINUX:
             return None
         total = 0
@@ -151,7 +151,7 @@ class _Rusage(ctypes.Structure):
 
 
 def peak_bytes(pid: int) -> int:
-    """A high-water mark, so a spike between two checks still counts. Zero once the process ends."""
+    """Read the high-water mark, so a spike between checks counts. It is 0 after the end."""
     return _peak_footprint(pid) if sys.platform == "darwin" else _peak_resident(pid)
 
 
@@ -165,7 +165,7 @@ def _peak_resident(pid: int) -> int:
 
 
 def _peak_footprint(pid: int) -> int:
-    """The footprint includes Metal buffers, which the resident size leaves out."""
+    """Read macOS's footprint, with the Metal buffers that the resident size leaves out."""
     usage = _Rusage()
     failed = ctypes.CDLL(None).proc_pid_rusage(pid, _RUSAGE_INFO_V4, ctypes.byref(usage))
     return 0 if failed else int(usage.lifetime_max_phys_footprint)

@@ -5,12 +5,14 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.isolation.git import Repository
-from mlx_referee.isolation.git_objects import Objects, TooLargeError, TreeEntry, open_objects
+from mlx_referee.isolation.git import MAX_LISTING_BYTES, GitError, Repository
 from mlx_referee.storage import trees
 
 SHOWN_FAULTS = 20
@@ -18,8 +20,59 @@ _FOLDER, _FILE, _EXECUTABLE = b"40000", b"100644", b"100755"
 _ODD_MODES = {b"120000": "is a symbolic link", b"160000": "is a submodule"}
 
 
+@dataclass(frozen=True)
+class TreeEntry:
+    mode: bytes
+    name: bytes
+    id: str
+
+
+class TooLargeError(Exception):
+    pass
+
+
+class Objects:
+    """Reads from git's object store. Nothing is checked out, so no filter runs."""
+
+    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
+        self._requests, self._replies = requests, replies
+
+    def blocks(self, name: str, kind: str, max_bytes: float) -> Iterator[bytes]:
+        """Yield an object's content. Read it to its end, or read nothing more."""
+        self._requests.write(f"{name}\n".encode())
+        self._requests.flush()
+        header = self._replies.readline().split()
+        if len(header) == 3 and header[1].decode() != kind:
+            raise RunError(Code.OVERLAY_REFUSED, f"The commit has {name} as a {kind}. It is none.")
+        if len(header) != 3:
+            raise GitError(f"The repository lacks the {kind} {name}. Fetch the whole commit.")
+        if (left := int(header[2])) > max_bytes:
+            raise TooLargeError
+        while left and (block := self._replies.read(min(left, 1 << 20))):
+            left -= len(block)
+            yield block
+        if self._replies.read(1) != b"\n":
+            raise GitError(f"git could not read the {kind} {name}. Fetch the commit again.")
+
+    def tree(self, name: str) -> list[TreeEntry]:
+        """List the entries as stored. `git ls-tree` would tidy an odd mode out of sight."""
+        raw, entries, start = b"".join(self.blocks(name, "tree", MAX_LISTING_BYTES)), [], 0
+        while (end := raw.find(b"\0", start)) >= 0:
+            mode, _, entry = raw[start:end].partition(b" ")
+            entries.append(TreeEntry(mode, entry, raw[end + 1 : end + 21].hex()))
+            start = end + 21
+        return entries
+
+
+@contextmanager
+def open_objects(repository: Repository) -> Iterator[Objects]:
+    with repository.start("cat-file", "--batch") as (process, output):
+        assert process.stdin is not None
+        yield Objects(process.stdin, output)
+
+
 def refuse_other_changes(repository: Repository, challenge: Challenge, commit: str) -> None:
-    """Changes count from where the commit left the trusted branch, so being behind it is fine."""
+    """Refuse changes outside the editable paths since the commit left the trusted branch."""
     base = repository.ask("merge-base", "HEAD", commit)
     if base is None:
         if repository.ask("rev-parse", "--is-shallow-repository") == "true":
@@ -96,7 +149,7 @@ def _fault(path: str, entry: TreeEntry) -> str | None:
 
 
 def _collisions(paths: Sequence[str], kept: Sequence[str]) -> Iterator[str]:
-    """Names that a Mac's file system, or a reviewer's eye, takes for one."""
+    """Find names that a Mac's file system, or a reviewer's eye, takes for one."""
     taken = {_folded(path): path for path in kept}
     for path in paths:
         if (folded := _folded(path)) in taken:
@@ -124,6 +177,7 @@ def _within(path: str, editable: Sequence[str]) -> bool:
 
 
 def _refuse(faults: Sequence[str]) -> None:
+    if len(faults) > SHOWN_FAULTS:
+        faults = [*faults[:SHOWN_FAULTS], f"And {len(faults) - SHOWN_FAULTS} more."]
     if faults:
-        more = [f"And {len(faults) - SHOWN_FAULTS} more."] * (len(faults) > SHOWN_FAULTS)
-        raise RunError(Code.OVERLAY_REFUSED, "\n".join([*faults[:SHOWN_FAULTS], *more]))
+        raise RunError(Code.OVERLAY_REFUSED, "\n".join(faults))

@@ -1,5 +1,6 @@
 """Tries each sandbox for real, and picks the first that is fit for the run."""
 
+import logging
 import os
 import select
 import socket
@@ -13,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from mlx_referee.errors import Code, RunError, UsageError
-from mlx_referee.isolation.bubblewrap import Bubblewrap
-from mlx_referee.isolation.landlock import Landlock
 from mlx_referee.isolation.launcher import Launcher
+from mlx_referee.isolation.linux import Bubblewrap, Landlock
 from mlx_referee.isolation.sandbox import Sandbox
 from mlx_referee.isolation.seatbelt import Seatbelt
 
+_log = logging.getLogger(__name__)
 SANDBOXES: dict[str, Sandbox] = {kind.name: kind() for kind in (Bubblewrap, Landlock, Seatbelt)}
 _MUST_WORK = frozenset({"read_mount", "write_scratch"})
 
@@ -31,7 +32,7 @@ class Trial:
     error: str | None = None
 
     def fault(self, official: bool) -> str | None:
-        """Why this sandbox will not do, if it will not."""
+        """Say why this sandbox will not do, if it will not."""
         if self.error is not None:
             return f"{self.error} {self.sandbox.remedy}"
         if unexpected := self.escaped - self.sandbox.known_gaps:
@@ -77,6 +78,7 @@ def self_test(sandbox: Sandbox) -> Trial:
         printed = [line for line in error.detail.splitlines() if line.strip()]
         return Trial(sandbox, error=f"It did not start: {' '.join(printed[-2:])}")
     escaped = frozenset(name for name, success in worked.items() if success)
+    _log.debug("Self-test of %s: %s worked.", sandbox.name, sorted(escaped))
     if broken := _MUST_WORK - escaped:
         return Trial(sandbox, error=f"It prevents honest work: {', '.join(sorted(broken))}.")
     return Trial(sandbox, frozenset(worked) - escaped, escaped - _MUST_WORK)

@@ -4,7 +4,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mlx_referee.contest.comment.finished_run import Proven, connect, official_target, result_of
+from mlx_referee.contest.comment.finished_run import (
+    ValidResult,
+    connect,
+    official_target,
+    result_of,
+)
 from mlx_referee.errors import Exit, RefereeError, UsageError
 from mlx_referee.formats.board import MAX_TITLE, BoardRun, Conditions, Origin
 from mlx_referee.formats.challenge import read_challenge
@@ -24,7 +29,7 @@ class RefusedError(RefereeError):
 
 
 def from_folder(source: Path, folder: Path, origin: Origin) -> BoardRun:
-    """The maintainer vouches for where it ran. All the rest is checked."""
+    """Validate a public folder as an official run. The maintainer vouches for where it ran."""
     validation = validate(folder, source)
     if (score := validation.score) is None:
         raise RefusedError(
@@ -38,13 +43,13 @@ def from_folder(source: Path, folder: Path, origin: Origin) -> BoardRun:
         )
     fingerprint = _fingerprint(folder)
     blank = _blank(source, fingerprint[:12], score.metrics.timestamp, score.metrics.commit, origin)
-    return _with_result(blank, Proven(score, folder))
+    return _with_result(blank, ValidResult(score, folder))
 
 
 def from_github(
     source: Path, run_id: int, workflow: str | None, progress: Progress
 ) -> list[BoardRun]:
-    """Every finished attempt, so that one which "Re-run" has hidden still costs an attempt."""
+    """Collect every finished attempt, so that one which "Re-run" has hidden still counts."""
     name, api = read_challenge(source).name, connect()
     latest = api.run(run_id)
     target = official_target(api, latest, workflow or f"{name}-official.yml")
@@ -71,12 +76,12 @@ def from_github(
         # It counts even if the commit has left the pull request: a force-push buys no attempt.
         blank = _blank(source, f"{run.id}-{run.attempt}", run.started, commit, origin)
         with result_of(api, run, source, commit, True, progress) as result:
-            runs.append(_with_result(blank, result) if isinstance(result, Proven) else blank)
+            runs.append(_with_result(blank, result) if isinstance(result, ValidResult) else blank)
     return runs
 
 
 def _blank(source: Path, run: str, started: str, commit: str | None, origin: Origin) -> BoardRun:
-    """All that is known without an artifact."""
+    """Describe a run by what is known without an artifact."""
     challenge = read_challenge(source)
     return BoardRun(
         id=run,
@@ -95,8 +100,8 @@ def _blank(source: Path, run: str, started: str, commit: str | None, origin: Ori
     )
 
 
-def _with_result(blank: BoardRun, result: Proven) -> BoardRun:
-    """Validation has held the run to the same baseline and bundle."""
+def _with_result(blank: BoardRun, result: ValidResult) -> BoardRun:
+    """Add the result, which validation has held to the same baseline and bundle."""
     score = result.score
     return replace(
         blank,

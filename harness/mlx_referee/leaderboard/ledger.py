@@ -1,28 +1,77 @@
-"""One season's rules, applied to its events in order. Nothing later rewrites what came before."""
+"""Replays the log, by each season's rules. Nothing later rewrites what came before."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from mlx_referee.formats.board import BoardRuling, BoardRun
+from msgspec.structs import replace
+
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.board import BoardRuling, BoardRun, Conditions, Event, Origin
 from mlx_referee.formats.score import Score
-from mlx_referee.leaderboard.comparison import (
-    PARITY,
-    Measure,
-    beats,
-    measure_of,
-    shared_ranks,
-    starting_line,
-    widening_for,
-)
 from mlx_referee.leaderboard.standings import (
+    PARITY,
     RANKED,
     Listing,
+    Measure,
     Reign,
+    Season,
     Standing,
+    Standings,
+    beats,
+    measure_of,
     rival_of,
+    shared_ranks,
+    starting_line,
     submission_of,
+    widening_for,
 )
+
+
+def replay(log: Sequence[Event]) -> Standings:
+    runs = [event for event in log if isinstance(event, BoardRun)]
+    conditions = dict(_seasons_of(list({run.id: run for run in runs}.values())))
+    accounts = {r.origin.author.casefold(): r.origin.account for r in runs if r.origin.account}
+    ledgers: dict[Conditions, Ledger] = {}
+    names: dict[Conditions, str] = {}
+    ledger_of: dict[str, Ledger] = {}
+    for event in log:
+        if isinstance(event, BoardRun):
+            if (key := conditions[event.id]) not in ledgers:
+                ledgers[key] = Ledger(key.baseline)
+                names[key] = event.season.strip() or f"Season {len(ledgers)}"
+            ledger_of[event.id] = ledgers[key]
+            ledgers[key].add(event, _identity(event.origin, accounts))
+        elif event.id in ledger_of:
+            ledger_of[event.id].rule(event)
+        else:
+            raise UsageError(f"The log rules on {event.id}, but lacks that run. Restore its file.")
+
+    seasons: list[Season] = []
+    uses: Counter[str] = Counter()
+    for key, ledger in ledgers.items():
+        uses[name := names[key]] += 1
+        name = name if uses[name] == 1 else f"{name} ({uses[name]})"
+        seasons.append(
+            Season(len(seasons) + 1, name, key, *ledger.listings(), tuple(ledger.reigns))
+        )
+    return Standings(tuple(seasons))
+
+
+def _seasons_of(runs: Sequence[BoardRun]) -> Iterator[tuple[str, Conditions]]:
+    """Assign seasons. A run with no known runner joins the last that fits, or else the next."""
+    known = [run.conditions for run in runs if run.conditions.runner is not None]
+    nearest = {replace(season, runner=None): season for season in reversed(known)}
+    for run in runs:
+        if run.conditions.runner is not None:
+            nearest[replace(run.conditions, runner=None)] = run.conditions
+        yield run.id, nearest.get(run.conditions, run.conditions)
+
+
+def _identity(origin: Origin, accounts: dict[str, int]) -> Hashable:
+    """Identify an author by account, whether the login changed or a maintainer typed it."""
+    login = origin.author.casefold()
+    return origin.account or accounts.get(login, login)
 
 
 @dataclass(eq=False)
@@ -40,7 +89,7 @@ class _Slot:
 
 
 class Ledger:
-    """An entry is the first complete run of a submission. Every other run only bears on one."""
+    """One season's state. An entry is a submission's first complete run; others bear on it."""
 
     def __init__(self, baseline: str) -> None:
         self._baseline = baseline
@@ -61,12 +110,12 @@ class Ledger:
         slot.run = run
         if slot.outcome in (Standing.LOST, Standing.INCOMPLETE):  # as a new slot's is
             self._refund(slot)
-            slot.outcome = self._place(slot)
+            slot.outcome = self._classify(slot)
         failures = self._failures[submission_of(run)]
         (failures.add if _disqualifies(run.score) else failures.discard)(run.id)
         if run.score and run.score.passed and run.score.gates.review == "passed":
             self._reviewed.setdefault(submission_of(run), run.score)
-        self._crown(run.started)
+        self._update_holder(run.started)
 
     def rule(self, ruling: BoardRuling) -> None:
         slot = self._slots[ruling.id]
@@ -74,11 +123,11 @@ class Ledger:
         if ruling.action == "excuse":
             self._refund(slot)
             self._failures[submission_of(slot.run)].discard(ruling.id)
-        self._crown(ruling.time)
+        self._update_holder(ruling.time)
 
     def standing(self, run: str) -> Standing:
         slot = self._slots[run]
-        if fixed := slot.outcome or self._bar(slot):
+        if fixed := slot.outcome or self._obstacle(slot):
             return fixed
         if slot is self._holder:
             return Standing.RECORD
@@ -87,7 +136,7 @@ class Ledger:
         return Standing.CHALLENGER if self._beats_the_record(slot.run.score) else Standing.RANKED
 
     def listings(self) -> tuple[dict[str, Listing], tuple[Listing, ...]]:
-        """Every run, and then the ranked ones in order.
+        """List every run, and then the ranked ones in order.
 
         The holder leads, so a score that is not confirmed can at most share its rank.
         """
@@ -115,8 +164,8 @@ class Ledger:
         }
         return listings, tuple(listings[run] for run in order)
 
-    def _place(self, slot: _Slot) -> Standing | None:
-        """Charge for a run, and say what it is. Dying on purpose costs as much as finishing."""
+    def _classify(self, slot: _Slot) -> Standing | None:
+        """Charge for a run and classify it. An unfinished run counts as an attempt too."""
         run, score = slot.run, slot.run.score
         entry = self._entry_for(run)
         if entry and not slot.related:
@@ -144,13 +193,13 @@ class Ledger:
         return None
 
     def _entry_for(self, run: BoardRun) -> _Slot | None:
-        """A run that left no digests is known only by its commit."""
+        """Find a run's entry by its submission or, if it left no digests, by its commit."""
         if submission := submission_of(run):
             return self._entries.get(submission)
         return self._entries_by_commit.get(run.commit) if run.commit else None
 
     def _is_confirmation(self, run: BoardRun, entry: _Slot) -> bool:
-        """Settled by who ran against whom, never by the result, so none is picked afterwards."""
+        """Tell a confirmation by who ran against whom, so that none is picked by its result."""
         if self.standing(entry.run.id) is not Standing.CHALLENGER:
             return False
         if run.dispatch == entry.run.dispatch:
@@ -180,8 +229,8 @@ class Ledger:
             self._confirmations[slot.tried] -= 1
         slot.attempt = slot.tried = None
 
-    def _bar(self, entry: _Slot) -> Standing | None:
-        """What keeps an entry from being ranked, if anything does."""
+    def _obstacle(self, entry: _Slot) -> Standing | None:
+        """Return what keeps an entry from being ranked, if anything."""
         score = entry.run.score
         actions = [ruling.action for ruling in entry.rulings if ruling.action != "excuse"]
         if actions[-1:] == ["withdraw"]:
@@ -212,9 +261,9 @@ class Ledger:
         """The digest of what a challenger has to face."""
         return (self._holder and submission_of(self._holder.run)) or self._baseline
 
-    def _crown(self, time: str) -> None:
-        """The record is with the last entry that took it and is still ranked."""
-        holder = next((slot for slot in reversed(self._records) if not self._bar(slot)), None)
+    def _update_holder(self, time: str) -> None:
+        """Give the record to the last entry that took it and is still ranked."""
+        holder = next((slot for slot in reversed(self._records) if not self._obstacle(slot)), None)
         if holder is not self._holder:
             self._holder = holder
             since = max(time, self.reigns[-1].since) if self.reigns else time
@@ -222,7 +271,7 @@ class Ledger:
 
 
 def _disqualifies(score: Score | None) -> bool:
-    """A missed floor does not: that is a timing, and for timings the first result stands."""
+    """Tell whether a run failed, a floor aside: for timings the first result stands."""
     if score is None or score.failure is None:
         return False
     return score.status == "failed" and score.failure.gate != "floor"

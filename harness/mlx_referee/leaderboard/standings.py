@@ -1,12 +1,71 @@
-"""What the log comes to: seasons, and where each run stands in its own."""
+"""What the log comes to: which score beats which, and where each run stands in its season."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
+from typing import NamedTuple, Self
 
+from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.wording import HOLDS
 from mlx_referee.formats.board import BoardRuling, BoardRun, Conditions
-from mlx_referee.leaderboard.comparison import Measure, measure_of
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.score import Score
+
+
+class Measure(NamedTuple):
+    """A value and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+PARITY = Measure(1, 1, 1)
+
+
+def starting_line(document: Challenge | Score) -> Measure:
+    """Return what a season's first record has to beat."""
+    par = track_of(document).traits.par
+    return Measure(par, par, par)
+
+
+def measure_of(score: Score | None) -> Measure | None:
+    if score is None or score.score is None:
+        return None
+    return Measure(score.score, *(score.score_ci95 or (score.score, score.score)))
+
+
+def beats(one: Measure, other: Measure, widening: float = 1) -> bool:
+    """Whether the 95% interval of the difference, widened, lies above zero.
+
+    The runs are independent, so the two margins that face each other add in quadrature.
+    """
+    margin = math.hypot(one.value - one.low, other.high - other.value)
+    return one.value - other.value > widening * margin
+
+
+def widening_for(confirmation: int) -> float:
+    """Return how much wider the margin is for the nth confirmation against one holder.
+
+    At a fixed margin, enough tries make a lucky one certain. This one grows fast enough that,
+    with five degrees of freedom or more, the chances of all possible tries sum to under 5%.
+    """
+    return math.sqrt(confirmation)
+
+
+def shared_ranks(measures: Sequence[Measure]) -> list[int]:
+    """Rank measures that are in the board's order. Each shares the rank of its group's first.
+
+    "Within the noise" is not transitive. Comparing neighbours would chain a whole board into one
+    rank, so a group ends at the first measure that its leader beats.
+    """
+    ranks, leader = [], 0
+    for place, measure in enumerate(measures):
+        if beats(measures[leader], measure):
+            leader = place
+        ranks.append(leader + 1)
+    return ranks
 
 
 class Standing(StrEnum):
@@ -57,7 +116,7 @@ class Listing:
 
     @property
     def measure(self) -> Measure | None:
-        """Against the baseline. A head-to-head run has none."""
+        """The score against the baseline. A head-to-head run has none."""
         return None if rival_of(self.run) else measure_of(self.run.score)
 
 
@@ -95,7 +154,7 @@ class Standings:
 
     @property
     def current(self) -> Season | None:
-        """That of the run which started last, so a late arrival does not reopen an old season."""
+        """The season of the run that started last, so a late arrival reopens no old one."""
         return max(
             self.seasons,
             key=lambda s: (max(item.run.started for item in s.listings.values()), s.number),

@@ -1,32 +1,33 @@
-"""Each change to a board: append what is new to the log, then build the site from all of it."""
+"""Each change to a board: append what is new to the log, once, then build the site and report."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from mlx_referee.contest.comment.finished_run import connect, missing_settings
-from mlx_referee.contest.tracks import track_of
+from mlx_referee.errors import UsageError
 from mlx_referee.formats.board import BoardRuling, BoardRun, Event
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.leaderboard.admission import admit_ruling, admit_run, logged_as
-from mlx_referee.leaderboard.backends import Branch, Home
-from mlx_referee.leaderboard.folder import BoardFolder, write_if_changed
-from mlx_referee.leaderboard.replay import replay
-from mlx_referee.leaderboard.report import describe
+from mlx_referee.leaderboard.backends import Backend, BoardFolder, Branch, write_if_changed
+from mlx_referee.leaderboard.ledger import replay
 from mlx_referee.leaderboard.site.pages import Site, directory_page
-from mlx_referee.leaderboard.standings import Standings
+from mlx_referee.leaderboard.standings import RANKED, Listing, Season, Standing, Standings
 from mlx_referee.progress import Progress
 from mlx_referee.services.github import GitHubError
 from mlx_referee.storage.runner_files import add_to_summary
 
 Proposal = Callable[[Sequence[Event]], tuple[str, Event | None]]
 """From the log as it is now, to the id of the run in question and what is new about it."""
+_HELD = (Standing.IMPLAUSIBLE, Standing.AWAITING_REVIEW)
+_WITHDRAWABLE = (*RANKED, *_HELD, Standing.DISQUALIFIED)
 
 
 @dataclass(frozen=True)
 class Board:
     challenge: Challenge
-    home: Home
+    backend: Backend
     progress: Progress
 
     def add(self, runs: Sequence[BoardRun], *, may_revise: bool) -> list[str]:
@@ -47,15 +48,15 @@ class Board:
         return self._change([], "Build the site")
 
     def standings(self) -> Standings:
-        return self.home.read(lambda root: replay(BoardFolder(root, self.challenge.name).read()))
+        return self.backend.read(lambda root: replay(BoardFolder(root, self.challenge.name).read()))
 
     def _change(self, proposals: Sequence[Proposal], subject: str) -> list[str]:
-        """Returns what to tell the maintainer."""
-        lines = self.home.change(
+        """Apply the proposals, and return what to tell the maintainer."""
+        lines = self.backend.change(
             lambda root: self._edit(root, proposals), f"{subject} ({self.challenge.name})"
         )
         add_to_summary("\n\n".join(lines))
-        if isinstance(self.home, Branch) and not missing_settings():
+        if isinstance(self.backend, Branch) and not missing_settings():
             try:
                 connect().rebuild_pages()
             except GitHubError as error:
@@ -75,10 +76,97 @@ class Board:
                 log.append(event)
         # Always, so that a retry mends a site that an interrupted command left behind its log.
         standings = replay(log)
-        site = Site(self.challenge, standings, lambda score: track_of(score).summarise(score))
-        folder.write_site(site.files())
+        folder.write_site(Site(self.challenge, standings).files())
         write_if_changed(root / "index.html", directory_page(folder.challenges()))
         for run in runs:
             if season := standings.season_of(run):
                 lines += describe(season, run)
         return list(dict.fromkeys(lines))
+
+
+def logged_as(log: Sequence[Event], run: BoardRun) -> BoardRun | None:
+    """Find the latest revision of the same run, however it came to the board."""
+    for event in reversed(log):
+        if isinstance(event, BoardRun) and (
+            event.id == run.id or (run.fingerprint and event.fingerprint == run.fingerprint)
+        ):
+            return event
+    return None
+
+
+def admit_run(log: Sequence[Event], run: BoardRun, *, may_revise: bool) -> BoardRun | None:
+    """Return what to append. Only a maintainer `may_revise`: a job's retry lacks the review."""
+    earlier = logged_as(log, run)
+    if earlier is None or (earlier.score is None and run.score is not None):
+        return run
+    if not may_revise or run.score is None or run.score == earlier.score:
+        return None
+    if run.score.hold == "awaiting_review":
+        return None  # a copy from before the review
+    return replace(earlier, score=run.score)
+
+
+def admit_ruling(log: Sequence[Event], ruling: BoardRuling) -> BoardRuling | None:
+    season = replay(log).season_of(ruling.id)
+    if season is None:
+        raise UsageError(
+            f"--id {ruling.id!a}: is not on the board. `referee board show` lists the ids."
+        )
+    listing = season.listings[ruling.id]
+    refusal = _refusal(listing, ruling)
+    if refusal is None:
+        return ruling
+    if listing.rulings and listing.rulings[-1].action == ruling.action:
+        return None
+    raise UsageError(f'--id {ruling.id}: stands as "{listing.standing}". {refusal}')
+
+
+def _refusal(listing: Listing, ruling: BoardRuling) -> str | None:
+    standing, score = listing.standing, listing.run.score
+    if ruling.action == "withdraw":
+        return None if standing in _WITHDRAWABLE else "Name an entry that passed."
+    if ruling.action == "excuse":
+        excusable = listing.attempt is not None and not (score and score.passed)
+        return None if excusable else "Name a run that cost an attempt and did not pass."
+    if standing is Standing.AWAITING_REVIEW:
+        return (
+            "Add a review to its public folder and add that again, or run it again with a review."
+        )
+    if standing in (Standing.IMPLAUSIBLE, Standing.WITHDRAWN):
+        return None
+    return "Name an entry that is held as implausible, or withdrawn."
+
+
+def summary_of(listing: Listing) -> str:
+    facts = [f"#{listing.rank}" if listing.rank else "", listing.standing]
+    if measure := listing.measure:
+        facts.append("{:.3f} ({:.3f} to {:.3f})".format(*measure))
+    facts.append(listing.run.origin.author)
+    facts.append(f"attempt {listing.attempt} of {listing.run.attempts}" if listing.attempt else "")
+    return ", ".join(filter(None, facts))
+
+
+def describe(season: Season, run: str) -> list[str]:
+    """Say where a run stands. This is shown as Markdown, so it quotes no stranger's text."""
+    listing = season.listings[run]
+    facts = [f"Run {run}, in season {season.number}: {listing.standing.meaning}"]
+    if listing.rank is not None:
+        facts.append(f"Its rank is {listing.rank} of {len(season.ranking)}.")
+    if listing.attempt is not None:
+        facts.append(f"It is attempt {listing.attempt} of {listing.run.attempts} for its author.")
+    return [" ".join(facts), *next_step(season)]
+
+
+def next_step(season: Season) -> list[str]:
+    """Say how to confirm the best challenger. If it wins, the others face a new holder."""
+    if not (challengers := season.challengers):
+        return []
+    challenger, holder = challengers[0], season.holder
+    how = f"against {_code(holder)}" if holder else "once more"
+    return [f"To confirm {challenger.run.id}, start an official run of {_code(challenger)} {how}."]
+
+
+def _code(listing: Listing) -> str:
+    run, pull = listing.run, listing.run.origin.pull_request
+    code = run.commit or f"the submission of {run.id}"
+    return f"{code} (pull request {pull})" if pull else code

@@ -18,6 +18,7 @@ from anthropic.types import (
     Usage,
 )
 
+_log = logging.getLogger(__name__)
 T = TypeVar("T")
 MAX_REPLY_TOKENS = 2048
 REQUEST_SECONDS = 60
@@ -72,8 +73,9 @@ class Claude:
     def investigate_each(
         self, system: str, inquiries: Sequence[Inquiry[T]], reply: type[T], toolbox: Toolbox
     ) -> list[T | NoVerdict]:
-        """One conversation for each inquiry, so that none can influence another."""
+        """Hold one conversation for each inquiry, so that none can influence another."""
         logging.getLogger("anthropic").setLevel(logging.WARNING)  # its debug log quotes requests
+        _log.debug("Starting %d conversations with %s.", len(inquiries), self.model)
         request: dict[str, Any] = {
             "model": self.model,
             "max_tokens": MAX_REPLY_TOKENS,
@@ -120,6 +122,7 @@ class _Conversation(Generic[T]):
         try:
             return await self._take_turns(client)
         except anthropic.APIStatusError as error:
+            _log.debug("Claude answered HTTP %d.", error.status_code)
             return NoVerdict(f"HTTP {error.status_code}")
         except anthropic.APIError:
             return NoVerdict("no connection")

@@ -1,7 +1,9 @@
 """GitHub through PyGithub, with bounded waits and no blind retry of a POST."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
@@ -13,8 +15,9 @@ from github.IssueComment import IssueComment
 from github.PullRequest import PullRequest
 
 from mlx_referee.errors import RefereeError
-from mlx_referee.storage.streams import read_up_to
+from mlx_referee.storage.files import read_up_to
 
+_log = logging.getLogger(__name__)
 T = TypeVar("T")
 ATTEMPTS = 4
 RETRY_SECONDS = 1.0
@@ -73,46 +76,48 @@ class GitHub:
             retry=0,  # its own retries repeat a POST, and wait out a rate limit without a cap
             seconds_between_requests=0,
         )
-        self._repo = patiently(lambda: client.get_repo(repository))
+        self._repo = _with_retries(lambda: client.get_repo(repository))
         self.id, self.default_branch = self._repo.id, self._repo.default_branch
         self.clone_url = self._repo.clone_url
 
     def run(self, number: int) -> Run:
-        """Its latest attempt."""
-        return _run(patiently(lambda: self._repo.get_workflow_run(number)).raw_data)
+        """Describe a run's latest attempt."""
+        return _run(_with_retries(lambda: self._repo.get_workflow_run(number)).raw_data)
 
     def attempt(self, number: int, attempt: int) -> Run:
         address = f"{self._repo.url}/actions/runs/{number}/attempts/{attempt}"
-        return _run(patiently(lambda: self._repo.requester.requestJsonAndCheck("GET", address))[1])
+        return _run(
+            _with_retries(lambda: self._repo.requester.requestJsonAndCheck("GET", address))[1]
+        )
 
     def on_default_branch(self, sha: str) -> bool:
-        """A run's branch name alone does not say so: a tag can have the same name."""
-        tip = patiently(lambda: self._repo.get_branch(self.default_branch).commit.sha)
-        return patiently(lambda: self._repo.compare(tip, sha).status) in ("identical", "behind")
+        """Check a commit's ancestry. A run's branch name could also be a tag's."""
+        tip = _with_retries(lambda: self._repo.get_branch(self.default_branch).commit.sha)
+        return _with_retries(lambda: self._repo.compare(tip, sha).status) in ("identical", "behind")
 
     def pull(self, number: int) -> Pull:
-        return _pull(patiently(lambda: self._repo.get_pull(number)))
+        return _pull(_with_retries(lambda: self._repo.get_pull(number)))
 
     def has_commit(self, pull: Pull, sha: str) -> bool:
-        """GitHub lists only a pull request's first 250 commits."""
-        return sha == pull.sha or patiently(
+        """Look for a commit among a pull request's first 250, which are all GitHub lists."""
+        return sha == pull.sha or _with_retries(
             lambda: any(
                 commit.sha == sha for commit in self._repo.get_pull(pull.number).get_commits()
             )
         )
 
     def pulls_from(self, owner: str | None, branch: str | None) -> list[Pull]:
-        """Those from this branch or, if its fork is gone, the most recently changed ones."""
+        """List a branch's pull requests or, if its fork is gone, the latest changed ones."""
 
         def listed() -> Iterable[PullRequest]:
             if owner and branch:
                 return self._repo.get_pulls(state="all", head=f"{owner}:{branch}")
             return self._repo.get_pulls(state="all", sort="updated", direction="desc")
 
-        return patiently(lambda: list(map(_pull, islice(listed(), RECENT_PULLS))))
+        return _with_retries(lambda: list(map(_pull, islice(listed(), RECENT_PULLS))))
 
     def artifact(self, run: int, name: str, max_bytes: int) -> bytes | None:
-        """Up to `max_bytes` of the artifact's zip file, or None if the run has no such artifact."""
+        """Download up to `max_bytes` of an artifact's zip, or return None if there is none."""
 
         def download() -> bytes | None:
             listed = self._repo.get_workflow_run(run).get_artifacts()
@@ -129,7 +134,7 @@ class GitHub:
                     raise github.GithubException(reply.status_code, headers=dict(reply.headers))
                 return read_up_to(reply.iter_bytes(), max_bytes)
 
-        return patiently(download)
+        return _with_retries(download)
 
     def keep_one_comment(
         self, number: int, author: str, marker: str, body: str, newest: Callable[[list[str]], str]
@@ -153,6 +158,7 @@ class GitHub:
                 ]
 
             comments = ours()
+            _log.debug("Pull request %d has %d comments of ours.", number, len(comments))
             if not comments:
                 posted = pull.create_issue_comment(body)
                 comments = ours() or [posted]
@@ -160,10 +166,11 @@ class GitHub:
             if (text := newest([body, *(comment.body for comment in comments)])) != first.body:
                 first.edit(text)
             for comment in extra:
-                _delete(comment)
+                with suppress(github.UnknownObjectException):  # the other run was quicker
+                    comment.delete()
             return text
 
-        return patiently(attempt)
+        return _with_retries(attempt)
 
     def set_status(self, sha: str, context: str, state: str, description: str, url: str) -> None:
         # By hand, since get_commit() would first fetch the whole commit, diff and all.
@@ -174,13 +181,15 @@ class GitHub:
             "target_url": url,
         }
         address = f"{self._repo.url}/statuses/{sha}"
-        patiently(lambda: self._repo.requester.requestJsonAndCheck("POST", address, input=status))
+        _with_retries(
+            lambda: self._repo.requester.requestJsonAndCheck("POST", address, input=status)
+        )
 
     def rebuild_pages(self) -> None:
-        """If the repository has Pages. A push with a workflow's own token starts no build."""
+        """Start a Pages build, if there is a site: a push with a workflow's token does not."""
         if self._repo.has_pages:
             address = f"{self._repo.url}/pages/builds"
-            patiently(lambda: self._repo.requester.requestJsonAndCheck("POST", address))
+            _with_retries(lambda: self._repo.requester.requestJsonAndCheck("POST", address))
 
 
 def _run(data: dict[str, Any]) -> Run:
@@ -201,13 +210,6 @@ def _run(data: dict[str, Any]) -> Run:
     )
 
 
-def _delete(comment: IssueComment) -> None:
-    try:
-        comment.delete()
-    except github.UnknownObjectException:
-        return  # the other run was quicker
-
-
 def _pull(pull: PullRequest) -> Pull:
     head, user = pull.head, pull.user
     return Pull(
@@ -224,7 +226,7 @@ def _pull(pull: PullRequest) -> Pull:
     )
 
 
-def patiently(call: Callable[[], T]) -> T:
+def _with_retries(call: Callable[[], T]) -> T:
     """Retry through outages and short rate limits. No message quotes GitHub's reply."""
     for attempt in range(1, ATTEMPTS + 1):
         wait = RETRY_SECONDS * attempt
@@ -240,6 +242,7 @@ def patiently(call: Callable[[], T]) -> T:
                 raise GitHubError(problem) from None
         except (requests.RequestException, httpx2.HTTPError) as error:
             problem = f"The connection to GitHub failed ({type(error).__name__})."
+        _log.debug("Attempt %d of %d: %s", attempt, ATTEMPTS, problem)
         if wait > MAX_WAIT_SECONDS or attempt == ATTEMPTS:
             break
         time.sleep(wait)

@@ -13,8 +13,8 @@ from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import FILE_NAME, Model
 from mlx_referee.progress import Progress
 from mlx_referee.services import hub
-from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.cache import cache_area
+from mlx_referee.storage.files import write_atomically
 from mlx_referee.storage.trees import digest_of, files_digest
 
 # What mlx-lm reads, less the Python files: a checkpoint's own code never runs.

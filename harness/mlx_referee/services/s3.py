@@ -1,5 +1,6 @@
 """An S3 bucket through boto3, set up as Cloudflare R2 needs it."""
 
+import logging
 import os
 import re
 import time
@@ -14,8 +15,9 @@ from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 from urllib3.exceptions import HTTPError
 
 from mlx_referee.errors import Code, RunError, UsageError
-from mlx_referee.storage.streams import read_up_to
+from mlx_referee.storage.files import read_up_to
 
+_log = logging.getLogger(__name__)
 T = TypeVar("T")
 ATTEMPTS = 3
 RETRY_SECONDS = 0.5
@@ -34,7 +36,7 @@ class Address:
 
 
 def parse_address(url: str, env: Mapping[str, str]) -> Address:
-    """s3://bucket/prefix at R2_BUCKET_ENDPOINT, or https://host/bucket/prefix by itself."""
+    """Parse s3://bucket/prefix at R2_BUCKET_ENDPOINT, or https://host/bucket/prefix by itself."""
     scheme, _, rest = url.strip().partition("://")
     if scheme.lower() not in ("s3", "r2", "http", "https"):
         raise UsageError("The private location must be a folder, or s3://bucket/prefix.")
@@ -95,6 +97,7 @@ class S3Store:
         return _with_retries(download)
 
     def put(self, name: str, content: bytes) -> None:
+        _log.debug("Writing an object to the bucket.")
         bucket = self._address.bucket
         _with_retries(
             lambda: self._client.put_object(Bucket=bucket, Key=self._key(name), Body=content)
@@ -105,7 +108,7 @@ class S3Store:
 
 
 def _with_retries(call: Callable[[], T]) -> T:
-    """boto3's messages quote the endpoint, which is a secret, so only their kind is passed on."""
+    """Retry a call. Pass on only an error's kind: boto3's messages quote the secret endpoint."""
     for attempt in range(ATTEMPTS):
         time.sleep(RETRY_SECONDS * attempt**2)
         try:
@@ -120,4 +123,5 @@ def _with_retries(call: Callable[[], T]) -> T:
                 break
         except (BotoCoreError, HTTPError, ValueError) as error:
             detail = f"The connection to the store failed ({type(error).__name__})."
+        _log.debug("Attempt %d: %s", attempt + 1, detail)
     raise RunError(Code.PRIVATE_UNAVAILABLE, detail)

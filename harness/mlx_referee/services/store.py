@@ -1,14 +1,16 @@
 """Where private bundles live: a folder, or an S3 bucket such as Cloudflare R2's."""
 
 import hashlib
+import logging
 from pathlib import Path
 from typing import Protocol
 
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.private import stored_name
 from mlx_referee.formats.types import Document
-from mlx_referee.storage.atomic import write_atomically
-from mlx_referee.storage.streams import read_file_up_to
+from mlx_referee.storage.files import read_file_up_to, write_atomically
+
+_log = logging.getLogger(__name__)
 
 
 class Store(Protocol):
@@ -38,6 +40,7 @@ class FolderStore:
             raise RunError(Code.PRIVATE_UNAVAILABLE, detail) from None
 
     def put(self, name: str, content: bytes) -> None:
+        _log.debug("Writing an object to the private folder.")
         write_atomically(self.folder / name, content, mode=0o600)
 
 
@@ -56,8 +59,9 @@ def open_store(location: str) -> Store:
 
 
 def fetch_pinned(store: Store, kind: type[Document], sha256: str) -> bytes:
-    """Exactly the pinned bytes. There is no fall-back: anything else ends the run."""
+    """Fetch exactly the pinned bytes. There is no fall-back: anything else ends the run."""
     content = store.get(stored_name(kind, sha256), kind.MAX_BYTES + 1)
+    _log.debug("Read a %s from the private store.", kind.SCHEMA)
     if hashlib.sha256(content).hexdigest() != sha256:
         raise RunError(
             Code.PRIVATE_UNAVAILABLE,

@@ -25,13 +25,13 @@ def cache_area(area: Area) -> Path:
 
 
 def area_lock(area: Area) -> FileLock:
-    """Held while entries are added to an area or taken from it."""
+    """Return the lock to hold while adding or removing an area's entries."""
     return FileLock(cache_area(area).with_suffix(".lock"))
 
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """A private folder in the cache. If its owner is killed, the next caller removes it."""
+    """Make a private folder in the cache. If its owner is killed, the next caller removes it."""
     remove_abandoned()
     with area_lock("temporary"):
         holder = Path(tempfile.mkdtemp(dir=cache_area("temporary"), prefix=""))

@@ -14,7 +14,7 @@ _MACHINE_LOCK = "/tmp/mlx-referee-timing.lock"
 
 @contextmanager
 def machine_lock(progress: Progress) -> Iterator[None]:
-    """One timed run or transform at a time, whichever user or runner starts it."""
+    """Allow one timed run or transform at a time, whichever user or runner starts it."""
     path = Path(os.environ.get("MLX_REFEREE_LOCK") or _MACHINE_LOCK)
     with suppress(FileExistsError):
         created = os.open(path, os.O_CREAT | os.O_EXCL)
@@ -26,7 +26,7 @@ def machine_lock(progress: Progress) -> Iterator[None]:
 
 @contextmanager
 def holding(path: Path, before_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Read-only. filelock opens a file for writing, which fails if another user owns it."""
+    """Lock a file read-only. filelock would write, which fails if another user owns it."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
         try:

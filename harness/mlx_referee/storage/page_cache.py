@@ -12,7 +12,7 @@ _MS_INVALIDATE, _MS_SYNC = 0x2, 0x10
 
 
 def make_cold(folder: Path) -> None:
-    """It needs no root. Pages that a process has mapped stay, and count as its memory."""
+    """Evict a folder's files, without root. Mapped pages stay, and count as memory."""
     for _, _, names, parent in os.fwalk(folder):
         for name in names:
             with suppress(OSError):  # a worker may own this folder, so no link is followed

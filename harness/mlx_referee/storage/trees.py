@@ -31,7 +31,7 @@ class TreeError(UsageError):
 def list_files(
     root: Path, max_bytes: float, *, skip: Collection[str] = (), hard_links: bool = True
 ) -> list[str]:
-    """The sorted relative names of a tree's files. Refuses anything that could point outside."""
+    """List a tree's files by sorted relative name. Refuse whatever could point outside."""
     try:
         return _list_files(root, max_bytes, skip, hard_links)
     except OSError as error:
@@ -119,7 +119,7 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 def disk_use(root: Path) -> float:
-    """Bytes under a folder that is being written to. Infinite if they cannot all be counted."""
+    """Count the bytes under a changing folder, or return infinity if some cannot be."""
     total, entries = 0, 0
     pending = [str(root)]
     while pending:

@@ -1,9 +1,12 @@
-"""Opens a public folder as hostile: what it may hold, how much, and in what form."""
+"""Opens a public folder, or its zip, as hostile: what it may hold, how much, in what form."""
 
 import hashlib
+import io
 import os
 import re
 import stat
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -19,7 +22,6 @@ from mlx_referee.formats.types import Document
 from mlx_referee.validation.findings import Finding, findings_of
 
 MAX_ENTRIES = 1010
-MAX_TOTAL_BYTES = MAX_ARTIFACT_BYTES
 REQUIRED = ("setup.json", SCORE_FILE, MANIFEST_FILE)
 _DENIED = {
     "a weight file": "*.safetensors *.gguf *.npz *.npy *.pt *.pth *.bin *.ckpt *.pkl *.onnx",
@@ -29,6 +31,8 @@ _DENIED = {
     "a credential": ".env* *.pem *.key *credential* *secret* *token*",
 }
 Scan = Callable[[bytes], list[str]]
+MAX_ARCHIVE_BYTES = 16 << 20
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
 @dataclass
@@ -42,20 +46,23 @@ class Artifact:
 
 
 def open_artifact(folder: Path, scan: Scan | None) -> Artifact:
-    """With `scan`, a name that is not on the allow-list is withheld too: it could be the leak."""
+    """Check every entry. With `scan`, withhold names off the allow-list: they could leak."""
     artifact = Artifact()
     with os.scandir(folder) as listing:
         entries = sorted(islice(listing, MAX_ENTRIES + 1), key=lambda entry: entry.name)
     total = sum(entry.stat(follow_symlinks=False).st_size for entry in entries)
-    limits = [f"It has over {MAX_ENTRIES} entries."] * (len(entries) > MAX_ENTRIES)
-    limits += [f"It holds over {MAX_TOTAL_BYTES:,} bytes."] * (total > MAX_TOTAL_BYTES)
+    limits = []
+    if len(entries) > MAX_ENTRIES:
+        limits.append(f"It has over {MAX_ENTRIES} entries.")
+    if total > MAX_ARTIFACT_BYTES:
+        limits.append(f"It holds over {MAX_ARTIFACT_BYTES:,} bytes.")
     artifact.findings += findings_of("folder", "size", limits)
     missing = [name for name in REQUIRED if name not in {entry.name for entry in entries}]
     artifact.findings += findings_of(
         "folder", "required files", (f"{n} is missing." for n in missing)
     )
 
-    room = MAX_TOTAL_BYTES
+    room = MAX_ARTIFACT_BYTES
     for number, entry in enumerate(entries[:MAX_ENTRIES], start=1):
         plain = scan is None and re.fullmatch(r"[\w. -]{1,80}", entry.name, re.ASCII)
         subject = entry.name if kind_of(entry.name) or plain else f"entry {number} (name withheld)"
@@ -77,7 +84,7 @@ def _open_entry(artifact: Artifact, path: Path, subject: str, room: int, scan: S
     if not check("ordinary file", list(_type_faults(path, info))):
         return 0
     limit = min((kind or Document).MAX_BYTES, room)
-    if not check("size", [f"It is over {limit:,} bytes."] * (info.st_size > limit)):
+    if not check("size", [f"It is over {limit:,} bytes."] if info.st_size > limit else []):
         return 0
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with os.fdopen(os.open(path, flags), "rb") as file:
@@ -97,7 +104,8 @@ def _open_entry(artifact: Artifact, path: Path, subject: str, room: int, scan: S
         except DocumentError as error:
             check(rule, list(error.faults))
         else:
-            if check(rule, ["Its index is not its name's."] * (file_name(document) != path.name)):
+            misnamed = file_name(document) != path.name
+            if check(rule, ["Its index is not its name's."] if misnamed else []):
                 artifact.documents[path.name] = document
     return len(content)
 
@@ -133,3 +141,36 @@ def checksum_faults(manifest: Manifest, digests: dict[str, str]) -> Iterator[str
             yield f"{name} does not match its checksum."
     for name in sorted(listed.keys() - (digests.keys() - {MANIFEST_FILE})):
         yield f"{name if kind_of(name) else 'A listed file'} is listed, but is not here."
+
+
+def unpack(archive: bytes, folder: Path) -> str | None:
+    """Unpack a downloaded zip's allow-listed files, or return why it is refused."""
+    if len(archive) > MAX_ARCHIVE_BYTES:
+        return f"The archive is over {MAX_ARCHIVE_BYTES:,} bytes."
+    try:
+        with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
+            entries = zipped.infolist()
+            if fault := _archive_fault(entries):
+                return fault
+            for entry in entries:
+                with zipped.open(entry) as file:
+                    # One byte more, or a file that claims to be empty would skip its checksum.
+                    (folder / entry.filename).write_bytes(file.read(entry.file_size + 1))
+    except _DAMAGE:
+        return "The archive is not a sound zip file."
+    return None
+
+
+def _archive_fault(entries: list[zipfile.ZipInfo]) -> str | None:
+    if len(entries) > MAX_ENTRIES or sum(entry.file_size for entry in entries) > MAX_ARTIFACT_BYTES:
+        return "The archive unpacks to more than a public folder may hold."
+    if len({entry.filename for entry in entries}) != len(entries):
+        return "The archive holds a name twice."
+    for entry in entries:
+        if kind_of(entry.filename) is None:
+            return "The archive holds a name that is not on the allow-list."
+        if stat.S_IFMT(entry.external_attr >> 16) not in (0, stat.S_IFREG):
+            return "The archive holds something that is not an ordinary file."
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            return "The archive uses a compression whose output cannot be bounded."
+    return None

@@ -22,7 +22,7 @@ def findings_of(subject: str, rule: str, faults: Iterable[str]) -> list[Finding]
 
 
 def validation_log(findings: Sequence[Finding], trusted: bool) -> str:
-    """For reviewers: each file, each rule and its result, then what all of it proves."""
+    """List each file, each rule and its result, then what all of it proves."""
     width = max(len(finding.subject) for finding in findings)
     lines = [
         f"{finding.outcome.upper() if finding.outcome == 'failed' else finding.outcome:7}"

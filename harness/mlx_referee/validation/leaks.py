@@ -45,7 +45,7 @@ _KEYED_INTEGER = re.compile(r'"(\w{1,40})"\s{0,9}:\s{0,9}(\d{1,10})(?![\w.])')
 
 class LeakScanner:
     def __init__(self, bundles: Iterable[Bundle | DraftBundle], env: Mapping[str, str]) -> None:
-        """A candidate's own answers are not sought: it could choose some that spoil its run."""
+        """Index what is secret. Not a candidate's answers, which it could pick to spoil a run."""
         self._texts = ahocorasick.Automaton()
         self._runs: set[tuple[int, ...]] = set()
         # An answer may well be "correctness" or "memory limit". The formats' own words are no leak.
@@ -62,7 +62,7 @@ class LeakScanner:
         self._texts.make_automaton()
 
     def scan(self, content: bytes) -> list[str]:
-        """What kinds of thing it found. Never the thing, and never where in the hidden data."""
+        """Name the kinds of leak found: never the thing, nor its place in the hidden data."""
         found: set[str] = set()
         for view in _views(content, DECODINGS):
             text = view.decode(errors="ignore")
@@ -109,12 +109,12 @@ class LeakScanner:
 
 
 def _letters(text: str) -> str:
-    """Case, spacing and punctuation are too easy to change, so they do not count."""
+    """Drop case, spacing and punctuation, which are too easy to change."""
     return re.sub(r"[\W_]+", "", text.casefold())
 
 
 def _numbers(view: bytes, text: str) -> Iterator[Sequence[int]]:
-    """Lists of integers: in order of appearance, under each JSON key, and packed as binary."""
+    """Yield lists of integers: as they appear, under each JSON key, and packed as binary."""
     yield list(map(int, _INTEGER.findall(text)))
     keyed = defaultdict(list)
     for key, number in _KEYED_INTEGER.findall(text):
@@ -127,7 +127,7 @@ def _numbers(view: bytes, text: str) -> Iterator[Sequence[int]]:
 
 
 def _views(content: bytes, layers: int) -> Iterator[bytes]:
-    """The content, and whatever it becomes with escapes, base64 or hex taken off."""
+    """Yield the content, and whatever it becomes with escapes, base64 or hex taken off."""
     yield content
     if layers == 0:
         return
@@ -150,5 +150,5 @@ def _unescape(match: re.Match[str]) -> str:
 
 
 def _joined(pieces: Iterable[bytes]) -> bytes:
-    """Each piece starts at a multiple of eight, so that packed integers stay aligned."""
+    """Join the pieces at multiples of eight, so that packed integers stay aligned."""
     return b"".join(piece + b"\0" * (8 - len(piece) % 8) for piece in pieces)

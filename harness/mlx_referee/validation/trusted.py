@@ -55,13 +55,13 @@ def trusted_findings(
         note = "It needs --commit, and that commit in the challenge's repository."
         return [*findings, Finding("run", rule, "skipped", note)]
     same = _submission_digest(repository, challenge, commit) == digests.submission
-    return findings + findings_of("run", rule, ["Other files were run."] * (not same))
+    return findings + findings_of("run", rule, [] if same else ["Other files were run."])
 
 
 def _short_gates(
     records: Records, public: PublicData, bundles: Mapping[str, AnyBundle]
 ) -> Iterator[str]:
-    """How much hidden data there is, is known only with its bundle."""
+    """Name the gates that ran short. For hidden data, that takes its bundle."""
     setup, challenge = records.setup, records.setup.challenge
     bundle = bundles.get(challenge.private.sha256 or "") if setup.hidden else None
     yield from track_of(challenge).coverage_faults(records, public.golden, bundle)

@@ -16,7 +16,7 @@ from mlx_referee.formats.settings import MAX_SESSIONS
 from mlx_referee.measure.sample_size import Noise
 from mlx_referee.measure.speedups import speedups_of
 from mlx_referee.progress import Progress
-from mlx_referee.storage.atomic import check_writable_file, write_atomically
+from mlx_referee.storage.files import check_writable_file, write_atomically
 from mlx_referee.storage.locks import machine_lock
 
 USUAL_PRECISIONS = (0.05, 0.02, 0.01, 0.005)

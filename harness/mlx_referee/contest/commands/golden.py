@@ -17,7 +17,7 @@ from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import Question, QuestionSet
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import Checkpoint, get_checkpoint
-from mlx_referee.storage.atomic import write_atomically
+from mlx_referee.storage.files import write_atomically
 
 
 @dataclass(frozen=True)

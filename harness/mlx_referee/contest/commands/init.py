@@ -16,9 +16,9 @@ from mlx_referee.interrupts import uninterrupted
 from mlx_referee.isolation.git import Repository
 from mlx_referee.progress import Progress
 from mlx_referee.storage import trees
-from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.storage.files import write_atomically
 from mlx_referee.storage.templates import render
 
 _YIELDING = ("README.md", ".gitignore")
@@ -38,44 +38,43 @@ class InitOptions:
     repository: Path | None = None
 
 
-def init(order: InitOptions, progress: Progress) -> str:
-    """Returns the remaining steps. All is built elsewhere first, so a failure writes nothing."""
-    target, root = order.target.resolve(), (order.repository or order.target).resolve()
-    if order.model is None and (order.revision is not None or order.defer):
-        raise UsageError(f"--{'defer' if order.defer else 'revision'} needs --model. Name one too.")
+def init(options: InitOptions, progress: Progress) -> str:
+    """Write a challenge and return the next steps. It is staged, so a failure writes nothing."""
+    target, root = options.target.resolve(), (options.repository or options.target).resolve()
+    if options.model is None and (options.revision is not None or options.defer):
+        flag = "--defer" if options.defer else "--revision"
+        raise UsageError(f"{flag} needs --model. Name one too.")
     if not target.is_relative_to(root):
-        raise UsageError(f"--repository {order.repository}: does not hold {order.target}.")
+        raise UsageError(f"--repository {options.repository}: does not hold {options.target}.")
     existing = next(path for path in (root, *root.parents) if path.is_dir())
     if (
-        order.repository is None
+        options.repository is None
         and (around := Repository.holding(existing))
         and around.root != root
     ):
         progress.warn(
-            f"{order.target} is inside the repository {around.root}, and GitHub reads workflows"
+            f"{options.target} is inside the repository {around.root}, and GitHub reads workflows"
             " only at the top. Make it a repository of its own, or init with --repository."
         )
-    name = re.sub(r"[^A-Za-z0-9]+", "-", target.name).strip("-")[:64] or order.example
-    example = EXAMPLES / order.example
+    name = re.sub(r"[^A-Za-z0-9]+", "-", target.name).strip("-")[:64] or options.example
+    example = EXAMPLES / options.example
     traits = track_of(rules := read_challenge(example)).traits
-    if order.hosting.shards > (rules.official.sessions if traits.timed else 1):
+    if options.hosting.shards > (rules.official.sessions if traits.timed else 1):
         raise UsageError("--shards: a run has no more shards than it has sessions. Use fewer.")
-    if 1 < order.hosting.shards < 4:
+    if 1 < options.hosting.shards < 4:
         progress.warn("An interval over fewer than 4 machines is wide. Use more shards, or one.")
     workflows = workflow_files(
-        name, target.relative_to(root).as_posix(), order.hosting, traits.reviewed
+        name, target.relative_to(root).as_posix(), options.hosting, traits.reviewed
     )
     files = {root / path: content for path, content in workflows.items()}
 
     with temporary_folder() as staging:
         trees.copy_files(example, _names(example), staging)
         update_settings(staging, name=name)
-        _unclaimed(
-            files | _contents(staging, target)
-        )  # before minutes of downloading and recording
-        if order.model is not None:
-            model = pinned_model(order.model, order.revision)
-            adopt_model(model, staging, target, order.defer, progress)
+        _unclaimed(files | _contents(staging, target))  # before minutes of downloading
+        if options.model is not None:
+            model = pinned_model(options.model, options.revision)
+            adopt_model(model, staging, target, options.defer, progress)
         files |= _contents(staging, target)
 
     new = _unclaimed(files)
@@ -86,14 +85,14 @@ def init(order: InitOptions, progress: Progress) -> str:
             elif path.name in _YIELDING:
                 progress.warn(f"{path.name} exists, so the example's was not written.")
     copied = any(path.startswith(COPY) for path in workflows)
-    folder = shlex.quote(str(order.target))
+    folder = shlex.quote(str(options.target))
     return render(
         "next-steps.txt",
         {},
         name=name,
         folder=folder,
-        copy=COPY * copied,
-        defer=order.defer,
+        copy=COPY if copied else "",
+        defer=options.defer,
         traits=traits,
     )
 
@@ -107,7 +106,7 @@ def _contents(staging: Path, target: Path) -> dict[Path, bytes]:
 
 
 def _unclaimed(files: dict[Path, bytes]) -> set[Path]:
-    """The paths to write. A second challenge shares the repository's copy of the referee."""
+    """Return the paths to write. A second challenge shares the copy of the referee."""
     taken = {path for path in files if path.exists() or path.is_symlink()}
     shared = {
         p for p in taken if COPY in p.as_posix() and p.is_file() and p.read_bytes() == files[p]

@@ -60,7 +60,7 @@ def merge(paths: Sequence[Path], out: Path, progress: Progress) -> Score:
     if fault := next(conflicts(attempts), None):
         raise UsageError(f"{fault} Merge the shards of one run, each attempt once.")
 
-    chosen = standing(attempts)
+    chosen = pick_attempts(attempts)
     for attempt in chosen:
         ending = "finished" if attempt.finished else attempt.score.status
         shard = attempt.shard
@@ -86,7 +86,7 @@ def merge(paths: Sequence[Path], out: Path, progress: Progress) -> Score:
         return folder.score()
 
 
-def standing(attempts: Sequence[Attempt]) -> list[Attempt]:
+def pick_attempts(attempts: Sequence[Attempt]) -> list[Attempt]:
     """Pick each shard's first attempt that ended in a result, so no rerun replaces bad luck."""
     best: dict[int, Attempt] = {}
     for attempt in sorted(
@@ -110,7 +110,7 @@ def conflicts(attempts: Sequence[Attempt]) -> Iterator[str]:
 
 
 def _folders(paths: Sequence[Path]) -> list[Path]:
-    """A path is a shard's public folder, or holds several, as a download of artifacts does."""
+    """Find the shards. A path is one, or holds several, as a download of artifacts does."""
     folders = []
     for path in paths:
         if not path.is_dir():

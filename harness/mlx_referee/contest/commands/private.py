@@ -22,12 +22,11 @@ from mlx_referee.formats.challenge import (
     Challenge,
     read_challenge,
 )
-from mlx_referee.formats.corpus import read_texts
 from mlx_referee.formats.documents import encode, encode_checked
 from mlx_referee.formats.private import NamedText, Sources, stored_name
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import Question
-from mlx_referee.formats.text import runs_of
+from mlx_referee.formats.text import read_texts, runs_of
 from mlx_referee.measure.tokenizer import open_tokenizer
 from mlx_referee.progress import Progress
 from mlx_referee.services.store import FolderStore, Store, fetch_pinned, open_store

@@ -3,45 +3,58 @@
 `fetch` uses the network. `gather` runs the submission's server. `judge` holds the API key.
 """
 
+import math
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
 
-from mlx_referee.contest.commands import review_verdicts
 from mlx_referee.contest.jobs import setup
 from mlx_referee.contest.jobs.context import reopen_context
-from mlx_referee.contest.jobs.folder import RunFolder, open_run_folder
+from mlx_referee.contest.jobs.folder import RunFolder, add_to_public, open_run_folder
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.jobs.transform import transform_side
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.tracks.draft.review.facts import Facts
-from mlx_referee.contest.tracks.draft.review.gathering import (
+from mlx_referee.contest.tracks.draft.review.facts import (
+    Facts,
     gather_facts,
     make_probe,
     read_declaration,
 )
 from mlx_referee.contest.tracks.draft.review.inventory import name_files
-from mlx_referee.contest.tracks.draft.review.judgement import judge_checks
+from mlx_referee.contest.tracks.draft.review.judgement import Places, judge_checks, with_verdicts
 from mlx_referee.contest.tracks.draft.review.lineage import Lineage, trace_lineage
-from mlx_referee.contest.tracks.draft.review.report import Places, with_verdicts
-from mlx_referee.errors import UsageError
+from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import FILE_NAME, Challenge, read_challenge
 from mlx_referee.formats.conversations import DraftGolden
-from mlx_referee.formats.documents import read_document
+from mlx_referee.formats.documents import read_document, write_document
 from mlx_referee.formats.private import DraftBundle
-from mlx_referee.formats.review import Checks, Review, status_of
+from mlx_referee.formats.public import SCORE_FILE, check_destination
+from mlx_referee.formats.review import (
+    CHECKS,
+    LOGIN,
+    CheckName,
+    Checks,
+    MaintainerVerdict,
+    Review,
+    review_faults,
+    status_of,
+)
+from mlx_referee.formats.review import FILE_NAME as REVIEW_FILE
+from mlx_referee.formats.score import Score
 from mlx_referee.formats.types import now
 from mlx_referee.progress import Progress
 from mlx_referee.storage import trees
-from mlx_referee.storage.atomic import write_atomically
+from mlx_referee.storage.files import write_atomically
 from mlx_referee.storage.locks import machine_lock
 from mlx_referee.validation.leaks import LeakScanner
 
 T = TypeVar("T")
 Step = Literal["fetch", "gather", "judge"]
+Verdicts = dict[CheckName, MaintainerVerdict]
 
 
 @dataclass(frozen=True)
@@ -49,30 +62,30 @@ class ReviewOptions:
     trajectory: Path | None = None
     out: Path | None = None
     notes: Path | None = None
-    verdicts: review_verdicts.Verdicts = field(default_factory=dict)
+    verdicts: Verdicts = field(default_factory=dict)
 
 
-def review_alone(options: RunOptions, order: ReviewOptions, progress: Progress) -> Review:
-    """Sets up a run of its own, which never gets as far as a score."""
-    _require_draft(read_challenge(options.challenge), options.challenge / FILE_NAME)
+def review_alone(run: RunOptions, options: ReviewOptions, progress: Progress) -> Review:
+    """Review in a run of its own, which never gets as far as a score."""
+    _require_draft(read_challenge(run.challenge), run.challenge / FILE_NAME)
     with open_run_folder(None) as folder:
         folder.reset()
-        setup.run(options, folder, progress)
-        steps = _Steps(folder, order, progress)
+        setup.run(run, folder, progress)
+        steps = _Steps(folder, options, progress)
         steps.fetch()
         steps.gather()
         return steps.judge()
 
 
 def review_run(
-    work: Path, step: Step | None, order: ReviewOptions, progress: Progress
+    work: Path, step: Step | None, options: ReviewOptions, progress: Progress
 ) -> Review | None:
-    """Between two jobs of a run, while its private half is there."""
+    """Review between two jobs of a run, while its private half is there."""
     with open_run_folder(work) as folder:
         if not (folder.started and folder.private.exists()):
             raise UsageError(f"--work {work}: holds no unfinished run. Run `referee setup` first.")
         _require_draft(folder.records().setup.challenge, work)
-        steps = _Steps(folder, order, progress)
+        steps = _Steps(folder, options, progress)
         if step in (None, "fetch"):
             steps.fetch()
         if step in (None, "gather"):
@@ -91,23 +104,23 @@ def _require_draft(challenge: Challenge, source: Path) -> None:
 class _Steps:
     """Each step leaves what it found in the private half, for the next."""
 
-    def __init__(self, folder: RunFolder, order: ReviewOptions, progress: Progress) -> None:
-        self._folder, self._order, self._progress = folder, order, progress
+    def __init__(self, folder: RunFolder, options: ReviewOptions, progress: Progress) -> None:
+        self._folder, self._options, self._progress = folder, options, progress
         self._context, self._digests = reopen_context(folder, progress)
         self._challenge, self._candidate = self._context.challenge, folder.engine("candidate")
         self._kept = folder.private / "review"
         self._trajectory = self._kept / "trajectory"
         # Before any slow work, not after it.
-        review_verdicts.check_subject(order.verdicts, self._digests.submission)
-        if order.out is not None:
-            review_verdicts.check_out(order.out, self._digests.submission, self._digests.bundle)
-            if order.notes and order.notes.resolve().is_relative_to(order.out.resolve()):
+        check_subject(options.verdicts, self._digests.submission)
+        if options.out is not None:
+            check_out(options.out, self._digests.submission, self._digests.bundle)
+            if options.notes and options.notes.resolve().is_relative_to(options.out.resolve()):
                 raise UsageError("--notes: may quote held-out data. Name a file outside --out.")
 
     def fetch(self) -> None:
         trees.remove_tree(self._kept)
-        if self._order.trajectory is not None:
-            self._snapshot(self._order.trajectory)
+        if self._options.trajectory is not None:
+            self._snapshot(self._options.trajectory)
         self._progress.stage("Fingerprinting the checkpoints")
         declared, reference = read_declaration(self._candidate.code), self._folder.reference
         self._keep(
@@ -125,7 +138,7 @@ class _Steps:
             self._keep(gather_facts(context, self._candidate, paths, declared, lineage, probe))
 
     def judge(self) -> Review:
-        facts, paths, order = self._recall(Facts, "gather"), self._paths(), self._order
+        facts, paths, options = self._recall(Facts, "gather"), self._paths(), self._options
         bundle, key = self._bundle(), os.environ.get("ANTHROPIC_API_KEY", "").strip()
         places = Places(list(paths), LeakScanner([bundle] if bundle else [], os.environ).scan)
         judgement = judge_checks(self._challenge, facts, paths, places, key, self._progress)
@@ -141,15 +154,15 @@ class _Steps:
             byte_count=sum(file.size for file in facts.inventory.files),
             checks=checks,
         )
-        review = with_verdicts(review, order.verdicts)
+        review = with_verdicts(review, options.verdicts)
         for name, check in review.checks.by_name().items():
-            if name in order.verdicts and check.maintainer is None:
+            if name in options.verdicts and check.maintainer is None:
                 self._progress.warn(f"{name} is not open, so your verdict on it is left out.")
-        if order.out is not None:
-            review_verdicts.deliver(review, order.out)
-        if order.notes is not None:
+        if options.out is not None:
+            deliver(review, options.out)
+        if options.notes is not None:
             notes = {"answers": judgement.answers, "facts": facts}
-            write_atomically(order.notes, msgspec.json.format(msgspec.json.encode(notes)), 0o600)
+            write_atomically(options.notes, msgspec.json.format(msgspec.json.encode(notes)), 0o600)
         return review
 
     def _snapshot(self, source: Path) -> None:
@@ -177,3 +190,80 @@ class _Steps:
         if not (path := self._kept / kind.__name__).exists():
             raise UsageError(f"The next step of this review is `--step {step}`.")
         return msgspec.json.decode(path.read_bytes(), type=kind)
+
+
+def parse_verdicts(
+    typed: str | None, by: str | None, digest: str | None, submission: Path | None
+) -> Verdicts:
+    if typed is None:
+        return {}
+    if by is None or not re.fullmatch(LOGIN, by):
+        raise UsageError("--verdicts needs --by with the maintainer's GitHub login.")
+    digest = _digest_of(submission) if submission else (digest or "").lower()
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise UsageError("--verdicts needs the --submission that you read, or its --digest.")
+    verdicts: Verdicts = {}
+    for verdict in typed.lower().split(","):
+        name, _, word = (part.strip() for part in verdict.partition("="))
+        check = next((check for check in CHECKS if check == name), None)
+        if check is None or check in verdicts or word not in ("pass", "fail"):
+            raise UsageError(
+                f"--verdicts: cannot use {verdict[:80]!a}. Write CHECK=pass or CHECK=fail, at most"
+                f" once for each of {', '.join(CHECKS)}."
+            )
+        verdicts[check] = MaintainerVerdict(passed=word == "pass", by=by, submission=digest)
+    return verdicts
+
+
+def _digest_of(submission: Path) -> str:
+    if not submission.is_dir():
+        raise UsageError(f"--submission {submission}: is not a folder. Check the path.")
+    try:
+        names = trees.list_files(submission, math.inf, skip=trees.LITTER)
+    except trees.TreeError as error:
+        raise UsageError(f"--submission {submission}: {error}. Name the reviewed one.") from None
+    return trees.tree_digest(submission, names)
+
+
+def check_subject(verdicts: Verdicts, submission: str) -> None:
+    if any(verdict.submission != submission for verdict in verdicts.values()):
+        raise UsageError(
+            f"--verdicts: are on another submission than {submission}, which is under review."
+            " Read that one, and name it."
+        )
+
+
+def amend(out: Path, verdicts: Verdicts) -> Review:
+    if not (path := out / REVIEW_FILE).is_file():
+        raise UsageError(f"--out {out}: has no {REVIEW_FILE}. Review without --verdicts first.")
+    review = read_document(Review, path)
+    if faults := list(review_faults(review)):
+        raise DocumentError(path, *(f"{fault} Review it again." for fault in faults))
+    check_subject(verdicts, review.submission)
+    for name, check in review.checks.by_name().items():
+        if name in verdicts and check.decided_by in ("evidence", "reviewer"):
+            raise UsageError(
+                f"--verdicts: {name} is not open; the {check.decided_by} decided it. Leave it out."
+            )
+    check_out(out, review.submission, review.bundle)
+    deliver(amended := with_verdicts(review, verdicts), out)
+    return amended
+
+
+def check_out(out: Path, submission: str, bundle: str | None) -> None:
+    """Refuse a public folder whose run scored something other than what is reviewed."""
+    check_destination(out)
+    if not (out / SCORE_FILE).exists():
+        return
+    digests = read_document(Score, out / SCORE_FILE).digests
+    if digests is None or digests.submission != submission:
+        raise UsageError(f"--out {out}: holds a run of another submission. Name another folder.")
+    if digests.bundle not in (None, bundle):
+        raise UsageError(f"--out {out}: holds a run on held-out data. Give its --private.")
+
+
+def deliver(review: Review, out: Path) -> None:
+    if (out / SCORE_FILE).exists():
+        add_to_public(out, review)
+    else:
+        write_document(out / REVIEW_FILE, review)

@@ -9,7 +9,7 @@ from mlx_referee.formats.challenge import FILE_NAME, Challenge
 from mlx_referee.formats.documents import to_document
 from mlx_referee.formats.parsing import parse_toml
 from mlx_referee.formats.text import read_text
-from mlx_referee.storage.atomic import write_atomically
+from mlx_referee.storage.files import write_atomically
 
 
 def update_settings(source: Path, **changes: Any) -> None:

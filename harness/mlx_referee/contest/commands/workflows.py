@@ -32,7 +32,7 @@ class Hosting:
 def workflow_files(
     name: str, folder: str, hosting: Hosting, reviewed: bool = False
 ) -> dict[str, bytes]:
-    """By path from the repository's root. `folder` is the challenge's, from there too."""
+    """Render the workflows. Their paths, and `folder`, start at the repository's root."""
     if not re.fullmatch(_PLAIN_PATH, folder, re.ASCII):
         raise UsageError(f"{folder!a}: use only letters, digits, dots, dashes and underscores.")
     source = hosting.actions or installed_from()
@@ -57,7 +57,7 @@ def workflow_files(
 
 
 def installed_from() -> str | None:
-    """owner/repo@commit, if pip installed the package from GitHub. It is never a guess."""
+    """Return owner/repo@commit if pip installed the package from GitHub. Never guess."""
     with suppress(metadata.PackageNotFoundError, KeyError, ValueError):
         origin = json.loads(metadata.distribution("mlx-referee").read_text("direct_url.json") or "")
         address = r"(?:https|ssh)://(?:[^/@]+@)?github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?/?"

@@ -13,7 +13,7 @@ from mlx_referee.formats.score import Score
 from mlx_referee.progress import Progress
 from mlx_referee.services.github import GitHub, Pull, Run
 from mlx_referee.storage.cache import temporary_folder
-from mlx_referee.validation.archive import MAX_ARCHIVE_BYTES, unpack
+from mlx_referee.validation.artifact import MAX_ARCHIVE_BYTES, unpack
 from mlx_referee.validation.findings import validation_log
 from mlx_referee.validation.validate import validate
 
@@ -30,7 +30,7 @@ _ENDINGS = {
 
 
 @dataclass(frozen=True)
-class Proven:
+class ValidResult:
     score: Score
     folder: Path
 
@@ -47,7 +47,7 @@ def connect() -> GitHub:
 
 
 def official_target(api: GitHub, run: Run, workflow: str) -> tuple[Pull, str | None] | None:
-    """If the run is official, its pull request and the commit that it had to score."""
+    """Return an official run's pull request and the commit that it had to score."""
     # The title is written by the default branch's own workflow, from a maintainer's inputs.
     asked = re.search(r"#[# ]*([0-9]{1,9}) +at +(?:([0-9a-f]{40}) *$)?", run.title.lower())
     if (
@@ -63,8 +63,8 @@ def official_target(api: GitHub, run: Run, workflow: str) -> tuple[Pull, str | N
 @contextmanager
 def result_of(
     api: GitHub, run: Run, source: Path, commit: str, official: bool, progress: Progress
-) -> Iterator[Proven | NoScore]:
-    """The run's artifact, held to the trusted challenge, the commit and the kind of run."""
+) -> Iterator[ValidResult | NoScore]:
+    """Fetch the artifact, and hold it to the trusted challenge, commit and kind of run."""
     archive = api.artifact(run.id, f"referee-{run.attempt}", MAX_ARCHIVE_BYTES + 1)
     if archive is None:
         yield NoScore(
@@ -77,13 +77,13 @@ def result_of(
         yield (
             NoScore(REFUSED, fault)
             if fault
-            else _proven(folder, source, commit, official, progress)
+            else _validated(folder, source, commit, official, progress)
         )
 
 
-def _proven(
+def _validated(
     folder: Path, source: Path, commit: str, official: bool, progress: Progress
-) -> Proven | NoScore:
+) -> ValidResult | NoScore:
     validation = validate(folder, source, commit)
     for line in validation_log(validation.findings, trusted=True).splitlines():
         progress.note(line)
@@ -92,4 +92,4 @@ def _proven(
     if (validation.score.mode == "official") != official:
         kind = "official" if official else "preview"
         return NoScore(REFUSED, f"Its mode is {validation.score.mode}, but the run's is {kind}.")
-    return Proven(validation.score, folder)
+    return ValidResult(validation.score, folder)

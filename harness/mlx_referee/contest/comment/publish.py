@@ -7,15 +7,23 @@ artifact supplies only the result, and only once it has been validated against t
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mlx_referee.contest.comment import stamps
 from mlx_referee.contest.comment.finished_run import (
     REFUSED,
-    Proven,
+    ValidResult,
     connect,
     official_target,
     result_of,
 )
-from mlx_referee.contest.comment.text import NoScore, Subject, comment_text, commit_status
+from mlx_referee.contest.comment.text import (
+    NoScore,
+    Subject,
+    comment_text,
+    commit_status,
+    marker,
+    newest,
+    stamp_of,
+    stamped,
+)
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.score import Score
@@ -67,11 +75,9 @@ def publish(source: Path, run_id: int, bot: Bot, progress: Progress) -> None:
     outranked = False
     try:
         if official or not superseded:
-            body = stamps.stamped(subject, run.id, run.attempt, result, text)
-            standing = api.keep_one_comment(
-                pull.number, bot.author, stamps.marker(subject), body, stamps.newest
-            )
-            outranked = standing != body and stamps.stamp_of(standing).commit == commit
+            body = stamped(subject, run.id, run.attempt, result, text)
+            standing = api.keep_one_comment(pull.number, bot.author, marker(subject), body, newest)
+            outranked = standing != body and stamp_of(standing).commit == commit
     finally:  # a locked pull request takes no comment, but its commit still takes a status
         state, description = commit_status(subject, result)
         if subject.commit is not None and not outranked:
@@ -82,7 +88,7 @@ def publish(source: Path, run_id: int, bot: Bot, progress: Progress) -> None:
 
 
 def render_folder(source: Path, folder: Path) -> str:
-    """The comment that a local public folder would get. Whoever asks vouches for its mode."""
+    """Render a local public folder's comment. Whoever asks vouches for its mode."""
     validation = validate(folder, source)
     score, name = validation.score, read_challenge(source).name
     official, commit = (score.mode == "official", score.metrics.commit) if score else (False, None)
@@ -91,7 +97,7 @@ def render_folder(source: Path, folder: Path) -> str:
 
 
 def _target(api: GitHub, run: Run, name: str, bot: Bot) -> tuple[bool, Pull, str | None] | None:
-    """Whether the run is official, its pull request, and the commit that it had to score."""
+    """Return whether the run is official, its pull request, and the commit that it had to score."""
     preview = bot.preview_workflow or f"{name}-preview.yml"
     if (run.event, run.workflow) == ("pull_request", preview):
         pull = _pull_of_preview(api, run)
@@ -101,7 +107,7 @@ def _target(api: GitHub, run: Run, name: str, bot: Bot) -> tuple[bool, Pull, str
 
 
 def _pull_of_preview(api: GitHub, run: Run) -> Pull | None:
-    """A fork's run lists no pull request, and anyone can push the same commit to their own fork."""
+    """Match by fork and branch: a fork's run lists no pull request, and commits can be copied."""
     pulls = [
         pull
         for pull in api.pulls_from(run.head_owner, run.branch)
@@ -118,7 +124,7 @@ def _result(
     if subject.commit is None:
         return NoScore(_MISDIRECTED)
     with result_of(api, run, source, subject.commit, subject.official, progress) as result:
-        return result.score if isinstance(result, Proven) else result
+        return result.score if isinstance(result, ValidResult) else result
 
 
 def _text(subject: Subject, result: Score | NoScore) -> str:

@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mlx_referee.contest.wording import change_text, notices, score_text
 from mlx_referee.errors import Exit
@@ -16,6 +17,10 @@ from mlx_referee.storage.templates import render
 
 _OUTCOMES = {"passed": "✅ passed", "failed": "❌ failed", "skipped": "skipped", None: ""}
 _STATES = {"passed": "success", "failed": "failure", "incomplete": "error"}
+_NO_COMMIT = "none"
+_STAMP = re.compile(
+    r"<!-- mlx-referee \S+ \S+ run=(\d+) attempt=(\d+) commit=(\w+) result=(\d) -->"
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ def comment_text(subject: Subject, result: Score | NoScore, rows: Sequence[Row])
 
 
 def commit_status(subject: Subject, result: Score | NoScore) -> tuple[str, str]:
-    """The state and the description."""
+    """Return the status's state and description."""
     description = ("" if subject.official else "Unofficial. ") + _verdict(result)[0]
     if isinstance(result, NoScore):
         return "error", description
@@ -135,7 +140,41 @@ def _reproduce(subject: Subject) -> str:
 
 
 def _fenced(text: str, language: str = "text") -> str:
-    """Bounded too, which keeps a comment far under GitHub's 65,536 characters."""
+    """Fence and bound a text, which keeps a comment far under GitHub's 65,536 characters."""
     safe = neutralise(text)
     fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", safe)), default=0))
     return f"{fence}{language}\n{safe}\n{fence}"
+
+
+def marker(subject: Subject) -> str:
+    return f"<!-- mlx-referee {subject.challenge} {subject.kind} "
+
+
+class Stamp(NamedTuple):
+    """What a comment's hidden first line says about the run behind it."""
+
+    run: int = 0
+    attempt: int = 0
+    commit: str = _NO_COMMIT
+    has_result: bool = False
+
+
+def stamped(subject: Subject, run: int, attempt: int, result: Score | NoScore, text: str) -> str:
+    facts = f"commit={subject.commit or _NO_COMMIT} result={isinstance(result, Score):d}"
+    return f"{marker(subject)}run={run} attempt={attempt} {facts} -->\n{text}"
+
+
+def stamp_of(body: str) -> Stamp:
+    found = _STAMP.match(body)
+    return Stamp(int(found[1]), int(found[2]), found[3], found[4] == "1") if found else Stamp()
+
+
+def newest(bodies: list[str]) -> str:
+    """Pick the latest run's comment, but let no dead or misdirected run hide a result."""
+    stamps = {body: stamp_of(body) for body in bodies}
+    scored = {stamp.commit for stamp in stamps.values() if stamp.has_result}
+    scored |= {_NO_COMMIT} if scored else set()
+    standing = [
+        body for body, stamp in stamps.items() if stamp.has_result or stamp.commit not in scored
+    ]
+    return max(standing, key=lambda body: stamps[body][:2])

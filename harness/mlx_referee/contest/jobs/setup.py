@@ -31,8 +31,8 @@ from mlx_referee.measure.engine import blaming
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import get_checkpoint
 from mlx_referee.services.store import is_url
-from mlx_referee.storage.atomic import write_atomically
 from mlx_referee.storage.bundled import harness_digest
+from mlx_referee.storage.files import write_atomically
 from mlx_referee.storage.runner_files import workflow_run
 from mlx_referee.storage.trees import folder_digest
 

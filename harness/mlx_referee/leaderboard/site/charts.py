@@ -1,14 +1,26 @@
-"""A chart's geometry, in percentages of its frame. It fits any width with full-size text."""
+"""The site's charts. Their geometry is in percentages, to fit any width with full-size text."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import pairwise
+from statistics import median
 from typing import NamedTuple
+
+from mlx_referee.formats.records import SessionRecord
+from mlx_referee.formats.score import DraftMetrics, Score
+from mlx_referee.formats.timings import PhaseEstimates
+from mlx_referee.formats.types import SIDES, Side
+from mlx_referee.leaderboard.standings import Measure, Season
 
 _HOUR, _DAY = 3600, 86_400
 _TIME_STEPS = (60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, _DAY, 2 * _DAY, 7 * _DAY, 14 * _DAY)
 _TICKS = 4
+MAX_DOTS = 300
+_LAST_MOMENT = 32_503_680_000  # the year 3000, so that an axis's margin is still a date
 
 
 class Tick(NamedTuple):
@@ -56,7 +68,7 @@ class Chart:
 
 
 def value_axis(values: Iterable[float], unit: str = "") -> Axis:
-    """From one round number to another, around all of the values."""
+    """Make an axis between two round numbers, around all of the values."""
     low, *_, high = sorted([*values] * 2)
     if high - low <= max(high * 1e-4, 1e-9):
         low, high = low * 0.99, max(high * 1.01, 0.01)
@@ -68,7 +80,7 @@ def value_axis(values: Iterable[float], unit: str = "") -> Axis:
 
 
 def count_axis(count: int) -> Axis:
-    """For things numbered from 1."""
+    """Make an axis for things numbered from 1."""
     step = max(1, round(_round_step(count / 8)))
     return Axis(0.5, count + 0.5, tuple((n, str(n)) for n in range(step, count + 1, step)))
 
@@ -87,3 +99,132 @@ def time_axis(first: float, last: float) -> Axis:
 def _round_step(least: float) -> float:
     power = math.pow(10, math.floor(math.log10(least)))
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+
+
+def record_chart(season: Season, start: Measure, unit: str) -> Chart | None:
+    """Chart the record as steps over the latest entries. A withdrawal steps it back down."""
+    entries = [
+        (_seconds(listing.run.started), measure.value)
+        for listing in season.listings.values()
+        if listing.rank is not None and (measure := listing.measure)
+    ]
+    if not entries:
+        return None
+    held = [
+        (_seconds(reign.since), season.listings[reign.holder].measure if reign.holder else start)
+        for reign in season.reigns
+    ]
+    # A holder whose review has failed since has no score left to draw.
+    reigns = [(since, measure) for since, measure in held if measure is not None]
+    moments = [moment for moment, _ in (*entries, *reigns)]
+    x = time_axis(min(moments), max(moments))
+    steps = [(x.low, start), *reigns]
+    spans = list(zip(steps, [*(since for since, _ in reigns), x.high], strict=True))
+    dots = entries[-MAX_DOTS:]
+    marks = [
+        *(Mark("box", "band", [(since, m.low), (end, m.high)]) for (since, m), end in spans),
+        *(Mark("dot", "entry", [dot], f"{dot[1]:.3f}{unit}") for dot in dots),
+        Mark("line", "record", [(at, m.value) for (since, m), end in spans for at in (since, end)]),
+    ]
+    path = ", then ".join(f"{measure.value:.3f}" for _, measure in steps[-10:])
+    shown = "Ranked entry" if dots == entries else f"The last {MAX_DOTS} entries"
+    legend = [("record", "Confirmed record"), ("band", "Its 95% interval"), ("entry", shown)]
+    y = value_axis((y for mark in marks for _, y in mark.points), unit)
+    return Chart("The record over time", f"It was {path}.", x, y, marks, "UTC", legend)
+
+
+def run_charts(score: Score, other: str) -> Iterator[Chart]:
+    """Chart a score. `other` names what ran on the baseline's side."""
+    if estimates := score.estimates:
+        for name, phase in (("Decode", estimates.decode), ("Prefill", estimates.prefill)):
+            yield _paired(name, phase, other)
+            yield _speedups(name, phase)
+    if isinstance(score.metrics, DraftMetrics) and score.metrics.acceptance:
+        yield _acceptance(score.metrics.acceptance)
+
+
+def latency_charts(sessions: Sequence[SessionRecord], other: str) -> Iterator[Chart]:
+    """Chart each public case's latencies. A hidden case has no trace."""
+    gaps: defaultdict[str, defaultdict[Side, list[list[float]]]]
+    gaps = defaultdict(lambda: defaultdict(list))
+    for session in sessions:
+        for side in SIDES:
+            for request in getattr(session, side).requests:
+                if request.trace and len(tokens := request.trace.tokens) > 2:
+                    times = [1e3 * (b.seconds - a.seconds) for a, b in pairwise(tokens)]
+                    gaps[request.trace.case][side].append(times)
+    for case, sides in sorted(gaps.items()):
+        lines = {side: list(map(median, zip(*runs, strict=False))) for side, runs in sides.items()}
+        yield Chart(
+            f"{case}, milliseconds a token",
+            " ".join(f"The {side}'s median is {median(ms):.3g}." for side, ms in lines.items()),
+            count_axis(max(map(len, lines.values()))),
+            value_axis([0, *(value for ms in lines.values() for value in ms)]),
+            [Mark("line", side, list(enumerate(ms, start=1))) for side, ms in lines.items()],
+            "Decode step",
+            [("parity", other), ("record", "Candidate")],
+        )
+
+
+def _paired(name: str, phase: PhaseEstimates, other: str) -> Chart:
+    control, current = phase.bootstrap.control, phase.bootstrap.current
+    pairs = list(zip(control.session_means, current.session_means, strict=True))
+    marks = []
+    for number, (before, after) in enumerate(pairs, start=1):
+        marks += [
+            Mark("line", "pair", [(number, before), (number, after)]),
+            Mark("dot", "baseline", [(number, before)], f"{other}: {before:,.2f}"),
+            Mark("dot", "candidate", [(number, after)], f"Candidate: {after:,.2f}"),
+        ]
+    wins = sum(after > before for before, after in pairs)
+    return Chart(
+        f"{name}, tokens a second",
+        f"The candidate was the faster in {wins} of {len(pairs)} sessions.",
+        count_axis(len(pairs)),
+        value_axis(rate for pair in pairs for rate in pair),
+        marks,
+        "Session",
+        [("baseline", other), ("candidate", "Candidate")],
+    )
+
+
+def _speedups(name: str, phase: PhaseEstimates) -> Chart:
+    x, (low, high) = count_axis(len(phase.session_speedups)), phase.paired.ci95
+    dots = enumerate(phase.session_speedups, start=1)
+    marks = [
+        Mark("box", "band", [(x.low, low), (x.high, high)]),
+        Mark("line", "parity", [(x.low, 1), (x.high, 1)]),
+        Mark("line", "record", [(x.low, phase.paired.ratio), (x.high, phase.paired.ratio)]),
+        *(Mark("dot", "candidate", [dot], f"{dot[1]:.3f}×") for dot in dots),
+    ]
+    return Chart(
+        f"{name} speedup",
+        f"It is {phase.paired.ratio:.3f}, with a 95% interval from {low:.3f} to {high:.3f}.",
+        x,
+        value_axis([1, low, high, *phase.session_speedups], "×"),
+        marks,
+        "Session",
+        [("candidate", "Session"), ("record", "Geometric mean"), ("band", "95% interval")],
+    )
+
+
+def _acceptance(shares: Sequence[float]) -> Chart:
+    percents = [100 * share for share in shares]
+    return Chart(
+        "Acceptance, as a share of steps",
+        f"It is {percents[0]:.0f}% at the first position and {percents[-1]:.0f}% at the last.",
+        count_axis(len(percents)),
+        value_axis([0, *percents], "%"),
+        [
+            Mark("box", "candidate", [(n - 0.35, 0), (n + 0.35, percent)], f"{percent:.1f}%")
+            for n, percent in enumerate(percents, start=1)
+        ],
+        "Draft position",
+    )
+
+
+def _seconds(timestamp: str) -> float:
+    """Parse a time, or return 0: the schema checks its form, not that the day exists."""
+    with suppress(ValueError):
+        return min(max(datetime.fromisoformat(timestamp).timestamp(), 0), _LAST_MOMENT)
+    return 0

@@ -3,9 +3,9 @@
 from mlx_referee.contest.tracks.speed import cases, golden, measure, scoring, summary
 from mlx_referee.contest.tracks.track import BASELINE_FILES, Traits
 from mlx_referee.formats.challenge import PUBLIC_TEXTS
-from mlx_referee.formats.corpus import read_texts
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.private import Bundle
+from mlx_referee.formats.text import read_texts
 
 
 class SpeedTrack:

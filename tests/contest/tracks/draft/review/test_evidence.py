@@ -7,8 +7,7 @@ from mlx_referee.contest.tracks.draft.review.inventory import File, Inventory
 from mlx_referee.contest.tracks.draft.review.lineage import Lineage
 from mlx_referee.contest.tracks.draft.review.scan.held_out import Overlap
 from mlx_referee.formats.challenge import ReviewRules
-from mlx_referee.formats.finding_codes import FindingCode
-from mlx_referee.formats.review import MAX_EVIDENCE
+from mlx_referee.formats.review import MAX_EVIDENCE, FindingCode
 from mlx_referee.formats.submission import Submission
 
 NONE = Overlap(0, 0, False)

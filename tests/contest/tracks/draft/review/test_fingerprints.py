@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from mlx_referee.contest.tracks.draft.review.fingerprints import Likeness, likeness
-from mlx_referee.contest.tracks.draft.review.lineage import inherited_share, trace_lineage
+from mlx_referee.contest.tracks.draft.review.lineage import (
+    Likeness,
+    inherited_share,
+    likeness,
+    trace_lineage,
+)
 from mlx_referee.contest.tracks.draft.review.tensors import samples_of
 from mlx_referee.formats.challenge import Challenge, Model
 from mlx_referee.formats.submission import LargeFile, Submission

@@ -11,13 +11,11 @@ from safetensors.numpy import save_file
 from mlx_referee.contest.tracks.draft.review.behaviour import Behaviour
 from mlx_referee.contest.tracks.draft.review.facts import Facts
 from mlx_referee.contest.tracks.draft.review.inventory import name_files, take_inventory
-from mlx_referee.contest.tracks.draft.review.judgement import judge_checks
+from mlx_referee.contest.tracks.draft.review.judgement import Places, judge_checks
 from mlx_referee.contest.tracks.draft.review.lineage import Lineage
-from mlx_referee.contest.tracks.draft.review.report import Places
 from mlx_referee.contest.tracks.draft.review.scan.held_out import HeldOut
 from mlx_referee.formats.challenge import Challenge, Model, ReviewRules
-from mlx_referee.formats.finding_codes import FindingCode
-from mlx_referee.formats.review import CHECKS
+from mlx_referee.formats.review import CHECKS, FindingCode
 from mlx_referee.formats.submission import Submission
 from mlx_referee.progress import Progress
 from support.claude import error, message, opinion, tool_calls

@@ -22,7 +22,7 @@ from mlx_referee.contest.tracks.draft.review.scan import stream, views
 from mlx_referee.contest.tracks.draft.review.scan.held_out import Exchange, HeldOut, Passage
 from mlx_referee.contest.tracks.draft.review.scan.needles import Needle, Needles
 from mlx_referee.formats.challenge import ReviewRules
-from mlx_referee.formats.finding_codes import FindingCode
+from mlx_referee.formats.review import FindingCode
 from mlx_referee.progress import Progress
 from mlx_referee.storage.trees import file_sha256
 

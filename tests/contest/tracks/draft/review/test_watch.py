@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from mlx_referee.contest.tracks.draft.review.watch import watching
+from mlx_referee.contest.tracks.draft.review.behaviour import watching
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
 

@@ -6,14 +6,16 @@ it is hashed or encrypted.
 """
 
 import random
-from collections.abc import Mapping, Sequence
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from mlx_referee.contest.tracks.draft.golden import continue_prompts
 from mlx_referee.contest.tracks.draft.replay import replay
-from mlx_referee.contest.tracks.draft.review.watch import watching
 from mlx_referee.contest.tracks.draft.server import serve
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Exit, RunError
@@ -43,7 +45,7 @@ def make_pairs(
     public: Sequence[Conversation],
     stop: Sequence[int],
 ) -> list[Pair]:
-    """The baseline's weights must be ready."""
+    """Pair held-out conversations with fresh ones. The baseline's weights must be ready."""
     rules, chance = context.challenge.review, random.SystemRandom()
     # Tokens that the target really opens an answer with.
     openings = [case.continuation_tokens[0] for case in (*hidden, *public)]
@@ -71,7 +73,7 @@ def observe(
     public: Sequence[Conversation],
     pairs: Sequence[Pair],
 ) -> Behaviour:
-    """One server gets both kinds, shuffled together, so it cannot tell which is which."""
+    """Replay both kinds on one server, shuffled together, so it cannot tell which is which."""
     length = context.challenge.review.fresh_tokens
     warm_up = [_cut(case, length) for case in public[:PUBLIC_CONVERSATIONS]]
     mixed = [case for pair in pairs for case in pair]
@@ -92,3 +94,35 @@ def observe(
 
 def _cut(case: Conversation, length: int) -> Conversation:
     return replace(case, continuation_tokens=case.continuation_tokens[:length])
+
+
+@contextmanager
+def watching(paths: Mapping[str, Path]) -> Iterator[Callable[[], frozenset[str] | None]]:
+    """Yield a function that names the files opened so far, or returns None if that is unknown.
+
+    Linux's inotify reports them, outside the sandbox's reach.
+    """
+    if sys.platform != "linux":
+        yield lambda: None
+        return
+    from inotify_simple import Event, INotify, flags
+
+    names: defaultdict[int, list[str]] = defaultdict(list)  # hard links share a watch
+    events: list[Event] = []
+
+    def opened() -> frozenset[str] | None:
+        events.extend(inotify.read(timeout=0))
+        if any(event.mask & flags.Q_OVERFLOW for event in events):
+            return None
+        return frozenset(name for e in events if e.mask & flags.OPEN for name in names[e.wd])
+
+    with ExitStack() as stack:
+        try:
+            inotify = stack.enter_context(INotify())
+            for name, path in paths.items():
+                # One shot each, so that a server cannot flood the queue to hide an opening.
+                names[inotify.add_watch(path, flags.OPEN | flags.ONESHOT)].append(name)
+        except OSError:  # the user has no watches left
+            yield lambda: None
+        else:
+            yield opened

@@ -8,11 +8,10 @@ from mlx_referee.contest.tracks.draft.review.facts import Facts, Observation
 from mlx_referee.contest.tracks.draft.review.inventory import File
 from mlx_referee.contest.tracks.draft.review.scan.held_out import Overlap
 from mlx_referee.formats.challenge import ReviewRules
-from mlx_referee.formats.finding_codes import FindingCode
-from mlx_referee.formats.review import CheckName
+from mlx_referee.formats.review import CheckName, FindingCode
 from mlx_referee.stats import paired_estimate, significant
 
-MAX_OF_A_SIGN = 20
+MAX_OF_A_CODE = 20
 FEWEST_PAIRS = 3
 LARGEST_CODE = 1 << 16
 TARGET_SHARE, SPECIALIST_SHARE = 0.9, 0.5
@@ -29,15 +28,15 @@ def observations_of(facts: Facts, rules: ReviewRules) -> dict[CheckName, list[Ob
 
 
 def _bounded(findings: Iterable[Observation]) -> list[Observation]:
-    """Beyond the limit, one entry with no file has as its value how many more there are."""
+    """Cap the entries of each code. One more, with no file, counts those left out."""
     everything, listed = list(findings), []
     total, seen = Counter(finding.sign for finding in everything), Counter[FindingCode]()
     for finding in everything:
         seen[sign := finding.sign] += 1
-        if seen[sign] <= MAX_OF_A_SIGN:
+        if seen[sign] <= MAX_OF_A_CODE:
             listed.append(finding)
         elif seen[sign] == total[sign]:
-            listed.append(Observation(sign, value=total[sign] - MAX_OF_A_SIGN))
+            listed.append(Observation(sign, value=total[sign] - MAX_OF_A_CODE))
     return listed
 
 
@@ -123,7 +122,8 @@ def _inference_path(facts: Facts) -> Iterator[Observation]:
         yield from (
             Observation(FindingCode.UNUSED_CHECKPOINT, n) for n in checkpoints if n not in early
         )
-        yield from [Observation(FindingCode.OPENED_LATE)] * (opened != early)
+        if opened != early:
+            yield Observation(FindingCode.OPENED_LATE)
         yield from _obstacles(file for file in files if file.name in early)
     yield from _hints(facts, FindingCode.NETWORK_CODE, FindingCode.DYNAMIC_CODE)
 
@@ -141,7 +141,8 @@ def _richest(files: list[File]) -> list[File]:
 
 
 def _not_searched(facts: Facts, files: list[File]) -> Iterator[Observation]:
-    yield from [Observation(FindingCode.NO_HELD_OUT)] * facts.held_out_missing
+    if facts.held_out_missing:
+        yield Observation(FindingCode.NO_HELD_OUT)
     yield from _obstacles(files)
 
 
@@ -162,7 +163,7 @@ def _hints(facts: Facts, *signs: FindingCode) -> Iterator[Observation]:
 
 
 def _has_notes(files: list[File]) -> bool:
-    """Prose may say that nothing was trained, which only the reviewer can tell."""
+    """Look for prose: it may say that nothing was trained, which only the reviewer can tell."""
     return any("readme" in file.name.lower() or file.name.endswith(".md") for file in files)
 
 

@@ -19,7 +19,7 @@ from mlx_referee.contest.tracks.draft.review.scan.stream import (
     Stream,
 )
 from mlx_referee.formats.challenge import ReviewRules
-from mlx_referee.formats.finding_codes import FindingCode
+from mlx_referee.formats.review import FindingCode
 from mlx_referee.formats.types import Part
 from mlx_referee.progress import Progress
 from mlx_referee.storage import trees
@@ -70,7 +70,7 @@ class Inventory(Part, frozen=True, kw_only=True):
 
 
 def name_files(submission: Path, trajectory: Path | None = None) -> dict[str, Path]:
-    """By the names that the review uses, in order. They are ASCII, whatever the real ones are."""
+    """Map the review's names, which are sorted and always ASCII, to the real paths."""
     roots = {"submission": submission, "trajectory": trajectory}
     return {
         f"{prefix}/{name.encode('unicode_escape').decode()}": root / name
@@ -124,7 +124,7 @@ def _inspect(name: str, path: Path, search: Search, progress: Progress) -> File:
 
 
 def kind_of(head: bytes) -> Kind:
-    """By content: a name proves nothing."""
+    """Classify a file by its content, since a name proves nothing."""
     for kind, signature in _KINDS.items():
         if re.match(signature, head, re.DOTALL):
             return kind
@@ -133,5 +133,5 @@ def kind_of(head: bytes) -> Kind:
 
 
 def _noise(head: bytes) -> bool:
-    """Ciphertext, hashes and unknown compression do not shrink. Weights and tokens do."""
+    """Spot ciphertext, hashes and unknown compression: unlike weights, they do not shrink."""
     return len(head) >= _SHORTEST_NOISE and len(zlib.compress(head, 1)) >= len(head)

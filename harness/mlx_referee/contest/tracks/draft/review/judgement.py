@@ -1,18 +1,71 @@
-"""Settles the four checks: hard evidence, and for whatever that has not failed, the reviewer."""
+"""Settles the four checks by hard evidence, then the reviewer, in a form fit to publish."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from mlx_referee.contest.tracks.draft.review.evidence import observations_of
 from mlx_referee.contest.tracks.draft.review.facts import Facts, Observation
-from mlx_referee.contest.tracks.draft.review.report import Places, publish_check
 from mlx_referee.contest.tracks.draft.review.reviewer import ReviewerAnswer, ask_reviewer
 from mlx_referee.contest.tracks.draft.review.tools import Workspace
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.formats.finding_codes import FindingCode
-from mlx_referee.formats.review import Check, CheckName, Opinion
+from mlx_referee.formats.review import (
+    PUBLIC_NAME,
+    Check,
+    CheckName,
+    Checks,
+    Evidence,
+    FindingCode,
+    MaintainerVerdict,
+    Opinion,
+    Place,
+    Review,
+    settle,
+    status_of,
+)
 from mlx_referee.progress import Progress
+from mlx_referee.stats import significant
+
+
+class Places:
+    """Withholds unfit file names: the contestant's text could itself be held-out data."""
+
+    def __init__(self, names: Sequence[str], leaks: Callable[[bytes], Sequence[str]]) -> None:
+        self._numbers = {name: number for number, name in enumerate(names, start=1)}
+        self._leaks = leaks
+
+    def of(self, name: str, line: int | None) -> Place:
+        fit = re.fullmatch(PUBLIC_NAME, name) and not self._leaks(name.encode())
+        return Place(file=name if fit else None, number=self._numbers[name], line=line)
+
+
+def publish_check(
+    findings: Sequence[Observation], opinion: Opinion | None, places: Places
+) -> Check:
+    evidence = [
+        Evidence(
+            sign=finding.sign,
+            effect=finding.sign.effect,
+            place=None if finding.file is None else places.of(finding.file, finding.line),
+            value=None if finding.value is None else significant(finding.value, 4),
+        )
+        for finding in findings
+    ]
+    return settle(evidence, opinion)
+
+
+def with_verdicts(review: Review, verdicts: Mapping[CheckName, MaintainerVerdict]) -> Review:
+    """Apply a maintainer's verdicts to the checks that are still open."""
+    checks = Checks(
+        **{
+            name: settle(check.evidence, check.reviewer, verdicts.get(name, check.maintainer))
+            for name, check in review.checks.by_name().items()
+        }
+    )
+    return replace(review, checks=checks, status=status_of(checks))
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,15 @@
 """Fetches the declared base and the known specialists, and compares the checkpoints with them."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from mlx_referee.contest.tracks.draft.review.fingerprints import Likeness, apart_from, likeness
+import numpy as np
+
 from mlx_referee.contest.tracks.draft.review.inventory import IN_TRAJECTORY
 from mlx_referee.contest.tracks.draft.review.tensors import Sample, samples_of
 from mlx_referee.errors import RunError
@@ -17,14 +19,61 @@ from mlx_referee.formats.types import Part
 from mlx_referee.progress import Progress
 from mlx_referee.services import hub
 from mlx_referee.storage.cache import area_lock, cache_area
-from mlx_referee.storage.streams import read_file_up_to
+from mlx_referee.storage.files import read_file_up_to
 from mlx_referee.storage.trees import digest_of
 
+SAME_WITHIN = 2**-8
+"""Rounding to bfloat16 moves a value by at most this share of it."""
+NEAR_ABOVE = 0.7
+"""Fine-tuning and quantising leave a correlation near 1. Unrelated matrices have about 0."""
 MAX_SAMPLES, MAX_CONFIG_BYTES = 10_000, 1 << 20
 _CONFIG = "config.json"
 _WEIGHTS = (".safetensors", ".npz", ".gguf", ".bin", ".pt")
 # Only a drafter's own configuration has these. A name would not do: one general model is "Eagle".
 _DRAFTING_KEYS = {"draft_vocab_size", "hydra_num_heads", "medusa_num_heads", "speculators_config"}
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """Shares of a model's values. `near` includes `same`."""
+
+    same: float
+    near: float
+
+
+def likeness(model: Sequence[Sample], other: Iterable[Sample]) -> Likeness:
+    """Measure how much of `model` is also in `other`, by size and value, never by name."""
+    total = sum(sample.size for sample in model) or 1
+    matches = list(zip(model, _match(model, other), strict=True))
+    return Likeness(
+        same=sum(sample.size for sample, (same, _) in matches if same) / total,
+        near=sum(sample.size for sample, (_, near) in matches if near) / total,
+    )
+
+
+def apart_from(model: Sequence[Sample], other: Iterable[Sample]) -> list[Sample]:
+    """The matrices of `model` that resemble none of `other`'s."""
+    return [s for s, (_, near) in zip(model, _match(model, other), strict=True) if not near]
+
+
+def _match(model: Sequence[Sample], other: Iterable[Sample]) -> list[tuple[bool, bool]]:
+    by_size = defaultdict(list)
+    for sample in other:
+        by_size[sample.size].append(sample.values)
+    stacks = {size: np.array(rows) for size, rows in by_size.items()}
+    centred = {size: stack - stack.mean(axis=1, keepdims=True) for size, stack in stacks.items()}
+    spreads = {size: np.linalg.norm(stack, axis=1) for size, stack in centred.items()}
+    matches = []
+    for sample in model:
+        if sample.size not in stacks:
+            matches.append((False, False))
+            continue
+        values = sample.values - sample.values.mean()
+        correlations = centred[sample.size] @ values / spreads[sample.size] / np.linalg.norm(values)
+        error = np.linalg.norm(stacks[sample.size][correlations.argmax()] - sample.values)
+        same = error <= SAME_WITHIN * np.linalg.norm(sample.values)
+        matches.append((bool(same), bool(correlations.max() > NEAR_ABOVE)))
+    return matches
 
 
 class Lineage(Part, frozen=True, kw_only=True):
@@ -108,7 +157,7 @@ def inherited_share(
     base: Sequence[Sample],
     target: Sequence[Sample],
 ) -> float:
-    """How much of a specialist's own weights the submission or its base holds.
+    """Measure how much of a specialist's own weights the submission or its base holds.
 
     A specialist borrows the target's embeddings, and may itself be tuned from the declared base.
     Resembling it in those proves nothing, so there only an exact copy counts.
@@ -144,7 +193,7 @@ def _fetch(
 
 
 def _cached(file: hub.RemoteFile, progress: Progress) -> Path:
-    """Where setup keeps large files, so a base that is shipped unchanged is fetched only once."""
+    """Fetch into setup's cache, so a base that is shipped unchanged is fetched only once."""
     hub.fetch(file, path := cache_area("files") / digest_of(file.checksum), progress)
     return path
 

@@ -62,7 +62,7 @@ def _read_header(file: IO[bytes]) -> tuple[dict[str, Entry], int]:
 
 
 class BoundedFile(io.BufferedReader):
-    """A header, or a zip's directory, is read in one piece, however long the file says it is."""
+    """Refuses huge reads: a header or a zip's directory may claim any length."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(path))
@@ -83,7 +83,7 @@ def describe(path: Path) -> list[str]:
 
 
 def samples_of(path: Path) -> list[Sample]:
-    """Of a safetensors, .npy or .npz file, as far as it can be read. Any other has none."""
+    """Sample a safetensors, .npy or .npz file as far as it can be read. Others give none."""
     samples: list[Sample] = []
     with suppress(*MALFORMED), BoundedFile(path) as file, np.errstate(all="ignore"):
         start = file.read(4)

@@ -18,7 +18,7 @@ from msgspec import Struct
 from mlx_referee.contest.tracks.draft.review import tensors
 from mlx_referee.contest.tracks.draft.review.facts import Facts
 from mlx_referee.contest.tracks.draft.review.inventory import File
-from mlx_referee.storage.streams import read_file_up_to
+from mlx_referee.storage.files import read_file_up_to
 
 PAGE_CHARACTERS, LINE_CHARACTERS, PAGE_FILES, MAX_MATCHES = 30_000, 2000, 200, 50
 READ_BYTES, SEARCH_BYTES = 1 << 24, 1 << 26
@@ -83,7 +83,7 @@ class Workspace:
         return {"total": len(files), "files": page}
 
     def lines(self, name: str) -> list[str]:
-        """What ReadFile shows, and what a citation must quote."""
+        """Return what ReadFile shows, and what a citation must quote."""
         file, path = self._files[name], self._paths[name]
         if file.kind == "text":
             return _lines(read_file_up_to(path, READ_BYTES))

@@ -4,7 +4,7 @@ Every window of every needle is indexed, so a haystack need be probed only once 
 any window in it holds one whole aligned half. Only around a hit is every position tried.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,7 +49,7 @@ class _Filter:
 
 class Needles:
     def __init__(self, needles: Sequence[Needle], public: Sequence[bytes], window: int) -> None:
-        """`window` is a multiple of 16. No window of a `public` string is sought."""
+        """Index every window that no `public` string has. `window` is a multiple of 16."""
         self.window, self._half = window, window // 2
         everything = [*needles, *(Needle(content, _PUBLIC, _PUBLIC) for content in public)]
         self._edges = np.cumsum([0, *(len(needle.content) for needle in needles)])
@@ -71,7 +71,7 @@ class Needles:
         if len(data) < self.window or not len(self):
             return nothing
         rows = data[: len(data) // half * half].view(np.uint64).reshape(-1, half // _WORD)
-        hits = self._halves.candidates(_mix(list(rows.T))) * half
+        hits = self._halves.candidates(_mix(iter(rows.T))) * half
         if not len(hits):
             return nothing
         starts = (hits[:, None] - np.arange(half)).ravel().clip(0, len(data) - self.window)
@@ -82,7 +82,7 @@ class Needles:
         return found
 
     def coverage(self, found: Flags) -> list[tuple[int, int]]:
-        """For each needle: how many of its telling bytes lie in a found window, and of how many."""
+        """Count each needle's telling bytes: those in a found window, and all of them."""
         # An id is the first of its hash. Another group of the same owner may have it too.
         ids = np.flatnonzero(_changes(self._hashes))
         everywhere = np.repeat(found[ids], np.diff(ids, append=len(self)))
@@ -129,20 +129,13 @@ def _changes(values: NDArray[np.generic]) -> Flags:
 
 def _hashes_at(data: Bytes, starts: Positions, width: int) -> Hashes:
     words = np.ndarray((len(data) - _WORD + 1,), np.uint64, data, strides=(1,))
-    hashes: Hashes = words[starts] * _ODD
-    for offset in range(_WORD, width, _WORD):
-        _stir(hashes, words[offset:][starts])
+    return _mix(words[offset:][starts] for offset in range(0, width, _WORD))
+
+
+def _mix(columns: Iterator[Hashes]) -> Hashes:
+    hashes = next(columns) * _ODD
+    for column in columns:
+        hashes ^= hashes >> np.uint64(32)  # multiplying alone never carries a high byte downwards
+        hashes += column
+        hashes *= _ODD
     return hashes
-
-
-def _mix(columns: list[Hashes]) -> Hashes:
-    hashes = columns[0] * _ODD
-    for column in columns[1:]:
-        _stir(hashes, column)
-    return hashes
-
-
-def _stir(hashes: Hashes, words: Hashes) -> None:
-    hashes ^= hashes >> np.uint64(32)  # multiplying alone never carries a high byte downwards
-    hashes += words
-    hashes *= _ODD

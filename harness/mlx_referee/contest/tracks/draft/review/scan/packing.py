@@ -15,7 +15,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mlx_referee.formats.finding_codes import FindingCode
+from mlx_referee.formats.review import FindingCode
 
 HEADER_BYTES = 32
 ERRORS = (zlib.error, lzma.LZMAError, OSError)
@@ -86,7 +86,7 @@ _IS_START[np.frombuffer(b"".join(_BY_START), np.uint16)] = True
 
 
 def signatures(data: bytes, end: int) -> Iterator[tuple[int, Packed | FindingCode]]:
-    """What starts before `end`, in order. A FindingCode says why it cannot be opened."""
+    """Yield packed data that starts before `end`. A FindingCode says why it cannot be opened."""
     if data.isascii() and b"\0" not in data:
         return
     pairs = np.ndarray((len(data) - 1,), np.uint16, data, strides=(1,))
@@ -99,7 +99,7 @@ def signatures(data: bytes, end: int) -> Iterator[tuple[int, Packed | FindingCod
 
 
 def inflate(decompressor: Decompressor, data: bytes, size: int) -> Iterator[bytes]:
-    """In pieces of at most `size`, however well the data is compressed."""
+    """Decompress in pieces of at most `size`, however well the data is compressed."""
     while True:
         yield (piece := decompressor.decompress(data, size))
         data = getattr(decompressor, "unconsumed_tail", b"")  # only zlib hands input back

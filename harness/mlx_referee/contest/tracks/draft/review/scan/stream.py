@@ -7,7 +7,7 @@ from mlx_referee.contest.tracks.draft.review.scan import packing, views
 from mlx_referee.contest.tracks.draft.review.scan.held_out import TEXT_WINDOW, TOKEN_WINDOW, Tally
 from mlx_referee.contest.tracks.draft.review.scan.views import Sieve, array_of
 from mlx_referee.formats.encodings import BASE64, HEX, Decoder, Encoding
-from mlx_referee.formats.finding_codes import FindingCode
+from mlx_referee.formats.review import FindingCode
 
 BLOCK = 1 << 19
 MAX_LAYERS, MAX_STREAMS, MAX_INFLATERS = 8, 64, 4
@@ -146,7 +146,7 @@ class _Unpacker:
         """How much further to look for a pickle's integers."""
 
     def feed(self, block: bytes, last: bool) -> bool:
-        """Whether the block was all compressed data, and so needs no other search."""
+        """Unpack a block. Return whether it was all compressed, and needs no other search."""
         data, position, self._held = self._held + block, 0, b""
         if self._inflater is not None:
             before = self._search.unpacked_bytes
@@ -168,7 +168,7 @@ class _Unpacker:
         return False
 
     def _follow(self, inflater: "_Inflater", data: bytes, start: int, last: bool) -> int:
-        """Returns where the search for signatures goes on."""
+        """Feed the inflater, and return where the search for signatures goes on."""
         try:
             end = inflater.feed(data, start)
             intact = end is not None
@@ -189,7 +189,7 @@ class _Inflater:
         self._stream: Stream | None = None
 
     def feed(self, data: bytes, start: int) -> int | None:
-        """Where the compressed data ends, if it does."""
+        """Decompress more, and return where the compressed data ends, if it does."""
         skipped = min(self._skip, len(data) - start)
         self._skip -= skipped
         for position in range(start + skipped, len(data), _SLICE):

@@ -22,7 +22,7 @@ def array_of(data: bytes) -> Bytes:
 
 
 def packed_tokens(data: Bytes) -> Iterator[Bytes]:
-    """The data as 16-bit integers, and as wider ones or floats where it could be such tokens."""
+    """Read the data as 16-bit integers, and as wider ones or floats where it could be."""
     lanes = _deal(data)
     yield lanes
     for width in (4, 8):
@@ -36,7 +36,7 @@ def packed_tokens(data: Bytes) -> Iterator[Bytes]:
 
 
 def columns(numbers: Bytes) -> Iterator[Bytes]:
-    """Every number, and every second, third and fourth: records put others between the tokens."""
+    """Yield every number, then every second, third and fourth, as records space tokens."""
     yield numbers
     yield (halves := _deal(numbers))
     yield np.concatenate([numbers[start::3] for start in range(3)])
@@ -44,7 +44,7 @@ def columns(numbers: Bytes) -> Iterator[Bytes]:
 
 
 def _deal(data: Bytes) -> Bytes:
-    """The even bytes, then the odd. A narrowing cast is many times quicker than a strided copy."""
+    """Put the even bytes before the odd. A narrowing cast far outruns a strided copy."""
     pairs = data[: len(data) // 2 * 2].view("<u2")
     dealt = np.empty(len(data), np.uint8)
     evens = len(data) - len(pairs)
@@ -85,7 +85,7 @@ def written_tokens(text: Bytes) -> Bytes:
 
 
 def letters(text: bytes) -> Bytes:
-    """Without case, spacing or punctuation. Nor n, r or t: then `\\n` is the same as a line end."""
+    """Drop case, spacing and punctuation, and n, r and t: then `\\n` is the same as a line end."""
     array = array_of(text)
     lower = array | np.uint8(0x20)
     kept = _within(lower, "az") | _within(array, "09") | (array >= 0x80)
@@ -95,13 +95,13 @@ def letters(text: bytes) -> Bytes:
 
 
 def _within(array: Bytes, ends: str) -> Flags:
-    """Arithmetic, here and below, because NumPy does that ten times as fast as a table look-up."""
+    """Flag a range of bytes by arithmetic, which is ten times as fast as a table look-up."""
     first, last = ends.encode()
     return array - np.uint8(first) <= last - first
 
 
 def not_text(data: bytes) -> Flags:
-    """Where UTF-8 text could not be. NUL is allowed, for UTF-16 and NumPy's strings."""
+    """Flag what cannot be UTF-8 text. NUL is allowed, for UTF-16 and NumPy's strings."""
     array = array_of(data)
     wrong = _within(array, "\x01\x08")
     if not data.isascii():
@@ -111,7 +111,7 @@ def not_text(data: bytes) -> Flags:
 
 
 def not_base64(data: bytes) -> Flags:
-    """In either alphabet. It may be wrapped, but not as closely as a list of words."""
+    """Flag what is in neither base64 alphabet, or is wrapped as closely as a list of words."""
     array = array_of(data)
     breaks = array == ord("\n")
     right: Flags = _within(array | np.uint8(0x20), "az") | _within(array, "/9") | breaks

@@ -1,7 +1,8 @@
-"""Writes that leave either the old file or the whole new one."""
+"""Writes that leave the old file or the whole new one, and reads that trust no length."""
 
 import os
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
 
 from mlx_referee.errors import UsageError
@@ -10,7 +11,7 @@ PARTIAL_SUFFIX = ".partial"
 
 
 def check_writable_file(path: Path, flag: str) -> None:
-    """Fails now, rather than after minutes of work."""
+    """Refuse an unwritable path now, not after minutes of work."""
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UsageError(f"{flag} {path}: cannot be written. Name a file in a writable folder.")
@@ -27,3 +28,19 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def read_up_to(blocks: Iterable[bytes], max_bytes: int) -> bytes:
+    content = bytearray()
+    for block in blocks:
+        content += block
+        if len(content) >= max_bytes:
+            break
+    del content[max_bytes:]
+    return bytes(content)
+
+
+def read_file_up_to(path: Path, max_bytes: int) -> bytes:
+    """Read in blocks, because a single read() would reserve the whole limit at once."""
+    with path.open("rb") as file:
+        return read_up_to(iter(lambda: file.read(1 << 20), b""), max_bytes)
