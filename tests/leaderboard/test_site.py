@@ -200,7 +200,7 @@ def test_a_local_runs_page_is_one_file_with_each_tokens_latency(visit, tmp_path)
         for s in records.sessions
     ]
     folder = RunFolder(tmp_path / "run")
-    folder.write(*filter(None, records.jobs.values()), *sessions)
+    folder.checkpoint(*filter(None, records.jobs.values()), *sessions)
     write_run_page(folder.public, tmp_path / "alone/run.html")
     page = visit(tmp_path / "alone/run.html", 320, "dark")
     assert "unofficial" in page.locator(".lede").first.text_content()
