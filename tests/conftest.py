@@ -1,12 +1,15 @@
 import os
 import shutil
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from mlx_referee.isolation.selftest import candidates, self_test
-from support import hidden, tiny
+from support import hidden, tiny, warm
 from support.challenges import ChallengeFolder, need, referee
 from support.claude import running_claude
 from support.github import running_github
@@ -23,14 +26,37 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.get_closest_marker("real_model") is None)
 
 
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """Returns the folder `name`, which `fill` fills once for all workers. Copy it to change it."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def once(name, fill):
+        folder, done = root / name, root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return once
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_environment(tmp_path_factory):
+def _own_environment(tmp_path_factory, once):
     """No test may use the developer's cache, keys or services."""
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "R2_", "MLXFAST_", "GITHUB_", "GH_")):
             del os.environ[name]
     os.environ["MLX_REFEREE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["MLX_REFEREE_LOCK"] = str(tmp_path_factory.mktemp("lock") / "timing")
+    findings = once("findings", lambda folder: None)
+    # macOS's system libraries are not safe to use in a fork.
+    with warm.serving(findings) if sys.platform == "linux" else nullcontext():
+        yield
 
 
 @pytest.fixture
@@ -41,25 +67,31 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def tiny_model(tmp_path_factory):
-    return tiny.write_model(tmp_path_factory.mktemp("tiny") / "model")
+def tiny_model(once):
+    return once("tiny", lambda root: tiny.write_model(root / "model")) / "model"
 
 
 @pytest.fixture(scope="session")
-def initialised(tmp_path_factory, tiny_model):
+def initialised(once, tiny_model):
     """What `referee init --model` writes for the tiny model, untouched."""
-    folder = tmp_path_factory.mktemp("initialised") / "contest"
-    referee("init", folder, "--model", tiny_model, expect=0)
-    return ChallengeFolder(folder)
+
+    def fill(root):
+        referee("init", root / "contest", "--model", tiny_model, expect=0)
+
+    return ChallengeFolder(once("initialised", fill) / "contest")
 
 
 @pytest.fixture(scope="session")
-def small(tmp_path_factory, initialised):
+def small(once, initialised):
     """Short requests, and a baseline that starts quickly because it does not import mlx-lm.
 
     It has no floors and no ceiling, so that no verdict depends on how busy the machine is.
     """
-    folder = initialised.copy(tmp_path_factory.mktemp("small") / "contest")
+    root = once("small", lambda root: _make_small(initialised.copy(root / "contest")))
+    return ChallengeFolder(root / "contest")
+
+
+def _make_small(folder):
     folder.use("faster", "baseline")
     folder.use("faster")
     folder.set(
@@ -77,13 +109,16 @@ def small(tmp_path_factory, initialised):
     )
     (folder.path / "public/questions.json").unlink()
     referee("golden", folder.path, expect=0)
-    return folder
 
 
 @pytest.fixture(scope="session")
-def _official(tmp_path_factory, small):
+def _official(once, small):
+    root = once("official", lambda root: _make_official(root, small))
+    return ChallengeFolder(root / "contest"), root / "store"
+
+
+def _make_official(root, small):
     need(any(not self_test(s).fault(official=True) for s in candidates()), "an official sandbox")
-    root = tmp_path_factory.mktemp("official")
     folder, store = small.copy(root / "contest"), root / "store"
     texts, questions = hidden.write_material(root / "material")
     referee(
@@ -97,7 +132,6 @@ def _official(tmp_path_factory, small):
         questions,
         expect=0,
     )
-    return folder, store
 
 
 @pytest.fixture
@@ -107,9 +141,13 @@ def official(_official, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def _drafting(tmp_path_factory, tiny_model):
+def _drafting(once, tiny_model):
+    root = once("drafting", lambda root: _make_drafting(root, tiny_model))
+    return ChallengeFolder(root / "contest"), root / "store"
+
+
+def _make_drafting(root, tiny_model):
     need(any(not self_test(s).fault(official=True) for s in candidates()), "an official sandbox")
-    root = tmp_path_factory.mktemp("drafting")
     folder, store = ChallengeFolder(root / "contest"), root / "store"
     referee("init", folder.path, "--example", "draft", "--model", tiny_model, "--defer", expect=0)
     folder.use("faster", "baseline")
@@ -117,7 +155,6 @@ def _drafting(tmp_path_factory, tiny_model):
     referee("golden", folder.path, expect=0)
     held_out = hidden.write_conversations(root / "held-out.jsonl")
     referee("private", folder.path, "--private", store, "--texts", held_out, expect=0)
-    return folder, store
 
 
 @pytest.fixture

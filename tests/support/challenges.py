@@ -19,6 +19,7 @@ import tomlkit
 from mlx_referee.formats.faults import load_schema
 from mlx_referee.formats.public import kind_of
 from mlx_referee.validation.validate import validate
+from support import warm
 
 ROOT = Path(__file__).resolve().parents[2]
 SUBMISSIONS = ROOT / "fixtures" / "submissions"
@@ -26,14 +27,12 @@ DRAFTERS = ROOT / "fixtures" / "drafters"
 REFEREE = [sys.executable, "-m", "mlx_referee"]
 
 
-def referee(*arguments, expect=None, command=REFEREE, env=None, cwd=None):
-    result = subprocess.run(
-        [*command, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        timeout=900,
-        cwd=cwd,
-        env={**os.environ, "COLUMNS": "200", **(env or {})},
+def referee(*arguments, expect=None, command=None, env=None, cwd=None):
+    """With a `command`, such as REFEREE, the run starts from nothing. Otherwise see `warm`."""
+    arguments = list(map(str, arguments))
+    options = {"env": {**os.environ, "COLUMNS": "200", **(env or {})}, "cwd": cwd, "timeout": 900}
+    result = (not command and warm.run(arguments, **options)) or subprocess.run(
+        [*(command or REFEREE), *arguments], capture_output=True, text=True, **options
     )
     result.text = result.stdout + result.stderr
     assert expect is None or result.returncode == expect, result.text

@@ -8,16 +8,21 @@ import sys
 import pytest
 
 from support import hidden
-from support.challenges import commit_all, referee
+from support.challenges import ChallengeFolder, commit_all, git, referee
 
 
 @pytest.fixture(scope="module")
-def finished(_official, tmp_path_factory):
-    root = tmp_path_factory.mktemp("finished")
-    challenge, store = _official[0].copy(root / "contest"), _official[1]
-    challenge.commit = commit_all(challenge.path)
-    referee("run", challenge.path, "--private", store, "--out", root / "official", expect=0)
-    referee("run", challenge.path, "--out", root / "preview", expect=0)
+def finished(_official, once, tmp_path_factory):
+    store = _official[1]
+
+    def fill(root):
+        commit_all(path := _official[0].copy(root / "contest").path)
+        referee("run", path, "--private", store, "--out", root / "official", expect=0)
+        referee("run", path, "--out", root / "preview", expect=0)
+
+    root = once("finished", fill)
+    challenge = ChallengeFolder(root / "contest").copy(tmp_path_factory.mktemp("own") / "contest")
+    challenge.commit = git(challenge.path, "rev-parse", "HEAD")
     return challenge, store, root
 
 

@@ -23,7 +23,9 @@ from support.challenges import (
 
 
 def test_a_run_scores_and_anyone_can_recompute_it(challenge, sandbox):
-    result = challenge.run(expect=0, quick=False, env={"MLX_REFEREE_SANDBOX": sandbox.name})
+    result = challenge.run(
+        expect=0, quick=False, env={"MLX_REFEREE_SANDBOX": sandbox.name}, command=REFEREE
+    )
     score = result.score
     assert (score["status"], score["mode"]) == ("passed", "preview")
     assert score["machine"]["sandbox"] == sandbox.name
@@ -68,7 +70,7 @@ def test_the_jobs_alone_give_what_run_gives(challenge, tmp_path):
         in referee("benchmark", *options, expect=2).stderr
     )
     for job in ("transform", "benchmark", "answers", "judge"):
-        referee(job, *options, expect=0)
+        referee(job, *options, expect=0, command=REFEREE)  # each must import what it needs
         referee("validate", work / "public", expect=0)
     assert not (work / "private").exists()
     apart, together = read_public(work / "public")["score.json"], challenge.run(expect=0).score

@@ -1,0 +1,128 @@
+"""Runs the real command in a fork of a process that has already imported it.
+
+Each run is still a process of its own. It also reuses what an earlier run found out about this
+machine: the sandbox's self-test and the backend's description. `referee doctor` never does.
+"""
+
+import atexit
+import gc
+import hashlib
+import importlib
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+_PRELOADED = (
+    "anthropic",
+    "boto3",
+    "rich.console",
+    "rich.table",
+    "mlx_referee.cli.dispatch",
+    "mlx_referee.cli.results",
+    "mlx_referee.contest.commands.doctor",  # before `serve` replaces what it imports
+    "mlx_referee.contest.jobs.pipeline",
+)
+# No import reads these. A change to any other variable needs a new interpreter.
+_READ_LATE = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_BASE_URL",
+    "COLUMNS",
+    "MLXFAST_",
+    "MLX_REFEREE_",
+    "PYTEST_CURRENT_TEST",
+    "R2_",
+)
+_idle = []
+
+
+def _read_early(env):
+    return {name: value for name, value in env.items() if not name.startswith(_READ_LATE)}
+
+
+@contextmanager
+def serving(findings):
+    """Within this, `run` works. What is found out about the machine is kept in `findings`."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen([sys.executable, "-P", __file__, findings], **pipes) as server:
+        server.env = _read_early(os.environ)
+        _idle.append(server)
+        try:
+            yield
+        finally:
+            _idle.clear()
+            server.kill()
+
+
+def run(arguments, env, cwd, timeout):
+    """Returns None if this run needs an interpreter of its own."""
+    if not _idle or _idle[0].env != _read_early(env):
+        return None
+    server = _idle.pop()  # an interrupted run leaves it out, since its answer is still to come
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = [Path(folder, name) for name in ("stdout", "stderr")]
+        order = [arguments, env, Path(cwd or ".").resolve(), outputs, timeout]
+        print(json.dumps(order, default=str), file=server.stdin)
+        code = int(server.stdout.readline())
+        _idle.append(server)
+        assert code != -signal.SIGALRM, f"{arguments} took over {timeout} s"
+        return subprocess.CompletedProcess(arguments, code, *map(Path.read_text, outputs))
+
+
+def _remembered(find, folder, describe):
+    def remembering(subject):
+        settings = [os.environ.get(f"MLX_REFEREE_{name}") for name in ("BLAS", "CGROUP")]
+        key = repr([find.__name__, describe(subject), settings])
+        if (file := folder / hashlib.sha256(key.encode()).hexdigest()).exists():
+            return pickle.loads(file.read_bytes())
+        found = find(subject)
+        if getattr(found, "error", None) is None:
+            (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(found))
+            draft.replace(file)
+        return found
+
+    return remembering
+
+
+def _become_the_command(arguments, env, cwd, outputs, timeout):
+    from mlx_referee.cli import main
+
+    signal.alarm(timeout)
+    for descriptor, path in enumerate([os.devnull, *outputs]):
+        os.dup2(opened := os.open(path, os.O_RDWR | os.O_CREAT), descriptor)
+        os.close(opened)
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.argv[1:] = arguments
+    code = main()  # if it raises, the interpreter ends in its usual way
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
+
+
+def serve(findings):
+    for name in _PRELOADED:
+        importlib.import_module(name)
+    from mlx_referee.contest.jobs import context
+    from mlx_referee.isolation import selftest
+
+    selftest.self_test = _remembered(selftest.self_test, findings, lambda sandbox: sandbox.name)
+    context.describe_machine = _remembered(
+        context.describe_machine, findings, lambda it: (it.sandbox.name, it.settings, it.packages)
+    )
+    gc.freeze()  # or each fork would copy every page that a collection touches
+    for line in sys.stdin:
+        if (child := os.fork()) == 0:
+            _become_the_command(*json.loads(line))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+
+
+if __name__ == "__main__":
+    serve(Path(sys.argv[1]))
