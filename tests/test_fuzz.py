@@ -97,7 +97,7 @@ def artifact(tmp_path_factory):
     jobs = {**records.jobs, "setup": replace(records.setup, digests=digests)}
     with open_run_folder(tmp_path_factory.mktemp("run")) as folder:
         folder.reset()
-        folder.write(
+        folder.checkpoint(
             *jobs.values(), *(replace(session, digests=digests) for session in records.sessions)
         )
     assert validate(folder.public).score.status == "failed"

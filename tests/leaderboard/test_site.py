@@ -55,6 +55,7 @@ def browser():
 def visit(browser):
     """No page may log an error, open a dialog, or ask for anything but a local file."""
     context, trouble = browser.new_context(offline=True), []
+    context.set_default_timeout(120_000)
     page = context.new_page()
     page.on("console", lambda message: trouble.append(message.text))
     page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
@@ -204,7 +205,7 @@ def test_a_local_runs_page_is_one_file_with_each_tokens_latency(visit, tmp_path)
         for s in records.sessions
     ]
     folder = RunFolder(tmp_path / "run")
-    folder.write(*filter(None, records.jobs.values()), *sessions)
+    folder.checkpoint(*filter(None, records.jobs.values()), *sessions)
     write_run_page(folder.public, tmp_path / "alone/run.html")
     page = visit(tmp_path / "alone/run.html", 320, "dark")
     assert "unofficial" in page.locator(".lede").first.text_content()

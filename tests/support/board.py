@@ -190,7 +190,7 @@ class Contest(ChallengeFolder):
         gate = replace(usual.benchmark.public_gate, checked_steps=steps)
         benchmark = replace(usual.benchmark, public_gate=gate)
         folder = RunFolder(self.path.parent / f"run-{self.runs}")
-        folder.write(setup, usual.transform, benchmark, usual.answers, usual.judge, *sessions)
+        folder.checkpoint(setup, usual.transform, benchmark, usual.answers, usual.judge, *sessions)
         return folder.public
 
 

@@ -44,7 +44,7 @@ def shard(tmp_path):
             ]
         with open_run_folder(None) as folder:
             folder.reset()
-            folder.write(*documents)
+            folder.checkpoint(*documents)
             target = (
                 tmp_path / "shards" / f"{index}-{attempt}-{len(list(tmp_path.glob('shards/*')))}"
             )
