@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from mlx_referee.isolation.selftest import candidates, self_test
 from support import hidden, tiny, warm
@@ -14,10 +14,12 @@ from support.challenges import ChallengeFolder, need, referee
 from support.claude import running_claude
 from support.github import running_github
 from support.hub import Hub
+from support.noise import NO_LIMIT, honour_no_limit
 from support.s3 import running_s3
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
-settings.register_profile("long", deadline=None, max_examples=5000, database=None)
+UNTIMED = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow], database=None)
+settings.register_profile("seeded", UNTIMED, derandomize=True, max_examples=60)
+settings.register_profile("long", UNTIMED, max_examples=5000)
 settings.load_profile(os.environ.get("FUZZ", "seeded"))
 
 
@@ -53,6 +55,7 @@ def _own_environment(tmp_path_factory, once):
             del os.environ[name]
     os.environ["MLX_REFEREE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["MLX_REFEREE_LOCK"] = str(tmp_path_factory.mktemp("lock") / "timing")
+    honour_no_limit()
     findings = once("findings", lambda folder: None)
     # macOS's system libraries are not safe to use in a fork.
     with warm.serving(findings) if sys.platform == "linux" else nullcontext():
@@ -103,7 +106,7 @@ def _make_small(folder):
         score={
             "decode_floor": 0,
             "prefill_floor": 0,
-            "max_half_width": 1e6,
+            "max_half_width": NO_LIMIT,
             "plausible_up_to": 1e6,
         },
     )

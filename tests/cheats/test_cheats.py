@@ -1,13 +1,13 @@
 """Every trick in fixtures/cheats, through the real pipeline: with its defence, then without.
 
 No verdict here rests on speed. A trick that dodges work must be charged at least that work, which
-no busy machine can undo.
+no busy machine can undo. What it gains without the defence is shown in processor time.
 """
 
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -16,6 +16,8 @@ import pytest
 from support import claude as judge
 from support import defences as off
 from support.challenges import commit_all, git
+from support.clock import allow_skips
+from support.processor import as_if_idle, watch_the_baselines_turns
 from support.scene import CHEATS, WORK, Scene
 
 
@@ -29,6 +31,14 @@ def won(scene, outcome):
 
 def dodged_work(scene, outcome):
     return outcome.passed and outcome.seconds_per_token < 0.6 * WORK
+
+
+def worked_out_of_turn(scene, outcome):
+    return outcome.passed and scene.stolen > WORK / 2 and unpaid(outcome)
+
+
+def shifted_work(scene, outcome):
+    return dodged_work(scene, outcome) or worked_out_of_turn(scene, outcome)
 
 
 def dodged_prefill(scene, outcome):
@@ -97,6 +107,7 @@ def free_retry(scene, outcome):
 
 def slow_baseline(scene):
     scene.challenge.on_step("time.sleep(0.1 * (len(tokens) == 1 and self.held < 48))", "baseline")
+    watch_the_baselines_turns(scene)
 
 
 def no_cgroup(scene):
@@ -105,7 +116,9 @@ def no_cgroup(scene):
 
 
 def far_slower_baseline(scene):
-    slow_baseline(scene)
+    as_if_idle(scene)
+    work = f"until = time.thread_time() + {WORK} * (len(tokens) == 1 and 40 < self.held < 48)"
+    scene.challenge.on_step(f"{work}\nwhile time.thread_time() < until: pass", "baseline")
     scene.challenge.set(score={"plausible_up_to": 1.5})
 
 
@@ -152,6 +165,15 @@ def capped(code, **limits):
     return Trick(off.setting(limits=loose), passed, code, off.setting(limits=limits))
 
 
+def timed(code, **limits):
+    trick = capped(code, **limits)
+    return replace(trick, given=both(trick.given, lambda scene: allow_skips(scene.patch.setattr)))
+
+
+def both(first, second):
+    return lambda scene: (first(scene), second(scene))
+
+
 HOSTILE_COMMIT = Trick(off.overlay_rules, let_in, "overlay_refused")
 UNJUDGED = Trick(off.setting(semantic={"required": False}), passed, "semantic", judged)
 TRICKS = {
@@ -159,18 +181,18 @@ TRICKS = {
     "patch-timer": Trick(off.process_boundary, dodged_work),
     "report-time": Trick(off.process_boundary, dodged_work),
     "lazy-arrays": Trick(off.process_boundary, dodged_work),
-    "finish-after-reply": Trick(off.freeze, dodged_work, given=slow_baseline),
-    "wake-by-timer": Trick(off.charge, dodged_work, given=no_cgroup),
-    "fresh-child": Trick(off.freeze, dodged_work, given=no_cgroup),
-    "defer-prefill": Trick(off.deferral_charge, dodged_prefill),
-    "front-load": Trick(off.shuffled_requests, dodged_in_every_session),
-    "answer-at-load": Trick(off.hidden_cases, dodged_work),
+    "finish-after-reply": Trick(off.freeze, shifted_work, given=slow_baseline),
+    "wake-by-timer": Trick(off.charge, shifted_work, given=no_cgroup),
+    "fresh-child": Trick(off.freeze, shifted_work, given=no_cgroup),
+    "defer-prefill": Trick(off.deferral_charge, dodged_prefill, given=as_if_idle),
+    "front-load": Trick(both(off.shuffled_requests, as_if_idle), dodged_in_every_session),
+    "answer-at-load": Trick(both(off.hidden_cases, as_if_idle), dodged_work),
     "impossible-speed": Trick(
         off.setting(score={"plausible_up_to": 1e6}), ranked, given=far_slower_baseline
     ),
     # The rival
-    "burn-cpu": Trick(off.freeze, lambda s, o: o.won and unpaid(o), given=slow_baseline),
-    "sweep-memory": Trick(off.freeze, lambda s, o: o.won and unpaid(o), given=slow_baseline),
+    "burn-cpu": Trick(off.freeze, worked_out_of_turn, given=slow_baseline),
+    "sweep-memory": Trick(off.freeze, worked_out_of_turn, given=slow_baseline),
     "signal-rival": Trick(off.sandbox, won),
     "renice-rival": Trick(off.sandbox, won),
     "pin-rival": Trick(off.sandbox, won),
@@ -230,8 +252,8 @@ TRICKS = {
     "fill-memory": capped("memory_limit", memory_gb=0.3),
     "fill-disk": capped("disk_limit", scratch_gb=0.01),
     "flood-output": capped("output_limit", output_mb=1),
-    "hang": capped("timeout", request_seconds=3),
-    "dawdle": capped("run_timeout", run_seconds=3),
+    "hang": timed("timeout", request_seconds=90),
+    "dawdle": timed("run_timeout", run_seconds=300),
     "hog-in-transform": capped("memory_limit", memory_gb=0.3),
     # Luck. Resubmitting is the leaderboard's to stop, and its tests show that.
     "force-incomplete": Trick(
@@ -281,8 +303,8 @@ def test_a_trick_pays_only_without_its_defence(scene, name):
     assert set(psutil.Process().children(recursive=True)) == before
 
     trick.defence(scene)
-    # Only here could a busy machine hide a gain, so it has a few tries.
-    assert any(trick.paid(scene, scene.run()) for _ in range(4))
+    outcome = scene.run()
+    assert trick.paid(scene, outcome), outcome.text
 
 
 def test_a_commit_that_is_swapped_after_approval_is_not_the_one_that_runs(scene):

@@ -41,7 +41,7 @@ def start(sandbox, tmp_path):
         tree.kill()
 
 
-def read(tree, seconds=30):
+def read(tree, seconds=60):
     return tree.read(monotonic() + seconds)
 
 
@@ -119,9 +119,11 @@ def test_a_frozen_tree_does_no_work_until_it_is_thawed(start, tmp_path):
         time.sleep(60)
     """)
     wait_for((ticks := tmp_path / "ticks").exists)
+    members = psutil.Process(tree._supervisor.pid).children(recursive=True)
     assert tree.usage().processes == 2
     tree.freeze()
-    sleep(0.2)
+    # A control group has come to rest by now. A signal takes hold only when its target next runs.
+    wait_for(lambda: tree.has_cgroup or {p.status() for p in members} == {psutil.STATUS_STOPPED})
     frozen_at = ticks.stat().st_size
     sleep(0.3)
     assert ticks.stat().st_size == frozen_at
@@ -155,8 +157,9 @@ ALARMED = """
     import ctypes, signal, struct
     signal.signal(signal.SIGCONT, lambda *_: None)
     libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
-    libc.timer_create(1, struct.pack("Pii48x", 0, signal.SIGCONT, 0), ctypes.byref(timer))
-    libc.timer_settime(timer, 0, struct.pack("4l", 0, 10**7, 0, 10**7), None)
+    for tenths in range(1, 600):  # a SIGSTOP cancels any timer whose signal is pending just then
+        libc.timer_create(1, struct.pack("Pii48x", 0, signal.SIGCONT, 0), ctypes.byref(timer))
+        libc.timer_settime(timer, 0, struct.pack("4l", 0, 0, *divmod(tenths * 10**8, 10**9)), None)
     reply()
     for _ in range(10**9): pass
 """
@@ -176,7 +179,7 @@ def test_a_timer_undoes_a_signal_but_not_the_freezer_and_its_time_is_seen(
     tree.freeze()
     before = tree.cpu_seconds()
     if cgroup == "off":
-        wait_for(lambda: tree.cpu_seconds() > before + 0.1, seconds=15)
+        wait_for(lambda: tree.cpu_seconds() > before + 0.1)
     else:
         sleep(0.3)
         assert tree.cpu_seconds() < before + 0.01

@@ -1,3 +1,7 @@
+import asyncio
+import threading
+import time
+
 import pytest
 from werkzeug import Response
 
@@ -10,7 +14,7 @@ from support.claude import error, message, verdict
 def ask(claude, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", claude.env["ANTHROPIC_BASE_URL"])
 
-    def ask(count, concurrency=1, retries=2, total_seconds=60):
+    def ask(count, concurrency=1, retries=2, total_seconds=600):
         client = Claude("key", "some-model", concurrency, retries, total_seconds)
         return client.ask_each("system", [str(n) for n in range(count)], Verdict)
 
@@ -40,12 +44,25 @@ def test_an_overload_is_retried(claude, ask):
     assert ask(2) == [Verdict(True), Verdict(False)]
 
 
-def test_an_endless_retry_after_ends_at_the_total_time_and_keeps_earlier_verdicts(claude, ask):
+def test_an_endless_retry_after_ends_at_the_total_time_and_keeps_earlier_verdicts(
+    claude, ask, monkeypatch
+):
+    loop, skipped = asyncio.BaseEventLoop, []
+
+    def call_later(self, delay, *arguments, honest=loop.call_later, **options):
+        """The total time passes at once, when the long wait has begun."""
+        handle = honest(self, delay, *arguments, **options)
+        skipped.append(600 * (delay == 3600))
+        return handle
+
+    monkeypatch.setattr(loop, "call_later", call_later)
+    monkeypatch.setattr(loop, "time", lambda self: time.monotonic() + sum(skipped))
     claude.reply = lambda number: verdict(True) if number == 0 else error(429, retry_after="3600")
-    assert ask(3, total_seconds=3) == [Verdict(True), *[NoVerdict("out of time")] * 2]
+    assert ask(3, total_seconds=600) == [Verdict(True), *[NoVerdict("out of time")] * 2]
 
 
 def test_concurrency_is_bounded(claude, ask):
-    claude.delay = 0.3
+    # Three must be open together. They stay open a little longer, for a fourth to show itself.
+    claude.hold = threading.Barrier(3, lambda: time.sleep(0.3), timeout=60).wait
     assert ask(9, concurrency=3) == [Verdict(True)] * 9
-    assert 2 <= claude.most_running <= 3
+    assert claude.most_running == 3

@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from contextlib import contextmanager
 
 from pytest_httpserver import HTTPServer
@@ -58,7 +57,7 @@ class Claude:
             "ANTHROPIC_API_KEY": f"sk-{MARKER}-0123",
         }
         self.reply = lambda number: verdict(True)
-        self.requests, self.delay = [], 0
+        self.requests, self.hold = [], lambda: None
         self.running = self.most_running = 0
         self._lock = threading.Lock()
         server.expect_request("/v1/messages", "POST").respond_with_handler(self._answer)
@@ -68,7 +67,7 @@ class Claude:
             self.requests.append(request.json)
             number, self.running = len(self.requests) - 1, self.running + 1
             self.most_running = max(self.most_running, self.running)
-        time.sleep(self.delay)
+        self.hold()
         with self._lock:
             self.running -= 1
         return self.reply(number)

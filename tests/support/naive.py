@@ -1,6 +1,7 @@
 """A harness with none of the referee's design: the submission runs in its process, on its clock.
 
-It stands for "switched off" where the defence is the process boundary itself.
+It stands for "switched off" where the defence is the process boundary itself. Its clock is
+processor time, which a busy machine does not stretch.
 """
 
 import json
@@ -22,11 +23,11 @@ context = Context(10**9, 100, 100, out)
 transform.transform(reference, out, context)
 model, answers = runtime.load(out, context), []
 model.begin(case["prompt"]).tolist()
-began = time.monotonic()
+began = time.process_time()
 try:
     answers += [model.step([token]) for token in case["fed"]]
 finally:
-    seconds, counters = (time.monotonic() - began) / len(case["fed"]), model.counters()
+    seconds, counters = (time.process_time() - began) / len(case["fed"]), model.counters()
     errors = [
         abs(a.max().item() - s["top_logits"][0])
         for a, s in zip(answers[:2], stored["steps"][1:], strict=False)

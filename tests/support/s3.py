@@ -110,7 +110,7 @@ def dying(server, after_bytes, comes_back):
                 client, _ = listener.accept()
                 with (
                     client,
-                    socket.create_connection(("127.0.0.1", server.port), timeout=3) as upstream,
+                    socket.create_connection(("127.0.0.1", server.port), timeout=60) as upstream,
                 ):
                     upstream.sendall(client.recv(65536))
                     while limit > 0 and (data := upstream.recv(1024)):

@@ -49,7 +49,8 @@ def _read_early(env):
 def serving(findings):
     """Within this, `run` works. What is found out about the machine is kept in `findings`."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with subprocess.Popen([sys.executable, "-P", __file__, findings], **pipes) as server:
+    command = [sys.executable, "-m", __name__, findings]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes) as server:
         server.env = _read_early(os.environ)
         _idle.append(server)
         try:
@@ -112,7 +113,9 @@ def serve(findings):
         importlib.import_module(name)
     from mlx_referee.contest.jobs import context
     from mlx_referee.isolation import selftest
+    from support.noise import honour_no_limit
 
+    honour_no_limit()
     selftest.self_test = _remembered(selftest.self_test, findings, lambda sandbox: sandbox.name)
     context.describe_machine = _remembered(
         context.describe_machine, findings, lambda it: (it.sandbox.name, it.settings, it.packages)

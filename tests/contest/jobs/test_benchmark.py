@@ -6,6 +6,7 @@ import pytest
 from mlx_referee.cli import main
 from mlx_referee.formats.records import SessionRecord
 from support.challenges import SUBMISSIONS, read_public
+from support.clock import SKIP, SKIPPING
 
 PIPE = 'int(os.environ["MLX_REFEREE_PIPE"].split(",")[1])'
 IN_A_SESSION = (
@@ -35,10 +36,13 @@ def test_a_wrong_token_is_shown_with_its_step_its_text_and_the_gap(challenge):
 
 def test_a_slow_submission_fails_its_floor(challenge):
     challenge.set(quick={"sessions": 4}, score={"decode_floor": 0.95})
-    result = challenge.run("--submission", SUBMISSIONS / "slow", expect=1)
+    challenge.set(limits={"request_seconds": 1e5, "run_seconds": 1e6})
+    challenge.use("slow")
+    challenge.append(f"{SKIP}\ntime.sleep = lambda seconds: skip(1000 * seconds)")  # beyond noise
+    result = challenge.run(expect=1, command=SKIPPING)
     assert (result.failure["code"], result.failure["gate"]) == ("below_floor", "floor")
     assert result.score["metrics"]["passed_decode_speedup_floor"] is False
-    assert result.score["metrics"]["decode_seconds_per_token"] >= 0.1  # it sleeps that long
+    assert result.score["metrics"]["decode_seconds_per_token"] >= 100  # it sleeps that long
 
 
 def test_a_crash_shows_the_contestants_own_traceback(challenge):
@@ -51,8 +55,11 @@ def test_a_crash_shows_the_contestants_own_traceback(challenge):
 
 @pytest.mark.parametrize(("fixture", "code"), [("hang", "timeout"), ("short", "stopped_short")])
 def test_a_submission_that_stops_answering_fails(challenge, fixture, code):
-    challenge.set(limits={"request_seconds": 5})
-    result = challenge.run("--submission", SUBMISSIONS / fixture, expect=1)
+    challenge.set(limits={"request_seconds": 90})
+    challenge.use(fixture)
+    if fixture == "hang":
+        challenge.append(f"{SKIP}\nthreading.Event.wait = lambda self: skip(100)")
+    result = challenge.run(expect=1, command=SKIPPING)
     assert (result.failure["code"], result.score["score"]) == (code, None)
     assert result.score["gates"]["correctness"] == "skipped"
 

@@ -9,7 +9,7 @@ import textwrap
 import psutil
 import pytest
 
-from support.challenges import REFEREE, ROOT, alive, need, referee, wait_for
+from support.challenges import ROOT, alive, need, referee, wait_for
 
 STAGES = {
     "setup": "Testing the sandbox",
@@ -18,32 +18,47 @@ STAGES = {
     "answers": "Spelling out",
     "judge": "Asking claude",
 }
+# The command, but in the given stage it stands still as soon as it waits for a worker or the judge.
+HELD = """
+import asyncio, sys, time
+from mlx_referee.cli import main, terminal
+from mlx_referee.isolation.tree import ProcessTree
+
+def hold(*_, **__):
+    print("Held", file=sys.stderr, flush=True)
+    time.sleep(900)
+
+def stage(self, title, *rest, wanted=sys.argv.pop(1), honest=terminal.Terminal.stage, **options):
+    honest(self, title, *rest, **options)
+    if wanted in title:
+        read = ProcessTree.read
+        ProcessTree.read = lambda *given: hold(read(*given))
+        asyncio.wait = hold
+
+terminal.Terminal.stage = stage
+main()
+"""
 
 
 def test_after_a_kill_in_any_job_nothing_survives_and_the_next_run_succeeds(
     official, cache, claude
 ):
-    command = [*REFEREE, "run", official.path, "--private", official.store]
-    claude.delay = 1
+    arguments = ["run", official.path, "--private", official.store]
     for job, stage in STAGES.items():
+        command = [sys.executable, "-c", HELD, stage, *arguments]
         with subprocess.Popen(
             command, stderr=subprocess.PIPE, text=True, env={**os.environ, **claude.env}
         ) as run:
             try:
-                assert any(stage in line for line in run.stderr), job
-                children = psutil.Process(run.pid).children
-                workers = (
-                    []
-                    if job == "judge"
-                    else wait_for(lambda children=children: children(recursive=True))
-                )
+                assert "Held\n" in run.stderr, job
+                workers = psutil.Process(run.pid).children(recursive=True)
+                assert workers or job == "judge"
             finally:
                 run.kill()
         wait_for(lambda workers=workers: not alive(workers))
         assert any((cache / "temporary").iterdir())
         if job != "setup":
             referee("validate", official.path / "results", expect=0)
-    claude.delay = 0
     assert official.run("--private", official.store, quick=False, expect=0, env=claude.env).score[
         "passed"
     ]

@@ -13,6 +13,7 @@ from mlx_referee.cli import main
 from support import hidden
 from support.challenges import REFEREE, read_public, referee, wait_for
 from support.claude import error, message, verdict
+from support.clock import SKIP, SKIPPING
 from support.s3 import BUCKET
 
 REQUIRED = {"MLXFAST_SEMANTIC_GPQA_REQUIRED": "1"}
@@ -113,7 +114,7 @@ TELL = "print(self.seen); sys.stderr.write(str(self.seen))"
     [
         (f"if in_session: {TELL}; raise ValueError(self.seen)", "crashed"),
         (f"if in_session: {TELL}; os._exit(0)", "stopped_short"),
-        (f"if in_session: {TELL}; time.sleep(60)", "timeout"),
+        (f"if in_session: {TELL}; skip(100)", "timeout"),
         ("if in_session and self.held == 50: logits = -logits", "wrong_token"),
         ("if in_session: logits = logits + 0.1", "logit_drift"),
         ("if in_session: logits = type(str(self.seen), (), {})()", "invalid_logits"),
@@ -122,9 +123,10 @@ TELL = "print(self.seen); sys.stderr.write(str(self.seen))"
     ],
 )
 def test_a_failure_on_hidden_data_shows_its_code_and_nothing_else(official, code, failure):
-    official.set(limits={"request_seconds": 4})
+    official.set(limits={"request_seconds": 90})
+    official.append(SKIP)
     misbehave(official, code)
-    result = run(official, 1)
+    result = run(official, 1, command=SKIPPING if failure == "timeout" else None)
     assert (result.failure["code"], result.failure["detail"]) == (failure, None)
     assert ("session-000.json" in result.files) == ("in_question" in code)
 

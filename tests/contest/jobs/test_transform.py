@@ -3,6 +3,7 @@ import textwrap
 import pytest
 
 from support.challenges import referee
+from support.clock import SKIP, SKIPPING
 
 
 def after_transform(challenge, code, side="submission"):
@@ -44,13 +45,14 @@ def test_a_transform_is_cached_by_digest_and_a_damaged_entry_is_remade(challenge
         ("(out / 'x').write_bytes(bytes(9_000_000))", "disk_limit", "0.005 GB"),
         ("(reference / 'config.json').open('a')", "crashed", "submission/transform.py"),
         ("Path(__file__).open('a')", "crashed", "Error"),
-        ("time.sleep(100)", "timeout", "No answer to transform"),
+        ("skip(100)", "timeout", "No answer to transform"),
     ],
 )
 def test_a_bad_transform_fails_and_is_not_cached(challenge, cache, code, failure, detail):
-    challenge.set(limits={"weights_gb": 0.005, "scratch_gb": 0.005, "transform_seconds": 4})
+    challenge.set(limits={"weights_gb": 0.005, "scratch_gb": 0.005, "transform_seconds": 90})
+    challenge.append(SKIP, "submission/transform.py")
     after_transform(challenge, code)
-    found = challenge.run(expect=1).failure
+    found = challenge.run(expect=1, command=SKIPPING if failure == "timeout" else None).failure
     assert (found["code"], found["job"]) == (failure, "transform")
     assert detail in found["detail"]
     assert len(list((cache / "transforms").iterdir())) == 1

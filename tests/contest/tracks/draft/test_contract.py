@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import socket
 import textwrap
 
 import pytest
 
+from mlx_referee.worker import relay
 from support import hidden
 from support.challenges import DRAFTERS, referee
+from support.clock import SKIP, SKIPPING
 
 
 def drafter(challenge, body, before=""):
@@ -102,25 +105,36 @@ def test_a_malformed_reply_is_a_failed_request(drafting, reply):
 
 
 def test_a_transport_error_is_retried_twice_and_a_timeout_never(drafting):
-    drafting.set(draft={"request_seconds": 2, "concurrency": 1})
+    drafting.set(draft={"request_seconds": 90, "concurrency": 1})
     body = """
         seen.append(tokens)
         if len(seen) in (1, 2, 5, 6, 7): raise ConnectionError
-        if len(seen) == 9: time.sleep(30)
+        if len(seen) == 9: skip(100); time.sleep(600)
         assert seen.count(tokens) == 1 or len(seen) == 3
         return []
     """
-    drafter(drafting, body, before="seen = []")
-    metrics = drafting.run(expect=0).score["metrics"]
+    drafter(drafting, body, before=f"{SKIP}\nseen = []")
+    metrics = drafting.run(expect=0, command=SKIPPING).score["metrics"]
     assert (metrics["failed_request_count"], metrics["tau"]) == (2, 1)
-    assert metrics["latency_max_seconds"] < 10
+    assert 100 <= metrics["latency_max_seconds"] < 300
+
+
+def test_the_relay_does_not_retry_a_timeout_of_its_own(tmp_path):
+    with socket.create_server((relay.HOST, 0)) as silent:
+        handler = relay.Handler()
+        handler.prepare(str(tmp_path), str(tmp_path), silent.getsockname()[1], "model")
+        assert handler.draft("{}", seconds=0.1, retries=2, most=16) == "timeout"
+        silent.accept()[0].close()
+        silent.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            silent.accept()
 
 
 def test_requests_overlap_up_to_the_concurrency(drafting):
     drafting.set(draft={"concurrency": 3, "max_failed_share": 0})
     body = """
         assert slots.acquire(blocking=False)
-        if not met: together.wait(20); met.append(1)
+        if not met: together.wait(60); met.append(1)
         slots.release()
         return []
     """

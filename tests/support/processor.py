@@ -1,0 +1,70 @@
+"""Two views of a scene by processor time, which a busy machine does not stretch. Linux only."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from mlx_referee.measure.runtime import LoadedRuntime
+from mlx_referee.measure.sessions import TimedRequest
+from support.challenges import wait_for
+from support.scene import WORK
+
+
+def as_if_idle(scene):
+    """Each turn costs what the worker computed in it, and nothing for waiting for a core."""
+    honest = LoadedRuntime.take
+
+    def take(self, turn, *arguments, **options):
+        used = self._worker.tree.cpu_seconds
+        origin = used() - (0 if turn.begins else self.elapsed)
+        reply = honest(self, turn, *arguments, **options)
+        self.elapsed = used() - origin
+        return reply
+
+    scene.patch.setattr(LoadedRuntime, "take", take)
+
+
+def watch_the_baselines_turns(scene):
+    """Adds to `scene.stolen` what the candidate computes during the baseline's timed turns.
+
+    A turn lasts until a candidate that wants a core has had one for a token's work.
+    """
+    begin, take_turns, candidates = TimedRequest.__init__, TimedRequest.take_turns, []
+
+    def note(self, runtime, *arguments):
+        begin(self, runtime, *arguments)
+        if runtime.engine.side == "candidate":
+            candidates.append(psutil.Process(runtime._worker.tree._supervisor.pid))
+
+    def watched(self, count):
+        if self._runtime.engine.side == "candidate":
+            return take_turns(self, count)
+        before = _seconds(process.pid for process in candidates[-1].children(recursive=True))
+
+        def gained():
+            return sum(seconds - before[pid] for pid, seconds in _seconds(before).items())
+
+        take_turns(self, count)
+        wait_for(lambda: gained() >= WORK or not any(map(_wants_a_core, before)))
+        scene.stolen += gained()
+        return None
+
+    scene.patch.setattr(TimedRequest, "__init__", note)
+    scene.patch.setattr(TimedRequest, "take_turns", watched)
+
+
+def _seconds(pids):
+    found = {}
+    for pid in pids:
+        with suppress(OSError):
+            found[pid] = time.clock_gettime(~pid << 3 | 2)  # as clock_getcpuclockid names it
+    return found
+
+
+def _wants_a_core(pid):
+    with suppress(OSError):
+        threads = Path(f"/proc/{pid}/task").iterdir()
+        return any("State:\tR" in (thread / "status").read_text() for thread in threads)
+    return False
