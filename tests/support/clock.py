@@ -9,6 +9,7 @@ import time
 
 import mlx_referee.contest.jobs.pipeline
 import mlx_referee.contest.tracks.draft.server
+import mlx_referee.isolation.client
 import mlx_referee.measure.sessions  # noqa: F401 - these load every module that sets a deadline
 from mlx_referee.cli import main
 from mlx_referee.isolation import tree
