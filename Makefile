@@ -4,7 +4,7 @@ PYTHON := $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 BIN := .venv/bin
 
-.PHONY: demo test lint schemas pins
+.PHONY: demo test test-quick lint schemas pins
 
 demo: .venv/installed
 	rm -rf .demo
@@ -15,6 +15,10 @@ demo: .venv/installed
 test: lint .tools
 	$(BIN)/python -m compileall -q harness  # or each of many starts may compile it anew
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup
+
+test-quick: lint
+	$(BIN)/python -m compileall -q harness
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m quick
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -23,8 +23,20 @@ settings.register_profile("long", UNTIMED, max_examples=5000)
 settings.load_profile(os.environ.get("FUZZ", "seeded"))
 
 
+COSTLY_FIXTURES = {"initialised", "_drafting", "tiny_model", "s3", "browser", "runner_home"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    """The longest tests go first, so that none is left running alone at the end."""
+    """A test is `quick` unless it is `slow` or needs a costly fixture. It may also say so itself.
+
+    The longest tests go first, so that none is left running alone at the end.
+    """
+    for item in items:
+        if item.path.name == "test_releases.py" and item.name.startswith("test_a_release_that"):
+            item.add_marker("slow")
+        if not item.get_closest_marker("slow") and COSTLY_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker("quick")
     items.sort(key=lambda item: item.get_closest_marker("real_model") is None)
 
 

@@ -154,6 +154,7 @@ def test_a_build_mends_the_site_from_the_log_and_names_a_damaged_file(contest, b
 
 
 @pytest.mark.parametrize("home", [(), BRANCH], ids=["folder", "branch"])
+@pytest.mark.slow
 def test_runs_that_finish_together_all_land_once(contest, origin, board, home):
     folders = [contest.result(code, 1.2) for code in "abc"]
     command = [*REFEREE, "board", "add", contest.path, *home, "--author", "author-1", "--from"]

@@ -26,6 +26,7 @@ def test_init_never_overwrites(tmp_path):
     assert (tmp_path / "submission/runtime.py").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_local_model_is_pinned_and_its_context_sets_the_lengths(tmp_path):
     tiny.write_model(tmp_path / "model", context=96)
     referee("init", tmp_path, "--model", tmp_path / "model", expect=0)
@@ -35,6 +36,7 @@ def test_a_local_model_is_pinned_and_its_context_sets_the_lengths(tmp_path):
     assert not (tmp_path / "public/questions.json").exists()
 
 
+@pytest.mark.slow
 def test_a_model_that_mlx_lm_cannot_load_leaves_nothing_behind(tmp_path):
     model = tiny.write_model(tmp_path / "model")
     (config := model / "config.json").write_text(config.read_text().replace("llama", "unheard_of"))

@@ -55,6 +55,7 @@ def test_a_pool_too_small_for_the_sessions_is_refused(official):
 
 
 @pytest.mark.parametrize("track", ["official", "drafting"])
+@pytest.mark.slow
 def test_too_few_cases_are_refused_before_the_model_is_needed(track, request, tmp_path):
     challenge, (texts, _) = request.getfixturevalue(track), hidden.write_material(tmp_path / "new")
     if track == "drafting":

@@ -83,6 +83,7 @@ def test_each_kind_of_bad_answer_has_its_code(challenge, code, failure, detail):
     assert detail in found["detail"]
 
 
+@pytest.mark.quick
 def test_being_right_only_in_the_gate_fails_in_the_timed_sessions(challenge):
     challenge.on_step(f"{IN_A_SESSION} and self.held == 47: logits = -logits")
     result = challenge.run(expect=1)

@@ -65,6 +65,7 @@ def test_an_official_run_from_s3_reports_every_gate_and_validates(official, s3, 
     assert log.count("no leak") == len(result.files)
 
 
+@pytest.mark.quick
 def test_the_judge_gets_each_answer_as_data_with_its_question_and_references(official, claude):
     run(official, 0, env=claude.env)
     cases = json.loads(official.bundle.read_text())["questions"]["cases"]

@@ -22,6 +22,7 @@ from support.challenges import (
 )
 
 
+@pytest.mark.quick
 def test_a_run_scores_and_anyone_can_recompute_it(challenge, sandbox):
     result = challenge.run(
         expect=0, quick=False, env={"MLX_REFEREE_SANDBOX": sandbox.name}, command=REFEREE

@@ -26,6 +26,7 @@ def drafter(challenge, body, before=""):
     return [len(case["continuation_tokens"]) for case in json.loads(golden)["cases"]]
 
 
+@pytest.mark.quick
 def test_an_empty_drafter_has_a_tau_of_exactly_one(drafting):
     result = drafting.run("--submission", DRAFTERS / "empty", quick=False, expect=0)
     metrics = result.score["metrics"]
