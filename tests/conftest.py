@@ -1,36 +1,77 @@
 import os
 import shutil
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from filelock import FileLock
+from hypothesis import HealthCheck, settings
 
 from mlx_referee.isolation.selftest import candidates, self_test
-from support import hidden, tiny
+from support import hidden, tiny, warm
 from support.challenges import ChallengeFolder, need, referee
 from support.claude import running_claude
 from support.github import running_github
 from support.hub import Hub
+from support.noise import NO_LIMIT, honour_no_limit
 from support.s3 import running_s3
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
-settings.register_profile("long", deadline=None, max_examples=5000, database=None)
+UNTIMED = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow], database=None)
+settings.register_profile("seeded", UNTIMED, derandomize=True, max_examples=60)
+settings.register_profile("long", UNTIMED, max_examples=5000)
 settings.load_profile(os.environ.get("FUZZ", "seeded"))
 
 
+COSTLY_FIXTURES = {"initialised", "_drafting", "tiny_model", "s3", "browser", "runner_home"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    """The longest tests go first, so that none is left running alone at the end."""
+    """A test is `quick` unless it is `slow` or needs a costly fixture. It may also say so itself.
+
+    The longest tests go first, so that none is left running alone at the end.
+    """
+    for item in items:
+        if item.path.name == "test_releases.py" and item.name.startswith("test_a_release_that"):
+            item.add_marker("slow")
+        if not item.get_closest_marker("slow") and COSTLY_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker("quick")
     items.sort(key=lambda item: item.get_closest_marker("real_model") is None)
 
 
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """Returns the folder `name`, which `fill` fills once for all workers. Copy it to change it."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def once(name, fill):
+        folder, done = root / name, root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return once
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_environment(tmp_path_factory):
+def _own_environment(tmp_path_factory, once):
     """No test may use the developer's cache, keys or services."""
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "R2_", "MLXFAST_", "GITHUB_", "GH_")):
             del os.environ[name]
     os.environ["MLX_REFEREE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["MLX_REFEREE_LOCK"] = str(tmp_path_factory.mktemp("lock") / "timing")
+    honour_no_limit()
+    findings = once("findings", lambda folder: None)
+    # macOS's system libraries are not safe to use in a fork.
+    with warm.serving(findings) if sys.platform == "linux" else nullcontext():
+        yield
 
 
 @pytest.fixture
@@ -41,25 +82,31 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def tiny_model(tmp_path_factory):
-    return tiny.write_model(tmp_path_factory.mktemp("tiny") / "model")
+def tiny_model(once):
+    return once("tiny", lambda root: tiny.write_model(root / "model")) / "model"
 
 
 @pytest.fixture(scope="session")
-def initialised(tmp_path_factory, tiny_model):
+def initialised(once, tiny_model):
     """What `referee init --model` writes for the tiny model, untouched."""
-    folder = tmp_path_factory.mktemp("initialised") / "contest"
-    referee("init", folder, "--model", tiny_model, expect=0)
-    return ChallengeFolder(folder)
+
+    def fill(root):
+        referee("init", root / "contest", "--model", tiny_model, expect=0)
+
+    return ChallengeFolder(once("initialised", fill) / "contest")
 
 
 @pytest.fixture(scope="session")
-def small(tmp_path_factory, initialised):
+def small(once, initialised):
     """Short requests, and a baseline that starts quickly because it does not import mlx-lm.
 
     It has no floors and no ceiling, so that no verdict depends on how busy the machine is.
     """
-    folder = initialised.copy(tmp_path_factory.mktemp("small") / "contest")
+    root = once("small", lambda root: _make_small(initialised.copy(root / "contest")))
+    return ChallengeFolder(root / "contest")
+
+
+def _make_small(folder):
     folder.use("faster", "baseline")
     folder.use("faster")
     folder.set(
@@ -71,19 +118,22 @@ def small(tmp_path_factory, initialised):
         score={
             "decode_floor": 0,
             "prefill_floor": 0,
-            "max_half_width": 1e6,
+            "max_half_width": NO_LIMIT,
             "plausible_up_to": 1e6,
         },
     )
     (folder.path / "public/questions.json").unlink()
     referee("golden", folder.path, expect=0)
-    return folder
 
 
 @pytest.fixture(scope="session")
-def _official(tmp_path_factory, small):
+def _official(once, small):
+    root = once("official", lambda root: _make_official(root, small))
+    return ChallengeFolder(root / "contest"), root / "store"
+
+
+def _make_official(root, small):
     need(any(not self_test(s).fault(official=True) for s in candidates()), "an official sandbox")
-    root = tmp_path_factory.mktemp("official")
     folder, store = small.copy(root / "contest"), root / "store"
     texts, questions = hidden.write_material(root / "material")
     referee(
@@ -97,7 +147,6 @@ def _official(tmp_path_factory, small):
         questions,
         expect=0,
     )
-    return folder, store
 
 
 @pytest.fixture
@@ -107,9 +156,13 @@ def official(_official, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def _drafting(tmp_path_factory, tiny_model):
+def _drafting(once, tiny_model):
+    root = once("drafting", lambda root: _make_drafting(root, tiny_model))
+    return ChallengeFolder(root / "contest"), root / "store"
+
+
+def _make_drafting(root, tiny_model):
     need(any(not self_test(s).fault(official=True) for s in candidates()), "an official sandbox")
-    root = tmp_path_factory.mktemp("drafting")
     folder, store = ChallengeFolder(root / "contest"), root / "store"
     referee("init", folder.path, "--example", "draft", "--model", tiny_model, "--defer", expect=0)
     folder.use("faster", "baseline")
@@ -117,7 +170,6 @@ def _drafting(tmp_path_factory, tiny_model):
     referee("golden", folder.path, expect=0)
     held_out = hidden.write_conversations(root / "held-out.jsonl")
     referee("private", folder.path, "--private", store, "--texts", held_out, expect=0)
-    return folder, store
 
 
 @pytest.fixture

@@ -53,6 +53,7 @@ def browser():
 def visit(browser):
     """No page may log an error, open a dialog, or ask for anything but a local file."""
     context, trouble = browser.new_context(offline=True), []
+    context.set_default_timeout(120_000)
     page = context.new_page()
     page.on("console", lambda message: trouble.append(message.text))
     page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
