@@ -23,7 +23,7 @@ from mlx_referee.isolation.overlay import lay_over
 from mlx_referee.isolation.selftest import choose_sandbox
 from mlx_referee.measure.fidelity import FidelityRule
 from mlx_referee.measure.runtime import Top
-from mlx_referee.validation.archive import unpack
+from mlx_referee.validation.artifact import unpack
 from mlx_referee.validation.validate import validate
 from support.challenges import commit_all, git
 from support.github import zipped
@@ -97,7 +97,7 @@ def artifact(tmp_path_factory):
     jobs = {**records.jobs, "setup": replace(records.setup, digests=digests)}
     with open_run_folder(tmp_path_factory.mktemp("run")) as folder:
         folder.reset()
-        folder.write(
+        folder.checkpoint(
             *jobs.values(), *(replace(session, digests=digests) for session in records.sessions)
         )
     assert validate(folder.public).score.status == "failed"

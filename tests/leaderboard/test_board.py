@@ -9,9 +9,8 @@ import pytest
 
 from mlx_referee.cli import main
 from mlx_referee.formats.faults import load_schema
-from mlx_referee.leaderboard.backends import Branch
-from mlx_referee.leaderboard.folder import BoardFolder
-from mlx_referee.leaderboard.replay import replay
+from mlx_referee.leaderboard.backends import BoardFolder, Branch
+from mlx_referee.leaderboard.ledger import replay
 from mlx_referee.leaderboard.standings import Standing
 from support.board import Contest, sha
 from support.challenges import REFEREE, commit_all, git, referee
@@ -154,6 +153,7 @@ def test_a_build_mends_the_site_from_the_log_and_names_a_damaged_file(contest, b
 
 
 @pytest.mark.parametrize("home", [(), BRANCH], ids=["folder", "branch"])
+@pytest.mark.slow
 def test_runs_that_finish_together_all_land_once(contest, origin, board, home):
     folders = [contest.result(code, 1.2) for code in "abc"]
     command = [*REFEREE, "board", "add", contest.path, *home, "--author", "author-1", "--from"]
