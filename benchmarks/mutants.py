@@ -15,17 +15,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from subprocess import run
 
+from mlx_referee.formats.corpus import read_texts
 from msgspec.structs import replace
 
 from benchmarks.bench import DENSE, at_most
 from mlx_referee.contest.commands.baseline import baseline_context, variant
-from mlx_referee.contest.commands.other_model import pinned_model
+from mlx_referee.contest.commands.init import pinned_model
 from mlx_referee.contest.tracks.speed.golden import make_golden
 from mlx_referee.contest.tracks.speed.mutants import HONEST, MUTANTS, Trial, try_variant
 from mlx_referee.contest.tracks.speed.rules import fidelity_rule
 from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.formats.challenge import PUBLIC_TEXTS, Model, read_challenge
-from mlx_referee.formats.corpus import read_texts
 from mlx_referee.formats.golden import Golden
 from mlx_referee.measure.comparison import Compared
 from mlx_referee.measure.fidelity import FidelityRule

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.jobs import setup
 from mlx_referee.contest.jobs.context import reopen_context
 from mlx_referee.contest.jobs.folder import open_run_folder
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.jobs.transform import transform_side
-from mlx_referee.contest.public_data import read_public_data
 from mlx_referee.contest.tracks.speed.cases import chosen_questions
 from mlx_referee.contest.tracks.speed.gate import accuracy_of, run_public_gate
 from mlx_referee.contest.tracks.speed.questions import first_token_failure
@@ -23,7 +23,7 @@ from mlx_referee.formats.score import Row
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.runtime import Script
 from mlx_referee.progress import Progress
-from mlx_referee.storage.locks import machine_lock
+from mlx_referee.storage.cache import machine_lock
 
 
 @dataclass(frozen=True)

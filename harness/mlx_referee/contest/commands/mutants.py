@@ -28,7 +28,7 @@ from mlx_referee.measure.gate import Requests, answer, work_of
 from mlx_referee.measure.lengths import draw_scripts
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import VARIANTS
-from mlx_referee.storage.locks import machine_lock
+from mlx_referee.storage.cache import machine_lock
 
 
 def examine(

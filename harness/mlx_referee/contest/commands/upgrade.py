@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.contest.commands.private import reachable_store, store_document
 from mlx_referee.contest.commands.settings import update_settings
-from mlx_referee.contest.hidden_data import fetch_bundle
+from mlx_referee.contest.data import fetch_bundle
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.speed.golden import record_again
 from mlx_referee.errors import UsageError
@@ -23,7 +23,7 @@ from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.private import Bundle
 from mlx_referee.formats.versions import latest
 from mlx_referee.progress import Progress
-from mlx_referee.storage.locks import machine_lock
+from mlx_referee.storage.cache import machine_lock
 
 
 def upgrade(source: Path, location: str | None, progress: Progress) -> None:
