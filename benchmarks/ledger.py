@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.bench import ROOT
 from mlx_referee.progress import Progress
-from mlx_referee.storage.locks import machine_lock
+from mlx_referee.storage.cache import machine_lock
 
 FOLDER = ROOT / ".measurements"
 

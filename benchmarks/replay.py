@@ -11,7 +11,7 @@ from statistics import geometric_mean
 from time import monotonic, sleep
 
 from benchmarks.bench import ROOT, at_least, dense_context
-from mlx_referee.contest.tracks.draft.cases import read_golden
+from mlx_referee.contest.tracks.draft.golden import read_golden
 from mlx_referee.contest.tracks.draft.replay import replay
 from mlx_referee.contest.tracks.draft.server import serve
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge

@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 import yaml
 
-from mlx_referee.contest.hidden_data import bundles_at
+from mlx_referee.contest.data import bundles_at
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import encode, read_document
 from mlx_referee.formats.faults import load_schema

@@ -1,7 +1,7 @@
 import subprocess
 
 from mlx_referee.progress import Progress
-from mlx_referee.storage.locks import machine_lock
+from mlx_referee.storage.cache import machine_lock
 from support.challenges import REFEREE
 
 

@@ -7,9 +7,9 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.decide import decide, failure_of
 from mlx_referee.contest.jobs.folder import RunFolder
-from mlx_referee.contest.public_data import read_public_data
 from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.board import BoardRuling, BoardRun, Conditions, Origin
 from mlx_referee.formats.challenge import read_challenge

@@ -184,7 +184,7 @@ def _questions(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _validate(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.validation.findings import validation_log
+    from mlx_referee.validation.artifact import validation_log
     from mlx_referee.validation.validate import validate
 
     challenge = optional_path(arguments.challenge)

@@ -4,15 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from mlx_referee.formats.types import (
-    Amount,
-    Count,
-    Device,
-    Label,
-    Name,
-    Part,
-    Sha256,
-)
+from mlx_referee.formats.types import Amount, Count, Device, Label, Name, Part, Sha256
 
 MAX_SHARDS = 256
 

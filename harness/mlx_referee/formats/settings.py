@@ -4,10 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from mlx_referee.formats.types import (
-    Part,
-    Quantity,
-)
+from mlx_referee.formats.types import Part, Quantity
 
 Requirement = Annotated[
     str,

@@ -5,16 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
-from mlx_referee.formats.types import (
-    Amount,
-    Count,
-    Name,
-    Part,
-    Positive,
-    Seconds,
-    Sha256,
-    TokenId,
-)
+from mlx_referee.formats.types import Amount, Count, Name, Part, Positive, Seconds, Sha256, TokenId
 from mlx_referee.stats import PairedEstimate, RatioEstimate, significant
 
 Schedule = Literal["interleaved", "exclusive"]

@@ -13,9 +13,8 @@ from mlx_referee.errors import UsageError
 from mlx_referee.formats.board import DOCUMENTS, Event
 from mlx_referee.formats.documents import read_document, write_document
 from mlx_referee.isolation.git import GitError, Repository, run_git
-from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.storage.cache import holding, temporary_folder
 from mlx_referee.storage.files import write_atomically
-from mlx_referee.storage.locks import holding
 
 MARKER = ".referee-board"
 MAX_EVENTS = 100_000

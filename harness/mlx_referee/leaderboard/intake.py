@@ -17,7 +17,7 @@ from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.public import MANIFEST_FILE, Manifest
 from mlx_referee.progress import Progress
 from mlx_referee.storage.trees import digest_of, folder_digest
-from mlx_referee.validation.findings import validation_log
+from mlx_referee.validation.artifact import validation_log
 from mlx_referee.validation.validate import validate
 
 _NEVER_RAN = (None, "skipped", "startup_failure", "action_required")

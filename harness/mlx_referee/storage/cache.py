@@ -1,8 +1,9 @@
-"""Where the referee keeps things between runs, and temporary folders that clean up after a kill."""
+"""The cache between runs, temporary folders that clean up after a kill, and shared locks."""
 
+import fcntl
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -10,6 +11,7 @@ from typing import Literal
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
+from mlx_referee.progress import Progress
 from mlx_referee.storage.trees import remove_tree
 
 Area = Literal["models", "packages", "files", "transforms", "temporary"]
@@ -58,3 +60,34 @@ def keep_newest(area: Area, count: int) -> None:
     entries = sorted(cache_area(area).iterdir(), key=lambda path: path.stat().st_mtime_ns)
     for entry in entries[: max(len(entries) - count, 0)]:
         remove_tree(entry)
+
+
+# Not TMPDIR, which differs between users and between runners.
+_MACHINE_LOCK = "/tmp/mlx-referee-timing.lock"
+
+
+@contextmanager
+def machine_lock(progress: Progress) -> Iterator[None]:
+    """Allow one timed run or transform at a time, whichever user or runner starts it."""
+    path = Path(os.environ.get("MLX_REFEREE_LOCK") or _MACHINE_LOCK)
+    with suppress(FileExistsError):
+        created = os.open(path, os.O_CREAT | os.O_EXCL)
+        os.fchmod(created, 0o444)
+        os.close(created)
+    with holding(path, lambda: progress.stage("Waiting for another timed run on this machine")):
+        yield
+
+
+@contextmanager
+def holding(path: Path, before_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Lock a file read-only. filelock would write, which fails if another user owns it."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            before_waiting()
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

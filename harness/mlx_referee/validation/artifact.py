@@ -1,4 +1,4 @@
-"""Opens a public folder, or its zip, as hostile: what it may hold, how much, in what form."""
+"""Opens a public folder or its archive as hostile, and keeps a log of what was checked."""
 
 import hashlib
 import io
@@ -7,7 +7,7 @@ import re
 import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -17,9 +17,41 @@ from mlx_referee.errors import DocumentError
 from mlx_referee.formats.documents import to_document
 from mlx_referee.formats.parsing import parse_json
 from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, file_name, kind_of
-from mlx_referee.formats.records import MAX_ARTIFACT_BYTES
+from mlx_referee.formats.records import MAX_ARTIFACT_BYTES, Outcome
 from mlx_referee.formats.types import Document
-from mlx_referee.validation.findings import Finding, findings_of
+
+
+@dataclass(frozen=True)
+class Finding:
+    """No field ever quotes the artifact's content, which may be the very secret that leaked."""
+
+    subject: str
+    rule: str
+    outcome: Outcome
+    note: str = ""
+
+
+def findings_of(subject: str, rule: str, faults: Iterable[str]) -> list[Finding]:
+    failed = [Finding(subject, rule, "failed", fault) for fault in faults]
+    return failed or [Finding(subject, rule, "passed")]
+
+
+def validation_log(findings: Sequence[Finding], trusted: bool) -> str:
+    """List each file, each rule and its result, then what all of it proves."""
+    width = max(len(finding.subject) for finding in findings)
+    lines = [
+        f"{finding.outcome.upper() if finding.outcome == 'failed' else finding.outcome:7}"
+        f"  {finding.subject:{width}}  {finding.rule}{finding.note and '. '}{finding.note}"
+        for finding in findings
+    ]
+    if faults := sum(finding.outcome == "failed" for finding in findings):
+        lines.append(f"Refused, with {faults} {'fault' if faults == 1 else 'faults'}.")
+    elif trusted:
+        lines.append("Valid: it is consistent, and it follows the trusted challenge.")
+    else:
+        lines.append("Valid, but without --challenge this proves only self-consistency.")
+    return "\n".join(lines)
+
 
 MAX_ENTRIES = 1010
 REQUIRED = ("setup.json", SCORE_FILE, MANIFEST_FILE)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from mlx_referee.contest.public_data import PublicData, read_public_data
+from mlx_referee.contest.data import PublicData, read_public_data
 from mlx_referee.contest.snapshot import check_baseline
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.track import AnyBundle
@@ -16,8 +16,8 @@ from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.overlay import lay_over
 from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.storage.trees import folder_digest
+from mlx_referee.validation.artifact import Finding, findings_of
 from mlx_referee.validation.consistency import differences
-from mlx_referee.validation.findings import Finding, findings_of
 
 
 def trusted_findings(

@@ -14,8 +14,13 @@ from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, reco
 from mlx_referee.formats.records import Records
 from mlx_referee.formats.score import Score
 from mlx_referee.validation import consistency
-from mlx_referee.validation.artifact import Scan, checksum_faults, open_artifact
-from mlx_referee.validation.findings import Finding, findings_of
+from mlx_referee.validation.artifact import (
+    Finding,
+    Scan,
+    checksum_faults,
+    findings_of,
+    open_artifact,
+)
 
 _RECOMPUTED = "score.json follows from the records"
 
@@ -86,16 +91,20 @@ def _score_faults(score: Score, records: Records) -> Iterator[str]:
 
 def _commit_findings(records: Records, manifest: Manifest, commit: str | None) -> list[Finding]:
     recorded = records.setup.commit
-    apart = ["The manifest and setup.json name different commits."] * (manifest.commit != recorded)
+    apart = (
+        ["The manifest and setup.json name different commits."]
+        if manifest.commit != recorded
+        else []
+    )
     findings = findings_of("run", "one commit throughout", apart)
     if commit is None:
         return [*findings, Finding("run", "the expected commit", "skipped", "It needs --commit.")]
-    other = ["The run is of another commit, or of none."] * (recorded != commit)
+    other = ["The run is of another commit, or of none."] if recorded != commit else []
     return findings + findings_of("run", "the expected commit", other)
 
 
 def _private_material(private: str, challenge: Path | None) -> tuple[dict[str, AnyBundle], Scan]:
-    from mlx_referee.contest.hidden_data import bundles_at
+    from mlx_referee.contest.data import bundles_at
     from mlx_referee.validation.leaks import LeakScanner
 
     bundles = bundles_at(private, challenge)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.jobs.context import prepare_context, snapshot_baseline
 from mlx_referee.contest.jobs.folder import open_run_folder
 from mlx_referee.contest.jobs.transform import transform_side
-from mlx_referee.contest.public_data import read_public_data
 from mlx_referee.contest.snapshot import snapshot_code
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, RunError, UsageError

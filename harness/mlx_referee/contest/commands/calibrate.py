@@ -1,5 +1,6 @@
 """`referee calibrate`: the baseline against itself, to learn what this runner can resolve."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -7,7 +8,6 @@ from time import monotonic
 from msgspec.structs import replace
 
 from mlx_referee.contest.commands.baseline import baseline_context, speed_challenge, variant
-from mlx_referee.contest.commands.calibration_plot import calibration_svg
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.tracks.speed.rules import rehearse
 from mlx_referee.errors import UsageError
@@ -16,8 +16,9 @@ from mlx_referee.formats.settings import MAX_SESSIONS
 from mlx_referee.measure.sample_size import Noise
 from mlx_referee.measure.speedups import speedups_of
 from mlx_referee.progress import Progress
+from mlx_referee.storage.cache import machine_lock
 from mlx_referee.storage.files import check_writable_file, write_atomically
-from mlx_referee.storage.locks import machine_lock
+from mlx_referee.storage.templates import render
 
 USUAL_PRECISIONS = (0.05, 0.02, 0.01, 0.005)
 
@@ -81,3 +82,42 @@ def _cost(noise: Noise, precision: float) -> Row:
     sessions = noise.sessions_for(precision)
     cost = sessions and f"{sessions} sessions, {noise.minutes(sessions):.0f} min"
     return Row(f"For ±{100 * precision:g}%", cost or f"over {MAX_SESSIONS} sessions")
+
+
+_WIDTH, _HEIGHT, _TICKS = 300, 200, 4
+
+
+def calibration_svg(
+    scores: Sequence[float],
+    curve: Sequence[tuple[int, float, float]],
+    planned: int,
+    precision: float,
+) -> str:
+    """A point of `curve` is a number of sessions, its half-width and its minutes."""
+    reach = max(1.2 * max(abs(score - 1) for score in scores), 1e-4)
+    top = max(2 * precision, 1.1 * curve[1][1])
+    most = curve[-1][0]
+    shares = [tick / _TICKS for tick in range(_TICKS + 1)]
+    return render(
+        "calibration.svg",
+        {"px": "{:.1f}".format},
+        width=_WIDTH,
+        height=_HEIGHT,
+        dots=[
+            (_WIDTH * (index + 0.5) / len(scores), _HEIGHT * (1 - (score - 1) / reach) / 2)
+            for index, score in enumerate(scores)
+        ],
+        score_ticks=[(_HEIGHT * share, f"{reach * (1 - 2 * share):+.1%}") for share in shares],
+        line=[
+            (_WIDTH * count / most, _HEIGHT * (1 - width / top))
+            for count, width, _ in curve
+            if width <= top
+        ],
+        width_ticks=[(_HEIGHT * share, f"±{top * (1 - share):.1%}") for share in shares],
+        cost_ticks=[
+            (_WIDTH * count / most, count, f"{minutes:.0f} min")
+            for count, _, minutes in curve[::-1][:: max(len(curve) // _TICKS, 1)]
+        ],
+        planned=_WIDTH * planned / most,
+        wanted=_HEIGHT * (1 - precision / top),
+    )

@@ -13,7 +13,7 @@ from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.score import Row
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import VARIANTS
-from mlx_referee.storage.locks import machine_lock
+from mlx_referee.storage.cache import machine_lock
 
 
 def examine(

@@ -1,22 +1,26 @@
 """`referee prepare`: the goldens, the tolerance and a time estimate, on the official runner."""
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 
 from mlx_referee.contest.commands import golden, private
 from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.contest.commands.settings import update_settings
-from mlx_referee.contest.public_data import read_public_data
+from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.speed.rules import tolerance_key
-from mlx_referee.contest.tracks.speed.survey import survey
 from mlx_referee.contest.tracks.track import RunContext
-from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, read_challenge
-from mlx_referee.formats.golden import read_golden
-from mlx_referee.formats.questions import QuestionSet
+from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Challenge, Fidelity, read_challenge
+from mlx_referee.formats.golden import Golden, read_golden
+from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet
+from mlx_referee.measure.fidelity import FidelityRule
+from mlx_referee.measure.runtime import load_runtime, turns_of
+from mlx_referee.measure.sessions import warm_up_turns
 from mlx_referee.progress import Progress
 from mlx_referee.stats import significant
-from mlx_referee.storage.locks import machine_lock
+from mlx_referee.storage.cache import machine_lock
 from mlx_referee.storage.runner_files import add_to_summary
 
 HEADROOM = 4
@@ -63,3 +67,55 @@ def _fit_tolerance(context: RunContext, source: Path, questions: QuestionSet | N
         f" {1 / found.prefill_seconds_per_token:,.0f} prefill and"
         f" {1 / found.decode_seconds_per_token:,.1f} decode tokens a second.",
     ]
+
+
+@dataclass(frozen=True)
+class Survey:
+    logit_error: float
+    """The most that another chunking moved a top logit."""
+    start_seconds: float
+    """From starting a worker to the end of its warm-up."""
+    prefill_seconds_per_token: float
+    decode_seconds_per_token: float
+
+    def official_seconds(
+        self, challenge: Challenge, public: Golden, questions: QuestionSet | None
+    ) -> float:
+        """If both sides are this fast. Downloads, transforms and the judge are extra."""
+        plan, prompt = challenge.official, challenge.workload.prompt_tokens
+        asked = questions.cases[: plan.max_questions] if questions else ()
+        workers = 2 * plan.sessions
+        prefilled = prompt * (len(public.cases) + workers * plan.prefills)
+        prefilled += sum(len(question.prompt_tokens) for question in asked)
+        decoded = sum(len(case.steps) for case in public.cases) + workers * plan.decode_tokens
+        decoded += ANSWER_TOKENS * len(asked)
+        return (
+            (workers + 1 + bool(asked)) * self.start_seconds
+            + prefilled * self.prefill_seconds_per_token
+            + decoded * self.decode_seconds_per_token
+        )
+
+
+def survey(context: RunContext, golden: Golden) -> Survey:
+    """Replays a full case in smaller chunks, which sums in another order as an honest port does."""
+    case = max(golden.cases, key=lambda case: len(case.steps))
+    chunk = max(min(context.challenge.workload.chunk_tokens, len(case.prompt_tokens)) * 3 // 4, 1)
+    chunks = turns_of(case.prompt_tokens, (), chunk)
+    context.progress.stage("Measuring the baseline's speed and its rounding")
+    began = monotonic()
+    with load_runtime(context, context.baseline) as runtime:
+        for turn in warm_up_turns(context, case):
+            runtime.take(turn)
+        start = monotonic() - began
+        # Timed in the challenge's own chunks: a GPU compiles anew for each other size.
+        for turn in turns_of(case.prompt_tokens, (), context.challenge.workload.chunk_tokens):
+            runtime.take(turn)
+        prefill = runtime.elapsed
+        answers = [runtime.take(turn) for turn in chunks][-1:]
+        first_token = runtime.elapsed
+        answers += [runtime.take(turn) for turn in turns_of((), case.fed_tokens, chunk)]
+        decode = runtime.elapsed - first_token
+    error = max(
+        FidelityRule(0).compare(*pair).error for pair in zip(case.steps, answers, strict=True)
+    )
+    return Survey(error, start, prefill / len(case.prompt_tokens), decode / (len(case.steps) - 1))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.contest.commands.golden import contents
 from mlx_referee.contest.commands.settings import update_settings
-from mlx_referee.contest.hidden_data import check_bundle, fetch_bundle, parse_private, pinned_digest
+from mlx_referee.contest.data import check_bundle, fetch_bundle, parse_private, pinned_digest
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.speed.questions import calibrate_questions
 from mlx_referee.contest.tracks.track import AnyBundle, GoldenOptions, RunContext

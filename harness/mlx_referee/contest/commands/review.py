@@ -48,8 +48,8 @@ from mlx_referee.formats.score import Score
 from mlx_referee.formats.types import now
 from mlx_referee.progress import Progress
 from mlx_referee.storage import trees
+from mlx_referee.storage.cache import machine_lock
 from mlx_referee.storage.files import write_atomically
-from mlx_referee.storage.locks import machine_lock
 from mlx_referee.validation.leaks import LeakScanner
 
 T = TypeVar("T")

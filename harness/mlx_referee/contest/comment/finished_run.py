@@ -13,8 +13,7 @@ from mlx_referee.formats.score import Score
 from mlx_referee.progress import Progress
 from mlx_referee.services.github import GitHub, Pull, Run
 from mlx_referee.storage.cache import temporary_folder
-from mlx_referee.validation.artifact import MAX_ARCHIVE_BYTES, unpack
-from mlx_referee.validation.findings import validation_log
+from mlx_referee.validation.artifact import MAX_ARCHIVE_BYTES, unpack, validation_log
 from mlx_referee.validation.validate import validate
 
 REFUSED = (

@@ -31,7 +31,7 @@ from mlx_referee.isolation.git import Repository
 from mlx_referee.progress import Progress
 from mlx_referee.services.github import GitHub, Pull, Run
 from mlx_referee.storage.runner_files import add_to_summary, set_output
-from mlx_referee.validation.findings import validation_log
+from mlx_referee.validation.artifact import validation_log
 from mlx_referee.validation.validate import validate
 
 _MISDIRECTED = (

@@ -10,7 +10,7 @@ from mlx_referee.contest.tracks.track import Entry
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.progress import Progress
-from mlx_referee.storage.locks import machine_lock
+from mlx_referee.storage.cache import machine_lock
 
 
 def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:

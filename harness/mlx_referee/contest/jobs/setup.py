@@ -4,8 +4,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from mlx_referee.contest.data import check_bundle, fetch_bundle, pinned_digest, read_public_data
 from mlx_referee.contest.decide import failure_of
-from mlx_referee.contest.hidden_data import check_bundle, fetch_bundle, pinned_digest
 from mlx_referee.contest.jobs.context import prepare_context, snapshot_baseline
 from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.contest.jobs.options import RunOptions, semantic_gate_demanded
@@ -15,7 +15,6 @@ from mlx_referee.contest.jobs.sources import (
     copy_rival,
     fetch_large_files,
 )
-from mlx_referee.contest.public_data import read_public_data
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, RunError, UsageError

@@ -20,8 +20,13 @@ from mlx_referee.measure.runtime import start_worker
 from mlx_referee.progress import Progress
 from mlx_referee.storage import trees
 from mlx_referee.storage.bundled import harness_digest
-from mlx_referee.storage.cache import area_lock, cache_area, keep_newest, temporary_folder
-from mlx_referee.storage.locks import machine_lock
+from mlx_referee.storage.cache import (
+    area_lock,
+    cache_area,
+    keep_newest,
+    machine_lock,
+    temporary_folder,
+)
 
 CACHED_TRANSFORMS = 4
 _log = logging.getLogger(__name__)

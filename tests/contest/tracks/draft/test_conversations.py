@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from mlx_referee.contest.tracks.draft.cases import first_overlap
+from mlx_referee.contest.tracks.draft.golden import first_overlap
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.conversations import read_conversations
 from mlx_referee.stats import PairSums, totals_estimate

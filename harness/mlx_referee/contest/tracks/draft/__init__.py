@@ -1,6 +1,6 @@
 """The draft track: guess the target model's next tokens."""
 
-from mlx_referee.contest.tracks.draft import cases, golden, replay
+from mlx_referee.contest.tracks.draft import golden, replay
 from mlx_referee.contest.tracks.draft.scoring import RULES, summarise
 from mlx_referee.contest.tracks.track import Traits
 from mlx_referee.formats.challenge import PUBLIC_CONVERSATIONS
@@ -13,7 +13,7 @@ class DraftTrack:
         required_files=("serve.sh",),
         public_texts=PUBLIC_CONVERSATIONS,
         read_texts=read_conversations,
-        read_golden=cases.read_golden,
+        read_golden=golden.read_golden,
         bundle_kind=DraftBundle,
         timed=False,
         reviewed=True,
@@ -22,10 +22,10 @@ class DraftTrack:
         lede="How well, from 0 to 1, each drafter predicts",
     )
     scoring = RULES
-    fit_lengths = staticmethod(cases.fit_lengths)
+    fit_lengths = staticmethod(golden.fit_lengths)
     plan_hidden = staticmethod(golden.plan_hidden)
     record = staticmethod(golden.make_golden)
-    data_faults = staticmethod(cases.data_faults)
+    data_faults = staticmethod(golden.data_faults)
     measure = staticmethod(replay.measure)
-    coverage_faults = staticmethod(cases.coverage_faults)
+    coverage_faults = staticmethod(golden.coverage_faults)
     summarise = staticmethod(summarise)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mlx_referee.contest.tracks.draft.cases import chosen
+from mlx_referee.contest.tracks.draft.golden import chosen
 from mlx_referee.contest.tracks.draft.server import Drafter, Fault, serve
 from mlx_referee.contest.tracks.track import Checkpointer, Entry, RunContext
 from mlx_referee.errors import Code

@@ -10,11 +10,7 @@ from pytest_httpserver import HTTPServer
 from mlx_referee.contest.jobs.context import reopen_context
 from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.contest.jobs.transform import transform_side
-from mlx_referee.contest.tracks.draft.review.facts import (
-    gather_facts,
-    make_probe,
-    read_declaration,
-)
+from mlx_referee.contest.tracks.draft.review.facts import gather_facts, make_probe, read_declaration
 from mlx_referee.contest.tracks.draft.review.inventory import name_files
 from mlx_referee.contest.tracks.draft.review.judgement import Places, judge_checks
 from mlx_referee.contest.tracks.draft.review.lineage import trace_lineage

@@ -1,15 +1,63 @@
-"""Gets the pinned private bundle, and checks that it can serve the challenge."""
+"""Reads a challenge's public data and its hidden bundle, and checks that they suit it."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.track import AnyBundle, AnyGolden
 from mlx_referee.errors import DocumentError, UsageError
-from mlx_referee.formats.challenge import FILE_NAME, Challenge, read_challenge
-from mlx_referee.formats.documents import D, to_document
+from mlx_referee.formats.challenge import (
+    FILE_NAME,
+    PUBLIC_GOLDEN,
+    PUBLIC_QUESTIONS,
+    Challenge,
+    read_challenge,
+)
+from mlx_referee.formats.documents import D, read_document, to_document
 from mlx_referee.formats.parsing import parse_json, read_data
 from mlx_referee.formats.private import BUNDLE_NAME, Bundle, DraftBundle
+from mlx_referee.formats.questions import QuestionSet, question_faults
 from mlx_referee.services.store import fetch_pinned, is_url, open_store
+
+
+@dataclass(frozen=True)
+class PublicData:
+    source: Path
+    golden: AnyGolden
+    questions: QuestionSet | None
+
+    def check_model(self, sha256: str, vocabulary: int | None) -> None:
+        for name, document in ((PUBLIC_GOLDEN, self.golden), (PUBLIC_QUESTIONS, self.questions)):
+            if document is not None and document.model_sha256 != sha256:
+                fault = "model_sha256: belongs to another model than the challenge's."
+                _refuse(self.source / name, [fault])
+        for number, largest in enumerate(max(case.tokens) for case in self.golden.cases):
+            if vocabulary is not None and largest >= vocabulary:
+                fault = (
+                    f"cases[{number}]: has a token beyond the model's vocabulary of {vocabulary}."
+                )
+                _refuse(self.source / PUBLIC_GOLDEN, [fault])
+
+
+def read_public_data(challenge: Challenge, source: Path) -> PublicData:
+    track, path = track_of(challenge), source / PUBLIC_QUESTIONS
+    golden = track.traits.read_golden(source / PUBLIC_GOLDEN)
+    _refuse(source / PUBLIC_GOLDEN, track.data_faults(challenge, golden, None))
+    if not track_of(challenge).traits.timed or not path.exists():
+        return PublicData(source, golden, None)
+    try:
+        questions = read_document(QuestionSet, path)
+    except DocumentError as error:
+        raise DocumentError(path, error.faults[0], "Calibrate it with `referee golden`.") from None
+    _refuse(path, question_faults(questions, challenge.workload.question_tokens))
+    return PublicData(source, golden, questions)
+
+
+def _refuse(path: Path, faults: list[str]) -> None:
+    if faults:
+        raise DocumentError(
+            path, *(f"{fault} Remake it with `referee golden`." for fault in faults)
+        )
 
 
 def pinned_digest(challenge: Challenge, source: Path) -> str:
