@@ -15,7 +15,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from subprocess import run
 
-from mlx_referee.formats.corpus import read_texts
 from msgspec.structs import replace
 
 from benchmarks.bench import DENSE, at_most
@@ -27,6 +26,7 @@ from mlx_referee.contest.tracks.speed.rules import fidelity_rule
 from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.formats.challenge import PUBLIC_TEXTS, Model, read_challenge
 from mlx_referee.formats.golden import Golden
+from mlx_referee.formats.text import read_texts
 from mlx_referee.measure.comparison import Compared
 from mlx_referee.measure.fidelity import FidelityRule
 from mlx_referee.measure.gate import Requests, answer
@@ -59,16 +59,9 @@ def try_all(options: Namespace, folder: Path) -> tuple[FidelityRule, dict[str, T
         rules = replace(rules, model=pinned_model(options.model, None))
     if options.bits:
         source = get_checkpoint(rules.model, DENSE, Progress()).files["config.json"].parent
-        flags = [
-            "--hf-path",
-            source,
-            "--mlx-path",
-            folder / "model",
-            "-q",
-            "--q-bits",
-            options.bits,
-        ]
-        run([sys.executable, "-m", "mlx_lm", "convert", *flags], check=True)
+        paths = [f"--hf-path={source}", f"--mlx-path={folder / 'model'}"]
+        convert = [sys.executable, "-m", "mlx_lm", "convert", *paths]
+        run([*convert, "--quantize", f"--q-bits={options.bits}"], check=True)
         rules = replace(rules, model=Model(path=str(folder / "model")))
     rules = replace(
         rules, limits=replace(rules.limits, memory_gb=16, weights_gb=16, load_seconds=600)

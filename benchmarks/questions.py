@@ -1,7 +1,7 @@
-"""The question gates and the answers job, against one plain pass over the same questions.
+"""Asking the questions and spelling out the answers, against one plain pass over the same questions.
 
 The two take turns, a question each, so that both see the same noise. Loading the model is left out
-of both. Starting the tokenizer for the answers is counted.
+of both. Starting the tokenizer for the answers is counted. `gate` measures the replay of answers.
 """
 
 import sys
@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from benchmarks.bench import DENSE, at_most, dense_context
 from benchmarks.overhead import Runner, plain
-from mlx_referee.contest.tracks.speed.questions import generate, run_question_gate
+from mlx_referee.contest.tracks.speed.questions import generate
 from mlx_referee.formats.challenge import PUBLIC_QUESTIONS
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet
@@ -55,11 +55,10 @@ def main() -> bool:
             with plain(context) as run:
                 run(requests[0])
                 control = Control(run, requests)
-                _, answers, _ = run_question_gate(
-                    replace(context, progress=control), context.baseline, questions
-                )
+                watched = replace(context, progress=control)
+                answers = generate(watched, context.baseline, prompts, questions.stop_tokens)
                 with open_tokenizer(context) as tokenizer:
-                    tokenizer.decode([answer.tokens for answer in answers.answers])
+                    tokenizer.decode([answer.tokens for answer in answers])
                 rest = time.monotonic() - control.resumed
             print(
                 f"gates {control.gate_seconds:.1f} s, answers {rest:.1f} s,"

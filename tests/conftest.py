@@ -14,7 +14,6 @@ from support.challenges import ChallengeFolder, need, referee
 from support.claude import running_claude
 from support.github import running_github
 from support.hub import Hub
-from support.noise import NO_LIMIT, honour_no_limit
 from support.s3 import running_s3
 
 UNTIMED = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow], database=None)
@@ -67,7 +66,6 @@ def _own_environment(tmp_path_factory, once):
             del os.environ[name]
     os.environ["MLX_REFEREE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["MLX_REFEREE_LOCK"] = str(tmp_path_factory.mktemp("lock") / "timing")
-    honour_no_limit()
     findings = once("findings", lambda folder: None)
     # macOS's system libraries are not safe to use in a fork.
     with warm.serving(findings) if sys.platform == "linux" else nullcontext():
@@ -118,7 +116,7 @@ def _make_small(folder):
         score={
             "decode_floor": 0,
             "prefill_floor": 0,
-            "max_half_width": NO_LIMIT,
+            "max_half_width": 1e18,
             "plausible_up_to": 1e6,
         },
     )

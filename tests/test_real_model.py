@@ -17,7 +17,7 @@ def test_an_official_run_of_the_dense_example(tmp_path, s3, claude):
     challenge.set(
         worker={"threads": 1},
         workload={"prompt_tokens": 64},
-        score={"decode_floor": 0, "prefill_floor": 0, "max_half_width": 1e6},
+        score={"decode_floor": 0, "prefill_floor": 0, "max_half_width": 1e18},
         **dict.fromkeys(("official", "preview", "quick"), short),
     )
     referee("golden", challenge.path, "--out", challenge.path / "public/golden.json", expect=0)

@@ -113,9 +113,7 @@ def serve(findings):
         importlib.import_module(name)
     from mlx_referee.contest.jobs import context
     from mlx_referee.isolation import selftest
-    from support.noise import honour_no_limit
 
-    honour_no_limit()
     selftest.self_test = _remembered(selftest.self_test, findings, lambda sandbox: sandbox.name)
     context.describe_machine = _remembered(
         context.describe_machine, findings, lambda it: (it.sandbox.name, it.settings, it.packages)

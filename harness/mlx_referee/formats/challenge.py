@@ -20,6 +20,7 @@ from mlx_referee.formats.types import (
     ModelName,
     Name,
     Part,
+    Positive,
     Quantity,
     RepoId,
     Sha256,
@@ -147,7 +148,7 @@ class Scoring(Part, frozen=True, kw_only=True):
     prefill_weight: Fraction = 0.25
     decode_floor: Annotated[float, Meta(ge=0, le=10)] = 0.95
     prefill_floor: Annotated[float, Meta(ge=0, le=10)] = 0.95
-    max_half_width: Quantity = 0.05
+    max_half_width: Positive = 0.05
     plausible_up_to: Quantity = 10.0
 
     @property

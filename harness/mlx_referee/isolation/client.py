@@ -18,6 +18,7 @@ from mlx_referee.isolation.tree import ProcessTree
 T = TypeVar("T")
 _FULL_DISK_BYTES = 1 << 20
 _QUOTED_BYTES = 4000
+_DYING_SECONDS = 20
 
 
 class _Reply(msgspec.Struct, Generic[T], forbid_unknown_fields=True):
@@ -108,7 +109,7 @@ class Worker:
         if isinstance(error, RunError):
             waited = error.code is Code.TIMEOUT
             return self.failure(error.code, f"No answer to {self._op}.") if waited else error
-        code = self.tree.exit_code(seconds=5)
+        code = self.tree.exit_code(seconds=_DYING_SECONDS)
         if code is None:
             return RunError(Code.PROTOCOL_VIOLATION, "The worker closed its pipe.")
         if code == 0:

@@ -15,7 +15,7 @@ from mlx_referee.errors import Code
 from mlx_referee.formats.golden import Choice
 from mlx_referee.measure.comparison import Compared, Errors, rms
 
-STANDARD_ERRORS = 3.0
+STANDARD_ERRORS = 2.5
 """The allowance for sampling error in a mean."""
 CAP = 3.0
 """In a mean, no reply counts for more than this many usual errors."""
@@ -112,7 +112,7 @@ class Budget:
         baseline = baseline[in_golden]
         top = self._usual(baseline["top"], "error")
         tail = self._usual(baseline["tail"], "tail_error")
-        limit, tail_limit = REPLY_LIMIT * top, REPLY_LIMIT * tail / 2
+        limit, tail_limit = REPLY_LIMIT * top, TAIL_ROOM * REPLY_LIMIT * tail / 2
         if self.mixture:
             candidate = _without_flips(candidate, limit)
 
@@ -125,7 +125,7 @@ class Budget:
             candidate["tail"][in_golden], baseline["tail"], tail, distinct
         )
         fault = _first_over(candidate, "largest", np.full(len(candidate), limit), tail_limit)
-        fault = fault or _worst_request(requests, candidate, top, tail)
+        fault = fault or _worst_request(requests, candidate, top, TAIL_ROOM * tail)
         if rms(baseline["top"]) > BROKEN_BASELINE:
             reason = f"Its own logit error is {rms(baseline['top']):.2g}."
             fault = Fault(Code.BASELINE_FAILED, reason)

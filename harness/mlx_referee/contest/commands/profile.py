@@ -19,9 +19,9 @@ from mlx_referee.formats.score import Row
 from mlx_referee.measure.runtime import LoadedRuntime, Span, load_runtime, turns_of
 from mlx_referee.measure.sessions import warm_up_turns
 from mlx_referee.progress import Progress
-from mlx_referee.storage.atomic import check_writable_file, write_atomically
 from mlx_referee.storage.bundled import PACKAGE
 from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.storage.files import check_writable_file, write_atomically
 
 TIMED_STEPS, SHOWN_FUNCTIONS = 16, 6
 _SITE = """import sys
