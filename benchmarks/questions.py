@@ -1,4 +1,4 @@
-"""Asking the questions and spelling out the answers, against one plain pass over the same questions.
+"""Asking the questions and spelling out the answers, against one plain pass over them.
 
 The two take turns, a question each, so that both see the same noise. Loading the model is left out
 of both. Starting the tokenizer for the answers is counted. `gate` measures the replay of answers.

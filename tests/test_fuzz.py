@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import shutil
 from contextlib import suppress
 from time import monotonic
@@ -16,13 +17,12 @@ from mlx_referee.contest.jobs.folder import open_run_folder
 from mlx_referee.errors import Exit, RunError, UsageError
 from mlx_referee.formats.conversations import read_conversations
 from mlx_referee.formats.documents import document_digest
-from mlx_referee.formats.golden import Step
 from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.overlay import lay_over
 from mlx_referee.isolation.selftest import choose_sandbox
-from mlx_referee.measure.fidelity import FidelityRule
-from mlx_referee.measure.runtime import Top
+from mlx_referee.measure.logits import LogitReader
+from mlx_referee.measure.runtime import _VECTOR
 from mlx_referee.validation.artifact import unpack
 from mlx_referee.validation.validate import validate
 from support.challenges import commit_all, git
@@ -54,15 +54,7 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=9) | st.dictionaries(KEYS, inner, max_size=3),
     max_leaves=20,
 )
-RANKINGS = st.fixed_dictionaries(
-    {
-        "ids": st.lists(SCALARS, max_size=9) | st.just(list(range(8))),
-        "logits": st.lists(SCALARS, min_size=8, max_size=8),
-    }
-)
-STEP = Step(
-    expected=0, fed=0, top_ids=tuple(range(8)), top_logits=tuple(100.5 - n for n in range(8))
-)
+VECTORS = st.tuples(st.sampled_from(["float32", "bfloat16", "int8"]) | SCALARS, SCALARS)
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +65,7 @@ def worker():
 
 @given(
     st.binary(max_size=40)
-    | (VALUES | RANKINGS.map(lambda r: {"nonce": "", "result": r})).map(
+    | (VALUES | VECTORS.map(lambda r: {"nonce": "", "result": r})).map(
         lambda v: json.dumps(v).encode()
     ),
     st.integers(-2, 2),
@@ -81,12 +73,23 @@ def worker():
 def test_a_workers_message(worker, body, misstated):
     worker._buffer[:] = protocol.HEADER.pack(max(len(body) + misstated, 0)) + body
     try:
-        answer = worker.receive(Top, monotonic())
+        kind, size = worker.receive(_VECTOR, monotonic())
     except RunError as error:
-        failed = error.exit is Exit.FAILED
+        sound = error.exit is Exit.FAILED
     else:
-        failed = FidelityRule(0.01).compare(STEP, answer).fault is not None
-    assert failed
+        sound = kind in ("float32", "bfloat16") and 0 < 4 * size <= protocol.LOGITS_BYTES
+    assert sound
+
+
+@given(st.binary(min_size=4, max_size=200), st.sampled_from(["float32", "float16", "bfloat16"]))
+def test_a_workers_logits(content, kind):
+    try:
+        reading = LogitReader("").read(memoryview(content[: len(content) // 4 * 4]), kind)
+    except RunError as error:
+        sound = error.exit is Exit.FAILED
+    else:
+        sound = all(map(math.isfinite, (*reading.logits, *reading.sketch)))
+    assert sound
 
 
 @pytest.fixture(scope="module")

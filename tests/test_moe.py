@@ -19,7 +19,6 @@ from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.public import read_records
 from mlx_referee.formats.timings import Counters
-from mlx_referee.measure.fidelity import FidelityRule
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import EXAMPLES
 from support import tiny_moe
@@ -111,8 +110,8 @@ def test_the_baseline_agrees_with_stock_mlx_lm(contest, tmp_path):
     stock.set(limits={"memory_gb": 4})
     challenge, golden = read_challenge(stock.path), read_golden(contest.path / PUBLIC_GOLDEN)
     with baseline_context(challenge, stock.path, Progress()) as context:
-        rule = FidelityRule(challenge.fidelity.tolerance)
-        gate, failure = run_public_gate(context, context.baseline, golden.cases, rule)
+        result = run_public_gate(context, context.baseline, golden, "official")
+        gate, failure = result.record, result.failure
     assert failure is None
     assert gate.checked_steps == 2 * STEPS
     assert gate.max_logit_error < 1e-3

@@ -117,7 +117,7 @@ LATER_HISTORY = """
 SCORING_VERSION += 1
 HISTORY["answer-count"] = [(Added("word_count", 0),)]
 HISTORY["session"].append(tuple(Added(f"{side}.requests.*.joules") for side in ("baseline", "candidate")))
-HISTORY.setdefault("challenge", []).append((NewDefault("workload.stint_seconds", 0.15), Added("workload.pause", False)))
+HISTORY["challenge"].append((NewDefault("workload.stint_seconds", 0.15), Added("workload.pause", False)))
 """
 LATER_SCORING = """
 import dataclasses

@@ -48,8 +48,9 @@ def test_it_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
         ("[worker]", 'path = "here"\n[worker]', "Give exactly one of id and path."),
         ("packages = []", 'packages = ["--pre"]', "worker.packages[0]: must be a package with its"),
         ("decode_weight = 0.75", "decode_weight = 0.5", "must add up to 1, not 0.75."),
-        ("schema_version = 1", "schema_version = 2", "is newer than this referee. Upgrade it."),
-        ("schema_version = 1", "", "schema_version: is missing."),
+        ("schema_version = 2", "schema_version = 99", "is newer than this referee. Upgrade it."),
+        ("schema_version = 2", "schema_version = 1", "fidelity.budget: needs schema_version = 2."),
+        ("schema_version = 2", "", "schema_version: is missing."),
         ('name = "dense"', "name = dense", "is not valid TOML: Invalid value (at line 2"),
     ],
 )

@@ -30,11 +30,12 @@ def test_each_versions_defaults_are_frozen(kind):
         assert document_digest(least) == frozen["digest"]
 
 
-def test_two_versions_with_the_same_text_have_different_digests(monkeypatch):
-    monkeypatch.setitem(versions.HISTORY, "challenge", [(versions.NewDefault("track", "draft"),)])
-    old = replace(CHALLENGE, schema_version=1, track="draft")
-    assert document_digest(old) != document_digest(replace(CHALLENGE, schema_version=2))
-    assert document_digest(old) != document_digest(replace(old, track="speed"))
+def test_two_versions_with_the_same_text_have_different_digests():
+    old, new = (
+        to_document(Challenge, {"schema_version": n, **REQUIRED[Challenge]}, "") for n in (1, 2)
+    )
+    assert (old.fidelity.rule, new.fidelity.rule) == ("tolerance", "budget")
+    assert document_digest(old) != document_digest(new)
 
 
 @pytest.mark.parametrize(

@@ -4,22 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlx_referee.contest.tracks.speed.rules import tolerance_key
-from mlx_referee.errors import Code
-from mlx_referee.formats.golden import Step
-from mlx_referee.measure.fidelity import FidelityRule
-from mlx_referee.measure.runtime import Top
+from mlx_referee.errors import Code, RunError
+from mlx_referee.measure.fidelity import Allowed, Budget, Tolerance
+from support.replies import SEED, compared
 
-LOGITS = np.array([9, 8.99, 7, 6, 5, 4, 3, 2, 1.995, 0])
-
-
-def top_of(logits):
-    ids = np.argsort(-logits, kind="stable")[:8]
-    return Top(tuple(ids.tolist()), tuple(logits[ids].tolist()))
+LOGITS = np.array([9, 8.99, 7, 6, 5, 4, 3, 2, 1.995, *[0] * 991])
+BUDGET = Budget(SEED, 1.05, 0.001)
+ROUNDING = 0.05
 
 
-def step_of(logits):
-    top = top_of(logits)
-    return Step(expected=top.ids[0], fed=0, top_ids=top.ids, top_logits=top.logits)
+def code_of(rule, *requests):
+    fault = rule.judge(requests).fault
+    return fault and fault.code
 
 
 @pytest.mark.parametrize(
@@ -34,28 +30,119 @@ def step_of(logits):
         ({1: 9.5}, Code.LOGIT_DRIFT),  # an accepted token, for the wrong reason
         ({4: -5}, Code.LOGIT_DRIFT),  # a golden token drops out of the list
         ({9: 6.5}, Code.LOGIT_DRIFT),  # a stranger enters it
+        ({999: -np.inf}, Code.LOGIT_DRIFT),  # one rare token is dropped
     ],
 )
-def test_what_passes_and_what_fails(changes, fault):
+def test_what_passes_a_tolerance_and_what_fails(changes, fault):
     given_logits = LOGITS.copy()
     given_logits[list(changes)] = list(changes.values())
-    assert FidelityRule(0.01).compare(step_of(LOGITS), top_of(given_logits)).fault is fault
+    request = compared([LOGITS], [LOGITS], [given_logits], sketched=False)
+    assert code_of(Tolerance(SEED, 0.01), request) is fault
 
 
-def test_answering_with_the_best_token_alone_does_not_pass():
-    assert (
-        FidelityRule(0.01).compare(step_of(LOGITS), Top((0,), (9.0,))).fault is Code.INVALID_LOGITS
-    )
+def test_a_shorter_vector_is_invalid():
+    with pytest.raises(RunError, match="other than usable logits") as raised:
+        compared([LOGITS], [LOGITS], [LOGITS[:512]])
+    assert "512 logits, and the baseline has 1,000" in raised.value.detail
 
 
 @given(st.integers(0, 10**6))
 def test_logits_within_the_tolerance_always_pass_however_they_reorder(seed):
     random = np.random.default_rng(seed)
     logits = random.normal(scale=0.1, size=30)
-    moved = logits + random.uniform(-0.01, 0.01, size=30)
-    assert FidelityRule(0.01).compare(step_of(logits), top_of(moved)).fault is None
+    moved = logits + random.uniform(-0.0099, 0.0099, size=30)
+    request = compared([logits], [logits], [moved], sketched=False)
+    assert code_of(Tolerance(SEED, 0.01), request) is None
 
 
 def test_a_gpu_on_either_side_selects_the_wider_tolerance():
     assert tolerance_key("cpu", "cpu") == "tolerance"
     assert tolerance_key("cpu", "metal") == tolerance_key("cuda", "cpu") == "gpu_tolerance"
+
+
+def sides(error, steps=512, rounding=ROUNDING, seed=0):
+    """The reference, the baseline and the candidate, with independent errors."""
+    random = np.random.default_rng(seed)
+    reference = random.normal(scale=3, size=(steps, 600))
+    noise = random.normal(size=(2, *reference.shape))
+    return reference, reference + rounding * noise[0], reference + error * noise[1]
+
+
+@pytest.mark.parametrize(
+    ("error", "rounding", "code"),
+    [
+        (ROUNDING, ROUNDING, None),
+        (1.04 * ROUNDING, ROUNDING, None),
+        (0.1 * ROUNDING, ROUNDING, None),
+        (1.15 * ROUNDING, ROUNDING, Code.LOGIT_DRIFT),
+        (2e-4, 1e-6, None),  # two hundred times the baseline's, but under the floor
+        (2e-3, 1e-6, Code.LOGIT_DRIFT),
+        (3, 3, Code.BASELINE_FAILED),  # a broken baseline buys no budget
+    ],
+)
+def test_the_budget_is_relative_to_the_baselines_own_error(error, rounding, code):
+    assert code_of(BUDGET, compared(*sides(error, rounding=rounding))) is code
+
+
+def test_an_equally_accurate_port_is_not_refused_by_luck_on_a_short_case():
+    draws = (compared(*sides(ROUNDING, steps=16, seed=seed)) for seed in range(300))
+    assert [code_of(BUDGET, request) for request in draws] == [None] * 300
+
+
+def test_repeating_a_case_narrows_nothing():
+    request = compared(*sides(ROUNDING, steps=32))
+    once, often = (BUDGET.judge([request] * n).allowed_error for n in (1, 50))
+    assert often == pytest.approx(once)
+
+
+def test_a_candidate_cannot_widen_its_own_allowance_by_being_erratic():
+    reference, baseline, candidate = sides(ROUNDING)
+    erratic = np.where(np.arange(512)[:, None] % 4, reference, 2.4 * candidate - 1.4 * reference)
+    steady, verdict = (
+        BUDGET.judge([compared(reference, baseline, c)]) for c in (candidate, erratic)
+    )
+    assert verdict.allowed_error == steady.allowed_error
+    assert verdict.fault.code is Code.LOGIT_DRIFT
+
+
+def test_log_probabilities_are_as_good_as_logits():
+    reference, baseline, candidate = sides(ROUNDING)
+    candidate -= np.log(np.exp(candidate).sum(axis=1, keepdims=True))
+    assert code_of(BUDGET, compared(reference, baseline, candidate)) is None
+
+
+def test_a_coarse_tail_under_an_exact_top_is_refused():
+    reference, baseline, coarse = sides(2 * ROUNDING)
+    candidate = np.where(reference > 4, reference, coarse)
+    assert (
+        "whole vocabulary" in BUDGET.judge([compared(reference, baseline, candidate)]).fault.reason
+    )
+
+
+@pytest.mark.parametrize("rounding", [ROUNDING, 1e-6])
+@pytest.mark.parametrize(
+    ("mixture", "flips", "size", "refused"),
+    [(False, 1, 4.6, True), (True, 1, 4.6, False), (True, 12, 4.6, True), (True, 1, 12, True)],
+)
+def test_only_a_mixture_may_have_a_rare_flipped_expert(rounding, mixture, flips, size, refused):
+    reference, baseline, candidate = sides(rounding, rounding=rounding)
+    for step in range(100, 100 + flips):
+        candidate[step, reference[step].argmax()] += size
+    rule = Budget(SEED, 1.05, 0.001, mixture)
+    assert bool(code_of(rule, compared(reference, baseline, candidate))) == refused
+
+
+def test_one_bad_request_is_not_diluted_by_many_good_ones():
+    good = compared(*sides(0.5 * ROUNDING), name="good")
+    bad = compared(*sides(7 * ROUNDING, steps=4, seed=3), name="bad")
+    assert code_of(BUDGET, good) is None
+    assert "this request" in BUDGET.judge([good, bad]).fault.reason
+
+
+def test_allowed_arithmetic_replaces_the_baselines_rounding_and_extras_add_to_it():
+    sixteen, cache = Allowed(ROUNDING, ROUNDING), Allowed(0.04, 0.04)
+    for rounding in (1e-6, ROUNDING):
+        plain, cached = (compared(*sides(e, rounding=rounding)) for e in (ROUNDING, 0.064))
+        rule = Budget(SEED, 1.05, 0.001, arithmetic=sixteen)
+        assert (code_of(rule, plain), code_of(rule, cached)) == (None, Code.LOGIT_DRIFT)
+        assert code_of(Budget(SEED, 1.05, 0.001, False, sixteen, [cache]), cached) is None

@@ -1,6 +1,8 @@
 from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from mlx_referee.contest.tracks.speed.cases import public_sessions
@@ -8,9 +10,10 @@ from mlx_referee.contest.tracks.speed.rules import choose_schedule
 from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.measure.runtime import turns_of
-from mlx_referee.measure.sessions import Pace, deferred_seconds, stints, warm_up_turns
+from mlx_referee.measure.sessions import Pace, Session, deferred_seconds, stints, warm_up_turns
+from mlx_referee.measure.speedups import speedups_of
 from mlx_referee.storage.bundled import EXAMPLES
-from support.records import CHALLENGE, MACHINE
+from support.records import CHALLENGE, MACHINE, worker_run
 
 
 @pytest.mark.parametrize(
@@ -49,6 +52,33 @@ def test_a_stint_is_as_many_turns_as_fit_in_its_seconds_and_at_least_one():
     assert stints(turns, Pace(prefill=0.01, decode=0.02), 0) == [1] * 10
 
 
-def test_only_the_first_steps_excess_counts_as_deferred_prefill():
-    assert deferred_seconds([10, 13, 14, 15, 16]) == 1.5
-    assert deferred_seconds([10, 11, 12, 19, 20]) == deferred_seconds([10, 13]) == 0
+def test_only_the_first_steps_excess_over_the_baselines_steps_counts_as_deferred_prefill():
+    assert deferred_seconds([3, 1, 1, 1], [1, 1, 1, 1]) == 1.5
+    assert deferred_seconds([1, 1, 7, 1], [1, 1, 1, 1]) == deferred_seconds([3], [1]) == 0
+    assert deferred_seconds([0.075, 0.01, 0.01], [0.075, 0.05, 0.05]) == 0
+
+
+def score_of(baseline, candidate):
+    """Each side is the seconds of a prefill, and then of each decode step."""
+
+    def run(seconds):
+        prefill, *steps = seconds
+        whole = worker_run(Plan(prefills=2))
+        first, second = (replace(r, prefill_seconds=prefill) for r in whole.requests)
+        charge = deferred_seconds(steps, baseline[1:])
+        first = replace(first, decode_seconds=sum(steps), deferred_seconds=charge)
+        return replace(whole, requests=(first, second))
+
+    sessions = [Session(n, "baseline", "exclusive", run(baseline), run(candidate)) for n in (0, 1)]
+    found = speedups_of(sessions, CHALLENGE.score.weights)
+    return found.score.ratio, found.prefill.paired.ratio, found.decode.paired.ratio
+
+
+TIMES = st.lists(st.floats(0.001, 1), min_size=6, max_size=6)
+
+
+@given(TIMES, TIMES, st.lists(st.sampled_from([1, 0.9, 0.1]), min_size=6, max_size=6))
+def test_a_runtime_that_is_nowhere_slower_never_scores_lower(baseline, slower, shares):
+    faster = [seconds * share for seconds, share in zip(slower, shares, strict=True)]
+    for better, worse in zip(score_of(baseline, faster), score_of(baseline, slower), strict=True):
+        assert better >= worse * (1 - 1e-12)

@@ -25,6 +25,7 @@ MACHINE = Machine(
     freezer="cgroup",
     versions=Versions(**dict.fromkeys(Versions.__struct_fields__, "1")),
 )
+ACCURACY = r.Accuracy(error=1e-5, baseline_error=0, allowed_error=0.001)
 CHALLENGE = Challenge(name="test", model=Model(id="owner/model", revision="b" * 40))
 
 
@@ -86,7 +87,7 @@ def run_with(speedups, mode="preview", drifts=None, **rules):
             machine=MACHINE,
         ),
         transform=r.TransformRecord(baseline=weights, candidate=weights),
-        benchmark=r.BenchmarkRecord(public_gate=gate),
+        benchmark=r.BenchmarkRecord(public_gate=gate, accuracy=ACCURACY),
         answers=r.AnswersRecord(),
         judge=r.JudgeRecord(),
         sessions=tuple(sessions),

@@ -79,7 +79,7 @@ def shape_of(requests: Sequence[Compared]) -> str:
         return (
             "Shape: a few replies are off, and the rest are sound. Look at what is special there."
         )
-    if np.median(replies.candidate["top"]) > 1:
+    if np.median(replies.candidate["tail"]) > 1:
         return (
             "Shape: far off everywhere. Look at the weights' layout, and at the model's formulas."
         )

@@ -126,9 +126,8 @@ class Budget:
         )
         fault = _first_over(candidate, "largest", np.full(len(candidate), limit), tail_limit)
         fault = fault or _worst_request(requests, candidate, top, TAIL_ROOM * tail)
-        if rms(baseline["top"]) > BROKEN_BASELINE:
-            reason = f"Its own logit error is {rms(baseline['top']):.2g}."
-            fault = Fault(Code.BASELINE_FAILED, reason)
+        if (broken := max(rms(baseline["top"]), rms(baseline["tail"]))) > BROKEN_BASELINE:
+            fault = Fault(Code.BASELINE_FAILED, f"Its own logit error is {broken:.2g}.")
         elif fault is not None:
             error = rms(candidate["top"][in_golden])  # the cap would understate it
         elif error > allowed:

@@ -1,0 +1,30 @@
+"""Made-up vectors of logits, read and compared as a worker's would be."""
+
+import numpy as np
+
+from mlx_referee.formats.golden import Case, Step
+from mlx_referee.measure.comparison import compare
+from mlx_referee.measure.logits import LogitReader
+
+SEED = "0" * 64
+READER = LogitReader(SEED)
+
+
+def read(vector):
+    return READER.read(memoryview(np.asarray(vector, np.float32).tobytes()), "float32")
+
+
+def compared(reference, baseline, candidate, name="case", sketched=True):
+    """One case with a prompt of one token. Each argument has a row of logits for each step."""
+    steps = [
+        Step(
+            expected=each.ids[0],
+            fed=0,
+            top_ids=each.ids[:8],
+            top_logits=each.logits[:8],
+            sketch=each.sketch if sketched else (),
+        )
+        for each in map(read, reference)
+    ]
+    case = Case(name=name, prompt_tokens=(0,), steps=tuple(steps))
+    return compare(case, 16, list(map(read, baseline)), list(map(read, candidate)))
