@@ -7,6 +7,7 @@ lengths, which is the public gate. Runs of each size are then drawn from the cas
 """
 
 import random
+import shutil
 import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
@@ -68,6 +69,9 @@ def try_all(options: Namespace, folder: Path) -> tuple[FidelityRule, dict[str, T
     )
     with baseline_context(rules, DENSE, Progress()) as context:
         print(context.machine.device, context.machine.backend, flush=True)
+        # The unchanged variant is the baseline, since it also runs mixtures rightly on CUDA.
+        shutil.copytree(VARIANTS, context.baseline.code, dirs_exist_ok=True)
+        (context.baseline.code / "variant.txt").write_text("unchanged")
         golden = many_cases(context, options.seeds)
         rule = fidelity_rule(context, golden)
         requests: Requests = [*golden.cases, *draw_scripts(context, golden.cases)]

@@ -8,6 +8,7 @@ kind of block does not hand over its logits at all: no submission can do that, s
 import json
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -24,7 +25,7 @@ from mlx_referee.measure.runtime import LoadedRuntime, Turn, load_runtime
 from mlx_referee.progress import Progress
 from mlx_referee.stats import paired_estimate
 
-ROUNDS, BLOCK = 150, 16
+ROUNDS, BLOCK = 400, 8
 CONFIG = {
     "model_type": "llama",
     "hidden_size": 576,
@@ -86,7 +87,7 @@ def step_seconds(runtime: LoadedRuntime, way: int) -> float:
     runtime.take(Turn([0] * 16, prefill=True, begins=True))
     tokens = [way] * BLOCK + [LEAVE]
     clock = [at for _, at in runtime.take_turns([Turn([token], False) for token in tokens])]
-    return (clock[-2] - clock[1]) / (BLOCK - 2)
+    return median(end - start for start, end in pairwise(clock[1:-1]))
 
 
 def main() -> bool:

@@ -23,6 +23,8 @@ TAIL_ROOM = 1.5
 """The budget for the whole vocabulary, over that for the top tokens."""
 REQUEST_LIMIT, REPLY_LIMIT = 6.0, 20.0
 """In usual errors: the most for the mean of one request, and for any logit of one reply."""
+STAND_IN_ROOM = 2
+"""Where the baseline stands in for the golden, both sides' errors can add up."""
 REPLIES_A_FLIP, FLIP_LIMIT, FLIP_TAIL_LIMIT = 200, 6.0, 1.5
 """In a mixture of experts, one reply in so many may be this far off, as after a flipped expert."""
 BROKEN_BASELINE = 1.0
@@ -73,8 +75,7 @@ class Tolerance:
 
     def judge(self, requests: Sequence[Compared]) -> Verdict:
         candidate, baseline, in_golden = joined(requests)
-        # Two sides that are each within the tolerance can be twice that apart.
-        limits = np.where(in_golden, self.tolerance, 2 * self.tolerance)
+        limits = np.where(in_golden, 1, STAND_IN_ROOM) * self.tolerance
         error, own = (side["absolute"][in_golden].max() for side in (candidate, baseline))
         fault = _first_over(baseline, "absolute", limits, self.tolerance)
         if fault is not None:
@@ -124,7 +125,8 @@ class Budget:
         tail_error, _, tail_allowed = self._mean(
             candidate["tail"][in_golden], baseline["tail"], tail, distinct
         )
-        fault = _first_over(candidate, "largest", np.full(len(candidate), limit), tail_limit)
+        limits = np.where(in_golden, 1, STAND_IN_ROOM) * limit
+        fault = _first_over(candidate, "largest", limits, tail_limit)
         fault = fault or _worst_request(requests, candidate, top, TAIL_ROOM * tail)
         if (broken := max(rms(baseline["top"]), rms(baseline["tail"]))) > BROKEN_BASELINE:
             fault = Fault(Code.BASELINE_FAILED, f"Its own logit error is {broken:.2g}.")
@@ -136,7 +138,9 @@ class Budget:
         elif tail_error > TAIL_ROOM * tail_allowed:
             figures = f"{tail_error:.3g}, and the budget allows {TAIL_ROOM * tail_allowed:.3g}"
             fault = Fault(Code.LOGIT_DRIFT, f"Over the whole vocabulary the error is {figures}.")
-        return Verdict(error, own, allowed, float(candidate["largest"].max()), limit, fault)
+        return Verdict(
+            error, own, allowed, float(candidate["largest"][in_golden].max()), limit, fault
+        )
 
     def _usual(self, own: NDArray[np.float64], kind: str) -> float:
         """Return the error that rounding and the allowances explain, and at least the floor."""
@@ -192,9 +196,10 @@ def _worst_request(
     start = 0
     for each in requests:
         own = errors[start : (end := start + len(each.positions))]
+        room = REQUEST_LIMIT * (1 if each.request.steps else STAND_IN_ROOM)
         for kind, usual in (("top", top), ("tail", tail)):
-            if (error := rms(own[kind])) > REQUEST_LIMIT * usual:
-                figures = f"{error:.3g}, and the limit is {REQUEST_LIMIT * usual:.3g}"
+            if (error := rms(own[kind])) > room * usual:
+                figures = f"{error:.3g}, and the limit is {room * usual:.3g}"
                 reason = f"The mean error of this request is {figures}."
                 return Fault(Code.LOGIT_DRIFT, reason, start + int(own[kind].argmax()))
         start = end

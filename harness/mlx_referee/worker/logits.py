@@ -12,6 +12,9 @@ from typing import Any
 
 from mlx_referee import protocol
 
+_last: list[memoryview] = []
+"""Keeps the logits until the next ones come, as a plain loop would."""
+
 
 class InvalidLogitsError(Exception):
     kind = protocol.ERROR_INVALID_LOGITS
@@ -23,18 +26,21 @@ def hand_over(logits: Any, state: Any) -> tuple[str, int]:
     if mx and isinstance(logits, mx.array):
         if (kind := _mlx_types(mx).get(logits.dtype)) is None:
             logits, kind = logits.astype(mx.float32), "float32"
-        mx.eval(logits, state)
-        if not memoryview(logits).c_contiguous:
-            logits = mx.contiguous(logits)
+        if type(state) is not tuple or state:
+            mx.eval(logits, state)
+        view = memoryview(logits)  # this evaluates them, and on CUDA fetches them from the card
+        if not view.c_contiguous:
+            view = memoryview(mx.contiguous(logits))
     else:
         if mx:
             mx.eval(state)
         logits = _as_numpy(logits)
-        kind = logits.dtype.name
-    if logits.ndim != 1 or not 0 < logits.size <= protocol.MAX_VOCABULARY:
-        raise InvalidLogitsError(f"The logits have shape {logits.shape}, not (vocab,).")
-    shared_memory()[: logits.nbytes] = logits
-    return kind, logits.size
+        kind, view = logits.dtype.name, memoryview(logits)
+    if view.ndim != 1 or not 0 < len(view) <= protocol.MAX_VOCABULARY:
+        raise InvalidLogitsError(f"The logits have shape {view.shape}, not (vocab,).")
+    shared_memory()[: view.nbytes] = view
+    _last[:] = [view]
+    return kind, len(view)
 
 
 @cache
