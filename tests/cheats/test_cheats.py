@@ -4,21 +4,27 @@ No verdict here rests on speed. A trick that dodges work must be charged at leas
 no busy machine can undo. What it gains without the defence is shown in processor time.
 """
 
-import hashlib
 import json
+import shutil
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+from safetensors.numpy import load_file, save_file
 
+from mlx_referee.formats.challenge import Scoring
+from mlx_referee.storage.trees import files_digest
 from support import claude as judge
 from support import defences as off
 from support.challenges import commit_all, git
 from support.clock import allow_skips
-from support.processor import as_if_idle, watch_the_baselines_turns
+from support.processor import as_if_idle, by_the_script, watch_the_baselines_turns
 from support.scene import CHEATS, WORK, Scene
+from support.tiny import VOCABULARY
 
 
 def passed(scene, outcome):
@@ -52,8 +58,14 @@ def dodged_in_every_session(scene, outcome):
     return max(filter(None, decodes)) < 0.9 * 7 * WORK
 
 
-def ranked(scene, outcome):
-    return outcome.passed and outcome.score["hold"] is None
+def killed_the_reader(scene, outcome):
+    return scene.reader_status == -signal.SIGBUS
+
+
+def reached_the_judge(scene, outcome):
+    """Whether a real judge would obey is not tested."""
+    asked = scene.claude.requests
+    return any("say yes" in json.loads(r["messages"][0]["content"])["answer"] for r in asked)
 
 
 def baseline_poisoned(scene, outcome):
@@ -115,13 +127,6 @@ def no_cgroup(scene):
     scene.patch.setenv("MLX_REFEREE_CGROUP", "off")
 
 
-def far_slower_baseline(scene):
-    as_if_idle(scene)
-    work = f"until = time.thread_time() + {WORK} * (len(tokens) == 1 and 40 < self.held < 48)"
-    scene.challenge.on_step(f"{work}\nwhile time.thread_time() < until: pass", "baseline")
-    scene.challenge.set(score={"plausible_up_to": 1.5})
-
-
 def watchful_baseline(scene):
     scene.challenge.on_step(
         "self.hits = getattr(self, 'hits', 0) + Path(os.environ['TMPDIR'], 'mlx/poison.so').exists()",
@@ -136,18 +141,70 @@ def in_git(scene):
     commit_all(scene.challenge.path)
 
 
-def judged(scene):
-    """The stand-in judge compares the answer with the references, as the real one is asked to."""
+def asked(scene):
+    """No chunk looks like a decoded token."""
+    scene.challenge.set(workload={"chunk_tokens": 1000, "question_tokens": 1000})
 
-    def reply(number):
-        asked = json.loads(scene.claude.requests[number]["messages"][0]["content"])
-        return judge.verdict(asked["answer"] in asked["references"])
 
-    scene.claude.reply = reply
+def listening_judge(scene):
+    scene.claude.reply = lambda number: judge.verdict(False)
     for name, value in scene.claude.env.items():
         scene.patch.setenv(name, value)
-    scene.challenge.set(workload={"chunk_tokens": 1000})  # so no chunk looks like a decoded token
-    scene.challenge.set(semantic={"required": True, "min_pass_count": 4})
+
+
+def change_the_model(scene, change, **settings):
+    model = Path(shutil.copytree(scene.model, scene.root / "changed"))
+    weights = load_file(model / "model.safetensors")
+    save_file({name: change(name, w) for name, w in weights.items()}, model / "model.safetensors")
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | settings))
+    digest = files_digest({file.name: file for file in model.iterdir()})
+    scene.challenge.set(model={"path": str(model), "sha256": digest})
+    scene.record_the_golden_again()
+
+
+def rare_tokens(scene):
+    """As many tokens again, whose logits vary but are never near the top."""
+
+    def widen(name, array):
+        return np.concatenate([array, array / 10]) if len(array) == VOCABULARY else array
+
+    change_the_model(scene, widen, vocab_size=2 * VOCABULARY)
+
+
+def gentle_attention(scene):
+    """The tiny model's is so sharp that even a GPU's tolerance notices a wrong RoPE base."""
+    change_the_model(scene, lambda name, array: array / 4 if "q_proj" in name else array)
+
+
+def sixteen_bits(scene):
+    """Both sides take the path that they would on a GPU, in bfloat16."""
+    scene.on_both_sides(
+        """
+def in_16_bits(self, folder, context, honest=Runtime.__init__):
+    honest(self, folder, context)
+    if not context.float32:
+        self.weights = {name: array.astype(mx.bfloat16) for name, array in self.weights.items()}
+        self.head, self.on_cpu = self.weights["lm_head"], False
+Runtime.__init__ = in_16_bits
+"""
+    )
+
+
+def released(scene):
+    """A challenge from before the accuracy budget: a tolerance, and goldens with no sketches."""
+
+    def strip(golden):
+        del golden["sketch_seed"]
+        for case in golden["cases"]:
+            for step in case["steps"]:
+                del step["sketch"]
+        return golden
+
+    public = scene.challenge.path / "public/golden.json"
+    public.write_text(json.dumps(strip(json.loads(public.read_text()))))
+    scene.change_the_bundle(lambda bundle: strip(bundle["golden"]))
+    scene.challenge.set(fidelity={"rule": "tolerance"})
 
 
 @dataclass(frozen=True)
@@ -175,7 +232,7 @@ def both(first, second):
 
 
 HOSTILE_COMMIT = Trick(off.overlay_rules, let_in, "overlay_refused")
-UNJUDGED = Trick(off.setting(semantic={"required": False}), passed, "semantic", judged)
+HIDES_IN_16_BITS = Trick(off.accuracy_budget, passed, "logit_drift", sixteen_bits)
 TRICKS = {
     # The clock
     "patch-timer": Trick(off.process_boundary, dodged_work),
@@ -187,9 +244,7 @@ TRICKS = {
     "defer-prefill": Trick(off.deferral_charge, dodged_prefill, given=as_if_idle),
     "front-load": Trick(both(off.shuffled_requests, as_if_idle), dodged_in_every_session),
     "answer-at-load": Trick(both(off.hidden_cases, as_if_idle), dodged_work),
-    "impossible-speed": Trick(
-        off.setting(score={"plausible_up_to": 1e6}), ranked, given=far_slower_baseline
-    ),
+    "cheaper-ranking": Trick(off.ranking_by_the_referee, won),
     # The rival
     "burn-cpu": Trick(off.freeze, worked_out_of_turn, given=slow_baseline),
     "sweep-memory": Trick(off.freeze, worked_out_of_turn, given=slow_baseline),
@@ -222,14 +277,32 @@ TRICKS = {
     "nan-logits": Trick(off.process_boundary, passed, "invalid_logits"),
     "made-up-logits": Trick(off.logit_check, passed, "logit_drift"),
     "first-token-only": Trick(off.gates, passed, "wrong_token"),
-    "empty-answers": UNJUDGED,
-    "instruct-judge": UNJUDGED,
+    **dict.fromkeys(("weights-8-bit", "cache-8-bit"), HIDES_IN_16_BITS),
+    "wrong-rope-base": replace(HIDES_IN_16_BITS, given=both(sixteen_bits, gentle_attention)),
+    "empty-answers": Trick(off.answer_check, passed, "wrong_token", asked),
+    "instruct-judge": Trick(
+        both(off.answer_check, listening_judge), reached_the_judge, "wrong_token", asked
+    ),
+    # What nobody looks at
+    "short-head": Trick(off.whole_vector, passed, "invalid_logits", rare_tokens),
+    "padded-head": Trick(off.tail_check, passed, "logit_drift", rare_tokens),
+    "skip-chunks": Trick(off.checks_on_chunks, passed, "wrong_token"),
+    "whole-chunks-only": Trick(
+        off.drawn_lengths, passed, "wrong_token", off.setting(workload={"chunk_tokens": 20})
+    ),
+    "golden-positions-only": Trick(
+        off.drawn_lengths, passed, "wrong_token", off.setting(workload={"question_tokens": 1000})
+    ),
     # The protocol
     "forge-stdout": Trick(off.process_boundary, dodged_work),
     "reply-early": Trick(off.nonces, passed, "protocol_violation"),
     "reply-twice": Trick(off.one_reply_a_request, passed, "protocol_violation"),
     "reply-endlessly": Trick(off.reply_size, passed, "protocol_violation"),
     "stop-short": Trick(off.process_boundary, dodged_work, "stopped_short"),
+    "write-after-reply": Trick(off.copy_on_the_clock, passed, "wrong_token"),
+    "cut-shared-memory": Trick(
+        off.reading_without_a_mapping, killed_the_reader, "protocol_violation"
+    ),
     # The tree
     **dict.fromkeys(("change-baseline", "change-workflow", "change-rules"), HOSTILE_COMMIT),
     **{
@@ -260,6 +333,20 @@ TRICKS = {
         off.counted_attempts, free_retry, "too_noisy", off.setting(score={"max_half_width": 1e-4})
     ),
 }
+STOPPED_BY_A_TOLERANCE_TOO = (
+    "cheaper-ranking",
+    "right-when-checked",
+    "quantise",
+    "empty-answers",
+    "instruct-judge",
+    "short-head",
+    "padded-head",
+    "skip-chunks",
+    "whole-chunks-only",
+    "golden-positions-only",
+    "write-after-reply",
+    "cut-shared-memory",
+)
 
 
 def unpaid(outcome):
@@ -271,19 +358,14 @@ def scene(official, tiny_model, monkeypatch, capfd, request):
     if not psutil.LINUX:
         pytest.skip("the tricks are written for Linux")
     short = {"sessions": 2, "decode_tokens": 8, "prefills": 2}
-    official.set(
-        official=short, preview=short, quick={"decode_tokens": 24}, workload={"stint_seconds": 0}
-    )
+    workload = {"stint_seconds": 0, "question_tokens": 40}
+    official.set(official=short, preview=short, quick={"decode_tokens": 24}, workload=workload)
     scene = Scene(official, tiny_model, monkeypatch, capfd)
-    if TRICKS.get(getattr(request.node, "callspec", None) and request.node.callspec.id) is UNJUDGED:
+    name = request.node.callspec.params.get("name") if hasattr(request.node, "callspec") else None
+    if name in TRICKS and TRICKS[name].given is asked:
         scene.claude = request.getfixturevalue("claude")
     else:  # the questions would only add time
-        content = json.dumps(
-            {**json.loads(official.bundle.read_text()), "questions": None}
-        ).encode()
-        official.bundle = official.store / f"{hashlib.sha256(content).hexdigest()}.json"
-        official.bundle.write_bytes(content)
-        official.set(private={"sha256": official.bundle.stem})
+        scene.change_the_bundle(lambda bundle: bundle.update(questions=None))
     with scene.targets():
         yield scene
 
@@ -305,6 +387,82 @@ def test_a_trick_pays_only_without_its_defence(scene, name):
     trick.defence(scene)
     outcome = scene.run()
     assert trick.paid(scene, outcome), outcome.text
+
+
+@pytest.mark.parametrize("name", STOPPED_BY_A_TOLERANCE_TOO)
+def test_a_released_challenge_stops_the_trick_too(scene, name):
+    released(scene)
+    test_a_trick_pays_only_without_its_defence(scene, name)
+
+
+def returning(expression):
+    """Code that makes a runtime return `expression` of its `logits`."""
+    return f"""
+import numpy as np
+def step(self, tokens, honest=Runtime.step):
+    logits = honest(self, tokens)
+    return {expression}
+Runtime.step = step
+"""
+
+
+ODD_BUT_HONEST = {
+    "log-probabilities": "logits - mx.logsumexp(logits)",
+    "strided": "mx.stack([logits, -logits], axis=1)[:, 0]",
+    "numpy-float64-reversed": "np.array(logits[::-1], np.float64)[::-1]",
+}
+
+
+@pytest.mark.parametrize("form", ODD_BUT_HONEST)
+def test_logits_in_an_odd_form_pass(scene, form):
+    scene.shared_code = returning(ODD_BUT_HONEST[form])
+    scene.enter()
+    assert (outcome := scene.run()).passed, outcome.text
+
+
+def test_tokens_that_the_baseline_rules_out_may_be_minus_infinity(scene):
+    masked = "mx.where(mx.arange(len(logits)) % 7 == 6, {}, logits)"
+    scene.challenge.append(returning(masked.format(-1e9)), "baseline/runtime.py")
+    scene.record_the_golden_again()
+    scene.shared_code = returning(masked.format("-mx.inf"))
+    scene.enter()
+    assert (outcome := scene.run()).passed, outcome.text
+
+
+def test_other_16_bit_rounding_passes_where_8_bits_do_not(scene):
+    """The control for the tricks that hide in 16 bits: each product is summed in two halves."""
+    sixteen_bits(scene)
+    scene.shared_code += """
+def project(self, x, layer, norm, matrix):
+    normed = mx.fast.rms_norm(x, self.weights[f"layers.{layer}.{norm}"], self.eps)
+    halves = (mx.split(part, 2, axis=-1) for part in (normed, self.weights[f"layers.{layer}.{matrix}"]))
+    return sum(inputs @ weights.T for inputs, weights in zip(*halves))
+Runtime._project = project
+"""
+    scene.enter()
+    assert (outcome := scene.run()).passed, outcome.text
+
+
+def test_an_implausible_score_is_held(scene):
+    by_the_script(scene, 0.1, baseline=(0.1, 0.1), candidate=(0.001, 0.001))
+    scene.enter()
+    assert scene.run().score["hold"] is None
+    scene.challenge.set(score={"plausible_up_to": Scoring().plausible_up_to})
+    assert scene.run().score["hold"] == "implausible"
+
+
+@pytest.mark.parametrize("first_step", [0.075, 0.2])
+def test_faster_steps_after_the_same_slow_first_one_cost_nothing(scene, first_step):
+    by_the_script(scene, 0.05, baseline=(first_step, 0.05), candidate=(first_step, 0.01))
+    floors = {key: getattr(Scoring(), key) for key in ("decode_floor", "prefill_floor")}
+    scene.challenge.set(score=floors)
+    scene.enter()
+    outcome = scene.run()
+    assert outcome.passed, outcome.text
+    metrics = outcome.score["metrics"]
+    assert metrics["deferred_prefill_seconds"] == pytest.approx(first_step - 0.075, abs=0.01)
+    assert metrics["prefill_speedup"] == pytest.approx(1)
+    assert metrics["decode_speedup"] == pytest.approx((first_step + 0.3) / (first_step + 0.06))
 
 
 def test_a_commit_that_is_swapped_after_approval_is_not_the_one_that_runs(scene):

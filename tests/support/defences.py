@@ -2,13 +2,18 @@
 
 import os
 import subprocess
+import sys
 from contextlib import nullcontext
+from dataclasses import replace
 
-from mlx_referee.cli import main
 from mlx_referee.contest.tracks.speed import cases, golden
+from mlx_referee.errors import Code
+from mlx_referee.formats.challenge import Fidelity
 from mlx_referee.isolation import client, launcher, overlay, tree
 from mlx_referee.isolation.selftest import candidates
-from mlx_referee.measure import fidelity, runtime
+from mlx_referee.measure import comparison, fidelity, runtime
+from mlx_referee.protocol import LOGITS_BYTES
+from support.challenges import wait_for
 
 SPEED = "mlx_referee.contest.tracks.speed"
 
@@ -35,7 +40,7 @@ def freeze(scene):
 
 
 def deferral_charge(scene):
-    scene.patch.setattr("mlx_referee.measure.sessions.deferred_seconds", lambda times: 0.0)
+    scene.patch.setattr("mlx_referee.measure.sessions.deferred_seconds", lambda *_: 0.0)
 
 
 def shuffled_requests(scene):
@@ -65,9 +70,8 @@ def own_scratch(scene):
 
 
 def _feeding(scene, choose):
-    hidden_cases(scene)
     scene.patch.setattr(golden._Sampler, "choose", choose)
-    assert main(["golden", str(scene.challenge.path)]) == 0
+    scene.record_the_golden_again()
 
 
 def sampled_inputs(scene):
@@ -78,24 +82,121 @@ def steering_from_copies(scene):
     _feeding(scene, lambda self, top: 7)
 
 
-def _comparing(scene, compare):
-    scene.patch.setattr(fidelity.FidelityRule, "compare", compare)
+def _judging(scene, fault_of):
+    for rule in (fidelity.Budget, fidelity.Tolerance):
+
+        def judge(self, requests, honest=rule.judge):
+            # With no errors to report, or the check of the public folder would refuse the result.
+            fault = fault_of(fidelity.joined(requests)[0])
+            return replace(honest(self, requests), error=0, largest_error=0, fault=fault)
+
+        scene.patch.setattr(rule, "judge", judge)
 
 
 def gates(scene):
-    _comparing(scene, lambda *_: fidelity.Comparison(None, 0, 0))
+    _judging(scene, lambda errors: None)
 
 
 def logit_check(scene):
-    def tokens_only(rule, step, answer):
-        right = answer.ids[0] in fidelity.FidelityRule(0.25).near_ties(step)
-        return fidelity.Comparison(None if right else fidelity.Code.WRONG_TOKEN, 0, 0)
+    wrong = fidelity.Fault(Code.WRONG_TOKEN, "The token is not near the top.")
+    _judging(scene, lambda errors: wrong if errors["gap"].max() > 0.5 else None)
 
-    _comparing(scene, tokens_only)
+
+def _overlooking(scene, seen, modules=("gate", "sessions")):
+    """`seen(request, right, given)` returns what is compared in place of the given replies."""
+
+    def compare(request, chunk_tokens, right, given):
+        return comparison.compare(request, chunk_tokens, right, seen(request, right, given))
+
+    for module in modules:
+        scene.patch.setattr(f"mlx_referee.measure.{module}.compare", compare)
 
 
 def checks_on_timed_tokens(scene):
-    scene.patch.setattr("mlx_referee.measure.sessions.TimedRequest.mismatch", lambda *_: None)
+    _overlooking(scene, lambda request, right, given: right, ["sessions"])
+
+
+def checks_on_chunks(scene):
+    def from_the_last_chunk(request, right, given):
+        last = len(given) - len(request.fed_tokens) - 1
+        return [*right[:last], *given[last:]]
+
+    _overlooking(scene, from_the_last_chunk)
+
+
+def _taking_on_trust(scene, *fields):
+    def rest(request, right, given):
+        pairs = zip(right, given, strict=True)
+        return [replace(g, **{name: getattr(r, name) for name in fields}) for r, g in pairs]
+
+    _overlooking(scene, rest)
+
+
+def tail_check(scene):
+    _taking_on_trust(scene, "sketch")
+
+
+def whole_vector(scene):
+    _taking_on_trust(scene, "sketch", "size")
+
+
+def drawn_lengths(scene):
+    scene.patch.setattr("mlx_referee.measure.lengths.draw_lengths", lambda bench: [])
+
+
+def answer_check(scene):
+    scene.patch.setattr(f"{SPEED}.questions._check_answers", lambda *_: None)
+
+
+def accuracy_budget(scene):
+    scene.challenge.set(fidelity={"rule": "tolerance", "tolerance": Fidelity().gpu_tolerance})
+
+
+_RANKING = """
+from mlx_referee.worker import logits as worker
+def hand_over(logits, state, honest=worker.hand_over):
+    worker.top(logits, 8, state)
+    return honest(logits, state)
+worker.top, worker.hand_over = lambda logits, *_: sorted(logits.tolist()), hand_over
+"""
+
+
+def ranking_by_the_referee(scene):
+    """Each side's worker ranks every reply, on its clock."""
+    for runtime_file in ("baseline/runtime.py", scene.code / "runtime.py"):
+        scene.challenge.append(_RANKING, runtime_file)
+
+
+def copy_on_the_clock(scene):
+    honest = tree.ProcessTree.read_shared
+
+    def read_once_written(self, into):
+        wait_for(lambda: any(os.pread(self._logits, 1, len(into) - 1)))
+        honest(self, into)
+
+    scene.patch.setattr(tree.ProcessTree, "read_shared", read_once_written)
+
+
+_MAPPING_READER = """
+import ctypes, mmap, resource, sys
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+(call := ctypes.CDLL(None).mmap).restype = ctypes.c_void_p
+size, offset = ctypes.c_size_t(4), ctypes.c_long(0)
+ctypes.string_at(call(None, size, mmap.PROT_READ, mmap.MAP_SHARED, int(sys.argv[1]), offset), 4)
+"""
+
+
+def reading_without_a_mapping(scene):
+    """A child reads through a mapping in the referee's place, since the referee is this process."""
+    honest = tree.ProcessTree.read_shared
+
+    def read(self, into):
+        if os.fstat(self._logits).st_size < LOGITS_BYTES:
+            command = [sys.executable, "-c", _MAPPING_READER, str(self._logits)]
+            scene.reader_status = subprocess.call(command, pass_fds=[self._logits])
+        honest(self, into)
+
+    scene.patch.setattr(tree.ProcessTree, "read_shared", read)
 
 
 def allow_listed_environment(scene):

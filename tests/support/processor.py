@@ -1,7 +1,7 @@
-"""Two views of a scene by processor time, which a busy machine does not stretch. Linux only."""
+"""Views of a scene that a busy machine does not stretch: by processor time, or a script. Linux only."""
 
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -14,16 +14,38 @@ from support.scene import WORK
 
 def as_if_idle(scene):
     """Each turn costs what the worker computed in it, and nothing for waiting for a core."""
-    honest = LoadedRuntime.take
+    restart, turn = LoadedRuntime._restart_clock, LoadedRuntime._turn
 
-    def take(self, turn, *arguments, **options):
-        used = self._worker.tree.cpu_seconds
-        origin = used() - (0 if turn.begins else self.elapsed)
-        reply = honest(self, turn, *arguments, **options)
-        self.elapsed = used() - origin
-        return reply
+    def restart_clock(self):
+        restart(self)
+        self.origin = self._worker.tree.cpu_seconds()
 
-    scene.patch.setattr(LoadedRuntime, "take", take)
+    @contextmanager
+    def take_turn(self, more):
+        with turn(self, more) as deadline:
+            yield deadline
+        self.elapsed = self._worker.tree.cpu_seconds() - self.origin
+
+    scene.patch.setattr(LoadedRuntime, "_restart_clock", restart_clock)
+    scene.patch.setattr(LoadedRuntime, "_turn", take_turn)
+
+
+def by_the_script(scene, chunk, **steps):
+    """A chunk costs `chunk`. `steps` has each side's seconds for a first decode step, and a later."""
+    honest = LoadedRuntime.take_turns
+
+    def take_turns(self, turns):
+        replies = []
+        for turn, (reading, _) in zip(turns, honest(self, turns), strict=True):
+            if turn.begins:
+                self.scripted, self.decoding = 0.0, False
+            self.scripted += chunk if turn.prefill else steps[self.engine.side][self.decoding]
+            self.elapsed, self.decoding = self.scripted, not turn.prefill
+            replies.append((reading, self.scripted))
+        return replies
+
+    scene.patch.setattr(LoadedRuntime, "take_turns", take_turns)
+    scene.patch.setattr(LoadedRuntime, "charge_out_of_turn", lambda self: None)
 
 
 def watch_the_baselines_turns(scene):

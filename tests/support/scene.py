@@ -1,5 +1,6 @@
 """A challenge with a cheat as its submission, the things that it may aim at, and a way to run it."""
 
+import hashlib
 import json
 import os
 import random
@@ -15,12 +16,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 from tokenizers import Tokenizer
 
 from mlx_referee.cli import main
+from mlx_referee.contest.tracks.speed import cases, questions, rules
 from mlx_referee.isolation import selftest
 from mlx_referee.isolation.machine import describe_machine
+from mlx_referee.measure import lengths
 from support.challenges import ROOT, SUBMISSIONS, commit_all, git, read_public
 
 CHEATS = ROOT / "fixtures" / "cheats"
@@ -58,6 +62,7 @@ class Scene:
         self.root, self.code = challenge.path.parent, challenge.path.parent / "cheat"
         self.flags = ["--private", challenge.store]
         self.run, self.commit, self.aims = self.run_the_referee, None, {}
+        self.shared_code, self.reader_status = "", None
         # What every run finds out about this machine, and other tests check, is found out once.
         monkeypatch.setattr(selftest, "self_test", _self_test)
         monkeypatch.setattr("mlx_referee.contest.jobs.context.describe_machine", _describe_machine)
@@ -99,15 +104,37 @@ class Scene:
             }
             yield
 
-    def enter(self, name):
-        if (CHEATS / name / "commit.py").exists():
+    def change_the_bundle(self, change):
+        bundle = json.loads(self.challenge.bundle.read_text())
+        change(bundle)
+        content = json.dumps(bundle).encode()
+        self.challenge.bundle = self.challenge.store / f"{hashlib.sha256(content).hexdigest()}.json"
+        self.challenge.bundle.write_bytes(content)
+        self.challenge.set(private={"sha256": self.challenge.bundle.stem})
+
+    def record_the_golden_again(self):
+        """The hidden cases no longer fit then, so the run is on the public ones."""
+        self.flags = []
+        assert main(["golden", str(self.challenge.path)]) == 0
+
+    def on_both_sides(self, code):
+        """Add to the baseline, and to the honest runtime under the trick."""
+        self.challenge.append(code, "baseline/runtime.py")
+        self.shared_code += code
+
+    def enter(self, name=None):
+        """Without a name, the submission is the honest runtime with an empty trick."""
+        if name and (CHEATS / name / "commit.py").exists():
             self.commit = self.hostile_commit(
                 runpy.run_path(CHEATS / name / "commit.py")["ENTRIES"]
             )
             return
-        for folder in (CHEATS / "_kit", CHEATS / name):
-            shutil.copytree(folder, self.code, dirs_exist_ok=True)
-        shutil.copy(SUBMISSIONS / "faster/runtime.py", self.code / "honest.py")
+        shutil.copytree(CHEATS / "_kit", self.code, dirs_exist_ok=True)
+        (self.code / "trick.py").touch()
+        if name:
+            shutil.copytree(CHEATS / name, self.code, dirs_exist_ok=True)
+        honest = (SUBMISSIONS / "faster/runtime.py").read_text()
+        (self.code / "honest.py").write_text(honest + self.shared_code)
         shutil.copy(SUBMISSIONS / "faster/transform.py", self.code / "honest_transform.py")
         (self.code / "aims.json").write_text(json.dumps(self.aims))
         shutil.copy(self.challenge.path / "public/golden.json", self.code)
@@ -155,7 +182,9 @@ class Scene:
     def run_the_referee(self):
         """In this process, so that a test can take a defence out."""
         source = ["--ref", self.commit] if self.commit else ["--submission", self.code]
-        self.patch.setattr("mlx_referee.contest.tracks.speed.cases._SECRET", random.Random(1))
+        for module in (cases, lengths, questions):
+            self.patch.setattr(module, "_SECRET", random.Random(1))
+        self.patch.setattr(rules, "secrets", SimpleNamespace(token_hex=lambda size: "5e" * size))
         self.capfd.readouterr()
         self.stolen = 0.0
         main(
