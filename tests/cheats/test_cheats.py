@@ -195,10 +195,10 @@ def released(scene):
     """A challenge from before the accuracy budget: a tolerance, and goldens with no sketches."""
 
     def strip(golden):
-        del golden["sketch_seed"]
+        golden["sketch_seed"] = None
         for case in golden["cases"]:
             for step in case["steps"]:
-                del step["sketch"]
+                step["sketch"] = []
         return golden
 
     public = scene.challenge.path / "public/golden.json"
