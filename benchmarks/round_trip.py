@@ -11,7 +11,7 @@ from time import perf_counter
 
 from benchmarks.bench import at_most, dense_context
 from benchmarks.short_cases import altered
-from mlx_referee.measure.runtime import Turn, load_runtime
+from mlx_referee.measure.runtime import LoadedRuntime, Turn, load_runtime
 
 ROUNDS, CALLS = 40, 100
 ECHO = "import sys\nfor line in sys.stdin.buffer: sys.stdout.buffer.write(line); sys.stdout.flush()"
@@ -23,51 +23,55 @@ class Runtime:
 def load(weights, context):
     return Runtime()
 """
-NO_RANKING = """
-from mlx_referee.worker import logits
-reply = logits.top(Runtime.logits, 8, ())
-logits.top = lambda *_: reply
-"""
+FEW_LOGITS = "Runtime.logits = mx.arange(8.0)"
 
 
-def microseconds(actions: dict[str, Callable[[], object]]) -> dict[str, float]:
+def microseconds(actions: dict[str, Callable[[], float]]) -> dict[str, float]:
     """They take turns, so that all see the same noise."""
     times: dict[str, list[float]] = {name: [] for name in actions}
     for _ in range(ROUNDS):
         for name, action in actions.items():
             for _ in range(CALLS):
-                began = perf_counter()
-                action()
-                times[name].append(perf_counter() - began)
+                times[name].append(action())
     return {name: 1e6 * median(samples) for name, samples in times.items()}
 
 
+def on_the_clock(runtime: LoadedRuntime) -> float:
+    """Return what a worker is charged for one step. The referee reads the logits after that."""
+    runtime.take(Turn([5], prefill=True, begins=True))
+    return runtime.elapsed
+
+
 def main() -> bool:
-    pipe, step = subprocess.PIPE, Turn([5], prefill=False)
+    pipe = subprocess.PIPE
     with (
         dense_context() as (context, _),
         subprocess.Popen([sys.executable, "-c", ECHO], stdin=pipe, stdout=pipe) as echo,
-        altered(context, NO_MODEL + NO_RANKING) as bare,
-        altered(context, NO_MODEL) as ranking,
+        altered(context, NO_MODEL + FEW_LOGITS) as bare,
+        altered(context, NO_MODEL) as wide,
         load_runtime(context, bare) as protocol,
-        load_runtime(context, ranking) as whole,
-        load_runtime(context, ranking) as frozen,
+        load_runtime(context, wide) as whole,
+        load_runtime(context, wide) as frozen,
     ):
 
-        def bounce() -> None:
+        def bounce() -> float:
+            began = perf_counter()
             assert echo.stdin is not None
             assert echo.stdout is not None
             echo.stdin.write(b"5\n")
             echo.stdin.flush()
             echo.stdout.readline()
+            return perf_counter() - began
 
         frozen.freeze_between_turns()
         found = microseconds(
             {
                 "bare pipe echo": bounce,
-                "protocol round trip": lambda: protocol.take(step),
-                "with the top 8 of 49,152 logits": lambda: whole.take(step),
-                f"with a thaw and a freeze by {context.machine.freezer}": lambda: frozen.take(step),
+                "protocol round trip": lambda: on_the_clock(protocol),
+                "with 49,152 logits": lambda: on_the_clock(whole),
+                f"with a thaw and a freeze by {context.machine.freezer}": lambda: on_the_clock(
+                    frozen
+                ),
             }
         )
     for name, value in found.items():

@@ -16,7 +16,7 @@ def test_an_official_run_of_the_dense_example(tmp_path, s3, claude):
     short = {"sessions": 2, "decode_tokens": 16, "prefills": 1}
     challenge.set(
         worker={"threads": 1},
-        workload={"prompt_tokens": 64},
+        workload={"prompt_tokens": 64, "question_tokens": 300},
         score={"decode_floor": 0, "prefill_floor": 0, "max_half_width": 1e18},
         **dict.fromkeys(("official", "preview", "quick"), short),
     )

@@ -1,5 +1,5 @@
 name: mlx-referee prepare
-description: Records the goldens on this runner, sets the tolerance and estimates an official run's time. It changes the challenge's files in the workspace, and runs only the baseline.
+description: Records the goldens on this runner, and estimates an official run's time. It changes the challenge's files in the workspace, and runs only the baseline.
 
 inputs:
   challenge:

@@ -106,13 +106,13 @@ class Code(StrEnum):
         "wrong_token",
         Exit.FAILED,
         "The submission chose another token than the reference model.",
-        "`referee check` shows the error by position and by length, and what its shape suggests.",
+        "Start from the shape of the error, which `referee check` shows by position and by length.",
     )
     LOGIT_DRIFT = (
         "logit_drift",
         Exit.FAILED,
         "The submission's logits are further from the reference model's than the rules allow.",
-        "`referee check` shows the error by position and by length, and what its shape suggests.",
+        "Start from the shape of the error, which `referee check` shows by position and by length.",
     )
     FIRST_TOKEN = (
         "first_token",

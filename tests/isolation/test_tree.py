@@ -106,7 +106,11 @@ def test_a_process_that_never_reads_cannot_block_the_referee(start):
 def test_nothing_is_inherited_from_the_referees_environment(start, monkeypatch):
     monkeypatch.setenv("PLANTED_SECRET", "x")
     names = json.loads(read(start("reply(json.dumps(list(os.environ)).encode())")))
-    assert set(names) - {"PWD", "__CF_USER_TEXT_ENCODING"} == {"LANG", "MLX_REFEREE_PIPE"}
+    assert set(names) - {"PWD", "__CF_USER_TEXT_ENCODING"} == {
+        "LANG",
+        "MLX_REFEREE_LOGITS",
+        "MLX_REFEREE_PIPE",
+    }
 
 
 def test_a_frozen_tree_does_no_work_until_it_is_thawed(start, tmp_path):

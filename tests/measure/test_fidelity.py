@@ -139,6 +139,13 @@ def test_one_bad_request_is_not_diluted_by_many_good_ones():
     assert "this request" in BUDGET.judge([good, bad]).fault.reason
 
 
+def test_coarse_first_tokens_are_not_diluted_by_the_decode_steps():
+    decoded = compared(*sides(0.5 * ROUNDING), name="long")
+    for error, refused in ((ROUNDING, False), (3.5 * ROUNDING, True)):
+        firsts = [compared(*sides(error, steps=1, seed=n), name=f"p{n}") for n in range(24)]
+        assert bool(code_of(BUDGET, decoded, *firsts)) == refused
+
+
 def test_allowed_arithmetic_replaces_the_baselines_rounding_and_extras_add_to_it():
     sixteen, cache = Allowed(ROUNDING, ROUNDING), Allowed(0.04, 0.04)
     for rounding in (1e-6, ROUNDING):

@@ -233,9 +233,7 @@ def test_prepare_then_a_sharded_official_run_from_s3(
 
     prepared = repository.act("prepare", "workflow_dispatch", {}, **options)
     assert prepared.returncode == 0, prepared.text
-    assert re.search(
-        r"fidelity.tolerance is 0.01.*should take about \d+ min", prepared.text, re.DOTALL
-    )
+    assert re.search(r"accuracy budget.*should take about \d+ min", prepared.text, re.DOTALL)
     shutil.copytree(tmp_path / "artifacts/prepared-1", challenge.path, dirs_exist_ok=True)
     commit_all(challenge.path)
 

@@ -59,6 +59,8 @@ def shape_of(requests: Sequence[Compared]) -> str:
         return "Shape: only the rare tokens are off. Compute every row of the output head exactly."
     if bad.any() and not bad[decoded].any():
         return "Shape: only prefill chunks are off. Each call must return its own true logits."
+    if _grows(replies):
+        return "Shape: it grows with the position. Look at RoPE, and at what adds up in the cache."
     if (start := _jump(replies.positions, bad)) is not None:
         return (
             f"Shape: a jump at position {start:,}, whatever the prompt's length. Look at the"
@@ -87,6 +89,14 @@ def shape_of(requests: Sequence[Compared]) -> str:
         "Shape: steady noise at every position and length. Look at precision: a narrower type,"
         " quantisation, or an approximation."
     )
+
+
+def _grows(replies: _Replies) -> bool:
+    """Say whether the error is there early on, and rises with each third of the replies."""
+    thirds = np.array_split(replies.candidate["top"][np.argsort(replies.positions)], 3)
+    early, middle, late = (np.median(third) for third in thirds)
+    usual = rms(replies.baseline["top"][replies.in_golden])
+    return bool(max(1.5 * usual, 1e-4) < early < middle < late and late > 2.5 * early)
 
 
 def _jump(places: NDArray[np.intp], bad: Flags) -> int | None:

@@ -23,6 +23,8 @@ TAIL_ROOM = 1.5
 """The budget for the whole vocabulary, over that for the top tokens."""
 REQUEST_LIMIT, REPLY_LIMIT = 6.0, 20.0
 """In usual errors: the most for the mean of one request, and for any logit of one reply."""
+GROUP_LIMIT, LEAST_GROUP = 2.5, 16
+"""The same for the mean over one kind of reply, if there are enough of that kind."""
 STAND_IN_ROOM = 2
 """Where the baseline stands in for the golden, both sides' errors can add up."""
 REPLIES_A_FLIP, FLIP_LIMIT, FLIP_TAIL_LIMIT = 200, 6.0, 1.5
@@ -128,6 +130,7 @@ class Budget:
         limits = np.where(in_golden, 1, STAND_IN_ROOM) * limit
         fault = _first_over(candidate, "largest", limits, tail_limit)
         fault = fault or _worst_request(requests, candidate, top, TAIL_ROOM * tail)
+        fault = fault or _worst_group(requests, candidate["top"], top)
         if (broken := max(rms(baseline["top"]), rms(baseline["tail"]))) > BROKEN_BASELINE:
             fault = Fault(Code.BASELINE_FAILED, f"Its own logit error is {broken:.2g}.")
         elif fault is not None:
@@ -203,6 +206,22 @@ def _worst_request(
                 reason = f"The mean error of this request is {figures}."
                 return Fault(Code.LOGIT_DRIFT, reason, start + int(own[kind].argmax()))
         start = end
+    return None
+
+
+def _worst_group(
+    requests: Sequence[Compared], errors: NDArray[np.float64], usual: float
+) -> Fault | None:
+    """Check two kinds of reply that a worker can recognise, and that the mean hardly counts."""
+    groups = {
+        "first tokens": np.concatenate([each.in_golden & (each.steps == 0) for each in requests]),
+        "replies that no golden has": ~np.concatenate([each.in_golden for each in requests]),
+    }
+    for name, members in groups.items():
+        error = rms(np.minimum(errors[members], STAND_IN_ROOM * CAP * usual))
+        if members.sum() >= LEAST_GROUP and error > GROUP_LIMIT * usual:
+            figures = f"{error:.3g}, and the limit is {GROUP_LIMIT * usual:.3g}"
+            return Fault(Code.LOGIT_DRIFT, f"The mean error of the {name} is {figures}.")
     return None
 
 

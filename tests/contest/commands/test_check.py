@@ -35,6 +35,7 @@ def test_it_runs_the_gates_shows_what_was_printed_and_times_nothing(challenge):
     ("fault", "shape"),
     [
         ("logits = logits.astype(mx.bfloat16)", "steady noise"),
+        ("logits = logits * (1 + self.held / 5000)", "it grows with the position"),
         ("if self.held > 300: logits = logits * 1.2", "a jump at position 30"),
         ("self.n = (len(tokens) == 1) * (getattr(self, 'n', 0) + 1)\nif self.n > 3 and self.held > 40: logits = logits * 1.2", "a jump at decode step"),
         (SHORT_LAST_CHUNK, "only after prompts of some lengths"),

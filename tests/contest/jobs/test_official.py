@@ -20,19 +20,17 @@ REQUIRED = {"MLXFAST_SEMANTIC_GPQA_REQUIRED": "1"}
 # A submission that notes what it is given, and knows from that what kind of request it is in.
 WATCH = """
 if self.held == len(tokens):
-    self.seen, self.count = [], getattr(self, "count", 0) + 1
-    self.questions = getattr(self, "questions", tokens == [0])
+    self.seen = []
 self.seen += tokens
-public = self.seen[:16] in PUBLIC or self.count == 1
-in_session, in_question = not public and not self.questions, not public and self.questions
+in_session, in_question = self.seen[:16] in POOL, self.seen[:16] in QUESTIONS
 """
 
 
 def misbehave(official, code, side="submission"):
-    cases = json.loads((official.path / "public/golden.json").read_text())["cases"]
-    official.append(
-        f"PUBLIC = {[case['prompt_tokens'][:16] for case in cases]}", f"{side}/runtime.py"
-    )
+    bundle = json.loads(official.bundle.read_text())
+    for name, part in (("POOL", "golden"), ("QUESTIONS", "questions")):
+        starts = [case["prompt_tokens"][:16] for case in bundle[part]["cases"]]
+        official.append(f"{name} = {starts}", f"{side}/runtime.py")
     official.on_step(WATCH + code, side)
 
 
@@ -89,14 +87,15 @@ def test_the_judge_gets_each_answer_as_data_with_its_question_and_references(off
 def test_no_hidden_prompt_is_prefilled_twice_by_a_side(official, monkeypatch):
     from mlx_referee.measure.runtime import LoadedRuntime
 
-    prompts, take = [], LoadedRuntime.take
+    prompts, take_turns = [], LoadedRuntime.take_turns
 
-    def watched(self, turn, *arguments, **options):
-        if self.engine.side == "candidate" and turn.prefill:
-            prompts.append((*(() if turn.begins else prompts.pop()), *turn.tokens))
-        return take(self, turn, *arguments, **options)
+    def watched(self, turns):
+        for turn in turns:
+            if self.engine.side == "candidate" and turn.prefill:
+                prompts.append((*(() if turn.begins else prompts.pop()), *turn.tokens))
+        return take_turns(self, turns)
 
-    monkeypatch.setattr(LoadedRuntime, "take", watched)
+    monkeypatch.setattr(LoadedRuntime, "take_turns", watched)
     assert main(["run", str(official.path), "--private", str(official.store)]) == 0
     bundle = json.loads(official.bundle.read_text())
     secret = {
@@ -117,7 +116,7 @@ TELL = "print(self.seen); sys.stderr.write(str(self.seen))"
         (f"if in_session: {TELL}; os._exit(0)", "stopped_short"),
         (f"if in_session: {TELL}; skip(100)", "timeout"),
         ("if in_session and self.held == 50: logits = -logits", "wrong_token"),
-        ("if in_session: logits = logits + 0.1", "logit_drift"),
+        ("if in_session: logits = logits * 1.01", "logit_drift"),
         ("if in_session: logits = type(str(self.seen), (), {})()", "invalid_logits"),
         (f"if in_question: {TELL}; raise ValueError(self.seen)", "crashed"),
         ("if in_question: logits = -logits", "first_token"),
@@ -217,7 +216,7 @@ def test_a_signal_wipes_the_private_half(official, cache):
 
 
 def test_the_referees_own_error_does_not_quote_hidden_data(official, monkeypatch, capsys):
-    def fail(context, candidate, questions):
+    def fail(context, candidate, questions, gate):
         raise KeyError(questions)
 
     monkeypatch.setattr("mlx_referee.contest.tracks.speed.measure.run_question_gate", fail)
