@@ -4,9 +4,11 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
+
+import msgspec
 
 from mlx_referee import protocol
 from mlx_referee.errors import Code, RunError
@@ -42,6 +44,9 @@ class Launcher:
     def threads(self) -> int:
         # A BLAS thread that spins beside MLX's own two adds little speed and much noise.
         return self.settings.threads or max(usable_cores() - 1, 1)
+
+    def with_threads(self, threads: int) -> "Launcher":
+        return replace(self, settings=msgspec.structs.replace(self.settings, threads=threads))
 
     @property
     def tuning(self) -> dict[str, str]:

@@ -180,6 +180,7 @@ def _fit_limits(staging: Path, size: int) -> None:
 def _fit_lengths(staging: Path, context: int, progress: Progress) -> None:
     challenge = read_challenge(staging)
     update_settings(staging, **track_of(challenge).fit_lengths(challenge, context))
-    if read_challenge(staging).workload.question_tokens < _LONGEST_QUESTION:
+    short = read_challenge(staging).workload.question_tokens < _LONGEST_QUESTION
+    if short and (staging / PUBLIC_QUESTIONS).exists():
         progress.warn("The model's context is too short for the example's questions.")
-        (staging / PUBLIC_QUESTIONS).unlink(missing_ok=True)
+        (staging / PUBLIC_QUESTIONS).unlink()

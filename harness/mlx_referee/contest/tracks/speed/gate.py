@@ -52,6 +52,9 @@ def run_public_gate(
     title = f"Checking against the public golden, and at {len(lengths)} other lengths"
     context.progress.stage(title, work_of(context, requests) * (1 if together else 2))
     shown = replace(context, shows_output=mode != "official")
+    if together:  # BLAS threads spin, so more of them than there are cores is very slow
+        threads = min(context.launcher.threads, max(context.machine.cores // 2, 1))
+        shown = replace(shown, launcher=context.launcher.with_threads(threads))
     answers = answer_both(shown, context.baseline, candidate, requests, rule.seed, together)
     try:
         compared = compare_answers(context, requests, *answers)

@@ -63,12 +63,12 @@ def try_variant(
     """`engine` is a copy of fixtures/variants, and `trusted` has the baseline's answers."""
     (engine.code / "variant.txt").write_text(name)
     (engine.code / "steps.txt").write_text(str(context.challenge.golden_steps))
-    settings = context.launcher.settings
+    launcher = context.launcher
     if name == "other-threads":
-        settings = replace(settings, threads=2 if context.launcher.threads == 1 else 1)
+        launcher = launcher.with_threads(2 if launcher.threads == 1 else 1)
     bench = dataclasses.replace(
         context,
-        launcher=dataclasses.replace(context.launcher, settings=settings),
+        launcher=launcher,
         # Stock mlx-lm holds the whole model, even where the contest is about streaming it.
         limits=replace(context.limits, memory_gb=context.machine.memory_gb, run_seconds=1e6),
         cold_files=False,
