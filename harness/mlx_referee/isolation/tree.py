@@ -50,7 +50,7 @@ class ProcessTree:
         self._replies, their_out = os.pipe()
         self._prints, their_prints = os.pipe()
         their_lifeline, self._lifeline = os.pipe()
-        self._logits = _shared_memory()
+        self._logits = _shared_memory(cwd)
         spec = {
             "argv": list(argv),
             "env": {
@@ -224,11 +224,11 @@ class ProcessTree:
         return bool(data)
 
 
-def _shared_memory() -> int:
+def _shared_memory(scratch: Path) -> int:
     if sys.platform == "linux":
         descriptor = os.memfd_create("logits")
     else:
-        descriptor, name = tempfile.mkstemp()
+        descriptor, name = tempfile.mkstemp(dir=scratch)  # where the sandbox lets it write
         Path(name).unlink()
     os.ftruncate(descriptor, LOGITS_BYTES)
     return descriptor

@@ -48,7 +48,9 @@ def run_public_gate(
     lengths = draw_scripts(context, golden.cases)
     requests: Requests = [*cases, *more, *lengths]
     # Outside an official run, it matters more to be quick than that neither can disturb the other.
-    together = mode != "official" and fits_twice(context.challenge, context.machine)
+    # A CUDA card's memory is not known, so it is never asked to hold both.
+    room = fits_twice(context.challenge, context.machine) and context.machine.device != "cuda"
+    together = mode != "official" and room
     title = f"Checking against the public golden, and at {len(lengths)} other lengths"
     context.progress.stage(title, work_of(context, requests) * (1 if together else 2))
     shown = replace(context, shows_output=mode != "official")
