@@ -39,10 +39,14 @@ def main() -> bool:
         records.benchmark.public_gate,
         read_document(QuestionSet, DENSE / PUBLIC_QUESTIONS),
     )
-    prefilled = gate.case_count * records.setup.challenge.workload.prompt_tokens
+    rules = records.setup.challenge
+    # Both sides take the gate. The other lengths are counted as only the longest of them.
+    prefilled = 2 * (gate.case_count * rules.workload.prompt_tokens + rules.max_tokens)
     prefilled += sum(len(question.prompt_tokens) for question in questions.cases)
     model += prefilled * score["metrics"]["prefill_seconds_per_token"]
-    model += (gate.checked_steps - gate.case_count) * score["metrics"]["decode_seconds_per_token"]
+    model += (
+        2 * (gate.checked_steps - gate.case_count) * score["metrics"]["decode_seconds_per_token"]
+    )
     low, high = score["score_ci95"]
     print(f"{seconds:.0f} s in all, {model:.0f} s of model work; {score['score']:.4f}")
     return all(
