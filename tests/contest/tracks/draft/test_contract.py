@@ -120,7 +120,8 @@ def test_a_transport_error_is_retried_twice_and_a_timeout_never(drafting):
     assert 100 <= metrics["latency_max_seconds"] < 300
 
 
-def test_the_relay_does_not_retry_a_timeout_of_its_own(tmp_path):
+def test_the_relay_does_not_retry_a_timeout_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))  # a worker always has one
     with socket.create_server((relay.HOST, 0)) as silent:
         handler = relay.Handler()
         handler.prepare(str(tmp_path), str(tmp_path), silent.getsockname()[1], "model")
