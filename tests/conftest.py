@@ -72,6 +72,15 @@ def _own_environment(tmp_path_factory, once):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _no_blocked_imports():
+    """The tokenizer's worker blocks torch for good. Left in this process, that breaks scipy."""
+    yield
+    for name in ("torch", "torchvision"):
+        if name in sys.modules and sys.modules[name] is None:
+            del sys.modules[name]
+
+
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """An empty cache, for a test that looks inside it."""
