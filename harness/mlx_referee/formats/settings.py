@@ -41,6 +41,8 @@ class Limits(Part, frozen=True, kw_only=True):
 
 
 MAX_SESSIONS = 1000
+CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len")
+"""The names under which a model's config.json gives the length of its context."""
 
 
 def config_setting(config: Path, *names: str) -> int | None:

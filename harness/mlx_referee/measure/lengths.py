@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 
 from mlx_referee.formats.golden import Case
+from mlx_referee.formats.settings import CONTEXT_SETTINGS
 from mlx_referee.measure.engine import Bench
 from mlx_referee.measure.runtime import Script
 
@@ -22,7 +23,7 @@ def sliding_window(bench: Bench) -> int | None:
 
 def reach(bench: Bench) -> int:
     """Return the most tokens that a runtime is ever fed. The last one that it gives is not."""
-    context = bench.model_setting("max_position_embeddings", "n_positions", "max_seq_len")
+    context = bench.model_setting(*CONTEXT_SETTINGS)
     return min(bench.max_tokens, context or bench.max_tokens) - 1
 
 

@@ -1,7 +1,5 @@
 """The reference checkpoint: from the cache, the hub or a local folder, and always verified."""
 
-import json
-from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,6 +9,7 @@ from filelock import FileLock
 
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import FILE_NAME, Model
+from mlx_referee.formats.settings import config_setting
 from mlx_referee.progress import Progress
 from mlx_referee.services import hub
 from mlx_referee.storage.cache import cache_area
@@ -32,14 +31,7 @@ class Checkpoint:
         return sum(path.stat().st_size for path in self.files.values())
 
     def setting(self, *names: str) -> int | None:
-        """The first of these whole-number settings that config.json has."""
-        with suppress(ValueError, AttributeError):
-            config = json.loads(self.files["config.json"].read_bytes())
-            for table in (config.get("text_config") or {}, config):
-                for name in names:
-                    if isinstance(value := table.get(name), int):
-                        return value
-        return None
+        return config_setting(self.files["config.json"], *names)
 
 
 def get_checkpoint(model: Model, challenge_folder: Path, progress: Progress) -> Checkpoint:

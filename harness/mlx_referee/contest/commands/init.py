@@ -14,7 +14,7 @@ from mlx_referee.contest.commands.workflows import COPY, Hosting, workflow_files
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, PUBLIC_QUESTIONS, Model, read_challenge
-from mlx_referee.formats.settings import Limits
+from mlx_referee.formats.settings import CONTEXT_SETTINGS, Limits
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.isolation.git import Repository
 from mlx_referee.progress import Progress
@@ -153,7 +153,7 @@ def adopt_model(model: Model, staging: Path, target: Path, defer: bool, progress
     checkpoint = get_checkpoint(model, staging, progress)
     update_settings(staging, model={"sha256": checkpoint.sha256})
     _fit_limits(staging, checkpoint.size)
-    if context := checkpoint.setting("max_position_embeddings", "n_positions", "max_seq_len"):
+    if context := checkpoint.setting(*CONTEXT_SETTINGS):
         _fit_lengths(staging, context, progress)
     if not defer:
         golden.make(staging, golden.RecordOptions(), progress)
