@@ -2,6 +2,7 @@
 
 Each run is still a process of its own. It also reuses what an earlier run found out about this
 machine: the sandbox's self-test and the backend's description. `referee doctor` never does.
+What the referee draws in secret is seeded by the test's name, so that no test depends on luck.
 """
 
 import atexit
@@ -11,10 +12,12 @@ import importlib
 import json
 import os
 import pickle
+import random
 import signal
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -39,6 +42,7 @@ _READ_LATE = (
     "R2_",
 )
 _idle = []
+_runs = Counter()
 
 
 def _read_early(env):
@@ -67,7 +71,9 @@ def run(arguments, env, cwd, timeout):
     server = _idle.pop()  # an interrupted run leaves it out, since its answer is still to come
     with tempfile.TemporaryDirectory() as folder:
         outputs = [Path(folder, name) for name in ("stdout", "stderr")]
-        order = [arguments, env, Path(cwd or ".").resolve(), outputs, timeout]
+        _runs[test := env.get("PYTEST_CURRENT_TEST", "")] += 1
+        seed = f"{test} {_runs[test]}" if test.endswith("(call)") else ""
+        order = [arguments, env, Path(cwd or ".").resolve(), outputs, timeout, seed]
         print(json.dumps(order, default=str), file=server.stdin)
         code = int(server.stdout.readline())
         _idle.append(server)
@@ -90,8 +96,12 @@ def _remembered(find, folder, describe):
     return remembering
 
 
-def _become_the_command(arguments, env, cwd, outputs, timeout):
+def _become_the_command(arguments, env, cwd, outputs, timeout, seed):
     from mlx_referee.cli import main
+
+    for name, module in sys.modules.items():
+        if name.startswith("mlx_referee.") and hasattr(module, "_SECRET"):
+            module._SECRET = random.Random(seed)
 
     signal.alarm(timeout)
     for descriptor, path in enumerate([os.devnull, *outputs]):
