@@ -22,7 +22,7 @@ from benchmarks.bench import DENSE, REFEREE, at_most, dense_context
 from benchmarks.short_cases import altered
 from mlx_referee.contest.tracks.speed.gate import run_public_gate
 from mlx_referee.contest.tracks.speed.questions import run_question_gate
-from mlx_referee.contest.tracks.speed.rules import rehearse
+from mlx_referee.contest.tracks.speed.rules import time_plan
 from mlx_referee.formats.challenge import PUBLIC_QUESTIONS
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet
@@ -68,7 +68,7 @@ def official() -> bool:
         timed = replace(context, progress=(watch := Stopwatch()))
         gate = run_public_gate(timed, twin, golden, "official")
         plan = context.challenge.official
-        rehearse(timed, twin, golden, msgspec.structs.replace(plan, sessions=2))
+        time_plan(timed, twin, golden, msgspec.structs.replace(plan, sessions=2))
         failures = gate.failure, run_question_gate(timed, twin, questions, gate)[2]
     assert failures == (None, None)
     wide, two, asking, replay = (b - a for a, b in pairwise([*watch.starts, monotonic()]))

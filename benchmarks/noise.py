@@ -25,7 +25,7 @@ from msgspec.structs import replace
 from benchmarks.bench import ROOT, at_least, at_most, like_a_worker
 from benchmarks.ledger import Ledger
 from benchmarks.short_cases import PAIR, PROMPT_TOKENS, altered, short_context
-from mlx_referee.contest.tracks.speed.rules import rehearse
+from mlx_referee.contest.tracks.speed.rules import time_plan
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.challenge import Scoring
 from mlx_referee.formats.golden import Golden
@@ -101,7 +101,7 @@ def add_piece(context: RunContext, golden: Golden, name: str) -> None:
         def measure() -> dict[str, Any]:
             with _neighbour(len(ledger.pieces)) if scenario.neighbour else ExitStack():
                 began, plan = monotonic(), replace(PAIR, prefills=scenario.prefills)
-                sessions = rehearse(context, candidate, golden, plan)
+                sessions = time_plan(context, candidate, golden, plan)
                 return {"seconds": monotonic() - began, "sessions": msgspec.to_builtins(sessions)}
 
         ledger.add(measure)

@@ -51,8 +51,8 @@ class Code(StrEnum):
     STOPPED_SHORT = (
         "stopped_short",
         Exit.FAILED,
-        "The submission exited before it had answered every step.",
-        "Return logits from every call to begin() and step(), even after an end-of-text token.",
+        "The submission stopped before it had answered every step.",
+        "Answer every step, and every request to its full length, even after an end-of-text token.",
     )
     TIMEOUT = (
         "timeout",
@@ -102,6 +102,12 @@ class Code(StrEnum):
         "The runtime returned something other than usable logits.",
         "Return an array of shape (vocab,), with no NaN, from begin() and step().",
     )
+    INVALID_TOKEN = (
+        "invalid_token",
+        Exit.FAILED,
+        "The runtime yielded a token that is extra, out of range or malformed.",
+        "Yield max_tokens Tokens for each request, each with its index in `requests`.",
+    )
     WRONG_TOKEN = (
         "wrong_token",
         Exit.FAILED,
@@ -129,8 +135,8 @@ class Code(StrEnum):
     BELOW_FLOOR = (
         "below_floor",
         Exit.FAILED,
-        "Prefill or decode is slower than the challenge's floor.",
-        "Each phase must meet its own floor: a gain in one does not pay for a loss in the other.",
+        "A phase or a scenario is slower than the challenge's floor.",
+        "Each must meet its own floor: a gain in one does not pay for a loss in another.",
     )
     UNHEALTHY = (
         "unhealthy",
@@ -215,6 +221,12 @@ class Code(StrEnum):
         Exit.INCOMPLETE,
         "The score's interval is wider than the challenge allows.",
         "Run again on a quieter machine, or raise official.sessions with `referee calibrate`.",
+    )
+    REFEREE_STALLED = (
+        "referee_stalled",
+        Exit.INCOMPLETE,
+        "The referee itself stood still while it was timing, so its clock cannot be believed.",
+        "Run again on a machine that is not paused, asleep or overloaded.",
     )
     AWAITING_MERGE = (
         "awaiting_merge",

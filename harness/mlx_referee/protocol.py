@@ -22,6 +22,9 @@ LOGITS_BYTES = 4 * MAX_VOCABULARY
 
 ERROR_CRASHED = "crashed"
 ERROR_INVALID_LOGITS = "invalid_logits"
+ERROR_INVALID_TOKEN = "invalid_token"
+ERRORS_IN_WORDS = (ERROR_INVALID_LOGITS, ERROR_INVALID_TOKEN)
+"""The kinds that have a failure code of their own name, and come with no traceback."""
 
 COUNTERS = (
     "expert_bytes_read",

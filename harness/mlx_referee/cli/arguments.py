@@ -61,7 +61,10 @@ def build_parser() -> ArgumentParser:
 def _init(parser: ArgumentParser) -> None:
     parser.add_argument("dir", metavar="DIR", help="where to write the challenge")
     parser.add_argument(
-        "--example", choices=["dense", "moe", "draft"], default="dense", help="default: dense"
+        "--example",
+        choices=["dense", "moe", "draft", "generate"],
+        default="dense",
+        help="default: dense",
     )
     parser.add_argument("--model", metavar="ID", help="another model: owner/name, or a folder")
     parser.add_argument("--revision", metavar="SHA", help="its commit (default: the newest)")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.tracks.track import AnyBundle, AnyGolden
+from mlx_referee.contest.tracks.track import AnyGolden
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import (
     FILE_NAME,
@@ -15,7 +15,7 @@ from mlx_referee.formats.challenge import (
 )
 from mlx_referee.formats.documents import D, read_document, to_document
 from mlx_referee.formats.parsing import parse_json, read_data
-from mlx_referee.formats.private import BUNDLE_NAME, Bundle, DraftBundle
+from mlx_referee.formats.private import BUNDLE_NAME, AnyBundle, Bundle, CorpusBundle, DraftBundle
 from mlx_referee.formats.questions import QuestionSet, question_faults
 from mlx_referee.services.store import fetch_pinned, is_url, open_store
 
@@ -28,7 +28,7 @@ class PublicData:
 
     def check_model(self, sha256: str, vocabulary: int | None) -> None:
         for name, document in ((PUBLIC_GOLDEN, self.golden), (PUBLIC_QUESTIONS, self.questions)):
-            if document is not None and document.model_sha256 != sha256:
+            if document is not None and document.model_sha256 not in (sha256, None):
                 fault = "model_sha256: belongs to another model than the challenge's."
                 _refuse(self.source / name, [fault])
         for number, largest in enumerate(max(case.tokens) for case in self.golden.cases):
@@ -42,7 +42,10 @@ class PublicData:
 def read_public_data(challenge: Challenge, source: Path) -> PublicData:
     track, path = track_of(challenge), source / PUBLIC_QUESTIONS
     golden = track.traits.read_golden(source / PUBLIC_GOLDEN)
-    _refuse(source / PUBLIC_GOLDEN, track.data_faults(challenge, golden, None))
+    if faults := track.data_faults(challenge, golden, None):
+        if not track.traits.recorded:
+            raise DocumentError(source / track.traits.public_texts, *faults)
+        _refuse(source / PUBLIC_GOLDEN, faults)
     if not track_of(challenge).traits.timed or not path.exists():
         return PublicData(source, golden, None)
     try:
@@ -84,7 +87,9 @@ def fetch_bundle(challenge: Challenge, location: str, pin: str) -> tuple[AnyBund
 
 def check_bundle(challenge: Challenge, bundle: AnyBundle, public: AnyGolden) -> None:
     faults = track_of(challenge).data_faults(challenge, public, bundle)
-    if bundle.golden.model_sha256 != public.model_sha256:
+    model = public.model_sha256 or challenge.model.sha256
+    made = [part.model_sha256 for part in (bundle.golden, bundle.questions) if part is not None]
+    if model is not None and not {model, None}.issuperset(made):
         faults.append("model_sha256: belongs to another model than the challenge's.")
     if faults:
         raise DocumentError(
@@ -106,11 +111,13 @@ def bundles_at(location: str, challenge: Path | None) -> dict[str, AnyBundle]:
     )
     if not files:
         raise UsageError(f"--private {path}: holds no bundle. Name the folder that has it.")
-    return {file.stem: _of_either_track(file) for file in files}
+    return {file.stem: _of_any_track(file) for file in files}
 
 
-def _of_either_track(path: Path) -> AnyBundle:
+def _of_any_track(path: Path) -> AnyBundle:
     data = read_data(path, Bundle.MAX_BYTES)
+    if isinstance(data, dict) and "corpus" in data:
+        return to_document(CorpusBundle, data, path, quote=False)
     if isinstance(data, dict) and "questions" not in data:
         return to_document(DraftBundle, data, path, quote=False)
     return to_document(Bundle, data, path, quote=False)

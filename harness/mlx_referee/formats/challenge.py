@@ -10,6 +10,7 @@ from msgspec import Meta
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import ANSWER_TOKENS, MAX_QUESTIONS
+from mlx_referee.formats.scenarios import MAX_SCENARIOS, Scenario, scenario_contradictions
 from mlx_referee.formats.settings import MAX_SESSIONS, Limits, WorkerSettings
 from mlx_referee.formats.types import (
     Amount,
@@ -234,6 +235,7 @@ class Challenge(Document, frozen=True, kw_only=True):
     official: Plan = Plan()
     preview: PreviewPlan = PreviewPlan()
     quick: QuickPlan = QuickPlan()
+    scenario: Annotated[tuple[Scenario, ...], Meta(max_length=MAX_SCENARIOS)] = ()
     score: Scoring = Scoring()
     fidelity: Fidelity = Fidelity()
     semantic: Semantic = Semantic()
@@ -254,10 +256,9 @@ class Challenge(Document, frozen=True, kw_only=True):
         """The most tokens that a runtime has to hold in one request."""
         if self.track == "draft":
             return self.draft.prompt_tokens + self.draft.continuation_tokens
-        workload = self.workload
-        return max(
-            workload.prompt_tokens + self.golden_steps, workload.question_tokens + ANSWER_TOKENS
-        )
+        timed = [scenario.shape.max_tokens for scenario in self.scenario]
+        longest = max(timed, default=self.workload.prompt_tokens + self.golden_steps)
+        return max(longest, self.workload.question_tokens + ANSWER_TOKENS)
 
 
 def read_challenge(folder: Path) -> Challenge:
@@ -280,6 +281,11 @@ def challenge_contradictions(challenge: Challenge) -> Iterator[str]:
         yield "model.revision: does not apply to a local path. Remove it; sha256 pins the files."
     if not math.isclose(total := score.decode_weight + score.prefill_weight, 1):
         yield f"score.decode_weight and score.prefill_weight: must add up to 1, not {total:g}."
+    if (challenge.track == "generate") != bool(challenge.scenario):
+        yield 'scenario: needs track = "generate", and that track needs a [[scenario]] table.'
+    if challenge.scenario and challenge.fidelity.rule != "budget":
+        yield 'fidelity.rule: must be "budget" on the generate track. Remove the key.'
+    yield from scenario_contradictions(challenge.scenario)
     if challenge.draft.floor >= challenge.draft.ceiling:
         yield "draft.floor: must be under draft.ceiling. Raise the ceiling."
     if challenge.workload.cold_files and challenge.workload.schedule == "interleaved":

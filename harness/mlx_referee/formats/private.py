@@ -3,6 +3,7 @@
 import re
 
 from mlx_referee.formats.conversations import DraftGolden
+from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.questions import Question, QuestionSet
 from mlx_referee.formats.types import Document, Part, TokenId
@@ -63,6 +64,29 @@ class DraftBundle(Document, frozen=True, kw_only=True):
     @property
     def questions(self) -> None:
         """This track asks none."""
+
+
+class CorpusBundle(Document, frozen=True, kw_only=True):
+    """The hidden texts, conversations and questions of a generate challenge."""
+
+    SCHEMA = "corpus-bundle"
+    MAX_BYTES = 128 << 20
+    PRIVATE = True
+
+    corpus: Corpus
+    questions: QuestionSet | None
+
+    @property
+    def golden(self) -> Corpus:
+        """What a run draws on, as other bundles name it."""
+        return self.corpus
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (*self.corpus.texts, *self.corpus.messages)
+
+
+AnyBundle = Bundle | DraftBundle | CorpusBundle
 
 
 class Answer(Part, frozen=True, kw_only=True):

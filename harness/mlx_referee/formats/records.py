@@ -115,6 +115,21 @@ class Accuracy(Part, frozen=True, kw_only=True):
     allowed_error: Amount
 
 
+class Sampling(Part, frozen=True, kw_only=True):
+    """How often each side wrote another token than the reference's sample, and by what gap.
+
+    A gap is in logits, and its mean is over all the tokens.
+    """
+
+    tokens: Count
+    other_tokens: Count
+    baseline_other_tokens: Count
+    allowed_other_tokens: Count
+    mean_gap: Amount
+    baseline_mean_gap: Amount
+    allowed_mean_gap: Amount
+
+
 class FirstTokenGate(Part, frozen=True, kw_only=True):
     """The questions' first tokens, and the candidate's time to them."""
 
@@ -146,13 +161,15 @@ class ReplayTotals(Part, frozen=True, kw_only=True):
 class BenchmarkRecord(JobRecord, frozen=True, kw_only=True):
     """The hard gates, whose timings are in the session records; or a drafter's replay.
 
-    `accuracy` is over the timed tokens once those have passed, and until then over the public gate.
+    `accuracy` and `sampling` are over the timed tokens once those have passed, and until then over
+    the public gate.
     """
 
     SCHEMA = "benchmark"
 
     public_gate: PublicGate | None = None
     accuracy: Accuracy | None = None
+    sampling: Sampling | None = None
     first_token: FirstTokenGate | None = None
     served: bool = False
     replay: ReplayTotals | None = None

@@ -13,6 +13,7 @@ from mlx_referee.formats import (
     board,
     challenge,
     conversations,
+    corpus,
     golden,
     private,
     public,
@@ -45,6 +46,8 @@ DOCUMENTS: tuple[type[Document], ...] = (
     score.Score,
     conversations.DraftGolden,
     private.DraftBundle,
+    corpus.Corpus,
+    private.CorpusBundle,
     *review.DOCUMENTS,
     *board.DOCUMENTS,
 )

@@ -4,13 +4,21 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from mlx_referee.formats.identity import Digests, Machine
-from mlx_referee.formats.records import Accuracy, Failure, Outcome, Records, ScoringVersion
+from mlx_referee.formats.records import (
+    Accuracy,
+    Failure,
+    Outcome,
+    Records,
+    Sampling,
+    ScoringVersion,
+)
 from mlx_referee.formats.timings import Change, PhaseEstimates, Schedule
 from mlx_referee.formats.types import (
     Amount,
     Commit,
     Count,
     Document,
+    Fraction,
     Label,
     Mode,
     Name,
@@ -31,7 +39,7 @@ Hold = Literal["implausible", "awaiting_review"]
 
 
 class Metrics(Part, frozen=True, kw_only=True, tag_field="track"):
-    """What both tracks report."""
+    """What every track reports."""
 
     peak_ram_gb: Amount | None = None
     commit: Commit | None = None
@@ -78,19 +86,9 @@ class FidelityMetrics(Accuracy, frozen=True, kw_only=True):
     lengths_skipped: Count
 
 
-class SpeedMetrics(Metrics, frozen=True, kw_only=True, tag="speed"):
-    """Null where not measured. The expert figures and the bandwidth are self-reported."""
+class RuntimeMetrics(Metrics, frozen=True, kw_only=True):
+    """What the gates found out about a runtime, on either track that times one."""
 
-    decode_seconds_per_token: Positive | None = None
-    prefill_seconds_per_token: Positive | None = None
-    baseline_decode_seconds_per_token: Positive | None = None
-    baseline_prefill_seconds_per_token: Positive | None = None
-    decode_speedup: Positive | None = None
-    prefill_speedup: Positive | None = None
-    decode_speedup_floor: Amount
-    prefill_speedup_floor: Amount
-    passed_decode_speedup_floor: bool | None = None
-    passed_prefill_speedup_floor: bool | None = None
     passed_correctness: bool | None = None
     checked_steps: Count | None = None
     case_count: Count | None = None
@@ -104,6 +102,23 @@ class SpeedMetrics(Metrics, frozen=True, kw_only=True, tag="speed"):
     semantic_gpqa_pass_count: Count | None = None
     semantic_gpqa_case_count: Count | None = None
     semantic_gpqa_model: Label | None = None
+    weights_hash: Sha256 | None = None
+    fidelity: FidelityMetrics | None = None
+
+
+class SpeedMetrics(RuntimeMetrics, frozen=True, kw_only=True, tag="speed"):
+    """Null where not measured. The expert figures and the bandwidth are self-reported."""
+
+    decode_seconds_per_token: Positive | None = None
+    prefill_seconds_per_token: Positive | None = None
+    baseline_decode_seconds_per_token: Positive | None = None
+    baseline_prefill_seconds_per_token: Positive | None = None
+    decode_speedup: Positive | None = None
+    prefill_speedup: Positive | None = None
+    decode_speedup_floor: Amount
+    prefill_speedup_floor: Amount
+    passed_decode_speedup_floor: bool | None = None
+    passed_prefill_speedup_floor: bool | None = None
     expert_bytes_read: Amount | None = None
     expert_read_seconds: Amount | None = None
     expert_cache_hits: Amount | None = None
@@ -112,20 +127,67 @@ class SpeedMetrics(Metrics, frozen=True, kw_only=True, tag="speed"):
     expert_hit_rate: Amount | None = None
     bandwidth_gb_per_token: Amount | None = None
     disk_bytes_read: Amount | None = None
-    weights_hash: Sha256 | None = None
-    fidelity: FidelityMetrics | None = None
     deferred_prefill_seconds: Amount | None = None
 
 
+class SideFigures(Part, frozen=True, kw_only=True):
+    """One side in one scenario: over sessions, the median of each latency and the top memory."""
+
+    tokens_per_second: Positive
+    first_token_seconds: Amount
+    between_tokens_p50_seconds: Amount
+    between_tokens_p99_seconds: Amount
+    peak_ram_gb: Amount
+
+
+class Speedup(Part, frozen=True, kw_only=True):
+    """The baseline's time over the candidate's. `passed_floor` is null if no floor was applied."""
+
+    ratio: Positive
+    ci95: tuple[Amount, Amount]
+    floor: Amount
+    passed_floor: bool | None
+
+
+class ScenarioMetrics(Part, frozen=True, kw_only=True):
+    """`weight` is the scenario's share of the score. `between_tokens` is of the 99th percentile."""
+
+    name: Name
+    weight: Fraction
+    speedup: Speedup
+    first_token: Speedup
+    between_tokens: Speedup
+    baseline: SideFigures
+    candidate: SideFigures
+
+
+class GenerateMetrics(RuntimeMetrics, frozen=True, kw_only=True, tag="generate"):
+    """Null or empty where not measured."""
+
+    scenarios: tuple[ScenarioMetrics, ...] = ()
+    sampling: Sampling | None = None
+
+
+AnyMetrics = SpeedMetrics | DraftMetrics | GenerateMetrics
+
+
 class Estimates(Part, frozen=True, kw_only=True):
-    """`too_noisy` says that the score's interval is wider than an official run's may be."""
+    """`too_noisy` says that the score's interval is wider than an official run's may be.
+
+    Only the speed track has the two phases.
+    """
 
     sessions: Count
     machines: Count
     schedule: Schedule
     too_noisy: bool
-    decode: PhaseEstimates
-    prefill: PhaseEstimates
+    decode: PhaseEstimates | None = None
+    prefill: PhaseEstimates | None = None
+
+    @property
+    def phases(self) -> dict[str, PhaseEstimates]:
+        both = {"decode": self.decode, "prefill": self.prefill}
+        return {name: phase for name, phase in both.items() if phase}
 
 
 class Gates(Part, frozen=True, kw_only=True):
@@ -176,7 +238,7 @@ class Score(Document, frozen=True, kw_only=True):
     runner: Label
     head_to_head: HeadToHead | None
     gates: Gates
-    metrics: SpeedMetrics | DraftMetrics
+    metrics: AnyMetrics
     estimates: Estimates | None
     digests: Digests | None
     machine: Machine | None

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
+from mlx_referee.formats.scenarios import MAX_SCENARIOS
 from mlx_referee.formats.types import Amount, Count, Name, Part, Positive, Seconds, Sha256, TokenId
 from mlx_referee.stats import PairedEstimate, RatioEstimate, significant
 
@@ -54,6 +55,33 @@ class Request(Part, frozen=True, kw_only=True):
     trace: Trace | None
 
 
+class ScenarioRun(Part, frozen=True, kw_only=True):
+    """One side's work on one scenario in a session. `seconds` is the whole of its time.
+
+    `first_token_seconds` is the median over requests. The time between tokens is within a request.
+    """
+
+    name: Name
+    requests: Count
+    output_tokens: Count
+    seconds: Seconds
+    first_token_seconds: Seconds
+    between_tokens_p50_seconds: Amount
+    between_tokens_p99_seconds: Seconds
+    peak_ram_gb: Amount
+
+    def rounded(self) -> "ScenarioRun":
+        """A floor may rest on two of the latencies, so they keep a third figure."""
+        return replace(
+            self,
+            seconds=significant(self.seconds, 4),
+            first_token_seconds=significant(self.first_token_seconds, 3),
+            between_tokens_p50_seconds=significant(round(self.between_tokens_p50_seconds, 4), 2),
+            between_tokens_p99_seconds=significant(self.between_tokens_p99_seconds, 3),
+            peak_ram_gb=_coarse(self.peak_ram_gb),
+        )
+
+
 class Counters(Part, frozen=True, kw_only=True):
     """What a runtime says about itself. These never move the score."""
 
@@ -68,7 +96,8 @@ class WorkerRun(Part, frozen=True, kw_only=True):
     """One side of a session. `counters` cover the timed requests, not load or warm-up.
 
     So do the operating system's counts: `disk_bytes_read`, and `out_of_turn_seconds`, the processor
-    time that was used while frozen and is already part of the requests' times.
+    time that was used while frozen and is already part of the requests' times. The speed
+    track fills in `requests`, and the generate track `scenarios`.
     """
 
     load_seconds: Seconds
@@ -77,13 +106,14 @@ class WorkerRun(Part, frozen=True, kw_only=True):
     out_of_turn_seconds: Amount = 0
     disk_bytes_read: Amount | None = None
     counters: Counters
-    requests: Annotated[tuple[Request, ...], Meta(min_length=1, max_length=64)]
+    requests: Annotated[tuple[Request, ...], Meta(max_length=64)]
+    scenarios: Annotated[tuple[ScenarioRun, ...], Meta(max_length=MAX_SCENARIOS)] = ()
 
     def rounded(self) -> "WorkerRun":
         """Drop the traces and round the rest, since a worker can spell a prompt in its timings."""
         uses_mlx = any(request.mlx_peak_gb is not None for request in self.requests)
-        active = max(request.mlx_active_gb or 0 for request in self.requests)
-        peak = max(request.mlx_peak_gb or 0 for request in self.requests)
+        active = max((request.mlx_active_gb or 0 for request in self.requests), default=0)
+        peak = max((request.mlx_peak_gb or 0 for request in self.requests), default=0)
         requests = [
             replace(
                 exact,
@@ -107,6 +137,7 @@ class WorkerRun(Part, frozen=True, kw_only=True):
             disk_bytes_read=self.disk_bytes_read and _coarse(self.disk_bytes_read),
             counters=Counters(**counters),
             requests=tuple(requests),
+            scenarios=tuple(scenario.rounded() for scenario in self.scenarios),
         )
 
 

@@ -10,7 +10,7 @@ from mlx_referee.formats.versions import latest
 
 Mode = Literal["quick", "preview", "official"]
 Status = Literal["passed", "failed", "incomplete"]
-TrackName = Literal["speed", "draft"]
+TrackName = Literal["speed", "draft", "generate"]
 Side = Literal["baseline", "candidate"]
 Device = Literal["cpu", "metal", "cuda"]
 SIDES: tuple[Side, Side] = ("baseline", "candidate")

@@ -45,6 +45,7 @@ HISTORY: dict[str, list[Version]] = {
     "benchmark": [
         (
             Added("accuracy"),
+            Added("sampling"),
             Added("public_gate.lengths_checked", 0),
             Added("public_gate.lengths_skipped", 0),
         )
@@ -56,6 +57,7 @@ HISTORY: dict[str, list[Version]] = {
             Added("fidelity.budget", 1.05),
             Added("fidelity.floor", 0.001),
             Added("fidelity.allow", ()),
+            Added("scenario", ()),
         )
     ],
     "golden": [(Added("sketch_seed"), Added("cases.*.steps.*.sketch", ()))],
@@ -67,13 +69,14 @@ HISTORY: dict[str, list[Version]] = {
             Added("metrics.deferred_prefill_seconds", track="speed"),
         )
     ],
-    "session": [_MLX_IS_OPTIONAL],
+    "session": [(Added("baseline.scenarios", ()), Added("candidate.scenarios", ()))],
     "setup": [(Added("scoring_version", 1),)],
 }
 
 _EMBEDDED = {
     "board-run": {"score": "score"},
     "bundle": {"golden": "golden", "questions": "questions"},
+    "corpus-bundle": {"corpus": "corpus", "questions": "questions"},
     "draft-bundle": {"golden": "draft-golden"},
     "setup": {"challenge": "challenge"},
 }

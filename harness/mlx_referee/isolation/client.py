@@ -19,6 +19,7 @@ T = TypeVar("T")
 _FULL_DISK_BYTES = 1 << 20
 _QUOTED_BYTES = 4000
 _DYING_SECONDS = 20
+_CODES = {code.value: code for code in Code if code in protocol.ERRORS_IN_WORDS}
 
 
 class _Reply(msgspec.Struct, Generic[T], forbid_unknown_fields=True):
@@ -86,8 +87,7 @@ class Worker:
         if reply.nonce not in nonces:
             raise RunError(Code.PROTOCOL_VIOLATION, "A reply does not belong to its request.")
         if reply.error is not None:
-            invalid = reply.kind == protocol.ERROR_INVALID_LOGITS
-            raise self.failure(Code.INVALID_LOGITS if invalid else Code.CRASHED, reply.error)
+            raise self.failure(_CODES.get(reply.kind, Code.CRASHED), reply.error)
         if reply.result is msgspec.UNSET:
             raise RunError(Code.PROTOCOL_VIOLATION, "A reply is empty.")
         return reply.nonce, reply.result

@@ -13,6 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
+import psutil
+
 from mlx_referee.errors import Code, RunError
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.isolation.caps import Caps, Usage, enforce_caps
@@ -22,6 +24,7 @@ from mlx_referee.isolation.members import Members
 from mlx_referee.protocol import LOGITS_BYTES
 
 WATCH_SECONDS = 0.5
+STALL_SECONDS = 3.0
 KEPT_OUTPUT_BYTES = 1 << 16
 _READ_BYTES = 1 << 16
 _FREEZE_SECONDS = 60
@@ -43,6 +46,8 @@ class ProcessTree:
         self._peak = self._printed = 0
         self._watched = monotonic()
         self._killed = False
+        self.stalled_seconds = 0.0
+        """How long the referee has itself been paused while it waited for this tree."""
         self.output = b""
         """The end of stdout and stderr. It is data, never a log line."""
 
@@ -164,6 +169,14 @@ class ProcessTree:
             math.inf if unlinked.hidden else unlinked.on_disk,
         )
 
+    def restart_peak(self) -> None:
+        """Check the caps, then forget the peak memory so far. Only Linux can forget it."""
+        self.enforce()
+        with suppress(OSError, psutil.Error):
+            for member in psutil.Process(self._supervisor.pid).children(recursive=True):
+                Path(f"/proc/{member.pid}/clear_refs").write_text("5")
+            self._peak = 0
+
     def enforce(self) -> None:
         """Raise if the tree is over a cap, or has been."""
         enforce_caps(self.usage(), self._limits)
@@ -176,6 +189,11 @@ class ProcessTree:
         while self._drain():
             pass
         return self._supervisor.returncode
+
+    def abort(self) -> None:
+        """End the tree under another thread, which then finds its pipe closed."""
+        with suppress(OSError):
+            os.write(self._lifeline, b"x")
 
     def kill(self) -> None:
         """End every process, and wait until they are gone."""
@@ -201,14 +219,18 @@ class ProcessTree:
         while True:
             if (now := monotonic()) - self._watched >= WATCH_SECONDS:
                 self.enforce()
-            left = deadline - now
-            if left <= 0:
-                return False
-            for ready, _ in poller.poll(1000 * min(left, WATCH_SECONDS)):
+            wait = min(max(deadline - now, 0), WATCH_SECONDS)
+            began, events = monotonic(), poller.poll(1000 * wait)
+            if (late := monotonic() - began - wait) > STALL_SECONDS:  # no fault of the worker's
+                self.stalled_seconds += late
+                deadline += late
+            for ready, _ in events:
                 if ready == descriptor:
                     return True
                 if not self._drain():
                     poller.unregister(self._prints)
+            if wait == 0:
+                return False
 
     def _drain(self) -> bool:
         try:

@@ -66,13 +66,14 @@ def compare(
         ids, logits = (step.top_ids, step.top_logits) if step else (trusted.ids, trusted.logits)
         top = dict(zip(ids[:TOP_LOGITS], logits, strict=False))
         sketch = step.sketch if step and step.sketch else trusted.sketch
-        ours.append(_errors(top, sketch, given))
-        theirs.append(_errors(top, sketch, trusted))
+        ours.append(errors_of(top, sketch, given))
+        theirs.append(errors_of(top, sketch, trusted))
     in_golden = np.array([step is not None for step in steps])
     return Compared(request, positions, in_golden, np.array(ours, ERRORS), np.array(theirs, ERRORS))
 
 
-def _errors(top: dict[int, float], sketch: Sequence[float], given: Reading) -> tuple[float, ...]:
+def errors_of(top: dict[int, float], sketch: Sequence[float], given: Reading) -> tuple[float, ...]:
+    """Return one row of ERRORS."""
     # A token that one list lacks is known only to lie at or under that list's last logit.
     logits, last = dict(zip(given.ids, given.logits, strict=True)), min(top.values())
     differences = [logits.get(token, given.logits[-1]) - logit for token, logit in top.items()]

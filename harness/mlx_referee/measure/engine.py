@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.settings import Limits, config_setting
-from mlx_referee.formats.types import Side
+from mlx_referee.formats.types import Device, Side
 from mlx_referee.progress import Progress
 
 if TYPE_CHECKING:  # scoring, and so validating, has no need to load the sandboxes
@@ -37,6 +37,7 @@ class Bench:
     reference: Path
     """A folder of links to the reference model's files, so its neighbours stay out of sight."""
     progress: Progress
+    device: Device = "cpu"
     float32: bool = False
     """Whether engines are asked to compute in float32, as the reference does."""
     shows_output: bool = False

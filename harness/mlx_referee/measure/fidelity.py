@@ -113,8 +113,8 @@ class Budget:
     def judge(self, requests: Sequence[Compared]) -> Verdict:
         candidate, baseline, in_golden = joined(requests)
         baseline = baseline[in_golden]
-        top = self._usual(baseline["top"], "error")
-        tail = self._usual(baseline["tail"], "tail_error")
+        top = self.usual(baseline["top"])
+        tail = self.usual(baseline["tail"], "tail_error")
         limit, tail_limit = REPLY_LIMIT * top, TAIL_ROOM * REPLY_LIMIT * tail / 2
         if self.mixture:
             candidate = _without_flips(candidate, limit)
@@ -145,7 +145,7 @@ class Budget:
             error, own, allowed, float(candidate["largest"][in_golden].max()), limit, fault
         )
 
-    def _usual(self, own: NDArray[np.float64], kind: str) -> float:
+    def usual(self, own: NDArray[np.float64], kind: str = "error") -> float:
         """Return the error that rounding and the allowances explain, and at least the floor."""
         rounding = max(rms(own), getattr(self.arithmetic, kind))
         return max(math.hypot(rounding, *(getattr(each, kind) for each in self.extras)), self.floor)
@@ -199,7 +199,7 @@ def _worst_request(
     start = 0
     for each in requests:
         own = errors[start : (end := start + len(each.positions))]
-        room = REQUEST_LIMIT * (1 if each.request.steps else STAND_IN_ROOM)
+        room = REQUEST_LIMIT * (1 if each.in_golden.any() else STAND_IN_ROOM)
         for kind, usual in (("top", top), ("tail", tail)):
             if (error := rms(own[kind])) > room * usual:
                 figures = f"{error:.3g}, and the limit is {room * usual:.3g}"

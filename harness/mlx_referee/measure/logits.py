@@ -6,18 +6,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.golden import SKETCH_SIZE, TOP_LOGITS
+from mlx_referee.sampling import Floats, best_tokens, widen_bfloat16
 
-Floats = NDArray[np.float32]
 Kind = Literal["float32", "float16", "bfloat16"]
 
 KEPT_LOGITS = 40
 DEEPEST = 80.0
 """A logit further than this under the best one counts as this far. So -inf is a value too."""
-_COLUMNS = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,14 +43,14 @@ class LogitReader:
 
     def read(self, raw: memoryview, kind: Kind) -> Reading:
         if kind == "bfloat16":
-            values = (np.frombuffer(raw, np.uint16).astype(np.uint32) << 16).view(np.float32)
+            values = widen_bfloat16(np.frombuffer(raw, np.uint16))
         else:
             values = np.frombuffer(raw, kind).astype(np.float32, copy=False)
         if len(values) < TOP_LOGITS:
             raise RunError(Code.INVALID_LOGITS, "There are too few logits for a vocabulary.")
         if not abs(values.max()) < 1e30:  # NaN anywhere makes the maximum NaN
             raise RunError(Code.INVALID_LOGITS, "The logits hold NaN or infinity.")
-        ids = _best(values)
+        ids = best_tokens(values, KEPT_LOGITS)
         top = np.maximum(values[ids], -1e30)
         sketch = self._sketch(values, top[0])
         return Reading(tuple(ids.tolist()), tuple(top.tolist()), sketch, len(values), kind)
@@ -70,13 +68,3 @@ class LogitReader:
         sums = terms[:whole].reshape(SKETCH_SIZE, -1).sum(axis=1)
         sums[: count - whole] += terms[whole:]
         return tuple((sums / math.sqrt(count / SKETCH_SIZE)).tolist())
-
-
-def _best(values: Floats) -> NDArray[np.intp]:
-    """Find the best tokens. The best of each column sets a bar that few of the rest pass."""
-    bar, rows = -np.inf, len(values) // _COLUMNS
-    if rows:
-        bests = values[: rows * _COLUMNS].reshape(rows, _COLUMNS).max(axis=0)
-        bar = np.partition(bests, -KEPT_LOGITS)[-KEPT_LOGITS]
-    ids = np.flatnonzero(values >= bar)
-    return ids[np.argsort(-values[ids], kind="stable")[:KEPT_LOGITS]]

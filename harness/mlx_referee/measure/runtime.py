@@ -1,13 +1,15 @@
 """A loaded runtime in its worker, driven by begin and step on the referee's clock."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 from msgspec import Meta
 
 from mlx_referee.errors import Code, RunError
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 Span = tuple[str, float, float]
 """A name, and the seconds at which it began and ended."""
+FLOAT32_ROOM = 4
 MAX_SPANS = 1_000_000
 _VECTOR: Any = tuple[Kind, Annotated[int, Meta(ge=1, le=MAX_VOCABULARY)]]
 _log = logging.getLogger(__name__)
@@ -57,8 +60,8 @@ class Script:
     """A request whose answers are in no golden. Like a case, it has a prompt and tokens to feed."""
 
     name: str
-    prompt_tokens: tuple[int, ...]
-    fed_tokens: tuple[int, ...]
+    prompt_tokens: Sequence[int]
+    fed_tokens: Sequence[int]
     steps: tuple[Step, ...] = ()
 
 
@@ -87,26 +90,29 @@ class LoadedRuntime:
         self.load_seconds = self.out_of_turn_seconds = 0.0
         self.elapsed = 0.0
         """Seconds on this worker's clock since the request began."""
-        self._worker, self._bench = worker, bench
+        self.worker, self._bench = worker, bench
         self._limits = bench.limits
         self._spent, self._key = bench.spent, str(engine.code)
         self._reader = LogitReader(seed)
         self._vector: tuple[memoryview, Kind] = memoryview(b""), "float32"
         self._takes_turns = False
         self._cpu_when_frozen: float | None = None
-        self._stopped = monotonic()
+        self._stopped = self._started = monotonic()
 
     def load(self) -> None:
+        if self._bench.cold_files:
+            self.make_files_cold()
         began, allowed = monotonic(), self._limits.load_seconds
         left = self._limits.run_seconds - self._spent[self._key]
         try:
-            self._worker.call(
+            self.worker.call(
                 "load", type(None), min(allowed, left), weights=str(self.engine.weights)
             )
         except RunError as error:
             raise self._explain(error, out_of_run_time=left < allowed) from None
         self.load_seconds = monotonic() - began
         self._spent[self._key] += self.load_seconds
+        _log.debug("The %s loaded in %.1f s.", self.engine.side, self.load_seconds)
 
     def freeze_between_turns(self) -> None:
         self.enforce_caps()
@@ -127,15 +133,15 @@ class LoadedRuntime:
         clock: list[float] = []
         for number, turn in enumerate(turns, start=1):
             if turn.begins:
-                self._restart_clock()
-            with self._turn(more=number < len(turns)) as deadline:
+                self.restart_clock()
+            with self.turn(more=number < len(turns)) as deadline:
                 if turn.begins:
-                    self._worker.send("begin", deadline, tokens=turn.tokens)
+                    self.worker.send("begin", deadline, tokens=turn.tokens)
                 else:
-                    self._worker.send("step", deadline, tokens=turn.tokens, prefill=turn.prefill)
+                    self.worker.send("step", deadline, tokens=turn.tokens, prefill=turn.prefill)
                 if clock:
                     readings.append(self._reader.read(*self._vector))
-                self._copy_vector(*self._worker.receive(_VECTOR, deadline))
+                self._copy_vector(*self.worker.receive(_VECTOR, deadline))
             clock.append(self.elapsed)
         with blaming(self.engine):
             readings.append(self._reader.read(*self._vector))
@@ -158,59 +164,74 @@ class LoadedRuntime:
     def profile(self, turn: Turn, trace: bool) -> list[Span]:
         """Take a turn, and return the worker's own account of where its time went."""
         spans: list[Span] = []
-        self._restart_clock()
-        with self._turn(more=False) as deadline:
-            self._worker.send("profile", deadline, **vars(turn), trace=trace)
-            while len(spans) < MAX_SPANS and (more := self._worker.receive(list[Span], deadline)):
+        self.restart_clock()
+        with self.turn(more=False) as deadline:
+            self.worker.send("profile", deadline, **vars(turn), trace=trace)
+            while len(spans) < MAX_SPANS and (more := self.worker.receive(list[Span], deadline)):
                 spans += more
         return spans
 
     def charge_out_of_turn(self) -> None:
         """Add to the clock any processor time that the worker took while it was frozen."""
         if self._cpu_when_frozen is not None:
-            before, self._cpu_when_frozen = self._cpu_when_frozen, self._worker.tree.cpu_seconds()
+            before, self._cpu_when_frozen = self._cpu_when_frozen, self.worker.tree.cpu_seconds()
             self.out_of_turn_seconds += self._cpu_when_frozen - before
             self.elapsed += self._cpu_when_frozen - before
 
     def report(self) -> Report:
         """Ask the worker for its own figures. Call this only between requests."""
-        self._restart_clock()
-        with self._turn(more=False) as deadline:
-            self._worker.send("report", deadline)
-            return self._worker.receive(Report, deadline)
+        self.restart_clock()
+        with self.turn(more=False) as deadline:
+            self.worker.send("report", deadline)
+            return self.worker.receive(Report, deadline)
 
     def enforce_caps(self) -> None:
         with blaming(self.engine):
-            self._worker.tree.enforce()
+            self.worker.tree.enforce()
 
     def peak_memory_bytes(self) -> int:
         self.enforce_caps()
-        return self._worker.tree.usage().peak_memory_bytes
+        return self.worker.tree.usage().peak_memory_bytes
 
     def disk_bytes_read(self) -> int | None:
-        return self._worker.tree.disk_bytes_read()
+        return self.worker.tree.disk_bytes_read()
 
     def make_files_cold(self) -> None:
         """Evict the worker's files from the page cache, and any copy that it made of them."""
-        for folder in (self.engine.weights, self.engine.code, self._worker.scratch):
+        for folder in (self.engine.weights, self.engine.code, self.worker.scratch):
             make_cold(folder)
 
-    def _restart_clock(self) -> None:
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        """Refuse the times that were taken within this, if the referee stood still meanwhile."""
+        before = self.worker.tree.stalled_seconds
+        yield
+        if (stalled := self.worker.tree.stalled_seconds - before) > 0:
+            raise RunError(Code.REFEREE_STALLED, f"It stood still for {stalled:.0f} s.")
+
+    def now(self) -> float:
+        """Read the worker's clock during a turn."""
+        return self.elapsed + monotonic() - self._started
+
+    def restart_clock(self) -> None:
         self.elapsed, self._stopped = 0.0, monotonic()
 
     @contextmanager
-    def _turn(self, more: bool) -> Iterator[float]:
+    def turn(self, more: bool) -> Iterator[float]:
         """Run the worker's clock, and give the deadline. With `more`, it is not frozen after."""
         # A worker that is not frozen could work between two turns, so that gap is its time too.
         started, frozen = self._stopped, self._cpu_when_frozen is not None
         if frozen:
+            with blaming(self.engine):  # or a check that fell due meanwhile would be on its clock
+                self.worker.tree.check_while_frozen()
             self.charge_out_of_turn()
             started, self._cpu_when_frozen = monotonic(), None
-        allowed = self._limits.request_seconds - self.elapsed
+        self._started = started
+        allowed = self._limits.request_seconds - self.elapsed + self.worker.tree.stalled_seconds
         left = self._limits.run_seconds - self._spent[self._key]
         try:
             if frozen:
-                self._worker.tree.thaw()
+                self.worker.tree.thaw()
             yield started + min(allowed, left)
             if self._takes_turns and not more:
                 self._freeze()
@@ -234,11 +255,11 @@ class LoadedRuntime:
         length = size * (4 if kind == "float32" else 2)
         if length != len(raw := self._vector[0]):
             raw = memoryview(bytearray(length))
-        self._worker.tree.read_shared(raw)
+        self.worker.tree.read_shared(raw)
         self._vector = raw, kind
 
     def _freeze(self) -> None:
-        tree = self._worker.tree
+        tree = self.worker.tree
         tree.freeze()
         self._stopped, self._cpu_when_frozen = monotonic(), tree.cpu_seconds()
         tree.check_while_frozen()  # a process that this finds is charged for all that it has done
@@ -279,14 +300,25 @@ def _show_output(bench: Bench, worker: "Worker") -> None:
         bench.progress.quote("The submission printed:", printed)
 
 
+def for_the_reference(bench: Bench) -> Bench:
+    """Return a bench on which the baseline computes in float32, with room for that."""
+    keys = ("memory_gb", "load_seconds", "request_seconds", "run_seconds")
+    roomy = {key: FLOAT32_ROOM * getattr(bench.limits, key) for key in keys}
+    limits = msgspec.structs.replace(bench.limits, **roomy)
+    return replace(bench, limits=limits, float32=True, cold_files=False, spent=defaultdict(float))
+
+
+@contextmanager
+def start_runtime(bench: Bench, engine: Engine, seed: str) -> Iterator[LoadedRuntime]:
+    """Start a worker for the engine, which is still to be loaded."""
+    with start_worker(bench, engine, [engine.weights]) as worker:
+        yield LoadedRuntime(worker, engine, bench, seed)
+
+
 @contextmanager
 def load_runtime(bench: Bench, engine: Engine, seed: str = "") -> Iterator[LoadedRuntime]:
     """Start a worker and load the engine in it. `seed` is for the sketches of its replies."""
-    with start_worker(bench, engine, [engine.weights]) as worker:
-        runtime = LoadedRuntime(worker, engine, bench, seed)
-        if bench.cold_files:
-            runtime.make_files_cold()
+    with start_runtime(bench, engine, seed) as runtime:
         runtime.load()
-        _log.debug("The %s loaded in %.1f s.", engine.side, runtime.load_seconds)
         bench.progress.advance(LOAD_WORK)
         yield runtime

@@ -5,9 +5,8 @@ A session is a fresh worker for each side, the same requests, and only one of th
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import accumulate, cycle, pairwise, repeat
+from itertools import accumulate, pairwise, repeat
 from statistics import median
 from time import monotonic
 
@@ -23,14 +22,8 @@ from mlx_referee.measure.engine import Bench, Engine, blaming
 from mlx_referee.measure.fidelity import FidelityRule, Verdict
 from mlx_referee.measure.gate import answer
 from mlx_referee.measure.logits import Reading
-from mlx_referee.measure.runtime import (
-    LOAD_WORK,
-    LoadedRuntime,
-    Report,
-    Turn,
-    load_runtime,
-    turns_of,
-)
+from mlx_referee.measure.pairing import alternating, groups, loaded_together, orders
+from mlx_referee.measure.runtime import LOAD_WORK, LoadedRuntime, Report, Turn, turns_of
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
 
@@ -86,13 +79,11 @@ def measure(
     bench.progress.stage(title, (3 if trusted else 2) * work)
     sessions = []
     compared: dict[Side, list[Compared]] = {side: [] for side in SIDES}
-    # The side that starts alternates on each machine, and from one machine to the next.
-    for turn, (index, cases) in enumerate(own.items(), start=min(own)):
-        order = [baseline, candidate][:: -1 if turn % 2 else 1]
+    for (index, cases), order in zip(own.items(), orders(own, baseline, candidate), strict=True):
         results = run_session(
             bench, order, warm_up, cases, schedule, workload.stint_seconds, rule.seed
         )
-        control, entrant = results[:: -1 if turn % 2 else 1]
+        control, entrant = results if order[0] is baseline else results[::-1]
         runs = [side.record(control) for side in (control, entrant)]
         sessions.append(Session(index, order[0].side, schedule, runs[0], runs[1]))
         right = answer(bench, trusted, cases, rule.seed).whole() if trusted else control.readings
@@ -172,7 +163,9 @@ class TimedRequest:
         if not self.readings:
             self._began = monotonic()
         turns = self._turns[len(self.readings) : len(self.readings) + count]
-        for reading, seconds in self._runtime.take_turns(turns):
+        with self._runtime.timing():
+            replies = self._runtime.take_turns(turns)
+        for reading, seconds in replies:
             self.readings.append(reading)
             self._clock.append(seconds)
         self._ended = monotonic()
@@ -275,14 +268,9 @@ def run_session(
     seed: str = "",
 ) -> list[SideResult]:
     results = []
-    for group in [order] if schedule == "interleaved" else [[engine] for engine in order]:
-        with ExitStack() as stack:
-            sides = []
-            for engine in group:
-                runtime = stack.enter_context(load_runtime(bench, engine, seed))
-                if len(group) > 1:
-                    runtime.freeze_between_turns()
-                sides.append(_warm_up(bench, runtime, warm_up))
+    for group in groups(order, schedule):
+        with loaded_together(bench, group, seed, lambda it: it.take_turns(warm_up)) as runtimes:
+            sides = [_warm_up(bench, runtime, warm_up) for runtime in runtimes]
             _time_requests(bench, sides, cases, stint_seconds)
         results += sides
     return results
@@ -304,7 +292,7 @@ def _time_requests(
 ) -> None:
     for side in sides:
         side.runtime.out_of_turn_seconds = 0.0  # only what the timed requests pay for is shown
-    directions = cycle((1, -1))  # A B, B A, A B ... on from one request to the next
+    directions = alternating(range(len(sides)))  # on from one request to the next
     for case in cases:
         turns = _turns(bench, case)
         requests, counts = [TimedRequest(side.runtime, case, turns) for side in sides], [len(turns)]
@@ -314,8 +302,8 @@ def _time_requests(
         elif bench.cold_files:
             sides[0].runtime.make_files_cold()
         for start, end in pairwise(accumulate(counts, initial=0)):
-            for request in requests[:: next(directions)]:
-                request.take_turns(end - start)
+            for number in next(directions):
+                requests[number].take_turns(end - start)
             bench.progress.advance(len(sides) * sum(turn.work for turn in turns[start:end]))
         for side, request in zip(sides, requests, strict=True):
             request.finish()

@@ -1,11 +1,12 @@
-"""From session records to each phase's speedup and the score, with their intervals. Pure."""
+"""From sessions to each phase's or scenario's speedup and the score, with intervals. Pure."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Protocol
 
-from mlx_referee.formats.timings import Change, PhaseEstimates, WorkerRun
+from mlx_referee.formats.timings import Change, PhaseEstimates, ScenarioRun, WorkerRun
 from mlx_referee.stats import PairedEstimate, paired_estimate, ratio_estimate, weighted_score
 
 Phase = Callable[[WorkerRun], list[tuple[int, float]]]
@@ -40,9 +41,7 @@ def deferred(run: WorkerRun) -> float:
 
 
 @dataclass(frozen=True)
-class Speedups:
-    decode: PhaseEstimates
-    prefill: PhaseEstimates
+class Scored:
     session_scores: tuple[float, ...]
     score: PairedEstimate
 
@@ -58,11 +57,43 @@ class Speedups:
         return "faster" if low > 1 else "slower" if high < 1 else "unclear"
 
 
+@dataclass(frozen=True)
+class Speedups(Scored):
+    decode: PhaseEstimates
+    prefill: PhaseEstimates
+
+
+@dataclass(frozen=True)
+class ScenarioSpeedups(Scored):
+    parts: Mapping[str, tuple[float, ...]]
+    """Each scenario's speedup in each session."""
+
+
+def scenario_speedups(sessions: Sequence[Paired], weights: Mapping[str, float]) -> ScenarioSpeedups:
+    """A session draws its own texts and noise, so the interval covers a drafter's luck too."""
+    parts = {name: scenario_ratios(sessions, name, "seconds") for name in weights}
+    scores = tuple(
+        math.prod(map(math.pow, ratios, weights.values()))
+        for ratios in zip(*parts.values(), strict=True)
+    )
+    return ScenarioSpeedups(scores, paired(scores, sessions), parts)
+
+
+def scenario_ratios(sessions: Sequence[Paired], name: str, figure: str) -> tuple[float, ...]:
+    """Return a figure of the baseline's over the candidate's, for each session."""
+    sides = [(scenario_run(s.baseline, name), scenario_run(s.candidate, name)) for s in sessions]
+    return tuple(getattr(ours, figure) / getattr(theirs, figure) for ours, theirs in sides)
+
+
+def scenario_run(run: WorkerRun, name: str) -> ScenarioRun:
+    return next(scenario for scenario in run.scenarios if scenario.name == name)
+
+
 def speedups_of(sessions: Sequence[Paired], weights: Mapping[str, float]) -> Speedups:
     decoding, prefilling = _estimate(decode, sessions), _estimate(prefill, sessions)
     pairs = zip(decoding.session_speedups, prefilling.session_speedups, strict=True)
     scores = tuple(weighted_score(*pair, **weights) for pair in pairs)
-    return Speedups(decoding, prefilling, scores, _paired(scores, sessions))
+    return Speedups(scores, paired(scores, sessions), decoding, prefilling)
 
 
 def headline(phase: Phase, runs: Sequence[WorkerRun]) -> float:
@@ -74,7 +105,7 @@ def _seconds_per_token(phase: Phase, run: WorkerRun) -> float:
     return sum(seconds for _, seconds in phase(run)) / sum(tokens for tokens, _ in phase(run))
 
 
-def _paired(ratios: Sequence[float], sessions: Sequence[Paired]) -> PairedEstimate:
+def paired(ratios: Sequence[float], sessions: Sequence[Paired]) -> PairedEstimate:
     return paired_estimate(ratios, [s.shard for s in sessions], [s.first for s in sessions])
 
 
@@ -87,6 +118,6 @@ def _estimate(phase: Phase, sessions: Sequence[Paired]) -> PhaseEstimates:
     control = [[tokens / seconds for tokens, seconds in phase(s.baseline)] for s in sessions]
     return PhaseEstimates(
         session_speedups=speedups,
-        paired=_paired(speedups, sessions),
+        paired=paired(speedups, sessions),
         bootstrap=ratio_estimate(current, control),
     )

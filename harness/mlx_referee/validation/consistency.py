@@ -115,6 +115,11 @@ def _fidelity_faults(records: Records) -> Iterator[str]:
             yield "The public gate passed with no measure of its accuracy."
     elif benchmark.failure is None and accuracy.error > accuracy.allowed_error:
         yield "The benchmark passed with a larger error than is allowed."
+    found = benchmark.sampling if benchmark.failure is None else None
+    if found and (
+        found.other_tokens > found.allowed_other_tokens or found.mean_gap > found.allowed_mean_gap
+    ):
+        yield "The benchmark passed with more or larger gaps than are allowed."
 
 
 def _count_faults(records: Records) -> Iterator[str]:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import ahocorasick
 
 from mlx_referee.formats.encodings import BASE64, HEX, Decoder
-from mlx_referee.formats.private import Bundle, DraftBundle
+from mlx_referee.formats.private import AnyBundle, Bundle
 from mlx_referee.formats.text import runs_of
 from mlx_referee.storage.bundled import SCHEMAS
 
@@ -44,7 +44,7 @@ _KEYED_INTEGER = re.compile(r'"(\w{1,40})"\s{0,9}:\s{0,9}(\d{1,10})(?![\w.])')
 
 
 class LeakScanner:
-    def __init__(self, bundles: Iterable[Bundle | DraftBundle], env: Mapping[str, str]) -> None:
+    def __init__(self, bundles: Iterable[AnyBundle], env: Mapping[str, str]) -> None:
         """Index what is secret. Not a candidate's answers, which it could pick to spoil a run."""
         self._texts = ahocorasick.Automaton()
         self._runs: set[tuple[int, ...]] = set()
@@ -75,14 +75,12 @@ class LeakScanner:
                 found.add("a run of hidden tokens")
         return sorted(found)
 
-    def _add_bundle(self, bundle: Bundle | DraftBundle) -> None:
+    def _add_bundle(self, bundle: AnyBundle) -> None:
         for text in bundle.texts:
             self._add_text(text, "text from a hidden prompt")
         for tokens in (case.tokens for case in bundle.golden.cases):
             self._add_tokens(tokens)
-        if isinstance(bundle, DraftBundle):
-            return
-        for case in bundle.golden.cases:
+        for case in bundle.golden.cases if isinstance(bundle, Bundle) else ():
             self._add_tokens([step.expected for step in case.steps])
         for question in bundle.questions.cases if bundle.questions else ():
             self._add_text(question.prompt, "text from a hidden question")

@@ -6,10 +6,10 @@ from pathlib import Path
 from mlx_referee.contest.data import PublicData, read_public_data
 from mlx_referee.contest.snapshot import check_baseline
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.tracks.track import AnyBundle
 from mlx_referee.errors import RunError
 from mlx_referee.formats.challenge import Challenge, read_challenge
 from mlx_referee.formats.documents import document_digest
+from mlx_referee.formats.private import AnyBundle
 from mlx_referee.formats.questions import questions_asked
 from mlx_referee.formats.records import Records
 from mlx_referee.isolation.git import Repository
@@ -37,7 +37,7 @@ def trusted_findings(
     public = read_public_data(challenge, source)
     check_baseline(challenge, source)
     expected = {
-        "model": public.golden.model_sha256,
+        "model": public.golden.model_sha256 or challenge.model.sha256 or digests.model,
         "golden": document_digest(public.golden),
         "questions": document_digest(public.questions) if public.questions else None,
         "baseline": folder_digest(source / "baseline"),

@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mlx_referee.contest.decide import decide
-from mlx_referee.contest.tracks.track import AnyBundle
 from mlx_referee.errors import UsageError
+from mlx_referee.formats.private import AnyBundle
 from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, records_from
 from mlx_referee.formats.records import Records
 from mlx_referee.formats.score import Score

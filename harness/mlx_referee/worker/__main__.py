@@ -49,8 +49,8 @@ def serve(requests: BinaryIO, replies: BinaryIO, role: str) -> None:
 
 
 def _describe(error: Exception) -> dict[str, Any]:
-    if getattr(error, "kind", None) == protocol.ERROR_INVALID_LOGITS:
-        return {"kind": protocol.ERROR_INVALID_LOGITS, "error": str(error)}
+    if (kind := getattr(error, "kind", None)) in protocol.ERRORS_IN_WORDS:
+        return {"kind": kind, "error": str(error)}
     report = traceback.TracebackException.from_exception(error)
     ours = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen")
     if theirs := [frame for frame in report.stack if not frame.filename.startswith(ours)]:

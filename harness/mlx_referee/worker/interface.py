@@ -1,4 +1,4 @@
-"""What a speed submission is given, and what it provides."""
+"""What a submission with a runtime is given, and what it provides."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +25,9 @@ class Runtime(Protocol):
     Logits are an mx.array, or any array that NumPy or DLPack can read.
     It may also have `state()`, whose arrays are evaluated after each prefill chunk, and
     `counters()`, a mapping of running totals.
+
+    On the generate track it may instead have `generate(requests)`, which takes a sequence of
+    `Request` and yields each `Token`. One that has only `begin` and `step` gets a plain loop.
     """
 
     def begin(self, tokens: list[int]) -> Any:

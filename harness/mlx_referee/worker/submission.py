@@ -1,4 +1,4 @@
-"""The roles that run a submission: its transform, and its runtime under begin and step."""
+"""The roles that run a submission: its transform, and its runtime."""
 
 import importlib
 import math
@@ -33,6 +33,18 @@ class Handler:
 
     def step(self, tokens: list[int], prefill: bool) -> tuple[str, int]:
         return logits.hand_over(self.runtime.step(tokens), self._state() if prefill else ())
+
+    def noise(self, seed: str, vocabulary: int) -> None:
+        """Get ready for `generate` and `replay`."""
+        from mlx_referee.worker.generation import Generation  # it needs NumPy, and `step` does not
+
+        self.generation = Generation(self.runtime, self.context, seed, vocabulary)
+
+    def generate(self, orders: list[dict[str, Any]]) -> Iterator[Any]:
+        return self.generation.generate(orders)
+
+    def replay(self, order: dict[str, Any], written: list[int]) -> Iterator[Any]:
+        return self.generation.replay(order, written)
 
     def profile(self, tokens: list[int], prefill: bool, begins: bool, trace: bool) -> Iterator[Any]:
         from mlx_referee.worker.profiler import profile_step

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
-from msgspec.structs import replace
-
-from mlx_referee.contest.commands.baseline import baseline_context, speed_challenge, variant
+from mlx_referee.contest.commands.baseline import baseline_context, variant
 from mlx_referee.contest.commands.settings import update_settings
-from mlx_referee.contest.tracks.speed.rules import rehearse
+from mlx_referee.contest.data import read_public_data
+from mlx_referee.contest.tracks import timed_track
 from mlx_referee.errors import UsageError
+from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.score import Row
 from mlx_referee.formats.settings import MAX_SESSIONS
 from mlx_referee.measure.sample_size import Noise
-from mlx_referee.measure.speedups import speedups_of
 from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import machine_lock
 from mlx_referee.storage.files import check_writable_file, write_atomically
@@ -34,20 +33,20 @@ class CalibrateOptions:
 
 
 def calibrate(source: Path, order: CalibrateOptions, progress: Progress) -> list[Row]:
-    challenge, golden = speed_challenge(source, "calibrate")
+    challenge = read_challenge(source)
+    track, public = timed_track(challenge, "calibrate"), read_public_data(challenge, source).golden
     if order.sessions % 2 or not 4 <= order.sessions <= MAX_SESSIONS:
         raise UsageError(f"--sessions must be an even number from 4 to {MAX_SESSIONS}.")
     check_writable_file(order.plot, "--plot")
-    plan = replace(challenge.official, sessions=order.sessions)
     with (
         machine_lock(progress),
         baseline_context(challenge, source, progress) as context,
         variant(context, source / "baseline") as twin,
     ):
         began = monotonic()
-        sessions = rehearse(context, twin, golden, plan)
-        seconds = (monotonic() - began) / len(sessions)
-    found = speedups_of(sessions, challenge.score.weights)
+        rehearsal = track.rehearse(context, twin, public, order.sessions)
+        seconds = (monotonic() - began) / order.sessions
+    sessions, found = rehearsal.sessions, rehearsal.scored
     noise, planned = Noise(found.session_scores, seconds), max(challenge.official.sessions, 4)
     needed, (low, high) = noise.sessions_for(order.precision), found.score.ci95
 

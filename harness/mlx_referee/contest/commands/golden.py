@@ -45,6 +45,9 @@ def make(source: Path, order: RecordOptions, progress: Progress) -> None:
     challenge = read_challenge(source)
     material = read_material(challenge, source, order)
     checkpoint = get_checkpoint(challenge.model, source, progress)
+    if not (track_of(challenge).traits.recorded or material.questions):
+        progress.note("This track has no golden, and there are no questions to calibrate.")
+        return
     if material.old and (fault := _misfit(challenge, checkpoint, material.old)):
         raise DocumentError(order.upgrade, fault)
     with baseline_context(challenge, source, progress, checkpoint) as context:
@@ -56,6 +59,11 @@ def read_material(challenge: Challenge, source: Path, order: RecordOptions) -> M
     track, questions = track_of(challenge), order.questions
     if not track_of(challenge).traits.timed and (order.upgrade or questions):
         raise UsageError("--upgrade and --questions are for the speed track. Leave them out.")
+    if not track.traits.recorded and (order.texts or order.upgrade or order.out):
+        raise UsageError(
+            f"This track has no golden. Put your texts in {track.traits.public_texts}, and use"
+            " `referee golden` only to calibrate questions."
+        )
     old = read_document(MlxfastGolden, order.upgrade) if order.upgrade else None
     texts = (
         {} if old else track.traits.read_texts(order.texts or [source / track.traits.public_texts])
@@ -70,7 +78,7 @@ def read_material(challenge: Challenge, source: Path, order: RecordOptions) -> M
 def record(context: RunContext, source: Path, material: Material) -> None:
     order, asked, kept = material.order, material.questions, source / PUBLIC_QUESTIONS
     if material.old:
-        golden = import_golden(context, material.old)
+        golden: AnyGolden = import_golden(context, material.old)
     else:
         wanted = GoldenOptions(material.texts, order.cases, order.cases, order.seed)
         golden = track_of(context.challenge).record(context, wanted)
@@ -80,7 +88,8 @@ def record(context: RunContext, source: Path, material: Material) -> None:
         context.progress.note(f"The questions that were left out are still in {before.name}.")
     if calibrated:
         encode_checked(calibrated)  # so that both files are written, or neither
-    write_document(order.out or source / PUBLIC_GOLDEN, golden)
+    if track_of(context.challenge).traits.recorded:
+        write_document(order.out or source / PUBLIC_GOLDEN, golden)
     if calibrated:
         write_document(kept, calibrated)
     context.progress.note(f"Recorded {contents(golden, calibrated)}.")

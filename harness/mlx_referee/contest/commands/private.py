@@ -12,7 +12,7 @@ from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import check_bundle, fetch_bundle, parse_private, pinned_digest
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.speed.questions import calibrate_questions
-from mlx_referee.contest.tracks.track import AnyBundle, GoldenOptions, RunContext
+from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import (
     FILE_NAME,
@@ -22,8 +22,9 @@ from mlx_referee.formats.challenge import (
     Challenge,
     read_challenge,
 )
+from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.documents import encode, encode_checked
-from mlx_referee.formats.private import NamedText, Sources, stored_name
+from mlx_referee.formats.private import AnyBundle, CorpusBundle, NamedText, Sources, stored_name
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import Question
 from mlx_referee.formats.text import read_texts, runs_of
@@ -31,6 +32,7 @@ from mlx_referee.measure.tokenizer import open_tokenizer
 from mlx_referee.progress import Progress
 from mlx_referee.services.store import FolderStore, Store, fetch_pinned, open_store
 
+_NO_QUESTIONS = "Without --questions, official runs skip the first-token and semantic gates."
 SHARED_WORDS = 20
 """A hidden text that shares this many words in a row with a public one is not hidden."""
 
@@ -38,7 +40,7 @@ SHARED_WORDS = 20
 def read_sources(source: Path, texts: Sequence[Path], questions: Path | None) -> Sources:
     challenge = read_challenge(source)
     if questions and not track_of(challenge).traits.timed:
-        raise UsageError("--questions is for the speed track. Leave it out.")
+        raise UsageError("--questions: the draft track asks none. Leave it out.")
     given = track_of(challenge).traits.read_texts(texts)
     named = tuple(NamedText(name=name, text=text) for name, text in given.items())
     sources = Sources(texts=named, questions=read_questions(questions).cases if questions else ())
@@ -52,6 +54,11 @@ def build(
     challenge, store = read_challenge(source), reachable_store(location, source)
     track_of(challenge).traits.read_golden(source / PUBLIC_GOLDEN)
     order = track_of(challenge).plan_hidden(challenge, sources.by_name, cases)
+    if not (track_of(challenge).traits.recorded or sources.questions):  # it takes no model
+        progress.warn(_NO_QUESTIONS)
+        bundle = CorpusBundle(corpus=Corpus.of(sources.by_name), questions=None)
+        _store_and_pin(challenge, source, store, sources, bundle, progress)
+        return
     with baseline_context(challenge, source, progress) as context:
         record(context, source, store, sources, order)
 
@@ -59,10 +66,21 @@ def build(
 def record(
     context: RunContext, source: Path, store: Store, sources: Sources, order: GoldenOptions
 ) -> AnyBundle:
-    """Make, store and then pin a bundle, so that a failure leaves the old one in force."""
-    challenge, progress, track = context.challenge, context.progress, track_of(context.challenge)
     bundle = _make_bundle(context, order, sources.questions)
-    check_bundle(challenge, bundle, track.traits.read_golden(source / PUBLIC_GOLDEN))
+    _store_and_pin(context.challenge, source, store, sources, bundle, context.progress)
+    return bundle
+
+
+def _store_and_pin(
+    challenge: Challenge,
+    source: Path,
+    store: Store,
+    sources: Sources,
+    bundle: AnyBundle,
+    progress: Progress,
+) -> None:
+    """Pin a bundle only once it is stored, so that a failure leaves the old one in force."""
+    check_bundle(challenge, bundle, track_of(challenge).traits.read_golden(source / PUBLIC_GOLDEN))
     progress.stage("Storing the bundle")
     digest = store_document(store, bundle)
     if digest == challenge.private.sha256:
@@ -75,21 +93,21 @@ def record(
     )
     progress.note(f"Bundle {digest} has {contents(bundle.golden, bundle.questions)}.")
     progress.note(f"{FILE_NAME} now pins it. Commit that change.")
-    return bundle
 
 
 def _make_bundle(context: RunContext, order: GoldenOptions, asked: Sequence[Question]) -> AnyBundle:
-    track, extras = track_of(context.challenge), {}
+    track = track_of(context.challenge)
     golden = track.record(context, order)
-    with open_tokenizer(context) as tokenizer:
-        texts = tuple(tokenizer.decode(golden.passages()))
+    if track.traits.recorded:
+        with open_tokenizer(context) as tokenizer:
+            parts = {"golden": golden, "texts": tuple(tokenizer.decode(golden.passages()))}
+    else:
+        parts = {"corpus": golden}
     if track.traits.timed:
-        extras["questions"] = calibrate_questions(context, asked) if asked else None
+        parts["questions"] = calibrate_questions(context, asked) if asked else None
         if not asked:
-            context.progress.warn(
-                "Without --questions, official runs skip the first-token and semantic gates."
-            )
-    bundle: AnyBundle = track.traits.bundle_kind(golden=golden, texts=texts, **extras)
+            context.progress.warn(_NO_QUESTIONS)
+    bundle: AnyBundle = track.traits.bundle_kind(**parts)
     return bundle
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from tomlkit.items import AoT
 
 from mlx_referee.formats.challenge import FILE_NAME, Challenge
 from mlx_referee.formats.documents import to_document
@@ -27,6 +28,9 @@ def _change(table: Any, changes: dict[str, Any]) -> None:
         if isinstance(value, dict):
             table.setdefault(key, tomlkit.table())
             _change(table[key], value)
+        elif isinstance(table.get(key), AoT):  # new values for each table of an array, in order
+            for inner, new in zip(table[key], value, strict=True):
+                _change(inner, new)
         elif value is None:
             table.pop(key, None)
         else:

@@ -29,8 +29,8 @@ from mlx_referee.storage.cache import machine_lock
 def upgrade(source: Path, location: str | None, progress: Progress) -> None:
     """Record the same cases again in float32. The rule changes last, so a failure harms nothing."""
     old = read_challenge(source)
-    if not track_of(old).traits.timed:
-        progress.note("A drafter's challenge compares no logits, so there is nothing to upgrade.")
+    if not ((traits := track_of(old).traits).timed and traits.recorded):
+        progress.note("This challenge records no logits, so there is nothing to upgrade.")
         return
     golden, bundle = read_golden(source / PUBLIC_GOLDEN), _pinned_bundle(old, location)
     goldens = [golden, *([bundle.golden] if bundle else [])]

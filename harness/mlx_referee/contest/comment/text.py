@@ -103,7 +103,7 @@ def _diagnostics(score: Score) -> str:
     if estimates := score.estimates:
         facts["sessions"] = f"{estimates.sessions}, {estimates.schedule}"
         facts["machines"] = estimates.machines
-        for name, phase in (("decode", estimates.decode), ("prefill", estimates.prefill)):
+        for name, phase in estimates.phases.items():
             ratio, (low, high) = phase.bootstrap.ratio, phase.bootstrap.ci95
             facts[f"{name} by session"] = " ".join(f"{s:.3f}" for s in phase.session_speedups[:30])
             facts[f"{name} bootstrap"] = f"{ratio:.3f} ({low:.3f} to {high:.3f}), unpaired"

@@ -73,6 +73,7 @@ def _context(
         cold_files=challenge.workload.cold_files,
         reference=folder.reference,
         progress=progress,
+        device=machine.device,
         challenge=challenge,
         machine=machine,
         model_sha256=model_sha256,

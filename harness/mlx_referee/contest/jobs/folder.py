@@ -9,10 +9,9 @@ from filelock import FileLock, Timeout
 
 from mlx_referee.contest.decide import decide
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.tracks.track import AnyBundle
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.documents import read_document, write_document
-from mlx_referee.formats.private import ANSWERS_FILE, Answer, Answers, stored_name
+from mlx_referee.formats.private import ANSWERS_FILE, Answer, Answers, AnyBundle, stored_name
 from mlx_referee.formats.public import (
     MANIFEST_FILE,
     SCORE_FILE,

@@ -106,7 +106,7 @@ def _shard(challenge: Challenge, options: RunOptions) -> Shard | None:
         return None
     (index, count), sessions = options.shard, challenge.plan(options.mode).sessions
     if not track_of(challenge).traits.timed:
-        raise UsageError("--shard: only the speed track has sessions to share out. Leave it out.")
+        raise UsageError("--shard: the draft track has no sessions to share out. Leave it out.")
     if count > sessions:
         raise UsageError(f"--shard: {sessions} sessions make at most {sessions} shards. Use fewer.")
     run, attempt = workflow_run()

@@ -3,17 +3,22 @@
 from typing import Any
 
 from mlx_referee.contest.tracks.draft import DraftTrack
+from mlx_referee.contest.tracks.generate import GenerateTrack
 from mlx_referee.contest.tracks.speed import SpeedTrack
-from mlx_referee.contest.tracks.track import Track
+from mlx_referee.contest.tracks.track import TimedTrack, Track
+from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.formats.conversations import DraftGolden
-from mlx_referee.formats.golden import Golden
-from mlx_referee.formats.private import Bundle, DraftBundle
 from mlx_referee.formats.score import Score
 
-_SPEED: Track[Golden, Bundle] = SpeedTrack()
-_DRAFT: Track[DraftGolden, DraftBundle] = DraftTrack()
+_TIMED: dict[str, TimedTrack[Any, Any]] = {"speed": SpeedTrack(), "generate": GenerateTrack()}
+_ALL: dict[str, Track[Any, Any]] = {**_TIMED, "draft": DraftTrack()}
 
 
 def track_of(document: Challenge | Score) -> Track[Any, Any]:
-    return _SPEED if document.track == "speed" else _DRAFT
+    return _ALL[document.track]
+
+
+def timed_track(challenge: Challenge, command: str) -> TimedTrack[Any, Any]:
+    if challenge.track not in _TIMED:
+        raise UsageError(f"`referee {command}` is for the speed track and the generate track.")
+    return _TIMED[challenge.track]

@@ -5,24 +5,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
-from mlx_referee.errors import Code
+from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.conversations import DraftGolden
+from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.identity import Digests, Machine, Shard
-from mlx_referee.formats.private import Bundle, DraftBundle
+from mlx_referee.formats.private import Bundle, CorpusBundle, DraftBundle
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.records import Records
-from mlx_referee.formats.score import DraftMetrics, Estimates, Gates, Row, Score, SpeedMetrics
+from mlx_referee.formats.score import AnyMetrics, Estimates, Gates, Row, Score
 from mlx_referee.formats.timings import Change
 from mlx_referee.formats.types import Document, Mode
 from mlx_referee.measure.engine import Bench, Engine
+from mlx_referee.measure.sessions import Session
+from mlx_referee.measure.speedups import Scored
 from mlx_referee.stats import PairedEstimate
 
-G = TypeVar("G", Golden, DraftGolden)
-B = TypeVar("B", Bundle, DraftBundle)
-AnyGolden = Golden | DraftGolden
-AnyBundle = Bundle | DraftBundle
+G = TypeVar("G", Golden, DraftGolden, Corpus)
+B = TypeVar("B", Bundle, DraftBundle, CorpusBundle)
+AnyGolden = Golden | DraftGolden | Corpus
 
 BASELINE_FILES = ("runtime.py", "transform.py")
 
@@ -77,7 +79,7 @@ class Checkpointer(Protocol):
 class Assessment:
     """A track's reading of the records. With a `shortfall`, its `value` is no score."""
 
-    metrics: SpeedMetrics | DraftMetrics
+    metrics: AnyMetrics
     gates: Gates
     estimates: Estimates | None = None
     value: float | None = None
@@ -101,6 +103,8 @@ class Traits(Generic[G, B]):
     timed: bool
     """Whether a submission is a runtime, with a transform, sessions, shards and questions.
     If not, it is a server."""
+    recorded: bool = True
+    """Whether the baseline's answers are recorded in goldens. If not, there are only texts."""
     reviewed: bool
     """Whether an official score is held until `referee review` has passed it."""
     par: float
@@ -114,7 +118,7 @@ class Track(Protocol[G, B]):
     traits: Traits[G, B]
     scoring: ScoringRules
 
-    def fit_lengths(self, challenge: Challenge, context_tokens: int) -> dict[str, dict[str, Any]]:
+    def fit_lengths(self, challenge: Challenge, context_tokens: int) -> dict[str, Any]:
         """Return the settings that make the challenge's requests fit a model's context."""
 
     def plan_hidden(
@@ -136,3 +140,39 @@ class Track(Protocol[G, B]):
 
     def summarise(self, score: Score) -> list[Row]:
         """Put the figures, gates and floors into words."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What `referee check` found."""
+
+    rows: list[Row]
+    failure: RunError | None
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """Sessions that were timed outside a run. `parts` has each phase's or scenario's speedups."""
+
+    sessions: Sequence[Session]
+    scored: Scored
+    parts: Mapping[str, Sequence[float]]
+
+
+class TimedTrack(Track[G, B], Protocol[G, B]):
+    """A track whose submissions are runtimes."""
+
+    def check(
+        self,
+        context: RunContext,
+        candidate: Engine,
+        public: G,
+        questions: QuestionSet | None,
+        mode: Mode,
+    ) -> Checked:
+        """Run the public gates, with no timing."""
+
+    def rehearse(
+        self, context: RunContext, candidate: Engine, public: G, sessions: int
+    ) -> Rehearsal:
+        """Time official sessions on the public data, to study the timing itself."""

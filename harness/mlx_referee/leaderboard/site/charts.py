@@ -136,9 +136,9 @@ def record_chart(season: Season, start: Measure, unit: str) -> Chart | None:
 def run_charts(score: Score, other: str) -> Iterator[Chart]:
     """Chart a score. `other` names what ran on the baseline's side."""
     if estimates := score.estimates:
-        for name, phase in (("Decode", estimates.decode), ("Prefill", estimates.prefill)):
-            yield _paired(name, phase, other)
-            yield _speedups(name, phase)
+        for name, phase in estimates.phases.items():
+            yield _paired(name.title(), phase, other)
+            yield _speedups(name.title(), phase)
     if isinstance(score.metrics, DraftMetrics) and score.metrics.acceptance:
         yield _acceptance(score.metrics.acceptance)
 

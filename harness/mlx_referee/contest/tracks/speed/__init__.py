@@ -1,6 +1,6 @@
 """The speed track: the same model on a faster runtime."""
 
-from mlx_referee.contest.tracks.speed import cases, golden, measure, scoring, summary
+from mlx_referee.contest.tracks.speed import cases, check, golden, measure, rules, scoring, summary
 from mlx_referee.contest.tracks.track import BASELINE_FILES, Traits
 from mlx_referee.formats.challenge import PUBLIC_TEXTS
 from mlx_referee.formats.golden import read_golden
@@ -27,5 +27,7 @@ class SpeedTrack:
     record = staticmethod(golden.make_golden)
     data_faults = staticmethod(cases.data_faults)
     measure = staticmethod(measure.measure)
+    check = staticmethod(check.check)
+    rehearse = staticmethod(rules.rehearse)
     coverage_faults = staticmethod(cases.coverage_faults)
     summarise = staticmethod(summary.summarise)

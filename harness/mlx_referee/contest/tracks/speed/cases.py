@@ -112,7 +112,7 @@ def fit_lengths(challenge: Challenge, context_tokens: int) -> dict[str, dict[str
 def data_faults(challenge: Challenge, public: Golden, bundle: Bundle | None) -> list[str]:
     if bundle is None:
         return _golden_faults(challenge, public)
-    pool, questions, rules = bundle.golden, bundle.questions, challenge.semantic
+    pool = bundle.golden
     faults = _golden_faults(challenge, pool)
     for plan in (challenge.official, challenge.quick):
         full, needed = len(full_cases(pool, plan)), plan.sessions * plan.prefills
@@ -125,6 +125,11 @@ def data_faults(challenge: Challenge, public: Golden, bundle: Bundle | None) -> 
     published = {case.prompt_tokens for case in public.cases}
     if any(case.prompt_tokens in published for case in pool.cases):
         faults.append("cases: a hidden prompt is also in the public golden.")
+    return faults + hidden_question_faults(challenge, bundle.questions)
+
+
+def hidden_question_faults(challenge: Challenge, questions: QuestionSet | None) -> list[str]:
+    rules, faults = challenge.semantic, []
     asked = questions_asked(questions, challenge.official.max_questions)
     if (asked or rules.required) and asked < rules.min_pass_count:
         faults.append(f"questions: a run asks {asked}, fewer than semantic.min_pass_count.")

@@ -1,10 +1,10 @@
 """The public gate: the public golden, then lengths that are drawn for this run, on both sides."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mlx_referee.contest.tracks.speed.cases import public_sessions
-from mlx_referee.contest.tracks.speed.rules import fidelity_rule, fits_twice, warn_about_rules
+from mlx_referee.contest.tracks.speed.rules import fidelity_rule, gate_bench, warn_about_rules
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Exit, RunError
 from mlx_referee.formats.golden import Case, Golden
@@ -47,16 +47,9 @@ def run_public_gate(
     rule, cases = fidelity_rule(context, golden), gate_cases(context, golden, mode)
     lengths = draw_scripts(context, golden.cases)
     requests: Requests = [*cases, *more, *lengths]
-    # Outside an official run, it matters more to be quick than that neither can disturb the other.
-    # A CUDA card's memory is not known, so it is never asked to hold both.
-    room = fits_twice(context.challenge, context.machine) and context.machine.device != "cuda"
-    together = mode != "official" and room
+    shown, together = gate_bench(context, mode)
     title = f"Checking against the public golden, and at {len(lengths)} other lengths"
     context.progress.stage(title, work_of(context, requests) * (1 if together else 2))
-    shown = replace(context, shows_output=mode != "official")
-    if together:  # BLAS threads spin, so more of them than there are cores is very slow
-        threads = min(context.launcher.threads, max(context.machine.cores // 2, 1))
-        shown = replace(shown, launcher=context.launcher.with_threads(threads))
     answers = answer_both(shown, context.baseline, candidate, requests, rule.seed, together)
     try:
         compared = compare_answers(context, requests, *answers)

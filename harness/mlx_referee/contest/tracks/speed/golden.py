@@ -1,13 +1,12 @@
 """Makes goldens by running the baseline, step by step, in the same kind of worker as a run."""
 
-import dataclasses
 import math
 import random
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import zip_longest
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.errors import UsageError
@@ -30,6 +29,7 @@ from mlx_referee.measure.runtime import (
     PREFILL_TOKEN_WORK,
     LoadedRuntime,
     Turn,
+    for_the_reference,
     load_runtime,
     turns_of,
 )
@@ -37,7 +37,6 @@ from mlx_referee.measure.tokenizer import open_tokenizer
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
 
-FLOAT32_ROOM = 4
 EQUALLY_LIKELY = 16
 """No token is fed more often than the one of this rank, so no guess is right over 1 time in 16."""
 Prompts = dict[str, tuple[int, ...]]
@@ -135,14 +134,9 @@ def _sketch_seed(context: RunContext, prompts: Sequence[Sequence[int]]) -> str |
 
 
 def _load_reference(context: RunContext, seed: str | None) -> AbstractContextManager[LoadedRuntime]:
-    """Load the baseline: as it is for a tolerance, or else in float32, with room for that."""
-    if seed is not None:
-        keys = ("memory_gb", "load_seconds", "request_seconds", "run_seconds")
-        roomy = {key: FLOAT32_ROOM * getattr(context.limits, key) for key in keys}
-        context = dataclasses.replace(
-            context, limits=replace(context.limits, **roomy), float32=True
-        )
-    return load_runtime(context, context.baseline, seed or "")
+    """Load the baseline: as it is for a tolerance, or else in float32."""
+    bench = context if seed is None else for_the_reference(context)
+    return load_runtime(bench, context.baseline, seed or "")
 
 
 class _Fixed:

@@ -1,6 +1,7 @@
 """The speed track's benchmark: the public gate, the paired sessions, then the questions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from mlx_referee.contest.tracks.speed.rules import choose_schedule, fidelity_rul
 from mlx_referee.contest.tracks.track import Checkpointer, Entry, RunContext
 from mlx_referee.errors import Code
 from mlx_referee.formats.golden import Case, Golden
-from mlx_referee.formats.identity import shard_of
+from mlx_referee.formats.identity import Shard, shard_of
 from mlx_referee.formats.records import BenchmarkRecord, Failure, SessionRecord, traces_fit
 from mlx_referee.measure import sessions
 from mlx_referee.measure.fidelity import Verdict
@@ -53,11 +54,7 @@ def _time(
     context: RunContext, entry: Entry[Golden], requests: Sequence[Sequence[Case]]
 ) -> tuple[list[SessionRecord], Verdict]:
     challenge, shard, hidden = context.challenge, entry.shard, entry.pool is not None
-    own = {
-        index: cases
-        for index, cases in enumerate(requests)
-        if shard is None or shard_of(index, shard.count) == shard.index
-    }
+    own = {index: requests[index] for index in own_sessions(len(requests), shard)}
     measured = sessions.measure(
         context,
         entry.rival or context.baseline,
@@ -67,10 +64,23 @@ def _time(
         fidelity_rule(context, entry.pool or entry.public),
         trusted=context.baseline if entry.rival else None,
     )
+    records = session_records(context, entry, measured.sessions)
+    if not traces_fit(challenge, entry.mode):
+        records = [record.untraced() for record in records]
+    return records, measured.verdict
+
+
+def own_sessions(count: int, shard: Shard | None) -> list[int]:
+    return [n for n in range(count) if shard is None or shard_of(n, shard.count) == shard.index]
+
+
+def session_records(
+    context: RunContext, entry: Entry[Any], timed: Sequence[sessions.Session]
+) -> list[SessionRecord]:
     records = [
         SessionRecord(
             index=session.index,
-            shard=shard.index if shard else 0,
+            shard=entry.shard.index if entry.shard else 0,
             schedule=session.schedule,
             first=session.first,
             baseline=session.baseline,
@@ -78,10 +88,6 @@ def _time(
             digests=entry.digests,
             machine=context.machine,
         )
-        for session in measured.sessions
+        for session in timed
     ]
-    if hidden:
-        records = [record.for_the_public() for record in records]
-    elif not traces_fit(challenge, entry.mode):
-        records = [record.untraced() for record in records]
-    return records, measured.verdict
+    return records if entry.pool is None else [record.for_the_public() for record in records]

@@ -74,7 +74,7 @@ def generate(
 def run_question_gate(
     context: RunContext, candidate: Engine, questions: QuestionSet, gate: GateResult
 ) -> tuple[FirstTokenGate, Answers, RunError | None]:
-    limit = _tie_limit(context, questions.device, gate.record.tolerance)
+    limit = tie_limit(context, questions.device, gate.record.tolerance)
 
     def ask(
         engine: Engine, cases: Sequence[CalibratedQuestion]
@@ -95,29 +95,41 @@ def run_question_gate(
         raise
     if missed and (shared := ask(context.baseline, missed)[1]):
         with blaming(context.baseline):
-            raise _failure(shared)
+            raise missed_questions(shared)
 
     seconds = [continuation.first_token_seconds for continuation in given]
+    spoken = [continuation.tokens for continuation in given]
+    failure = (
+        missed_questions(missed) if missed else _check_answers(context, questions, given, gate)
+    )
+    return *question_records(questions.cases, spoken, seconds, len(missed)), failure
+
+
+def question_records(
+    cases: Sequence[CalibratedQuestion],
+    spoken: Sequence[tuple[int, ...]],
+    seconds: Sequence[float],
+    missed: int,
+) -> tuple[FirstTokenGate, Answers]:
     record = FirstTokenGate(
-        case_count=len(given),
-        pass_count=len(given) - len(missed),
+        case_count=len(cases),
+        pass_count=len(cases) - missed,
         mean_seconds=significant(fmean(seconds), 2),
         p50_seconds=significant(median(seconds), 2),
         max_seconds=significant(max(seconds), 2),
     )
     answers = tuple(
-        Answer(prompt=case.prompt, references=tuple(case.references), tokens=continuation.tokens)
-        for case, continuation in zip(questions.cases, given, strict=True)
+        Answer(prompt=case.prompt, references=tuple(case.references), tokens=tokens)
+        for case, tokens in zip(cases, spoken, strict=True)
     )
-    failure = _failure(missed) if missed else _check_answers(context, questions, given, gate)
-    return record, Answers(answers=answers), failure
+    return record, Answers(answers=answers)
 
 
 def first_token_failure(
     context: RunContext, questions: QuestionSet, compared: Sequence[Compared], gate: GateResult
 ) -> RunError | None:
     """Apply the first-token gate to questions that were asked along with the public gate."""
-    limit = _tie_limit(context, questions.device, gate.record.tolerance)
+    limit = tie_limit(context, questions.device, gate.record.tolerance)
     missed = []
     for case, replies in zip(questions.cases, compared, strict=False):
         first, accepted = (
@@ -126,10 +138,10 @@ def first_token_failure(
         )
         if first["expected"] in accepted and first["chosen"] not in accepted:
             missed.append(case)
-    return _failure(missed) if missed else None
+    return missed_questions(missed) if missed else None
 
 
-def _tie_limit(context: RunContext, recorded_on: Device, measured: float) -> float:
+def tie_limit(context: RunContext, recorded_on: Device, measured: float) -> float:
     """Return how far a logit may move. Under a budget, the public gate has `measured` that."""
     rules = context.challenge.fidelity
     tolerance = float(getattr(rules, tolerance_key(recorded_on, context.machine.device)))
@@ -164,7 +176,7 @@ def _check_answers(
     return diagnose(context, compared, fault) if fault else None
 
 
-def _failure(missed: Sequence[CalibratedQuestion]) -> RunError:
+def missed_questions(missed: Sequence[CalibratedQuestion]) -> RunError:
     lines = [
         f"Question {case.id}: the baseline answers {case.baseline_answer!r}" for case in missed
     ]
@@ -200,7 +212,7 @@ def calibrate_questions(context: RunContext, questions: Sequence[Question]) -> Q
             )
             for (question, prompt), continuation, text in zip(fitting, given, texts, strict=True)
         ]
-    kept = _passable(context, cases, _tie_limit(context, device, 0))
+    kept = _passable(context, cases, tie_limit(context, device, 0))
     return QuestionSet(
         model_sha256=context.model_sha256, device=device, stop_tokens=tuple(stop), cases=kept
     )

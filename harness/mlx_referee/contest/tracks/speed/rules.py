@@ -2,19 +2,23 @@
 
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
 
 from mlx_referee.contest.tracks.speed.cases import public_sessions
-from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.contest.tracks.track import Rehearsal, RunContext
 from mlx_referee.formats.challenge import Challenge, Fidelity, Plan
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.score import LOOSENED
 from mlx_referee.formats.timings import Schedule
-from mlx_referee.formats.types import Device
+from mlx_referee.formats.types import Device, Mode
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.fidelity import Allowed, Budget, FidelityRule, Tolerance
 from mlx_referee.measure.lengths import reach, sliding_window
 from mlx_referee.measure.sessions import Session, Workload, measure
+from mlx_referee.measure.speedups import speedups_of
 
 SIXTEEN_BITS = "arithmetic-16-bit"
 
@@ -28,11 +32,16 @@ def fidelity_rule(context: RunContext, golden: Golden) -> FidelityRule:
     if rules.rule == "tolerance" or golden.sketch_seed is None:
         key = tolerance_key(golden.device, context.machine.device)
         return Tolerance(golden.sketch_seed or secrets.token_hex(32), getattr(rules, key))
+    return budget_rule(context, golden.sketch_seed)
+
+
+def budget_rule(context: RunContext, seed: str = "") -> Budget:
+    rules = context.challenge.fidelity
     allowed = {each.name: Allowed(each.error, each.tail_error) for each in rules.allow}
     arithmetic = allowed.pop(SIXTEEN_BITS, Allowed())
     extras = tuple(allowed.values())
     mixture = is_mixture(context)
-    return Budget(golden.sketch_seed, rules.budget, rules.floor, mixture, arithmetic, extras)
+    return Budget(seed, rules.budget, rules.floor, mixture, arithmetic, extras)
 
 
 def is_mixture(context: RunContext) -> bool:
@@ -42,6 +51,21 @@ def is_mixture(context: RunContext) -> bool:
 
 def fits_twice(challenge: Challenge, machine: Machine) -> bool:
     return 2 * challenge.limits.memory_gb <= 0.9 * machine.memory_gb
+
+
+def gate_bench(context: RunContext, mode: Mode) -> tuple[RunContext, bool]:
+    """Return the bench for a public gate, and whether both sides take it at the same time.
+
+    Outside an official run, it matters more to be quick than that neither can disturb the other.
+    """
+    shown = replace(context, shows_output=mode != "official")
+    # A CUDA card's memory is not known, so it is never asked to hold both.
+    room = fits_twice(context.challenge, context.machine) and context.machine.device != "cuda"
+    if mode == "official" or not room:
+        return shown, False
+    # BLAS threads spin, so more of them than there are cores is very slow.
+    threads = min(context.launcher.threads, max(context.machine.cores // 2, 1))
+    return replace(shown, launcher=context.launcher.with_threads(threads)), True
 
 
 def warn_about_rules(context: RunContext, golden: Golden) -> None:
@@ -79,10 +103,21 @@ def choose_schedule(challenge: Challenge, machine: Machine, official: bool = Fal
     return "interleaved" if together and frozen_for_sure else "exclusive"
 
 
-def rehearse(
+def rehearse(context: RunContext, candidate: Engine, golden: Golden, sessions: int) -> Rehearsal:
+    """Time official sessions on the public golden, outside a run."""
+    plan = msgspec.structs.replace(context.challenge.official, sessions=sessions)
+    timed = time_plan(context, candidate, golden, plan)
+    found = speedups_of(timed, context.challenge.score.weights)
+    return Rehearsal(
+        timed,
+        found,
+        {"decode": found.decode.session_speedups, "prefill": found.prefill.session_speedups},
+    )
+
+
+def time_plan(
     context: RunContext, candidate: Engine, golden: Golden, plan: Plan
 ) -> Sequence[Session]:
-    """Time sessions on the public golden outside a run, to study the timing itself."""
     challenge = context.challenge
     sessions = dict(enumerate(public_sessions(golden, plan)))
     workload = Workload(sessions, golden.cases[0], challenge.workload.stint_seconds)

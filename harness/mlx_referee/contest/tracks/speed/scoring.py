@@ -6,6 +6,7 @@ A gate that did not run to its end is skipped.
 import dataclasses
 from collections.abc import Sequence
 from statistics import fmean
+from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
@@ -15,9 +16,11 @@ from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.records import Accuracy, Outcome, PublicGate, Records
 from mlx_referee.formats.score import (
+    AnyMetrics,
     Estimates,
     FidelityMetrics,
     Gates,
+    RuntimeMetrics,
     SpeedMetrics,
     outcome_of,
     passed_of,
@@ -27,20 +30,14 @@ from mlx_referee.formats.timings import WorkerRun
 from mlx_referee.measure.speedups import decode, deferred, headline, prefill, speedups_of
 from mlx_referee.stats import PairedEstimate, significant
 
+M = TypeVar("M", bound=RuntimeMetrics)
+
 
 def _assess_1(challenge: Challenge, records: Records) -> Assessment:
     gates = gates_of(challenge, records, _complete(challenge, records))
     metrics = with_question_metrics(_untimed_metrics(challenge, records, gates), records, gates)
-    if records.benchmark is None or records.benchmark.failure is not None:
-        return Assessment(metrics, gates)
-    if gates.correctness != "passed":
-        return Assessment(metrics, gates, shortfall=Code.INSUFFICIENT_EVIDENCE)
-    questions = question_shortfall(records, gates)
-    if (shard := records.setup.shard) and not (
-        records.merge and len(records.machines) == shard.count
-    ):
-        unmerged = Code.MISSING_SHARD if records.merge else Code.AWAITING_MERGE
-        return Assessment(metrics, gates, shortfall=questions or unmerged)
+    if early := unscored(records, metrics, gates):
+        return early
 
     sessions, rules = records.sessions, challenge.score
     found = speedups_of(sessions, rules.weights)
@@ -48,7 +45,7 @@ def _assess_1(challenge: Challenge, records: Records) -> Assessment:
     # Floors are measured from the baseline, so they say nothing about a match with a rival.
     rival = records.setup.digests is not None and records.setup.digests.rival is not None
     decode_ok, prefill_ok = (
-        None if rival else _meets(phase.paired, floor, official, noisy)
+        None if rival else meets(phase.paired, floor, official, noisy)
         for phase, floor in (
             (found.decode, rules.decode_floor),
             (found.prefill, rules.prefill_floor),
@@ -56,7 +53,7 @@ def _assess_1(challenge: Challenge, records: Records) -> Assessment:
     )
     shortfalls = [
         Code.BELOW_FLOOR if False in (decode_ok, prefill_ok) else None,
-        questions,
+        question_shortfall(records, gates),
         Code.TOO_NOISY if official and noisy else None,
     ]
     baselines, candidates = [s.baseline for s in sessions], [s.candidate for s in sessions]
@@ -91,7 +88,20 @@ def _assess_1(challenge: Challenge, records: Records) -> Assessment:
     )
 
 
-def _meets(speedup: PairedEstimate, floor: float, official: bool, noisy: bool) -> bool | None:
+def unscored(records: Records, metrics: AnyMetrics, gates: Gates) -> Assessment | None:
+    """Return the assessment of a run whose sessions cannot be scored, or not yet."""
+    if records.benchmark is None or records.benchmark.failure is not None:
+        return Assessment(metrics, gates)
+    if gates.correctness != "passed":
+        return Assessment(metrics, gates, shortfall=Code.INSUFFICIENT_EVIDENCE)
+    shard = records.setup.shard
+    if shard and not (records.merge and len(records.machines) == shard.count):
+        unmerged = Code.MISSING_SHARD if records.merge else Code.AWAITING_MERGE
+        return Assessment(metrics, gates, shortfall=question_shortfall(records, gates) or unmerged)
+    return None
+
+
+def meets(speedup: PairedEstimate, floor: float, official: bool, noisy: bool) -> bool | None:
     """Apply a floor: to the estimate in an official run, noise permitting; else to the interval."""
     if speedup.ci95[1] < floor:
         return False
@@ -201,7 +211,7 @@ def question_shortfall(records: Records, gates: Gates) -> Code | None:
     return None
 
 
-def with_question_metrics(metrics: SpeedMetrics, records: Records, gates: Gates) -> SpeedMetrics:
+def with_question_metrics(metrics: M, records: Records, gates: Gates) -> M:
     if records.benchmark and (first := records.benchmark.first_token):
         metrics = replace(
             metrics,

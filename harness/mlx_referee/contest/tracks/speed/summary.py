@@ -1,7 +1,14 @@
 """A speed score's figures, gates and floors, in words."""
 
 from mlx_referee.formats.records import Outcome
-from mlx_referee.formats.score import FidelityMetrics, Row, Score, SpeedMetrics, outcome_of
+from mlx_referee.formats.score import (
+    FidelityMetrics,
+    Row,
+    RuntimeMetrics,
+    Score,
+    SpeedMetrics,
+    outcome_of,
+)
 from mlx_referee.formats.timings import PhaseEstimates
 
 
@@ -12,7 +19,7 @@ def summarise(score: Score) -> list[Row]:
     return [
         Row("Correctness", steps, score.gates.correctness),
         *fidelity_rows(metrics.fidelity, score.gates.fidelity),
-        *_question_rows(score, metrics),
+        *question_rows(score, metrics),
         *_phase(
             "Decode",
             estimates.decode if estimates else None,
@@ -57,7 +64,7 @@ def _deferred_row(seconds: float | None) -> list[Row]:
     return [Row("Deferred work", text)] if seconds else []
 
 
-def _question_rows(score: Score, metrics: SpeedMetrics) -> list[Row]:
+def question_rows(score: Score, metrics: RuntimeMetrics) -> list[Row]:
     first = semantic = ""
     if metrics.gpqa_ttft_case_count is not None:
         first = (

@@ -1,0 +1,163 @@
+"""From a generate run's records to its gates, floors, score and metrics. Pure."""
+
+from collections.abc import Sequence
+from statistics import geometric_mean, median
+
+from msgspec.structs import replace
+
+from mlx_referee.contest.tracks.speed.scoring import (
+    fidelity_metrics,
+    gates_of,
+    meets,
+    question_shortfall,
+    unscored,
+    with_question_metrics,
+)
+from mlx_referee.contest.tracks.track import Assessment, ScoringRules
+from mlx_referee.errors import Code
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.records import Records, SessionRecord
+from mlx_referee.formats.scenarios import Scenario
+from mlx_referee.formats.score import (
+    Estimates,
+    Gates,
+    GenerateMetrics,
+    ScenarioMetrics,
+    SideFigures,
+    Speedup,
+    passed_of,
+    provenance,
+)
+from mlx_referee.formats.timings import ScenarioRun
+from mlx_referee.measure.speedups import paired, scenario_ratios, scenario_run, scenario_speedups
+from mlx_referee.stats import significant
+
+
+def weights_of(challenge: Challenge) -> dict[str, float]:
+    """Return each scenario's share of the score."""
+    total = sum(scenario.weight for scenario in challenge.scenario)
+    return {scenario.name: scenario.weight / total for scenario in challenge.scenario}
+
+
+def assess(challenge: Challenge, records: Records) -> Assessment:
+    gates = gates_of(challenge, records, _complete(challenge, records))
+    if gates.fidelity == "failed":  # the tokens were right as far as they were checked
+        gates = replace(gates, correctness="skipped")
+    metrics = with_question_metrics(_untimed_metrics(challenge, records, gates), records, gates)
+    if early := unscored(records, metrics, gates):
+        return early
+
+    sessions, rules, weights = records.sessions, challenge.score, weights_of(challenge)
+    found = scenario_speedups(sessions, weights)
+    official, noisy = records.setup.mode == "official", found.half_width > rules.max_half_width
+    # Floors are measured from the baseline, so they say nothing about a match with a rival.
+    rival = records.setup.digests is not None and records.setup.digests.rival is not None
+
+    def speedup(name: str, figure: str, floor: float) -> Speedup:
+        estimate = paired(scenario_ratios(sessions, name, figure), sessions)
+        passed = None if rival or not floor else meets(estimate, floor, official, noisy)
+        return Speedup(ratio=estimate.ratio, ci95=estimate.ci95, floor=floor, passed_floor=passed)
+
+    scenarios = tuple(
+        ScenarioMetrics(
+            name=(name := each.name),
+            weight=weights[name],
+            speedup=speedup(name, "seconds", each.floor),
+            first_token=speedup(name, "first_token_seconds", each.first_token_floor),
+            between_tokens=speedup(name, "between_tokens_p99_seconds", each.between_tokens_floor),
+            baseline=_figures([scenario_run(s.baseline, name) for s in sessions]),
+            candidate=_figures([scenario_run(s.candidate, name) for s in sessions]),
+        )
+        for each in challenge.scenario
+    )
+    floors = [
+        f.passed_floor for s in scenarios for f in (s.speedup, s.first_token, s.between_tokens)
+    ]
+    shortfalls = [
+        Code.BELOW_FLOOR if False in floors else None,
+        question_shortfall(records, gates),
+        Code.TOO_NOISY if official and noisy else None,
+    ]
+    peak = max(session.candidate.peak_ram_gb for session in sessions)
+    return Assessment(
+        metrics=replace(metrics, scenarios=scenarios, peak_ram_gb=peak),
+        gates=gates,
+        estimates=Estimates(
+            sessions=len(sessions),
+            machines=len(records.machines),
+            schedule=sessions[0].schedule,
+            too_noisy=noisy,
+        ),
+        value=found.score.ratio,
+        ci95=found.score.ci95,
+        change=found.change,
+        # A proven failure stands, whatever else is left open.
+        shortfall=min(filter(None, shortfalls), key=lambda code: code.exit, default=None),
+        implausible=found.score.ratio > rules.plausible_up_to,
+        over_rival=found.score if rival else None,
+    )
+
+
+def _figures(runs: Sequence[ScenarioRun]) -> SideFigures:
+    """Tokens a second is a geometric mean, so that the two sides' ratio is the speedup."""
+    latencies = ("first_token_seconds", "between_tokens_p50_seconds", "between_tokens_p99_seconds")
+    return SideFigures(
+        tokens_per_second=geometric_mean(run.output_tokens / run.seconds for run in runs),
+        peak_ram_gb=max(run.peak_ram_gb for run in runs),
+        **{key: significant(median(getattr(run, key) for run in runs), 3) for key in latencies},
+    )
+
+
+def _complete(challenge: Challenge, records: Records) -> bool:
+    """Check for exactly the planned sessions, each with every scenario in full on both sides."""
+    sessions = records.sessions
+    if sorted((s.index, s.shard) for s in sessions) != list(records.planned_sessions().items()):
+        return False
+    most = challenge.quick.decode_tokens if records.setup.mode == "quick" else None
+    names = sorted(scenario.name for scenario in challenge.scenario)
+    return all(
+        session.digests == records.setup.digests
+        and all(
+            [s.name for s in run.scenarios] == names
+            for run in (session.baseline, session.candidate)
+        )
+        and all(_did(scenario, session, most) for scenario in challenge.scenario)
+        for session in sessions
+    )
+
+
+def _did(scenario: Scenario, session: SessionRecord, most_tokens: int | None) -> bool:
+    ours, theirs = (
+        scenario_run(run, scenario.name) for run in (session.baseline, session.candidate)
+    )
+    shape = scenario.shape
+    fewest, most = (scenario.repeats * shape.concurrency[end] * shape.turns[end] for end in (0, 1))
+    shortest, longest = (min(end, most_tokens or end) for end in shape.output_tokens)
+    return (
+        (ours.requests, ours.output_tokens) == (theirs.requests, theirs.output_tokens)
+        and fewest <= ours.requests <= most
+        and shortest * ours.requests <= ours.output_tokens <= longest * ours.requests
+    )
+
+
+def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> GenerateMetrics:
+    weights = records.transform.candidate if records.transform else None
+    metrics = GenerateMetrics(
+        passed_correctness=passed_of(gates.correctness),
+        weights_hash=weights.sha256 if weights else None,
+        **provenance(records),
+    )
+    if (benchmark := records.benchmark) is None or (gate := benchmark.public_gate) is None:
+        return metrics
+    timed = [run for session in records.sessions for run in session.candidate.scenarios]
+    return replace(
+        metrics,
+        checked_steps=gate.checked_steps + sum(run.output_tokens for run in timed),
+        case_count=gate.case_count + sum(run.requests for run in timed),
+        fidelity=fidelity_metrics(challenge, records.setup.machine, gate, benchmark.accuracy),
+        sampling=benchmark.sampling,
+    )
+
+
+RULES: ScoringRules = {1: assess, 2: assess}
+"""The track came with version 2. A record that names version 1 is scored in the same way."""

@@ -1,0 +1,90 @@
+"""Runs a runtime's free generation, and the reference's replay of what a side wrote."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from mlx_referee import protocol, sampling
+from mlx_referee.sampling import Floats, Request, Token
+from mlx_referee.worker.interface import Context
+from mlx_referee.worker.logits import InvalidLogitsError
+
+_ROWS_A_REPLY = 128
+
+
+class InvalidTokenError(Exception):
+    kind = protocol.ERROR_INVALID_TOKEN
+
+
+class Generation:
+    def __init__(self, runtime: Any, context: Context, seed: str, vocabulary: int) -> None:
+        self._runtime, self._chunk = runtime, context.chunk_tokens
+        self._table = sampling.noise_table(seed, vocabulary)
+        self._held: list[int] = []
+
+    def generate(self, orders: Sequence[dict[str, Any]]) -> Iterator[Token | None]:
+        """Yield each token as it comes, and then None."""
+        requests = [self._request(**order) for order in orders]
+        for token in getattr(self._runtime, "generate", self._plain_loop)(requests):
+            try:
+                request, chosen, ids, logits = token
+                yield Token(int(request), int(chosen), _listed(ids, int), _listed(logits, float))
+            except (TypeError, ValueError):
+                raise InvalidTokenError(f"generate() yielded a malformed {type(token)}.") from None
+        yield None
+
+    def replay(self, order: dict[str, Any], written: list[int]) -> Iterator[list[Any]]:
+        """For each written token, yield the sample, the gap to it, its margin and the top."""
+        request, rows = self._request(**order), []
+        for position, logits in enumerate(self._logits_after(request.tokens, written[:-1])):
+            scores = sampling.noisy_scores(request, position, logits)
+            best = Token.from_logits(0, int(scores.argmax()), logits)
+            gap = min(float(scores[best.id] - scores[written[position]]), 1e9)
+            first, scores[best.id] = float(scores[best.id]), -math.inf
+            margin = min(first - float(scores.max()), 1e9)
+            rows.append((best.id, gap, margin, best.top_ids, best.top_logits))
+            if len(rows) == _ROWS_A_REPLY or position == len(written) - 1:
+                yield rows
+                rows = []
+
+    def _request(
+        self, tokens: list[int], temperature: float, offsets: list[int], stop_tokens: list[int]
+    ) -> Request:
+        return Request(tokens, len(offsets), temperature, self._table, offsets, stop_tokens)
+
+    def _plain_loop(self, requests: Sequence[Request]) -> Iterator[Token]:
+        for index, request in enumerate(requests):
+            logits = self._prefill(request.tokens, held=0)
+            for position in range(request.max_tokens):
+                (token,) = sampling.verify(requests, index, position, self._checked(logits))
+                yield token
+                if position + 1 < request.max_tokens:
+                    logits = self._runtime.step([token.id])
+
+    def _prefill(self, tokens: list[int], held: int) -> Any:
+        for start in range(held, len(tokens), self._chunk):
+            call = self._runtime.step if start else self._runtime.begin
+            logits = sampling.as_floats(call(tokens[start : start + self._chunk]))
+        return logits
+
+    def _checked(self, logits: Any) -> Floats:
+        values, size = sampling.as_floats(logits), len(self._table) - sampling.NOISE_OFFSETS
+        if values.shape != (size,):
+            raise InvalidLogitsError(f"The logits have shape {values.shape}, not ({size},).")
+        return values
+
+    def _logits_after(self, prompt: list[int], fed: list[int]) -> Iterator[Floats]:
+        """A later turn goes on from the one before. With `step_all`, a chunk takes one pass."""
+        held = len(self._held)
+        goes_on = held < len(prompt) and prompt[:held] == self._held
+        self._held = prompt + fed
+        yield self._checked(self._prefill(prompt, held if goes_on else 0))
+        if step_all := getattr(self._runtime, "step_all", None):
+            for start in range(0, len(fed), self._chunk):
+                yield from sampling.as_floats(step_all(fed[start : start + self._chunk]))
+        else:
+            yield from (sampling.as_floats(self._runtime.step([token])) for token in fed)
+
+
+def _listed(values: Any, kind: type) -> list[Any]:
+    return list(map(kind, values.tolist() if hasattr(values, "tolist") else values))
