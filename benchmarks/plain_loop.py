@@ -1,4 +1,4 @@
-"""The control for `overhead`: a runtime in a plain loop, with no sandbox, on its own clock.
+"""The controls for `overhead` and `generate`: a runtime in a plain loop, with no sandbox.
 
 Each input line is a block of turns to run back to back; each output line, the seconds they took.
 """
@@ -8,11 +8,13 @@ import json
 import runpy
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
 
 from mlx_referee import Context
 from mlx_referee.worker.backend import start_mlx
+from mlx_referee.worker.generation import Generation
 
 
 def loop(code: str, weights: str) -> None:
@@ -32,18 +34,41 @@ def loop(code: str, weights: str) -> None:
         print(monotonic() - started, flush=True)
 
 
+def generate(code: str, weights: str, vocabulary: str) -> None:
+    """Time the stock runtime and the one in `code` by turns, and print each session's speedup."""
+    sys.path.insert(0, code)
+    context = Context(3 * 10**9, 1024, 128, Path(tempfile.gettempdir()))
+    ours = importlib.import_module("runtime").load(Path(weights), context)
+    kinds, speedups = [importlib.import_module("stock").Stock, type(ours)], []
+    for number, (seed, (warm_up, timed)) in enumerate(json.load(sys.stdin)):
+        seconds = dict.fromkeys(kinds, 0.0)
+        for kind in [*kinds, *kinds[::-1]] if number % 2 else [*kinds[::-1], *kinds]:
+            generation = Generation(kind(ours.model, context), context, seed, int(vocabulary))
+            list(generation.generate([warm_up]))
+            started = monotonic()
+            list(generation.generate([timed]))
+            seconds[kind] += monotonic() - started
+        speedups.append(seconds[kinds[0]] / seconds[kinds[1]])
+    print(json.dumps(speedups))
+
+
 def mlx_lm_benchmark(reference: str, *arguments: str) -> None:
-    """mlx-lm's own benchmark, on the same BLAS and in the same float32."""
+    """mlx-lm's own benchmark, on the same BLAS and in the same type."""
+    import mlx.core as mx
+
+    kind = "float32" if mx.default_device() == mx.Device(mx.cpu) else None
     with tempfile.TemporaryDirectory() as folder:
-        model = f"{folder}/float32"
-        importlib.import_module("mlx_lm").convert(reference, model, dtype="float32")
+        model = f"{folder}/model"
+        importlib.import_module("mlx_lm").convert(reference, model, dtype=kind)
         sys.argv = ["benchmark", "--model", model, *arguments]
         runpy.run_module("mlx_lm.benchmark", run_name="__main__")
 
 
 if __name__ == "__main__":
     start_mlx("auto")
-    if sys.argv[1] == "loop":
-        loop(*sys.argv[2:])
-    else:
-        mlx_lm_benchmark(*sys.argv[2:])
+    roles: dict[str, Callable[..., None]] = {
+        "loop": loop,
+        "generate": generate,
+        "mlx_lm": mlx_lm_benchmark,
+    }
+    roles[sys.argv[1]](*sys.argv[2:])

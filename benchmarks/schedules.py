@@ -13,6 +13,7 @@ from benchmarks.stand_ins import NEAR, SWEEP, WIDE, stand_ins
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.golden import Case
 from mlx_referee.measure.engine import Engine
+from mlx_referee.measure.pairing import Pairing
 from mlx_referee.measure.runtime import Turn
 from mlx_referee.measure.sessions import run_session
 from mlx_referee.stats import paired_estimate
@@ -36,7 +37,7 @@ def decode_speedups(context: RunContext, sides: list[Engine], case: Case) -> dic
             order = sides[:: -1 if session % 2 else 1]
             seconds = {
                 side.runtime.engine.side: sum(side.requests[0].decode_steps)
-                for side in run_session(context, order, warm_up, [case], schedule, stint)
+                for side in run_session(Pairing(context), order, warm_up, [case], schedule, stint)
             }
             found[schedule].append(seconds["baseline"] / seconds["candidate"])
     return found

@@ -8,6 +8,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
+from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.isolation.selftest import candidates, self_test
 from support import hidden, tiny, warm
 from support.challenges import ChallengeFolder, need, referee
@@ -22,7 +23,15 @@ settings.register_profile("long", UNTIMED, max_examples=5000)
 settings.load_profile(os.environ.get("FUZZ", "seeded"))
 
 
-COSTLY_FIXTURES = {"initialised", "_drafting", "tiny_model", "s3", "browser", "runner_home"}
+COSTLY_FIXTURES = {
+    "initialised",
+    "_drafting",
+    "generate_example",
+    "tiny_model",
+    "s3",
+    "browser",
+    "runner_home",
+}
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -183,6 +192,56 @@ def _make_drafting(root, tiny_model):
 def drafting(_drafting, tmp_path):
     """A draft challenge on the tiny model, with a pinned bundle in the folder `store`."""
     return _with_its_store(*_drafting, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def generate_example(once, tiny_model):
+    """What `referee init --example generate` writes for the tiny model, with no questions."""
+
+    def fill(root):
+        referee(
+            "init",
+            root / "contest",
+            "--example",
+            "generate",
+            "--model",
+            tiny_model,
+            "--defer",
+            expect=0,
+        )
+        (root / "contest/public/questions.json").unlink()
+
+    return ChallengeFolder(once("generate_example", fill) / "contest")
+
+
+@pytest.fixture(scope="session")
+def _generating(once, generate_example):
+    root = once("generating", lambda root: _make_generating(root, generate_example))
+    return ChallengeFolder(root / "contest"), root / "store"
+
+
+def _make_generating(root, generate_example):
+    """Both sides have only begin and step, so they start quickly. There are no floors."""
+    need(any(not self_test(s).fault(official=True) for s in candidates()), "an official sandbox")
+    folder = generate_example.copy(root / "contest")
+    folder.use("faster", "baseline")
+    folder.use("faster")
+    folder.set(
+        worker={"threads": 1, "device": "cpu"},
+        workload={"schedule": "interleaved"},
+        official={"sessions": 2},
+        score={"max_half_width": 1e18, "plausible_up_to": 1e6},
+    )
+    update_settings(folder.path, scenario=[{"floor": 0, "output_tokens": [6, 10]}] * 5)
+    texts, questions = hidden.write_material(root / "material", words=1500)
+    material = ("--texts", texts, "--questions", questions)
+    referee("private", folder.path, "--private", root / "store", *material, expect=0)
+
+
+@pytest.fixture
+def generating(_generating, tmp_path):
+    """A generate challenge on the tiny model, with a pinned bundle in the folder `store`."""
+    return _with_its_store(*_generating, tmp_path)
 
 
 def _with_its_store(original, store, target):

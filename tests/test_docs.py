@@ -23,6 +23,14 @@ def test_every_challenge_key_is_documented():
             assert f"`{table}.{key}`" in page or f"| `{key}` |" in page, f"{table}.{key}"
 
 
+def test_every_scenario_key_is_documented():
+    page, keys = (
+        (ROOT / "docs/generate.md").read_text(),
+        load_schema("challenge")["$defs"]["Scenario"],
+    )
+    assert [key for key in keys["properties"] if f"`{key}`" not in page] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

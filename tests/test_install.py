@@ -50,6 +50,7 @@ def test_every_example_runs_from_a_wheel_and_from_a_git_url(clone, tmp_path, tin
     assert (tmp_path / "dense/.github/referee/actions/setup/action.yml").exists()
     dense = ChallengeFolder(tmp_path / "dense")
     dense.set(quick={"sessions": 2, "decode_tokens": 8, "max_questions": 2}, score=floors)
+    dense.set(workload={"question_tokens": 300})
     score = dense.run("--submission", SUBMISSIONS / "faster", expect=0, **installed).score
     assert score["machine"]["blas_tuned"]
     assert score["metrics"]["checked_steps"] == 3 * 8
@@ -61,6 +62,11 @@ def test_every_example_runs_from_a_wheel_and_from_a_git_url(clone, tmp_path, tin
         example = ChallengeFolder(tmp_path / name)
         example.set(quick={"sessions": 2, "decode_tokens": 4}, score=floors)
         example.run(expect=0, **installed)
+
+    referee(
+        "init", "generate", "--example", "generate", "--model", tiny_model, expect=0, **installed
+    )
+    assert "tokens differ" in referee("check", "generate", expect=0, **installed).text
 
     official.run("--private", official.store, quick=False, expect=0, **installed)
     results = official.path / "results"

@@ -1,15 +1,18 @@
 """The caps, freezing and clean-up, in each real sandbox. Every hog here is bounded."""
 
 import json
+import math
+import os
 import textwrap
 from dataclasses import replace
 from time import monotonic, sleep
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from mlx_referee.errors import Code, RunError
-from mlx_referee.isolation.caps import Caps
+from mlx_referee.isolation.caps import Caps, keeping_off, reserved_cores
 from mlx_referee.isolation.interpreter import EXECUTABLE
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.sandbox import Mounts
@@ -187,3 +190,42 @@ def test_a_timer_undoes_a_signal_but_not_the_freezer_and_its_time_is_seen(
     else:
         sleep(0.3)
         assert tree.cpu_seconds() < before + 0.01
+
+
+@pytest.mark.skipif(not reserved_cores(1), reason="needs Linux and two cores")
+def test_a_pinned_tree_cannot_leave_its_cores_and_the_referee_keeps_off_them(start):
+    cores, everywhere = reserved_cores(1), os.sched_getaffinity(0)
+    code = f"os.sched_setaffinity(0, {everywhere}); reply(json.dumps(list(os.sched_getaffinity(0))).encode())"
+    assert json.loads(read(start(code, cores=cores))) == list(cores)
+    with keeping_off(cores):
+        assert os.sched_getaffinity(0) == everywhere - set(cores)
+    assert os.sched_getaffinity(0) == everywhere
+
+
+def test_the_peak_memory_can_be_started_afresh(start):
+    tree = start("data = b'x' * 200_000_000; del data; reply(); time.sleep(60)")
+    read(tree)
+    assert tree.usage().peak_memory_bytes > 2e8
+    tree.restart_peak()
+    assert (tree.usage().peak_memory_bytes < 1e8) == psutil.LINUX
+
+
+def test_a_pause_of_the_referee_is_not_the_workers_timeout(start, monkeypatch):
+    tree, paused = (
+        start("reply(); os.read(int(os.environ['MLX_REFEREE_PIPE'].split(',')[0]), 1); reply()"),
+        [],
+    )
+    read(tree)
+    poller = tree._pollers[tree._replies]
+
+    def poll(milliseconds):
+        if paused:
+            return poller.poll(milliseconds)
+        paused.append(1000)
+        tree.write(b"x", math.inf)
+        return []
+
+    monkeypatch.setattr("mlx_referee.isolation.tree.monotonic", lambda: monotonic() + sum(paused))
+    tree._pollers[tree._replies] = SimpleNamespace(poll=poll)
+    assert read(tree) == b"x"
+    assert tree.stalled_seconds > 990

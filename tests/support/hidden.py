@@ -57,7 +57,9 @@ def assert_nothing_leaked(result, bundle):
     assert MARKER not in public.lower()
     numbers = "," + ",".join(re.findall(r"\d+", public)) + ","
     content = json.loads(bundle.read_text())
-    for case in [*content["golden"]["cases"], *content.get("questions", {}).get("cases", ())]:
+    for case in (
+        c for part in ("golden", "questions") for c in content.get(part, {}).get("cases", ())
+    ):
         answers = case.get("continuation_tokens") or [s["expected"] for s in case.get("steps", ())]
         for tokens in (case["prompt_tokens"], answers):
             for start in range(len(tokens) - 4):

@@ -14,20 +14,20 @@ from support.scene import WORK
 
 def as_if_idle(scene):
     """Each turn costs what the worker computed in it, and nothing for waiting for a core."""
-    restart, turn = LoadedRuntime._restart_clock, LoadedRuntime._turn
+    restart, turn = LoadedRuntime.restart_clock, LoadedRuntime.turn
 
     def restart_clock(self):
         restart(self)
-        self.origin = self._worker.tree.cpu_seconds()
+        self.origin = self.worker.tree.cpu_seconds()
 
     @contextmanager
     def take_turn(self, more):
         with turn(self, more) as deadline:
             yield deadline
-        self.elapsed = self._worker.tree.cpu_seconds() - self.origin
+        self.elapsed = self.worker.tree.cpu_seconds() - self.origin
 
-    scene.patch.setattr(LoadedRuntime, "_restart_clock", restart_clock)
-    scene.patch.setattr(LoadedRuntime, "_turn", take_turn)
+    scene.patch.setattr(LoadedRuntime, "restart_clock", restart_clock)
+    scene.patch.setattr(LoadedRuntime, "turn", take_turn)
 
 
 def by_the_script(scene, chunk, **steps):
@@ -58,7 +58,7 @@ def watch_the_baselines_turns(scene):
     def note(self, runtime, *arguments):
         begin(self, runtime, *arguments)
         if runtime.engine.side == "candidate":
-            candidates.append(psutil.Process(runtime._worker.tree._supervisor.pid))
+            candidates.append(psutil.Process(runtime.worker.tree._supervisor.pid))
 
     def watched(self, count):
         if self._runtime.engine.side == "candidate":

@@ -32,6 +32,13 @@ def runner_home(tmp_path_factory):
     return tmp_path_factory.mktemp("runner")
 
 
+def run_title(challenge, inputs):
+    workflow = yaml.safe_load(
+        (challenge.path / ".github/workflows/contest-official.yml").read_text()
+    )
+    return re.sub(r"\$\{\{ inputs\.(\S+) }}", lambda found: inputs[found[1]], workflow["run-name"])
+
+
 class Repository:
     def __init__(self, challenge, github, home, root):
         self.challenge, self.path, self.github, self.home, self.root = (
@@ -263,10 +270,7 @@ def test_prepare_then_a_sharded_official_run_from_s3(
     assert not (tmp_path / "cache.log").exists()
     assert not list(runner_home.glob("**/mlx-referee/run/private"))
 
-    title = yaml.safe_load((challenge.path / ".github/workflows/contest-official.yml").read_text())[
-        "run-name"
-    ]
-    title = re.sub(r"\$\{\{ inputs\.(\S+) }}", lambda found: inputs[found[1]], title)
+    title = run_title(challenge, inputs)
     repository.comment(
         github.add_official(7, commit, zipped(repository.artifact), display_title=title)
     )
@@ -292,3 +296,31 @@ def test_an_official_draft_run_is_reviewed_before_it_ends(drafting, github, runn
     )
     assert files["review.json"]["submission"] == files["score.json"]["digests"]["submission"]
     hidden.assert_nothing_leaked(SimpleNamespace(text=result.text, files=files), drafting.bundle)
+
+
+def test_an_official_generate_run_reaches_its_comment_and_the_board(
+    generating, github, runner_home, tmp_path
+):
+    repository = Repository(generating, github, runner_home, tmp_path)
+    commit = repository.open_pull_request(7, lambda: generating.append("# faster"))
+    inputs = {"pull-request": "7", "commit": commit}
+    options = {
+        "variables": {"REFEREE_PRIVATE": generating.store},
+        "env": {"RUNNER_ENVIRONMENT": "self-hosted"},
+    }
+    result = repository.act("official", "workflow_dispatch", {"inputs": inputs}, **options)
+    assert result.returncode == 0, result.text
+    files = read_public(repository.artifact)
+    hidden.assert_nothing_leaked(SimpleNamespace(text=result.text, files=files), generating.bundle)
+
+    title = run_title(generating, inputs)
+    run = github.add_official(7, commit, zipped(repository.artifact), display_title=title)
+    repository.comment(run)
+    assert "### contest: official result\n\n**Passed" in github.bodies()[0]
+    assert "turns: latency" in github.bodies()[0]
+    board = ["--data", tmp_path / "board", "--from", repository.artifact, "--author", "author-1"]
+    referee("board", "add", generating.path, *board, expect=0)
+    assert "author-1" in (tmp_path / "board/contest/index.html").read_text()
+    assert any(
+        "turns: latency" in page.read_text() for page in (tmp_path / "board").rglob("*.html")
+    )

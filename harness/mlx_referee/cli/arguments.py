@@ -163,6 +163,17 @@ def _calibrate(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--plot", metavar="FILE", help="default: DIR/calibration.svg")
     parser.add_argument("--write", action="store_true", help="set official.sessions to reach it")
+    parser.add_argument(
+        "--shards", type=int, default=1, metavar="N", help="plan for a run on this many machines"
+    )
+    parser.add_argument(
+        "--submission",
+        metavar="PATH",
+        help="time this in place of the baseline, to count a drafter's luck",
+    )
+    parser.add_argument(
+        "--resize", action="store_true", help="lengthen the phases or scenarios that are too short"
+    )
 
 
 def _mutants(parser: ArgumentParser) -> None:

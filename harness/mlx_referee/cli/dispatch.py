@@ -127,7 +127,14 @@ def _calibrate(arguments: Namespace, terminal: Terminal) -> int:
 
     source = Path(arguments.dir)
     plot = optional_path(arguments.plot) or source / "calibration.svg"
-    order = CalibrateOptions(arguments.sessions, arguments.precision, plot, arguments.write)
+    order = CalibrateOptions(
+        arguments.sessions,
+        arguments.precision,
+        plot,
+        arguments.write,
+        arguments.shards,
+        arguments.resize,
+    )
     terminal.table((row.name, row.result, None) for row in calibrate(source, order, terminal))
     return Exit.PASSED
 

@@ -119,6 +119,7 @@ class Workload(Part, frozen=True, kw_only=True):
     question_tokens: PromptTokens = 1000
     schedule: Literal["auto", "interleaved", "exclusive"] = "auto"
     stint_seconds: Annotated[float, Meta(ge=0, le=1_000_000)] = 0.15
+    settle_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 60.0
     cold_files: bool = False
 
 

@@ -31,6 +31,8 @@ class Machine(Part, frozen=True, kw_only=True):
     memory_gb: Amount
     device: Device
     device_name: Label
+    card_memory_gb: Amount | None = None
+    """Of a GPU that has memory of its own."""
     blas: Label
     blas_tuned: bool
     threads: Count

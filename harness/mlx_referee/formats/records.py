@@ -12,7 +12,7 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import MAX_SHARDS, Digests, Machine, Shard, ShardNumber, shard_of
 from mlx_referee.formats.review import Review
 from mlx_referee.formats.text import MAX_DETAIL_CHARACTERS
-from mlx_referee.formats.timings import Schedule, WorkerRun
+from mlx_referee.formats.timings import Schedule, Settling, WorkerRun
 from mlx_referee.formats.types import (
     Amount,
     Commit,
@@ -218,6 +218,7 @@ class SessionRecord(Document, frozen=True, kw_only=True):
     machine: Machine
     baseline: WorkerRun
     candidate: WorkerRun
+    settling: Settling | None = None
 
     def for_the_public(self) -> "SessionRecord":
         return replace(self, baseline=self.baseline.rounded(), candidate=self.candidate.rounded())

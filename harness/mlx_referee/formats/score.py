@@ -174,13 +174,16 @@ AnyMetrics = SpeedMetrics | DraftMetrics | GenerateMetrics
 class Estimates(Part, frozen=True, kw_only=True):
     """`too_noisy` says that the score's interval is wider than an official run's may be.
 
-    Only the speed track has the two phases.
+    A session is unsettled if the machine was still slow or hot when the wait for it ended. Only the
+    speed track has the two phases.
     """
 
     sessions: Count
     machines: Count
     schedule: Schedule
     too_noisy: bool
+    waited_seconds: Amount = 0
+    unsettled_sessions: Count = 0
     decode: PhaseEstimates | None = None
     prefill: PhaseEstimates | None = None
 

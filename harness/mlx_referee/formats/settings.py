@@ -20,10 +20,14 @@ Requirement = Annotated[
 
 
 class WorkerSettings(Part, frozen=True, kw_only=True):
-    """What both sides run on. `threads = 0` means every core but one, which MLX itself needs."""
+    """What both sides run on. `threads = 0` means every core but one, which MLX itself needs.
+
+    Both sides get the same `cores`. 0 is all of them; "auto" is two beside a GPU, and else all.
+    """
 
     device: Literal["auto", "cpu", "gpu"] = "auto"
     threads: Annotated[int, Meta(ge=0, le=1024)] = 0
+    cores: Literal["auto"] | Annotated[int, Meta(ge=0, le=1024)] = "auto"
     packages: Annotated[tuple[Requirement, ...], Meta(max_length=100)] = ()
 
 

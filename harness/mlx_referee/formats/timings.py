@@ -82,6 +82,14 @@ class ScenarioRun(Part, frozen=True, kw_only=True):
         )
 
 
+class Settling(Part, frozen=True, kw_only=True):
+    """How long a session waited for the machine, and whether it was then still slow or hot."""
+
+    waited_seconds: Amount
+    slow: bool
+    throttled: bool
+
+
 class Counters(Part, frozen=True, kw_only=True):
     """What a runtime says about itself. These never move the score."""
 

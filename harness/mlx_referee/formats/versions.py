@@ -39,6 +39,7 @@ Version = tuple[Added | NewDefault, ...]
 """How a version differs from the one before. Allowing more values needs no change to old data."""
 
 _MLX_IS_OPTIONAL: Version = ()
+_CARD = Added("machine.card_memory_gb")
 
 HISTORY: dict[str, list[Version]] = {
     # Version 2 of each format comes first. A format that is not listed is at version 1.
@@ -58,19 +59,31 @@ HISTORY: dict[str, list[Version]] = {
             Added("fidelity.floor", 0.001),
             Added("fidelity.allow", ()),
             Added("scenario", ()),
+            Added("worker.cores", 0),
+            Added("workload.settle_seconds", 60.0),
         )
     ],
     "golden": [(Added("sketch_seed"), Added("cases.*.steps.*.sketch", ()))],
-    "merge": [_MLX_IS_OPTIONAL],
+    "merge": [(Added("shards.*.machine.card_memory_gb"),)],
     "score": [
         (
             Added("scoring_version", 1),
+            _CARD,
+            Added("estimates.waited_seconds", 0),
+            Added("estimates.unsettled_sessions", 0),
             Added("metrics.fidelity", track="speed"),
             Added("metrics.deferred_prefill_seconds", track="speed"),
         )
     ],
-    "session": [(Added("baseline.scenarios", ()), Added("candidate.scenarios", ()))],
-    "setup": [(Added("scoring_version", 1),)],
+    "session": [
+        (
+            Added("baseline.scenarios", ()),
+            Added("candidate.scenarios", ()),
+            Added("settling"),
+            _CARD,
+        )
+    ],
+    "setup": [(Added("scoring_version", 1), _CARD)],
 }
 
 _EMBEDDED = {

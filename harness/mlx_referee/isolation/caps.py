@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,8 @@ class Caps:
     processes: int
     output_bytes: float
     disk_bytes: Mapping[Path, float]
+    cores: tuple[int, ...] = ()
+    """The only cores that the tree may run on. If it is empty, the tree may run on any."""
 
     @property
     def threads(self) -> int:
@@ -65,6 +68,26 @@ def usable_cores() -> int:
         quota, period = map(int, (_CONTAINER / "cpu.max").read_text().split())
         cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def reserved_cores(count: int) -> tuple[int, ...]:
+    """Choose cores for the workers, or none if that would be all. macOS cannot pin a process."""
+    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+    return tuple(cores[-count:]) if 0 < count < len(cores) else ()
+
+
+@contextmanager
+def keeping_off(cores: Sequence[int]) -> Iterator[None]:
+    """Run this thread on the other cores."""
+    if sys.platform == "linux" and cores:
+        before = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, before.difference(cores) or before)
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, before)
+    else:
+        yield
 
 
 def usable_memory_bytes() -> int:

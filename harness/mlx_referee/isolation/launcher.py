@@ -13,15 +13,17 @@ import msgspec
 from mlx_referee import protocol
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.settings import Limits, WorkerSettings
+from mlx_referee.formats.types import Device
 from mlx_referee.isolation import interpreter
-from mlx_referee.isolation.caps import Caps, usable_cores
+from mlx_referee.isolation.caps import Caps, reserved_cores, usable_cores
 from mlx_referee.isolation.client import Worker
 from mlx_referee.isolation.sandbox import Mounts, Sandbox
 from mlx_referee.storage.cache import temporary_folder
 
 _log = logging.getLogger(__name__)
 
-TrustedRole = Literal["backend", "escapes", "tokenizer"]
+TrustedRole = Literal["backend", "card", "escapes", "tokenizer"]
+GPU_CORES = 2
 
 # The machine's owner sets these for the hardware's sake. Both sides get the same values.
 _PASSED_ON = (
@@ -39,11 +41,20 @@ class Launcher:
     sandbox: Sandbox
     settings: WorkerSettings = field(default_factory=WorkerSettings)
     packages: tuple[Path, ...] = ()
+    cores: tuple[int, ...] = ()
+    """The cores that both sides' workers are held to, if not all."""
 
     @property
     def threads(self) -> int:
         # A BLAS thread that spins beside MLX's own two adds little speed and much noise.
-        return self.settings.threads or max(usable_cores() - 1, 1)
+        return self.settings.threads or max((len(self.cores) or usable_cores()) - 1, 1)
+
+    def on_device(self, device: Device) -> "Launcher":
+        """Pin the workers. A GPU's step is mostly host time, and the host's cores differ."""
+        count = self.settings.cores
+        if count == "auto":
+            count = 0 if device == "cpu" else GPU_CORES
+        return replace(self, cores=reserved_cores(count))
 
     def with_threads(self, threads: int) -> "Launcher":
         return replace(self, settings=msgspec.structs.replace(self.settings, threads=threads))
@@ -97,7 +108,10 @@ class Launcher:
             mounts = Mounts(readable, scratch, tuple(outputs), gpu, children, port)
             disk = dict.fromkeys(outputs, limits.weights_gb * 1e9)
             disk[scratch] = limits.scratch_gb * 1e9
-            caps = Caps(limits.memory_gb * 1e9, limits.processes, limits.output_mb * 1e6, disk)
+            cores = self.cores if role == "submission" else ()
+            caps = Caps(
+                limits.memory_gb * 1e9, limits.processes, limits.output_mb * 1e6, disk, cores
+            )
             argv = interpreter.module_command("mlx_referee.worker", role, first=self.packages)
             tree = self.sandbox.start(argv, mounts, self._environment(scratch), caps)
             try:

@@ -35,7 +35,7 @@ def describe_machine(launcher: Launcher) -> Machine:
         "processor": _processor(),
         "cores": usable_cores(),
         "memory_gb": round(usable_memory_bytes() / 1e9, 1),
-        "threads": launcher.threads,
+        "threads": launcher.on_device(facts["device"]).threads,
         "sandbox": launcher.sandbox.name,
     }
     return msgspec.convert({key: _as_label(value) for key, value in facts.items()}, Machine)

@@ -5,17 +5,21 @@ The kernel closes that end however the referee dies, so nothing outlives a run, 
 """
 
 import ctypes
+import errno
 import json
 import os
 import resource
 import signal
+import struct
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_SECCOMP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 22, 36, 38
+_SET_AFFINITY = {"x86_64": (0xC000003E, 203), "aarch64": (0xC00000B7, 122)}
+"""By processor: its number in seccomp, and that of the system call sched_setaffinity."""
 CANNOT_START = 127
 
 
@@ -62,11 +66,41 @@ def _become_command(spec: dict[str, Any]) -> NoReturn:
             resource.setrlimit(resource.RLIMIT_NPROC, (running + spec["tasks"],) * 2)
         with suppress(OSError):  # if memory runs out between two checks, the worker dies first
             Path("/proc/self/oom_score_adj").write_text("1000")
+        if spec["cores"]:
+            _pin(spec["cores"])
         os.execve(spec["argv"][0], spec["argv"], spec["env"])
     except OSError as error:
         print(f"cannot start {spec['argv'][0]}: {error}", file=sys.stderr)
     finally:
         os._exit(CANNOT_START)
+
+
+def _pin(cores: list[int]) -> None:
+    """Hold this process and its children to these cores. Asking for others then does nothing."""
+    if sys.platform != "linux":
+        return
+    os.sched_setaffinity(0, cores)
+    if (machine := os.uname().machine) not in _SET_AFFINITY:
+        return
+    architecture, number = _SET_AFFINITY[machine]
+    load, if_equal, if_at_least, answer = 0x20, 0x15, 0x35, 0x06
+    allow, error = 0x7FFF0000, 0x00050000
+    steps = [  # a seccomp filter: each is an operation, where to jump if true and if false, a value
+        (load, 0, 0, 4),
+        (if_equal, 0, 5, architecture),  # another ABI has other numbers
+        (load, 0, 0, 0),
+        (if_at_least, 3, 0, 1 << 30),  # and so has x32
+        (if_equal, 1, 0, number),
+        (answer, 0, 0, allow),
+        (answer, 0, 0, error | 0),
+        (answer, 0, 0, error | errno.ENOSYS),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    program, libc = struct.pack("HP", len(steps), ctypes.addressof(code)), ctypes.CDLL(None)
+    if libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) or libc.prctl(
+        _PR_SET_SECCOMP, 2, program, 0, 0
+    ):
+        raise OSError("worker.cores needs seccomp, which this kernel refused. Set it to 0.")
 
 
 def _await_cut(spec: dict[str, Any], child: int, cut: threading.Event) -> None:

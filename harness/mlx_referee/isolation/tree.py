@@ -67,6 +67,7 @@ class ProcessTree:
             "lifeline": their_lifeline,
             "cgroup": self._cgroup and str(self._cgroup.path),
             "tasks": tasks,
+            "cores": limits.cores,
             "file_bytes": int(max(limits.disk_bytes.values())) + (1 << 20),
         }
         try:
@@ -169,13 +170,22 @@ class ProcessTree:
             math.inf if unlinked.hidden else unlinked.on_disk,
         )
 
+    def pids(self) -> list[int]:
+        return [
+            member.pid for member in psutil.Process(self._supervisor.pid).children(recursive=True)
+        ]
+
     def restart_peak(self) -> None:
         """Check the caps, then forget the peak memory so far. Only Linux can forget it."""
         self.enforce()
         with suppress(OSError, psutil.Error):
-            for member in psutil.Process(self._supervisor.pid).children(recursive=True):
-                Path(f"/proc/{member.pid}/clear_refs").write_text("5")
+            for pid in self.pids():
+                Path(f"/proc/{pid}/clear_refs").write_text("5")
             self._peak = 0
+
+    def skip_checks(self) -> None:
+        """Put off the next check of the caps."""
+        self._watched = monotonic()
 
     def enforce(self) -> None:
         """Raise if the tree is over a cap, or has been."""

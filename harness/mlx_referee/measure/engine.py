@@ -13,6 +13,7 @@ from mlx_referee.formats.types import Device, Side
 from mlx_referee.progress import Progress
 
 if TYPE_CHECKING:  # scoring, and so validating, has no need to load the sandboxes
+    from mlx_referee.isolation.devices import DeviceWatch
     from mlx_referee.isolation.launcher import Launcher
 
 
@@ -38,6 +39,10 @@ class Bench:
     """A folder of links to the reference model's files, so its neighbours stay out of sight."""
     progress: Progress
     device: Device = "cpu"
+    settle_seconds: float = 0.0
+    """How long a measurement may wait in all, for a machine that is slow or hot."""
+    watch: "DeviceWatch | None" = None
+    """It is there only while sides are being timed."""
     float32: bool = False
     """Whether engines are asked to compute in float32, as the reference does."""
     shows_output: bool = False

@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.timings import Counters, ScenarioRun, Schedule, WorkerRun
 from mlx_referee.measure.engine import Bench, Engine, blaming
-from mlx_referee.measure.pairing import alternating, groups, loaded_together, orders
+from mlx_referee.measure.pairing import Pairing, alternating, groups, open_pairing, orders
 from mlx_referee.measure.prompts import Exchange, Programme, Prompt, vocabulary_of
 from mlx_referee.measure.runtime import LOAD_WORK, PREFILL_TOKEN_WORK, LoadedRuntime
 from mlx_referee.measure.sessions import Session
@@ -116,15 +117,18 @@ class Generator:
         with blaming(self.runtime.engine):
             self.written += _sorted_out(self._call, self._vocabulary)
 
-    def end_warm_up(self) -> None:
+    def end_warm_up(self) -> float | None:
+        """Forget what was done so far, and return the usual time between its first tokens."""
+        pace = float(np.median(np.diff(self.written[0].seconds))) if self.written else None
         self.warm_up_seconds, self.runtime.out_of_turn_seconds = sum(self.seconds.values()), 0.0
         self.written, self.seconds, self.peaks = [], {}, {}
+        return pace
 
     def record(self) -> WorkerRun:
         return WorkerRun(
             load_seconds=self.runtime.load_seconds,
             warm_up_seconds=max(self.warm_up_seconds, _INSTANT),
-            peak_ram_gb=significant(max(self.peaks.values()) / 1e9, 3),
+            peak_ram_gb=significant(max(*self.peaks.values(), self.runtime.card_bytes) / 1e9, 3),
             out_of_turn_seconds=self.runtime.out_of_turn_seconds,
             counters=Counters(),
             requests=(),
@@ -142,7 +146,7 @@ class Generator:
             first_token_seconds=float(np.median([each[0] for each in times])),
             between_tokens_p50_seconds=float(usual),
             between_tokens_p99_seconds=max(float(slow), _INSTANT),
-            peak_ram_gb=significant(self.peaks[name] / 1e9, 3),
+            peak_ram_gb=significant(max(self.peaks[name], self.runtime.card_bytes) / 1e9, 3),
         )
 
 
@@ -223,28 +227,32 @@ _SHORTEST_STINT = 0.005
 
 
 def run_programme(
-    bench: Bench,
+    pairing: Pairing,
     order: Sequence[Engine],
     programme: Programme,
     schedule: Schedule,
     stint_seconds: float,
 ) -> list[Generator]:
     """Run one session, with a fresh worker for each engine. Return the sides in that order."""
-    done, vocabulary = [], vocabulary_of(bench)
+    done, bench = [], pairing.bench
+    vocabulary = vocabulary_of(bench)
 
-    def prime(runtime: LoadedRuntime) -> None:
+    def prime(runtime: LoadedRuntime) -> Generator:
         give_noise(bench, runtime, programme.seed)
-        converse([Generator(runtime, vocabulary)], programme.warm_up)
+        converse([side := Generator(runtime, vocabulary)], programme.warm_up)
+        return side
+
+    def warm_up(runtimes: Sequence[LoadedRuntime]) -> tuple[list[Generator], float | None]:
+        sides = list(map(prime, runtimes))
+        paces = {side.runtime.engine.side: side.end_warm_up() for side in sides}
+        return sides, paces.get("baseline")
 
     for group in groups(order, schedule):
-        with loaded_together(bench, group, "", prime) as runtimes:
-            sides = [Generator(runtime, vocabulary) for runtime in runtimes]
-            for side in sides:
-                give_noise(bench, side.runtime, programme.seed)
-                converse([side], programme.warm_up, advance=bench.progress.advance)
-                side.end_warm_up()
-                if bench.cold_files:
-                    side.runtime.make_files_cold()
+        with pairing.loaded(group, "", prime) as runtimes:
+            sides = pairing.settle(partial(warm_up, runtimes))
+            bench.progress.advance(len(sides) * work_of(programme.warm_up))
+            for runtime in runtimes if bench.cold_files else ():
+                runtime.make_files_cold()
             converse(sides, programme.timed, stint_seconds, bench.progress.advance)
         done += sides
     return done
@@ -272,11 +280,21 @@ def time_generation(
     bench.progress.stage(f"Timing {len(programmes)} paired sessions ({schedule})", 2 * work)
     sessions, texts = [], []
     turns = orders(programmes, baseline, candidate)
-    for (index, programme), order in zip(programmes.items(), turns, strict=True):
-        sides = run_programme(bench, order, programme, schedule, stint_seconds)
-        control, entrant = sides if order[0] is baseline else sides[::-1]
-        sessions.append(Session(index, order[0].side, schedule, control.record(), entrant.record()))
-        texts.append(Texts(programme.seed, control.written, entrant.written))
+    with open_pairing(bench) as pairing:
+        for (index, programme), order in zip(programmes.items(), turns, strict=True):
+            sides = run_programme(pairing, order, programme, schedule, stint_seconds)
+            control, entrant = sides if order[0] is baseline else sides[::-1]
+            sessions.append(
+                Session(
+                    index,
+                    order[0].side,
+                    schedule,
+                    control.record(),
+                    entrant.record(),
+                    pairing.take_settling(),
+                )
+            )
+            texts.append(Texts(programme.seed, control.written, entrant.written))
     return sessions, texts
 
 
@@ -284,7 +302,7 @@ def write(bench: Bench, engine: Engine, programme: Programme) -> list[Written]:
     """Have one fresh worker do a programme, for its tokens and not for its times."""
     work = LOAD_WORK + work_of([*programme.warm_up, *programme.timed])
     bench.progress.stage(f"Generating with the {engine.side}", work)
-    return run_programme(bench, [engine], programme, "exclusive", math.inf)[0].written
+    return run_programme(Pairing(bench), [engine], programme, "exclusive", math.inf)[0].written
 
 
 def write_both(

@@ -23,6 +23,7 @@ from mlx_referee.storage.page_cache import make_cold
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.client import Worker
+    from mlx_referee.isolation.devices import DeviceWatch
 
 Span = tuple[str, float, float]
 """A name, and the seconds at which it began and ended."""
@@ -95,8 +96,10 @@ class LoadedRuntime:
         self._spent, self._key = bench.spent, str(engine.code)
         self._reader = LogitReader(seed)
         self._vector: tuple[memoryview, Kind] = memoryview(b""), "float32"
+        self.card_bytes = self._card_growth = self._most_card_growth = 0
+        self._watch: DeviceWatch | None = None
         self._takes_turns = False
-        self._cpu_when_frozen: float | None = None
+        self._used_when_frozen: float | None = None
         self._stopped = self._started = monotonic()
 
     def load(self) -> None:
@@ -119,6 +122,23 @@ class LoadedRuntime:
         self._takes_turns = True
         with blaming(self.engine):
             self._freeze()
+
+    def watch_device(self) -> None:
+        """From now on, charge it for what it leaves on the device. No other side may be running."""
+        self._watch = self._bench.watch
+        self._used_when_frozen = self._used_seconds()
+
+    def count_card_memory(self) -> None:
+        """End the worker, and find from what that frees how much of the card it held at most."""
+        if self._watch is None or not (before := self._watch.used_bytes()):
+            return
+        self.worker.tree.kill()
+        freed = max(before - self._watch.used_bytes(), 0)
+        self.card_bytes = freed + self._most_card_growth - self._card_growth
+        if self.card_bytes > self._limits.memory_gb * 1e9:
+            limit = f"The limit is {self._limits.memory_gb:g} GB, on the card as on the host."
+            with blaming(self.engine):
+                raise RunError(Code.MEMORY_LIMIT, limit)
 
     def take(self, turn: Turn) -> Reading:
         return self.take_turns([turn])[0][0]
@@ -172,11 +192,11 @@ class LoadedRuntime:
         return spans
 
     def charge_out_of_turn(self) -> None:
-        """Add to the clock any processor time that the worker took while it was frozen."""
-        if self._cpu_when_frozen is not None:
-            before, self._cpu_when_frozen = self._cpu_when_frozen, self.worker.tree.cpu_seconds()
-            self.out_of_turn_seconds += self._cpu_when_frozen - before
-            self.elapsed += self._cpu_when_frozen - before
+        """Add to the clock any processor or GPU time that the worker took while it was frozen."""
+        if self._used_when_frozen is not None:
+            before, self._used_when_frozen = self._used_when_frozen, self._used_seconds()
+            self.out_of_turn_seconds += self._used_when_frozen - before
+            self.elapsed += self._used_when_frozen - before
 
     def report(self) -> Report:
         """Ask the worker for its own figures. Call this only between requests."""
@@ -220,12 +240,13 @@ class LoadedRuntime:
     def turn(self, more: bool) -> Iterator[float]:
         """Run the worker's clock, and give the deadline. With `more`, it is not frozen after."""
         # A worker that is not frozen could work between two turns, so that gap is its time too.
-        started, frozen = self._stopped, self._cpu_when_frozen is not None
+        started, frozen = self._stopped, self._used_when_frozen is not None
+        card = self._watch.used_bytes() if self._watch else 0
         if frozen:
             with blaming(self.engine):  # or a check that fell due meanwhile would be on its clock
                 self.worker.tree.check_while_frozen()
             self.charge_out_of_turn()
-            started, self._cpu_when_frozen = monotonic(), None
+            started, self._used_when_frozen = monotonic(), None
         self._started = started
         allowed = self._limits.request_seconds - self.elapsed + self.worker.tree.stalled_seconds
         left = self._limits.run_seconds - self._spent[self._key]
@@ -239,6 +260,9 @@ class LoadedRuntime:
                 self._stopped = monotonic()
         except RunError as error:
             raise self._explain(error, out_of_run_time=left < allowed) from None
+        if self._watch and card:
+            self._card_growth += self._watch.used_bytes() - card
+            self._most_card_growth = max(self._most_card_growth, self._card_growth)
         self.elapsed += self._stopped - started
         self._spent[self._key] += self._stopped - started
 
@@ -261,8 +285,14 @@ class LoadedRuntime:
     def _freeze(self) -> None:
         tree = self.worker.tree
         tree.freeze()
-        self._stopped, self._cpu_when_frozen = monotonic(), tree.cpu_seconds()
+        if self._watch:
+            self._watch.drain()  # on its clock: work that it has queued goes on while it is frozen
+        self._stopped, self._used_when_frozen = monotonic(), self._used_seconds()
         tree.check_while_frozen()  # a process that this finds is charged for all that it has done
+
+    def _used_seconds(self) -> float:
+        tree = self.worker.tree
+        return tree.cpu_seconds() + (self._watch.busy_seconds(tree) if self._watch else 0)
 
 
 @contextmanager
@@ -305,7 +335,9 @@ def for_the_reference(bench: Bench) -> Bench:
     keys = ("memory_gb", "load_seconds", "request_seconds", "run_seconds")
     roomy = {key: FLOAT32_ROOM * getattr(bench.limits, key) for key in keys}
     limits = msgspec.structs.replace(bench.limits, **roomy)
-    return replace(bench, limits=limits, float32=True, cold_files=False, spent=defaultdict(float))
+    return replace(
+        bench, limits=limits, float32=True, cold_files=False, watch=None, spent=defaultdict(float)
+    )
 
 
 @contextmanager

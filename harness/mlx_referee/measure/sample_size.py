@@ -19,6 +19,8 @@ class Noise:
 
     scores: Sequence[float]
     session_seconds: float
+    shards: int = 1
+    """With several machines, the interval has one degree of freedom less than there are of them."""
 
     @property
     def spread(self) -> float:
@@ -31,19 +33,57 @@ class Noise:
 
         That allows for luck in the run's own spread, and in the one measured here.
         """
-        doubt = math.sqrt(1 / (2 * (sessions - 2)) + 1 / (2 * (len(self.scores) - 2)))
+        doubt = math.sqrt(1 / (2 * self._degrees(sessions)) + 1 / (2 * (len(self.scores) - 2)))
         error = self.spread * math.exp(_ASSURANCE * doubt) / math.sqrt(sessions)
-        return math.sinh(t_critical(sessions - 2) * error)
+        return math.sinh(t_critical(self._degrees(sessions)) * error)
 
     def detectable(self, sessions: int) -> float:
         """The smallest speedup that a run calls faster, four times in five."""
-        return math.expm1((t_critical(sessions - 2) + _POWER) * self.spread / math.sqrt(sessions))
+        return math.expm1(
+            (t_critical(self._degrees(sessions)) + _POWER) * self.spread / math.sqrt(sessions)
+        )
 
     def sessions_for(self, half_width: float) -> int | None:
         """Return the fewest sessions that reach it: an even number, for both sides to start."""
-        counts = range(4, MAX_SESSIONS + 1, 2)
+        counts = range(max(4, self.shards + self.shards % 2), MAX_SESSIONS + 1, 2)
         at = bisect_left(counts, True, key=lambda count: self.half_width(count) <= half_width)
         return counts[at] if at < len(counts) else None
 
     def minutes(self, sessions: int) -> float:
-        return sessions * self.session_seconds / 60
+        return math.ceil(sessions / self.shards) * self.session_seconds / 60
+
+    def _degrees(self, sessions: int) -> int:
+        return min(self.shards, sessions) - 1 if self.shards > 1 else sessions - 2
+
+
+@dataclass(frozen=True)
+class TimedPart:
+    """A phase or a scenario, as it was timed: `count` units of it took `seconds` in a session."""
+
+    name: str
+    weight: float
+    speedups: Sequence[float]
+    seconds: float
+    setting: str
+    count: int
+    most: int
+    """The largest value that its setting may have."""
+
+    @property
+    def spread(self) -> float:
+        return Noise(self.speedups, self.seconds).spread
+
+
+MOST_GROWTH = 16
+
+
+def balanced_counts(parts: Sequence[TimedPart]) -> list[int]:
+    """Lengthen the parts that are too short for their noise, so that none of them sets the error.
+
+    For a given time, the score's error is least when each part's seconds are in proportion to its
+    weight, its spread and the root of its seconds now. No part is made shorter.
+    """
+    needs = [part.weight * part.spread / math.sqrt(part.seconds) for part in parts]
+    longest = needs[max(range(len(parts)), key=lambda number: parts[number].seconds)]
+    growths = [min(max(need / longest, 1), MOST_GROWTH) if longest else 1 for need in needs]
+    return [min(round(p.count * growth), p.most) for p, growth in zip(parts, growths, strict=True)]

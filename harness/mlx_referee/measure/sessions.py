@@ -6,6 +6,7 @@ A session is a fresh worker for each side, the same requests, and only one of th
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, pairwise, repeat
 from statistics import median
 from time import monotonic
@@ -14,7 +15,16 @@ from msgspec.structs import asdict
 
 from mlx_referee.errors import RunError
 from mlx_referee.formats.golden import Case
-from mlx_referee.formats.timings import Chunk, Counters, Request, Schedule, Token, Trace, WorkerRun
+from mlx_referee.formats.timings import (
+    Chunk,
+    Counters,
+    Request,
+    Schedule,
+    Settling,
+    Token,
+    Trace,
+    WorkerRun,
+)
 from mlx_referee.formats.types import SIDES, Side
 from mlx_referee.measure.comparison import Compared, compare
 from mlx_referee.measure.diagnosis import diagnose
@@ -22,7 +32,7 @@ from mlx_referee.measure.engine import Bench, Engine, blaming
 from mlx_referee.measure.fidelity import FidelityRule, Verdict
 from mlx_referee.measure.gate import answer
 from mlx_referee.measure.logits import Reading
-from mlx_referee.measure.pairing import alternating, groups, loaded_together, orders
+from mlx_referee.measure.pairing import Pairing, alternating, groups, open_pairing, orders
 from mlx_referee.measure.runtime import LOAD_WORK, LoadedRuntime, Report, Turn, turns_of
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
@@ -48,6 +58,7 @@ class Session:
     schedule: Schedule
     baseline: WorkerRun
     candidate: WorkerRun
+    settling: Settling | None = None
     shard: int = 0
 
 
@@ -79,19 +90,26 @@ def measure(
     bench.progress.stage(title, (3 if trusted else 2) * work)
     sessions = []
     compared: dict[Side, list[Compared]] = {side: [] for side in SIDES}
-    for (index, cases), order in zip(own.items(), orders(own, baseline, candidate), strict=True):
-        results = run_session(
-            bench, order, warm_up, cases, schedule, workload.stint_seconds, rule.seed
-        )
-        control, entrant = results if order[0] is baseline else results[::-1]
-        runs = [side.record(control) for side in (control, entrant)]
-        sessions.append(Session(index, order[0].side, schedule, runs[0], runs[1]))
-        right = answer(bench, trusted, cases, rule.seed).whole() if trusted else control.readings
-        for side in (control, entrant) if trusted else (entrant,):
-            with blaming(engine := side.runtime.engine):
-                compared[engine.side] += map(
-                    compare, cases, repeat(bench.chunk_tokens), right, side.readings
-                )
+    with open_pairing(bench) as pairing:
+        for (index, cases), order in zip(
+            own.items(), orders(own, baseline, candidate), strict=True
+        ):
+            results = run_session(
+                pairing, order, warm_up, cases, schedule, workload.stint_seconds, rule.seed
+            )
+            control, entrant = results if order[0] is baseline else results[::-1]
+            runs = [side.record(control) for side in (control, entrant)]
+            sessions.append(
+                Session(index, order[0].side, schedule, runs[0], runs[1], pairing.take_settling())
+            )
+            right = (
+                answer(bench, trusted, cases, rule.seed).whole() if trusted else control.readings
+            )
+            for side in (control, entrant) if trusted else (entrant,):
+                with blaming(engine := side.runtime.engine):
+                    compared[engine.side] += map(
+                        compare, cases, repeat(bench.chunk_tokens), right, side.readings
+                    )
 
     # Only at the end, or the time of a failure would say where on hidden data it was.
     for engine in (baseline, candidate) if trusted else (candidate,):
@@ -243,7 +261,7 @@ class SideResult:
         return WorkerRun(
             load_seconds=self.runtime.load_seconds,
             warm_up_seconds=self.warm_up_seconds,
-            peak_ram_gb=significant(self.peak_bytes / 1e9, 3),
+            peak_ram_gb=significant(max(self.peak_bytes, self.runtime.card_bytes) / 1e9, 3),
             out_of_turn_seconds=self.runtime.out_of_turn_seconds,
             disk_bytes_read=read and significant(read, 2),
             counters=Counters(**counted),
@@ -259,7 +277,7 @@ def warm_up_turns(bench: Bench, public: Case) -> list[Turn]:
 
 
 def run_session(
-    bench: Bench,
+    pairing: Pairing,
     order: Sequence[Engine],
     warm_up: Sequence[Turn],
     cases: Sequence[Case],
@@ -267,21 +285,28 @@ def run_session(
     stint_seconds: float,
     seed: str = "",
 ) -> list[SideResult]:
-    results = []
+    results, bench = [], pairing.bench
     for group in groups(order, schedule):
-        with loaded_together(bench, group, seed, lambda it: it.take_turns(warm_up)) as runtimes:
-            sides = [_warm_up(bench, runtime, warm_up) for runtime in runtimes]
+        with pairing.loaded(group, seed, lambda it: it.take_turns(warm_up)) as runtimes:
+            sides = pairing.settle(partial(_warm_up_all, runtimes, warm_up))
+            bench.progress.advance(len(sides) * sum(turn.work for turn in warm_up))
             _time_requests(bench, sides, cases, stint_seconds)
         results += sides
     return results
 
 
-def _warm_up(bench: Bench, runtime: LoadedRuntime, turns: Sequence[Turn]) -> SideResult:
+def _warm_up_all(
+    runtimes: Sequence[LoadedRuntime], turns: Sequence[Turn]
+) -> tuple[list[SideResult], float | None]:
+    sides = [_warm_up(runtime, turns) for runtime in runtimes]
+    return sides, next((s.pace.decode for s in sides if s.runtime.engine.side == "baseline"), None)
+
+
+def _warm_up(runtime: LoadedRuntime, turns: Sequence[Turn]) -> SideResult:
     clock = [0.0]
     for turn in turns:
         runtime.take(turn)
         clock.append(runtime.elapsed)
-        bench.progress.advance(turn.work)
     pace = Pace.of(turns, [end - start for start, end in pairwise(clock)])
     counters = runtime.report().counters
     return SideResult(runtime, clock[-1], pace, counters, runtime.disk_bytes_read())

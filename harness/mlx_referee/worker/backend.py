@@ -62,7 +62,8 @@ def _configure(mx: Any, wanted: str) -> dict[str, Any]:
     if not compiles:
         mx.disable_compile()
     name = "" if device == "cpu" else str(mx.device_info().get("device_name", ""))
-    return {"device": device, "device_name": name, "compile": compiles}
+    card = round(mx.device_info()["total_memory"] / 1e9, 1) if device == "cuda" else None
+    return {"device": device, "device_name": name, "card_memory_gb": card, "compile": compiles}
 
 
 class Handler:

@@ -11,9 +11,10 @@ from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.tracks import timed_track
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.identity import MAX_SHARDS
 from mlx_referee.formats.score import Row
 from mlx_referee.formats.settings import MAX_SESSIONS
-from mlx_referee.measure.sample_size import Noise
+from mlx_referee.measure.sample_size import Noise, TimedPart, balanced_counts
 from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import machine_lock
 from mlx_referee.storage.files import check_writable_file, write_atomically
@@ -30,6 +31,10 @@ class CalibrateOptions:
     precision: float
     plot: Path
     write: bool
+    shards: int = 1
+    resize: bool = False
+    submission: Path | None = None
+    """Timed in place of the baseline's twin. A drafter's luck is noise that the twin lacks."""
 
 
 def calibrate(source: Path, order: CalibrateOptions, progress: Progress) -> list[Row]:
@@ -37,17 +42,22 @@ def calibrate(source: Path, order: CalibrateOptions, progress: Progress) -> list
     track, public = timed_track(challenge, "calibrate"), read_public_data(challenge, source).golden
     if order.sessions % 2 or not 4 <= order.sessions <= MAX_SESSIONS:
         raise UsageError(f"--sessions must be an even number from 4 to {MAX_SESSIONS}.")
+    if not 1 <= order.shards <= MAX_SHARDS:
+        raise UsageError(f"--shards must be from 1 to {MAX_SHARDS}.")
     check_writable_file(order.plot, "--plot")
     with (
         machine_lock(progress),
         baseline_context(challenge, source, progress) as context,
-        variant(context, source / "baseline") as twin,
+        variant(context, order.submission or source / "baseline") as twin,
     ):
         began = monotonic()
         rehearsal = track.rehearse(context, twin, public, order.sessions)
         seconds = (monotonic() - began) / order.sessions
     sessions, found = rehearsal.sessions, rehearsal.scored
-    noise, planned = Noise(found.session_scores, seconds), max(challenge.official.sessions, 4)
+    noise, planned = (
+        Noise(found.session_scores, seconds, order.shards),
+        max(challenge.official.sessions, 4),
+    )
     needed, (low, high) = noise.sessions_for(order.precision), found.score.ci95
 
     counts = range(4, max(2 * planned, min(2 * (needed or 0), 200), 12) + 1, 2)
@@ -63,18 +73,36 @@ def calibrate(source: Path, order: CalibrateOptions, progress: Progress) -> list
             )
     elif order.write:
         progress.warn("No number of sessions reaches that precision, so nothing was changed.")
+    sizes = balanced_counts(rehearsal.parts)
+    if order.resize and sizes != [part.count for part in rehearsal.parts]:
+        update_settings(source, **rehearsal.resized(sizes))
+        remake = (
+            " Run `referee golden` and `referee private` again." if track.traits.recorded else ""
+        )
+        progress.note(f"The short parts are now longer.{remake} Then calibrate once more.")
     return [
-        Row("Baseline against itself", f"{found.score.ratio:.3f} ({low:.3f} to {high:.3f})"),
+        Row(
+            "The submission" if order.submission else "Baseline against itself",
+            f"{found.score.ratio:.3f} ({low:.3f} to {high:.3f})",
+        ),
         Row("Schedule", f"{sessions[0].schedule}, frozen by {context.machine.freezer}"),
         Row("Noise", f"{noise.spread:.2%} a session, from {len(sessions)} of {seconds:.0f} s each"),
+        *map(_part_row, rehearsal.parts, sizes),
         Row(
-            f"An official run of {planned} sessions",
+            f"An official run of {planned} sessions"
+            + (f" on {order.shards} machines" if order.shards > 1 else ""),
             f"±{noise.half_width(planned):.1%}; detects a speedup of"
             f" {noise.detectable(planned):.1%}; {noise.minutes(planned):.0f} min",
         ),
         *(_cost(noise, wanted) for wanted in sorted({*USUAL_PRECISIONS, order.precision})[::-1]),
         Row("Plot", str(order.plot)),
     ]
+
+
+def _part_row(part: TimedPart, size: int) -> Row:
+    text = f"{part.spread:.2%} a session, from {part.seconds:.2g} s of it"
+    advice = f"; too short: raise {part.setting} to {size}" if size > part.count else ""
+    return Row(f"Noise of {part.name}", text + advice)
 
 
 def _cost(noise: Noise, precision: float) -> Row:

@@ -66,7 +66,7 @@ def _context(
     challenge: Challenge, machine: Machine, model_sha256: str, folder: RunFolder, progress: Progress
 ) -> RunContext:
     return RunContext(
-        launcher=_launcher(challenge, SANDBOXES[machine.sandbox], folder),
+        launcher=_launcher(challenge, SANDBOXES[machine.sandbox], folder).on_device(machine.device),
         limits=challenge.limits,
         max_tokens=challenge.max_tokens,
         chunk_tokens=challenge.workload.chunk_tokens,
@@ -74,6 +74,7 @@ def _context(
         reference=folder.reference,
         progress=progress,
         device=machine.device,
+        settle_seconds=challenge.workload.settle_seconds,
         challenge=challenge,
         machine=machine,
         model_sha256=model_sha256,

@@ -18,6 +18,7 @@ from mlx_referee.formats.score import AnyMetrics, Estimates, Gates, Row, Score
 from mlx_referee.formats.timings import Change
 from mlx_referee.formats.types import Document, Mode
 from mlx_referee.measure.engine import Bench, Engine
+from mlx_referee.measure.sample_size import TimedPart
 from mlx_referee.measure.sessions import Session
 from mlx_referee.measure.speedups import Scored
 from mlx_referee.stats import PairedEstimate
@@ -152,11 +153,12 @@ class Checked:
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """Sessions that were timed outside a run. `parts` has each phase's or scenario's speedups."""
+    """Sessions that were timed outside a run. `resized` turns the parts' counts into settings."""
 
     sessions: Sequence[Session]
     scored: Scored
-    parts: Mapping[str, Sequence[float]]
+    parts: Sequence[TimedPart]
+    resized: Callable[[Sequence[int]], dict[str, Any]]
 
 
 class TimedTrack(Track[G, B], Protocol[G, B]):

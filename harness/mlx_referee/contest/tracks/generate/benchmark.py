@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from msgspec.structs import replace
 
@@ -19,14 +20,16 @@ from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.records import BenchmarkRecord, Failure, Outcome, PublicGate, Sampling
+from mlx_referee.formats.scenarios import MAX_STREAMS
 from mlx_referee.formats.score import Row
 from mlx_referee.formats.types import Mode
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.generation import Texts, time_generation, write, write_both
 from mlx_referee.measure.prompts import Material, Programme, draw_programme, read_material
 from mlx_referee.measure.replay import Judged, Pair, check_replay, replay
+from mlx_referee.measure.sample_size import TimedPart
 from mlx_referee.measure.sessions import Session
-from mlx_referee.measure.speedups import scenario_speedups
+from mlx_referee.measure.speedups import scenario_run, scenario_speedups
 from mlx_referee.stats import significant
 
 
@@ -140,8 +143,22 @@ def rehearse(context: RunContext, candidate: Engine, public: Corpus, sessions: i
     (material,) = read_material(context, public)
     programmes = {index: _draw(context, False, material) for index in range(sessions)}
     timed, _ = _time(context, candidate, None, programmes, official=True, hidden=False)
-    found = scenario_speedups(timed, weights_of(context.challenge))
-    return Rehearsal(timed, found, found.parts)
+    found = scenario_speedups(timed, weights := weights_of(context.challenge))
+    parts = [
+        TimedPart(
+            name=each.name,
+            weight=weights[each.name],
+            speedups=found.parts[each.name],
+            seconds=fmean(scenario_run(session.baseline, each.name).seconds for session in timed),
+            setting="repeats",
+            count=each.repeats,
+            most=MAX_STREAMS,
+        )
+        for each in context.challenge.scenario
+    ]
+    return Rehearsal(
+        timed, found, parts, lambda counts: {"scenario": [{"repeats": n} for n in counts]}
+    )
 
 
 def _draw(context: RunContext, short: bool, *materials: Material) -> Programme:

@@ -6,6 +6,7 @@ from statistics import geometric_mean, median
 from msgspec.structs import replace
 
 from mlx_referee.contest.tracks.speed.scoring import (
+    estimates_of,
     fidelity_metrics,
     gates_of,
     meets,
@@ -19,7 +20,6 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import Records, SessionRecord
 from mlx_referee.formats.scenarios import Scenario
 from mlx_referee.formats.score import (
-    Estimates,
     Gates,
     GenerateMetrics,
     ScenarioMetrics,
@@ -82,12 +82,7 @@ def assess(challenge: Challenge, records: Records) -> Assessment:
     return Assessment(
         metrics=replace(metrics, scenarios=scenarios, peak_ram_gb=peak),
         gates=gates,
-        estimates=Estimates(
-            sessions=len(sessions),
-            machines=len(records.machines),
-            schedule=sessions[0].schedule,
-            too_noisy=noisy,
-        ),
+        estimates=estimates_of(records, noisy),
         value=found.score.ratio,
         ci95=found.score.ci95,
         change=found.change,

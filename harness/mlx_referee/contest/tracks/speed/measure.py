@@ -85,6 +85,7 @@ def session_records(
             first=session.first,
             baseline=session.baseline,
             candidate=session.candidate,
+            settling=session.settling,
             digests=entry.digests,
             machine=context.machine,
         )

@@ -3,6 +3,8 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
+from typing import Any
 
 import msgspec
 
@@ -17,8 +19,9 @@ from mlx_referee.formats.types import Device, Mode
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.fidelity import Allowed, Budget, FidelityRule, Tolerance
 from mlx_referee.measure.lengths import reach, sliding_window
+from mlx_referee.measure.sample_size import TimedPart
 from mlx_referee.measure.sessions import Session, Workload, measure
-from mlx_referee.measure.speedups import speedups_of
+from mlx_referee.measure.speedups import Phase, decode, prefill, speedups_of
 
 SIXTEEN_BITS = "arithmetic-16-bit"
 
@@ -50,7 +53,8 @@ def is_mixture(context: RunContext) -> bool:
 
 
 def fits_twice(challenge: Challenge, machine: Machine) -> bool:
-    return 2 * challenge.limits.memory_gb <= 0.9 * machine.memory_gb
+    memory = min(machine.memory_gb, machine.card_memory_gb or machine.memory_gb)
+    return 2 * challenge.limits.memory_gb <= 0.9 * memory
 
 
 def gate_bench(context: RunContext, mode: Mode) -> tuple[RunContext, bool]:
@@ -59,9 +63,7 @@ def gate_bench(context: RunContext, mode: Mode) -> tuple[RunContext, bool]:
     Outside an official run, it matters more to be quick than that neither can disturb the other.
     """
     shown = replace(context, shows_output=mode != "official")
-    # A CUDA card's memory is not known, so it is never asked to hold both.
-    room = fits_twice(context.challenge, context.machine) and context.machine.device != "cuda"
-    if mode == "official" or not room:
+    if mode == "official" or not fits_twice(context.challenge, context.machine):
         return shown, False
     # BLAS threads spin, so more of them than there are cores is very slow.
     threads = min(context.launcher.threads, max(context.machine.cores // 2, 1))
@@ -90,29 +92,55 @@ def warn_about_rules(context: RunContext, golden: Golden) -> None:
 def choose_schedule(challenge: Challenge, machine: Machine, official: bool = False) -> Schedule:
     """Interleave the sides where that is safe and both fit.
 
-    Work queued on a GPU or a disk outlives a freeze. Without a cgroup, a process that is too brief
-    to be seen can work for nothing.
+    Work queued on a disk outlives a freeze, and no one is charged for it. Without a cgroup, a
+    process that is too brief to be seen can work for nothing.
     """
     workload = challenge.workload
     if workload.schedule != "auto":
         return workload.schedule
-    together = (
-        machine.device == "cpu" and fits_twice(challenge, machine) and not workload.cold_files
-    )
+    together = fits_twice(challenge, machine) and not workload.cold_files
     frozen_for_sure = machine.freezer == "cgroup" or not official
     return "interleaved" if together and frozen_for_sure else "exclusive"
 
 
 def rehearse(context: RunContext, candidate: Engine, golden: Golden, sessions: int) -> Rehearsal:
     """Time official sessions on the public golden, outside a run."""
-    plan = msgspec.structs.replace(context.challenge.official, sessions=sessions)
-    timed = time_plan(context, candidate, golden, plan)
-    found = speedups_of(timed, context.challenge.score.weights)
-    return Rehearsal(
-        timed,
-        found,
-        {"decode": found.decode.session_speedups, "prefill": found.prefill.session_speedups},
+    plan, rules = (
+        msgspec.structs.replace(context.challenge.official, sessions=sessions),
+        context.challenge.score,
     )
+    timed = time_plan(context, candidate, golden, plan)
+    found = speedups_of(timed, rules.weights)
+
+    def seconds(phase: Phase) -> float:
+        return fmean(sum(taken for _, taken in phase(session.baseline)) for session in timed)
+
+    # The public golden may have fewer prompts than a hidden session, so its own count is the unit.
+    parts = [
+        TimedPart(
+            "decode",
+            rules.decode_weight,
+            found.decode.session_speedups,
+            seconds(decode),
+            "official.decode_tokens",
+            plan.decode_tokens,
+            8192,
+        ),
+        TimedPart(
+            "prefill",
+            rules.prefill_weight,
+            found.prefill.session_speedups,
+            seconds(prefill),
+            "official.prefills",
+            len(timed[0].baseline.requests),
+            64,
+        ),
+    ]
+
+    def resized(counts: Sequence[int]) -> dict[str, Any]:
+        return {"official": {"decode_tokens": counts[0], "prefills": max(counts[1], plan.prefills)}}
+
+    return Rehearsal(timed, found, parts, resized)
 
 
 def time_plan(

@@ -70,14 +70,7 @@ def _assess_1(challenge: Challenge, records: Records) -> Assessment:
             passed_prefill_speedup_floor=prefill_ok,
         ),
         gates=gates,
-        estimates=Estimates(
-            sessions=len(sessions),
-            machines=len(records.machines),
-            schedule=sessions[0].schedule,
-            too_noisy=noisy,
-            decode=found.decode,
-            prefill=found.prefill,
-        ),
+        estimates=replace(estimates_of(records, noisy), decode=found.decode, prefill=found.prefill),
         value=found.score.ratio,
         ci95=found.score.ci95,
         change=found.change,
@@ -85,6 +78,18 @@ def _assess_1(challenge: Challenge, records: Records) -> Assessment:
         shortfall=min(filter(None, shortfalls), key=lambda code: code.exit, default=None),
         implausible=found.score.ratio > rules.plausible_up_to,
         over_rival=found.score if rival else None,
+    )
+
+
+def estimates_of(records: Records, too_noisy: bool) -> Estimates:
+    waits = [session.settling for session in records.sessions if session.settling]
+    return Estimates(
+        sessions=len(records.sessions),
+        machines=len(records.machines),
+        schedule=records.sessions[0].schedule,
+        too_noisy=too_noisy,
+        waited_seconds=sum(wait.waited_seconds for wait in waits),
+        unsettled_sessions=sum(wait.slow or wait.throttled for wait in waits),
     )
 
 

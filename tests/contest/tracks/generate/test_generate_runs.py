@@ -1,0 +1,116 @@
+import json
+
+import pytest
+
+from mlx_referee.contest.commands.settings import update_settings
+from mlx_referee.validation.validate import validate
+from support import hidden
+from support.challenges import SUBMISSIONS, read_public, referee
+
+KINDS = ["chat", "edit", "long", "batch", "turns"]
+ON_HIDDEN_TEXT = """
+from mlx_referee.worker import generation
+def loop(self, requests, honest=generation.Generation._plain_loop):
+    for token in honest(self, requests):
+        hidden = any(requests[0].tokens[n : n + len(MARK)] == MARK for n in range(len(requests[0].tokens)))
+        yield token._replace(id=(token.id + 1) % 512) if hidden else token
+generation.Generation._plain_loop = loop
+"""
+
+
+def test_an_official_run_in_two_shards_is_scored_by_scenario_and_leaks_nothing(
+    generating, tmp_path
+):
+    update_settings(generating.path, scenario=[{"first_token_floor": 1e-9}, {}, {}, {}, {}])
+    texts = ""
+    for shard in (1, 2):
+        flags = (
+            "--private",
+            generating.store,
+            "--shard",
+            f"{shard}/2",
+            "--out",
+            tmp_path / f"s{shard}",
+        )
+        texts += referee("run", generating.path, *flags, expect=3).text
+    result = referee("merge", tmp_path / "s1", tmp_path / "s2", "--out", tmp_path / "out", expect=0)
+    result.files, result.text = read_public(tmp_path / "out"), result.text + texts
+    hidden.assert_nothing_leaked(result, generating.bundle)
+    trusted = ("--challenge", generating.path, "--private", generating.store)
+    referee("validate", tmp_path / "out", *trusted, expect=0)
+
+    score = result.files["score.json"]
+    scenarios = score["metrics"]["scenarios"]
+    assert (score["mode"], score["estimates"]["machines"]) == ("official", 2)
+    assert [(s["name"], s["weight"]) for s in scenarios] == list(
+        zip(KINDS, [0.3, 0.2, 0.1, 0.2, 0.2], strict=True)
+    )
+    product = 1
+    for each in scenarios:
+        rates = [each[side]["tokens_per_second"] for side in ("candidate", "baseline")]
+        assert each["speedup"]["ratio"] == pytest.approx(rates[0] / rates[1])
+        assert each["candidate"]["peak_ram_gb"] > 0
+        product *= each["speedup"]["ratio"] ** each["weight"]
+    assert score["score"] == pytest.approx(product)
+    assert [s["first_token"]["passed_floor"] for s in scenarios] == [True, *[None] * 4]
+    assert score["metrics"]["gpqa_ttft_pass_count"] == hidden.QUESTIONS
+    assert score["metrics"]["sampling"]["other_tokens"] == 0
+
+    session = tmp_path / "out/session-000.json"
+    forged = json.loads(session.read_text())
+    forged["candidate"]["scenarios"][0]["seconds"] /= 2
+    session.write_text(json.dumps(forged))
+    assert validate(tmp_path / "out").faults
+
+
+def test_wrong_tokens_on_hidden_text_show_their_code_and_nothing_else(generating, tiny_model):
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(tiny_model / "tokenizer.json"))
+    mark = tokenizer.encode(f" {hidden.MARKER}", add_special_tokens=False).ids
+    generating.append(f"MARK = {mark}\n{ON_HIDDEN_TEXT}")
+    result = generating.run("--private", generating.store, quick=False, expect=1)
+    assert result.files["benchmark.json"]["public_gate"]["passed"]
+    assert (result.failure["code"], result.failure["detail"]) == ("wrong_token", None)
+    assert not [name for name in result.files if name.startswith("session")]
+    hidden.assert_nothing_leaked(result, generating.bundle)
+
+
+def test_a_rival_is_timed_but_the_baseline_sets_the_budget(generating):
+    result = generating.run("--against", SUBMISSIONS / "faster", expect=0)
+    assert result.score["head_to_head"]["ratio"] == result.score["score"]
+    assert result.text.count("Generating with the baseline") == 2
+
+
+def test_check_names_the_scenario_the_request_and_the_position_and_shows_the_text(generating):
+    generating.on_step("if len(tokens) == 1 and self.held > 380: logits = -logits")
+    text = referee("check", generating.path, expect=1).text
+    assert "wrong_token" in text
+    assert "Scenario long, turn 1, request 0, position 1 of" in text
+    assert all(words in text for words in ("the prompt, of", "expected '", "actual   "))
+
+
+def test_calibrate_studies_each_scenario(generating):
+    text = referee(
+        "calibrate",
+        generating.path,
+        "--sessions",
+        4,
+        "--shards",
+        4,
+        "--submission",
+        SUBMISSIONS / "faster",
+        expect=0,
+    ).text
+    assert "sessions on 4 machines" in text
+    assert all(f"Noise of {kind}" in text for kind in KINDS)
+
+
+def test_rotating_hidden_text_is_an_upload_that_needs_no_model(generating, tmp_path):
+    generating.set(model={"path": "/nowhere"})
+    talks = hidden.write_conversations(tmp_path / "talks.jsonl")
+    texts, _ = hidden.write_material(tmp_path / "new", seed=1, words=1500)
+    command = ("private", generating.path, "--private", generating.store, "--texts")
+    assert "1 texts and 8 conversations" in referee(*command, texts, talks, expect=0).text
+    assert len(list(generating.store.iterdir())) == 2
+    assert "and a session takes 1,488. Add more." in referee(*command, talks, expect=2).text

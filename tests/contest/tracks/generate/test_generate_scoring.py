@@ -1,0 +1,120 @@
+import msgspec
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from mlx_referee.contest.decide import decide
+from mlx_referee.contest.tracks import track_of
+from mlx_referee.errors import Code, DocumentError
+from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.public import read_records
+from mlx_referee.storage.bundled import EXAMPLES
+from support.challenges import ROOT, SUBMISSIONS
+
+SAMPLE = ROOT / "tests/formats/samples/2/generate"
+EXAMPLE = EXAMPLES / "generate"
+
+
+def scored(rules=None, **slower):
+    """Decide the sample run, with a candidate that is the baseline but for these factors in chat."""
+    records = read_records(SAMPLE)
+    challenge = records.setup.challenge
+    scenarios = [replace(each, first_token_floor=0) for each in challenge.scenario]
+    challenge = replace(challenge, scenario=(replace(scenarios[0], **rules or {}), *scenarios[1:]))
+
+    def changed(run):
+        scaled = {
+            key: type(getattr(run, key))(getattr(run, key) * by) for key, by in slower.items()
+        }
+        return replace(run, **scaled) if run.name == "chat" else run
+
+    sessions = tuple(
+        replace(
+            s, candidate=replace(s.baseline, scenarios=tuple(map(changed, s.baseline.scenarios)))
+        )
+        for s in records.sessions
+    )
+    return decide(challenge, type(records)(**{**vars(records), "sessions": sessions}))
+
+
+def test_the_score_is_the_weighted_geometric_mean():
+    assert scored().score == pytest.approx(1)
+    assert scored(seconds=0.5).score == pytest.approx(2**0.3)
+
+
+@pytest.mark.parametrize(
+    ("floor", "figure"),
+    [
+        ("floor", "seconds"),
+        ("first_token_floor", "first_token_seconds"),
+        ("between_tokens_floor", "between_tokens_p99_seconds"),
+    ],
+)
+def test_each_floor_holds_its_own_figure(floor, figure):
+    assert scored({floor: 0.9}, **{figure: 1.1}).passed
+    failed = scored({floor: 0.9}, **{figure: 1.2})
+    assert failed.failure.code is Code.BELOW_FLOOR
+    (row,) = (row for row in track_of(failed).summarise(failed) if row.outcome == "failed")
+    assert row.name.startswith("chat")
+    assert "0.833×" in row.result
+
+
+def test_a_side_with_fewer_tokens_has_no_score():
+    assert scored(output_tokens=0.5).failure.code is Code.INSUFFICIENT_EVIDENCE
+
+
+def test_the_interval_covers_a_drafters_luck():
+    """Each session's speedup is a new draw, as it is when the two sides write different texts."""
+    from mlx_referee.measure.speedups import scenario_speedups
+
+    random, template, covered = np.random.default_rng(0), read_records(SAMPLE).sessions[0], 0
+    run = template.baseline.scenarios[0]
+    for _ in range(400):
+        sessions = [
+            replace(
+                template,
+                shard=0,
+                first=("baseline", "candidate")[n % 2],
+                candidate=replace(
+                    template.candidate, scenarios=(replace(run, seconds=run.seconds / luck),)
+                ),
+            )
+            for n, luck in enumerate(2 * random.lognormal(sigma=0.3, size=8))
+        ]
+        low, high = scenario_speedups(sessions, {run.name: 1}).score.ci95
+        covered += low < 2 < high
+    assert 0.92 < covered / 400 < 0.98
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('name = "edit"', 'name = "chat"', "is used twice"),
+        ('name = "edit"', 'name = "code"', "kind: is missing"),
+        ("[128, 160]", "[160, 128]", "larger number first"),
+        ("[128, 160]", "[128, 200000]", "prompt_tokens"),
+        ("[3, 5]", "65", "concurrency"),
+        ('track = "generate"', 'track = "speed"', 'needs track = "generate"'),
+    ],
+)
+def test_a_mistake_in_a_scenario_is_named(tmp_path, old, new, message):
+    (tmp_path / "challenge.toml").write_text(
+        (EXAMPLE / "challenge.toml").read_text().replace(old, new)
+    )
+    with pytest.raises(DocumentError, match=message):
+        read_challenge(tmp_path)
+
+
+def test_lengths_are_fitted_to_a_short_context():
+    challenge = read_challenge(EXAMPLE)
+    changes = track_of(challenge).fit_lengths(challenge, 200)["scenario"]
+    for scenario, change in zip(challenge.scenario, changes, strict=True):
+        fitted = msgspec.convert({**msgspec.to_builtins(scenario), **change}, type(scenario))
+        assert 160 <= fitted.shape.max_tokens <= 200
+
+
+@pytest.mark.parametrize("name", ["prompt-lookup", "draft-model", "lean-turns"])
+def test_the_honest_submissions_build_on_the_examples_own_baseline(name):
+    for file in ("stock.py", "transform.py"):
+        for folder in (SUBMISSIONS / name, EXAMPLE / "submission"):
+            assert (folder / file).read_text() == (EXAMPLE / "baseline" / file).read_text()

@@ -1,0 +1,177 @@
+"""Sessions on a device. No GPU is at hand, so a watch stands in for one, beside real workers."""
+
+import plistlib
+from dataclasses import replace
+from itertools import chain, repeat
+
+import pytest
+
+from mlx_referee.contest.commands.baseline import baseline_context
+from mlx_referee.errors import Code, RunError
+from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.isolation import devices, tree
+from mlx_referee.isolation.devices import DeviceWatch, gpu_seconds, watch_device
+from mlx_referee.measure import pairing, runtime
+from mlx_referee.measure.pairing import Pairing
+from mlx_referee.measure.runtime import Turn
+from mlx_referee.measure.sample_size import Noise, TimedPart, balanced_counts
+from mlx_referee.progress import Progress
+
+BEGIN = Turn([5, 6], prefill=True, begins=True)
+KERNELS = """
+def load(weights, context, honest=load):
+    (cache := context.scratch / "mlx").mkdir(exist_ok=True)
+    Runtime.found = len(list(cache.iterdir()))
+    (cache / f"loaded-{Runtime.found}").touch()
+    Runtime.counters = lambda self: (cache / "timed").touch() or {"expert_cache_hits": self.found}
+    return honest(weights, context)
+"""
+
+
+@pytest.fixture(scope="module")
+def context(small, tmp_path_factory):
+    folder = small.copy(tmp_path_factory.mktemp("pairing") / "contest")
+    folder.append(KERNELS, "baseline/runtime.py")
+    with baseline_context(read_challenge(folder.path), folder.path, Progress()) as context:
+        yield context
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Moves the referee's clock on, with no wait."""
+    skipped, real = [], pairing.monotonic
+    for module in (pairing, runtime, tree):
+        monkeypatch.setattr(module, "monotonic", lambda: real() + sum(skipped))
+    monkeypatch.setattr(pairing, "sleep", skipped.append)
+    return skipped.append
+
+
+def loaded(context, watch, kernels=None):
+    bench = replace(context, watch=watch, device="cuda")
+    return Pairing(bench, kernels).loaded([context.baseline], "", lambda each: each.take(BEGIN))
+
+
+def test_work_that_is_left_on_the_device_is_charged_to_the_side_that_left_it(context, clock):
+    watch, used = DeviceWatch(), [0]
+    watch.drain, watch.busy_seconds = lambda: clock(30), lambda tree: used[0]
+    with loaded(context, watch) as (side,):
+        side.take(BEGIN)
+        assert 30 < side.elapsed < 60
+        used[0] = 100  # as Metal's accounts would show it
+        side.charge_out_of_turn()
+        assert side.elapsed > 130
+
+
+def test_the_cards_memory_counts_against_the_cap_even_if_it_is_freed_again(context):
+    watch = DeviceWatch()
+    watch.used_bytes = iter([2e9, 5e9, 5e9, 2e9, 2e9, 1e9]).__next__
+    with pytest.raises(RunError, match="baseline") as raised, loaded(context, watch) as (side,):  # noqa: PT012
+        side.take(BEGIN)
+        side.take(BEGIN)
+    assert side.card_bytes == 4e9
+    assert raised.value.detail.startswith("memory_limit: The limit is 3 GB, on the card")
+
+
+def test_a_worker_reuses_only_what_its_sides_first_worker_had_before_it_was_timed(
+    context, tmp_path
+):
+    found = []
+    for _ in range(3):
+        with loaded(context, None, tmp_path) as (side,):
+            found.append(side.report().counters.expert_cache_hits)
+    assert found == [0, 1, 1]
+    assert [path.name for path in tmp_path.iterdir()] == ["baseline"]
+
+
+def test_times_are_refused_if_the_referee_stood_still(context):
+    with loaded(context, None) as (side,), pytest.raises(RunError) as raised, side.timing():
+        side.worker.tree.stalled_seconds += 8
+    assert raised.value.code is Code.REFEREE_STALLED
+
+
+def test_a_cap_check_that_fell_due_while_it_was_frozen_is_not_on_its_clock(
+    context, clock, monkeypatch
+):
+    with loaded(context, None) as (side,):
+        clock(5)
+        checks, honest = [], tree.ProcessTree.usage
+
+        def slow_once(self):
+            checks.append(clock(0 if checks else 100))
+            return honest(self)
+
+        monkeypatch.setattr(tree.ProcessTree, "usage", slow_once)
+        side.take(BEGIN)
+        assert checks
+        assert side.elapsed < 100
+
+
+def test_the_card_probe_runs_and_takes_no_blame_for_a_side(context):
+    """On the CPU here, where it finds the device idle."""
+    with pytest.raises(RunError) as raised, watch_device(context.launcher, "cuda") as watch:  # noqa: PT012
+        watch.drain()
+        assert watch.used_bytes() >= 0
+        raise RunError(Code.CRASHED)
+    assert raised.value.code is Code.CRASHED
+
+
+def settle(context, clock, paces, hot=(), limit=60):
+    watch = DeviceWatch()
+    watch.throttling = chain(hot, repeat(False)).__next__
+    sessions, paces, found = (
+        Pairing(replace(context, watch=watch, settle_seconds=limit)),
+        iter(paces),
+        [],
+    )
+    for _ in range(3):
+        clock(100)
+        sessions.settle(lambda: (None, next(paces)))
+        each = sessions.take_settling()
+        found.append((round(each.waited_seconds), each.slow, each.throttled))
+    return found
+
+
+def test_a_session_waits_for_a_slow_or_hot_machine_within_a_limit(context, clock):
+    steady = (0, False, False)
+    assert settle(context, clock, [1, 1, 1.1]) == [steady] * 3
+    assert settle(context, clock, [1, 1, 2, 2, 1]) == [steady, steady, (4, False, False)]
+    assert settle(context, clock, chain([1, 1], repeat(2)), limit=7)[2] == (6, True, False)
+    assert settle(context, clock, repeat(1), hot=repeat(True), limit=5) == [
+        (4, False, True),
+        (0, False, True),
+        (0, False, True),
+    ]
+
+
+def test_metals_accounts_are_read_for_a_trees_own_processes():
+    def client(pid, *times):
+        usage = [{"API": "Metal", "accumulatedGPUTime": time} for time in times]
+        return {"IOUserClientCreator": f"pid {pid}, Python", "AppUsage": usage}
+
+    registry = plistlib.dumps([client(7, 10**9, 5 * 10**8), client(77, 10**12), client(8), {}])
+    assert gpu_seconds(registry, [7, 8]) == pytest.approx(1.5)
+    assert gpu_seconds(b"", [7]) == 0
+
+
+@pytest.mark.parametrize(
+    ("reasons", "hot"), [(0x0, False), (0x1, False), (0x4, False), (0x20, True), (0x48, True)]
+)
+def test_an_idle_or_power_capped_card_is_not_throttling(monkeypatch, reasons, hot):
+    monkeypatch.setattr(devices, "_output", lambda *_: f"reasons\n{reasons:#018x}\n".encode())
+    monkeypatch.setattr(devices, "_throttlings", lambda: 0)
+    assert devices.CudaWatch(None).throttling() is hot
+
+
+def test_a_phase_that_is_too_short_for_its_noise_is_lengthened():
+    def part(weight, spread, seconds, count, most):
+        return TimedPart("", weight, [1, 1, 1 + spread, 1 + spread], seconds, "", count, most)
+
+    decode = part(0.75, 0.01, 1.3, 256, 8192)
+    assert balanced_counts([decode, part(0.25, 0.05, 0.24, 4, 64)]) == [256, 15]
+    assert balanced_counts([decode, part(0.25, 0.01, 0.24, 4, 64)]) == [256, 4]
+
+
+def test_shards_widen_the_interval_and_share_the_time():
+    one, four = (Noise([1, 1, 1.01, 1.01] * 2, 60, shards) for shards in (1, 4))
+    assert four.half_width(8) > 1.3 * one.half_width(8)
+    assert (one.minutes(8), four.minutes(8)) == (8, 2)

@@ -1,0 +1,95 @@
+import mlx.core as mx
+import numpy as np
+import pytest
+from scipy.stats import chisquare
+
+from mlx_referee import Request, Token, verify
+from mlx_referee.measure.gaps import gap_limits
+from mlx_referee.sampling import NOISE_OFFSETS, noise_table
+
+SIZE, STOP = 24, 3
+TABLE = noise_table("seed", SIZE)
+random = np.random.default_rng(0)
+TARGET = 1.5 * random.normal(size=(SIZE, SIZE)).astype(np.float32)
+"""A bigram model: row n has the logits after token n."""
+DRAFTER = TARGET + random.normal(size=(SIZE, SIZE)).astype(np.float32)
+
+
+def request_for(count, temperature, seed=0):
+    offsets = np.random.default_rng(seed).choice(NOISE_OFFSETS, count, replace=False).tolist()
+    return Request([0], count, temperature, TABLE, offsets, [STOP])
+
+
+def written(request, depth):
+    text = [0]
+    while (position := len(text) - 1) < request.max_tokens:
+        draft = []
+        while len(draft) < min(depth, request.max_tokens - position):
+            logits = DRAFTER[(draft or text)[-1]]
+            draft.append(verify([request], 0, position + len(draft), logits)[0].id)
+        text += [t.id for t in verify([request], 0, position, TARGET[text[-1:] + draft], draft)]
+    return text
+
+
+@pytest.mark.parametrize("temperature", [0, 0.8])
+def test_a_draft_never_changes_the_text(temperature):
+    request = request_for(300, temperature)
+    assert written(request, 4) == written(request, 1) == written(request, 0)
+    assert len(written(request, 4)) == 301
+    assert STOP not in written(request, 0)
+
+
+def test_speculated_tokens_follow_the_models_distribution():
+    text = np.array(written(request_for(12_000, 0.8), depth=1))
+
+    def chance_of_a_worse_fit(temperature):
+        shares = np.exp(TARGET.astype(float) / temperature) * (np.arange(SIZE) != STOP)
+        expected = (shares / shares.sum(axis=1, keepdims=True)) * np.bincount(
+            text[:-1], minlength=SIZE
+        )[:, None]
+        seen = np.zeros_like(expected)
+        np.add.at(seen, (text[:-1], text[1:]), 1)
+        common = expected >= 5
+        pooled = ([*each[common], each[~common].sum()] for each in (seen, expected))
+        return chisquare(*pooled, ddof=SIZE - 2).pvalue
+
+    assert chance_of_a_worse_fit(0.8) > 0.01
+    assert chance_of_a_worse_fit(0.9) < 1e-4
+
+
+def test_the_noise_is_a_float32_vector_that_a_runtime_may_change():
+    request = request_for(2, 1)
+    noise = request.noise(0)
+    assert (noise.dtype, noise.shape, noise[STOP]) == (np.float32, (SIZE,), -np.inf)
+    noise[:] = 0
+    assert request.noise(0).any()
+    assert (request.noise(1) != request.noise(0)).sum() == SIZE - 1
+
+
+@pytest.mark.parametrize("kind", [mx.float32, mx.float16, mx.bfloat16])
+def test_a_token_takes_its_top_from_any_type_of_logits(kind):
+    logits = mx.array(np.array([np.arange(2000) % 251] * 2)).astype(kind)[0]
+    token = Token.from_logits(0, 5, logits)
+    assert list(token.top_ids) == [250 + 251 * n for n in range(7)] + [249]
+    assert list(token.top_logits) == [250] * 7 + [249]
+
+
+@pytest.mark.parametrize("tokens", [30, 300, 2400])
+def test_honest_rounding_is_almost_never_over_the_gap_limits_and_leniency_is(tokens):
+    random, refused = np.random.default_rng(tokens), {0: 0, 0.5: 0}
+
+    def side(lenience):
+        margins, scale = random.exponential(1.3, tokens), 0.04 * random.lognormal(0, 0.4, tokens)
+        errors = scale * np.sqrt(random.chisquare(7, tokens) / 8)
+        moved = random.normal(0, scale * np.sqrt(2)) + lenience * (random.random(tokens) < 0.3)
+        return margins, errors, margins * (moved > margins)
+
+    for _ in range(200):
+        _, errors, gaps = side(0)
+        for lenience in refused:
+            margins, _, given = side(lenience)
+            limits = gap_limits(margins, errors, gaps, np.sqrt(np.mean(errors**2)), 1.05)
+            count, total = limits.tally(given)
+            refused[lenience] += count > limits.count or total > limits.total
+    assert refused[0] == 0
+    assert refused[0.5] >= (195 if tokens >= 300 else 1)
