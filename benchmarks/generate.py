@@ -66,7 +66,7 @@ def same() -> bool:
     with tempfile.TemporaryDirectory() as folder:
         source, store, watch = Path(folder, "contest"), f"{folder}/store", Stopwatch()
         copy_files(EXAMPLE, list_files(EXAMPLE, 1e9), source)
-        texts = [EXAMPLES / "moe/public/texts", ROOT / "docs/fidelity.md"]
+        texts = [EXAMPLES / "moe/public/texts", ROOT / "docs"]
         private.build(source, store, private.read_sources(source, texts, None), None, Progress())
         score = run_jobs(JOBS, RunOptions(source, private=store, out=source / "results"), watch)
     watch.stage("End")

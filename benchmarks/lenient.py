@@ -20,15 +20,15 @@ from benchmarks.bench import at_most
 from benchmarks.generate import EXAMPLE, example_context
 from mlx_referee import Context
 from mlx_referee.contest.tracks.generate.corpus import read_corpus
-from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity
+from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, Workload
 from mlx_referee.measure.comparison import rms
 from mlx_referee.measure.gaps import gap_limits
 from mlx_referee.measure.prompts import Drawer, Prompt, read_material, vocabulary_of
 from mlx_referee.worker.backend import StartMlxOnImport
 from mlx_referee.worker.generation import Generation
 
-OFFICIAL_TOKENS, RUNS, DEPTH, CANDIDATES = 2400, 200, 4, 256
-DELTAS = (0, 0.002, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2, 0.3)
+OFFICIAL_TOKENS, RUNS, DEPTH, CANDIDATES = 2400, 200, 4, 64
+DELTAS = (0, 0.002, 0.005, 0.01, 0.04, 0.06, 0.07, 0.08, 0.09, 0.1, 0.11, 0.12, 0.13, 0.15, 0.2)
 
 
 def model_in(weights: Path, kind: str) -> Any:
@@ -96,11 +96,13 @@ def study(logits: dict[str, Any], temperatures: Any, baseline: str, cheat: str) 
     random, rules = np.random.default_rng(0), Fidelity()
     errors = (logits[baseline] - logits["float32"])[:, :8].std(axis=1)
     passed, speeds = np.zeros(len(DELTAS)), np.zeros(len(DELTAS))
-    each = np.arange(OFFICIAL_TOKENS)
+    each = np.arange(OFFICIAL_TOKENS * (1 if baseline == "float32" else Workload().gpu_repeats))
 
     def draw() -> tuple[Any, dict[str, Any]]:
         at = (random.integers(len(errors)) + each) % len(errors)
-        noise = temperatures[at, None] * random.gumbel(size=(OFFICIAL_TOKENS, CANDIDATES))
+        noise = temperatures[at, None] * -np.log(
+            random.standard_exponential((len(each), CANDIDATES), np.float32)
+        )
         return at, {kind: rows[at] + noise for kind, rows in logits.items()}
 
     def gaps(scores: dict[str, Any], chosen: Any) -> Any:
@@ -137,7 +139,9 @@ def main() -> bool:
         short = [each for each in context.challenge.scenario if each.name != "long"]
         prompts = [p for each in 3 * short for p in drawer.exchange(each).turns[0]]
         logits = logits_of(context.reference, prompts, vocabulary_of(context))
-    temperatures = np.concatenate([[p.temperature] * len(p.offsets) for p in prompts])
+    temperatures = np.concatenate(
+        [[p.temperature] * len(p.offsets) for p in prompts], dtype=np.float32
+    )
     print(f"{len(temperatures):,} positions")
     cases = (("float32", "float32"), ("bfloat16", "bfloat16"), ("bfloat16", "float16"))
     gains = [study(logits, temperatures, *case) for case in cases]

@@ -134,6 +134,7 @@ def _calibrate(arguments: Namespace, terminal: Terminal) -> int:
         arguments.write,
         arguments.shards,
         arguments.resize,
+        optional_path(arguments.submission),
     )
     terminal.table((row.name, row.result, None) for row in calibrate(source, order, terminal))
     return Exit.PASSED

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.documents import read_document
@@ -119,6 +120,7 @@ class Workload(Part, frozen=True, kw_only=True):
     question_tokens: PromptTokens = 1000
     schedule: Literal["auto", "interleaved", "exclusive"] = "auto"
     stint_seconds: Annotated[float, Meta(ge=0, le=1_000_000)] = 0.15
+    gpu_repeats: Annotated[int, Meta(ge=1, le=64)] = 5
     settle_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 60.0
     cold_files: bool = False
 
@@ -247,6 +249,11 @@ class Challenge(Document, frozen=True, kw_only=True):
 
     def plan(self, mode: Mode) -> Plan:
         return {"official": self.official, "preview": self.preview, "quick": self.quick}[mode]
+
+    def scenarios_for(self, mode: Mode, on_gpu: bool) -> list[Scenario]:
+        """16-bit rounding can hide a lenient verifier, so an official GPU run has more tokens."""
+        times = self.workload.gpu_repeats if on_gpu and mode == "official" else 1
+        return [replace(each, repeats=times * each.repeats) for each in self.scenario]
 
     @property
     def golden_steps(self) -> int:

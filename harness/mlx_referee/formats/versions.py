@@ -60,6 +60,7 @@ HISTORY: dict[str, list[Version]] = {
             Added("fidelity.allow", ()),
             Added("scenario", ()),
             Added("worker.cores", 0),
+            Added("workload.gpu_repeats", 5),
             Added("workload.settle_seconds", 60.0),
         )
     ],

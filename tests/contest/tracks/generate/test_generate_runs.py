@@ -32,7 +32,7 @@ def test_an_official_run_in_two_shards_is_scored_by_scenario_and_leaks_nothing(
             "--out",
             tmp_path / f"s{shard}",
         )
-        texts += referee("run", generating.path, *flags, expect=3).text
+        texts += referee("run", generating.path, *flags, expect=0).text
     result = referee("merge", tmp_path / "s1", tmp_path / "s2", "--out", tmp_path / "out", expect=0)
     result.files, result.text = read_public(tmp_path / "out"), result.text + texts
     hidden.assert_nothing_leaked(result, generating.bundle)

@@ -118,3 +118,9 @@ def test_the_honest_submissions_build_on_the_examples_own_baseline(name):
     for file in ("stock.py", "transform.py"):
         for folder in (SUBMISSIONS / name, EXAMPLE / "submission"):
             assert (folder / file).read_text() == (EXAMPLE / "baseline" / file).read_text()
+
+
+def test_only_an_official_run_on_a_gpu_is_longer():
+    challenge = read_challenge(EXAMPLE)
+    runs = [("official", True), ("official", False), ("preview", True)]
+    assert [challenge.scenarios_for(*run)[0].repeats for run in runs] == [5, 1, 1]

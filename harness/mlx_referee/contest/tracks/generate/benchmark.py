@@ -55,7 +55,7 @@ def measure(context: RunContext, entry: Entry[Corpus], checkpoint: Checkpointer)
         raise gate.failure
 
     programmes = {
-        index: _draw(context, entry.mode == "quick", public, *pool)
+        index: _draw(context, entry.mode, public, *pool)
         for index in own_sessions(plan.sessions, entry.shard)
     }
     official = entry.mode == "official"
@@ -79,7 +79,7 @@ def run_public_gate(
     context: RunContext, candidate: Engine, public: Material, mode: Mode
 ) -> GateResult:
     """Try each scenario once, with no clock. Raises only for trouble not the candidate's."""
-    drawn = _draw(context, mode == "quick", public)
+    drawn = _draw(context, mode, public)
     once = {exchange.scenario: exchange for exchange in drawn.timed}
     programme = Programme(drawn.seed, (), list(once.values()))
     bench, together = gate_bench(context, mode)
@@ -141,7 +141,7 @@ def check(
 def rehearse(context: RunContext, candidate: Engine, public: Corpus, sessions: int) -> Rehearsal:
     """Time and check official sessions on the public texts, outside a run."""
     (material,) = read_material(context, public)
-    programmes = {index: _draw(context, False, material) for index in range(sessions)}
+    programmes = {index: _draw(context, "official", material) for index in range(sessions)}
     timed, _ = _time(context, candidate, None, programmes, official=True, hidden=False)
     found = scenario_speedups(timed, weights := weights_of(context.challenge))
     parts = [
@@ -161,9 +161,11 @@ def rehearse(context: RunContext, candidate: Engine, public: Corpus, sessions: i
     )
 
 
-def _draw(context: RunContext, short: bool, *materials: Material) -> Programme:
-    programme = draw_programme(context.challenge.scenario, *materials)
-    if not short:
+def _draw(context: RunContext, mode: Mode, *materials: Material) -> Programme:
+    programme = draw_programme(
+        context.challenge.scenarios_for(mode, context.device != "cpu"), *materials
+    )
+    if mode != "quick":
         return programme
     timed = [each.shortened(context.challenge.quick.decode_tokens) for each in programme.timed]
     return Programme(programme.seed, programme.warm_up, timed)

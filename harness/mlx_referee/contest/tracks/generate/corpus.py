@@ -49,7 +49,8 @@ def data_faults(challenge: Challenge, public: Corpus, bundle: CorpusBundle | Non
     if bundle is None:
         longest = max(scenario.shape.prompt_tokens[1] for scenario in challenge.scenario)
         return _too_little(public, longest, "the longest prompt")
-    faults = _too_little(bundle.corpus, sum(map(_most_text, challenge.scenario)), "a session")
+    scenarios = challenge.scenarios_for("official", on_gpu=challenge.worker.device != "cpu")
+    faults = _too_little(bundle.corpus, sum(map(_most_text, scenarios)), "a session")
     if not set(public.texts).isdisjoint(bundle.corpus.texts):
         faults.append("texts: a hidden text is also public.")
     if not set(public.conversations).isdisjoint(bundle.corpus.conversations):

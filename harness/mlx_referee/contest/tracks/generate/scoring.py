@@ -109,6 +109,8 @@ def _complete(challenge: Challenge, records: Records) -> bool:
     if sorted((s.index, s.shard) for s in sessions) != list(records.planned_sessions().items()):
         return False
     most = challenge.quick.decode_tokens if records.setup.mode == "quick" else None
+    on_gpu = records.setup.machine is not None and records.setup.machine.device != "cpu"
+    planned = challenge.scenarios_for(records.setup.mode, on_gpu)
     names = sorted(scenario.name for scenario in challenge.scenario)
     return all(
         session.digests == records.setup.digests
@@ -116,7 +118,7 @@ def _complete(challenge: Challenge, records: Records) -> bool:
             [s.name for s in run.scenarios] == names
             for run in (session.baseline, session.candidate)
         )
-        and all(_did(scenario, session, most) for scenario in challenge.scenario)
+        and all(_did(scenario, session, most) for scenario in planned)
         for session in sessions
     )
 
