@@ -100,9 +100,7 @@ def study(logits: dict[str, Any], temperatures: Any, baseline: str, cheat: str) 
 
     def draw() -> tuple[Any, dict[str, Any]]:
         at = (random.integers(len(errors)) + each) % len(errors)
-        noise = temperatures[at, None] * -np.log(
-            random.standard_exponential((len(each), CANDIDATES), np.float32)
-        )
+        noise = temperatures[at, None] * random.gumbel(size=(len(each), CANDIDATES))
         return at, {kind: rows[at] + noise for kind, rows in logits.items()}
 
     def gaps(scores: dict[str, Any], chosen: Any) -> Any:
@@ -139,9 +137,7 @@ def main() -> bool:
         short = [each for each in context.challenge.scenario if each.name != "long"]
         prompts = [p for each in 3 * short for p in drawer.exchange(each).turns[0]]
         logits = logits_of(context.reference, prompts, vocabulary_of(context))
-    temperatures = np.concatenate(
-        [[p.temperature] * len(p.offsets) for p in prompts], dtype=np.float32
-    )
+    temperatures = np.concatenate([[p.temperature] * len(p.offsets) for p in prompts])
     print(f"{len(temperatures):,} positions")
     cases = (("float32", "float32"), ("bfloat16", "bfloat16"), ("bfloat16", "float16"))
     gains = [study(logits, temperatures, *case) for case in cases]
