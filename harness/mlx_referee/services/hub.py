@@ -1,4 +1,4 @@
-"""Pinned files from Hugging Face: listed once, and checksummed on every use."""
+"""Pinned files from Hugging Face: listed once, and checksummed whenever they may have changed."""
 
 import hashlib
 import logging
@@ -16,7 +16,8 @@ from huggingface_hub.utils.tqdm import tqdm
 
 from mlx_referee.errors import Code, RefereeError, RunError
 from mlx_referee.progress import Progress
-from mlx_referee.storage.trees import file_sha256, link_or_copy, remove_tree
+from mlx_referee.storage.digests import known_sha256, move_known
+from mlx_referee.storage.trees import link_or_copy, remove_tree
 
 _log = logging.getLogger(__name__)
 _REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
@@ -65,10 +66,8 @@ def list_files(
 
 def fetch(file: RemoteFile, path: Path, progress: Progress) -> str:
     """Make `path` an intact copy of `file`, and return its SHA-256. The caller holds a lock."""
-    if not path.exists() and not file.anonymous:
-        known = hf.try_to_load_from_cache(file.repo, file.name, revision=file.revision)
-        if isinstance(known, str):
-            link_or_copy(Path(known).resolve(), path)
+    if not path.exists() and (known := _in_library_cache(file)):
+        link_or_copy(known, path)
     if digest := _verified(file, path):
         _log.debug("%s of %s is cached and intact.", file.name, file.repo)
         return digest
@@ -79,10 +78,24 @@ def fetch(file: RemoteFile, path: Path, progress: Progress) -> str:
         return _download(file, path, progress)
 
 
+def bytes_to_fetch(file: RemoteFile, path: Path) -> int:
+    """Return the room that `fetch` will need. `path`'s folder must exist."""
+    known = _in_library_cache(file)
+    linkable = known is not None and known.stat().st_dev == path.parent.stat().st_dev
+    return 0 if linkable or path.exists() else file.size
+
+
+def _in_library_cache(file: RemoteFile) -> Path | None:
+    if file.anonymous:
+        return None
+    known = hf.try_to_load_from_cache(file.repo, file.name, revision=file.revision)
+    return Path(known).resolve() if isinstance(known, str) else None
+
+
 def _verified(file: RemoteFile, path: Path) -> str | None:
     if not path.is_file() or path.stat().st_size != file.size:
         return None
-    digest = file_sha256(path)
+    digest = known_sha256(path)
     if digest == file.checksum:
         return digest
     with path.open("rb") as content:
@@ -109,7 +122,7 @@ def _download(file: RemoteFile, path: Path, progress: Progress) -> str:
             )
         if (digest := _verified(file, Path(arrived))) is None:
             raise RunError(Code.DOWNLOAD_FAILED, f"{file.name} does not match its checksum.")
-        Path(arrived).replace(path)
+        move_known(Path(arrived), path, digest)
         return digest
     finally:
         remove_tree(staging)

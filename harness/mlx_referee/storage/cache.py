@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,10 +12,13 @@ from typing import Literal
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
+from mlx_referee.errors import Code, RunError
 from mlx_referee.progress import Progress
-from mlx_referee.storage.trees import remove_tree
+from mlx_referee.storage.trees import disk_use, remove_tree
 
-Area = Literal["models", "packages", "files", "transforms", "temporary"]
+Area = Literal["models", "packages", "files", "transforms", "digests", "temporary"]
+USERS = "users"
+"""A folder of links in an entry. While one of them leads anywhere, the entry is not dropped."""
 
 
 def cache_area(area: Area) -> Path:
@@ -44,7 +48,7 @@ def temporary_folder() -> Iterator[Path]:
         yield holder / "t"
     finally:
         with area_lock("temporary"):
-            remove_tree(holder)
+            _remove_holder(holder)
             owner.release()
 
 
@@ -52,14 +56,60 @@ def remove_abandoned() -> None:
     with area_lock("temporary"):
         for holder in filter(Path.is_dir, cache_area("temporary").iterdir()):
             with suppress(Timeout), FileLock(holder / "owner.lock", timeout=0):
-                remove_tree(holder)
+                _remove_holder(holder)
+
+
+def remove_with(temporary: Path, other: Path) -> None:
+    """Have a folder elsewhere removed along with one that `temporary_folder` made."""
+    temporary.with_name(f"also-{os.urandom(8).hex()}").symlink_to(other)
+
+
+def _remove_holder(holder: Path) -> None:
+    for link in holder.glob("also-*"):
+        remove_tree(link.readlink())
+    remove_tree(holder)
 
 
 def keep_newest(area: Area, count: int) -> None:
-    """Drop all but the most recently used entries. The caller holds the area's lock."""
-    entries = sorted(cache_area(area).iterdir(), key=lambda path: path.stat().st_mtime_ns)
-    for entry in entries[: max(len(entries) - count, 0)]:
+    """Drop all but the most recently used idle entries. The caller holds the area's lock."""
+    for entry in _idle_entries(area)[count:]:
         remove_tree(entry)
+
+
+def keep_bytes(area: Area, most: float) -> None:
+    """Keep the most recently used idle entries that fit. The caller holds the area's lock."""
+    for entry in _idle_entries(area):
+        if (size := disk_use(entry)) > most:
+            remove_tree(entry)
+        else:
+            most -= size
+
+
+def make_room(folder: Path, size: float) -> int:
+    """Drop idle transforms on `folder`'s disk until `size` bytes are free. Return what is free."""
+    with area_lock("transforms"):
+        for entry in reversed(_idle_entries("transforms")):
+            if (
+                shutil.disk_usage(folder).free < size
+                and entry.stat().st_dev == folder.stat().st_dev
+            ):
+                remove_tree(entry)
+    return shutil.disk_usage(folder).free
+
+
+def require_room(folder: Path, size: float, purpose: str) -> None:
+    if (free := make_room(folder, size)) < size:
+        raise RunError(
+            Code.ENVIRONMENT_BROKEN,
+            f"{purpose} needs {size / 1e9:,.1f} GB, and {folder} has {free / 1e9:,.1f} GB free."
+            " Free some space, or set MLX_REFEREE_CACHE or MLX_REFEREE_MODELS to a larger disk.",
+        )
+
+
+def _idle_entries(area: Area) -> list[Path]:
+    """List the entries that no run is using, the most recently used first."""
+    entries = sorted(cache_area(area).iterdir(), key=lambda path: -path.stat().st_mtime_ns)
+    return [entry for entry in entries if not any(map(Path.is_dir, entry.glob(f"{USERS}/*")))]
 
 
 # Not TMPDIR, which differs between users and between runners.

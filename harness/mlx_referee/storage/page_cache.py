@@ -11,17 +11,24 @@ from pathlib import Path
 _MS_INVALIDATE, _MS_SYNC = 0x2, 0x10
 
 
-def make_cold(folder: Path) -> None:
-    """Evict a folder's files, without root. Mapped pages stay, and count as memory."""
-    for _, _, names, parent in os.fwalk(folder):
+def make_cold(path: Path) -> None:
+    """Evict a file or a folder's files, without root. Mapped pages stay, and count as memory."""
+    if path.is_file():
+        _make_file_cold(str(path), None)
+        return
+    for _, _, names, parent in os.fwalk(path):
         for name in names:
-            with suppress(OSError):  # a worker may own this folder, so no link is followed
-                descriptor = os.open(name, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
-                try:
-                    if stat.S_ISREG((info := os.fstat(descriptor)).st_mode) and info.st_size:
-                        _evict(descriptor)
-                finally:
-                    os.close(descriptor)
+            _make_file_cold(name, parent)
+
+
+def _make_file_cold(name: str, parent: int | None) -> None:
+    with suppress(OSError):  # a worker may own this folder, so no link is followed
+        descriptor = os.open(name, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+        try:
+            if stat.S_ISREG((info := os.fstat(descriptor)).st_mode) and info.st_size:
+                _evict(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _evict(descriptor: int) -> None:

@@ -29,18 +29,32 @@ class TreeError(UsageError):
 
 
 def list_files(
-    root: Path, max_bytes: float, *, skip: Collection[str] = (), hard_links: bool = True
+    root: Path,
+    max_bytes: float,
+    *,
+    skip: Collection[str] = (),
+    hard_links: bool = True,
+    link_targets: Collection[str] = (),
 ) -> list[str]:
-    """List a tree's files by sorted relative name. Refuse whatever could point outside."""
+    """List a tree's files by sorted relative name. Refuse whatever could point outside.
+
+    A symbolic link that spells out one of the files in `link_targets` counts as that file.
+    """
     try:
-        return _list_files(root, max_bytes, skip, hard_links)
+        return _list_files(root, max_bytes, skip, hard_links, link_targets)
     except OSError as error:
         if error.errno not in (errno.ENAMETOOLONG, errno.EACCES):
             raise
         raise TreeError(f"a part of it cannot be read ({error.strerror})") from None
 
 
-def _list_files(root: Path, max_bytes: float, skip: Collection[str], hard_links: bool) -> list[str]:
+def _list_files(
+    root: Path,
+    max_bytes: float,
+    skip: Collection[str],
+    hard_links: bool,
+    link_targets: Collection[str],
+) -> list[str]:
     names, total, entries = [], 0, 0
     pending = [root]
     while pending:
@@ -53,7 +67,9 @@ def _list_files(root: Path, max_bytes: float, skip: Collection[str], hard_links:
                 raise TreeError(f"it has over {MAX_ENTRIES:,} entries or {MAX_DEPTH} levels")
             if len(os.fsencode(relative)) > MAX_PATH_BYTES:
                 raise TreeError(f"it has a path of over {MAX_PATH_BYTES} bytes")
-            if fault := _fault(path, info, hard_links):
+            if stat.S_ISLNK(info.st_mode) and str(path.readlink()) in link_targets:
+                info = path.readlink().stat()
+            elif fault := _fault(path, info, hard_links):
                 raise TreeError(f"{relative.as_posix()!a} {fault}")
             if stat.S_ISDIR(info.st_mode):
                 pending.append(path)

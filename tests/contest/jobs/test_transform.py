@@ -24,8 +24,8 @@ def test_a_transform_is_cached_by_digest_and_a_damaged_entry_is_remade(challenge
     assert cached(challenge) == (True, True)
     challenge.append("# edited", "submission/transform.py")
     assert cached(challenge) == (True, False)
-    for file in (cache / "transforms").rglob("config.json"):
-        file.write_text("{}")
+    (own,) = (cache / "transforms").glob("*/files/*.safetensors")  # one copy serves all three
+    own.write_text("{}")
     assert cached(challenge) == (False, False)
     referee("clean", expect=0)
     assert list((cache / "transforms").iterdir()) == []
@@ -35,6 +35,7 @@ def test_a_transform_is_cached_by_digest_and_a_damaged_entry_is_remade(challenge
     ("code", "failure", "detail"),
     [
         ("(out / 'x').symlink_to(reference)", "transform_output_invalid", "symbolic link"),
+        ("(out / 'x').symlink_to(reference / '..')", "transform_output_invalid", "symbolic link"),
         ("os.link(out / 'config.json', out / 'x')", "transform_output_invalid", "hard link"),
         (
             "os.chdir(out)\nfor _ in range(20): os.mkdir('d' * 250); os.chdir('d' * 250)",
@@ -67,3 +68,18 @@ def test_a_transform_sees_the_model_but_not_the_challenge(challenge, sandbox):
 def test_a_broken_baseline_transform_is_not_the_contestants_fault(challenge):
     after_transform(challenge, "1 / 0", "baseline")
     assert challenge.run(expect=3).failure["code"] == "baseline_failed"
+
+
+def test_a_runtime_cannot_write_to_the_files_that_both_sides_share(challenge, sandbox):
+    challenge.append("""
+        def load(weights, context, honest=load):
+            for file in weights.iterdir():
+                for attempt in (lambda: file.open("r+b"), file.resolve().unlink, file.unlink):
+                    try:
+                        attempt()
+                    except OSError:
+                        continue
+                    raise SystemExit(f"changed {file}")
+            return honest(weights, context)
+    """)
+    referee("check", challenge.path, expect=0, env={"MLX_REFEREE_SANDBOX": sandbox.name})

@@ -1,10 +1,7 @@
 """The transform job: each side turns the reference checkpoint into its own layout, sandboxed."""
 
 import logging
-import os
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import msgspec
 
@@ -19,17 +16,10 @@ from mlx_referee.formats.records import TransformRecord, Weights
 from mlx_referee.measure.engine import Engine, blaming
 from mlx_referee.measure.runtime import start_worker
 from mlx_referee.progress import Progress
-from mlx_referee.storage import trees
+from mlx_referee.storage import trees, weights
 from mlx_referee.storage.bundled import harness_digest
-from mlx_referee.storage.cache import (
-    area_lock,
-    cache_area,
-    keep_newest,
-    machine_lock,
-    temporary_folder,
-)
+from mlx_referee.storage.cache import machine_lock, make_room
 
-CACHED_TRANSFORMS = 4
 _log = logging.getLogger(__name__)
 
 
@@ -53,31 +43,37 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
 def transform_side(context: RunContext, engine: Engine) -> Weights:
     context.progress.stage(f"Transforming the weights for the {engine.side}")
     challenge = context.challenge
-    # Everything that the transform can see. The side is in it so that two sides never share files.
+    # Everything that the transform can see. Its output is stored by content, not by this key.
     code = trees.folder_digest(engine.code)
     inputs = [engine.side, code, context.model_sha256, harness_digest()]
     settings = [context.machine, challenge.worker, challenge.limits, challenge.workload]
     key = trees.digest_of([inputs, msgspec.to_builtins(settings), challenge.max_tokens])
-    entry = cache_area("transforms") / key
 
+    if (output := weights.restore(key, engine.weights, context.reference)) is not None:
+        _log.debug("The %s's weights are from the cache.", engine.side)
+        return _describe(output, cached=True)
     trees.remove_tree(engine.weights)
-    if cached := _from_cache(context, entry, engine.weights):
-        _log.debug("The %s's weights are from the cache, at %s.", engine.side, entry)
-        return cached
     engine.weights.mkdir()
+    _check_room(context, engine)
     with blaming(engine):
         _transform(context, engine)
         try:  # the worker is dead by now, so nothing can change behind this check
-            names = _listing(context, engine.weights, hard_links=False)
+            most = challenge.limits.weights_gb * 1e9
+            output = weights.describe_output(engine.weights, context.reference, most)
         except trees.TreeError as error:
             raise RunError(Code.TRANSFORM_OUTPUT_INVALID, f"It is refused: {error}.") from None
-    weights = _describe(engine.weights, names, cached=False)
-    with temporary_folder() as staging, area_lock("transforms"):
-        _link_tree(engine.weights, names, staging / key / weights.sha256)
-        trees.remove_tree(entry)
-        (staging / key).rename(entry)
-        keep_newest("transforms", CACHED_TRANSFORMS)
-    return weights
+    weights.store(key, output, engine.weights, context.reference, engine == context.baseline)
+    return _describe(output, cached=False)
+
+
+def _check_room(context: RunContext, engine: Engine) -> None:
+    """Make room for a copy of the model. Lacking it is no error: a transform may only link."""
+    size = sum(file.stat().st_size for file in context.reference.iterdir())
+    if (free := make_room(engine.weights, size)) < size:
+        context.progress.warn(
+            f"The disk has {free / 1e9:,.1f} GB free, so a transform that rewrites the model's"
+            f" {size / 1e9:,.1f} GB will not fit. Free some space."
+        )
 
 
 def _transform(context: RunContext, engine: Engine) -> None:
@@ -90,33 +86,6 @@ def _transform(context: RunContext, engine: Engine) -> None:
         worker.tree.enforce()
 
 
-def _from_cache(context: RunContext, entry: Path, target: Path) -> Weights | None:
-    """Link a cached transform into `target`, if its files still have the digest in its name."""
-    with area_lock("transforms"), suppress(OSError, ValueError, trees.TreeError):
-        (stored,) = entry.iterdir()
-        names = _listing(context, stored, hard_links=True)
-        _link_tree(stored, names, target)
-        if (weights := _describe(target, names, cached=True)).sha256 == stored.name:
-            os.utime(entry)
-            return weights
-    trees.remove_tree(target)
-    return None
-
-
-def _listing(context: RunContext, folder: Path, hard_links: bool) -> list[str]:
-    if folder.is_symlink() or not folder.is_dir():
-        raise trees.TreeError("the folder itself was replaced")
-    return trees.list_files(
-        folder, context.challenge.limits.weights_gb * 1e9, hard_links=hard_links
-    )
-
-
-def _describe(folder: Path, names: list[str], cached: bool) -> Weights:
-    size = sum((folder / name).stat().st_size for name in names)
-    return Weights(sha256=trees.tree_digest(folder, names), bytes=size, cached=cached)
-
-
-def _link_tree(source: Path, names: list[str], target: Path) -> None:
-    target.mkdir(parents=True)
-    for name in names:
-        trees.link_or_copy(source / name, target / name)
+def _describe(output: weights.Output, cached: bool) -> Weights:
+    size = sum(file.size for file in output.values())
+    return Weights(sha256=weights.output_digest(output), bytes=size, cached=cached)
