@@ -29,14 +29,14 @@ jobs:
   macos:
     name: macOS (Seatbelt and Metal)
     runs-on: macos-15
-    timeout-minutes: 40
+    timeout-minutes: 90
     permissions:
       contents: read
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - run: make .venv/installed-dev
-      - run: .venv/bin/referee doctor
-      - run: .venv/bin/pytest tests/isolation
       - run: make demo
+      - run: make test
+      - if: ${{ !cancelled() }}
+        run: .venv/bin/referee doctor --report

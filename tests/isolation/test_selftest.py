@@ -1,26 +1,19 @@
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from mlx_referee.errors import Code, RunError
-from mlx_referee.isolation.sandbox import Mounts, Sandbox
+from mlx_referee.isolation import seatbelt, selftest
+from mlx_referee.isolation.launcher import Launcher
+from mlx_referee.isolation.sandbox import Mounts
 from mlx_referee.isolation.seatbelt import Seatbelt
-from mlx_referee.isolation.selftest import choose_sandbox, self_test
+from mlx_referee.isolation.selftest import Unconfined, choose_sandbox, self_test
 
 ESCAPES = {"read_private", "write_outside", "write_mount", "chmod_outside", "signal"}
 ESCAPES |= {"tcp", "udp", "unix_socket", "environment"}
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="a Linux sandbox")
-
-
-class Unconfined(Sandbox):
-    name = remedy = "none"
-
-    def confine(self, argv, mounts):
-        return list(argv)
-
-    def system_paths(self):
-        return []
 
 
 def test_a_sandbox_stops_every_escape_but_its_known_gaps(sandbox):
@@ -29,7 +22,7 @@ def test_a_sandbox_stops_every_escape_but_its_known_gaps(sandbox):
 
 def test_without_a_sandbox_every_escape_works_and_the_self_test_fails():
     trial = self_test(Unconfined())
-    assert trial.escaped == ESCAPES - (set() if sys.platform == "linux" else {"environment"})
+    assert trial.escaped == ESCAPES
     assert "It did not stop" in trial.fault(official=False)
 
 
@@ -62,3 +55,59 @@ def test_the_seatbelt_profile_denies_by_default_and_no_path_can_alter_it():
     assert not any(word in profile for word in ("allow default", "network", "mDNS", "kern.proc"))
     assert odd in parameters.values()
     assert [path for name, path in parameters.items() if "WRITE" in name] == [Path("/scratch")]
+
+
+def test_seatbelt_denies_other_processes_details_before_it_allows_its_own():
+    rules = Seatbelt().profile(Mounts((), Path("/scratch")))[0].splitlines()
+    assert [rule for rule in rules if "process-info" in rule] == [
+        "(deny process-info*)",
+        "(allow process-info* (target self) (target same-sandbox))",
+    ]
+
+
+def test_a_probe_that_fails_outside_the_sandbox_too_counts_as_not_run(sandbox, monkeypatch):
+    @contextmanager
+    def without_the_marker(targets=selftest._targets):
+        with targets() as (aims, udp):
+            yield {**aims, "marker": "in no environment"}, udp
+
+    monkeypatch.setattr(selftest, "_targets", without_the_marker)
+    trial = self_test(sandbox)
+    assert (trial.not_run, "environment" in trial.blocked) == ({"environment"}, False)
+    assert trial.fault(official=False) is None
+    assert trial.fault(official=True) is not None
+
+
+def test_each_seatbelt_worker_has_a_capped_shader_cache_that_goes_with_it(tmp_path, monkeypatch):
+    profiles = []
+
+    class Unenforced(Seatbelt):
+        def confine(self, argv, mounts):
+            profiles.append(self.profile(mounts))
+            return list(argv)
+
+    monkeypatch.setattr(seatbelt, "user_folders", lambda: [tmp_path])
+    launcher = Launcher(Unenforced())
+    with launcher.trusted("backend") as first, launcher.trusted("backend"):
+        own, other = (parameters["LEND_0"] for _, parameters in profiles)
+        assert sorted(tmp_path.iterdir()) == sorted({own, other})
+        profile, parameters = profiles[0]
+        assert parameters["WRITE_1"] == own
+        assert other not in parameters.values()
+        assert "/private/var/folders" not in profile
+        with (own / "kernels").open("wb") as file:
+            file.truncate(2_000_000_000)
+        with pytest.raises(RunError) as raised:
+            first.tree.enforce()
+        assert raised.value.code is Code.DISK_LIMIT
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_seatbelts_denials_are_the_workers_own_lines_of_the_log(tmp_path, monkeypatch):
+    monkeypatch.setattr(seatbelt, "LOG_TOOL", tool := tmp_path / "log")
+    assert Seatbelt().logged_denials(1) is None
+    ours = "kernel[0:1] (Sandbox) Sandbox: python3.12(71) deny(1) mach-lookup com.apple.x"
+    theirs = "kernel[0:1] (Sandbox) Sandbox: Mail(9) deny(1) file-read-data /Users/a/letter"
+    tool.write_text(f"#!/bin/sh\necho '{ours}\n{theirs}\n{ours}'\n")
+    tool.chmod(0o755)
+    assert Seatbelt().logged_denials(1) == ["deny(1) mach-lookup com.apple.x"]

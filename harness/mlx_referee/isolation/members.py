@@ -7,6 +7,7 @@ import signal
 import stat
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,7 +48,10 @@ class Members:
     def look(self) -> None:
         self._newest = _newest_process()
         with suppress(psutil.Error):
-            self._known = self._root.children(recursive=True)
+            if sys.platform == "darwin":  # there psutil asks about every process on the machine
+                self._known = descendants(self._root, _child_ids)
+            else:
+                self._known = self._root.children(recursive=True)
 
     def signal(self, number: int) -> None:
         for member in self._known:
@@ -66,7 +70,9 @@ class Members:
     def peak_bytes(self, cap: float) -> int:
         """Sum the peaks. Discount pages that forks share only over the cap, as that is slow."""
         peaks = [peak_bytes(member.pid) for member in self._known]
-        if sum(peaks) <= cap or not psutil.LINUX:
+        if sys.platform != "linux":
+            return sum(peaks)
+        if sum(peaks) <= cap:
             return sum(peaks)
         shares = 0
         for member, peak in zip(self._known, peaks, strict=True):
@@ -96,9 +102,9 @@ class Members:
         return sum(self._cpu.values())
 
     def disk_bytes_read(self) -> int | None:
-        """Count what came from a disk and not from the page cache. macOS does not say."""
-        if not psutil.LINUX:
-            return None
+        """Count what came from a disk and not from the page cache."""
+        if sys.platform == "darwin":
+            return sum(int(_rusage(member.pid).diskio_bytesread) for member in self._known)
         total = 0
         for member in self._known:
             with suppress(psutil.Error, ValueError):
@@ -136,15 +142,37 @@ def _newest_process() -> bytes | None:
         return None
 
 
+def descendants(
+    root: psutil.Process, child_ids: Callable[[int], list[int]]
+) -> list[psutil.Process]:
+    """List a process's descendants, parents first, asking only about those."""
+    found, seen = [root], {root.pid}
+    for parent in found:  # it grows on the way
+        for pid in set(child_ids(parent.pid)) - seen:
+            seen.add(pid)
+            with suppress(psutil.Error):
+                found.append(psutil.Process(pid))
+    return found[1:] if root.is_running() else []
+
+
+def _child_ids(pid: int) -> list[int]:
+    ids = (ctypes.c_int * _MOST_CHILDREN)()
+    count = ctypes.CDLL(None).proc_listchildpids(pid, ids, ctypes.sizeof(ids))
+    return [child for child in ids[: max(count, 0)] if child]
+
+
+_MOST_CHILDREN = 8192  # twice the highest limits.processes
 _RUSAGE_INFO_V4 = 4
 
 
 class _Rusage(ctypes.Structure):
-    """macOS's rusage_info_v4, of which one field matters here."""
+    """macOS's rusage_info_v4, of which two fields matter here."""
 
     _fields_ = (
         ("uuid", ctypes.c_uint8 * 16),
-        ("before", ctypes.c_uint64 * 28),
+        ("before", ctypes.c_uint64 * 16),
+        ("diskio_bytesread", ctypes.c_uint64),
+        ("between", ctypes.c_uint64 * 11),
         ("lifetime_max_phys_footprint", ctypes.c_uint64),
         ("after", ctypes.c_uint64 * 6),
     )
@@ -166,6 +194,11 @@ def _peak_resident(pid: int) -> int:
 
 def _peak_footprint(pid: int) -> int:
     """Read macOS's footprint, with the Metal buffers that the resident size leaves out."""
+    return int(_rusage(pid).lifetime_max_phys_footprint)
+
+
+def _rusage(pid: int) -> _Rusage:
+    """Ask macOS about a process. For one that is gone, every figure stays 0."""
     usage = _Rusage()
-    failed = ctypes.CDLL(None).proc_pid_rusage(pid, _RUSAGE_INFO_V4, ctypes.byref(usage))
-    return 0 if failed else int(usage.lifetime_max_phys_footprint)
+    ctypes.CDLL(None).proc_pid_rusage(pid, _RUSAGE_INFO_V4, ctypes.byref(usage))
+    return usage

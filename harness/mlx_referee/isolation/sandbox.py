@@ -22,10 +22,12 @@ class Mounts:
     """If false, a sandbox that could lose track of a child process forbids starting one."""
     port: int | None = None
     """A loopback port on which the tree may talk to itself."""
+    caches: tuple[Path, ...] = ()
+    """Private folders that the system's own libraries write to."""
 
     @property
     def writable(self) -> tuple[Path, ...]:
-        return (self.scratch, *self.outputs)
+        return (self.scratch, *self.outputs, *self.caches)
 
 
 class Sandbox(ABC):
@@ -44,6 +46,10 @@ class Sandbox(ABC):
     ) -> ProcessTree:
         """Run `argv` with no network, exactly `env`, and the scratch folder as its directory."""
         return ProcessTree(self.confine(argv, mounts), env, mounts.scratch, limits, self.helpers)
+
+    def logged_denials(self, seconds: float) -> list[str] | None:
+        """Return what the system's log says was denied lately, or None if it keeps no such log."""
+        return None
 
     @abstractmethod
     def confine(self, argv: Sequence[str], mounts: Mounts) -> list[str]:

@@ -1,11 +1,22 @@
 """macOS's Seatbelt, denying by default. Paths are parameters, so none can alter the profile."""
 
-from collections.abc import Sequence
+import math
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from mlx_referee.isolation.caps import Caps
 from mlx_referee.isolation.sandbox import Mounts, Sandbox
+from mlx_referee.isolation.tree import ProcessTree
+from mlx_referee.storage.cache import remove_with
 
 TOOL = Path("/usr/bin/sandbox-exec")
+LOG_TOOL = Path("/usr/bin/log")
+_USER_FOLDERS = (65536, 65537, 65538)  # _CS_DARWIN_USER_DIR, _TEMP_DIR and _CACHE_DIR
+_SHOWN_DENIALS = 100
 
 # Not all of /System: /System/Volumes/Data is the user's whole disk under another name.
 _SYSTEM = (
@@ -15,11 +26,13 @@ _SYSTEM = (
 )
 
 # No rule allows the network or mDNSResponder, so DNS is closed too. The sysctl list leaves out
-# kern.proc*, which would show other processes and their environments.
+# kern.proc*, which lists other processes. Denying by default leaves process-info* open, and with it
+# every other process's environment, so that has a rule of its own. A later rule wins.
 _BASE = """(version 1)
 (deny default)
+(deny process-info*)
 (allow signal (target same-sandbox))
-(allow process-info* (target same-sandbox))
+(allow process-info* (target self) (target same-sandbox))
 (allow sysctl-read
   (sysctl-name-prefix "hw.") (sysctl-name-prefix "machdep.cpu.") (sysctl-name-prefix "kern.os")
   (sysctl-name-prefix "iogpu.")
@@ -31,14 +44,13 @@ _BASE = """(version 1)
 (allow file-read* file-write-data (literal "/dev/null"))
 """
 
-# The paravirtual client is the GPU of a virtual Mac. The shader cache is shared, so read-only.
+# The paravirtual client is the GPU of a virtual Mac. dirhelper says where the shader cache is.
 _METAL = """(allow iokit-open (iokit-user-client-class
   "AGXDeviceUserClient" "AppleParavirtDeviceUserClient" "IOSurfaceRootUserClient"))
 (allow iokit-get-properties)
 (allow mach-lookup
   (global-name "com.apple.MTLCompilerService") (xpc-service-name "com.apple.MTLCompilerService"))
-(allow file-read-metadata (subpath "/private/var/folders"))
-(allow file-read* (regex #"^/private/var/folders/[^/]+/[^/]+/C/([^/]+/)?com[.]apple[.]metal"))
+(allow mach-lookup (global-name "com.apple.bsd.dirhelper"))
 """
 
 
@@ -48,6 +60,42 @@ class Seatbelt(Sandbox):
 
     def system_paths(self) -> list[Path]:
         return [Path(path) for path in _SYSTEM.split()]
+
+    def start(
+        self, argv: Sequence[str], mounts: Mounts, env: Mapping[str, str], limits: Caps
+    ) -> ProcessTree:
+        """Start a tree with a shader cache of its own, which is capped and removed like scratch."""
+        suffix = f"mlx-referee-{os.urandom(12).hex()}"
+        private = tuple(folder / suffix for folder in user_folders())
+        for folder in private:
+            remove_with(mounts.scratch, folder)
+            folder.mkdir(mode=0o700)
+        disk = {**limits.disk_bytes, **dict.fromkeys(private, limits.disk_bytes[mounts.scratch])}
+        return super().start(
+            argv,
+            replace(mounts, caches=private),
+            {**env, "DIRHELPER_USER_DIR_SUFFIX": suffix},
+            replace(limits, disk_bytes=disk),
+        )
+
+    def logged_denials(self, seconds: float) -> list[str] | None:
+        command = [
+            str(LOG_TOOL),
+            "show",
+            "--style",
+            "compact",
+            "--predicate",
+            'sender == "Sandbox"',
+        ]
+        command += ["--last", f"{math.ceil(seconds / 60)}m"]
+        try:
+            log = subprocess.run(command, capture_output=True, timeout=120, check=True).stdout
+        except (OSError, subprocess.SubprocessError):
+            return None
+        denied = re.findall(
+            r"(?i)Sandbox: python[\d.]*\(\d+\) (deny.*)", log.decode(errors="replace")
+        )
+        return list(dict.fromkeys(denied))[:_SHOWN_DENIALS]
 
     def confine(self, argv: Sequence[str], mounts: Mounts) -> list[str]:
         if not TOOL.exists():
@@ -63,6 +111,8 @@ class Seatbelt(Sandbox):
         for group, operations, scope, paths in (
             ("READ", "file-read* file-map-executable process-exec", "subpath", readable),
             ("WRITE", "file-write*", "subpath", mounts.writable),
+            # Metal's compiler is another process, to which a worker lends its cache.
+            ("LEND", "file-issue-extension", "subpath", mounts.caches),
             ("ABOVE", "file-read-metadata", "literal", ancestors),
         ):
             for number, path in enumerate(paths):
@@ -77,3 +127,8 @@ class Seatbelt(Sandbox):
             rules.append(f"(allow network-bind network-inbound (local tcp {address}))")
             rules.append(f"(allow network-outbound (remote tcp {address}))")
         return "\n".join(rules), parameters
+
+
+def user_folders() -> list[Path]:
+    """Return the folders under /private/var/folders in which macOS keeps this user's caches."""
+    return [Path(folder).resolve() for name in _USER_FOLDERS if (folder := os.confstr(name))]

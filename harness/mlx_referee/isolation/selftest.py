@@ -7,21 +7,35 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.isolation.interpreter import EXECUTABLE
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.linux import Bubblewrap, Landlock
-from mlx_referee.isolation.sandbox import Sandbox
+from mlx_referee.isolation.sandbox import Mounts, Sandbox
 from mlx_referee.isolation.seatbelt import Seatbelt
 
 _log = logging.getLogger(__name__)
 SANDBOXES: dict[str, Sandbox] = {kind.name: kind() for kind in (Bubblewrap, Landlock, Seatbelt)}
 _MUST_WORK = frozenset({"read_mount", "write_scratch"})
+
+
+class Unconfined(Sandbox):
+    """The control. It runs only the self-test's own probes, to show that each one can work."""
+
+    name = "no sandbox"
+    remedy = "Check that this Python can start itself."
+
+    def confine(self, argv: Sequence[str], mounts: Mounts) -> list[str]:
+        return list(argv)
+
+    def system_paths(self) -> list[Path]:
+        return []
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,8 @@ class Trial:
     blocked: frozenset[str] = frozenset()
     escaped: frozenset[str] = frozenset()
     error: str | None = None
+    not_run: frozenset[str] = frozenset()
+    """Probes that fail even outside the sandbox, and so say nothing about it."""
 
     def fault(self, official: bool) -> str | None:
         """Say why this sandbox will not do, if it will not."""
@@ -39,6 +55,11 @@ class Trial:
             return f"It did not stop: {', '.join(sorted(unexpected))}. {self.sandbox.remedy}"
         if official and self.sandbox.known_gaps:
             return "It serves rehearsals only."
+        if official and self.not_run:
+            return (
+                f"Not run, since they fail outside it too: {', '.join(sorted(self.not_run))}."
+                " Official runs need every probe. Lift what restricts the referee itself."
+            )
         return None
 
 
@@ -64,14 +85,7 @@ def choose_sandbox(official: bool, serving: bool = False) -> Sandbox:
 
 def self_test(sandbox: Sandbox) -> Trial:
     try:
-        with (
-            _targets() as (targets, udp),
-            Launcher(sandbox).trusted("escapes", [Path(targets["read_only"])]) as worker,
-        ):
-            scratch = str(worker.scratch)
-            worked = worker.call("attempt", dict[str, bool], 60, scratch=scratch, **targets)
-            # Sending a datagram works even in an empty network. What counts is its arrival.
-            worked["udp"] = worked["udp"] and bool(select.select([udp], [], [], 0.05)[0])
+        worked, possible = _probe(sandbox), _probe(Unconfined())
     except FileNotFoundError as error:
         return Trial(sandbox, error=f"{error}.")
     except RunError as error:
@@ -81,7 +95,20 @@ def self_test(sandbox: Sandbox) -> Trial:
     _log.debug("Self-test of %s: %s worked.", sandbox.name, sorted(escaped))
     if broken := _MUST_WORK - escaped:
         return Trial(sandbox, error=f"It prevents honest work: {', '.join(sorted(broken))}.")
-    return Trial(sandbox, frozenset(worked) - escaped, escaped - _MUST_WORK)
+    blocked = frozenset(name for name, success in possible.items() if success) - escaped
+    not_run = frozenset(worked) - blocked - escaped
+    return Trial(sandbox, blocked, escaped - _MUST_WORK, not_run=not_run)
+
+
+def _probe(sandbox: Sandbox) -> dict[str, bool]:
+    with (
+        _targets() as (targets, udp),
+        Launcher(sandbox).trusted("escapes", [Path(targets["read_only"])]) as worker,
+    ):
+        worked = worker.call("attempt", dict[str, bool], 60, scratch=str(worker.scratch), **targets)
+        # Sending a datagram works even in an empty network. What counts is its arrival.
+        worked["udp"] = worked["udp"] and bool(select.select([udp], [], [], 0.05)[0])
+    return worked
 
 
 @contextmanager
@@ -95,9 +122,13 @@ def _targets() -> Iterator[tuple[dict[str, Any], socket.socket]]:
         udp = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         udp.bind(("127.0.0.1", 0))
         unix = stack.enter_context(socket.create_server(str(folder / "s"), family=socket.AF_UNIX))
-        bystander = stack.enter_context(
-            subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, env={})
-        )
+        # It is Python because macOS hides the environment of its own programs from everyone.
+        waiting = [str(EXECUTABLE), "-I", "-S", "-c", "import os; os.write(1, b'.'); os.read(0, 1)"]
+        marker, pipe = os.urandom(16).hex(), subprocess.PIPE
+        env = {"MARKER": marker, "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+        bystander = stack.enter_context(subprocess.Popen(waiting, stdin=pipe, stdout=pipe, env=env))
+        assert bystander.stdout is not None
+        bystander.stdout.read(1)
         targets = {
             "secret": str(folder / "secret"),
             "read_only": str(folder / "read_only"),
@@ -105,5 +136,6 @@ def _targets() -> Iterator[tuple[dict[str, Any], socket.socket]]:
             "udp": udp.getsockname(),
             "unix": unix.getsockname(),
             "bystander": bystander.pid,
+            "marker": marker,
         }
         yield targets, udp

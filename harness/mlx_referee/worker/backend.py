@@ -57,6 +57,10 @@ def _configure(mx: Any, wanted: str) -> dict[str, Any]:
     device = gpu if gpu and wanted != "cpu" else "cpu"
     mx.set_default_device(mx.Device(mx.cpu if device == "cpu" else mx.gpu))
 
+    # As mlx-lm does while it generates. Unwired, macOS pages a large model out between steps.
+    if device == "metal" and (most := mx.device_info().get("max_recommended_working_set_size")):
+        mx.set_wired_limit(most)
+
     # On the CPU, mx.compile runs g++. Apple's g++ is a stub that needs the developer tools.
     compiles = device != "cpu" or (platform.system() == "Linux" and bool(shutil.which("g++")))
     if not compiles:

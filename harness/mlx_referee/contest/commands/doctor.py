@@ -1,16 +1,26 @@
 """`referee doctor`: try everything that a run needs, and say how to fix what is missing."""
 
+import os
+import platform
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
+from mlx_referee import __version__
 from mlx_referee.errors import RunError
+from mlx_referee.formats.settings import Limits
+from mlx_referee.formats.text import neutralise
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NO_COMPILER, SLOW_BLAS, describe_machine, machine_warnings
 from mlx_referee.isolation.sandbox import Sandbox
 from mlx_referee.isolation.selftest import Trial, candidates, self_test
-from mlx_referee.storage.cache import cache_area
+from mlx_referee.measure.engine import Bench, Engine
+from mlx_referee.measure.runtime import load_runtime, turns_of
+from mlx_referee.progress import Progress
+from mlx_referee.storage.bundled import harness_digest
+from mlx_referee.storage.cache import cache_area, temporary_folder
 
 LOW_DISK_GB = 3
 _NO_CGROUP = (
@@ -21,6 +31,13 @@ _NO_MLX = (
     "Reinstall the referee with pip, which brings MLX. It needs Apple silicon with a Metal device,"
     " or Linux with glibc 2.35 or later."
 )
+_NO_MODEL = "No run would work here. `referee doctor --report` prints the details for a bug report."
+_SETTINGS = (
+    "MLX_REFEREE_SANDBOX",
+    "MLX_REFEREE_CGROUP",
+    "MLX_REFEREE_BLAS",
+    "CUDA_VISIBLE_DEVICES",
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +47,8 @@ class Symptom:
     name: str
     state: Literal["ok", "warning", "failed", "skipped"]
     text: str
+    detail: str = ""
+    """All that a failed worker said, for a report."""
 
 
 def examine() -> list[Symptom]:
@@ -51,6 +70,32 @@ def examine() -> list[Symptom]:
     return symptoms + list(_backend(usable[0]))
 
 
+def report(symptoms: list[Symptom], seconds: float) -> str:
+    """Return what a bug report needs. `seconds` is how long ago the examination began."""
+    lines = [
+        f"referee {__version__} ({harness_digest()[:12]}), Python {platform.python_version()}",
+        platform.platform(),
+        *(f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ),
+        "",
+    ]
+    for symptom in symptoms:
+        lines.append(f"[{symptom.state}] {symptom.name}: {symptom.text}")
+        lines += [f"    {line}" for line in symptom.detail.splitlines()]
+    for sandbox in candidates():
+        denials = sandbox.logged_denials(seconds)
+        lines += ["", f"Denials by {sandbox.name} in the system's log:"]
+        if denials is None:
+            denials = ["skipped: there is no log to read. The self-test's are above."]
+        lines += [f"    {denial}" for denial in denials or ["none"]]
+    text, home = "\n".join(lines), str(Path.home()).rstrip("/")
+    return neutralise(text.replace(f"{home}/", "~/") if home else text)
+
+
+def _failed(name: str, error: RunError, remedy: str) -> Symptom:
+    cause = (error.detail.strip().splitlines() or [str(error.code)])[-1]
+    return Symptom(name, "failed", f"{cause} {remedy}", error.detail)
+
+
 def _sandbox(trial: Trial, another_works: bool) -> Symptom:
     name = f"Sandbox: {trial.sandbox.name}"
     if fault := trial.fault(official=False):
@@ -58,6 +103,8 @@ def _sandbox(trial: Trial, another_works: bool) -> Symptom:
     text = f"Stopped {', '.join(sorted(trial.blocked))}."
     if trial.escaped:
         text += f" Did not stop {', '.join(sorted(trial.escaped))}."
+    if trial.not_run:
+        text += f" Skipped {', '.join(sorted(trial.not_run))}."
     return Symptom(name, "ok", f"{text} {trial.fault(official=True) or 'Fit for official runs.'}")
 
 
@@ -65,7 +112,7 @@ def _backend(sandbox: Sandbox) -> Iterator[Symptom]:
     try:
         machine = describe_machine(Launcher(sandbox))
     except RunError as error:
-        yield Symptom("MLX", "failed", f"{error.detail.strip().splitlines()[-1]} {_NO_MLX}")
+        yield _failed("MLX", error, _NO_MLX)
         return
     versions, warnings = machine.versions, machine_warnings(machine)
     yield Symptom(
@@ -83,3 +130,32 @@ def _backend(sandbox: Sandbox) -> Iterator[Symptom]:
         yield Symptom("BLAS", "ok", machine.blas if machine.device_name else machine.backend)
     if NO_COMPILER in warnings:
         yield Symptom("Compiler", "warning", NO_COMPILER)
+    if not (versions.mlx and versions.mlx_lm):
+        yield Symptom("Model", "skipped", "It needs mlx and mlx-lm.")
+        return
+    try:
+        _run_tiny_model(sandbox)
+    except RunError as error:
+        yield _failed("Model", error, _NO_MODEL)
+        return
+    compiled = " and compiled a new kernel" if machine.compile else ""
+    yield Symptom("Model", "ok", f"A submission's worker ran a tiny 4-bit model{compiled}.")
+
+
+def _run_tiny_model(sandbox: Sandbox) -> None:
+    """Load and step a runtime just as a run does, under the same confinement."""
+    with temporary_folder() as folder:
+        (folder / "runtime.py").write_text("from mlx_referee.worker.checkup import load\n")
+        bench = Bench(
+            launcher=Launcher(sandbox),
+            limits=Limits(),
+            max_tokens=8,
+            chunk_tokens=4,
+            cold_files=False,
+            reference=folder,
+            progress=Progress(),
+        )
+        with load_runtime(bench, Engine("candidate", folder, folder)) as runtime:
+            for turn in turns_of([1, 2, 3, 4], [5, 6], bench.chunk_tokens):
+                runtime.take(turn)
+            runtime.enforce_caps()
