@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from msgspec.structs import asdict
+
 from mlx_referee.measure.engine import Bench
 
 if TYPE_CHECKING:
@@ -41,5 +43,7 @@ class Tokenizer:
 @contextmanager
 def open_tokenizer(bench: Bench) -> Iterator[Tokenizer]:
     with bench.launcher.trusted("tokenizer", bench.reference_mounts) as worker:
-        worker.call("load", type(None), _SECONDS, reference=str(bench.reference))
+        worker.call(
+            "load", type(None), _SECONDS, reference=str(bench.reference), **asdict(bench.chat)
+        )
         yield Tokenizer(worker)

@@ -3,6 +3,7 @@
 import json
 import sys
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,24 @@ from tokenizers import Tokenizer
 
 
 class Handler:
-    def load(self, reference: str) -> None:
-        self.reference = Path(reference)
+    def load(
+        self,
+        reference: str,
+        template_options: dict[str, Any] | None = None,
+        assistant_prefix: str = "",
+    ) -> None:
+        self.reference, self.assistant_prefix = Path(reference), assistant_prefix
+        # With thinking on, every answer would begin with the same token.
+        self.template_options = {"enable_thinking": False, **(template_options or {})}
 
     @cached_property
     def tokenizer(self) -> Any:
         # transformers would spend seconds importing these, wherever they happen to be installed.
         sys.modules.update(dict.fromkeys(("torch", "torchvision")))  # type: ignore[arg-type]
+        if find_spec("mlx") and find_spec("mlx_lm"):  # it has templates that checkpoints lack
+            from mlx_lm.utils import load_tokenizer
+
+            return load_tokenizer(self.reference, {"trust_remote_code": False})
         from transformers import AutoTokenizer
 
         return AutoTokenizer.from_pretrained(self.reference, trust_remote_code=False)
@@ -32,7 +44,7 @@ class Handler:
         return [bos] if self.tokenizer.encode("a")[:1] == [bos] else []
 
     def stop_tokens(self) -> list[int]:
-        stops = [self.tokenizer.eos_token_id]
+        stops = [self.tokenizer.eos_token_id, *self._mlx_lm_setting("eos_token_ids", ())]
         for path in (self.reference / "config.json", self.reference / "generation_config.json"):
             named = json.loads(path.read_bytes()).get("eos_token_id") if path.exists() else None
             stops += named if isinstance(named, list) else [named]
@@ -62,11 +74,19 @@ class Handler:
         known = len(self.tokenizer)  # a worker may name any id at all
         return [self.tokenizer.decode([t for t in tokens if t < known]) for tokens in sequences]
 
+    def _mlx_lm_setting(self, name: str, otherwise: Any) -> Any:
+        return (
+            getattr(self.tokenizer, name)
+            if hasattr(type(self.tokenizer), "detokenizer")
+            else otherwise
+        )
+
     def _prompt(self, messages: list[dict[str, str]], plain: str) -> list[int]:
         """`plain` serves a model that has no chat template."""
         text, bos = plain, self.tokenizer.bos_token
-        if self.tokenizer.chat_template:
+        if self.tokenizer.chat_template or self._mlx_lm_setting("has_chat_template", False):
             text = self.tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, tokenize=False
+                messages, add_generation_prompt=True, tokenize=False, **self.template_options
             )
+        text += self.assistant_prefix
         return ([] if bos and text.startswith(bos) else self.prefix()) + self.encode([text])[0]
