@@ -16,7 +16,7 @@ jobs:
   preview:
     name: Preview (unofficial)
     runs-on: "ubuntu-24.04"
-    timeout-minutes: 120
+    timeout-minutes: 360
     permissions:
       contents: read
     steps:

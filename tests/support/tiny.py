@@ -1,5 +1,6 @@
 """A seeded two-layer Llama with a real tokenizer. mlx-lm loads it like any other."""
 
+import importlib
 import json
 
 import numpy as np
@@ -32,6 +33,60 @@ def write_model(folder, seed=0, context=1024):
     }
     (folder / "config.json").write_text(json.dumps(config))
     save_file(_weights(np.random.default_rng(seed)), folder / "model.safetensors")
+    _write_tokenizer(folder)
+    return folder
+
+
+_SHARED = {
+    "hidden_size": WIDTH, "intermediate_size": INNER, "num_hidden_layers": 2, "num_attention_heads": 2,
+    "num_key_value_heads": 1, "head_dim": 32, "rms_norm_eps": 1e-5, "rope_theta": 10000,
+    "tie_word_embeddings": True, "vocab_size": VOCABULARY, "sliding_window": 8,
+}  # fmt: skip
+ARCHITECTURES = {
+    "qwen3": {},
+    "qwen3_5": {
+        "full_attention_interval": 2, "linear_num_value_heads": 2, "linear_num_key_heads": 1,
+        "linear_key_head_dim": 32, "linear_value_head_dim": 32,
+    },
+    "gemma3_text": {"sliding_window_pattern": 2},
+    "gemma4_text": {
+        "sliding_window_pattern": 2, "global_head_dim": 32, "num_kv_shared_layers": 0,
+        "vocab_size_per_layer_input": VOCABULARY, "hidden_size_per_layer_input": 32,
+    },
+    "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "lfm2": {
+        "norm_eps": 1e-5, "conv_bias": False, "conv_L_cache": 3, "block_dim": WIDTH,
+        "block_multiple_of": 32, "block_ffn_dim_multiplier": 1, "block_auto_adjust_ff_dim": False,
+        "full_attn_idxs": [1],
+    },
+    "mamba2": {
+        "num_heads": 4, "state_size": 32, "layer_norm_epsilon": 1e-5, "conv_kernel": 4, "n_groups": 1,
+        "use_bias": False, "use_conv_bias": True, "time_step_limit": [0, 100], "time_step_rank": 4,
+    },
+    "falcon_h1": {"mamba_d_head": 32, "mamba_d_ssm": 64, "mamba_d_state": 32, "mamba_n_heads": 2},
+}  # fmt: skip
+
+
+def write_quantised_model(folder, architecture, context):
+    """A seeded 4-bit model in bfloat16 and two shards, from mlx-lm's own class."""
+    import mlx.core as mx
+    from mlx.nn import quantize
+    from mlx.utils import tree_flatten
+
+    config = _SHARED | ARCHITECTURES[architecture]
+    config |= {"model_type": architecture, "max_position_embeddings": context}
+    config["quantization"] = {"group_size": 32, "bits": 4}
+    module = importlib.import_module(f"mlx_lm.models.{architecture}")
+    mx.random.seed(0)
+    model = module.Model(module.ModelArgs.from_dict(config))
+    model.set_dtype(mx.bfloat16)
+    quantize(model, **config["quantization"])
+    folder.mkdir(parents=True)
+    weights = tree_flatten(model.parameters())
+    for shard in range(2):
+        name = f"model-0000{shard + 1}-of-00002.safetensors"
+        mx.save_safetensors(str(folder / name), dict(weights[shard::2]))
+    (folder / "config.json").write_text(json.dumps(config))
     _write_tokenizer(folder)
     return folder
 

@@ -1,12 +1,13 @@
 """`referee prepare`: the goldens, the tolerance and a time estimate, on the official runner."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 
 from mlx_referee.contest.commands import golden, private
 from mlx_referee.contest.commands.baseline import baseline_context
+from mlx_referee.contest.commands.kept_worker import keeping_loaded
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.tracks import track_of
@@ -14,7 +15,7 @@ from mlx_referee.contest.tracks.speed.questions import REPLAYED_ANSWERS
 from mlx_referee.contest.tracks.speed.rules import tolerance_key
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Challenge, Fidelity, read_challenge
-from mlx_referee.formats.golden import Golden, read_golden
+from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet
 from mlx_referee.measure.comparison import compare
 from mlx_referee.measure.runtime import load_runtime, turns_of
@@ -29,30 +30,60 @@ HEADROOM = 4
 
 
 def prepare(source: Path, location: str | None, progress: Progress) -> None:
-    challenge = read_challenge(source)
-    material = golden.read_material(challenge, source, golden.RecordOptions())
-    pending = private.stored_sources(challenge, location) if location else None
-    order = track_of(challenge).plan_hidden(challenge, pending.by_name, None) if pending else None
-    with machine_lock(progress), baseline_context(challenge, source, progress) as context:
-        golden.record(context, source, material)
-        update_settings(source, model={"sha256": context.model_sha256})
-        questions = read_public_data(challenge, source).questions
-        hidden = "No hidden texts are stored, so no bundle was made."
-        if location and pending and order:
-            store = private.reachable_store(location, source)
-            questions = private.record(context, source, store, pending, order).questions
-            hidden = "A new hidden bundle is stored and pinned."
-        parts = [f"The public golden is now from this machine ({context.machine.device}). {hidden}"]
-        if track_of(challenge).traits.timed:
-            parts += _survey(context, source, questions)
-    report = "\n\n".join([*parts, "Commit challenge.toml and the files in public/."])
+    report = "\n\n".join(
+        [*record_all(source, location, progress), "Commit challenge.toml and the files in public/."]
+    )
     progress.note(report)
     add_to_summary(report)
 
 
-def _survey(context: RunContext, source: Path, questions: QuestionSet | None) -> list[str]:
+def record_all(source: Path, location: str | None, progress: Progress) -> list[str]:
+    """Record all that a challenge needs, and return paragraphs on it. The first says what was made.
+
+    The model is verified once, and loaded once in float32 and then once in its own type.
+    """
+    challenge = read_challenge(source)
+    track, material = (
+        track_of(challenge),
+        golden.read_material(challenge, source, golden.RecordOptions()),
+    )
+    pending = private.stored_sources(challenge, location) if location else None
+    order = track.plan_hidden(challenge, pending.by_name, None) if pending else None
+    with (
+        machine_lock(progress),
+        baseline_context(challenge, source, progress) as fresh,
+        keeping_loaded(fresh) as (context, kept),
+    ):
+        update_settings(source, model={"sha256": context.model_sha256})
+        if location and pending and order:
+            store = private.reachable_store(location, source)
+            golden.record(context, source, replace(material, questions=()))
+            questions = private.record(context, source, store, pending, order).questions
+            public = track.traits.read_golden(source / PUBLIC_GOLDEN)
+            if material.questions:
+                golden.record(context, source, material, public)
+            hidden = "A new hidden bundle is stored and pinned."
+        else:
+            golden.record(context, source, material)
+            data = read_public_data(challenge, source)
+            public, questions = data.golden, data.questions
+            hidden = "No hidden texts are stored, so no bundle was made."
+        parts = [f"The public golden is now from this machine ({context.machine.device}). {hidden}"]
+        if isinstance(public, Golden):  # the survey replays a golden's logits
+            saved, found = kept.saved_seconds, survey(context, public)
+            found = replace(found, start_seconds=found.start_seconds + kept.saved_seconds - saved)
+            parts += _apply_survey(context, source, found, public, questions)
+    return parts
+
+
+def _apply_survey(
+    context: RunContext,
+    source: Path,
+    found: "Survey",
+    public: Golden,
+    questions: QuestionSet | None,
+) -> list[str]:
     challenge, on_cpu = context.challenge, context.machine.device == "cpu"
-    found = survey(context, public := read_golden(source / PUBLIC_GOLDEN))
     minutes = math.ceil(found.official_seconds(challenge, public, questions) / 60)
     estimate = (
         f"An official run should take about {minutes} min, at"

@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from mlx_referee.errors import UsageError
+from mlx_referee.formats.settings import Limits
 from mlx_referee.storage import bundled, trees
 from mlx_referee.storage.templates import render
 
@@ -17,6 +18,32 @@ COPY = ".github/referee"
 """Where a repository gets its own copy of the referee, when no published one is known."""
 _PINNED = r"([\w.-]+/[\w.-]+)@([0-9a-f]{40})"
 _PLAIN_PATH = r"[\w.][\w.-]*(/[\w.][\w.-]*)*"
+HOSTED_MINUTES, _SELF_HOSTED_MINUTES = 360, 7200
+"""The longest that GitHub lets a job run."""
+_SET_UP_MINUTES = 60
+
+
+@dataclass(frozen=True)
+class HostedRunner:
+    on_cpu: bool
+    memory_gb: float
+    disk_gb: float = 14
+
+
+def hosted_runner(runner: str) -> HostedRunner | None:
+    """Describe one of GitHub's standard runners, as public repositories get them."""
+    if re.fullmatch(r"ubuntu-(latest|[\d.]+)(-arm)?", runner):
+        return HostedRunner(on_cpu=True, memory_gb=16)
+    if re.fullmatch(r"macos-(latest|\d+)", runner):
+        return HostedRunner(on_cpu=False, memory_gb=7)
+    return None
+
+
+def job_minutes(limits: Limits, runner: str) -> int:
+    """Outlast the limits of both sides and a rival, since GitHub's timeout leaves no result."""
+    seconds = 3 * limits.transform_seconds + 2 * limits.run_seconds
+    most = HOSTED_MINUTES if hosted_runner(runner) else _SELF_HOSTED_MINUTES
+    return min(_SET_UP_MINUTES + math.ceil(seconds / 60), most)
 
 
 @dataclass(frozen=True)
@@ -30,7 +57,7 @@ class Hosting:
 
 
 def workflow_files(
-    name: str, folder: str, hosting: Hosting, reviewed: bool = False
+    name: str, folder: str, hosting: Hosting, reviewed: bool = False, limits: Limits | None = None
 ) -> dict[str, bytes]:
     """Render the workflows. Their paths, and `folder`, start at the repository's root."""
     if not re.fullmatch(_PLAIN_PATH, folder, re.ASCII):
@@ -48,6 +75,8 @@ def workflow_files(
         "runner_label": json.dumps(hosting.official_runner),
         "shards": list(range(1, hosting.shards + 1)) if hosting.shards > 1 else [],
         "reviewed": reviewed,
+        "preview_minutes": job_minutes(limits or Limits(), hosting.preview_runner),
+        "official_minutes": job_minutes(limits or Limits(), hosting.official_runner),
     }
     files = {
         f".github/workflows/{name}-{kind}.yml": render(f"{kind}.yml", {}, **values).encode()
