@@ -45,8 +45,8 @@ def write_challenge(folder: Path, model: Path, gigabytes: float) -> float:
         model={"id": None, "revision": None, "path": str(model), "sha256": digest},
         limits={"weights_gb": 2 * gigabytes + 1, "transform_seconds": 3600},
     )
-    for file in (folder / "public").glob("*.json"):
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"model_sha256": digest}))
+    for path in (folder / "public").glob("*.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"model_sha256": digest}))
     return hashing
 
 

@@ -61,7 +61,7 @@ ARCHITECTURES = {
     },
     "mamba2": {
         "num_heads": 4, "state_size": 32, "layer_norm_epsilon": 1e-5, "conv_kernel": 4, "n_groups": 1,
-        "use_bias": False, "use_conv_bias": True, "time_step_limit": [0, 100], "time_step_rank": 4,
+        "use_bias": False, "use_conv_bias": True, "time_step_limit": [0.0, 100.0], "time_step_rank": 4,
     },
     "falcon_h1": {"mamba_d_head": 32, "mamba_d_ssm": 64, "mamba_d_state": 32, "mamba_n_heads": 2},
 }  # fmt: skip
