@@ -40,7 +40,7 @@ class Code(StrEnum):
         "transform_output_invalid",
         Exit.FAILED,
         "The transform's output breaks a rule.",
-        "Write only ordinary files and folders, no links, within limits.weights_gb.",
+        "Write only files, folders and links to reference files, within limits.weights_gb.",
     )
     CRASHED = (
         "crashed",

@@ -53,7 +53,8 @@ def build_parser() -> ArgumentParser:
     _comment(command("comment", "publish a workflow run's result on its pull request"))
     review.add_arguments(command("review", "check a drafter's provenance, weights and code"))
     board.add_arguments(command("board", "keep the leaderboard, and build its site"))
-    command("doctor", "try the sandbox, the device and the BLAS")
+    doctor = command("doctor", "try the sandbox, the device, the BLAS and a tiny model")
+    doctor.add_argument("--report", action="store_true", help="print what a bug report needs")
     _clean(command("clean", "remove cached transforms and abandoned run folders"))
     return parser
 
@@ -66,6 +67,9 @@ def _init(parser: ArgumentParser) -> None:
     parser.add_argument("--model", metavar="ID", help="another model: owner/name, or a folder")
     parser.add_argument("--revision", metavar="SHA", help="its commit (default: the newest)")
     parser.add_argument("--defer", action="store_true", help="leave the model to `referee prepare`")
+    parser.add_argument("--device", choices=["cpu", "gpu"], help="what workers must run on")
+    for kind, means in (("prompt", "a prompt's length"), ("decode", "the most tokens out")):
+        parser.add_argument(f"--{kind}-tokens", metavar="N", type=flags.at_least_one, help=means)
     parser.add_argument(
         "--actions",
         metavar="OWNER/REPO@SHA",

@@ -8,6 +8,7 @@ import traceback
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
+from time import monotonic
 
 from mlx_referee.cli import board, review
 from mlx_referee.cli.flags import optional_path
@@ -150,6 +151,9 @@ def _init(arguments: Namespace, terminal: Terminal) -> int:
         model=arguments.model,
         revision=arguments.revision,
         defer=arguments.defer,
+        device=arguments.device,
+        prompt_tokens=arguments.prompt_tokens,
+        decode_tokens=arguments.decode_tokens,
         repository=optional_path(arguments.repository),
         hosting=Hosting(
             arguments.actions, arguments.preview_runner, arguments.official_runner, arguments.shards
@@ -230,10 +234,13 @@ def _validate(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _doctor(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.contest.commands.doctor import examine
+    from mlx_referee.contest.commands.doctor import examine, report
 
-    findings = examine()
-    terminal.table((finding.name, finding.text, finding.state) for finding in findings)
+    began, findings = monotonic(), examine()
+    if arguments.report:
+        print(report(findings, monotonic() - began))
+    else:
+        terminal.table((finding.name, finding.text, finding.state) for finding in findings)
     return Exit.INCOMPLETE if any(f.state == "failed" for f in findings) else Exit.PASSED
 
 

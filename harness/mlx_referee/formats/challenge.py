@@ -10,7 +10,7 @@ from msgspec import Meta
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import ANSWER_TOKENS, MAX_QUESTIONS
-from mlx_referee.formats.settings import MAX_SESSIONS, Limits, WorkerSettings
+from mlx_referee.formats.settings import MAX_SESSIONS, ChatSettings, Limits, WorkerSettings
 from mlx_referee.formats.types import (
     Amount,
     Commit,
@@ -230,6 +230,7 @@ class Challenge(Document, frozen=True, kw_only=True):
     model: Model
     private: Private = Private()
     worker: WorkerSettings = WorkerSettings()
+    chat: ChatSettings = ChatSettings()
     workload: Workload = Workload()
     official: Plan = Plan()
     preview: PreviewPlan = PreviewPlan()

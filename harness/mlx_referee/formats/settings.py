@@ -27,6 +27,21 @@ class WorkerSettings(Part, frozen=True, kw_only=True):
     packages: Annotated[tuple[Requirement, ...], Meta(max_length=100)] = ()
 
 
+TemplateOption = bool | int | Annotated[str, Meta(max_length=1000)]
+TemplateOptions = Annotated[dict[str, TemplateOption], Meta(max_length=20)]
+
+
+class ChatSettings(Part, frozen=True, kw_only=True):
+    """How a question or a conversation becomes a prompt.
+
+    `template_options` go to the model's chat template, where `enable_thinking` is false unless it
+    is set here. `assistant_prefix` is the start of every answer.
+    """
+
+    template_options: TemplateOptions | None = None
+    assistant_prefix: Annotated[str, Meta(max_length=1000)] = ""
+
+
 class Limits(Part, frozen=True, kw_only=True):
     memory_gb: Quantity = 3.0
     processes: Annotated[int, Meta(ge=1, le=4096)] = 32

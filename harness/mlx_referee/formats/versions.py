@@ -56,6 +56,7 @@ HISTORY: dict[str, list[Version]] = {
             Added("fidelity.budget", 1.05),
             Added("fidelity.floor", 0.001),
             Added("fidelity.allow", ()),
+            Added("chat", {"template_options": None, "assistant_prefix": ""}),
         )
     ],
     "golden": [(Added("sketch_seed"), Added("cases.*.steps.*.sketch", ()))],

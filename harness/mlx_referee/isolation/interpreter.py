@@ -44,16 +44,13 @@ def module_command(module: str, *arguments: str, first: Sequence[Path] = ()) -> 
 
 
 def prime_read_only_caches() -> None:
-    """Fill, from trusted code, the caches that workers can read but not write.
+    """Compile mlx-lm's bytecode from trusted code, since workers can read it but not write it.
 
-    Some installers leave bytecode to the first import, so each worker would compile mlx-lm anew.
-    Metal aborts if its shader cache folder is missing and cannot be made.
+    Some installers leave that to the first import, so each worker would compile mlx-lm anew.
     """
     spec = importlib.util.find_spec("mlx_lm")
-    compiled = spec is None or spec.cached is None or Path(spec.cached).exists()
-    if compiled and sys.platform != "darwin":
+    if spec is None or spec.cached is None or Path(spec.cached).exists():
         return
-    code = "import mlx.core as mx; mx.eval(mx.ones(2) + 1)"
-    code += "" if compiled else "; import mlx_lm"
     with suppress(subprocess.TimeoutExpired):
-        subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, timeout=300)
+        command = [sys.executable, "-P", "-c", "import mlx_lm"]
+        subprocess.run(command, capture_output=True, timeout=300)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mlx_referee.errors import Code, RunError
-from mlx_referee.formats.settings import Limits, config_setting
+from mlx_referee.formats.settings import ChatSettings, Limits, config_setting
 from mlx_referee.formats.types import Side
 from mlx_referee.progress import Progress
 
@@ -37,6 +37,7 @@ class Bench:
     reference: Path
     """A folder of links to the reference model's files, so its neighbours stay out of sight."""
     progress: Progress
+    chat: ChatSettings = field(default_factory=ChatSettings)
     float32: bool = False
     """Whether engines are asked to compute in float32, as the reference does."""
     shows_output: bool = False

@@ -18,6 +18,7 @@ from mlx_referee.measure.engine import Bench, Engine, blaming
 from mlx_referee.measure.logits import Kind, LogitReader, Reading
 from mlx_referee.protocol import MAX_VOCABULARY
 from mlx_referee.storage.page_cache import make_cold
+from mlx_referee.storage.weights import weight_mounts
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.client import Worker
@@ -192,8 +193,8 @@ class LoadedRuntime:
 
     def make_files_cold(self) -> None:
         """Evict the worker's files from the page cache, and any copy that it made of them."""
-        for folder in (self.engine.weights, self.engine.code, self._worker.scratch):
-            make_cold(folder)
+        for path in (*weight_mounts(self.engine.weights), self.engine.code, self._worker.scratch):
+            make_cold(path)
 
     def _restart_clock(self) -> None:
         self.elapsed, self._stopped = 0.0, monotonic()
@@ -282,7 +283,7 @@ def _show_output(bench: Bench, worker: "Worker") -> None:
 @contextmanager
 def load_runtime(bench: Bench, engine: Engine, seed: str = "") -> Iterator[LoadedRuntime]:
     """Start a worker and load the engine in it. `seed` is for the sketches of its replies."""
-    with start_worker(bench, engine, [engine.weights]) as worker:
+    with start_worker(bench, engine, weight_mounts(engine.weights)) as worker:
         runtime = LoadedRuntime(worker, engine, bench, seed)
         if bench.cold_files:
             runtime.make_files_cold()

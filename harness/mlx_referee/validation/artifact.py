@@ -82,6 +82,10 @@ def open_artifact(folder: Path, scan: Scan | None) -> Artifact:
     artifact = Artifact()
     with os.scandir(folder) as listing:
         entries = sorted(islice(listing, MAX_ENTRIES + 1), key=lambda entry: entry.name)
+    if not os.environ.get("GITHUB_ACTIONS"):  # Finder leaves one in any folder that it shows
+        entries = [
+            e for e in entries if e.name != ".DS_Store" or not e.is_file(follow_symlinks=False)
+        ]
     total = sum(entry.stat(follow_symlinks=False).st_size for entry in entries)
     limits = []
     if len(entries) > MAX_ENTRIES:

@@ -67,11 +67,14 @@ def read_material(challenge: Challenge, source: Path, order: RecordOptions) -> M
     )
 
 
-def record(context: RunContext, source: Path, material: Material) -> None:
+def record(
+    context: RunContext, source: Path, material: Material, golden: AnyGolden | None = None
+) -> None:
+    """Record a golden, unless one is given, and calibrate the questions."""
     order, asked, kept = material.order, material.questions, source / PUBLIC_QUESTIONS
     if material.old:
         golden = import_golden(context, material.old)
-    else:
+    elif golden is None:
         wanted = GoldenOptions(material.texts, order.cases, order.cases, order.seed)
         golden = track_of(context.challenge).record(context, wanted)
     calibrated = calibrate_questions(context, asked) if asked else None

@@ -71,6 +71,7 @@ def _context(
         max_tokens=challenge.max_tokens,
         chunk_tokens=challenge.workload.chunk_tokens,
         cold_files=challenge.workload.cold_files,
+        chat=challenge.chat,
         reference=folder.reference,
         progress=progress,
         challenge=challenge,

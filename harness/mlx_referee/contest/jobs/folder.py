@@ -149,7 +149,7 @@ def open_run_folder(work: Path | None) -> Iterator[RunFolder]:
     folder = RunFolder(work.resolve())
     try:
         folder.root.mkdir(parents=True, exist_ok=True)
-        if not folder.is_run and any(folder.root.iterdir()):
+        if not folder.is_run and any(p.name != ".DS_Store" for p in folder.root.iterdir()):
             raise UsageError(f"--work {work}: holds other files. Name a new or empty folder.")
         (folder.root / _MARKER).touch()
         lock = FileLock(folder.root / f"{_MARKER}.lock").acquire(timeout=0)
