@@ -12,7 +12,7 @@ from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import ANSWER_TOKENS, MAX_QUESTIONS
 from mlx_referee.formats.scenarios import MAX_SCENARIOS, Scenario, scenario_contradictions
-from mlx_referee.formats.settings import MAX_SESSIONS, Limits, WorkerSettings
+from mlx_referee.formats.settings import MAX_SESSIONS, ChatSettings, Limits, WorkerSettings
 from mlx_referee.formats.types import (
     Amount,
     Commit,
@@ -234,6 +234,7 @@ class Challenge(Document, frozen=True, kw_only=True):
     model: Model
     private: Private = Private()
     worker: WorkerSettings = WorkerSettings()
+    chat: ChatSettings = ChatSettings()
     workload: Workload = Workload()
     official: Plan = Plan()
     preview: PreviewPlan = PreviewPlan()

@@ -62,6 +62,7 @@ HISTORY: dict[str, list[Version]] = {
             Added("worker.cores", 0),
             Added("workload.gpu_repeats", 5),
             Added("workload.settle_seconds", 60.0),
+            Added("chat", {"template_options": None, "assistant_prefix": ""}),
         )
     ],
     "golden": [(Added("sketch_seed"), Added("cases.*.steps.*.sketch", ()))],

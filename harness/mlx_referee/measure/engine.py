@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mlx_referee.errors import Code, RunError
-from mlx_referee.formats.settings import Limits, config_setting
+from mlx_referee.formats.settings import ChatSettings, Limits, config_setting
 from mlx_referee.formats.types import Device, Side
 from mlx_referee.progress import Progress
 
@@ -43,6 +43,7 @@ class Bench:
     """How long a measurement may wait in all, for a machine that is slow or hot."""
     watch: "DeviceWatch | None" = None
     """It is there only while sides are being timed."""
+    chat: ChatSettings = field(default_factory=ChatSettings)
     float32: bool = False
     """Whether engines are asked to compute in float32, as the reference does."""
     shows_output: bool = False

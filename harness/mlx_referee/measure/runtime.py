@@ -20,6 +20,7 @@ from mlx_referee.measure.engine import Bench, Engine, blaming
 from mlx_referee.measure.logits import Kind, LogitReader, Reading
 from mlx_referee.protocol import MAX_VOCABULARY
 from mlx_referee.storage.page_cache import make_cold
+from mlx_referee.storage.weights import weight_mounts
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.client import Worker
@@ -218,8 +219,8 @@ class LoadedRuntime:
 
     def make_files_cold(self) -> None:
         """Evict the worker's files from the page cache, and any copy that it made of them."""
-        for folder in (self.engine.weights, self.engine.code, self.worker.scratch):
-            make_cold(folder)
+        for path in (*weight_mounts(self.engine.weights), self.engine.code, self.worker.scratch):
+            make_cold(path)
 
     @contextmanager
     def timing(self) -> Iterator[None]:
@@ -343,7 +344,7 @@ def for_the_reference(bench: Bench) -> Bench:
 @contextmanager
 def start_runtime(bench: Bench, engine: Engine, seed: str) -> Iterator[LoadedRuntime]:
     """Start a worker for the engine, which is still to be loaded."""
-    with start_worker(bench, engine, [engine.weights]) as worker:
+    with start_worker(bench, engine, weight_mounts(engine.weights)) as worker:
         yield LoadedRuntime(worker, engine, bench, seed)
 
 
