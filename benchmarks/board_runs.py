@@ -8,14 +8,45 @@ import numpy as np
 from msgspec.structs import replace
 
 from mlx_referee.formats.board import BoardRun, Conditions, Origin
-from mlx_referee.formats.identity import Digests
-from mlx_referee.formats.score import Estimates, Gates, HeadToHead, Score, SpeedMetrics
+from mlx_referee.formats.identity import Digests, Machine, Versions
+from mlx_referee.formats.score import (
+    Estimates,
+    FidelityMetrics,
+    Gates,
+    HeadToHead,
+    Score,
+    SpeedMetrics,
+)
 from mlx_referee.formats.timings import PhaseEstimates
-from mlx_referee.stats import PairedEstimate, paired_estimate, ratio_estimate
+from mlx_referee.stats import paired_estimate, ratio_estimate
 
 BASELINE = "0" * 64
 _EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 _DIGESTS = replace(Digests(**dict.fromkeys(Digests.__struct_fields__, BASELINE)), rival=None)
+_MACHINE = Machine(
+    system="Simulated",
+    processor="A simulated processor",
+    cores=8,
+    memory_gb=16,
+    device="cpu",
+    device_name="",
+    blas="no BLAS",
+    blas_tuned=False,
+    threads=7,
+    compile=False,
+    sandbox="simulated",
+    freezer="signals",
+    versions=Versions(referee="0", python="0", mlx="0", mlx_lm="0", numpy="0"),
+)
+_FIDELITY = FidelityMetrics(
+    error=0.02,
+    baseline_error=0.02,
+    allowed_error=0.021,
+    rule="budget",
+    loosened=False,
+    lengths_checked=0,
+    lengths_skipped=0,
+)
 _PASSED = Score(
     passed=True,
     score=1,
@@ -36,7 +67,7 @@ _PASSED = Score(
     ),
     estimates=None,
     digests=_DIGESTS,
-    machine=None,
+    machine=_MACHINE,
 )
 
 
@@ -51,17 +82,35 @@ class Runner:
         self._draw, self._numbers = np.random.default_rng(seed), count(1)
         self._noise, self._sessions, self._drift = noise, sessions, drift
 
-    def run(self, code: str, speed: float, rival: tuple[str, float] | None = None) -> BoardRun:
-        """`code` stands for a submission's files, and `speed` is its true speedup."""
+    def run(
+        self, code: str, speed: float, rival: tuple[str, float] | None = None, plotted: bool = False
+    ) -> BoardRun:
+        """Make a run. `code` stands for a submission's files, and `speed` is its true speedup.
+
+        A `plotted` run also has its sessions, which take far longer to make.
+        """
         number = next(self._numbers)
         truth = speed / rival[1] if rival else speed * np.exp(self._draw.normal(0, self._drift))
-        found = paired_estimate(self._ratios(truth))
+        found = paired_estimate(ratios := self._ratios(truth))
         digests = replace(_DIGESTS, submission=_digest(code), rival=rival and _digest(rival[0]))
         match = rival and HeadToHead(rival=_digest(rival[0]), ratio=found.ratio, ci95=found.ci95)
+        started = (_EPOCH + timedelta(hours=15 * number)).strftime("%Y-%m-%dT%H:%M:%SZ")
+        metrics = replace(_PASSED.metrics, timestamp=started, commit=digests.submission[:40])
+        if plotted:
+            metrics = replace(
+                metrics,
+                baseline_decode_seconds_per_token=0.1,
+                baseline_prefill_seconds_per_token=0.1,
+                decode_seconds_per_token=0.1 / found.ratio,
+                prefill_seconds_per_token=0.1 / found.ratio,
+                fidelity=_FIDELITY,
+                passed_decode_speedup_floor=None if rival else found.ratio >= 0.95,
+                passed_prefill_speedup_floor=None if rival else found.ratio >= 0.95,
+            )
         return BoardRun(
             id=str(number),
-            started=(_EPOCH + timedelta(hours=15 * number)).strftime("%Y-%m-%dT%H:%M:%SZ"),
-            commit=digests.submission[:40],
+            started=started,
+            commit=metrics.commit,
             origin=Origin(author=f"author-of-{code}"),
             conditions=Conditions(baseline=BASELINE, bundle=BASELINE, runner="simulated"),
             attempts=20,
@@ -73,29 +122,34 @@ class Runner:
                 score_ci95=found.ci95,
                 digests=digests,
                 head_to_head=match,
+                metrics=metrics,
+                estimates=_estimates(ratios) if plotted else None,
             ),
         )
 
     def estimates(self, speed: float) -> Estimates:
         """Sessions for a page to plot."""
-        ratios = self._ratios(speed)
-        phase = PhaseEstimates(
-            session_speedups=tuple(ratios),
-            paired=PairedEstimate(speed, paired_estimate(ratios).ci95),
-            bootstrap=ratio_estimate([[10 * ratio] for ratio in ratios], [[10.0]] * len(ratios)),
-        )
-        return Estimates(
-            sessions=len(ratios),
-            machines=1,
-            schedule="interleaved",
-            too_noisy=False,
-            decode=phase,
-            prefill=phase,
-        )
+        return _estimates(self._ratios(speed))
 
     def _ratios(self, truth: float) -> list[float]:
         noise = self._draw.normal(0, self._noise, self._sessions)
         return [float(ratio) for ratio in truth * np.exp(noise)]
+
+
+def _estimates(ratios: list[float]) -> Estimates:
+    phase = PhaseEstimates(
+        session_speedups=tuple(ratios),
+        paired=paired_estimate(ratios),
+        bootstrap=ratio_estimate([[10 * ratio] for ratio in ratios], [[10.0]] * len(ratios)),
+    )
+    return Estimates(
+        sessions=len(ratios),
+        machines=1,
+        schedule="interleaved",
+        too_noisy=False,
+        decode=phase,
+        prefill=phase,
+    )
 
 
 def _digest(code: str) -> str:

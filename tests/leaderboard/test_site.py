@@ -1,6 +1,8 @@
 """The site in real Chromium, opened from the disk."""
 
 import shutil
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -8,22 +10,26 @@ from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 
 from mlx_referee.contest.jobs.folder import RunFolder
+from mlx_referee.contest.tracks import track_of
 from mlx_referee.errors import Code
 from mlx_referee.formats import records as r
-from mlx_referee.formats.board import Origin
-from mlx_referee.formats.documents import encode
+from mlx_referee.formats.board import Fact, Origin
+from mlx_referee.formats.documents import document_digest, encode
+from mlx_referee.formats.score import Row
 from mlx_referee.formats.timings import Token, Trace
 from mlx_referee.leaderboard.backends import BoardFolder, claim
 from mlx_referee.leaderboard.ledger import replay
-from mlx_referee.leaderboard.site.charts import value_axis
-from mlx_referee.leaderboard.site.pages import Site, write_run_page
-from support.board import SEASON, Contest, Log
-from support.challenges import need, referee
-from support.records import CHALLENGE, run_with
+from mlx_referee.leaderboard.site.charts import record_chart, value_axis
+from mlx_referee.leaderboard.site.pages import Site, directory_page, write_run_page
+from mlx_referee.leaderboard.standings import PARITY
+from support.board import SEASON, Contest, Log, sha
+from support.challenges import ROOT, need, referee
+from support.records import CHALLENGE, DIGESTS, MACHINE, run_with
 
 pytestmark = pytest.mark.xdist_group("site")
 MARKUP = '"><img src=x onerror=alert(1)></bdi></title><script>alert(1)</script>'
 NAMES = [MARKUP, "<< 7 * 7 >>{{ 7 * 7 }}", "W" * 100, "../../index", "a" + "\u0301" * 99]
+LAYOUT_FAULTS = (ROOT / "benchmarks/layout_faults.js").read_text()
 CONTRAST = """() => {
   const light = colour => {
     const [r, g, b] = colour.match(/[\\d.]+/g).map(v => v / 255)
@@ -114,8 +120,8 @@ def texts(page, selector):
 def test_the_ranking_shows_shared_ranks_intervals_and_the_record_over_time(site, visit):
     page = visit(site.root / "index.html")
     assert texts(page, "td.rank") == ["=1", "=1", "=1", "4", "5", "6", "7", "8"]
-    assert texts(page, "td.score")[:2] == ["1.300× 1.290 to 1.310", "1.400× 1.390 to 1.410"]
-    assert texts(page, "tbody .tag") == ["Record", "Not confirmed"]
+    assert texts(page, ".ranks td.score")[:2] == ["1.300× 1.290 to 1.310", "1.400× 1.390 to 1.410"]
+    assert texts(page, ".ranks .tag") == ["Record", "Not confirmed"]
     dots = [dot.bounding_box()["x"] for dot in page.locator("td.interval circle").all()]
     assert dots[1] > dots[0] > dots[2] > dots[-1]
     assert page.get_by_role("img", name="The record over time. It was 1.000, then 1.300.").count()
@@ -126,13 +132,13 @@ def test_hostile_text_stays_text(site, visit):
         page = visit(path)
         assert page.locator("script, img, [onerror]").count() == 0, path
         assert MARKUP[:60] in page.locator("header").text_content()
-    assert texts(visit(site.root / "index.html"), "tbody a")[2:] == [*NAMES, "abc?def"]
+    assert texts(visit(site.root / "index.html"), ".ranks .author")[2:] == [*NAMES, "abc?def"]
     assert texts(visit(site.root / f"runs/{site.failed}.html"), "pre") == [MARKUP * 9]
 
 
-def test_no_page_is_wider_than_a_phone(site, visit):
+def test_on_a_phone_nothing_is_too_wide_cut_hidden_or_overlapping(site, visit):
     for path in [*site.pages, site.root / "season-1-2.html", site.root.parent / "index.html"]:
-        assert visit(path, 320).evaluate("document.documentElement.scrollWidth") == 320, path
+        assert visit(path, 320).evaluate(LAYOUT_FAULTS) == [], path
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -144,7 +150,7 @@ def test_all_text_has_enough_contrast(site, visit, scheme):
 
 def test_the_keyboard_reaches_a_runs_gates_sessions_and_provenance(site, visit):
     page = visit(site.root / "index.html")
-    for key in ("Tab", "Enter", "Tab"):  # the skip link, and then the holder
+    for key in ("Tab", "Enter", "Tab", "Tab"):  # the skip link, the rules, and then the holder
         page.keyboard.press(key)
     assert page.evaluate("getComputedStyle(document.activeElement).outlineStyle") == "solid"
     page.keyboard.press("Enter")
@@ -166,7 +172,7 @@ def test_an_old_season_stays_readable_page_by_page(site, visit):
 def test_every_link_within_the_site_leads_somewhere(site, visit):
     for path in [*site.root.glob("*.html"), site.pages[2]]:
         for link in visit(path).evaluate("[...document.links].map(a => a.getAttribute('href'))"):
-            assert link == "#main" or (path.parent / link).is_file(), (path, link)
+            assert link.startswith(("#", "http")) or (path.parent / link).is_file(), (path, link)
 
 
 def test_the_badge_is_an_image_of_the_record(site, visit):
@@ -179,11 +185,129 @@ def test_the_draft_track_has_its_own_scale_and_plot(visit, tmp_path):
     log.run("b", 0.5, hold="awaiting_review")
     challenge = replace(CHALLENGE, track="draft")
     BoardFolder(tmp_path, "test").write_site(Site(challenge, replay(log)).files())
-    assert texts(visit(tmp_path / "test/index.html"), "td.score") == ["0.375 0.365 to 0.385"]
+    assert texts(visit(tmp_path / "test/index.html"), ".ranks td.score") == ["0.375 0.365 to 0.385"]
     page = visit(tmp_path / f"test/runs/{run}.html")
     assert {"Tau", "Review"} <= set(texts(page, ".gates th"))
     bars = page.get_by_role("img", name="Acceptance")
     assert texts(bars, "rect") == ["70.0%", "40.0%", "25.0%", "15.0%"]
+
+
+REPOSITORY = "https://git.example/owner/contest"
+
+
+def built(log, root, challenge=CHALLENGE):
+    folder = BoardFolder(root, "test")
+    folder.write_site(Site(challenge, replay(log), REPOSITORY).files())
+    (root / "index.html").write_text(directory_page(root, folder.challenges()))
+    return folder.site
+
+
+def facts(model):
+    return (Fact(name="Model", result=model),)
+
+
+def test_the_site_says_what_the_contest_is_and_how_to_enter_even_when_empty(visit, tmp_path):
+    page = visit(built(Log(), tmp_path) / "index.html")
+    assert texts(page, ".about dt") == ["Model", "Lengths", "Formula", "Hardware"]
+    assert "speedup^0.75" in texts(page, ".about dd")[2]
+    assert "Open a pull request" in page.locator(".about ol").inner_text()
+    assert page.get_by_role("link", name="the repository").get_attribute("href") == REPOSITORY
+    assert "No runs yet" in visit(tmp_path / "index.html").locator(".card").inner_text()
+
+    log = Log(about=facts("owner/model"))
+    log.record("a", 1.3)
+    assert MACHINE.processor in texts(visit(built(log, tmp_path) / "index.html"), ".about dd")[-1]
+    card = visit(tmp_path / "index.html").locator(".card").inner_text()
+    assert all(part in card for part in ("owner/model", "1.300×", "author-a", "1 ranked entry"))
+
+
+@pytest.mark.parametrize("card", [None, b"{", b'{"lede": 1}', b'{"lede": "\xff"}'])
+def test_the_top_page_still_links_a_site_without_a_readable_card(tmp_path, card):
+    (tmp_path / "old").mkdir()
+    if card:
+        (tmp_path / "old/card.json").write_bytes(card)
+    assert '<a href="old/index.html">old</a>' in directory_page(tmp_path, ["old"])
+
+
+def test_a_run_is_described_by_its_own_rules_and_never_by_later_ones(visit, tmp_path):
+    log = Log()
+    unknown = log.run("unknown", 1.1, conditions=replace(SEASON, runner="first"))
+    old = log.record("old", 1.2, conditions=replace(SEASON, runner="old"), about=facts("old/model"))
+    same = log.run("same", 1.1)
+    log.revise(same, digests=replace(DIGESTS, challenge=document_digest(CHALLENGE)))
+    site = built(log, tmp_path)
+    models = [
+        texts(visit(site / f"runs/{run}.html"), ".about dd")[:1] for run in (unknown, old, same)
+    ]
+    assert models == [[], ["old/model"], ["owner/model (bbbbbbb)"]]
+    text = visit(site / "season-2.html").locator("main").inner_text()
+    assert ("old/model" in text, "owner/model" in text) == (True, False)
+    assert ("Season winner" in text, "Held since" in text, "to now" in text) == (True, False, False)
+
+
+def test_the_holders_are_named_listed_and_linked_as_is_a_rival(visit, tmp_path):
+    log = Log()
+    first, second = log.record("a", 1.25), log.record("b", 1.5, rival="a")
+    tied, lost = log.run("c", 1.5), log.lost("d")
+    site = built(log, tmp_path)
+    page = visit(site / "index.html")
+    assert texts(page, "svg .name") == ["author-b", "author-a"]
+    assert texts(page, "td.gain") == ["Gain +20.0%", "Gain +25.0%"]
+    assert texts(page, "td.held") == ["2026-01-01 to now", "2026-01-01 to 2026-01-01"]
+    row = page.locator(".holders tbody tr").first
+    row.click(position={"x": row.bounding_box()["width"] - 20, "y": 10})  # far from its title
+    page.wait_for_url(f"**/runs/{second}.html")
+
+    page = visit(site / f"runs/{int(second) + 1}.html")
+    assert texts(page, ".rival .author") == ["author-a"]
+    assert page.locator(".rival a").get_attribute("href") == f"{first}.html"
+    page = visit(site / f"runs/{tied}.html")
+    assert texts(page, ".place b") == ["Rank =1"]
+    assert "within the noise of the record" in page.locator(".why").inner_text()
+    commit = visit(site / f"runs/{lost}.html").get_by_role("link", name=sha("d")[:12])
+    assert commit.get_attribute("href") == f"{REPOSITORY}/commit/{sha('d')}"
+    attempt = visit(site / "season-1-runs.html", 320).locator("td.attempt").first
+    assert attempt.inner_text() == "Attempt 1 of 20"
+
+
+def test_the_record_steps_up_at_its_entry_and_down_at_a_withdrawal():
+    log = Log()
+    log.record("a", 1.25)
+    log.rule("withdraw", log.record("b", 1.5, rival="a"))
+    marks = record_chart(replay(log).current, PARITY, "×").marks
+    (line,) = (mark.points for mark in marks if mark.shape == "line")
+    holders = [mark.points[0] for mark in marks if mark.style == "candidate"]
+    assert [line[2], line[4]] == holders
+    assert line[6] == (holders[1][0] + 3600, 1.25)
+
+
+def test_a_tie_across_pages_keeps_its_sign(tmp_path):
+    log = Log()
+    for number in range(101):
+        log.run(f"{number}", 1 + max(number, 1) / 10)
+    assert '<td class="rank">=100</td>' in (built(log, tmp_path) / "season-1-2.html").read_text()
+
+
+def test_thirty_rows_and_a_crowded_axis_stay_readable(visit, tmp_path, monkeypatch):
+    result = "1.234× (1.200 to 1.268), 1,234.5 → 1,523.4 tok/s"
+    rows = [Row(f"long-conversation-{n}, first token", result, "passed") for n in range(30)]
+    monkeypatch.setattr(track_of(CHALLENGE), "summarise", lambda score: rows)
+    log = Log()
+    run = log.run("a", 1.2415, half=0.002)
+    log.run("b", 1.2615, half=0.002)
+    site = built(log, tmp_path)
+    for width in (320, 850, 1200):
+        for name in ("index.html", f"runs/{run}.html"):
+            assert (page := visit(site / name, width)).evaluate(LAYOUT_FAULTS) == [], (name, width)
+        assert page.locator(".gates tr").count() == 30
+
+
+def test_the_demo_has_sessions_a_commit_a_machine_and_one_start_time(visit, tmp_path):
+    subprocess.run([sys.executable, "-m", "benchmarks.board_demo", tmp_path], cwd=ROOT, check=True)
+    page = visit(tmp_path / "dense/runs/2.html")
+    shown = dict(zip(texts(page, "dt"), texts(page, "dd"), strict=True))
+    assert {"Model", "Sessions", "Commit", "Machine"} <= set(shown)
+    assert shown["Started"] in page.locator(".lede").first.inner_text()
 
 
 def traced(run):
@@ -205,6 +329,7 @@ def test_a_local_runs_page_is_one_file_with_each_tokens_latency(visit, tmp_path)
     write_run_page(folder.public, tmp_path / "alone/run.html")
     page = visit(tmp_path / "alone/run.html", 320, "dark")
     assert "unofficial" in page.locator(".lede").first.text_content()
+    assert texts(page, ".about dd")[1].startswith("512 prompt tokens, then 128 decoded")
     chart = page.get_by_role("img", name="baseline's median is 100. The candidate's median is 50.")
     assert len(chart.locator("polyline.candidate").get_attribute("points").split()) == 127
     assert page.evaluate(CONTRAST)[1] < 0.5

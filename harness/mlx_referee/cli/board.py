@@ -59,13 +59,14 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
     # Imported here and below, because every command loads this module to build its parser.
     from mlx_referee.formats.challenge import read_challenge
     from mlx_referee.leaderboard.backends import Branch, Folder
+    from mlx_referee.leaderboard.site.repository import repository_url
     from mlx_referee.leaderboard.update import Board
 
     source = Path(arguments.dir)
     challenge = read_challenge(source)
     folder = Folder(Path(arguments.data or source / "board"))
     backend = folder if arguments.branch is None else Branch.of(source, arguments.branch)
-    board = Board(challenge, backend, terminal)
+    board = Board(challenge, backend, terminal, repository_url(source))
     if arguments.action == "show":
         lines = _show(board, terminal)
     elif arguments.action == "add":

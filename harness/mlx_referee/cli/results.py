@@ -5,19 +5,21 @@ from pathlib import Path
 
 from mlx_referee.cli.terminal import STYLES, Terminal
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.wording import change_text, notices, score_text
+from mlx_referee.contest.wording import about_folder, change_text, notices, score_text
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.score import Row, Score
 from mlx_referee.formats.text import neutralise
 
 
-def show_score(terminal: Terminal, score: Score, public: Path | None) -> Exit:
+def show_score(
+    terminal: Terminal, score: Score, public: Path | None, about: Sequence[Row] = ()
+) -> Exit:
     """Print a score, and return the exit code. A finished shard has done its part, too."""
     if score.failure is not None and score.failure.code is Code.AWAITING_MERGE:
         terminal.note(f"This shard is done, in {public}. Combine them all with `referee merge`.")
         return Exit.PASSED
     headline = ("Score", score_text(score), score.change or score.status)
-    rows = track_of(score).summarise(score)
+    rows = [*(about_folder(public) if public else about), *track_of(score).summarise(score)]
     terminal.table([headline, *((row.name, row.result, row.outcome) for row in rows)])
 
     if score.failure is not None:
@@ -30,6 +32,22 @@ def show_score(terminal: Terminal, score: Score, public: Path | None) -> Exit:
     if public is not None:
         terminal.out.print(neutralise(f"{kind}. The records are in {public}"), soft_wrap=True)
     return Exit.PASSED if score.failure is None else score.failure.code.exit
+
+
+def result_lines(score: Score, public: Path) -> str:
+    """Say what a valid folder's result is. A folder can be a valid record of a failure."""
+    failure, match = score.failure, score.head_to_head
+    rows = [
+        Row("Challenge", score.challenge),
+        Row("Mode", score.mode),
+        Row("Commit", score.metrics.commit or "none"),
+        *about_folder(public),
+        Row("Status", f"{score.status} ({failure.code})" if failure else score.status),
+        Row("Score", change_text(score) if match else score_text(score)),
+    ]
+    width = max(len(row.name) for row in rows)
+    lines = [*(f"{row.name:{width}}  {row.result}" for row in rows), *notices(score)]
+    return "\n".join(map(neutralise, lines))
 
 
 def show_check(terminal: Terminal, rows: Sequence[Row], failure: RunError | None) -> Exit:

@@ -1,6 +1,15 @@
 """The words for a verdict, the same in a terminal and in a comment."""
 
-from mlx_referee.formats.score import LOOSENED, Score
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mlx_referee.contest.tracks import track_of
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.documents import read_document
+from mlx_referee.formats.records import SetupRecord
+from mlx_referee.formats.score import LOOSENED, Row, Score
+from mlx_referee.formats.types import Mode
 
 CHANGES = {
     "faster": "It is faster than the baseline.",
@@ -13,6 +22,19 @@ HOLDS = {
     "awaiting_review": "The score is held until the submission has been reviewed.",
 }
 _NOISY = "The machine was too noisy: an official run with so wide an interval would be incomplete."
+
+
+def about(challenge: Challenge, mode: Mode) -> list[Row]:
+    """Say what a score is about, with the lengths of this mode in place of the official ones."""
+    return track_of(challenge).describe(replace(challenge, official=challenge.plan(mode)))
+
+
+def about_folder(public: Path) -> list[Row]:
+    """Say what a public folder's score is about, by the rules that it was run under."""
+    if not (path := public / f"{SetupRecord.SCHEMA}.json").is_file():
+        return []
+    setup = read_document(SetupRecord, path)
+    return about(setup.challenge, setup.mode)
 
 
 def score_text(score: Score) -> str:

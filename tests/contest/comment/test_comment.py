@@ -73,7 +73,10 @@ def test_each_kind_of_run_keeps_one_comment_and_one_status(github, runs, publish
             "| Decode floor |",
             "| Prefill floor |",
             "| First token | 6 of 6",
-            "| Semantic |  | skipped |",
+            "| Short answers | collected, and kept private |  |",
+            "| Semantic | the short answers were not judged | skipped |",
+            "| Fidelity | mean logit error ",
+            "- **Lengths:** 40 prompt tokens, then 24 decoded, in 2 sessions",
         ),
         *(
             "<details><summary>Diagnostics",

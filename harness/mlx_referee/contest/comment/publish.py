@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlx_referee.contest.comment.finished_run import (
-    REFUSED,
     ValidResult,
     connect,
     official_target,
@@ -25,7 +24,8 @@ from mlx_referee.contest.comment.text import (
     stamped,
 )
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.contest.wording import about, about_folder
+from mlx_referee.formats.challenge import FILE_NAME, read_challenge
 from mlx_referee.formats.score import Score
 from mlx_referee.isolation.git import Repository
 from mlx_referee.progress import Progress
@@ -36,6 +36,13 @@ from mlx_referee.validation.validate import validate
 
 _MISDIRECTED = (
     "The run was not given the full SHA of one of this pull request's commits. Dispatch a new one."
+)
+_UNCHECKED = (
+    "These files were checked only against each other. Name the challenge to hold them to it."
+)
+_CHANGED = (
+    "These files agree with each other, but not with the challenge as it is now. This is the result"
+    " under the rules that they record."
 )
 
 
@@ -49,7 +56,8 @@ class Bot:
 
 
 def publish(source: Path, run_id: int, bot: Bot, progress: Progress) -> None:
-    name, api = read_challenge(source).name, connect()
+    challenge, api = read_challenge(source), connect()
+    name = challenge.name
     run = api.run(run_id)
     if run.conclusion in (None, "skipped"):
         progress.note("That run is still going, or did nothing.")
@@ -68,7 +76,11 @@ def publish(source: Path, run_id: int, bot: Bot, progress: Progress) -> None:
     result = _result(api, run, subject, source, progress)
     if official and isinstance(result, NoScore) and not (commit and api.has_commit(pull, commit)):
         subject, result = replace(subject, commit=None, moved_on=False), NoScore(_MISDIRECTED)
-    text = _text(subject, result)
+    if isinstance(result, Score):
+        rows = track_of(result).summarise(result)
+        text = comment_text(subject, result, rows, about(challenge, result.mode))
+    else:
+        text = comment_text(subject, result, [])
     add_to_summary(text)  # first, so that it is there even if the token cannot write
     set_output("pull-request", pull.number)
 
@@ -88,12 +100,23 @@ def publish(source: Path, run_id: int, bot: Bot, progress: Progress) -> None:
 
 
 def render_folder(source: Path, folder: Path) -> str:
-    """Render a local public folder's comment. Whoever asks vouches for its mode."""
-    validation = validate(folder, source)
-    score, name = validation.score, read_challenge(source).name
-    official, commit = (score.mode == "official", score.metrics.commit) if score else (False, None)
-    result = score or NoScore(REFUSED, validation_log(validation.faults, True))
-    return _text(Subject(name, _folder(source), official, commit), result)
+    """Render a local public folder's comment. Whoever asks vouches for its mode.
+
+    It needs no challenge. If one is named, or is here, the comment says when the two differ.
+    """
+    challenge = read_challenge(source) if source != Path() or Path(FILE_NAME).exists() else None
+    validation = validate(folder)
+    if (score := validation.score) is None:
+        reason = "The files did not pass validation, so nothing in them is believed."
+        subject = Subject(challenge.name if challenge else "mlx-referee", ".", None, None)
+        return comment_text(subject, NoScore(reason, validation_log(validation.faults, True)), [])
+    if challenge is None:
+        place, caveats = ".", [_UNCHECKED]
+    else:
+        place, caveats = _folder(source), [_CHANGED] if validate(folder, source).faults else []
+    subject = Subject(score.challenge, place, score.mode == "official", score.metrics.commit)
+    rows = track_of(score).summarise(score)
+    return comment_text(subject, score, rows, about_folder(folder), caveats)
 
 
 def _target(api: GitHub, run: Run, name: str, bot: Bot) -> tuple[bool, Pull, str | None] | None:
@@ -123,13 +146,8 @@ def _result(
 ) -> Score | NoScore:
     if subject.commit is None:
         return NoScore(_MISDIRECTED)
-    with result_of(api, run, source, subject.commit, subject.official, progress) as result:
+    with result_of(api, run, source, subject.commit, bool(subject.official), progress) as result:
         return result.score if isinstance(result, ValidResult) else result
-
-
-def _text(subject: Subject, result: Score | NoScore) -> str:
-    rows = track_of(result).summarise(result) if isinstance(result, Score) else []
-    return comment_text(subject, result, rows)
 
 
 def _folder(source: Path) -> str:

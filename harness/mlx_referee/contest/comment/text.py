@@ -25,11 +25,14 @@ _STAMP = re.compile(
 
 @dataclass(frozen=True)
 class Subject:
-    """What a comment is about. None of it comes from the artifact."""
+    """What a comment is about. Only `comment --from` takes any of it from the artifact.
+
+    `official` is None where nothing can be believed about the kind of run.
+    """
 
     challenge: str
     folder: str
-    official: bool
+    official: bool | None
     commit: str | None
     pull: int | None = None
     url: str | None = None
@@ -49,9 +52,15 @@ class NoScore:
     detail: str = ""
 
 
-def comment_text(subject: Subject, result: Score | NoScore, rows: Sequence[Row]) -> str:
+def comment_text(
+    subject: Subject,
+    result: Score | NoScore,
+    rows: Sequence[Row],
+    about: Sequence[Row] = (),
+    caveats: Sequence[str] = (),
+) -> str:
     score = result if isinstance(result, Score) else None
-    remarks = notices(score) if score else []
+    remarks = [*(notices(score) if score else []), *caveats]
     if subject.moved_on:
         remarks.append("The pull request has changed since this commit.")
     headline, explanation, detail = _verdict(result)
@@ -63,6 +72,7 @@ def comment_text(subject: Subject, result: Score | NoScore, rows: Sequence[Row])
         headline=headline,
         explanation=explanation,
         notices=remarks,
+        about=about,
         rows=rows,
         outcomes=_OUTCOMES,
         detail=detail,

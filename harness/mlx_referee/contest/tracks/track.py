@@ -134,5 +134,8 @@ class Track(Protocol[G, B]):
     def coverage_faults(self, records: Records, public: G, bundle: B | None) -> list[str]:
         """Say where the records cover less than these trusted files call for."""
 
+    def describe(self, challenge: Challenge) -> list[Row]:
+        """Say what an official score is about: the model first, the lengths and the formula."""
+
     def summarise(self, score: Score) -> list[Row]:
         """Put the figures, gates and floors into words."""

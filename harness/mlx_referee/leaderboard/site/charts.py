@@ -14,12 +14,13 @@ from mlx_referee.formats.records import SessionRecord
 from mlx_referee.formats.score import DraftMetrics, Score
 from mlx_referee.formats.timings import PhaseEstimates
 from mlx_referee.formats.types import SIDES, Side
-from mlx_referee.leaderboard.standings import Measure, Season
+from mlx_referee.leaderboard.standings import Listing, Measure, Season
 
 _HOUR, _DAY = 3600, 86_400
 _TIME_STEPS = (60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, _DAY, 2 * _DAY, 7 * _DAY, 14 * _DAY)
 _TICKS = 4
 MAX_DOTS = 300
+_LABEL_CHARACTERS, _LABEL_HEIGHT = 16, 10
 _LAST_MOMENT = 32_503_680_000  # the year 3000, so that an axis's margin is still a date
 
 
@@ -43,7 +44,7 @@ class Axis:
 
 
 class Mark(NamedTuple):
-    """A dot is its one point; a line joins its points; a box lies between its two."""
+    """A dot or a label has one point; a line joins its points; a box lies between its two."""
 
     shape: str
     style: str
@@ -102,35 +103,59 @@ def _round_step(least: float) -> float:
 
 
 def record_chart(season: Season, start: Measure, unit: str) -> Chart | None:
-    """Chart the record as steps over the latest entries. A withdrawal steps it back down."""
-    entries = [
-        (_seconds(listing.run.started), measure.value)
-        for listing in season.listings.values()
-        if listing.rank is not None and (measure := listing.measure)
-    ]
+    """Chart the record as steps over the latest entries, and name the holders."""
+    ranked = [(item, item.measure) for item in season.listings.values() if item.rank is not None]
+    entries = [_dot("entry", item, measure, unit) for item, measure in ranked if measure]
     if not entries:
         return None
-    held = [
-        (_seconds(reign.since), season.listings[reign.holder].measure if reign.holder else start)
-        for reign in season.reigns
-    ]
-    # A holder whose review has failed since has no score left to draw.
-    reigns = [(since, measure) for since, measure in held if measure is not None]
-    moments = [moment for moment, _ in (*entries, *reigns)]
+    reigns = list(_steps(season, start))
+    held = {item.run.id: (item, measure) for _, measure, item in reigns if item}.values()
+    holders = [_dot("candidate", item, measure, unit) for item, measure in held]
+    moments = [*(dot.points[0][0] for dot in (*entries, *holders)), *(step[0] for step in reigns)]
     x = time_axis(min(moments), max(moments))
-    steps = [(x.low, start), *reigns]
-    spans = list(zip(steps, [*(since for since, _ in reigns), x.high], strict=True))
-    dots = entries[-MAX_DOTS:]
+    steps = [(x.low, start), *((since, measure) for since, measure, _ in reigns)]
+    spans = list(zip(steps, [*(since for since, _ in steps[1:]), x.high], strict=True))
     marks = [
         *(Mark("box", "band", [(since, m.low), (end, m.high)]) for (since, m), end in spans),
-        *(Mark("dot", "entry", [dot], f"{dot[1]:.3f}{unit}") for dot in dots),
+        *entries[-MAX_DOTS:],
         Mark("line", "record", [(at, m.value) for (since, m), end in spans for at in (since, end)]),
+        *holders,
     ]
-    path = ", then ".join(f"{measure.value:.3f}" for _, measure in steps[-10:])
-    shown = "Ranked entry" if dots == entries else f"The last {MAX_DOTS} entries"
-    legend = [("record", "Confirmed record"), ("band", "Its 95% interval"), ("entry", shown)]
     y = value_axis((y for mark in marks for _, y in mark.points), unit)
+    marks += _labels([item.run.origin.author for item, _ in held], holders, y)
+    path = ", then ".join(f"{measure.value:.3f}" for _, measure in steps[-10:])
+    shown = "Ranked entry" if len(entries) <= MAX_DOTS else f"The last {MAX_DOTS} entries"
+    legend = [("record", "Confirmed record"), ("band", "Its 95% interval"), ("entry", shown)]
     return Chart("The record over time", f"It was {path}.", x, y, marks, "UTC", legend)
+
+
+def _steps(season: Season, start: Measure) -> Iterator[tuple[float, Measure, Listing | None]]:
+    """Yield a step up at the entry that made it, and a step back down when that happened."""
+    latest, seen = 0.0, set()
+    for reign in season.reigns:
+        holder = season.listings[reign.holder] if reign.holder else None
+        moment = holder.run.started if holder and reign.holder not in seen else reign.since
+        seen.add(reign.holder)
+        # A holder whose review has failed since has no score left to draw.
+        if measure := holder.measure if holder else start:
+            latest = max(latest, _seconds(moment))
+            yield latest, measure, holder
+
+
+def _dot(style: str, listing: Listing, measure: Measure, unit: str) -> Mark:
+    tip = f"{listing.run.origin.author}: {measure.value:.3f}{unit}"
+    return Mark("dot", style, [(_seconds(listing.run.started), measure.value)], tip)
+
+
+def _labels(names: Sequence[str], dots: Sequence[Mark], y: Axis) -> list[Mark]:
+    """Name the dots, the latest first, and leave out a name that would overlap another."""
+    labels: list[Mark] = []
+    for name, dot in reversed(list(zip(names, dots, strict=True))):
+        height = y.at(dot.points[0][1])
+        if all(abs(height - y.at(other.points[0][1])) >= _LABEL_HEIGHT for other in labels):
+            short = name if len(name) <= _LABEL_CHARACTERS else f"{name[: _LABEL_CHARACTERS - 1]}…"
+            labels.append(Mark("label", "name", dot.points, short))
+    return labels
 
 
 def run_charts(score: Score, other: str) -> Iterator[Chart]:

@@ -1,6 +1,7 @@
 """The draft track: guess the target model's next tokens."""
 
 from mlx_referee.contest.tracks.draft import golden, replay
+from mlx_referee.contest.tracks.draft.description import describe
 from mlx_referee.contest.tracks.draft.scoring import RULES, summarise
 from mlx_referee.contest.tracks.track import Traits
 from mlx_referee.formats.challenge import PUBLIC_CONVERSATIONS
@@ -28,4 +29,5 @@ class DraftTrack:
     data_faults = staticmethod(golden.data_faults)
     measure = staticmethod(replay.measure)
     coverage_faults = staticmethod(golden.coverage_faults)
+    describe = staticmethod(describe)
     summarise = staticmethod(summarise)

@@ -28,4 +28,5 @@ class SpeedTrack:
     data_faults = staticmethod(cases.data_faults)
     measure = staticmethod(measure.measure)
     coverage_faults = staticmethod(cases.coverage_faults)
+    describe = staticmethod(summary.describe)
     summarise = staticmethod(summary.summarise)

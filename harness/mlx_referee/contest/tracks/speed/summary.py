@@ -1,8 +1,26 @@
 """A speed score's figures, gates and floors, in words."""
 
+from mlx_referee.contest.tracks.model_row import model_row
+from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import Outcome
 from mlx_referee.formats.score import FidelityMetrics, Row, Score, SpeedMetrics, outcome_of
 from mlx_referee.formats.timings import PhaseEstimates
+
+
+def describe(challenge: Challenge) -> list[Row]:
+    plan, rules = challenge.official, challenge.score
+    return [
+        model_row(challenge.model),
+        Row(
+            "Lengths",
+            f"{challenge.workload.prompt_tokens:,} prompt tokens, then {plan.decode_tokens:,}"
+            f" decoded, in {plan.sessions} sessions",
+        ),
+        Row(
+            "Formula",
+            f"decode speedup^{rules.decode_weight:g} × prefill speedup^{rules.prefill_weight:g}",
+        ),
+    ]
 
 
 def summarise(score: Score) -> list[Row]:
@@ -19,6 +37,7 @@ def summarise(score: Score) -> list[Row]:
             (metrics.baseline_decode_seconds_per_token, metrics.decode_seconds_per_token),
             metrics.decode_speedup_floor,
             metrics.passed_decode_speedup_floor,
+            score,
         ),
         *_phase(
             "Prefill",
@@ -26,6 +45,7 @@ def summarise(score: Score) -> list[Row]:
             (metrics.baseline_prefill_seconds_per_token, metrics.prefill_seconds_per_token),
             metrics.prefill_speedup_floor,
             metrics.passed_prefill_speedup_floor,
+            score,
         ),
         *_deferred_row(metrics.deferred_prefill_seconds),
         *([Row("Peak RAM", f"{metrics.peak_ram_gb:g} GB")] if metrics.peak_ram_gb else []),
@@ -34,7 +54,8 @@ def summarise(score: Score) -> list[Row]:
 
 def fidelity_rows(found: FidelityMetrics | None, outcome: Outcome) -> list[Row]:
     if found is None:
-        return [Row("Fidelity", "top logits against the golden's", outcome)]
+        text = "not measured" if outcome == "skipped" else "this result records no figure"
+        return [Row("Fidelity", text, outcome)]
     kind = "mean" if found.rule == "budget" else "largest"
     figures = f"{found.error:g}; the baseline's is {found.baseline_error:g}"
     rows = [
@@ -58,7 +79,8 @@ def _deferred_row(seconds: float | None) -> list[Row]:
 
 
 def _question_rows(score: Score, metrics: SpeedMetrics) -> list[Row]:
-    first = semantic = ""
+    answered = score.gates.short_answers == "passed"
+    first, semantic = "", "the short answers were not judged" if answered else ""
     if metrics.gpqa_ttft_case_count is not None:
         first = (
             f"{metrics.gpqa_ttft_pass_count} of {metrics.gpqa_ttft_case_count} accepted,"
@@ -68,7 +90,10 @@ def _question_rows(score: Score, metrics: SpeedMetrics) -> list[Row]:
         semantic = f"{metrics.semantic_gpqa_pass_count} of {metrics.semantic_gpqa_case_count} match"
     return [
         Row("First token", first, score.gates.first_token),
-        Row("Short answers", "kept private", score.gates.short_answers),
+        # Giving answers passes nothing: the next row judges them.
+        Row("Short answers", "collected, and kept private")
+        if answered
+        else Row("Short answers", "", score.gates.short_answers),
         Row("Semantic", semantic, score.gates.semantic),
     ]
 
@@ -79,11 +104,21 @@ def _phase(
     seconds: tuple[float | None, float | None],
     floor: float,
     passed: bool | None,
+    score: Score,
 ) -> list[Row]:
-    floor_row = Row(f"{name} floor", f"at least {floor:g}×", outcome_of(passed))
+    rule = f"at least {floor:g}×"
     before, after = seconds
     if estimate is None or before is None or after is None:
-        return [floor_row]
-    low, high = estimate.paired.ci95
-    speedup = f"{estimate.paired.ratio:.3f}× ({low:.3f} to {high:.3f})"
-    return [Row(name, f"{speedup}, {1 / before:,.1f} → {1 / after:,.1f} tok/s"), floor_row]
+        return [Row(f"{name} floor", rule, outcome_of(passed))]
+    ratio, (low, high) = estimate.paired.ratio, estimate.paired.ci95
+    if passed and ratio < floor:
+        rule += f"; unofficial runs pass if the interval reaches that, and it ends at {high:.3f}×"
+    elif passed is None and score.digests and score.digests.rival:
+        rule = "none applies against a rival"
+    elif passed is None:
+        rule += "; too noisy to tell"
+    rates = f"{1 / before:,.1f} → {1 / after:,.1f} tok/s"
+    return [
+        Row(name, f"{ratio:.3f}× ({low:.3f} to {high:.3f}), {rates}"),
+        Row(f"{name} floor", rule, outcome_of(passed)),
+    ]
