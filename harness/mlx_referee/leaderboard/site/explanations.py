@@ -48,7 +48,8 @@ class Explainer:
             if reign.holder is None:
                 before = None
                 continue
-            listing, until = self.season.listings[reign.holder], following and following.since
+            listing = self.season.listings[reign.holder]
+            until = following.since if following else None
             found.append(Tenure(listing, reign.since, until, before, reign.holder in seen))
             seen.add(reign.holder)
             before = listing.measure
