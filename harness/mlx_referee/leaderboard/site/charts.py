@@ -239,7 +239,7 @@ def _acceptance(shares: Sequence[float]) -> Chart:
         "Acceptance, as a share of steps",
         f"It is {percents[0]:.0f}% at the first position and {percents[-1]:.0f}% at the last.",
         count_axis(len(percents)),
-        value_axis([0, *percents], "%"),
+        value_axis([0, 1, *percents], "%"),
         [
             Mark("box", "candidate", [(n - 0.35, 0), (n + 0.35, percent)], f"{percent:.1f}%")
             for n, percent in enumerate(percents, start=1)

@@ -26,7 +26,8 @@ def describe(challenge: Challenge) -> list[Row]:
 def summarise(score: Score) -> list[Row]:
     metrics, estimates = score.metrics, score.estimates
     assert isinstance(metrics, SpeedMetrics)
-    steps = f"{metrics.checked_steps:,} steps right" if metrics.checked_steps is not None else ""
+    count = metrics.checked_steps
+    steps = "" if count is None else f"{count:,} {'step' if count == 1 else 'steps'} right"
     return [
         Row("Correctness", steps, score.gates.correctness),
         *fidelity_rows(metrics.fidelity, score.gates.fidelity),
