@@ -235,6 +235,7 @@ def _validate(parser: ArgumentParser) -> None:
         "--commit", metavar="SHA", type=flags.commit, help="the commit it must be of"
     )
     parser.add_argument("--private", metavar="PATH", help=f"scan for leaks from {_STORE}")
+    parser.add_argument("--page", metavar="FILE", help="if it is valid, write its page as HTML")
 
 
 def _clean(parser: ArgumentParser) -> None:

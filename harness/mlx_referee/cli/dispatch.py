@@ -45,7 +45,6 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.cli.results import show_score
     from mlx_referee.contest.jobs.options import RunOptions
     from mlx_referee.contest.jobs.pipeline import JOBS, awaits_a_job, run_jobs
-    from mlx_referee.storage.files import check_writable_file
 
     whole, challenge = arguments.command == "run", Path(arguments.dir)
     options = RunOptions(
@@ -61,12 +60,7 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
         against=arguments.against,
         runner=arguments.runner,
     )
-    if page := optional_path(arguments.page) if whole else None:
-        check_writable_file(page, "--page")
-        if options.out and page.resolve().is_relative_to(options.out.resolve()):
-            raise UsageError(
-                "--page: the public folder holds only records. Name a file outside it."
-            )
+    page = _page(arguments, options.out) if whole else None
     score = run_jobs(JOBS if whole else [arguments.command], options, terminal)
     if page and options.out:
         from mlx_referee.leaderboard.site.pages import write_run_page
@@ -76,6 +70,18 @@ def _jobs(arguments: Namespace, terminal: Terminal) -> int:
         terminal.note(f"Done. The next job is `referee {score.failure.job}`.")
         return Exit.PASSED
     return show_score(terminal, score, options.out or Path(arguments.work) / "public")
+
+
+def _page(arguments: Namespace, public: Path | None) -> Path | None:
+    from mlx_referee.storage.files import check_writable_file
+
+    if page := optional_path(arguments.page):
+        check_writable_file(page, "--page")
+        if public and page.resolve().is_relative_to(public.resolve()):
+            raise UsageError(
+                "--page: the public folder holds only records. Name a file outside it."
+            )
+    return page
 
 
 def _check(arguments: Namespace, terminal: Terminal) -> int:
@@ -88,8 +94,10 @@ def _check(arguments: Namespace, terminal: Terminal) -> int:
 
     source, submission = Path(arguments.dir), optional_path(arguments.submission)
     options = RunOptions(source, submission, arguments.ref, quick=not arguments.full)
-    if not track_of(read_challenge(source)).traits.timed:  # its whole run is a check
-        return show_score(terminal, run_jobs(JOBS, options, terminal), None)
+    track = track_of(challenge := read_challenge(source))
+    if not track.traits.timed:  # its whole run is a check
+        rows = track.describe(challenge)
+        return show_score(terminal, run_jobs(JOBS, options, terminal), None, rows)
     checked = check(options, terminal)
     return show_check(terminal, checked.rows, checked.failure)
 
@@ -220,12 +228,20 @@ def _questions(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _validate(arguments: Namespace, terminal: Terminal) -> int:
+    from mlx_referee.cli.results import result_lines
     from mlx_referee.validation.artifact import validation_log
     from mlx_referee.validation.validate import validate
 
     challenge = optional_path(arguments.challenge)
-    validation = validate(Path(arguments.path), challenge, arguments.commit, arguments.private)
+    page = _page(arguments, folder := Path(arguments.path))
+    validation = validate(folder, challenge, arguments.commit, arguments.private)
     print(validation_log(validation.findings, trusted=challenge is not None))
+    if validation.score is not None:
+        print(f"\n{result_lines(validation.score, folder)}")
+        if page:
+            from mlx_referee.leaderboard.site.pages import write_run_page
+
+            write_run_page(folder, page)
     return Exit.FAILED if validation.faults else Exit.PASSED
 
 

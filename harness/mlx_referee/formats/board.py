@@ -38,6 +38,13 @@ class Conditions(Part, frozen=True, kw_only=True):
     runner: Label | None
 
 
+class Fact(Part, frozen=True, kw_only=True):
+    """One row of what a score is about, as its track described it."""
+
+    name: Annotated[str, Meta(max_length=200)]
+    result: Annotated[str, Meta(max_length=2000)]
+
+
 class BoardRun(Document, frozen=True, kw_only=True):
     """One official run, with the [board] rules in force. A later file with its id revises it.
 
@@ -56,6 +63,7 @@ class BoardRun(Document, frozen=True, kw_only=True):
     season: SeasonName
     fingerprint: Sha256 | None
     score: Score | None
+    about: Annotated[tuple[Fact, ...], Meta(max_length=200)] = ()
 
     @property
     def dispatch(self) -> str:

@@ -49,7 +49,7 @@ HISTORY: dict[str, list[Version]] = {
             Added("public_gate.lengths_skipped", 0),
         )
     ],
-    "board-run": [_MLX_IS_OPTIONAL],
+    "board-run": [(Added("about", ()),)],
     "challenge": [
         (
             Added("fidelity.rule", "tolerance"),

@@ -10,8 +10,9 @@ from mlx_referee.contest.comment.finished_run import (
     official_target,
     result_of,
 )
+from mlx_referee.contest.tracks import track_of
 from mlx_referee.errors import Exit, RefereeError, UsageError
-from mlx_referee.formats.board import MAX_TITLE, BoardRun, Conditions, Origin
+from mlx_referee.formats.board import MAX_TITLE, BoardRun, Conditions, Fact, Origin
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.public import MANIFEST_FILE, Manifest
@@ -83,6 +84,7 @@ def from_github(
 def _blank(source: Path, run: str, started: str, commit: str | None, origin: Origin) -> BoardRun:
     """Describe a run by what is known without an artifact."""
     challenge = read_challenge(source)
+    rows = track_of(challenge).describe(challenge)
     return BoardRun(
         id=run,
         started=started,
@@ -97,6 +99,7 @@ def _blank(source: Path, run: str, started: str, commit: str | None, origin: Ori
         season=challenge.board.season,
         fingerprint=None,
         score=None,
+        about=tuple(Fact(name=row.name, result=row.result) for row in rows),
     )
 
 

@@ -92,7 +92,7 @@ class Standing(StrEnum):
     OVER_LIMIT = ("Over the limit", "Its author had no attempt left in this season.")
     REPEAT = ("Repeat", "This submission already has a result, and the first one stands.")
     CONFIRMED = ("Confirmed a record", "The challenger won again, and took the record.")
-    REFUTED = ("Refuted a record", "The challenger did not win again by more than the noise.")
+    REFUTED = ("Challenge failed", "The challenger did not win again by more than the noise.")
     NOT_DUE = ("Not counted", "It was no match between a challenger and the holder of the time.")
 
 

@@ -12,6 +12,7 @@ from mlx_referee.formats.board import BoardRuling, BoardRun, Event
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.leaderboard.backends import Backend, BoardFolder, Branch, write_if_changed
 from mlx_referee.leaderboard.ledger import replay
+from mlx_referee.leaderboard.site.explanations import Explainer
 from mlx_referee.leaderboard.site.pages import Site, directory_page
 from mlx_referee.leaderboard.standings import RANKED, Listing, Season, Standing, Standings
 from mlx_referee.progress import Progress
@@ -29,6 +30,7 @@ class Board:
     challenge: Challenge
     backend: Backend
     progress: Progress
+    repository: str | None = None
 
     def add(self, runs: Sequence[BoardRun], *, may_revise: bool) -> list[str]:
         def proposal(run: BoardRun) -> Proposal:
@@ -76,11 +78,11 @@ class Board:
                 log.append(event)
         # Always, so that a retry mends a site that an interrupted command left behind its log.
         standings = replay(log)
-        folder.write_site(Site(self.challenge, standings).files())
-        write_if_changed(root / "index.html", directory_page(folder.challenges()))
+        folder.write_site(Site(self.challenge, standings, self.repository).files())
+        write_if_changed(root / "index.html", directory_page(root, folder.challenges()))
         for run in runs:
             if season := standings.season_of(run):
-                lines += describe(season, run)
+                lines += describe(season, run, current=season is standings.current)
         return list(dict.fromkeys(lines))
 
 
@@ -146,10 +148,10 @@ def summary_of(listing: Listing) -> str:
     return ", ".join(filter(None, facts))
 
 
-def describe(season: Season, run: str) -> list[str]:
+def describe(season: Season, run: str, current: bool = True) -> list[str]:
     """Say where a run stands. This is shown as Markdown, so it quotes no stranger's text."""
     listing = season.listings[run]
-    facts = [f"Run {run}, in season {season.number}: {listing.standing.meaning}"]
+    facts = [f"Run {run}, in season {season.number}: {Explainer(season, current).why(listing)}"]
     if listing.rank is not None:
         facts.append(f"Its rank is {listing.rank} of {len(season.ranking)}.")
     if listing.attempt is not None:
