@@ -30,4 +30,5 @@ class SpeedTrack:
     check = staticmethod(check.check)
     rehearse = staticmethod(rules.rehearse)
     coverage_faults = staticmethod(cases.coverage_faults)
+    describe = staticmethod(summary.describe)
     summarise = staticmethod(summary.summarise)
