@@ -6,11 +6,12 @@ from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.track import BASELINE_FILES
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Challenge
+from mlx_referee.isolation.checkout import copy_as_committed
 from mlx_referee.storage import trees
 
 
 def snapshot_code(challenge: Challenge, source: Path, target: Path) -> None:
-    trees.copy_files(source, check_code(challenge, source), target)
+    copy_as_committed(source, check_code(challenge, source), target)
 
 
 def check_baseline(challenge: Challenge, source: Path) -> list[str]:

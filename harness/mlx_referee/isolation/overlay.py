@@ -12,6 +12,7 @@ from typing import IO
 
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Challenge
+from mlx_referee.isolation.checkout import copy_as_committed
 from mlx_referee.isolation.git import MAX_LISTING_BYTES, GitError, Repository
 from mlx_referee.storage import trees
 
@@ -105,7 +106,7 @@ def lay_over(repository: Repository, challenge: Challenge, commit: str, target: 
         if folder in files:
             _refuse([f"{folder!a} is a file, not a folder."])
 
-        trees.copy_files(source, kept, target)
+        copy_as_committed(source, kept, target)
         room = challenge.limits.submission_mb * 1e6 - trees.disk_use(target)
         for path, entry in files.items():
             room -= _extract(objects, entry, path, target / path.removeprefix(f"{folder}/"), room)

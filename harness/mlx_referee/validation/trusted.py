@@ -12,6 +12,7 @@ from mlx_referee.formats.challenge import Challenge, read_challenge
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.formats.questions import questions_asked
 from mlx_referee.formats.records import Records
+from mlx_referee.isolation.checkout import committed_digest
 from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.overlay import lay_over
 from mlx_referee.storage.cache import temporary_folder
@@ -40,13 +41,16 @@ def trusted_findings(
         "model": public.golden.model_sha256,
         "golden": document_digest(public.golden),
         "questions": document_digest(public.questions) if public.questions else None,
-        "baseline": folder_digest(source / "baseline"),
     }
     faults = [
         f"The {name} digest differs."
         for name, sha in expected.items()
         if getattr(digests, name) != sha
     ]
+    # The first release digested a checkout's own line ends.
+    baseline = source / "baseline"
+    if digests.baseline not in (committed_digest(baseline), folder_digest(baseline)):
+        faults.append("The baseline digest differs.")
     findings += findings_of("run", "trusted digests", faults)
     findings += findings_of("run", "every gate ran in full", _short_gates(records, public, bundles))
 
