@@ -1,10 +1,12 @@
 """`referee golden`: record what the baseline does, or upgrade an mlxfast golden."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.contest.commands.baseline import baseline_context
+from mlx_referee.contest.commands.public_texts import keep_texts
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.speed.golden import import_golden
 from mlx_referee.contest.tracks.speed.questions import calibrate_questions
@@ -83,7 +85,21 @@ def record(context: RunContext, source: Path, material: Material) -> None:
     write_document(order.out or source / PUBLIC_GOLDEN, golden)
     if calibrated:
         write_document(kept, calibrated)
+    if order.texts and material.texts and not order.out:
+        _keep(context, source, material.texts)
     context.progress.note(f"Recorded {contents(golden, calibrated)}.")
+
+
+def _keep(context: RunContext, source: Path, texts: Mapping[str, str]) -> None:
+    """Make these the public texts, so that the next golden is from them too."""
+    traits = track_of(context.challenge).traits
+    place = source / traits.public_texts
+    with suppress(UsageError):
+        if list(traits.read_texts([place]).items()) == list(texts.items()):
+            return
+    before = keep_texts(texts, place)
+    moved = f" The earlier ones are in {before.name}." if before else ""
+    context.progress.note(f"The texts are kept in {traits.public_texts}. Commit them too.{moved}")
 
 
 def contents(golden: AnyGolden, questions: QuestionSet | None) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.contest.commands.golden import contents
+from mlx_referee.contest.commands.public_texts import published_places, refuse_overlap
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import check_bundle, fetch_bundle, parse_private, pinned_digest
 from mlx_referee.contest.tracks import track_of
@@ -26,13 +27,10 @@ from mlx_referee.formats.documents import encode, encode_checked
 from mlx_referee.formats.private import NamedText, Sources, stored_name
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import Question
-from mlx_referee.formats.text import read_texts, runs_of
+from mlx_referee.formats.text import SUFFIXES, read_texts
 from mlx_referee.measure.tokenizer import open_tokenizer
 from mlx_referee.progress import Progress
 from mlx_referee.services.store import FolderStore, Store, fetch_pinned, open_store
-
-SHARED_WORDS = 20
-"""A hidden text that shares this many words in a row with a public one is not hidden."""
 
 
 def read_sources(source: Path, texts: Sequence[Path], questions: Path | None) -> Sources:
@@ -61,8 +59,12 @@ def record(
 ) -> AnyBundle:
     """Make, store and then pin a bundle, so that a failure leaves the old one in force."""
     challenge, progress, track = context.challenge, context.progress, track_of(context.challenge)
+    public = track.traits.read_golden(source / PUBLIC_GOLDEN)
+    if track.traits.public_texts == PUBLIC_TEXTS:  # conversations may share a system prompt
+        with open_tokenizer(context) as tokenizer:  # the golden's own texts may not have been kept
+            refuse_overlap(sources.by_name, tokenizer.decode(public.passages()), PUBLIC_GOLDEN)
     bundle = _make_bundle(context, order, sources.questions)
-    check_bundle(challenge, bundle, track.traits.read_golden(source / PUBLIC_GOLDEN))
+    check_bundle(challenge, bundle, public)
     progress.stage("Storing the bundle")
     digest = store_document(store, bundle)
     if digest == challenge.private.sha256:
@@ -140,13 +142,11 @@ def reachable_store(location: str, source: Path) -> Store:
 
 
 def _refuse_published(source: Path, sources: Sources) -> None:
-    published = read_texts([source / PUBLIC_TEXTS]) if (source / PUBLIC_TEXTS).is_dir() else {}
-    known = {run for text in published.values() for run in runs_of(text.split(), SHARED_WORDS)}
-    for text in sources.texts:
-        if not known.isdisjoint(runs_of(text.text.split(), SHARED_WORDS)):
-            raise UsageError(
-                f"The text {text.name!a} overlaps {PUBLIC_TEXTS}. Use unpublished texts."
-            )
+    for place in published_places(source / PUBLIC_TEXTS):
+        files = [
+            path for path in place.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file()
+        ]
+        refuse_overlap(sources.by_name, read_texts(files).values(), f"public/{place.name}")
     if (source / PUBLIC_QUESTIONS).exists():
         public = {question.prompt for question in read_questions(source / PUBLIC_QUESTIONS).cases}
         if repeated := [question.id for question in sources.questions if question.prompt in public]:
