@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.settings import Limits
 from mlx_referee.isolation.git import Repository
@@ -163,7 +164,9 @@ def test_a_reviewed_commit_must_belong_to_its_pull_request(challenge, tmp_path):
         return referee("setup", tmp_path / "clone", *flags, expect=expect).stderr
 
     set_up(7, reviewed, 0)
-    assert (tmp_path / "work/private/submission/notes.md").read_text() == "reviewed"
+    assert (
+        RunFolder(tmp_path / "work").engine("candidate").code / "notes.md"
+    ).read_text() == "reviewed"
     assert Repository.holding(tmp_path / "clone").resolve(reviewed) is None
     assert "is not in pull request 8" in set_up(8, reviewed, 2)
     assert "the full SHA" in set_up(7, reviewed[:10], 2)

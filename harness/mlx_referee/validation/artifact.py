@@ -104,6 +104,15 @@ def open_artifact(folder: Path, scan: Scan | None) -> Artifact:
     return artifact
 
 
+def peek(folder: Path, *names: str) -> list[Document]:
+    """Return those of the named files that are well-formed, with the care of `open_artifact`."""
+    artifact = Artifact()
+    for name in names:
+        if os.path.lexists(folder / name):
+            _open_entry(artifact, folder / name, name, MAX_ARTIFACT_BYTES, None)
+    return list(artifact.documents.values())
+
+
 def _open_entry(artifact: Artifact, path: Path, subject: str, room: int, scan: Scan | None) -> int:
     """Checks one entry against every rule that can apply. Returns the bytes that it read."""
 

@@ -44,8 +44,14 @@ _KEYED_INTEGER = re.compile(r'"(\w{1,40})"\s{0,9}:\s{0,9}(\d{1,10})(?![\w.])')
 
 
 class LeakScanner:
-    def __init__(self, bundles: Iterable[Bundle | DraftBundle], env: Mapping[str, str]) -> None:
-        """Index what is secret. Not a candidate's answers, which it could pick to spoil a run."""
+    def __init__(
+        self, bundles: Iterable[Bundle | DraftBundle], env: Mapping[str, str], stated: str = ""
+    ) -> None:
+        """Index what is secret. Not a candidate's answers, which it could pick to spoil a run.
+
+        `stated` is what the organiser and the machine say of a run. An answer in it is chance.
+        """
+        self._stated = _letters(stated)
         self._texts = ahocorasick.Automaton()
         self._runs: set[tuple[int, ...]] = set()
         # An answer may well be "correctness" or "memory limit". The formats' own words are no leak.
@@ -89,15 +95,19 @@ class LeakScanner:
             self._add_tokens(question.prompt_tokens)
             spellings = [question.expected_response or "", question.baseline_answer]
             for answer in (*spellings, *question.accepted_responses):
-                self._add_text(answer, "a hidden answer")
+                self._add_text(answer, "a hidden answer", innocent=self._stated)
 
-    def _add_text(self, text: str, kind: str, shortest: int = SHORTEST_ANSWER) -> None:
+    def _add_text(
+        self, text: str, kind: str, shortest: int = SHORTEST_ANSWER, innocent: str = ""
+    ) -> None:
         letters = _letters(text)
         if len(letters) < shortest:
             return
         last = max(len(letters) - WINDOW, 0)
         for start in [*range(0, last, STRIDE), last]:
             window = letters[start : start + WINDOW]
+            if window in innocent:
+                continue
             # 000000 is everywhere. A long text is searched for as it is, which is quicker.
             if len(set(window)) > 3 and (
                 len(letters) > 4 * WINDOW or window not in self._own_words

@@ -1,18 +1,20 @@
 """The validate job: check a public folder, before an upload and after a download."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from mlx_referee.contest.decide import decide
 from mlx_referee.contest.tracks.track import AnyBundle
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, records_from
-from mlx_referee.formats.records import Records
+from mlx_referee.formats.records import MergeRecord, Records, SetupRecord
 from mlx_referee.formats.score import Score
+from mlx_referee.formats.types import Document
 from mlx_referee.validation import consistency
 from mlx_referee.validation.artifact import (
     Finding,
@@ -20,6 +22,7 @@ from mlx_referee.validation.artifact import (
     checksum_faults,
     findings_of,
     open_artifact,
+    peek,
 )
 
 _RECOMPUTED = "score.json follows from the records"
@@ -44,7 +47,11 @@ def validate(
 ) -> Validation:
     if not folder.is_dir():
         raise UsageError(f"{folder}: is not a folder. Name a run's public folder, unzipped.")
-    bundles, scan = ({}, None) if private is None else _private_material(private, challenge)
+    bundles: dict[str, AnyBundle] = {}
+    scan = None
+    if private is not None:
+        stated = stated_in(peek(folder, "setup.json", "merge.json"))
+        bundles, scan = private_material(private, challenge, stated)
     artifact = open_artifact(folder, scan)
     findings, documents = artifact.findings, artifact.documents
     manifest, score = documents.get(MANIFEST_FILE), documents.get(SCORE_FILE)
@@ -103,9 +110,22 @@ def _commit_findings(records: Records, manifest: Manifest, commit: str | None) -
     return findings + findings_of("run", "the expected commit", other)
 
 
-def _private_material(private: str, challenge: Path | None) -> tuple[dict[str, AnyBundle], Scan]:
+def stated_in(documents: Iterable[Document]) -> str:
+    """Return the labels and rules in a run's records: text that no submission has a say in."""
+    parts: list[object] = []
+    for document in documents:
+        if isinstance(document, SetupRecord):
+            parts += [document.runner, document.challenge, document.machine, document.shard]
+        elif isinstance(document, MergeRecord):
+            parts += document.shards
+    return msgspec.json.encode(parts).decode()
+
+
+def private_material(
+    private: str, challenge: Path | None, stated: str
+) -> tuple[dict[str, AnyBundle], Scan]:
     from mlx_referee.contest.data import bundles_at
     from mlx_referee.validation.leaks import LeakScanner
 
     bundles = bundles_at(private, challenge)
-    return bundles, LeakScanner(bundles.values(), os.environ).scan
+    return bundles, LeakScanner(bundles.values(), os.environ, stated).scan

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from mlx_referee.cli import main
+from mlx_referee.contest.jobs.pipeline import IN_THE_LOG
 from support import hidden
 from support.challenges import REFEREE, read_public, referee, wait_for
 from support.claude import error, message, verdict
@@ -131,9 +132,9 @@ def test_a_failure_on_hidden_data_shows_its_code_and_nothing_else(official, code
     assert ("session-000.json" in result.files) == ("in_question" in code)
 
 
-def test_before_hidden_data_is_given_the_traceback_is_shown(official):
+def test_before_hidden_data_is_given_the_traceback_is_in_the_log(official):
     official.on_step("raise ValueError('my own bug')")
-    assert "ValueError: my own bug" in run(official, 1).failure["detail"]
+    assert "ValueError: my own bug" in run(official, 1).stderr
 
 
 @pytest.mark.parametrize(
@@ -228,11 +229,42 @@ def test_the_referees_own_error_does_not_quote_hidden_data(official, monkeypatch
     assert "KeyError, with its message withheld" in result.text
 
 
-def test_files_that_would_leak_are_withdrawn(official):
-    official.on_step(f"raise ValueError({json.loads(official.bundle.read_text())['texts'][0]!r})")
-    result = run(official, 3)
-    assert (result.failure["code"], result.failure["job"]) == ("artifact_refused", "validate")
-    assert set(result.files) == {"setup.json", "score.json", "manifest.json"}
+def test_a_crash_cannot_test_a_guess(official):
+    right = f"{hidden.MARKER} answer 0 " + json.loads(official.bundle.read_text())["texts"][0]
+    official.on_step(f"raise ValueError({right!r})")
+    result = official.run("--private", official.store, expect=1, quick=False)
+    assert (result.failure["code"], result.failure["detail"]) == ("crashed", IN_THE_LOG)
+    assert hidden.MARKER not in json.dumps(result.files)
+
+
+def test_a_holder_cannot_tell_that_it_is_the_rival(official):
+    """It reads all that it is handed, and dies at any sign of a side or of the kind of run."""
+    official.on_step(
+        """
+        seen = [__file__, os.getcwd(), *sys.argv, *sys.path, *os.environ.values()]
+        for file in ("/proc/self/mountinfo", "/proc/self/cgroup", "/proc/1/cmdline"):
+            seen += [open(file).read()] if os.path.exists(file) else []
+        parts = " ".join(seen).replace("/", " ").replace("\\0", " ").split()
+        assert not [p for p in parts if p.startswith(("rival", "baseline", "candidate"))]
+        assert os.stat(__file__).st_mtime < 1e9
+        """
+    )
+    flags = ["--against", official.path / "submission", "--runner", f"{hidden.MARKER} answer 0"]
+    result = official.run("--private", official.store, *flags, expect=0, quick=False)
+    assert result.score["head_to_head"] is not None  # and a label that is an answer voids nothing
+
+
+def test_a_label_that_holds_hidden_text_ends_the_run_at_setup_and_leaves_no_file(official):
+    out, label = official.path / "results", hidden.sentence("text 0", 12)
+    out.mkdir()
+    (out / "score.json").write_text("an earlier run's")
+    work = ["--work", official.path.parent / "work", "--out", out]
+    result = referee(
+        "run", official.path, "--private", official.store, "--runner", label, *work, expect=3
+    )
+    assert "the runner's label" in result.text
+    assert "Transforming" not in result.text
+    assert [*out.iterdir(), *(work[1] / "public").iterdir()] == []
 
 
 def test_a_missing_bundle_never_falls_back_to_public_data(official):

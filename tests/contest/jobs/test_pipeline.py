@@ -154,4 +154,4 @@ def test_a_rival_takes_the_baselines_side_and_no_floor_applies(challenge, tmp_pa
     assert "<svg" in (tmp_path / "run.html").read_text()
 
     failure = challenge.run("--against", SUBMISSIONS / "crash", expect=3).failure
-    assert failure["code"] == "baseline_failed"
+    assert failure["code"] == "rival_failed"

@@ -1,8 +1,10 @@
 """The run folder: a private half that is always wiped, and a public half that may be uploaded."""
 
-from collections.abc import Iterator
+import secrets
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -10,9 +12,9 @@ from filelock import FileLock, Timeout
 from mlx_referee.contest.decide import decide
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.track import AnyBundle
-from mlx_referee.errors import UsageError
-from mlx_referee.formats.documents import read_document, write_document
-from mlx_referee.formats.private import ANSWERS_FILE, Answer, Answers, stored_name
+from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.formats.documents import encode, read_document, write_document
+from mlx_referee.formats.private import ANSWERS_FILE, BUNDLE_NAME, Answer, Answers, stored_name
 from mlx_referee.formats.public import (
     MANIFEST_FILE,
     SCORE_FILE,
@@ -22,16 +24,21 @@ from mlx_referee.formats.public import (
     kind_of,
     read_records,
 )
-from mlx_referee.formats.records import Records
+from mlx_referee.formats.records import Records, SetupRecord
 from mlx_referee.formats.score import Score
 from mlx_referee.formats.types import Document, Side
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.measure.engine import Engine
 from mlx_referee.storage.cache import temporary_folder
-from mlx_referee.storage.trees import file_sha256, remove_tree
+from mlx_referee.storage.trees import digest_of, file_sha256, remove_tree
+from mlx_referee.validation.artifact import Scan
+from mlx_referee.validation.validate import private_material, stated_in
 
 _MARKER = ".referee-run"
-_CODE: dict[Side, str] = {"baseline": "baseline", "candidate": "submission"}
+
+
+class LeakError(RunError):
+    """A record was kept out of the public folder by the leak scan."""
 
 
 @dataclass(frozen=True)
@@ -71,16 +78,22 @@ class RunFolder:
         return self.is_run and (self.public / SCORE_FILE).exists()
 
     def engine(self, side: Side) -> Engine:
-        return Engine(side, self.private / _CODE[side], self.private / f"{side}-weights")
+        return Engine(side, *self._places_of(side))
 
     @property
     def rival(self) -> Engine:
-        return Engine("baseline", self.private / "rival", self.private / "rival-weights")
+        return Engine("baseline", *self._places_of("rival"), is_rival=True)
+
+    def _places_of(self, role: str) -> tuple[Path, Path]:
+        """Name a side's code and weights by a secret of this run, since a worker sees its paths."""
+        name = digest_of([(self.private / "salt").read_text(), role])[:16]
+        return self.private / name, self.private / f"{name}-weights"
 
     def reset(self) -> None:
         self.wipe()
         self.clear_public()
         self.private.mkdir(mode=0o700)
+        (self.private / "salt").write_text(secrets.token_hex(16))
 
     def clear_public(self) -> None:
         remove_tree(self.public)
@@ -90,9 +103,25 @@ class RunFolder:
         remove_tree(self.private)
 
     def write(self, *documents: Document) -> None:
+        """Store the documents, or none of them if a public one holds hidden data or a secret."""
+        self._scan([document for document in documents if not document.PRIVATE])
         for document in documents:
             half, mode = (self.private, 0o600) if document.PRIVATE else (self.public, 0o666)
             write_document(half / file_name(document), document, mode)
+
+    @property
+    def holds_a_bundle(self) -> bool:
+        return any(BUNDLE_NAME.fullmatch(path.name) for path in self.private.glob("*.json"))
+
+    def _scan(self, documents: Sequence[Document]) -> None:
+        if not (documents and self.holds_a_bundle):
+            return
+        new = next((item for item in documents if isinstance(item, SetupRecord)), None)
+        setup = new or read_document(SetupRecord, self.public / "setup.json")
+        scan = _scan_for(self.private, stated_in([setup]))
+        for document in documents:
+            if found := scan(encode(document)):
+                raise LeakError(Code.ARTIFACT_REFUSED, f"{file_name(document)} holds {found[0]}.")
 
     def checkpoint(self, *documents: Document) -> None:
         """Write records and then the score, so that the folder is valid if the run is killed."""
@@ -117,6 +146,12 @@ class RunFolder:
     def answers(self) -> tuple[Answer, ...]:
         path = self.private / ANSWERS_FILE
         return read_document(Answers, path).answers if path.exists() else ()
+
+
+@lru_cache(maxsize=1)
+def _scan_for(private: Path, stated: str) -> Scan:
+    """Index a run's bundle once. `stated` has its pin, so no other run gets this index."""
+    return private_material(str(private), None, stated)[1]
 
 
 def add_to_public(folder: Path, document: Document) -> None:

@@ -2,16 +2,16 @@
 
 import logging
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 from msgspec.structs import replace
 
 from mlx_referee.contest.decide import failure_of
-from mlx_referee.contest.jobs.folder import RunFolder, open_run_folder, write_score
+from mlx_referee.contest.jobs.folder import LeakError, RunFolder, open_run_folder, write_score
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.errors import Code, RefereeError, RunError, UsageError
-from mlx_referee.formats.private import BUNDLE_NAME
 from mlx_referee.formats.public import check_destination, export
 from mlx_referee.formats.records import JOB_RECORDS, Job
 from mlx_referee.formats.score import Score
@@ -23,6 +23,8 @@ from mlx_referee.validation.validate import Validation, validate
 _log = logging.getLogger(__name__)
 JOBS = tuple(JOB_RECORDS)
 """Each is a module here with a `run`. The sixth, validate, follows whichever one ends the run."""
+IN_THE_LOG = "The run's log has the details."
+_NEVER_QUOTE_A_SUBMISSION = (Code.BASELINE_FAILED, Code.NO_SANDBOX, Code.PRIVATE_UNAVAILABLE)
 
 
 def run_jobs(jobs: Sequence[Job], options: RunOptions, progress: Progress) -> Score:
@@ -78,27 +80,50 @@ def _run_job(job: Job, options: RunOptions, folder: RunFolder, progress: Progres
     except (Exception, Interrupted) as error:
         if not folder.started:
             raise
-        with uninterrupted():
+        with uninterrupted(), _withdrawn_on_a_leak(options, folder):
             _record_failure(job, error, folder, progress)
             score = _publish(options, folder, progress)
         if isinstance(error, Interrupted | UsageError):
             raise
         return score
-    with uninterrupted():
+    with uninterrupted(), _withdrawn_on_a_leak(options, folder):
         return _publish(options, folder, progress)
+
+
+@contextmanager
+def _withdrawn_on_a_leak(options: RunOptions, folder: RunFolder) -> Iterator[None]:
+    """Leave no file at all, here or in --out, if not even the failure can be published."""
+    try:
+        yield
+    except LeakError:
+        folder.clear_public()
+        if options.out is not None:
+            export(folder.public, options.out)
+        raise RunError(
+            Code.ARTIFACT_REFUSED,
+            "The challenge's own rules or the runner's label trip the leak scan. Change them.",
+        ) from None
 
 
 def _record_failure(job: Job, error: BaseException, folder: RunFolder, progress: Progress) -> None:
     records = folder.records()
     code, detail = _classify(error)
     _log.debug("The %s job ended with %s.", job, code)
-    if records.hidden_data_given:
+    if records.setup.hidden and code is Code.INTERNAL_ERROR:
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        progress.warn(f"{type(error).__name__}, with its message withheld, at:\n{frames}")
+        detail = ""
+    elif records.hidden_data_given:
         detail = ""  # whoever wrote it had seen hidden data
-        if code is Code.INTERNAL_ERROR:
-            frames = "".join(traceback.format_tb(error.__traceback__))
-            progress.warn(f"{type(error).__name__}, with its message withheld, at:\n{frames}")
-    failure = failure_of(code, job, neutralise(detail) or None)
-    folder.write(replace(records.jobs[job] or JOB_RECORDS[job](), failure=failure))
+    elif records.setup.hidden and detail and code not in _NEVER_QUOTE_A_SUBMISSION:
+        # If words that a submission chose met the leak scan, it could test a guess by them.
+        progress.quote("The details, which stay out of the public folder:", neutralise(detail))
+        detail = IN_THE_LOG
+    record = records.jobs[job] or JOB_RECORDS[job]()
+    try:
+        folder.write(replace(record, failure=failure_of(code, job, neutralise(detail) or None)))
+    except LeakError:
+        folder.write(replace(record, failure=failure_of(code, job)))
 
 
 def _classify(error: BaseException) -> tuple[Code, str]:
@@ -136,10 +161,8 @@ def _validate_or_withdraw(folder: RunFolder, progress: Progress) -> None:
     failure = failure_of(Code.ARTIFACT_REFUSED, "validate")
     folder.checkpoint(replace(setup, failure=failure, machine=None))
     if _validate(folder).faults:
-        folder.clear_public()
-        raise RunError(Code.ARTIFACT_REFUSED, "Even the challenge's own rules trip the leak scan.")
+        raise LeakError(Code.ARTIFACT_REFUSED)
 
 
 def _validate(folder: RunFolder) -> Validation:
-    hidden = any(BUNDLE_NAME.fullmatch(path.name) for path in folder.private.iterdir())
-    return validate(folder.public, private=str(folder.private) if hidden else None)
+    return validate(folder.public, private=str(folder.private) if folder.holds_a_bundle else None)

@@ -13,6 +13,7 @@ from mlx_referee.contest.jobs.sources import (
     candidate_commit,
     copy_candidate,
     copy_rival,
+    erase_history,
     fetch_large_files,
 )
 from mlx_referee.contest.tracks import track_of
@@ -64,6 +65,9 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
     if options.against is not None:
         copy_rival(challenge, options.against, repository, folder.rival.code)
         rival = folder_digest(folder.rival.code)
+        erase_history(folder.rival.code)
+    erase_history(candidate)
+    erase_history(folder.engine("baseline").code)
 
     questions = public.questions
     if options.private is not None and pin is not None:

@@ -1,5 +1,6 @@
 """Copies a submission into the run: from a folder or a commit, with its large files."""
 
+import os
 import re
 from pathlib import Path, PurePosixPath
 
@@ -17,6 +18,7 @@ from mlx_referee.storage import trees
 from mlx_referee.storage.cache import area_lock, cache_area, keep_newest
 
 _FULL_SHA = re.compile(r"[0-9a-fA-F]{40}")
+_FILE_TIME = 946_684_800  # 2000, since a zip file cannot hold a time before 1980
 
 
 def candidate_commit(options: RunOptions, repository: Repository | None) -> str | None:
@@ -71,7 +73,14 @@ def copy_rival(
         lay_over(repository, challenge, commit, target)
         check_code(challenge, target)
     except RunError as error:
-        raise error.blamed_on(Code.BASELINE_FAILED) from None
+        raise error.blamed_on(Code.RIVAL_FAILED) from None
+
+
+def erase_history(code: Path) -> None:
+    """Give a side's files the same times and modes, whenever and however they were copied."""
+    for path in (*code.rglob("*"), code):
+        path.chmod(0o755 if os.access(path, os.X_OK) else 0o644)
+        os.utime(path, (_FILE_TIME, _FILE_TIME))
 
 
 CACHED_FILES = 100
