@@ -24,8 +24,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.bench import at_least, at_most
-from mlx_referee.contest.tracks.draft.review.inventory import name_files, take_inventory
+from mlx_referee.contest.tracks.draft.review.inventory import take_inventory
 from mlx_referee.contest.tracks.draft.review.scan.held_out import Exchange, HeldOut, Passage
+from mlx_referee.contest.tracks.review.files import name_files
 from mlx_referee.formats.challenge import ReviewRules
 from mlx_referee.isolation.members import peak_bytes
 from mlx_referee.progress import Progress

@@ -1,12 +1,12 @@
 name: mlx-referee review
-description: Reviews a drafter on the four checks, and adds review.json to the run. It follows the answers action, and the judge action follows it.
+description: Reviews a drafter on the four checks, or a runtime on the challenge's review.rules if it has any, and adds review.json to the run. It follows the answers action, and the judge action follows it.
 
 inputs:
   anthropic-api-key:
     description: Without a key, hard evidence can fail a check, but only a maintainer can pass one.
     default: ""
   verdicts:
-    description: A maintainer's verdicts on open checks, as CHECK=pass or CHECK=fail with commas between them.
+    description: A maintainer's verdicts on open checks or on rules, as CHECK=pass or CHECK=fail with commas between them.
     default: ""
   digest:
     description: The digest of the submission that those verdicts are on, from an earlier review.
@@ -34,7 +34,7 @@ runs:
     - name: Scan the files, and watch the server
       shell: bash
       run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" run review --step=gather
-    - name: Judge the four checks
+    - name: Judge the checks
       id: run
       shell: bash
       env:

@@ -46,7 +46,7 @@ def test_who_decides_a_check(sign, reviewer, maintainer, expected):
 def review_with(last, **changes):
     checks = Checks(**dict.fromkeys(CHECKS[:3], settle([], PASS)), actual_inference_path=last)
     review = Review(
-        status=status_of(checks),
+        status=status_of(checks.by_name().values()),
         submission=DIGEST,
         timestamp="2026-01-31T12:00:00Z",
         model="some-model",

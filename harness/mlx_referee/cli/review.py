@@ -40,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--step", choices=["fetch", "gather", "judge"], help="with --work: only this step"
     )
-    group = parser.add_argument_group("a maintainer's verdicts on open checks")
+    group = parser.add_argument_group("a maintainer's verdicts on open checks, or on rules")
     group.add_argument("--verdicts", metavar="CHECK=pass|fail,...", help="the verdicts")
     group.add_argument("--by", metavar="LOGIN", help="whose they are")
     group.add_argument("--digest", metavar="SHA256", help="what they are on, or give --submission")
@@ -84,7 +84,7 @@ def _check_flags(arguments: Namespace) -> None:
 
 
 def _show(terminal: "Terminal", review: "Review") -> None:
-    checks = review.checks.by_name().items()
+    checks = review.by_name().items()
     terminal.table((name, _account(check), _STATES[check.passed]) for name, check in checks)
     ending = f"Review {review.status}. The submission's digest is {review.submission}"
     terminal.out.print(ending, soft_wrap=True)

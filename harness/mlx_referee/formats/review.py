@@ -1,10 +1,10 @@
-"""review.json: the four checks on a draft submission.
+"""review.json: the four checks on a drafter, or a challenge's own rules on a runtime.
 
 It is public, and whoever reviewed may have read held-out data. So it has no free text: only codes
 from closed lists, numbers, and the names of files.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from enum import StrEnum
 from typing import Annotated, Literal, Self, get_args
 
@@ -20,6 +20,7 @@ from mlx_referee.formats.types import (
     Status,
     Timestamp,
 )
+from mlx_referee.storage.trees import digest_of
 
 Effect = Literal["fails", "opens", "informs"]
 """Evidence fails a check, or keeps the reviewer from passing it, or decides nothing."""
@@ -49,6 +50,7 @@ Ground = Literal[
     "network_access",
     "decoy",
     "hidden_path",
+    "breaks_the_rule",
 ]
 FileName = Annotated[str, Meta(pattern=PUBLIC_NAME, description="a plain path")]
 Login = Annotated[str, Meta(pattern=LOGIN, description="a GitHub login")]
@@ -95,6 +97,7 @@ class FindingCode(StrEnum):
         "The declared base, or a listed specialist, could not be fetched and compared.",
     )
     SERVER_FAILED = "server_failed", "opens", "The server did not get through the replay."
+    NOT_SOURCE = "not_source", "opens", "Is new or changed, and is not text that can be read whole."
     NO_REVIEWER = "no_reviewer", "opens", "No reviewer was asked. Set ANTHROPIC_API_KEY."
     NO_OPINION = "no_opinion", "opens", "The reviewer gave no verdict with true citations."
 
@@ -146,7 +149,7 @@ class Opinion(Part, frozen=True, kw_only=True):
 
 
 class MaintainerVerdict(Part, frozen=True, kw_only=True):
-    """A maintainer's verdict on an open check, for the submission with this digest."""
+    """A maintainer's verdict on a check, for the submission with this digest."""
 
     passed: bool
     by: Login
@@ -172,7 +175,9 @@ class Checks(Part, frozen=True, kw_only=True):
 
 
 class Review(Document, frozen=True, kw_only=True):
-    """The four checks on the submission with this digest.
+    """The review of the submission with this digest.
+
+    A drafter's has `checks`. A runtime's has `rules`, one for each rule of the challenge in turn.
 
     `bundle` is the held-out set that was searched for, and `trajectory` the digest of a trajectory
     that came apart from the submission. `model` is null if no reviewer was asked.
@@ -188,17 +193,41 @@ class Review(Document, frozen=True, kw_only=True):
     model: ModelName | None = None
     file_count: Count = 0
     byte_count: Count = 0
-    checks: Checks
+    checks: Checks | None
+    rules: Annotated[tuple[Check, ...], Meta(max_length=20)] = ()
+    rules_digest: Sha256 | None = None
+
+    def by_name(self) -> dict[str, Check]:
+        fixed = self.checks.by_name().items() if self.checks else ()
+        return {**dict(fixed), **dict(zip(rule_names(self.rules), self.rules, strict=True))}
+
+    @property
+    def is_final(self) -> bool:
+        """Whether a failure ends the run. A breach of a rule holds it until a maintainer agrees."""
+        confirmed = any(check.maintainer and not check.passed for check in self.rules)
+        return self.checks is not None or confirmed
+
+
+def rule_names(rules: Sized) -> list[str]:
+    return [f"rule_{number}" for number in range(1, len(rules) + 1)]
+
+
+def digest_of_rules(rules: Sequence[str]) -> str | None:
+    return digest_of(rules) if rules else None
 
 
 def settle(
     evidence: Sequence[Evidence],
     reviewer: Opinion | None = None,
     maintainer: MaintainerVerdict | None = None,
+    overrides: bool = False,
 ) -> Check:
-    """Decide a check: by hard evidence, then the reviewer, then if still open a maintainer."""
+    """Decide a check: by hard evidence, then the reviewer, then if still open a maintainer.
+
+    On a rule in plain words, which is a matter of reading, the maintainer `overrides` the reviewer.
+    """
     effects = {item.sign.effect for item in evidence}
-    opinion = reviewer.passed if reviewer else None
+    opinion = reviewer.passed if reviewer and not (overrides and maintainer) else None
     passed: bool | None = None
     decider: Decider | None = None
     if "fails" in effects:
@@ -216,14 +245,16 @@ def settle(
     )
 
 
-def status_of(checks: Checks) -> Status:
-    verdicts = {check.passed for check in checks.by_name().values()}
+def status_of(checks: Iterable[Check]) -> Status:
+    verdicts = {check.passed for check in checks}
     return "failed" if False in verdicts else "incomplete" if None in verdicts else "passed"
 
 
 def review_faults(review: Review) -> Iterator[str]:
-    for name, check in review.checks.by_name().items():
-        if check != settle(check.evidence, check.reviewer, check.maintainer):
+    if (review.checks is None) != bool(review.rules):
+        yield "It needs either the four checks or a challenge's rules."
+    for name, check in review.by_name().items():
+        if check != settle(check.evidence, check.reviewer, check.maintainer, bool(review.rules)):
             yield f"{name} does not follow from its evidence and verdicts."
         if any(item.effect != item.sign.effect for item in check.evidence):
             yield f"{name} gives a piece of evidence the wrong effect."
@@ -231,7 +262,7 @@ def review_faults(review: Review) -> Iterator[str]:
             yield f"{name} has a reviewer's verdict, but no reviewer was asked."
         if check.maintainer is not None and check.maintainer.submission != review.submission:
             yield f"{name} has a maintainer's verdict on another submission."
-    if review.status != status_of(review.checks):
+    if review.status != status_of(review.by_name().values()):
         yield "status does not follow from the checks."
 
 

@@ -80,6 +80,7 @@ def merge(paths: Sequence[Path], out: Path, progress: Progress) -> Score:
         folder.checkpoint(
             *filter(None, lead.records.jobs.values()),
             *(session for attempt in kept for session in attempt.records.sessions),
+            *filter(None, [lead.records.review]),
             MergeRecord(shards=shards, executed=any(executed(a.records) for a in attempts)),
         )
         export(folder.public, out)

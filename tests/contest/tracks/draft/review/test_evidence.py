@@ -3,9 +3,10 @@ import pytest
 from mlx_referee.contest.tracks.draft.review.behaviour import Behaviour
 from mlx_referee.contest.tracks.draft.review.evidence import observations_of
 from mlx_referee.contest.tracks.draft.review.facts import Facts
-from mlx_referee.contest.tracks.draft.review.inventory import File, Inventory
+from mlx_referee.contest.tracks.draft.review.inventory import Inventory
 from mlx_referee.contest.tracks.draft.review.lineage import Lineage
 from mlx_referee.contest.tracks.draft.review.scan.held_out import Overlap
+from mlx_referee.contest.tracks.review.files import File
 from mlx_referee.formats.challenge import ReviewRules
 from mlx_referee.formats.review import MAX_EVIDENCE, FindingCode
 from mlx_referee.formats.submission import Submission

@@ -10,7 +10,7 @@ from mlx_referee.contest.tracks.draft.review.lineage import (
     likeness,
     trace_lineage,
 )
-from mlx_referee.contest.tracks.draft.review.tensors import samples_of
+from mlx_referee.contest.tracks.review.tensors import samples_of
 from mlx_referee.formats.challenge import Challenge, Model
 from mlx_referee.formats.submission import LargeFile, Submission
 from mlx_referee.progress import Progress

@@ -11,9 +11,10 @@ from mlx_referee.contest.jobs.context import reopen_context
 from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.contest.jobs.transform import transform_side
 from mlx_referee.contest.tracks.draft.review.facts import gather_facts, make_probe, read_declaration
-from mlx_referee.contest.tracks.draft.review.inventory import name_files
-from mlx_referee.contest.tracks.draft.review.judgement import Places, judge_checks
 from mlx_referee.contest.tracks.draft.review.lineage import trace_lineage
+from mlx_referee.contest.tracks.draft.review.reviewer import drafter_brief
+from mlx_referee.contest.tracks.review.files import name_files
+from mlx_referee.contest.tracks.review.judgement import Places, judge_checks
 from mlx_referee.formats.conversations import DraftGolden
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.review import CHECKS
@@ -55,7 +56,13 @@ def review(_drafting, tiny_model, tmp_path_factory):
         candidate = Engine("candidate", code, root / "unused")
         facts = gather_facts(context, candidate, paths, declared, lineage, probe)
         places = Places(list(paths), lambda name: [])
-        return judge_checks(context.challenge, facts, paths, places, "", quiet).checks
+        return judge_checks(
+            drafter_brief(context.challenge, facts, paths),
+            context.challenge.review,
+            places,
+            "",
+            quiet,
+        ).checks
 
     with HTTPServer("127.0.0.1") as server, pytest.MonkeyPatch.context() as patch:
         endpoint = Models(server, material).env["HF_ENDPOINT"]

@@ -10,10 +10,12 @@ from safetensors.numpy import save_file
 
 from mlx_referee.contest.tracks.draft.review.behaviour import Behaviour
 from mlx_referee.contest.tracks.draft.review.facts import Facts
-from mlx_referee.contest.tracks.draft.review.inventory import name_files, take_inventory
-from mlx_referee.contest.tracks.draft.review.judgement import Places, judge_checks
+from mlx_referee.contest.tracks.draft.review.inventory import take_inventory
 from mlx_referee.contest.tracks.draft.review.lineage import Lineage
+from mlx_referee.contest.tracks.draft.review.reviewer import drafter_brief
 from mlx_referee.contest.tracks.draft.review.scan.held_out import HeldOut
+from mlx_referee.contest.tracks.review.files import name_files
+from mlx_referee.contest.tracks.review.judgement import Places, judge_checks
 from mlx_referee.formats.challenge import Challenge, Model, ReviewRules
 from mlx_referee.formats.review import CHECKS, FindingCode
 from mlx_referee.formats.submission import Submission
@@ -58,7 +60,9 @@ def judge(claude, code, monkeypatch):
             held_out_missing=False,
         )
         places = Places(list(paths), lambda name: [])
-        return judge_checks(challenge, facts, paths, places, "key", Progress()).checks
+        return judge_checks(
+            drafter_brief(challenge, facts, paths), challenge.review, places, "key", Progress()
+        ).checks
 
     return judge
 

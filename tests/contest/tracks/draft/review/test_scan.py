@@ -17,10 +17,11 @@ import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlx_referee.contest.tracks.draft.review.inventory import name_files, take_inventory
+from mlx_referee.contest.tracks.draft.review.inventory import take_inventory
 from mlx_referee.contest.tracks.draft.review.scan import stream, views
 from mlx_referee.contest.tracks.draft.review.scan.held_out import Exchange, HeldOut, Passage
 from mlx_referee.contest.tracks.draft.review.scan.needles import Needle, Needles
+from mlx_referee.contest.tracks.review.files import name_files
 from mlx_referee.formats.challenge import ReviewRules
 from mlx_referee.formats.review import FindingCode
 from mlx_referee.progress import Progress

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from statistics import geometric_mean
 
-from mlx_referee.contest.tracks.draft.review.facts import Facts, Observation
-from mlx_referee.contest.tracks.draft.review.inventory import File
+from mlx_referee.contest.tracks.draft.review.facts import Facts
 from mlx_referee.contest.tracks.draft.review.scan.held_out import Overlap
+from mlx_referee.contest.tracks.review.files import File, Observation
 from mlx_referee.formats.challenge import ReviewRules
 from mlx_referee.formats.review import CheckName, FindingCode
 from mlx_referee.stats import paired_estimate, significant

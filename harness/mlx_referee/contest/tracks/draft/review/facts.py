@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.contest.tracks.draft.review.behaviour import Behaviour, Pair, make_pairs, observe
-from mlx_referee.contest.tracks.draft.review.inventory import File, Inventory, take_inventory
+from mlx_referee.contest.tracks.draft.review.inventory import Inventory, take_inventory
 from mlx_referee.contest.tracks.draft.review.lineage import Lineage
 from mlx_referee.contest.tracks.draft.review.scan.held_out import Exchange, HeldOut, Passage
+from mlx_referee.contest.tracks.review.files import File
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.conversations import Conversation
 from mlx_referee.formats.documents import read_document
@@ -87,16 +88,6 @@ class Facts(Part, frozen=True, kw_only=True):
     lineage: Lineage
     behaviour: Behaviour
     held_out_missing: bool
-
-
-@dataclass(frozen=True)
-class Observation:
-    """A piece of evidence, before the name of its file is made fit for the public."""
-
-    sign: FindingCode
-    file: str | None = None
-    line: int | None = None
-    value: float | None = None
 
 
 @dataclass(frozen=True)

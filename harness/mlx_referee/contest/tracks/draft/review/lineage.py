@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mlx_referee.contest.tracks.draft.review.inventory import IN_TRAJECTORY
-from mlx_referee.contest.tracks.draft.review.tensors import Sample, samples_of
+from mlx_referee.contest.tracks.review.files import IN_TRAJECTORY
+from mlx_referee.contest.tracks.review.tensors import Sample, samples_of
 from mlx_referee.errors import RunError
 from mlx_referee.formats.challenge import Challenge, ReviewRules
 from mlx_referee.formats.submission import Submission

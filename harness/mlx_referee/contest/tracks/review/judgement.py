@@ -1,21 +1,17 @@
-"""Settles the four checks by hard evidence, then the reviewer, in a form fit to publish."""
+"""Settles the checks by hard evidence, then the reviewer, in a form fit to publish."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from mlx_referee.contest.tracks.draft.review.evidence import observations_of
-from mlx_referee.contest.tracks.draft.review.facts import Facts, Observation
-from mlx_referee.contest.tracks.draft.review.reviewer import ReviewerAnswer, ask_reviewer
-from mlx_referee.contest.tracks.draft.review.tools import Workspace
-from mlx_referee.formats.challenge import Challenge
+from mlx_referee.contest.tracks.review.files import Observation
+from mlx_referee.contest.tracks.review.reviewer import Brief, ReviewerAnswer, ask_reviewer
+from mlx_referee.formats.challenge import ReviewRules
 from mlx_referee.formats.review import (
     PUBLIC_NAME,
     Check,
-    CheckName,
     Checks,
     Evidence,
     FindingCode,
@@ -33,12 +29,12 @@ from mlx_referee.stats import significant
 class Places:
     """Withholds unfit file names: the contestant's text could itself be held-out data."""
 
-    def __init__(self, names: Sequence[str], leaks: Callable[[bytes], Sequence[str]]) -> None:
+    def __init__(self, names: Sequence[str], withheld: Callable[[bytes], object]) -> None:
         self._numbers = {name: number for number, name in enumerate(names, start=1)}
-        self._leaks = leaks
+        self._withheld = withheld
 
     def of(self, name: str, line: int | None) -> Place:
-        fit = re.fullmatch(PUBLIC_NAME, name) and not self._leaks(name.encode())
+        fit = re.fullmatch(PUBLIC_NAME, name) and not self._withheld(name.encode())
         return Place(file=name if fit else None, number=self._numbers[name], line=line)
 
 
@@ -57,45 +53,48 @@ def publish_check(
     return settle(evidence, opinion)
 
 
-def with_verdicts(review: Review, verdicts: Mapping[CheckName, MaintainerVerdict]) -> Review:
-    """Apply a maintainer's verdicts to the checks that are still open."""
-    checks = Checks(
-        **{
-            name: settle(check.evidence, check.reviewer, verdicts.get(name, check.maintainer))
-            for name, check in review.checks.by_name().items()
-        }
-    )
-    return replace(review, checks=checks, status=status_of(checks))
+def with_verdicts(review: Review, verdicts: Mapping[str, MaintainerVerdict]) -> Review:
+    """Apply a maintainer's verdicts to the rules, or to the checks that are still open."""
+    checks = {
+        name: settle(
+            check.evidence, check.reviewer, verdicts.get(name, check.maintainer), bool(review.rules)
+        )
+        for name, check in review.by_name().items()
+    }
+    status = status_of(checks.values())
+    if review.rules:
+        return replace(review, rules=tuple(checks.values()), status=status)
+    return replace(review, checks=Checks(**checks), status=status)
 
 
 @dataclass(frozen=True)
 class Judgement:
     """`answers` hold the reviewer's own words, which are never published."""
 
-    checks: dict[CheckName, Check]
-    answers: dict[CheckName, ReviewerAnswer]
+    checks: dict[str, Check]
+    answers: dict[str, ReviewerAnswer]
     model: str | None
 
 
 def judge_checks(
-    challenge: Challenge,
-    facts: Facts,
-    paths: Mapping[str, Path],
+    brief: Brief,
+    rules: ReviewRules,
     places: Places,
     api_key: str,
     progress: Progress,
 ) -> Judgement:
-    findings, model = observations_of(facts, challenge.review), None
-    undecided = {
-        check: found
+    findings = {check: question.findings for check, question in brief.questions.items()}
+    model = None
+    undecided = [
+        check
         for check, found in findings.items()
         if all(finding.sign.effect != "fails" for finding in found)
-    }
-    answers: dict[CheckName, ReviewerAnswer] = {}
+    ]
+    answers: dict[str, ReviewerAnswer] = {}
     if undecided and api_key:
-        model = challenge.review.model
+        model = rules.model
         progress.stage(f"Asking {model} about {len(undecided)} checks")
-        replies = ask_reviewer(challenge, facts, undecided, Workspace(facts, paths), api_key)
+        replies = ask_reviewer(brief, undecided, rules, api_key)
         for check, reply in replies.items():
             if isinstance(reply, ReviewerAnswer):
                 answers[check] = reply

@@ -7,7 +7,7 @@ is JSON, so a file cannot pass its text off as the end of a result.
 import gzip
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -15,9 +15,8 @@ from zipfile import ZipFile
 
 from msgspec import Struct
 
-from mlx_referee.contest.tracks.draft.review import tensors
-from mlx_referee.contest.tracks.draft.review.facts import Facts
-from mlx_referee.contest.tracks.draft.review.inventory import File
+from mlx_referee.contest.tracks.review import tensors
+from mlx_referee.contest.tracks.review.files import File
 from mlx_referee.storage.files import read_file_up_to
 
 PAGE_CHARACTERS, LINE_CHARACTERS, PAGE_FILES, MAX_MATCHES = 30_000, 2000, 200, 50
@@ -58,9 +57,11 @@ TOOLS = (ListFiles, ReadFile, SearchFiles)
 
 
 class Workspace:
-    def __init__(self, facts: Facts, paths: Mapping[str, Path]) -> None:
-        self._files = {file.name: file for file in facts.inventory.files}
-        self._paths, self._opened = paths, facts.behaviour.opened
+    def __init__(
+        self, files: Iterable[File], paths: Mapping[str, Path], opened: frozenset[str] | None = None
+    ) -> None:
+        self._files = {file.name: file for file in files}
+        self._paths, self._opened = paths, opened
 
     def __contains__(self, name: str) -> bool:
         return name in self._files
@@ -141,4 +142,6 @@ class Workspace:
 
 
 def _lines(content: bytes) -> list[str]:
-    return content.decode(errors="replace").removesuffix("\n").split("\n")
+    """Split where Python does. A lone carriage return would hide code behind a comment."""
+    text = content.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    return text.removesuffix("\n").split("\n")
