@@ -14,6 +14,12 @@ on:
       against:
         description: To confirm a record, the full SHA of the commit that holds it
         required: false
+      verdicts:
+        description: Your verdicts on the checks or rules of an earlier review, as CHECK=pass,CHECK=fail
+        required: false
+      digest:
+        description: The submission's digest, from that review
+        required: false
 
 permissions: {}
 
@@ -29,6 +35,7 @@ jobs:
     environment: dense-official  # limit it to the default branch
     permissions:
       contents: read
+      pull-requests: read  # the author, whose attempts are counted first
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -51,6 +58,11 @@ jobs:
       - uses: ./actions/transform # zizmor: ignore[self-repository]
       - uses: ./actions/benchmark # zizmor: ignore[self-repository]
       - uses: ./actions/answers # zizmor: ignore[self-repository]
+      - uses: ./actions/review # zizmor: ignore[self-repository]
+        with:
+          anthropic-api-key: ${{ secrets.ANTHROPIC_API_KEY }}
+          verdicts: ${{ inputs.verdicts }}
+          digest: ${{ inputs.digest }}
       - uses: ./actions/judge # zizmor: ignore[self-repository]
         with:
           anthropic-api-key: ${{ secrets.ANTHROPIC_API_KEY }}

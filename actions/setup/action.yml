@@ -26,8 +26,11 @@ inputs:
   quick:
     description: Whether this is a short rehearsal.
     default: "false"
+  board-branch:
+    description: The leaderboard's branch. An official run stops at once if its author has no attempt left there.
+    default: leaderboard
   token:
-    description: A token that can read this repository, to fetch the pull request.
+    description: A token that can read this repository, to fetch the pull request and find its author.
     default: ${{ github.token }}
   r2-access-key-id:
     description: The store's access key.
@@ -77,6 +80,17 @@ runs:
       with:
         path: ${{ steps.locate.outputs.environment }}
         key: ${{ steps.locate.outputs.environment-key }}
+    - name: Check that the author has an attempt left
+      if: inputs.private != '' && inputs.pull-request != '' && inputs.board-branch != '' && inputs.quick != 'true'
+      shell: bash
+      env:
+        INPUT_CHALLENGE: ${{ inputs.challenge }}
+        FLAG_BRANCH: ${{ inputs.board-branch }}
+        FLAG_PULL_REQUEST: ${{ inputs.pull-request }}
+        FLAG_REF: ${{ inputs.ref }}
+        FLAG_RUNNER: ${{ inputs.runner }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" run board admit
     - name: Restore the models
       id: models
       if: steps.locate.outputs.models-key != ''

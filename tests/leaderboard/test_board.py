@@ -281,3 +281,28 @@ def test_the_board_never_imports_mlx(contest):
     imported = {line.split("|")[-1].strip().split(".")[0] for line in log.split(os.linesep)}
     assert "jinja2" in imported
     assert not imported & {"mlx", "mlx_lm", "huggingface_hub", "tomlkit", "transformers"}
+
+
+def test_swapping_the_weights_starts_a_season_and_more_attempts_do_not(contest, board):
+    board.add(contest.result("a", 1.2))
+    contest.set(board={"attempts": 30})
+    board.add(contest.result("b", 1.2))
+    contest.set(score={"decode_weight": 0.25, "prefill_weight": 0.75})
+    board.add(contest.result("a", 1.2))
+    assert [len(season.ranking) for season in replay(board.folder.read()).seasons] == [2, 1]
+
+
+def test_an_author_over_the_limit_is_told_at_dispatch(contest, board, hosted, tmp_path):
+    def admit(code, expect, runner="timing", pull=7):
+        flags = ["--pull-request", pull, "--ref", sha(code), "--runner", runner]
+        return board("admit", *flags, expect=expect)
+
+    contest.set(board={"attempts": 1})
+    admit("a", 0)
+    board("add", "--from", contest.result("a", 1.2), "--author", "author")
+    assert "no attempt left" in admit("b", 1)
+    assert "no attempt left" in (tmp_path / "summary").read_text()
+    admit("a", 0)  # its confirmation
+    admit("b", 0, runner="another season")
+    assert "is skipped" in admit("b", 0, pull=8)
+    assert len(board.folder.read()) == 1

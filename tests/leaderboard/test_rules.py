@@ -31,7 +31,7 @@ def log():
 def test_luck_rarely_takes_the_record_and_a_true_gain_nearly_always_does():
     command = [sys.executable, "-m", "benchmarks.board_luck", "--contests=200"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert (result.returncode, result.stdout.count(") met")) == (0, 3), result
+    assert (result.returncode, result.stdout.count(") met")) == (0, 4), result
 
 
 @pytest.mark.parametrize("sessions", [6, 8, 100])

@@ -3,11 +3,13 @@
 from msgspec.structs import replace
 
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.noise import describe_noise
 from mlx_referee.contest.tracks.track import Assessment
 from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import Failure, Gate, Job, Outcome, Records
-from mlx_referee.formats.score import HeadToHead, Hold, Score
+from mlx_referee.formats.review import digest_of_rules
+from mlx_referee.formats.score import HeadToHead, Hold, Noise, Score
 from mlx_referee.formats.types import Status
 
 _GATES: dict[Code, Gate] = {
@@ -27,17 +29,21 @@ def decide(challenge: Challenge, records: Records) -> Score:
     track, version = track_of(challenge), records.setup.scoring_version
     assessment, review = track.scoring[version](challenge, records), _review(records)
     failure = _first_failure(records)
-    if failure is None and review == "failed":
+    if failure is None and review == "failed" and records.review and records.review.is_final:
         failure = failure_of(Code.REVIEW_FAILED, "judge")
     if failure is None and (assessment.shortfall or assessment.value is None):
         code = assessment.shortfall or Code.INSUFFICIENT_EVIDENCE
         failure = failure_of(code, "judge" if _GATES.get(code) == "semantic" else "benchmark")
+    noise = assessment.noise if failure and failure.code is Code.TOO_NOISY else None
+    if failure and noise:
+        rival = records.setup.digests is not None and records.setup.digests.rival is not None
+        failure = replace(failure, detail=describe_noise(noise, rival))
     passed = failure is None
     status: Status = "passed"
     if failure is not None:
         status = "failed" if failure.code.exit is Exit.FAILED else "incomplete"
     hold: Hold | None = "implausible" if assessment.implausible else None
-    if track.traits.reviewed and records.setup.mode == "official" and review != "passed":
+    if is_reviewed(challenge) and records.setup.mode == "official" and review != "passed":
         hold = "awaiting_review"  # first, since no approval of an implausible score may lift it
     return Score(
         scoring_version=version,
@@ -51,7 +57,8 @@ def decide(challenge: Challenge, records: Records) -> Score:
         challenge=challenge.name,
         failure=failure,
         hold=hold if passed else None,
-        counts_as_attempt=records.setup.mode == "official" and executed(records),
+        counts_as_attempt=_counts_as_attempt(records, failure, noise),
+        noise=noise,
         runner=records.setup.runner,
         head_to_head=_head_to_head(assessment, records) if passed else None,
         gates=replace(assessment.gates, review=review),
@@ -66,6 +73,20 @@ def failure_of(code: Code, job: Job, detail: str | None = None) -> Failure:
     return Failure(code=code, job=job, gate=_GATES.get(code), detail=detail)
 
 
+def is_reviewed(challenge: Challenge) -> bool:
+    """Whether an official score is held until `referee review` has passed it."""
+    return track_of(challenge).traits.reviewed or bool(challenge.review.rules)
+
+
+def _counts_as_attempt(records: Records, failure: Failure | None, noise: Noise | None) -> bool:
+    """Count every official run of the candidate, but for trouble that is shown to be another's."""
+    if failure is not None and failure.code is Code.RIVAL_FAILED:
+        return False
+    if noise is not None and noise.source in ("baseline", "machine"):
+        return False
+    return records.setup.mode == "official" and executed(records)
+
+
 def executed(records: Records) -> bool:
     """Whether the candidate's code ran. Records that were withdrawn may have said so."""
     withdrawn = records.setup.failure and records.setup.failure.job == "validate"
@@ -75,13 +96,17 @@ def executed(records: Records) -> bool:
 
 
 def _review(records: Records) -> Outcome:
-    """Return the outcome of a review of these very files, on the held-out set that they ran on."""
+    """Return the outcome of a review of these very files, under the rules that they ran under."""
     review, digests = records.review, records.setup.digests
     if review is None or digests is None or review.submission != digests.submission:
         return "skipped"
+    rules = records.setup.challenge.review.rules
+    if (review.rules_digest, len(review.rules)) != (digest_of_rules(rules), len(rules)):
+        return "skipped"
     if review.status == "failed":
         return "failed"
-    return "passed" if (review.status, review.bundle) == ("passed", digests.bundle) else "skipped"
+    searched = bool(rules) or review.bundle == digests.bundle  # only a drafter's is searched for
+    return "passed" if review.status == "passed" and searched else "skipped"
 
 
 def _head_to_head(assessment: Assessment, records: Records) -> HeadToHead | None:

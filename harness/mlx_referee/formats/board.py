@@ -31,11 +31,15 @@ class Origin(Part, frozen=True, kw_only=True):
 
 
 class Conditions(Part, frozen=True, kw_only=True):
-    """What the runs of one season share. Only an artifact tells which runner it was."""
+    """What the runs of one season share. Only an artifact tells which runner it was.
+
+    `rules` is a digest of all else that gives a score its meaning. Version 1 did not record it.
+    """
 
     baseline: Sha256
     bundle: Sha256 | None
     runner: Label | None
+    rules: Sha256 | None = None
 
 
 class BoardRun(Document, frozen=True, kw_only=True):

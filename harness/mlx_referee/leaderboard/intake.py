@@ -10,13 +10,19 @@ from mlx_referee.contest.comment.finished_run import (
     official_target,
     result_of,
 )
+from mlx_referee.contest.data import read_public_data
 from mlx_referee.errors import Exit, RefereeError, UsageError
 from mlx_referee.formats.board import MAX_TITLE, BoardRun, Conditions, Origin
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.public import MANIFEST_FILE, Manifest
+from mlx_referee.formats.types import now
+from mlx_referee.formats.versions import SCORING_VERSION
+from mlx_referee.isolation.checkout import committed_digest
+from mlx_referee.leaderboard.seasons import rules_digest
 from mlx_referee.progress import Progress
-from mlx_referee.storage.trees import digest_of, folder_digest
+from mlx_referee.services.github import Pull
+from mlx_referee.storage.trees import digest_of
 from mlx_referee.validation.artifact import validation_log
 from mlx_referee.validation.validate import validate
 
@@ -43,7 +49,7 @@ def from_folder(source: Path, folder: Path, origin: Origin) -> BoardRun:
         )
     fingerprint = _fingerprint(folder)
     blank = _blank(source, fingerprint[:12], score.metrics.timestamp, score.metrics.commit, origin)
-    return _with_result(blank, ValidResult(score, folder))
+    return _with_result(source, blank, ValidResult(score, folder))
 
 
 def from_github(
@@ -65,19 +71,36 @@ def from_github(
         if run.conclusion in _NEVER_RAN:
             progress.note(f"Attempt {run.attempt} of that run is still going, or did nothing.")
             continue
-        origin = Origin(
-            author=pull.author,
-            account=pull.account,
-            title=pull.title[:MAX_TITLE],
-            pull_request=pull.number,
-            pull_request_url=pull.url,
-            run_url=f"{latest.url}/attempts/{run.attempt}",
-        )
+        origin = _origin(pull, f"{latest.url}/attempts/{run.attempt}")
         # It counts even if the commit has left the pull request: a force-push buys no attempt.
         blank = _blank(source, f"{run.id}-{run.attempt}", run.started, commit, origin)
         with result_of(api, run, source, commit, True, progress) as result:
-            runs.append(_with_result(blank, result) if isinstance(result, ValidResult) else blank)
+            valid = isinstance(result, ValidResult) and _with_result(source, blank, result)
+            runs.append(valid or blank)
     return runs
+
+
+def dispatched(source: Path, pull_request: int, commit: str, runner: str) -> BoardRun:
+    """Describe a run that has not started, to ask the board whether it could count."""
+    blank = _blank(source, "0", now(), commit, _origin(connect().pull(pull_request)))
+    return replace(blank, conditions=replace(blank.conditions, runner=runner))
+
+
+def _origin(pull: Pull, run_url: str | None = None) -> Origin:
+    return Origin(
+        author=pull.author,
+        account=pull.account,
+        title=pull.title[:MAX_TITLE],
+        pull_request=pull.number,
+        pull_request_url=pull.url,
+        run_url=run_url,
+    )
+
+
+def _rules(source: Path, scoring_version: int) -> str:
+    challenge = read_challenge(source)
+    model = read_public_data(challenge, source).golden.model_sha256
+    return rules_digest(challenge, model, scoring_version)
 
 
 def _blank(source: Path, run: str, started: str, commit: str | None, origin: Origin) -> BoardRun:
@@ -89,9 +112,10 @@ def _blank(source: Path, run: str, started: str, commit: str | None, origin: Ori
         commit=commit,
         origin=origin,
         conditions=Conditions(
-            baseline=folder_digest(source / "baseline"),
+            baseline=committed_digest(source / "baseline"),
             bundle=challenge.private.sha256,
             runner=None,
+            rules=_rules(source, SCORING_VERSION),
         ),
         attempts=challenge.board.attempts,
         season=challenge.board.season,
@@ -100,13 +124,16 @@ def _blank(source: Path, run: str, started: str, commit: str | None, origin: Ori
     )
 
 
-def _with_result(blank: BoardRun, result: ValidResult) -> BoardRun:
-    """Add the result, which validation has held to the same baseline and bundle."""
+def _with_result(source: Path, blank: BoardRun, result: ValidResult) -> BoardRun:
+    """Add the result, which validation has held to the same rules, baseline and bundle."""
     score = result.score
+    conditions = replace(blank.conditions, rules=_rules(source, score.scoring_version))
+    if score.digests:
+        conditions = replace(conditions, baseline=score.digests.baseline, runner=score.runner)
     return replace(
         blank,
         started=score.metrics.timestamp,
-        conditions=replace(blank.conditions, runner=score.runner if score.digests else None),
+        conditions=conditions,
         fingerprint=_fingerprint(result.folder),
         score=score,
     )

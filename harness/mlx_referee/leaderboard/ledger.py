@@ -1,14 +1,13 @@
 """Replays the log, by each season's rules. Nothing later rewrites what came before."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
-from mlx_referee.errors import UsageError
+from mlx_referee.errors import Code, UsageError
 from mlx_referee.formats.board import BoardRuling, BoardRun, Conditions, Event, Origin
 from mlx_referee.formats.score import Score
+from mlx_referee.leaderboard.seasons import seasons_of
 from mlx_referee.leaderboard.standings import (
     PARITY,
     RANKED,
@@ -27,10 +26,15 @@ from mlx_referee.leaderboard.standings import (
     widening_for,
 )
 
+FREE_NOISY_RUNS = 3
+"""For each author in a season. Noise can be provoked, and each run shows a little hidden data."""
+RIVAL_FAILURES = 2
+"""A holder whose code fails in this many confirmations is disqualified, or none could beat it."""
+
 
 def replay(log: Sequence[Event]) -> Standings:
     runs = [event for event in log if isinstance(event, BoardRun)]
-    conditions = dict(_seasons_of(list({run.id: run for run in runs}.values())))
+    conditions = dict(seasons_of(list({run.id: run for run in runs}.values())))
     accounts = {r.origin.author.casefold(): r.origin.account for r in runs if r.origin.account}
     ledgers: dict[Conditions, Ledger] = {}
     names: dict[Conditions, str] = {}
@@ -58,16 +62,6 @@ def replay(log: Sequence[Event]) -> Standings:
     return Standings(tuple(seasons))
 
 
-def _seasons_of(runs: Sequence[BoardRun]) -> Iterator[tuple[str, Conditions]]:
-    """Assign seasons. A run with no known runner joins the last that fits, or else the next."""
-    known = [run.conditions for run in runs if run.conditions.runner is not None]
-    nearest = {replace(season, runner=None): season for season in reversed(known)}
-    for run in runs:
-        if run.conditions.runner is not None:
-            nearest[replace(run.conditions, runner=None)] = run.conditions
-        yield run.id, nearest.get(run.conditions, run.conditions)
-
-
 def _identity(origin: Origin, accounts: dict[str, int]) -> Hashable:
     """Identify an author by account, whether the login changed or a maintainer typed it."""
     login = origin.author.casefold()
@@ -81,6 +75,8 @@ class _Slot:
     outcome: Standing | None = Standing.LOST
     """None for an entry, whose standing moves with later events."""
     attempt: int | None = None
+    free: bool = False
+    """Whether it used up one of its author's free noisy runs."""
     tried: str | None = None
     """The holder against whom it used up a confirmation."""
     widening: float | None = None
@@ -99,6 +95,8 @@ class Ledger:
         self._failures: defaultdict[str | None, set[str]] = defaultdict(set)
         self._reviewed: dict[str | None, Score] = {}
         self._attempts: Counter[Hashable] = Counter()
+        self._free_runs: Counter[Hashable] = Counter()
+        self._rival_failures: defaultdict[str | None, set[str]] = defaultdict(set)
         self._confirmations: Counter[str] = Counter()
         self._refuted: set[tuple[_Slot, str]] = set()
         self._records: list[_Slot] = []
@@ -107,8 +105,9 @@ class Ledger:
 
     def add(self, run: BoardRun, author: Hashable) -> None:
         slot = self._slots.setdefault(run.id, _Slot(run, author))
+        unsettled = slot.run.score is None or slot.outcome in (Standing.LOST, Standing.INCOMPLETE)
         slot.run = run
-        if slot.outcome in (Standing.LOST, Standing.INCOMPLETE):  # as a new slot's is
+        if unsettled:  # as a new slot is
             self._refund(slot)
             slot.outcome = self._classify(slot)
         failures = self._failures[submission_of(run)]
@@ -171,12 +170,10 @@ class Ledger:
         if entry and not slot.related:
             slot.related.append(entry.run.id)
             entry.related.append(run.id)
-        if score is None or score.counts_as_attempt:
-            self._attempts[slot.author] += 1
-            slot.attempt = self._attempts[slot.author]
-            if entry and self._is_confirmation(run, entry):
-                self._confirmations[self._rival] += 1
-                slot.tried = self._rival
+        spent = self._attempts[slot.author] >= run.attempts
+        if spent and score is None and entry is None and run.conditions.rules is not None:
+            return Standing.OVER_LIMIT  # it was turned away at dispatch, as version 1's were not
+        self._charge(slot, confirms=entry is not None and self._is_confirmation(run, entry))
         if score is None:
             return Standing.LOST
         if score.status == "incomplete":
@@ -191,6 +188,28 @@ class Ledger:
             return Standing.OVER_LIMIT
         self._entries[score.digests.submission] = self._entries_by_commit[run.commit] = slot
         return None
+
+    def _charge(self, slot: _Slot, confirms: bool) -> None:
+        """Count a run against its author's attempts, and against the holder's margin."""
+        score = slot.run.score
+        noise = score.noise if score and not score.counts_as_attempt else None
+        if confirms and score and rival_of(slot.run):
+            if rival_failed(score):
+                self._rival_failures[self._rival].add(slot.run.id)
+                return
+            if noise and noise.source == "baseline":
+                return
+        if score and not (score.counts_as_attempt or noise):
+            return
+        if noise and self._free_runs[slot.author] < FREE_NOISY_RUNS:
+            self._free_runs[slot.author] += 1
+            slot.free = True
+        else:
+            self._attempts[slot.author] += 1
+            slot.attempt = self._attempts[slot.author]
+        if confirms:  # even a free one, since it was a chance to be lucky
+            self._confirmations[self._rival] += 1
+            slot.tried = self._rival
 
     def _entry_for(self, run: BoardRun) -> _Slot | None:
         """Find a run's entry by its submission or, if it left no digests, by its commit."""
@@ -227,7 +246,10 @@ class Ledger:
             self._attempts[slot.author] -= 1
         if slot.tried is not None:
             self._confirmations[slot.tried] -= 1
-        slot.attempt = slot.tried = None
+        if slot.free:
+            self._free_runs[slot.author] -= 1
+        self._rival_failures[rival_of(slot.run)].discard(slot.run.id)
+        slot.attempt, slot.tried, slot.free = None, None, False
 
     def _obstacle(self, entry: _Slot) -> Standing | None:
         """Return what keeps an entry from being ranked, if anything."""
@@ -239,11 +261,12 @@ class Ledger:
             return Standing.INCOMPLETE
         if score.status == "failed":
             return Standing.FAILED
-        if self._failures[submission_of(entry.run)]:
+        submission = submission_of(entry.run)
+        if self._failures[submission] or len(self._rival_failures[submission]) >= RIVAL_FAILURES:
             return Standing.DISQUALIFIED
         doubted = score.hold == "implausible"
         if score.hold == "awaiting_review":
-            if (later := self._reviewed.get(submission_of(entry.run))) is None:
+            if (later := self._reviewed.get(submission)) is None:
                 return Standing.AWAITING_REVIEW
             # The first score stands, but the review vouches only for what the later run did.
             first, again = measure_of(score), measure_of(later)
@@ -268,6 +291,10 @@ class Ledger:
             self._holder = holder
             since = max(time, self.reigns[-1].since) if self.reigns else time
             self.reigns.append(Reign(since, holder.run.id if holder else None))
+
+
+def rival_failed(score: Score) -> bool:
+    return score.failure is not None and score.failure.code is Code.RIVAL_FAILED
 
 
 def _disqualifies(score: Score | None) -> bool:

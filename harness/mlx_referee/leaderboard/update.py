@@ -11,7 +11,7 @@ from mlx_referee.errors import UsageError
 from mlx_referee.formats.board import BoardRuling, BoardRun, Event
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.leaderboard.backends import Backend, BoardFolder, Branch, write_if_changed
-from mlx_referee.leaderboard.ledger import replay
+from mlx_referee.leaderboard.ledger import replay, rival_failed
 from mlx_referee.leaderboard.site.pages import Site, directory_page
 from mlx_referee.leaderboard.standings import RANKED, Listing, Season, Standing, Standings
 from mlx_referee.progress import Progress
@@ -46,6 +46,17 @@ class Board:
 
     def build(self) -> list[str]:
         return self._change([], "Build the site")
+
+    def refusal(self, run: BoardRun) -> str | None:
+        """Say why a run that is about to start could not count, and change nothing."""
+        log = self.backend.read(lambda root: BoardFolder(root, self.challenge.name).read())
+        season = replay([*log, run]).season_of(run.id)
+        if season is None or season.listings[run.id].standing is not Standing.OVER_LIMIT:
+            return None
+        return (
+            f"The author has no attempt left in season {season.number}, of the {run.attempts} that"
+            " each has, so nothing is run. A maintainer can excuse a run, or raise board.attempts."
+        )
 
     def standings(self) -> Standings:
         return self.backend.read(lambda root: replay(BoardFolder(root, self.challenge.name).read()))
@@ -126,7 +137,10 @@ def _refusal(listing: Listing, ruling: BoardRuling) -> str | None:
     if ruling.action == "withdraw":
         return None if standing in _WITHDRAWABLE else "Name an entry that passed."
     if ruling.action == "excuse":
-        excusable = listing.attempt is not None and not (score and score.passed)
+        costly = listing.attempt is not None
+        if score and (score.noise or rival_failed(score)):  # it may bear on a margin or a holder
+            costly = all(earlier.action != "excuse" for earlier in listing.rulings)
+        excusable = costly and not (score and score.passed)
         return None if excusable else "Name a run that cost an attempt and did not pass."
     if standing is Standing.AWAITING_REVIEW:
         return (

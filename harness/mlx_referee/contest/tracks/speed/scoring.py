@@ -9,6 +9,7 @@ from statistics import fmean
 
 from msgspec.structs import asdict, replace
 
+from mlx_referee.contest.tracks.noise import noise_of
 from mlx_referee.contest.tracks.track import Assessment, ScoringRules
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge, Plan
@@ -18,6 +19,7 @@ from mlx_referee.formats.score import (
     Estimates,
     FidelityMetrics,
     Gates,
+    Noise,
     SpeedMetrics,
     outcome_of,
     passed_of,
@@ -25,7 +27,7 @@ from mlx_referee.formats.score import (
 )
 from mlx_referee.formats.timings import WorkerRun
 from mlx_referee.measure.speedups import decode, deferred, headline, prefill, speedups_of
-from mlx_referee.stats import PairedEstimate, significant
+from mlx_referee.stats import PairedEstimate, significant, weighted_score
 
 
 def _assess_1(challenge: Challenge, records: Records) -> Assessment:
@@ -224,7 +226,7 @@ def with_question_metrics(metrics: SpeedMetrics, records: Records, gates: Gates)
 
 
 def assess(challenge: Challenge, records: Records) -> Assessment:
-    """Score as version 1 does, and also report the logit error and the charge for deferred work."""
+    """Score as version 1 does, and also report the logit error, deferred work and noise."""
     found, benchmark = _assess_1(challenge, records), records.benchmark
     gates, metrics = found.gates, found.metrics
     if gates.fidelity == "failed":  # the tokens were right as far as they were checked
@@ -236,7 +238,22 @@ def assess(challenge: Challenge, records: Records) -> Assessment:
     if found.estimates:
         charge = fmean(deferred(session.candidate) for session in records.sessions)
         metrics = replace(metrics, deferred_prefill_seconds=significant(charge, 2))
-    return dataclasses.replace(found, gates=gates, metrics=metrics)
+    noise = _noise(challenge, records) if found.shortfall is Code.TOO_NOISY else None
+    return dataclasses.replace(found, gates=gates, metrics=metrics, noise=noise)
+
+
+def _noise(challenge: Challenge, records: Records) -> Noise:
+    rules, sessions = challenge.score, records.sessions
+
+    def time(run: WorkerRun) -> float:
+        return weighted_score(headline(decode, [run]), headline(prefill, [run]), **rules.weights)
+
+    return noise_of(
+        speedups_of(sessions, rules.weights).half_width,
+        rules.max_half_width,
+        [time(session.baseline) for session in sessions],
+        [time(session.candidate) for session in sessions],
+    )
 
 
 def fidelity_metrics(
