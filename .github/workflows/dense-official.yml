@@ -35,7 +35,6 @@ jobs:
     environment: dense-official  # limit it to the default branch
     permissions:
       contents: read
-      pull-requests: read  # the author, whose attempts are counted first
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

@@ -5,9 +5,11 @@ from typing import TypeVar
 
 from msgspec.structs import fields, replace
 
+from mlx_referee.contest.tracks import track_of
 from mlx_referee.formats.board import BoardRun, Conditions
 from mlx_referee.formats.challenge import Challenge, Model
 from mlx_referee.formats.documents import document_digest
+from mlx_referee.formats.score import Score
 from mlx_referee.formats.types import Part
 from mlx_referee.storage.trees import digest_of
 
@@ -36,7 +38,13 @@ def rules_digest(challenge: Challenge, model_sha256: str, scoring_version: int) 
     # Version 1's defaults never change, so a later referee with more keys finds the same digest.
     rules = replace(challenge, schema_version=1, name="", model=Model(), **tables)
     stated = document_digest(_with_defaults(rules, NEUTRAL_KEYS[""]))
-    return digest_of([stated, model_sha256, scoring_version])
+    return digest_of([stated, model_sha256, _first_of_its_kind(challenge, scoring_version)])
+
+
+def _first_of_its_kind(document: Challenge | Score, version: int) -> int:
+    """Return the first scoring version with the same rule, since some leave a track as it was."""
+    rules = track_of(document).scoring
+    return min(earlier for earlier, rule in rules.items() if rule is rules[version])
 
 
 def _with_defaults(table: P, keys: str) -> P:
@@ -59,7 +67,10 @@ def seasons_of(runs: Sequence[BoardRun]) -> Iterator[tuple[str, Conditions]]:
 def _continued_seasons(runs: Sequence[BoardRun]) -> dict[Conditions, Conditions]:
     """Map new conditions to a season from before rules were recorded, if a run shows them equal."""
     judged = [
-        (run.conditions, (run.score.digests.challenge, run.score.scoring_version))
+        (
+            run.conditions,
+            (run.score.digests.challenge, _first_of_its_kind(run.score, run.score.scoring_version)),
+        )
         for run in runs
         if run.score and run.score.digests
     ]

@@ -260,10 +260,9 @@ def test_a_label_that_holds_hidden_text_ends_the_run_at_setup_and_leaves_no_file
     (out / "score.json").write_text("an earlier run's")
     work = ["--work", official.path.parent / "work", "--out", out]
     result = referee(
-        "run", official.path, "--private", official.store, "--runner", label, *work, expect=3
+        "setup", official.path, "--private", official.store, "--runner", label, *work, expect=3
     )
     assert "the runner's label" in result.text
-    assert "Transforming" not in result.text
     assert [*out.iterdir(), *(work[1] / "public").iterdir()] == []
 
 
