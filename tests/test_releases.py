@@ -87,8 +87,9 @@ def test_the_old_challenge_runs_on_its_old_bundle_and_joins_the_old_board(contes
 
     board(contest, track, "add", "--from", contest / "new", "--author", "newcomer")
     shown = board(contest, track, "show")
-    assert shown.startswith("Season 1")
-    assert all(name in shown for name in ("newcomer", f"{track}-passed"))
+    # Scoring version 2 changed what a speed score means, and left a drafter's as it was.
+    assert shown.startswith({"speed": "Season 2", "draft": "Season 1"}[track])
+    assert ("newcomer" in shown, f"{track}-passed" in shown) == (True, track == "draft")
     assert log == {path: path.read_bytes() for path in log}
 
 

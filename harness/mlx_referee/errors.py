@@ -153,7 +153,7 @@ class Code(StrEnum):
     REVIEW_FAILED = (
         "review_failed",
         Exit.FAILED,
-        "The submission failed one of the review's four checks.",
+        "The submission failed one of the review's checks.",
         "Read the check and its evidence in review.json.",
     )
     DOWNLOAD_FAILED = (
@@ -203,6 +203,12 @@ class Code(StrEnum):
         Exit.INCOMPLETE,
         "The challenge's own baseline failed on this machine.",
         "The organiser should check baseline/ and [limits], or rerun `referee golden` here.",
+    )
+    RIVAL_FAILED = (
+        "rival_failed",
+        Exit.INCOMPLETE,
+        "The submission that this one was measured against failed.",
+        "Run it again. This costs no attempt, and a holder that fails twice loses the record.",
     )
     INSUFFICIENT_EVIDENCE = (
         "insufficient_evidence",

@@ -254,6 +254,7 @@ def overlay_rules(scene):
 
 def _last_scan(scene):
     scene.patch.setattr("mlx_referee.contest.jobs.pipeline._validate_or_withdraw", lambda *_: None)
+    scene.patch.setattr("mlx_referee.contest.jobs.folder.RunFolder._scan", lambda *_: None)
 
 
 def withheld_details(scene):

@@ -51,6 +51,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         ruling.add_argument("--id", required=True, help="the run's id on the board")
         ruling.add_argument("--reason", metavar="TEXT", required=True, help="shown on its page")
         ruling.add_argument("--by", metavar="LOGIN", help="who rules (default: $GITHUB_ACTOR)")
+    admit = action("admit", "exit 1 if a pull request's author has no attempt left")
+    admit.add_argument(
+        "--pull-request", metavar="N", type=flags.at_least_one, required=True, help="its number"
+    )
+    admit.add_argument("--ref", metavar="SHA", required=True, help="the commit to be run")
+    admit.add_argument("--runner", metavar="LABEL", default="", help="the run's runner label")
     action("build", "only build the site and the badge again")
     action("show", "print the current season's runs")
 
@@ -66,6 +72,8 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
     folder = Folder(Path(arguments.data or source / "board"))
     backend = folder if arguments.branch is None else Branch.of(source, arguments.branch)
     board = Board(challenge, backend, terminal)
+    if arguments.action == "admit":
+        return _admit(board, arguments, terminal)
     if arguments.action == "show":
         lines = _show(board, terminal)
     elif arguments.action == "add":
@@ -92,6 +100,25 @@ def _add(board: "Board", arguments: Namespace) -> list[str]:
         raise UsageError("With --run-id, GitHub says whose run it is. Leave out the other details.")
     runs = intake.from_github(source, arguments.run_id, arguments.official_workflow, board.progress)
     return board.add(runs, may_revise=False)
+
+
+def _admit(board: "Board", arguments: Namespace, terminal: "Terminal") -> int:
+    from mlx_referee.isolation.git import GitError
+    from mlx_referee.leaderboard import intake
+    from mlx_referee.services.github import GitHubError
+    from mlx_referee.storage.runner_files import add_to_summary
+
+    source, commit = Path(arguments.dir), arguments.ref.strip().lower()
+    try:
+        run = intake.dispatched(source, arguments.pull_request, commit, arguments.runner)
+        refusal = board.refusal(run)
+    except (GitError, GitHubError, UsageError) as error:  # the board applies the limit in any case
+        terminal.warn(f"The check of the author's attempts is skipped. {error}")
+        return Exit.PASSED
+    terminal.out.print(refusal or "This run can count.", soft_wrap=True)
+    if refusal:
+        add_to_summary(refusal)
+    return Exit.FAILED if refusal else Exit.PASSED
 
 
 def _origin(arguments: Namespace) -> "Origin":

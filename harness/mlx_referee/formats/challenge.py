@@ -58,12 +58,17 @@ class PinnedModel(Part, frozen=True, kw_only=True):
     revision: Commit
 
 
+PlainRule = Annotated[str, Meta(min_length=8, max_length=2000)]
+
+
 class ReviewRules(Part, frozen=True, kw_only=True):
     """`dataset` is the repository that the held-out conversations come from, if there is one.
 
     `turns` and `tokens` are the reviewer's budget for each check, and `total_seconds` for all four.
+    `rules` are for a runtime's method, in plain words. With any, its score awaits a review.
     """
 
+    rules: Annotated[tuple[PlainRule, ...], Meta(max_length=20)] = ()
     model: ModelName = "claude-opus-5-6"
     dataset: RepoId | None = None
     specialists: Annotated[tuple[RepoPattern, ...], Meta(max_length=100)] = SPECIALISTS
@@ -280,6 +285,8 @@ def challenge_contradictions(challenge: Challenge) -> Iterator[str]:
         yield "model.revision: does not apply to a local path. Remove it; sha256 pins the files."
     if not math.isclose(total := score.decode_weight + score.prefill_weight, 1):
         yield f"score.decode_weight and score.prefill_weight: must add up to 1, not {total:g}."
+    if challenge.review.rules and challenge.track == "draft":
+        yield "review.rules: are for runtimes, and a drafter has its four checks. Remove them."
     if challenge.draft.floor >= challenge.draft.ceiling:
         yield "draft.floor: must be under draft.ceiling. Raise the ceiling."
     if challenge.workload.cold_files and challenge.workload.schedule == "interleaved":

@@ -128,6 +128,17 @@ class Estimates(Part, frozen=True, kw_only=True):
     prefill: PhaseEstimates
 
 
+class Noise(Part, frozen=True, kw_only=True):
+    """Why a run was too noisy. The widths are half the score's interval, as a share of the score.
+
+    `source` is the side whose own times varied far more, or "machine" if neither's did.
+    """
+
+    half_width: Amount
+    max_half_width: Amount
+    source: Literal["candidate", "baseline", "machine", "unknown"]
+
+
 class Gates(Part, frozen=True, kw_only=True):
     correctness: Outcome = "skipped"
     fidelity: Outcome = "skipped"
@@ -156,7 +167,8 @@ class HeadToHead(Part, frozen=True, kw_only=True):
 class Score(Document, frozen=True, kw_only=True):
     """The verdict on one submission. `decide` derives it from the run's records.
 
-    `counts_as_attempt` is true for an official run that executed the candidate, however it ended.
+    `counts_as_attempt` is true for an official run that executed the candidate, however it ended,
+    unless a rival failed or the noise was not the candidate's.
     """
 
     SCHEMA = "score"
@@ -173,6 +185,7 @@ class Score(Document, frozen=True, kw_only=True):
     failure: Failure | None
     hold: Hold | None
     counts_as_attempt: bool
+    noise: Noise | None = None
     runner: Label
     head_to_head: HeadToHead | None
     gates: Gates

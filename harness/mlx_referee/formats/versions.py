@@ -13,7 +13,8 @@ SCORING_VERSION = 2
 """The rule that scores new runs. Each track keeps every version in its `scoring`.
 
 Version 2 measures deferred prefill from the baseline's steps and not the runtime's own. It reports
-that charge and the logit error, and a fault in fidelity alone no longer fails correctness.
+that charge and the logit error, and a fault in fidelity alone no longer fails correctness. A run
+that is too noisy says by how much and whose noise it was, and another's noise costs no attempt.
 """
 
 
@@ -49,19 +50,22 @@ HISTORY: dict[str, list[Version]] = {
             Added("public_gate.lengths_skipped", 0),
         )
     ],
-    "board-run": [_MLX_IS_OPTIONAL],
+    "board-run": [(Added("conditions.rules"),)],
     "challenge": [
         (
             Added("fidelity.rule", "tolerance"),
             Added("fidelity.budget", 1.05),
             Added("fidelity.floor", 0.001),
             Added("fidelity.allow", ()),
+            Added("review.rules", ()),
         )
     ],
     "golden": [(Added("sketch_seed"), Added("cases.*.steps.*.sketch", ()))],
     "merge": [_MLX_IS_OPTIONAL],
+    "review": [(Added("rules", ()), Added("rules_digest"))],
     "score": [
         (
+            Added("noise"),
             Added("scoring_version", 1),
             Added("metrics.fidelity", track="speed"),
             Added("metrics.deferred_prefill_seconds", track="speed"),

@@ -69,10 +69,15 @@ class Launcher:
             raise error.blamed_on(Code.ENVIRONMENT_BROKEN) from None
 
     def submission(
-        self, limits: Limits, code: Path, read_only: Sequence[Path], outputs: Sequence[Path] = ()
+        self,
+        limits: Limits,
+        code: Path,
+        read_only: Sequence[Path],
+        outputs: Sequence[Path] = (),
+        name: str = "submission",
     ) -> AbstractContextManager[Worker]:
-        """Start a worker that may run the transform or the runtime in `code`."""
-        return self._start("submission", limits, read_only, code=code, outputs=outputs)
+        """Start a worker for the transform or the runtime in `code`, which errors call `name`."""
+        return self._start("submission", limits, read_only, code=code, outputs=outputs, name=name)
 
     def relay(self, limits: Limits, code: Path, port: int) -> AbstractContextManager[Worker]:
         """Start a worker that can run the server in `code`, and carry HTTP to it over the pipe."""
@@ -87,9 +92,10 @@ class Launcher:
         code: Path | None = None,
         outputs: Sequence[Path] = (),
         port: int | None = None,
+        name: str = "submission",
     ) -> Iterator[Worker]:
         _log.debug("Starting a %s worker in %s, with %s.", role, self.sandbox.name, limits)
-        aliases = {code: f"{code.name}/"} if code else {}
+        aliases = {code: f"{name}/"} if code else {}
         max_reply_bytes = protocol.MAX_REPLY_BYTES if code else protocol.MAX_MESSAGE_BYTES
         with temporary_folder() as scratch:
             gpu = self.settings.device != "cpu"

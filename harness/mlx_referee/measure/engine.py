@@ -23,6 +23,14 @@ class Engine:
     side: Side
     code: Path
     weights: Path
+    is_rival: bool = False
+    """Whether it is another submission, on the baseline's side."""
+
+    def blame(self, error: RunError) -> RunError:
+        """Turn what would fail a candidate into an incomplete run, if the other side did it."""
+        if self.side == "candidate":
+            return error
+        return error.blamed_on(Code.RIVAL_FAILED if self.is_rival else Code.BASELINE_FAILED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,10 +62,8 @@ class Bench:
 
 @contextmanager
 def blaming(engine: Engine) -> Iterator[None]:
-    """Turn what would fail a candidate into an incomplete run, if the baseline did it."""
+    """Lay a failure within at this engine's door."""
     try:
         yield
     except RunError as error:
-        if engine.side == "baseline":
-            raise error.blamed_on(Code.BASELINE_FAILED) from None
-        raise
+        raise engine.blame(error) from None

@@ -227,7 +227,7 @@ class LoadedRuntime:
             if max(others, default=0) > self._limits.run_seconds / 2:
                 return RunError(Code.BASELINE_FAILED, "limits.run_seconds is too small for it too.")
             error = RunError(Code.RUN_TIMEOUT, error.detail)
-        return error.blamed_on(Code.BASELINE_FAILED) if self.engine.side == "baseline" else error
+        return self.engine.blame(error)
 
     def _copy_vector(self, kind: Kind, size: int) -> None:
         """On the clock, or a worker could go on writing after it had replied."""
@@ -249,7 +249,8 @@ def start_worker(
     bench: Bench, engine: Engine, read_only: Sequence[Path], outputs: Sequence[Path] = ()
 ) -> Iterator["Worker"]:
     """Start a worker with the engine's code on its path, none of which has run yet."""
-    with bench.launcher.submission(bench.limits, engine.code, read_only, outputs) as worker:
+    name = "baseline" if engine.side == "baseline" and not engine.is_rival else "submission"
+    with bench.launcher.submission(bench.limits, engine.code, read_only, outputs, name) as worker:
         try:
             worker.call(
                 "start",

@@ -10,6 +10,7 @@ from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import Digests, Machine
+from mlx_referee.isolation.checkout import copy_as_committed
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import describe_machine, machine_warnings
 from mlx_referee.isolation.sandbox import Sandbox
@@ -17,13 +18,12 @@ from mlx_referee.isolation.selftest import SANDBOXES, choose_sandbox
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import Checkpoint
 from mlx_referee.services.packages import install_packages
-from mlx_referee.storage.trees import copy_files
 
 _log = logging.getLogger(__name__)
 
 
 def snapshot_baseline(challenge: Challenge, source: Path, folder: RunFolder) -> None:
-    copy_files(
+    copy_as_committed(
         source / "baseline", check_baseline(challenge, source), folder.engine("baseline").code
     )
 

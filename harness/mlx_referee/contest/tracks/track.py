@@ -13,7 +13,15 @@ from mlx_referee.formats.identity import Digests, Machine, Shard
 from mlx_referee.formats.private import Bundle, DraftBundle
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.records import Records
-from mlx_referee.formats.score import DraftMetrics, Estimates, Gates, Row, Score, SpeedMetrics
+from mlx_referee.formats.score import (
+    DraftMetrics,
+    Estimates,
+    Gates,
+    Noise,
+    Row,
+    Score,
+    SpeedMetrics,
+)
 from mlx_referee.formats.timings import Change
 from mlx_referee.formats.types import Document, Mode
 from mlx_referee.measure.engine import Bench, Engine
@@ -86,6 +94,8 @@ class Assessment:
     shortfall: Code | None = None
     implausible: bool = False
     over_rival: PairedEstimate | None = None
+    noise: Noise | None = None
+    """From `noise_of`, for a timed track. It is reported if the shortfall is TOO_NOISY."""
 
 
 @dataclass(frozen=True, kw_only=True)

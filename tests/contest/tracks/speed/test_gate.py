@@ -35,7 +35,7 @@ def test_a_rival_is_not_the_yardstick(official):
     """It is right at every golden step, and wrong only where the baseline has to stand in."""
     official.on_step("if len(tokens) == 16: logits = logits * 0")
     flags = ["--submission", SUBMISSIONS / "faster", "--against", official.path / "submission"]
-    assert official.run(*flags, expect=3).failure["code"] == "baseline_failed"
+    assert official.run(*flags, expect=3).failure["code"] == "rival_failed"
 
 
 def test_a_charge_for_deferred_work_is_shown(challenge):
