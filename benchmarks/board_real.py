@@ -1,6 +1,6 @@
 """A board of real official runs, checked and photographed in Chromium at two widths.
 
-    python -m benchmarks.board_real FOLDER dense draft [--model FOLDER] [--set KEY=VALUE]
+    python -m benchmarks.board_real FOLDER generate dense draft [--model FOLDER] [--set KEY=VALUE]
 
 Each example gets hidden texts, and then a commit and an official run for each entry. A challenger
 gets its confirming run. The first example's ranking is saved as FOLDER/leaderboard.png.
@@ -33,6 +33,7 @@ from mlx_referee.leaderboard.ledger import replay
 WIDTHS = {"desktop": 1200, "phone": 360}
 ENTRIES = {
     "dense": ["submissions/slow", "submissions/faster", "submissions/wrong"],
+    "generate": ["submissions/lean-turns", "submissions/prompt-lookup"],
     "moe": ["submissions/moe-prefetch"],
     "draft": ["drafters/empty"],
 }
@@ -104,7 +105,7 @@ class Contest:
     def _pass_open_checks(self, out: Path) -> None:
         """Act as the maintainer: the entries are this repository's own."""
         review = read_document(Review, out / "review.json")
-        checks = review.checks.by_name().items()
+        checks = review.checks.by_name().items() if review.checks else ()
         if verdicts := ",".join(f"{name}=pass" for name, check in checks if check.passed is None):
             flags = ["--verdicts", verdicts, "--by", AUTHOR, "--digest", review.submission]
             referee("review", self.source, "--out", out, *flags, allowed=(0, 1))

@@ -60,12 +60,17 @@ class PinnedModel(Part, frozen=True, kw_only=True):
     revision: Commit
 
 
+PlainRule = Annotated[str, Meta(min_length=8, max_length=2000)]
+
+
 class ReviewRules(Part, frozen=True, kw_only=True):
     """`dataset` is the repository that the held-out conversations come from, if there is one.
 
     `turns` and `tokens` are the reviewer's budget for each check, and `total_seconds` for all four.
+    `rules` are for a runtime's method, in plain words. With any, its score awaits a review.
     """
 
+    rules: Annotated[tuple[PlainRule, ...], Meta(max_length=20)] = ()
     model: ModelName = "claude-opus-5-6"
     dataset: RepoId | None = None
     specialists: Annotated[tuple[RepoPattern, ...], Meta(max_length=100)] = SPECIALISTS
@@ -295,6 +300,8 @@ def challenge_contradictions(challenge: Challenge) -> Iterator[str]:
     if challenge.scenario and challenge.fidelity.rule != "budget":
         yield 'fidelity.rule: must be "budget" on the generate track. Remove the key.'
     yield from scenario_contradictions(challenge.scenario)
+    if challenge.review.rules and challenge.track == "draft":
+        yield "review.rules: are for runtimes, and a drafter has its four checks. Remove them."
     if challenge.draft.floor >= challenge.draft.ceiling:
         yield "draft.floor: must be under draft.ceiling. Raise the ceiling."
     if challenge.workload.cold_files and challenge.workload.schedule == "interleaved":

@@ -13,7 +13,8 @@ SCORING_VERSION = 2
 """The rule that scores new runs. Each track keeps every version in its `scoring`.
 
 Version 2 measures deferred prefill from the baseline's steps and not the runtime's own. It reports
-that charge and the logit error, and a fault in fidelity alone no longer fails correctness.
+that charge and the logit error, and a fault in fidelity alone no longer fails correctness. A run
+that is too noisy says by how much and whose noise it was, and another's noise costs no attempt.
 """
 
 
@@ -51,13 +52,14 @@ HISTORY: dict[str, list[Version]] = {
             Added("public_gate.lengths_skipped", 0),
         )
     ],
-    "board-run": [(Added("about", ()),)],
+    "board-run": [(Added("about", ()), Added("conditions.rules"))],
     "challenge": [
         (
             Added("fidelity.rule", "tolerance"),
             Added("fidelity.budget", 1.05),
             Added("fidelity.floor", 0.001),
             Added("fidelity.allow", ()),
+            Added("review.rules", ()),
             Added("scenario", ()),
             Added("worker.cores", 0),
             Added("workload.gpu_repeats", 5),
@@ -67,8 +69,10 @@ HISTORY: dict[str, list[Version]] = {
     ],
     "golden": [(Added("sketch_seed"), Added("cases.*.steps.*.sketch", ()))],
     "merge": [(Added("shards.*.machine.card_memory_gb"),)],
+    "review": [(Added("rules", ()), Added("rules_digest"))],
     "score": [
         (
+            Added("noise"),
             Added("scoring_version", 1),
             _CARD,
             Added("estimates.waited_seconds", 0),

@@ -1,10 +1,12 @@
 """`referee golden`: record what the baseline does, or upgrade an mlxfast golden."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.contest.commands.baseline import baseline_context
+from mlx_referee.contest.commands.public_texts import keep_texts
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.speed.golden import import_golden
 from mlx_referee.contest.tracks.speed.questions import calibrate_questions
@@ -44,10 +46,10 @@ class Material:
 def make(source: Path, order: RecordOptions, progress: Progress) -> None:
     challenge = read_challenge(source)
     material = read_material(challenge, source, order)
-    checkpoint = get_checkpoint(challenge.model, source, progress)
     if not (track_of(challenge).traits.recorded or material.questions):
         progress.note("This track has no golden, and there are no questions to calibrate.")
         return
+    checkpoint = get_checkpoint(challenge.model, source, progress)
     if material.old and (fault := _misfit(challenge, checkpoint, material.old)):
         raise DocumentError(order.upgrade, fault)
     with baseline_context(challenge, source, progress, checkpoint) as context:
@@ -58,7 +60,7 @@ def read_material(challenge: Challenge, source: Path, order: RecordOptions) -> M
     """Read the texts, and the public questions too unless the golden goes elsewhere."""
     track, questions = track_of(challenge), order.questions
     if not track_of(challenge).traits.timed and (order.upgrade or questions):
-        raise UsageError("--upgrade and --questions are for the speed track. Leave them out.")
+        raise UsageError("--upgrade and --questions: the draft track has no use for them.")
     if not track.traits.recorded and (order.texts or order.upgrade or order.out):
         raise UsageError(
             f"This track has no golden. Put your texts in {track.traits.public_texts}, and use"
@@ -66,7 +68,9 @@ def read_material(challenge: Challenge, source: Path, order: RecordOptions) -> M
         )
     old = read_document(MlxfastGolden, order.upgrade) if order.upgrade else None
     texts = (
-        {} if old else track.traits.read_texts(order.texts or [source / track.traits.public_texts])
+        {}
+        if old or not track.traits.recorded
+        else track.traits.read_texts(order.texts or [source / track.traits.public_texts])
     )
     if track_of(challenge).traits.timed and not order.out and (source / PUBLIC_QUESTIONS).exists():
         questions = questions or source / PUBLIC_QUESTIONS
@@ -91,11 +95,28 @@ def record(
         context.progress.note(f"The questions that were left out are still in {before.name}.")
     if calibrated:
         encode_checked(calibrated)  # so that both files are written, or neither
-    if track_of(context.challenge).traits.recorded:
+    if recorded := track_of(context.challenge).traits.recorded:
         write_document(order.out or source / PUBLIC_GOLDEN, golden)
     if calibrated:
         write_document(kept, calibrated)
-    context.progress.note(f"Recorded {contents(golden, calibrated)}.")
+    if order.texts and material.texts and not order.out:
+        _keep(context, source, material.texts)
+    if recorded:
+        context.progress.note(f"Recorded {contents(golden, calibrated)}.")
+    elif calibrated:
+        context.progress.note(f"Calibrated {len(calibrated.cases)} questions.")
+
+
+def _keep(context: RunContext, source: Path, texts: Mapping[str, str]) -> None:
+    """Make these the public texts, so that the next golden is from them too."""
+    traits = track_of(context.challenge).traits
+    place = source / traits.public_texts
+    with suppress(UsageError):
+        if list(traits.read_texts([place]).items()) == list(texts.items()):
+            return
+    before = keep_texts(texts, place)
+    moved = f" The earlier ones are in {before.name}." if before else ""
+    context.progress.note(f"The texts are kept in {traits.public_texts}. Commit them too.{moved}")
 
 
 def contents(golden: AnyGolden, questions: QuestionSet | None) -> str:

@@ -82,6 +82,10 @@ def init(options: InitOptions, progress: Progress) -> str:
     traits = track_of(rules := read_challenge(example)).traits
     if options.hosting.shards > (rules.official.sessions if traits.timed else 1):
         raise UsageError("--shards: a run has no more shards than it has sessions. Use fewer.")
+    if rules.scenario and (options.prompt_tokens or options.decode_tokens):
+        raise UsageError(
+            "Each scenario has its own lengths. Set them in challenge.toml afterwards."
+        )
     if 1 < options.hosting.shards < 4:
         progress.warn("An interval over fewer than 4 machines is wide. Use more shards, or one.")
     inside = target.relative_to(root).as_posix()

@@ -68,7 +68,8 @@ def record_all(source: Path, location: str | None, progress: Progress) -> list[s
             data = read_public_data(challenge, source)
             public, questions = data.golden, data.questions
             hidden = "No hidden texts are stored, so no bundle was made."
-        parts = [f"The public golden is now from this machine ({context.machine.device}). {hidden}"]
+        made = "golden is" if track.traits.recorded else "questions are"
+        parts = [f"The public {made} now from this machine ({context.machine.device}). {hidden}"]
         if isinstance(public, Golden):  # the survey replays a golden's logits
             saved, found = kept.saved_seconds, survey(context, public)
             found = replace(found, start_seconds=found.start_seconds + kept.saved_seconds - saved)

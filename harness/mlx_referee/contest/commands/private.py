@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.contest.commands.golden import contents
+from mlx_referee.contest.commands.public_texts import published_places, refuse_overlap
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import check_bundle, fetch_bundle, parse_private, pinned_digest
 from mlx_referee.contest.tracks import track_of
@@ -27,14 +28,12 @@ from mlx_referee.formats.documents import encode, encode_checked
 from mlx_referee.formats.private import AnyBundle, CorpusBundle, NamedText, Sources, stored_name
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import Question
-from mlx_referee.formats.text import read_texts, runs_of
+from mlx_referee.formats.text import SUFFIXES, read_texts
 from mlx_referee.measure.tokenizer import open_tokenizer
 from mlx_referee.progress import Progress
 from mlx_referee.services.store import FolderStore, Store, fetch_pinned, open_store
 
 _NO_QUESTIONS = "Without --questions, official runs skip the first-token and semantic gates."
-SHARED_WORDS = 20
-"""A hidden text that shares this many words in a row with a public one is not hidden."""
 
 
 def read_sources(source: Path, texts: Sequence[Path], questions: Path | None) -> Sources:
@@ -66,6 +65,11 @@ def build(
 def record(
     context: RunContext, source: Path, store: Store, sources: Sources, order: GoldenOptions
 ) -> AnyBundle:
+    traits = track_of(context.challenge).traits
+    if traits.timed and traits.recorded:  # conversations may share a system prompt
+        passages = traits.read_golden(source / PUBLIC_GOLDEN).passages()
+        with open_tokenizer(context) as tokenizer:  # the golden's own texts may not have been kept
+            refuse_overlap(sources.by_name, tokenizer.decode(passages), PUBLIC_GOLDEN)
     bundle = _make_bundle(context, order, sources.questions)
     _store_and_pin(context.challenge, source, store, sources, bundle, context.progress)
     return bundle
@@ -158,13 +162,11 @@ def reachable_store(location: str, source: Path) -> Store:
 
 
 def _refuse_published(source: Path, sources: Sources) -> None:
-    published = read_texts([source / PUBLIC_TEXTS]) if (source / PUBLIC_TEXTS).is_dir() else {}
-    known = {run for text in published.values() for run in runs_of(text.split(), SHARED_WORDS)}
-    for text in sources.texts:
-        if not known.isdisjoint(runs_of(text.text.split(), SHARED_WORDS)):
-            raise UsageError(
-                f"The text {text.name!a} overlaps {PUBLIC_TEXTS}. Use unpublished texts."
-            )
+    for place in published_places(source / PUBLIC_TEXTS):
+        files = [
+            path for path in place.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file()
+        ]
+        refuse_overlap(sources.by_name, read_texts(files).values(), f"public/{place.name}")
     if (source / PUBLIC_QUESTIONS).exists():
         public = {question.prompt for question in read_questions(source / PUBLIC_QUESTIONS).cases}
         if repeated := [question.id for question in sources.questions if question.prompt in public]:

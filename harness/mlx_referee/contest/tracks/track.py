@@ -14,7 +14,7 @@ from mlx_referee.formats.identity import Digests, Machine, Shard
 from mlx_referee.formats.private import Bundle, CorpusBundle, DraftBundle
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.records import Records
-from mlx_referee.formats.score import AnyMetrics, Estimates, Gates, Row, Score
+from mlx_referee.formats.score import AnyMetrics, Estimates, Gates, Noise, Row, Score
 from mlx_referee.formats.timings import Change
 from mlx_referee.formats.types import Document, Mode
 from mlx_referee.measure.engine import Bench, Engine
@@ -89,6 +89,8 @@ class Assessment:
     shortfall: Code | None = None
     implausible: bool = False
     over_rival: PairedEstimate | None = None
+    noise: Noise | None = None
+    """From `noise_of`, for a timed track. It is reported if the shortfall is TOO_NOISY."""
 
 
 @dataclass(frozen=True, kw_only=True)

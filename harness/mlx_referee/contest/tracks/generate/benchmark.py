@@ -197,7 +197,7 @@ def _time(
         if failure := check_replay(
             context, rule, replay(context, context.baseline, rivals), hidden
         )[1]:
-            raise failure.blamed_on(Code.BASELINE_FAILED)
+            raise rival.blame(failure)
     judged, failure = check_replay(context, rule, replay(context, context.baseline, texts), hidden)
     if failure is not None:
         raise failure

@@ -1,10 +1,12 @@
 """From a generate run's records to its gates, floors, score and metrics. Pure."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from statistics import geometric_mean, median
 
 from msgspec.structs import replace
 
+from mlx_referee.contest.tracks.noise import noise_of
 from mlx_referee.contest.tracks.speed.scoring import (
     estimates_of,
     fidelity_metrics,
@@ -28,7 +30,7 @@ from mlx_referee.formats.score import (
     passed_of,
     provenance,
 )
-from mlx_referee.formats.timings import ScenarioRun
+from mlx_referee.formats.timings import ScenarioRun, WorkerRun
 from mlx_referee.measure.speedups import paired, scenario_ratios, scenario_run, scenario_speedups
 from mlx_referee.stats import significant
 
@@ -90,7 +92,18 @@ def assess(challenge: Challenge, records: Records) -> Assessment:
         shortfall=min(filter(None, shortfalls), key=lambda code: code.exit, default=None),
         implausible=found.score.ratio > rules.plausible_up_to,
         over_rival=found.score if rival else None,
+        noise=noise_of(
+            found.half_width,
+            rules.max_half_width,
+            [_weighted_time(session.baseline, weights) for session in sessions],
+            [_weighted_time(session.candidate, weights) for session in sessions],
+        ),
     )
+
+
+def _weighted_time(run: WorkerRun, weights: Mapping[str, float]) -> float:
+    """For each token, since sessions draw different lengths."""
+    return math.prod((s.seconds / s.output_tokens) ** weights[s.name] for s in run.scenarios)
 
 
 def _figures(runs: Sequence[ScenarioRun]) -> SideFigures:

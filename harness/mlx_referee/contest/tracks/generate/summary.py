@@ -1,6 +1,7 @@
 """A generate challenge's rules, and a score's figures, gates and floors, in words."""
 
 from mlx_referee.contest.tracks.generate.scoring import weights_of
+from mlx_referee.contest.tracks.model_row import model_row
 from mlx_referee.contest.tracks.speed.summary import fidelity_rows, question_rows
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import Outcome, Sampling
@@ -17,12 +18,13 @@ from mlx_referee.formats.score import (
 def describe(challenge: Challenge) -> list[Row]:
     weights = weights_of(challenge)
     return [
+        model_row(challenge.model),
         *(
             Row(f"Scenario {each.name}", f"{weights[each.name]:.0%} of the score; {each.shape}")
             for each in challenge.scenario
         ),
         Row(
-            "Scoring", "the weighted geometric mean of the scenarios' speedups, in whole wall time"
+            "Formula", "the weighted geometric mean of the scenarios' speedups, in whole wall time"
         ),
     ]
 
