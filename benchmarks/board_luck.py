@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from benchmarks.bench import at_least, at_most
 from benchmarks.board_runs import BASELINE, Runner
-from mlx_referee.contest.tracks.noise import noise_of
+from mlx_referee.contest.tracks.runtimes.noise import noise_of
 from mlx_referee.formats.score import Score
 from mlx_referee.leaderboard.ledger import Ledger
 from mlx_referee.leaderboard.standings import Standing

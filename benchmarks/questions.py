@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from benchmarks.bench import DENSE, at_most, dense_context
 from benchmarks.overhead import Runner, plain
-from mlx_referee.contest.tracks.speed.questions import generate
+from mlx_referee.contest.tracks.runtimes.questions import generate
 from mlx_referee.formats.challenge import PUBLIC_QUESTIONS
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet

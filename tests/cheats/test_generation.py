@@ -15,7 +15,7 @@ import pytest
 
 from mlx_referee.contest.commands.baseline import baseline_context, variant
 from mlx_referee.contest.tracks.generate.corpus import read_corpus
-from mlx_referee.contest.tracks.speed.rules import budget_rule
+from mlx_referee.contest.tracks.runtimes.rules import budget_rule
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.scenarios import KINDS, Scenario

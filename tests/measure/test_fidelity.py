@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlx_referee.contest.tracks.speed.rules import tolerance_key
+from mlx_referee.contest.tracks.runtimes.rules import tolerance_key
 from mlx_referee.errors import Code, RunError
 from mlx_referee.measure.fidelity import Allowed, Budget, Tolerance
 from support.replies import SEED, compared

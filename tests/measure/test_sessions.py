@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from mlx_referee.contest.tracks.runtimes.rules import choose_schedule
 from mlx_referee.contest.tracks.speed.cases import public_sessions
-from mlx_referee.contest.tracks.speed.rules import choose_schedule
 from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.measure.runtime import turns_of

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.tracks.noise import describe_noise
+from mlx_referee.contest.tracks.runtimes.noise import describe_noise
 from mlx_referee.contest.tracks.track import Assessment
 from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.challenge import Challenge

@@ -1,6 +1,7 @@
 """The records that jobs write. Each job writes its own and edits no other."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -11,9 +12,11 @@ from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import MAX_SHARDS, Digests, Machine, Shard, ShardNumber, shard_of
 from mlx_referee.formats.review import Review
+from mlx_referee.formats.scenarios import Scenario
 from mlx_referee.formats.text import MAX_DETAIL_CHARACTERS
 from mlx_referee.formats.timings import Schedule, Settling, WorkerRun
 from mlx_referee.formats.types import (
+    SIDES,
     Amount,
     Commit,
     Count,
@@ -220,8 +223,10 @@ class SessionRecord(Document, frozen=True, kw_only=True):
     candidate: WorkerRun
     settling: Settling | None = None
 
-    def for_the_public(self) -> "SessionRecord":
-        return replace(self, baseline=self.baseline.rounded(), candidate=self.candidate.rounded())
+    def for_the_public(self, scenarios: Sequence[Scenario] = ()) -> "SessionRecord":
+        floored = [s.name for s in scenarios if s.first_token_floor or s.between_tokens_floor]
+        sides = {side: getattr(self, side).rounded(floored) for side in SIDES}
+        return replace(self, **sides)
 
     def untraced(self) -> "SessionRecord":
         def without(run: WorkerRun) -> WorkerRun:

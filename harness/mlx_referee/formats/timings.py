@@ -1,5 +1,6 @@
 """One side's timings in a session, and how much of a hidden session's may be published."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -70,14 +71,15 @@ class ScenarioRun(Part, frozen=True, kw_only=True):
     between_tokens_p99_seconds: Seconds
     peak_ram_gb: Amount
 
-    def rounded(self) -> "ScenarioRun":
-        """A floor may rest on two of the latencies, so they keep a third figure."""
+    def rounded(self, floored: bool) -> "ScenarioRun":
+        """Where a floor rests on the latencies, two of them keep a third figure."""
+        figures = 3 if floored else 2
         return replace(
             self,
             seconds=significant(self.seconds, 4),
-            first_token_seconds=significant(self.first_token_seconds, 3),
+            first_token_seconds=significant(self.first_token_seconds, figures),
             between_tokens_p50_seconds=significant(round(self.between_tokens_p50_seconds, 4), 2),
-            between_tokens_p99_seconds=significant(self.between_tokens_p99_seconds, 3),
+            between_tokens_p99_seconds=significant(self.between_tokens_p99_seconds, figures),
             peak_ram_gb=_coarse(self.peak_ram_gb),
         )
 
@@ -117,7 +119,7 @@ class WorkerRun(Part, frozen=True, kw_only=True):
     requests: Annotated[tuple[Request, ...], Meta(max_length=64)]
     scenarios: Annotated[tuple[ScenarioRun, ...], Meta(max_length=MAX_SCENARIOS)] = ()
 
-    def rounded(self) -> "WorkerRun":
+    def rounded(self, floored: Collection[str] = ()) -> "WorkerRun":
         """Drop the traces and round the rest, since a worker can spell a prompt in its timings."""
         uses_mlx = any(request.mlx_peak_gb is not None for request in self.requests)
         active = max((request.mlx_active_gb or 0 for request in self.requests), default=0)
@@ -145,7 +147,7 @@ class WorkerRun(Part, frozen=True, kw_only=True):
             disk_bytes_read=self.disk_bytes_read and _coarse(self.disk_bytes_read),
             counters=Counters(**counters),
             requests=tuple(requests),
-            scenarios=tuple(scenario.rounded() for scenario in self.scenarios),
+            scenarios=tuple(each.rounded(each.name in floored) for each in self.scenarios),
         )
 
 

@@ -159,7 +159,7 @@ def _adds_up(request: Request) -> bool:
 def privacy_faults(records: Records) -> Iterator[str]:
     """What a run on hidden data must not publish."""
     for session in records.sessions:
-        if session != session.for_the_public():
+        if session != session.for_the_public(records.setup.challenge.scenario):
             yield f"{file_name(session)} has a trace or an unrounded figure from a hidden case."
     for job, record in records.jobs.items():
         if record and record.failure and record.failure.detail and records.hidden_data_given:

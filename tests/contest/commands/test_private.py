@@ -86,7 +86,7 @@ def test_the_bundle_is_readable_by_its_owner_alone(official):
 def test_the_public_goldens_own_prompts_are_refused(official):
     texts, _ = hidden.write_material(official.path.parent / "material", seed=5)
     referee("golden", official.path, "--texts", texts, expect=0)
-    assert "also in the public golden" in build(official, seed=5, expect=2).stderr
+    assert "overlaps public/texts" in build(official, seed=5, expect=2).stderr
 
 
 def test_a_direct_rotation_forgets_deferred_texts(official):

@@ -11,7 +11,7 @@ from mlx_referee.contest.jobs.folder import open_run_folder
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.jobs.transform import transform_side
 from mlx_referee.contest.tracks import timed_track
-from mlx_referee.contest.tracks.speed.cases import chosen_questions
+from mlx_referee.contest.tracks.runtimes.questions import chosen_questions
 from mlx_referee.contest.tracks.track import Checked, RunContext
 from mlx_referee.measure.engine import Engine
 from mlx_referee.progress import Progress

@@ -8,8 +8,8 @@ from pathlib import Path
 from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.contest.commands.public_texts import keep_texts
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.runtimes.questions import calibrate_questions
 from mlx_referee.contest.tracks.speed.golden import import_golden
-from mlx_referee.contest.tracks.speed.questions import calibrate_questions
 from mlx_referee.contest.tracks.track import AnyGolden, GoldenOptions, RunContext
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, PUBLIC_QUESTIONS, Challenge, read_challenge

@@ -11,8 +11,8 @@ from mlx_referee.contest.commands.kept_worker import keeping_loaded
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.tracks.speed.questions import REPLAYED_ANSWERS
-from mlx_referee.contest.tracks.speed.rules import tolerance_key
+from mlx_referee.contest.tracks.runtimes.questions import REPLAYED_ANSWERS
+from mlx_referee.contest.tracks.runtimes.rules import tolerance_key
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Challenge, Fidelity, read_challenge
 from mlx_referee.formats.golden import Golden

@@ -12,7 +12,7 @@ from mlx_referee.contest.commands.public_texts import published_places, refuse_o
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import check_bundle, fetch_bundle, parse_private, pinned_digest
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.tracks.speed.questions import calibrate_questions
+from mlx_referee.contest.tracks.runtimes.questions import calibrate_questions
 from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import (

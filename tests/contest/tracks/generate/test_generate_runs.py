@@ -56,6 +56,9 @@ def test_an_official_run_in_two_shards_is_scored_by_scenario_and_leaks_nothing(
     assert score["metrics"]["gpqa_ttft_pass_count"] == hidden.QUESTIONS
     assert score["metrics"]["sampling"]["other_tokens"] == 0
 
+    edit = result.files["session-000.json"]["candidate"]["scenarios"][2]
+    assert edit["first_token_seconds"] == float(f"{edit['first_token_seconds']:.2g}")
+
     session = tmp_path / "out/session-000.json"
     forged = json.loads(session.read_text())
     forged["candidate"]["scenarios"][0]["seconds"] /= 2

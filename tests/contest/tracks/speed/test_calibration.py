@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mlx_referee.contest.tracks.speed.questions import accepted_first_tokens
+from mlx_referee.contest.tracks.runtimes.questions import accepted_first_tokens
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.storage.bundled import EXAMPLES

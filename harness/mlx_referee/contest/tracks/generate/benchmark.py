@@ -9,12 +9,11 @@ from msgspec.structs import replace
 from mlx_referee.contest.tracks.generate.questions import run_question_gate
 from mlx_referee.contest.tracks.generate.scoring import weights_of
 from mlx_referee.contest.tracks.generate.summary import sampling_rows
-from mlx_referee.contest.tracks.speed.cases import chosen_questions
-from mlx_referee.contest.tracks.speed.gate import accuracy_of
-from mlx_referee.contest.tracks.speed.measure import own_sessions, session_records
-from mlx_referee.contest.tracks.speed.rules import budget_rule, choose_schedule, gate_bench
-from mlx_referee.contest.tracks.speed.scoring import fidelity_metrics
-from mlx_referee.contest.tracks.speed.summary import fidelity_rows
+from mlx_referee.contest.tracks.runtimes.questions import chosen_questions
+from mlx_referee.contest.tracks.runtimes.records import accuracy_of, own_sessions, session_records
+from mlx_referee.contest.tracks.runtimes.rules import budget_rule, choose_schedule, gate_bench
+from mlx_referee.contest.tracks.runtimes.scoring import fidelity_metrics
+from mlx_referee.contest.tracks.runtimes.summary import fidelity_rows
 from mlx_referee.contest.tracks.track import Checked, Checkpointer, Entry, Rehearsal, RunContext
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.corpus import Corpus

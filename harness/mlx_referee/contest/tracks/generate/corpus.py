@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mlx_referee.contest.tracks.speed.cases import hidden_question_faults
+from mlx_referee.contest.tracks.runtimes.questions import hidden_question_faults
 from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import (

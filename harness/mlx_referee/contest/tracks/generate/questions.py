@@ -5,14 +5,14 @@ import secrets
 from collections.abc import Sequence
 from itertools import takewhile
 
-from mlx_referee.contest.tracks.speed.questions import (
+from mlx_referee.contest.tracks.runtimes.questions import (
     REPLAYED_ANSWERS,
     accepted_first_tokens,
     missed_questions,
     question_records,
     tie_limit,
 )
-from mlx_referee.contest.tracks.speed.rules import budget_rule
+from mlx_referee.contest.tracks.runtimes.rules import budget_rule
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.private import Answers

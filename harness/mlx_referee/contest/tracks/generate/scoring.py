@@ -6,8 +6,8 @@ from statistics import geometric_mean, median
 
 from msgspec.structs import replace
 
-from mlx_referee.contest.tracks.noise import noise_of
-from mlx_referee.contest.tracks.speed.scoring import (
+from mlx_referee.contest.tracks.runtimes.noise import noise_of
+from mlx_referee.contest.tracks.runtimes.scoring import (
     estimates_of,
     fidelity_metrics,
     gates_of,

@@ -6,17 +6,13 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
+from mlx_referee.contest.tracks.runtimes.questions import hidden_question_faults
 from mlx_referee.contest.tracks.track import GoldenOptions
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.golden import Case, Golden
 from mlx_referee.formats.private import Bundle
-from mlx_referee.formats.questions import (
-    ANSWER_TOKENS,
-    QuestionSet,
-    question_faults,
-    questions_asked,
-)
+from mlx_referee.formats.questions import ANSWER_TOKENS
 from mlx_referee.formats.records import Records
 from mlx_referee.formats.types import Mode
 
@@ -76,12 +72,6 @@ def coverage_faults(records: Records, public: Golden, bundle: Bundle | None) -> 
     return ["The public gate did not check the whole golden."] if short else []
 
 
-def chosen_questions(questions: QuestionSet, plan: Plan, hidden: bool) -> QuestionSet:
-    """Pick a run's questions. Hidden ones are shuffled, so that none is known by its place."""
-    cases = _SECRET.sample(questions.cases, len(questions.cases)) if hidden else questions.cases
-    return replace(questions, cases=tuple(cases[: plan.max_questions]))
-
-
 def full_cases(golden: Golden, plan: Plan) -> list[Case]:
     return [case for case in golden.cases if len(case.steps) >= plan.decode_tokens]
 
@@ -126,13 +116,3 @@ def data_faults(challenge: Challenge, public: Golden, bundle: Bundle | None) -> 
     if any(case.prompt_tokens in published for case in pool.cases):
         faults.append("cases: a hidden prompt is also in the public golden.")
     return faults + hidden_question_faults(challenge, bundle.questions)
-
-
-def hidden_question_faults(challenge: Challenge, questions: QuestionSet | None) -> list[str]:
-    rules, faults = challenge.semantic, []
-    asked = questions_asked(questions, challenge.official.max_questions)
-    if (asked or rules.required) and asked < rules.min_pass_count:
-        faults.append(f"questions: a run asks {asked}, fewer than semantic.min_pass_count.")
-    return faults + (
-        question_faults(questions, challenge.workload.question_tokens) if questions else []
-    )

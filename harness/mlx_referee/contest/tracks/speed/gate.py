@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mlx_referee.contest.tracks.runtimes.rules import gate_bench
 from mlx_referee.contest.tracks.speed.cases import public_sessions
-from mlx_referee.contest.tracks.speed.rules import fidelity_rule, gate_bench, warn_about_rules
+from mlx_referee.contest.tracks.speed.rules import fidelity_rule, warn_about_rules
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Exit, RunError
 from mlx_referee.formats.golden import Case, Golden
-from mlx_referee.formats.records import Accuracy, PublicGate
+from mlx_referee.formats.records import PublicGate
 from mlx_referee.formats.types import Mode
 from mlx_referee.measure.comparison import Compared
 from mlx_referee.measure.diagnosis import diagnose
@@ -84,14 +85,6 @@ def run_public_gate(
         lengths_skipped=skipped,
     )
     return GateResult(record, failure, rule, compared, verdict, answers[0].readings[0][0].size)
-
-
-def accuracy_of(verdict: Verdict) -> Accuracy:
-    error, own, allowed = (
-        significant(min(figure, 1e18), 3)
-        for figure in (verdict.error, verdict.baseline_error, verdict.allowed_error)
-    )
-    return Accuracy(error=error, baseline_error=own, allowed_error=allowed)
 
 
 def _right_steps(cases: Sequence[Compared], verdict: Verdict) -> list[int]:

@@ -8,15 +8,14 @@ from itertools import zip_longest
 
 from msgspec.structs import asdict
 
+from mlx_referee.contest.tracks.runtimes.questions import choice_of
 from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.documents import check_size
 from mlx_referee.formats.golden import (
     MAX_CASES,
     STEP_BYTES,
-    TOP_LOGITS,
     Case,
-    Choice,
     Golden,
     MlxfastGolden,
     Step,
@@ -34,7 +33,6 @@ from mlx_referee.measure.runtime import (
     turns_of,
 )
 from mlx_referee.measure.tokenizer import open_tokenizer
-from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
 
 EQUALLY_LIKELY = 16
@@ -110,11 +108,6 @@ def record_again(context: RunContext, old: Golden) -> Golden:
             for c in old.cases
         ]
     return _finished(context, made, sketch_seed)
-
-
-def choice_of(top: Reading, fed: int) -> Choice:
-    logits = tuple(significant(logit, 7) for logit in top.logits[:TOP_LOGITS])
-    return Choice(expected=top.ids[0], fed=fed, top_ids=top.ids[:TOP_LOGITS], top_logits=logits)
 
 
 def _step(context: RunContext, top: Reading, fed: int) -> Step:

@@ -1,22 +1,19 @@
 """The speed track's benchmark: the public gate, the paired sessions, then the questions."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
-from mlx_referee.contest.tracks.speed.cases import (
-    chosen_questions,
-    hidden_sessions,
-    public_sessions,
-)
-from mlx_referee.contest.tracks.speed.gate import accuracy_of, run_public_gate
+from mlx_referee.contest.tracks.runtimes.questions import chosen_questions
+from mlx_referee.contest.tracks.runtimes.records import accuracy_of, own_sessions, session_records
+from mlx_referee.contest.tracks.runtimes.rules import choose_schedule
+from mlx_referee.contest.tracks.speed.cases import hidden_sessions, public_sessions
+from mlx_referee.contest.tracks.speed.gate import run_public_gate
 from mlx_referee.contest.tracks.speed.questions import run_question_gate
-from mlx_referee.contest.tracks.speed.rules import choose_schedule, fidelity_rule
+from mlx_referee.contest.tracks.speed.rules import fidelity_rule
 from mlx_referee.contest.tracks.track import Checkpointer, Entry, RunContext
 from mlx_referee.errors import Code
 from mlx_referee.formats.golden import Case, Golden
-from mlx_referee.formats.identity import Shard, shard_of
 from mlx_referee.formats.records import BenchmarkRecord, Failure, SessionRecord, traces_fit
 from mlx_referee.measure import sessions
 from mlx_referee.measure.fidelity import Verdict
@@ -68,27 +65,3 @@ def _time(
     if not traces_fit(challenge, entry.mode):
         records = [record.untraced() for record in records]
     return records, measured.verdict
-
-
-def own_sessions(count: int, shard: Shard | None) -> list[int]:
-    return [n for n in range(count) if shard is None or shard_of(n, shard.count) == shard.index]
-
-
-def session_records(
-    context: RunContext, entry: Entry[Any], timed: Sequence[sessions.Session]
-) -> list[SessionRecord]:
-    records = [
-        SessionRecord(
-            index=session.index,
-            shard=entry.shard.index if entry.shard else 0,
-            schedule=session.schedule,
-            first=session.first,
-            baseline=session.baseline,
-            candidate=session.candidate,
-            settling=session.settling,
-            digests=entry.digests,
-            machine=context.machine,
-        )
-        for session in timed
-    ]
-    return records if entry.pool is None else [record.for_the_public() for record in records]

@@ -1,33 +1,24 @@
-"""Turns a challenge's settings into what the measuring core takes."""
+"""The speed track's fidelity rule, and its sessions outside a run."""
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 import msgspec
 
+from mlx_referee.contest.tracks.runtimes.rules import budget_rule, choose_schedule, tolerance_key
 from mlx_referee.contest.tracks.speed.cases import public_sessions
 from mlx_referee.contest.tracks.track import Rehearsal, RunContext
-from mlx_referee.formats.challenge import Challenge, Fidelity, Plan
+from mlx_referee.formats.challenge import Fidelity, Plan
 from mlx_referee.formats.golden import Golden
-from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.score import LOOSENED
-from mlx_referee.formats.timings import Schedule
-from mlx_referee.formats.types import Device, Mode
 from mlx_referee.measure.engine import Engine
-from mlx_referee.measure.fidelity import Allowed, Budget, FidelityRule, Tolerance
+from mlx_referee.measure.fidelity import FidelityRule, Tolerance
 from mlx_referee.measure.lengths import reach, sliding_window
 from mlx_referee.measure.sample_size import TimedPart
 from mlx_referee.measure.sessions import Session, Workload, measure
 from mlx_referee.measure.speedups import Phase, decode, prefill, speedups_of
-
-SIXTEEN_BITS = "arithmetic-16-bit"
-
-
-def tolerance_key(recorded_on: Device, device: Device) -> str:
-    return "tolerance" if recorded_on == device == "cpu" else "gpu_tolerance"
 
 
 def fidelity_rule(context: RunContext, golden: Golden) -> FidelityRule:
@@ -36,38 +27,6 @@ def fidelity_rule(context: RunContext, golden: Golden) -> FidelityRule:
         key = tolerance_key(golden.device, context.machine.device)
         return Tolerance(golden.sketch_seed or secrets.token_hex(32), getattr(rules, key))
     return budget_rule(context, golden.sketch_seed)
-
-
-def budget_rule(context: RunContext, seed: str = "") -> Budget:
-    rules = context.challenge.fidelity
-    allowed = {each.name: Allowed(each.error, each.tail_error) for each in rules.allow}
-    arithmetic = allowed.pop(SIXTEEN_BITS, Allowed())
-    extras = tuple(allowed.values())
-    mixture = is_mixture(context)
-    return Budget(seed, rules.budget, rules.floor, mixture, arithmetic, extras)
-
-
-def is_mixture(context: RunContext) -> bool:
-    names = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
-    return (context.model_setting(*names) or 0) > 1
-
-
-def fits_twice(challenge: Challenge, machine: Machine) -> bool:
-    memory = min(machine.memory_gb, machine.card_memory_gb or machine.memory_gb)
-    return 2 * challenge.limits.memory_gb <= 0.9 * memory
-
-
-def gate_bench(context: RunContext, mode: Mode) -> tuple[RunContext, bool]:
-    """Return the bench for a public gate, and whether both sides take it at the same time.
-
-    Outside an official run, it matters more to be quick than that neither can disturb the other.
-    """
-    shown = replace(context, shows_output=mode != "official")
-    if mode == "official" or not fits_twice(context.challenge, context.machine):
-        return shown, False
-    # BLAS threads spin, so more of them than there are cores is very slow.
-    threads = min(context.launcher.threads, max(context.machine.cores // 2, 1))
-    return replace(shown, launcher=context.launcher.with_threads(threads)), True
 
 
 def warn_about_rules(context: RunContext, golden: Golden) -> None:
@@ -87,20 +46,6 @@ def warn_about_rules(context: RunContext, golden: Golden) -> None:
             f"No request crosses the model's sliding window of {window:,} tokens, so a runtime"
             " could ignore it. Raise workload.question_tokens to have it checked."
         )
-
-
-def choose_schedule(challenge: Challenge, machine: Machine, official: bool = False) -> Schedule:
-    """Interleave the sides where that is safe and both fit.
-
-    Work queued on a disk outlives a freeze, and no one is charged for it. Without a cgroup, a
-    process that is too brief to be seen can work for nothing.
-    """
-    workload = challenge.workload
-    if workload.schedule != "auto":
-        return workload.schedule
-    together = fits_twice(challenge, machine) and not workload.cold_files
-    frozen_for_sure = machine.freezer == "cgroup" or not official
-    return "interleaved" if together and frozen_for_sure else "exclusive"
 
 
 def rehearse(context: RunContext, candidate: Engine, golden: Golden, sessions: int) -> Rehearsal:

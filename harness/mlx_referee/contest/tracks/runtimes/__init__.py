@@ -1,0 +1,1 @@
+"""What the two tracks that time a runtime have in common."""

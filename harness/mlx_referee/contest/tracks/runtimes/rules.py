@@ -1,0 +1,62 @@
+"""Turns a challenge's settings into what the measuring core takes."""
+
+from dataclasses import replace
+
+from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.identity import Machine
+from mlx_referee.formats.timings import Schedule
+from mlx_referee.formats.types import Device, Mode
+from mlx_referee.measure.fidelity import Allowed, Budget
+
+SIXTEEN_BITS = "arithmetic-16-bit"
+
+
+def tolerance_key(recorded_on: Device, device: Device) -> str:
+    return "tolerance" if recorded_on == device == "cpu" else "gpu_tolerance"
+
+
+def budget_rule(context: RunContext, seed: str = "") -> Budget:
+    rules = context.challenge.fidelity
+    allowed = {each.name: Allowed(each.error, each.tail_error) for each in rules.allow}
+    arithmetic = allowed.pop(SIXTEEN_BITS, Allowed())
+    extras = tuple(allowed.values())
+    mixture = is_mixture(context)
+    return Budget(seed, rules.budget, rules.floor, mixture, arithmetic, extras)
+
+
+def is_mixture(context: RunContext) -> bool:
+    names = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+    return (context.model_setting(*names) or 0) > 1
+
+
+def fits_twice(challenge: Challenge, machine: Machine) -> bool:
+    memory = min(machine.memory_gb, machine.card_memory_gb or machine.memory_gb)
+    return 2 * challenge.limits.memory_gb <= 0.9 * memory
+
+
+def gate_bench(context: RunContext, mode: Mode) -> tuple[RunContext, bool]:
+    """Return the bench for a public gate, and whether both sides take it at the same time.
+
+    Outside an official run, it matters more to be quick than that neither can disturb the other.
+    """
+    shown = replace(context, shows_output=mode != "official")
+    if mode == "official" or not fits_twice(context.challenge, context.machine):
+        return shown, False
+    # BLAS threads spin, so more of them than there are cores is very slow.
+    threads = min(context.launcher.threads, max(context.machine.cores // 2, 1))
+    return replace(shown, launcher=context.launcher.with_threads(threads)), True
+
+
+def choose_schedule(challenge: Challenge, machine: Machine, official: bool = False) -> Schedule:
+    """Interleave the sides where that is safe and both fit.
+
+    Work queued on a disk outlives a freeze, and no one is charged for it. Without a cgroup, a
+    process that is too brief to be seen can work for nothing.
+    """
+    workload = challenge.workload
+    if workload.schedule != "auto":
+        return workload.schedule
+    together = fits_twice(challenge, machine) and not workload.cold_files
+    frozen_for_sure = machine.freezer == "cgroup" or not official
+    return "interleaved" if together and frozen_for_sure else "exclusive"

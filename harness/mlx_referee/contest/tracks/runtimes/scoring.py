@@ -1,0 +1,143 @@
+"""From a timed run's records to its gates and floors. Pure.
+
+A gate that did not run to its end is skipped.
+"""
+
+from typing import TypeVar
+
+from msgspec.structs import asdict, replace
+
+from mlx_referee.contest.tracks.track import Assessment
+from mlx_referee.errors import Code
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.identity import Machine
+from mlx_referee.formats.records import Accuracy, Outcome, PublicGate, Records
+from mlx_referee.formats.score import (
+    AnyMetrics,
+    Estimates,
+    FidelityMetrics,
+    Gates,
+    RuntimeMetrics,
+    outcome_of,
+    passed_of,
+)
+from mlx_referee.stats import PairedEstimate
+
+M = TypeVar("M", bound=RuntimeMetrics)
+
+
+def estimates_of(records: Records, too_noisy: bool) -> Estimates:
+    waits = [session.settling for session in records.sessions if session.settling]
+    return Estimates(
+        sessions=len(records.sessions),
+        machines=len(records.machines),
+        schedule=records.sessions[0].schedule,
+        too_noisy=too_noisy,
+        waited_seconds=sum(wait.waited_seconds for wait in waits),
+        unsettled_sessions=sum(wait.slow or wait.throttled for wait in waits),
+    )
+
+
+def unscored(records: Records, metrics: AnyMetrics, gates: Gates) -> Assessment | None:
+    """Return the assessment of a run whose sessions cannot be scored, or not yet."""
+    if records.benchmark is None or records.benchmark.failure is not None:
+        return Assessment(metrics, gates)
+    if gates.correctness != "passed":
+        return Assessment(metrics, gates, shortfall=Code.INSUFFICIENT_EVIDENCE)
+    shard = records.setup.shard
+    if shard and not (records.merge and len(records.machines) == shard.count):
+        unmerged = Code.MISSING_SHARD if records.merge else Code.AWAITING_MERGE
+        return Assessment(metrics, gates, shortfall=question_shortfall(records, gates) or unmerged)
+    return None
+
+
+def meets(speedup: PairedEstimate, floor: float, official: bool, noisy: bool) -> bool | None:
+    """Apply a floor: to the estimate in an official run, noise permitting; else to the interval."""
+    if speedup.ci95[1] < floor:
+        return False
+    if not official or speedup.ci95[0] >= floor:
+        return True
+    return None if noisy else speedup.ratio >= floor
+
+
+def gates_of(challenge: Challenge, records: Records, sessions_complete: bool) -> Gates:
+    benchmark = records.benchmark
+    if benchmark is None or benchmark.public_gate is None:
+        return Gates()
+    failed = benchmark.failure.gate if benchmark.failure else None
+    if failed in ("correctness", "fidelity"):
+        return Gates(correctness="failed", fidelity="failed" if failed == "fidelity" else "skipped")
+    if not (benchmark.public_gate.passed and sessions_complete):
+        return Gates()
+    first = benchmark.first_token
+    answered = records.answers is not None and records.answers.answer_count > 0
+    return Gates(
+        correctness="passed",
+        fidelity="passed",
+        first_token=outcome_of(first.pass_count == first.case_count if first else None),
+        short_answers="passed" if answered else "skipped",
+        semantic=_semantic(challenge, records),
+    )
+
+
+def _semantic(challenge: Challenge, records: Records) -> Outcome:
+    """Decide the semantic gate. An answer with no verdict leaves it open, and never fails it."""
+    judge, needed = records.judge, challenge.semantic.min_pass_count
+    if judge is None or judge.verdict_count == 0:
+        return "skipped"
+    if records.setup.mode != "official":  # the count is meant for the whole hidden set
+        needed = min(needed, judge.case_count)
+    if judge.pass_count >= needed:
+        return "passed"
+    undecided = judge.case_count - judge.verdict_count
+    return "failed" if judge.pass_count + undecided < needed else "skipped"
+
+
+def question_shortfall(records: Records, gates: Gates) -> Code | None:
+    first = records.benchmark.first_token if records.benchmark else None
+    if (first.case_count if first else 0) != records.setup.question_count:
+        return Code.INSUFFICIENT_EVIDENCE
+    if gates.first_token == "failed":
+        return Code.FIRST_TOKEN
+    required = records.setup.asks_questions and records.judge and records.judge.required
+    if required and gates.semantic != "passed":
+        return Code.SEMANTIC if gates.semantic == "failed" else Code.NO_VERDICT
+    return None
+
+
+def with_question_metrics(metrics: M, records: Records, gates: Gates) -> M:
+    if records.benchmark and (first := records.benchmark.first_token):
+        metrics = replace(
+            metrics,
+            gpqa_ttft_passed=passed_of(gates.first_token),
+            gpqa_ttft_pass_count=first.pass_count,
+            gpqa_ttft_case_count=first.case_count,
+            gpqa_ttft_seconds=first.mean_seconds,
+            gpqa_ttft_p50_seconds=first.p50_seconds,
+            gpqa_ttft_max_seconds=first.max_seconds,
+        )
+    if (judge := records.judge) and judge.verdict_count:
+        metrics = replace(
+            metrics,
+            semantic_gpqa_passed=passed_of(gates.semantic),
+            semantic_gpqa_pass_count=judge.pass_count,
+            semantic_gpqa_case_count=judge.verdict_count,
+            semantic_gpqa_model=judge.model,
+        )
+    return metrics
+
+
+def fidelity_metrics(
+    challenge: Challenge, machine: Machine | None, gate: PublicGate, accuracy: Accuracy | None
+) -> FidelityMetrics | None:
+    if accuracy is None or machine is None:
+        return None
+    rules = challenge.fidelity
+    wider = max(gate.tolerance, accuracy.allowed_error) > 1.01 * rules.tolerance  # one is rounded
+    return FidelityMetrics(
+        **asdict(accuracy),
+        rule=rules.rule,
+        loosened=rules.rule == "tolerance" and machine.device == "cpu" and wider,
+        lengths_checked=gate.lengths_checked,
+        lengths_skipped=gate.lengths_skipped,
+    )

@@ -1,0 +1,45 @@
+"""The gates of a timed run, in words."""
+
+from mlx_referee.formats.records import Outcome
+from mlx_referee.formats.score import FidelityMetrics, Row, RuntimeMetrics, Score
+
+
+def fidelity_rows(found: FidelityMetrics | None, outcome: Outcome) -> list[Row]:
+    if found is None:
+        text = "not measured" if outcome == "skipped" else "this result records no figure"
+        return [Row("Fidelity", text, outcome)]
+    kind = "mean" if found.rule == "budget" else "largest"
+    figures = f"{found.error:g}; the baseline's is {found.baseline_error:g}"
+    rows = [
+        Row(
+            "Fidelity",
+            f"{kind} logit error {figures}, and the limit {found.allowed_error:g}",
+            outcome,
+        )
+    ]
+    if found.lengths_checked and outcome == "passed":
+        rows.append(Row("Other lengths", f"{found.lengths_checked}, drawn for this run", outcome))
+    if skipped := found.lengths_skipped:
+        text = f"{skipped} of {skipped + found.lengths_checked}, which the baseline could not do"
+        rows.append(Row("Other lengths", text, "skipped"))
+    return rows
+
+
+def question_rows(score: Score, metrics: RuntimeMetrics) -> list[Row]:
+    answered = score.gates.short_answers == "passed"
+    first, semantic = "", "the short answers were not judged" if answered else ""
+    if metrics.gpqa_ttft_case_count is not None:
+        first = (
+            f"{metrics.gpqa_ttft_pass_count} of {metrics.gpqa_ttft_case_count} accepted,"
+            f" median {metrics.gpqa_ttft_p50_seconds:g} s"
+        )
+    if metrics.semantic_gpqa_case_count is not None:
+        semantic = f"{metrics.semantic_gpqa_pass_count} of {metrics.semantic_gpqa_case_count} match"
+    return [
+        Row("First token", first, score.gates.first_token),
+        # Giving answers passes nothing: the next row judges them.
+        Row("Short answers", "collected, and kept private")
+        if answered
+        else Row("Short answers", "", score.gates.short_answers),
+        Row("Semantic", semantic, score.gates.semantic),
+    ]
