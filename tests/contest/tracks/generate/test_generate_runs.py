@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from tokenizers import Tokenizer
 
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.validation.validate import validate
@@ -67,8 +68,6 @@ def test_an_official_run_in_two_shards_is_scored_by_scenario_and_leaks_nothing(
 
 
 def test_wrong_tokens_on_hidden_text_show_their_code_and_nothing_else(generating, tiny_model):
-    from tokenizers import Tokenizer
-
     tokenizer = Tokenizer.from_file(str(tiny_model / "tokenizer.json"))
     mark = tokenizer.encode(f" {hidden.MARKER}", add_special_tokens=False).ids
     generating.append(f"MARK = {mark}\n{ON_HIDDEN_TEXT}")

@@ -1,3 +1,5 @@
+import dataclasses
+
 import msgspec
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from mlx_referee.contest.tracks import track_of
 from mlx_referee.errors import Code, DocumentError
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.public import read_records
+from mlx_referee.formats.timings import Settling
+from mlx_referee.measure.speedups import scenario_speedups
 from mlx_referee.storage.bundled import EXAMPLES
 from support.challenges import ROOT, SUBMISSIONS
 
@@ -34,7 +38,7 @@ def scored(rules=None, **slower):
         )
         for s in records.sessions
     )
-    return decide(challenge, type(records)(**{**vars(records), "sessions": sessions}))
+    return decide(challenge, dataclasses.replace(records, sessions=sessions))
 
 
 def test_the_score_is_the_weighted_geometric_mean():
@@ -59,14 +63,24 @@ def test_each_floor_holds_its_own_figure(floor, figure):
     assert "0.833×" in row.result
 
 
+def test_a_wait_for_the_machine_is_reported_and_no_session_is_dropped():
+    records = read_records(SAMPLE)
+    waited = Settling(waited_seconds=6, slow=False, throttled=True)
+    sessions = (replace(records.sessions[0], settling=waited), *records.sessions[1:])
+    score = decide(records.setup.challenge, dataclasses.replace(records, sessions=sessions))
+    assert score.score == decide(records.setup.challenge, records).score
+    assert (
+        "waited 6 s for a slow or hot machine; it had not settled in 1 of 2"
+        in track_of(score).summarise(score)[-1].result
+    )
+
+
 def test_a_side_with_fewer_tokens_has_no_score():
     assert scored(output_tokens=0.5).failure.code is Code.INSUFFICIENT_EVIDENCE
 
 
 def test_the_interval_covers_a_drafters_luck():
     """Each session's speedup is a new draw, as it is when the two sides write different texts."""
-    from mlx_referee.measure.speedups import scenario_speedups
-
     random, template, covered = np.random.default_rng(0), read_records(SAMPLE).sessions[0], 0
     run = template.baseline.scenarios[0]
     for _ in range(400):

@@ -2,7 +2,7 @@
 
 from mlx_referee.contest.tracks.generate.scoring import weights_of
 from mlx_referee.contest.tracks.model_row import model_row
-from mlx_referee.contest.tracks.runtimes.summary import fidelity_rows, question_rows
+from mlx_referee.contest.tracks.runtimes.summary import fidelity_rows, question_rows, settling_rows
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import Outcome, Sampling
 from mlx_referee.formats.score import (
@@ -37,6 +37,7 @@ def summarise(score: Score) -> list[Row]:
         *fidelity_rows(metrics.fidelity, score.gates.fidelity),
         *question_rows(score, metrics),
         *(row for scenario in metrics.scenarios for row in _scenario_rows(scenario)),
+        *settling_rows(score),
     ]
 
 

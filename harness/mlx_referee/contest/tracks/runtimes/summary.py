@@ -43,3 +43,14 @@ def question_rows(score: Score, metrics: RuntimeMetrics) -> list[Row]:
         else Row("Short answers", "", score.gates.short_answers),
         Row("Semantic", semantic, score.gates.semantic),
     ]
+
+
+def settling_rows(score: Score) -> list[Row]:
+    found = score.estimates
+    if found is None or not (found.waited_seconds or found.unsettled_sessions):
+        return []
+    text = (
+        f"waited {found.waited_seconds:,.0f} s for a slow or hot machine; it had not settled in"
+        f" {found.unsettled_sessions} of {found.sessions} sessions, which count all the same"
+    )
+    return [Row("Drift", text if found.unsettled_sessions else text.partition(";")[0])]

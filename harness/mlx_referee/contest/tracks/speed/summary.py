@@ -1,7 +1,7 @@
 """A speed score's figures, gates and floors, in words."""
 
 from mlx_referee.contest.tracks.model_row import model_row
-from mlx_referee.contest.tracks.runtimes.summary import fidelity_rows, question_rows
+from mlx_referee.contest.tracks.runtimes.summary import fidelity_rows, question_rows, settling_rows
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.score import Row, Score, SpeedMetrics, outcome_of
 from mlx_referee.formats.timings import PhaseEstimates
@@ -48,6 +48,7 @@ def summarise(score: Score) -> list[Row]:
             metrics.passed_prefill_speedup_floor,
             score,
         ),
+        *settling_rows(score),
         *_deferred_row(metrics.deferred_prefill_seconds),
         *([Row("Peak RAM", f"{metrics.peak_ram_gb:g} GB")] if metrics.peak_ram_gb else []),
     ]
