@@ -82,7 +82,7 @@ def shares(runner: Runner, contests: int) -> dict[str, float]:
 def luck_with_free_retries(contests: int) -> float:
     """Return the share of contests that luck wins where half of all confirmations are too noisy.
 
-    This is the worst case: every resubmission gets to be a challenger, and retries until it has
+    This is a hard case: every resubmission gets to be a challenger, and retries until it has
     a result. Each side has its own noise, so some retries are laid to the holder and are free.
     """
     runner, draw, taken = Runner(SEED, NOISE), np.random.default_rng(SEED), 0

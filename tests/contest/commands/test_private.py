@@ -2,7 +2,10 @@ import json
 
 import pytest
 
+from mlx_referee.contest.tracks.speed.cases import data_faults
 from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.golden import read_golden
+from mlx_referee.formats.private import Bundle
 from support import hidden
 from support.challenges import referee
 from support.s3 import BUCKET
@@ -86,7 +89,11 @@ def test_the_bundle_is_readable_by_its_owner_alone(official):
 def test_the_public_goldens_own_prompts_are_refused(official):
     texts, _ = hidden.write_material(official.path.parent / "material", seed=5)
     referee("golden", official.path, "--texts", texts, expect=0)
-    assert "also in the public golden" in build(official, seed=5, expect=2).stderr
+    assert "overlaps public/texts" in build(official, seed=5, expect=2).stderr
+    public = read_golden(official.path / "public/golden.json")
+    same = Bundle(golden=public, texts=(), questions=None)
+    faults = data_faults(read_challenge(official.path), public, same)
+    assert "cases: a hidden prompt is also in the public golden." in faults
 
 
 def test_a_direct_rotation_forgets_deferred_texts(official):
