@@ -4,18 +4,23 @@ from pathlib import Path
 import pytest
 
 from mlx_referee import Context
+from mlx_referee.cli import main
+from mlx_referee.isolation import launcher
 from mlx_referee.storage.bundled import EXAMPLES
 from support import tiny
-from support.challenges import referee
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
-def test_a_4_bit_model_goes_through_init_and_check(tmp_path, architecture):
+def test_a_4_bit_model_goes_through_init_and_check(tmp_path, architecture, monkeypatch, capsys):
+    # Running g++ in each of four workers would be most of the cost. Doctor's tests compile.
+    monkeypatch.setenv("MLX_DISABLE_COMPILE", "1")
+    monkeypatch.setattr(launcher, "_PASSED_ON", (*launcher._PASSED_ON, "MLX_DISABLE_COMPILE"))
     model = tiny.write_quantised_model(tmp_path / "model", architecture, context=36)
     (model / ".DS_Store").write_bytes(b"Bud1")
-    referee("init", tmp_path / "contest", "--model", model, expect=0)
-    assert "golden steps right" in referee("check", tmp_path / "contest", expect=0).stdout
+    assert main(["init", str(tmp_path / "contest"), "--model", str(model)]) == 0
+    assert main(["check", str(tmp_path / "contest")]) == 0
+    assert "golden steps right" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("architecture", ["qwen3", "gpt_oss"])

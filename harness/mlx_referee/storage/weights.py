@@ -48,8 +48,8 @@ def describe_output(folder: Path, reference: Path, max_bytes: float) -> Output:
     sizes = {name: file.stat().st_size for name, file in originals.items()}
     output = {}
     for name in trees.list_files(folder, max_bytes, hard_links=False, link_targets=linkable):
-        if (path := folder / name).is_symlink():
-            linked = linkable[str(path.readlink())]
+        path = folder / name
+        if path.is_symlink() and (linked := linkable.get(str(path.readlink()))):
             output[name] = StoredFile(known_sha256(originals[linked]), sizes[linked], linked)
             continue
         digest, size = trees.file_sha256(path), path.stat().st_size
