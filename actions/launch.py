@@ -172,7 +172,7 @@ def run(name: str) -> None:
 
 def verdict(name: str) -> None:
     score = json.loads((public() / "score.json").read_bytes())
-    output(status=score["status"], score=score["score"] or "")
+    output(status=score["status"], score="" if score["score"] is None else score["score"])
 
 
 def suitable_python() -> str:
