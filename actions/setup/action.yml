@@ -24,7 +24,7 @@ inputs:
     description: A label for this kind of machine. Only results with the same label are merged or ranked together.
     default: ""
   quick:
-    description: Whether this is a short rehearsal.
+    description: Whether this is a quick run.
     default: "false"
   board-branch:
     description: The leaderboard's branch. An official run stops at once if its author has no attempt left there.
@@ -81,6 +81,7 @@ runs:
         path: ${{ steps.locate.outputs.environment }}
         key: ${{ steps.locate.outputs.environment-key }}
     - name: Check that the author has an attempt left
+      id: admit
       if: inputs.private != '' && inputs.pull-request != '' && inputs.board-branch != '' && inputs.quick != 'true'
       shell: bash
       env:
@@ -91,6 +92,18 @@ runs:
         FLAG_RUNNER: ${{ inputs.runner }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" run board admit
+    # The comment workflow sees only artifacts. This one's name tells it why nothing was run.
+    - name: Note the refusal
+      if: failure() && steps.admit.outputs.refused == '1'
+      shell: bash
+      run: echo "The author has no attempt left." > "$RUNNER_TEMP/no-attempt-left.txt"
+    - name: Upload the refusal
+      if: failure() && steps.admit.outputs.refused == '1'
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: no-attempt-left-${{ github.run_attempt }}
+        path: ${{ runner.temp }}/no-attempt-left.txt
+        overwrite: true  # every shard is refused
     - name: Restore the models
       id: models
       if: steps.locate.outputs.models-key != ''

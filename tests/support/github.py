@@ -11,7 +11,7 @@ from pytest_httpserver import HTTPServer
 from werkzeug import Response
 
 REPOSITORY, TOKEN, BOT = "organiser/contest", "token-for-the-test", "github-actions[bot]"
-HOME = {"id": 1, "owner": {"login": "organiser"}}
+HOME = {"id": 1, "owner": {"login": "organiser", "type": "User"}}
 FORK = {"id": 2, "owner": {"login": "author"}}
 AUTHOR = {"id": 20, "login": "author"}
 MAIN = "a" * 40
@@ -38,6 +38,10 @@ class GitHub:
         }
         self.runs, self.pulls, self.artifacts, self.comments, self.statuses = {}, {}, {}, [], []
         self.earlier_attempts, self.has_pages, self.pages_builds = {}, False, 0
+        self.other_artifacts, self.files, self.conflicting = {}, {}, set()
+        self.locked, self._asked_to_merge = set(), set()
+        self.repository, self.settings = {"private": False}, {}
+        """More fields of the repository, and by its path each setting that exists."""
         self.intercept = lambda request, answer: answer()
         self._ids = iter(range(1, 10**6))
         server.expect_request(re.compile(".*")).respond_with_handler(self._handle)
@@ -109,6 +113,8 @@ class GitHub:
         """Signed storage addresses refuse a request that also carries a token."""
         if "Authorization" in request.headers:
             return Response(status=400)
+        if request.path == "/other":
+            return Response(b"PK")
         return Response(self.artifacts[tuple(map(int, request.path[1:].split("-")))])
 
     def _handle(self, request):
@@ -126,8 +132,11 @@ class GitHub:
                         "default_branch": "main",
                         "has_pages": self.has_pages,
                         "clone_url": "https://github.example/c.git",
+                        **self.repository,
                     }
                 )
+            case ["GET", *path] if "/".join(path) in self.settings:
+                return self._setting(request, self.settings["/".join(path)])
             case ["GET", "branches", "main"]:
                 return reply({"name": "main", "commit": {"sha": MAIN}})
             case ["GET", "compare", span]:
@@ -151,6 +160,11 @@ class GitHub:
                     for number, attempt in self.artifacts
                     if number == int(run)
                 ]
+                other = f"{self.root}/actions/artifacts/other/zip"
+                listed += [
+                    {"name": name, "expired": False, "archive_download_url": other}
+                    for name in self.other_artifacts.get(int(run), ())
+                ]
                 return reply({"total_count": len(listed), "artifacts": listed})
             case ["GET", "actions", "artifacts", run, "zip"]:
                 return Response(status=302, headers={"Location": self.storage.url_for(f"/{run}")})
@@ -160,13 +174,18 @@ class GitHub:
                     [pull for pull in self.pulls.values() if self._wanted(pull, request.args)],
                 )
             case ["GET", "pulls", number] if int(number) in self.pulls:
-                return reply(self.pulls[int(number)])
+                return reply(self.pulls[int(number)] | {"mergeable": self._mergeable(int(number))})
+            case ["GET", "pulls", number, "files"]:
+                names = self.files.get(int(number), ["submission/runtime.py"])
+                return self._page(request, [{"filename": name} for name in names])
             case ["GET", "pulls", number, "commits"]:
                 return reply([{"sha": self.pulls[int(number)]["head"]["sha"]}])
             case ["GET", "issues", number, "comments"]:
                 return self._page(request, [c for c in self.comments if c["pull"] == int(number)])
             case ["POST" | "PATCH", "issues", *_] if len(request.json["body"]) > 65_536:
                 return reply({"message": "Validation Failed"}, 422)
+            case ["POST", "issues", number, "comments"] if int(number) in self.locked:
+                return reply({"message": "Unable to create comment because issue is locked."}, 403)
             case ["POST", "issues", number, "comments"]:
                 return reply(self.add_comment(int(number), request.json["body"]), 201)
             case ["PATCH", "issues", "comments", number]:
@@ -185,6 +204,23 @@ class GitHub:
                 return reply({"status": "queued"}, 201)
         return reply({"message": "Not Found"}, 404)
 
+    def _mergeable(self, number):
+        """Null at first, since asking is what makes GitHub work it out."""
+        known = number in self._asked_to_merge
+        self._asked_to_merge.add(number)
+        return number not in self.conflicting if known else None
+
+    @staticmethod
+    def _setting(request, value):
+        """A number is a status. A list comes with its total, and here 30 to a page at most."""
+        if isinstance(value, int):
+            return reply({"message": "Resource not accessible by personal access token"}, value)
+        if isinstance(value, list):
+            key = re.split("[/-]", request.path)[-1].replace("policies", "branch_policies")
+            start = 30 * (int(request.args.get("page", 1)) - 1)
+            value = {"total_count": len(value), key: value[start : start + 30]}
+        return reply(value)
+
     @staticmethod
     def _wanted(pull, query):
         head = pull["head"]
@@ -192,6 +228,7 @@ class GitHub:
         return (
             query.get("state", "open") in ("all", pull["state"])
             and query.get("head", label) == label
+            and query.get("base", pull["base"]["ref"]) == pull["base"]["ref"]
         )
 
     @staticmethod

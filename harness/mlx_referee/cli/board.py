@@ -64,7 +64,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, terminal: "Terminal") -> int:
     # Imported here and below, because every command loads this module to build its parser.
     from mlx_referee.formats.challenge import read_challenge
-    from mlx_referee.leaderboard.backends import Branch, Folder
+    from mlx_referee.leaderboard.backends import BoardFolder, Branch, Folder
     from mlx_referee.leaderboard.site.repository import repository_url
     from mlx_referee.leaderboard.update import Board
 
@@ -85,7 +85,8 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
         lines = board.rule(_ruling(arguments))
     for line in lines:
         terminal.out.print(line, soft_wrap=True)
-    if backend is folder and (page := folder.path / challenge.name / "index.html").exists():
+    page = BoardFolder(folder.path, challenge.name).site / "index.html"
+    if backend is folder and page.exists():
         terminal.note(f"The site is at {page}")
     return Exit.PASSED
 
@@ -107,7 +108,7 @@ def _admit(board: "Board", arguments: Namespace, terminal: "Terminal") -> int:
     from mlx_referee.isolation.git import GitError
     from mlx_referee.leaderboard import intake
     from mlx_referee.services.github import GitHubError
-    from mlx_referee.storage.runner_files import add_to_summary
+    from mlx_referee.storage.runner_files import add_to_summary, set_output
 
     source, commit = Path(arguments.dir), arguments.ref.strip().lower()
     try:
@@ -119,6 +120,7 @@ def _admit(board: "Board", arguments: Namespace, terminal: "Terminal") -> int:
     terminal.out.print(refusal or "This run can count.", soft_wrap=True)
     if refusal:
         add_to_summary(refusal)
+        set_output("refused", 1)
     return Exit.FAILED if refusal else Exit.PASSED
 
 

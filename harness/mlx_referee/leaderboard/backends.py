@@ -17,6 +17,7 @@ from mlx_referee.storage.cache import holding, temporary_folder
 from mlx_referee.storage.files import write_atomically
 
 MARKER = ".referee-board"
+TOP_PAGE = "index.html"
 MAX_EVENTS = 100_000
 _KINDS = {kind.SCHEMA.removeprefix("board-"): kind for kind in DOCUMENTS}
 _EVENT = re.compile(rf"([0-9]{{6}})-({'|'.join(_KINDS)})\.json")
@@ -43,6 +44,14 @@ def claim(root: Path, place: str) -> None:
         raise UsageError(f"{place}: holds other files. Name a new or empty one.")
     (root / MARKER).touch()
     (root / ".nojekyll").touch()  # or Pages would read a stranger's {{ }} as a template
+    for name in names:
+        if _folder_name(name) != name and (root / name).is_dir():  # the first release left it so
+            (root / name).rename(root / _folder_name(name))
+
+
+def _folder_name(challenge: str) -> str:
+    """Keep a challenge's folder out of the top page's way. No name starts with an underscore."""
+    return f"_{challenge}" if challenge.lower() == TOP_PAGE else challenge
 
 
 @dataclass(frozen=True)
@@ -54,7 +63,7 @@ class BoardFolder:
 
     @property
     def site(self) -> Path:
-        return self.root / self.challenge
+        return self.root / _folder_name(self.challenge)
 
     def read(self) -> list[Event]:
         return [read_document(_KINDS[name[2]], self._log / name[0]) for name in self._names()]
@@ -76,6 +85,7 @@ class BoardFolder:
             path.unlink()
 
     def challenges(self) -> list[str]:
+        """List the folder of each challenge on this board."""
         return sorted(path.parent.name for path in self.root.glob("*/index.html"))
 
     @property

@@ -10,7 +10,13 @@ from mlx_referee.contest.comment.finished_run import connect, missing_settings
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.board import BoardRuling, BoardRun, Event
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.leaderboard.backends import Backend, BoardFolder, Branch, write_if_changed
+from mlx_referee.leaderboard.backends import (
+    TOP_PAGE,
+    Backend,
+    BoardFolder,
+    Branch,
+    write_if_changed,
+)
 from mlx_referee.leaderboard.ledger import replay, rival_failed
 from mlx_referee.leaderboard.site.explanations import Explainer
 from mlx_referee.leaderboard.site.pages import Site, directory_page
@@ -90,7 +96,7 @@ class Board:
         # Always, so that a retry mends a site that an interrupted command left behind its log.
         standings = replay(log)
         folder.write_site(Site(self.challenge, standings, self.repository).files())
-        write_if_changed(root / "index.html", directory_page(root, folder.challenges()))
+        write_if_changed(root / TOP_PAGE, directory_page(root, folder.challenges()))
         for run in runs:
             if season := standings.season_of(run):
                 lines += describe(season, run, current=season is standings.current)

@@ -1,6 +1,7 @@
 """GitHub through PyGithub, with bounded waits and no blind retry of a POST."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -23,6 +24,8 @@ ATTEMPTS = 4
 RETRY_SECONDS = 1.0
 MAX_WAIT_SECONDS = 180
 RECENT_PULLS = 300
+MAX_PAGES = 30
+_PAGE_SIZE = 100
 _PERMISSIONS = (
     "The token needs actions: read and contents: read; to comment, pull-requests: write and"
     " statuses: write; for the board, pull-requests: read and pages: write. The run and the pull"
@@ -31,7 +34,11 @@ _PERMISSIONS = (
 
 
 class GitHubError(RefereeError):
-    pass
+    """`status` is set when GitHub refused the token, or said that there is no such thing."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 @dataclass(frozen=True)
@@ -66,19 +73,40 @@ class Pull:
     account: int | None
 
 
+def api_url() -> str:
+    return os.environ.get("GITHUB_API_URL") or "https://api.github.com"
+
+
 class GitHub:
     def __init__(self, api_url: str, token: str, repository: str) -> None:
         self._token = token
         client = github.Github(
             auth=github.Auth.Token(token),
             base_url=api_url,
-            per_page=100,
+            per_page=_PAGE_SIZE,
             retry=0,  # its own retries repeat a POST, and wait out a rate limit without a cap
             seconds_between_requests=0,
         )
         self._repo = _with_retries(lambda: client.get_repo(repository))
         self.id, self.default_branch = self._repo.id, self._repo.default_branch
         self.clone_url = self._repo.clone_url
+
+    def get(self, path: str, **query: str | int) -> Any:
+        """Read an address under the repository's own. An empty path is the repository itself."""
+        address = f"{self._repo.url}/{path}".rstrip("/")
+        request = self._repo.requester.requestJsonAndCheck
+        return _with_retries(lambda: request("GET", address, parameters=query))[1]
+
+    def listing(self, path: str, key: str | None = None) -> list[Any]:
+        """Read the first MAX_PAGES pages of a list. Some replies keep theirs under a `key`."""
+        items: list[Any] = []
+        for number in range(1, MAX_PAGES + 1):
+            page = self.get(path, per_page=_PAGE_SIZE, page=number)
+            items += (found := page[key] if key else page)
+            # Some of those hold fewer on a page than was asked for, but they give their total.
+            if not found or (len(items) >= page["total_count"] if key else len(found) < _PAGE_SIZE):
+                break
+        return items
 
     def run(self, number: int) -> Run:
         """Describe a run's latest attempt."""
@@ -115,6 +143,11 @@ class GitHub:
             return self._repo.get_pulls(state="all", sort="updated", direction="desc")
 
         return _with_retries(lambda: list(map(_pull, islice(listed(), RECENT_PULLS))))
+
+    def open_pulls(self, most: int) -> list[Pull]:
+        """List the newest open pull requests into the default branch."""
+        listed = self._repo.get_pulls(state="open", base=self.default_branch)
+        return _with_retries(lambda: list(map(_pull, islice(listed, most))))
 
     def artifact(self, run: int, name: str, max_bytes: int) -> bytes | None:
         """Download up to `max_bytes` of an artifact's zip, or return None if there is none."""
@@ -171,6 +204,10 @@ class GitHub:
             return text
 
         return _with_retries(attempt)
+
+    def remove_comment(self, identifier: int) -> None:
+        address = f"{self._repo.url}/issues/comments/{identifier}"
+        _with_retries(lambda: self._repo.requester.requestJsonAndCheck("DELETE", address))
 
     def set_status(self, sha: str, context: str, state: str, description: str, url: str) -> None:
         # By hand, since get_commit() would first fetch the whole commit, diff and all.
@@ -237,7 +274,7 @@ def _with_retries(call: Callable[[], T]) -> T:
             if (limited := _rate_limit_wait(error)) is not None:
                 problem, wait = f"GitHub's rate limit lifts in {limited:.0f} s.", limited
             elif error.status in (401, 403, 404):
-                raise GitHubError(f"{problem} {_PERMISSIONS}") from None
+                raise GitHubError(f"{problem} {_PERMISSIONS}", error.status) from None
             elif error.status < 500:
                 raise GitHubError(problem) from None
         except (requests.RequestException, httpx2.HTTPError) as error:

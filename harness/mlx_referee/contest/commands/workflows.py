@@ -13,7 +13,7 @@ from mlx_referee.formats.settings import Limits
 from mlx_referee.storage import bundled, trees
 from mlx_referee.storage.templates import render
 
-KINDS = ("preview", "comment", "official", "board", "prepare")
+KINDS = ("preview", "comment", "official", "board", "prepare", "upkeep")
 COPY = ".github/referee"
 """Where a repository gets its own copy of the referee, when no published one is known."""
 _PINNED = r"([\w.-]+/[\w.-]+)@([0-9a-f]{40})"

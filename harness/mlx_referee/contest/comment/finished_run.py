@@ -11,7 +11,7 @@ from mlx_referee.contest.comment.text import NoScore
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.score import Score
 from mlx_referee.progress import Progress
-from mlx_referee.services.github import GitHub, Pull, Run
+from mlx_referee.services.github import GitHub, Pull, Run, api_url
 from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.validation.artifact import MAX_ARCHIVE_BYTES, unpack, validation_log
 from mlx_referee.validation.validate import validate
@@ -20,8 +20,12 @@ REFUSED = (
     "The run's files did not pass validation, so nothing in them is believed. If the challenge"
     " changed while it ran, start a new run."
 )
+NO_ATTEMPT_LEFT = (
+    "The author has used all of their attempts for this season, so nothing was run. A maintainer"
+    " can excuse an earlier run, or raise `board.attempts`. Previews are not limited."
+)
 _ENDINGS = {
-    "cancelled": "was cancelled",
+    "cancelled": "was cancelled or ran out of time",  # GitHub reports a job's timeout so too
     "timed_out": "ran out of time",
     "startup_failure": "could not start",
     "action_required": "is waiting for a maintainer's approval",
@@ -41,8 +45,7 @@ def missing_settings() -> list[str]:
 def connect() -> GitHub:
     if missing := missing_settings():
         raise UsageError(f"Set {' and '.join(missing)}, or name a public folder with --from.")
-    url = os.environ.get("GITHUB_API_URL") or "https://api.github.com"
-    return GitHub(url, os.environ["GITHUB_TOKEN"], os.environ["GITHUB_REPOSITORY"])
+    return GitHub(api_url(), os.environ["GITHUB_TOKEN"], os.environ["GITHUB_REPOSITORY"])
 
 
 def official_target(api: GitHub, run: Run, workflow: str) -> tuple[Pull, str | None] | None:
@@ -66,6 +69,10 @@ def result_of(
     """Fetch the artifact, and hold it to the trusted challenge, commit and kind of run."""
     archive = api.artifact(run.id, f"referee-{run.attempt}", MAX_ARCHIVE_BYTES + 1)
     if archive is None:
+        # The setup action leaves this. A preview's author could too, so there it means nothing.
+        if official and api.artifact(run.id, f"no-attempt-left-{run.attempt}", 1) is not None:
+            yield NoScore(NO_ATTEMPT_LEFT)
+            return
         yield NoScore(
             f"The run {_ENDINGS.get(run.conclusion or '', 'ended')} and left no artifact, so this"
             " says nothing about the submission. Its log has the cause."

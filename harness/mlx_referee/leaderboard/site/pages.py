@@ -1,6 +1,7 @@
 """Every file of the site, by its path."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from markupsafe import Markup, escape
 from msgspec.structs import asdict
 
 from mlx_referee.contest.tracks import track_of
@@ -26,7 +28,7 @@ from mlx_referee.leaderboard.site.charts import latency_charts, record_chart, ru
 from mlx_referee.leaderboard.site.explanations import Explainer
 from mlx_referee.leaderboard.standings import Listing, Season, Standings, starting_line
 from mlx_referee.storage.files import write_atomically
-from mlx_referee.storage.templates import Templates, render
+from mlx_referee.storage.templates import Filters, Templates, render
 
 ROWS_A_PAGE = 100
 _CHARACTER_PIXELS, _PADDING = 6.4, 12
@@ -208,7 +210,19 @@ def _path(season: Season, view: str = "ranks", page: int = 1) -> str:
 @cache
 def _templates() -> Templates:
     # `plain` is for what escaping leaves alone: characters that hide text or reverse it.
-    return Templates({"plain": neutralise, "when": when, "path": _path, "figure": "{:.3f}".format})
+    filters: Filters = {
+        "plain": neutralise,
+        "prose": _prose,
+        "when": when,
+        "path": _path,
+        "figure": "{:.3f}".format,
+    }
+    return Templates(filters)
+
+
+def _prose(text: str) -> Markup:
+    """Escape one of the referee's own messages, and set what it has in backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
 
 
 def write_run_page(public_folder: Path, target: Path) -> None:

@@ -4,6 +4,7 @@ inputs:
   name: {description: The artifact, required: true}
   path: {description: One path a line, required: true}
   if-no-files-found: {description: Unused, default: warn}
+  overwrite: {description: Unused, default: "false"}
 runs:
   using: composite
   steps:

@@ -1,11 +1,14 @@
 name: Stand-in for actions/cache/save
-description: Notes what it was asked for. It never has a hit.
+description: Keeps a folder, as hard links, for the ref of the run that saved it.
 inputs:
   path: {description: The folder, required: true}
   key: {description: Its key, required: true}
 runs:
   using: composite
   steps:
-    - shell: bash
-      env: {FOLDER: "${{ inputs.path }}", KEY: "${{ inputs.key }}"}
-      run: echo "save $KEY $FOLDER" >> "$STAND_INS/cache.log"
+    - id: save
+      shell: bash
+      env: {FOLDER: "${{ inputs.path }}", KEY: "${{ inputs.key }}", REF: "${{ github.ref }}"}
+      run: |
+        echo "save $KEY $FOLDER" >> "$STAND_INS/cache.log"
+        mkdir -p "$STAND_INS/caches/$REF" && cp -alT "$FOLDER" "$STAND_INS/caches/$REF/$KEY"
