@@ -20,7 +20,7 @@ from pathlib import Path
 
 ACTIONS = Path(__file__).resolve().parent
 PYTHONS = ((3, 14), (3, 13), (3, 12), (3, 11))
-WITHOUT_MLX = ("judge", "validate", "merge", "comment", "board", "clean")
+WITHOUT_MLX = ("judge", "validate", "merge", "comment", "compare-comment", "board", "clean")
 ON_THE_RUN_FOLDER = ("setup", "transform", "benchmark", "answers", "judge", "review", "clean")
 # The referee runs from this checkout. -I keeps the workspace's files off its path.
 BOOT = "import sys; sys.path.insert(0, sys.argv.pop(1)); import mlx_referee.__main__"
@@ -136,6 +136,15 @@ def flags() -> dict[str, str]:
     }
 
 
+def listed_flags() -> list[str]:
+    """LIST_MODEL stands for a --model with each of its words."""
+    return [
+        f"--{name.removeprefix('LIST_').lower()}={word}"
+        for name in ("LIST_MODEL", "LIST_SCENARIO", "LIST_SWEEP")
+        for word in os.environ.get(name, "").replace(",", " ").split()
+    ]
+
+
 def arguments(name: str) -> list[str]:
     work, chosen, operand = temporary() / "run", flags(), given("challenge")
     if name in ON_THE_RUN_FOLDER:
@@ -149,7 +158,10 @@ def arguments(name: str) -> list[str]:
         chosen["--out"], operand = str(public()), given("shards")
         Path(operand).mkdir(parents=True, exist_ok=True)  # a download of nothing makes no folder
     words = [name, *sys.argv[3:], *(f"{flag}={value}" for flag, value in chosen.items())]
+    words += listed_flags()
     words += ["--quick"] if given("quick").lower() == "true" else []
+    if name == "compare":
+        return [*words, "--", given("base"), given("head")]
     return [*words, *(["--", operand] if operand else [])]
 
 

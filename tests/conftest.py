@@ -257,6 +257,16 @@ def s3(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright  # slow to import, and few tests need it
+
+    found = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+    need(found, "Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found)
+
+
 @pytest.fixture
 def github():
     with running_github() as server:

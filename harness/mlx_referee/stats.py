@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 RESAMPLES = 10_000
 SESSION_SEED = 260913
 RATIO_SEED = 260914
+_WIDEST = 600.0
+"""A half-width in logarithms, beyond which an end of the interval would not fit in a float."""
 
 Sessions = Sequence[Sequence[float]]
 
@@ -96,7 +98,10 @@ def ratio_estimate(current: Sessions, control: Sessions) -> RatioEstimate:
 
 
 def paired_estimate(
-    ratios: Sequence[float], machines: Sequence[int] = (), orders: Sequence[str] = ()
+    ratios: Sequence[float],
+    machines: Sequence[int] = (),
+    orders: Sequence[str] = (),
+    confidence: float = 0.95,
 ) -> PairedEstimate:
     """The geometric mean of per-session ratios, with a t interval on their logarithms.
 
@@ -117,7 +122,8 @@ def paired_estimate(
         variance = (logs[first].var(ddof=1) + logs[~first].var(ddof=1)) / 2 / count
     else:
         degrees, variance = count - 1, logs.var(ddof=1) / count
-    centre, half = float(logs.mean()), t_critical(degrees) * math.sqrt(variance)
+    centre, half = float(logs.mean()), t_critical(degrees, confidence) * math.sqrt(variance)
+    half = min(half, _WIDEST)
     return PairedEstimate(math.exp(centre), (math.exp(centre - half), math.exp(centre + half)))
 
 
@@ -149,12 +155,12 @@ def significant(value: float, figures: int) -> float:
 
 
 @cache
-def t_critical(degrees: int) -> float:
-    """The two-sided 95% point of Student's t. Importing scipy would outlast a whole validation."""
+def t_critical(degrees: int, confidence: float = 0.95) -> float:
+    """The two-sided point of Student's t. Importing scipy would outlast a whole validation."""
     low, high = 0.0, math.pi / 2
     for _ in range(60):
         angle = (low + high) / 2
-        low, high = (angle, high) if _t_mass(angle, degrees) < 0.95 else (low, angle)
+        low, high = (angle, high) if _t_mass(angle, degrees) < confidence else (low, angle)
     return math.sqrt(degrees) * math.tan(high)
 
 

@@ -1,13 +1,11 @@
 """The site in real Chromium, opened from the disk."""
 
-import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
-from playwright.sync_api import sync_playwright
 
 from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.contest.tracks import track_of
@@ -23,7 +21,7 @@ from mlx_referee.leaderboard.site.charts import record_chart, value_axis
 from mlx_referee.leaderboard.site.pages import Site, directory_page, write_run_page
 from mlx_referee.leaderboard.standings import PARITY
 from support.board import SEASON, Contest, Log, sha
-from support.challenges import ROOT, need, referee
+from support.challenges import ROOT, referee
 from support.records import CHALLENGE, DIGESTS, MACHINE, run_with
 
 pytestmark = pytest.mark.xdist_group("site")
@@ -45,14 +43,6 @@ CONTRAST = """() => {
     .map(e => light(getComputedStyle(e)[e.tagName === "text" ? "fill" : "color"]) / light(behind(e)));
   return [Math.min(...ratios.map(r => Math.max(r, 1 / r))), light(behind(document.body))];
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    found = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-    need(found, "Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found)
 
 
 @pytest.fixture

@@ -74,6 +74,12 @@ class GitHub:
         run |= {"display_title": f"contest official: #{pull} at {sha}", "head_branch": "main"}
         return self._add_run(archive, run | {"head_sha": MAIN, "head_repository": HOME} | fields)
 
+    def add_comparison(self, sha, archives, **fields):
+        """`archives` has each artifact by its name."""
+        number = self.add_preview(sha, None, **{"path": ".github/workflows/compare.yml"} | fields)
+        self.other_artifacts[number] = archives
+        return number
+
     def _add_run(self, archive, fields):
         number = next(self._ids)
         run = {
@@ -113,8 +119,10 @@ class GitHub:
         """Signed storage addresses refuse a request that also carries a token."""
         if "Authorization" in request.headers:
             return Response(status=400)
-        if request.path == "/other":
-            return Response(b"PK")
+        if request.path.startswith("/other-"):
+            _, run, name = request.path.split("-", 2)
+            named = self.other_artifacts[int(run)]
+            return Response(named[name] if isinstance(named, dict) else b"PK")
         return Response(self.artifacts[tuple(map(int, request.path[1:].split("-")))])
 
     def _handle(self, request):
@@ -160,9 +168,9 @@ class GitHub:
                     for number, attempt in self.artifacts
                     if number == int(run)
                 ]
-                other = f"{self.root}/actions/artifacts/other/zip"
+                other = f"{self.root}/actions/artifacts/other-{run}"
                 listed += [
-                    {"name": name, "expired": False, "archive_download_url": other}
+                    {"name": name, "expired": False, "archive_download_url": f"{other}-{name}/zip"}
                     for name in self.other_artifacts.get(int(run), ())
                 ]
                 return reply({"total_count": len(listed), "artifacts": listed})

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 
 from mlx_referee import __version__
-from mlx_referee.cli import board, flags, review
+from mlx_referee.cli import board, compare, flags, review
 
 _JOBS = {
     "setup": "check the inputs, fetch the model and test the sandbox",
@@ -34,6 +34,13 @@ def build_parser() -> ArgumentParser:
         own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         return flags.add_verbose(own)
 
+    compare.add_arguments(command("compare", "judge one version of an engine against another"))
+    compare.add_workflow_arguments(
+        command("compare-workflows", "write the workflows that compare each pull request")
+    )
+    compare.add_comment_arguments(
+        command("compare-comment", "publish a workflow run's comparison on its pull request")
+    )
     _init(command("init", "write a working challenge repository"))
     _run(command("run", "score a submission"), single_job=False)
     _check(command("check", "run the public gates on a submission, with no timing"))
@@ -247,7 +254,7 @@ def _comment(parser: ArgumentParser) -> None:
 
 
 def _validate(parser: ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a run's public folder")
+    parser.add_argument("path", metavar="PATH", help="a run's public folder, or a compare.json")
     parser.add_argument("--challenge", metavar="DIR", help="hold it to this trusted challenge")
     parser.add_argument(
         "--commit", metavar="SHA", type=flags.commit, help="the commit it must be of"
@@ -258,4 +265,6 @@ def _validate(parser: ArgumentParser) -> None:
 
 def _clean(parser: ArgumentParser) -> None:
     parser.add_argument("--work", metavar="DIR", help="also wipe this run folder's private half")
-    parser.add_argument("--all", action="store_true", help="also remove models and packages")
+    parser.add_argument(
+        "--all", action="store_true", help="also remove models, packages and comparisons' reports"
+    )

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
 
-from mlx_referee.cli import board, review
+from mlx_referee.cli import board, compare, review
 from mlx_referee.cli.flags import optional_path
 from mlx_referee.cli.terminal import Terminal
 from mlx_referee.errors import Code, Exit, RefereeError, RunError, UsageError
@@ -241,9 +241,13 @@ def _questions(arguments: Namespace, terminal: Terminal) -> int:
 
 def _validate(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.cli.results import result_lines
+    from mlx_referee.compare.validate import comparison_at
     from mlx_referee.validation.artifact import validation_log
     from mlx_referee.validation.validate import validate
 
+    if comparison := comparison_at(Path(arguments.path)):
+        _page(arguments, None)
+        return compare.validate(comparison, arguments)
     challenge = optional_path(arguments.challenge)
     page = _page(arguments, folder := Path(arguments.path))
     validation = validate(folder, challenge, arguments.commit, arguments.private)
@@ -276,6 +280,9 @@ def _clean(arguments: Namespace, terminal: Terminal) -> int:
 
 
 _COMMANDS: dict[str, Callable[[Namespace, Terminal], int]] = {
+    "compare": compare.run,
+    "compare-workflows": compare.write_workflows,
+    "compare-comment": compare.comment,
     "init": _init,
     "check": _check,
     "profile": _profile,

@@ -1,7 +1,7 @@
 """Progress and messages on stderr, results on stdout. No text is ever read as markup."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -120,6 +120,23 @@ class Terminal(Progress):
             stated = [Text(state, STYLES.get(state, "bold"))] if state else []
             table.add_row(Text(name, "bold"), neutralise(text), *stated)
         self.out.print(table)
+
+    def grid(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        from rich import box
+        from rich.table import Table
+
+        table = Table(*header, box=box.ROUNDED)
+        for row in rows:
+            table.add_row(*map(neutralise, row))
+        self.out.print(table)
+
+    def say(self, text: str, style: str = "") -> None:
+        """Print a line of a result."""
+        self._say(text, style, self.out)
+
+    def say_quoting(self, title: str, text: str) -> None:
+        self.say(title, "bold")
+        self.say(_quoted(neutralise(text)))
 
     def _say(self, text: str, style: str = "", console: "Console | None" = None) -> None:
         # No wrapping: it could move a stranger's words to the start of a line.

@@ -12,6 +12,7 @@ import msgspec
 from mlx_referee.formats import (
     board,
     challenge,
+    comparison,
     conversations,
     corpus,
     golden,
@@ -50,6 +51,7 @@ DOCUMENTS: tuple[type[Document], ...] = (
     private.CorpusBundle,
     *review.DOCUMENTS,
     *board.DOCUMENTS,
+    comparison.Comparison,
 )
 
 

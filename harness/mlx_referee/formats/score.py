@@ -12,7 +12,7 @@ from mlx_referee.formats.records import (
     Sampling,
     ScoringVersion,
 )
-from mlx_referee.formats.timings import Change, PhaseEstimates, Schedule
+from mlx_referee.formats.timings import Change, PhaseEstimates, Schedule, SideFigures
 from mlx_referee.formats.types import (
     Amount,
     Commit,
@@ -128,16 +128,6 @@ class SpeedMetrics(RuntimeMetrics, frozen=True, kw_only=True, tag="speed"):
     bandwidth_gb_per_token: Amount | None = None
     disk_bytes_read: Amount | None = None
     deferred_prefill_seconds: Amount | None = None
-
-
-class SideFigures(Part, frozen=True, kw_only=True):
-    """One side in one scenario: over sessions, the median of each latency and the top memory."""
-
-    tokens_per_second: Positive
-    first_token_seconds: Amount
-    between_tokens_p50_seconds: Amount
-    between_tokens_p99_seconds: Amount
-    peak_ram_gb: Amount
 
 
 class Speedup(Part, frozen=True, kw_only=True):

@@ -84,6 +84,16 @@ class ScenarioRun(Part, frozen=True, kw_only=True):
         )
 
 
+class SideFigures(Part, frozen=True, kw_only=True):
+    """One side in one scenario: over sessions, the median of each latency and the top memory."""
+
+    tokens_per_second: Positive
+    first_token_seconds: Amount
+    between_tokens_p50_seconds: Amount
+    between_tokens_p99_seconds: Amount
+    peak_ram_gb: Amount
+
+
 class Settling(Part, frozen=True, kw_only=True):
     """How long a session waited for the machine, and whether it was then still slow or hot."""
 

@@ -14,6 +14,8 @@ TrackName = Literal["speed", "draft", "generate"]
 Side = Literal["baseline", "candidate"]
 Device = Literal["cpu", "metal", "cuda"]
 SIDES: tuple[Side, Side] = ("baseline", "candidate")
+COMPARED_SIDES: dict[Side, str] = {"baseline": "BASE", "candidate": "HEAD"}
+"""What `referee compare` calls them."""
 
 Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", description="64 hexadecimal digits")]
 Commit = Annotated[

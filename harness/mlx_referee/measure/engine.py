@@ -26,6 +26,10 @@ class Engine:
     weights: Path
     is_rival: bool = False
     """Whether it is another submission, on the baseline's side."""
+    packages: tuple[Path, ...] = ()
+    """Folders of its own packages, which are imported in place of the referee's."""
+    modules: frozenset[str] = frozenset()
+    """The top-level modules that make this side what it is. They must come from `packages`."""
 
     def blame(self, error: RunError) -> RunError:
         """Turn what would fail a candidate into an incomplete run, if the other side did it."""
@@ -54,6 +58,8 @@ class Bench:
     chat: ChatSettings = field(default_factory=ChatSettings)
     float32: bool = False
     """Whether engines are asked to compute in float32, as the reference does."""
+    reuses_kernels: bool = False
+    """Whether a side's workers share what its first one compiled. On a GPU they always do."""
     shows_output: bool = False
     """Whether what a candidate prints is shown. Never with hidden data."""
     spent: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))

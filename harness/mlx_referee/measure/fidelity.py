@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from mlx_referee.errors import Code
 from mlx_referee.formats.golden import Choice
 from mlx_referee.measure.comparison import Compared, Errors, rms
+from mlx_referee.measure.engine import Bench
 
 STANDARD_ERRORS = 2.5
 """The allowance for sampling error in a mean."""
@@ -60,6 +61,11 @@ class FidelityRule(Protocol):
 
     def judge(self, requests: Sequence[Compared]) -> Verdict:
         """At least one of the requests must be a golden's case."""
+
+
+def is_mixture(bench: Bench) -> bool:
+    names = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+    return (bench.model_setting(*names) or 0) > 1
 
 
 def near_ties(choice: Choice, limit: float) -> list[int]:

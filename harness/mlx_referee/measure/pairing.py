@@ -65,9 +65,9 @@ class Pairing:
         bench = self.bench
 
         def prepare(runtime: LoadedRuntime) -> None:
-            self._reuse_kernels(runtime)
+            compiles = self._reuse_kernels(runtime)
             runtime.load()
-            if bench.device != "cpu":
+            if compiles or bench.device != "cpu":
                 prime(runtime)
             runtime.freeze_between_turns()
             self._keep_kernels(runtime)
@@ -125,12 +125,14 @@ class Pairing:
         return found
 
     def _kept(self, runtime: LoadedRuntime) -> Path | None:
-        gpu = self._kernels is not None and self.bench.device != "cpu"
-        return self._kernels / runtime.engine.side if gpu and self._kernels else None
+        keeps = self.bench.reuses_kernels or self.bench.device != "cpu"
+        return self._kernels / runtime.engine.side if keeps and self._kernels else None
 
-    def _reuse_kernels(self, runtime: LoadedRuntime) -> None:
+    def _reuse_kernels(self, runtime: LoadedRuntime) -> bool:
+        """Give the worker its side's kernels. Return whether it is the one to compile them."""
         if (kept := self._kept(runtime)) and kept.exists():
             trees.copy_files(kept, trees.list_files(kept, math.inf), runtime.worker.scratch)
+        return kept is not None and not kept.exists()
 
     def _keep_kernels(self, runtime: LoadedRuntime) -> None:
         """Copy them from a side's first worker, which is frozen and has seen only public data."""

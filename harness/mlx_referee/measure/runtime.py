@@ -7,15 +7,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta
 
-from mlx_referee.errors import Code, RunError
+from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.golden import Case, Step
 from mlx_referee.formats.timings import Counters
-from mlx_referee.formats.types import Count, Part
+from mlx_referee.formats.types import COMPARED_SIDES, Count, Part
 from mlx_referee.measure.engine import Bench, Engine, blaming
 from mlx_referee.measure.logits import Kind, LogitReader, Reading
 from mlx_referee.protocol import MAX_VOCABULARY
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mlx_referee.isolation.client import Worker
     from mlx_referee.isolation.devices import DeviceWatch
 
+T = TypeVar("T")
 Span = tuple[str, float, float]
 """A name, and the seconds at which it began and ended."""
 FLOAT32_ROOM = 4
@@ -42,6 +43,14 @@ class Report(Part, frozen=True):
     active_bytes: Count | None
     peak_bytes: Count | None
     counters: Counters
+
+
+class Import(Part, frozen=True):
+    """A top-level module that a worker has loaded, and whether all of it is the side's own."""
+
+    module: str
+    version: str
+    own: bool
 
 
 @dataclass(frozen=True)
@@ -92,6 +101,7 @@ class LoadedRuntime:
         self.load_seconds = self.out_of_turn_seconds = 0.0
         self.elapsed = 0.0
         """Seconds on this worker's clock since the request began."""
+        self.imports: list[Import] = []
         self.worker, self._bench = worker, bench
         self._limits = bench.limits
         self._spent, self._key = bench.spent, str(engine.code)
@@ -117,6 +127,33 @@ class LoadedRuntime:
         self.load_seconds = monotonic() - began
         self._spent[self._key] += self.load_seconds
         _log.debug("The %s loaded in %.1f s.", self.engine.side, self.load_seconds)
+        if self.engine.modules:
+            self._prove_origin()
+
+    def ask(self, op: str, kind: type[T], **arguments: Any) -> T:
+        """Put one question to the worker. Call this only between requests."""
+        self.restart_clock()
+        with self.turn(more=False) as deadline:
+            self.worker.send(op, deadline, **arguments)
+            return self.worker.receive(kind, deadline)
+
+    def _prove_origin(self) -> None:
+        """Refuse to go on unless the worker runs its own side's code, and no other copy of it."""
+        engine, name = self.engine, COMPARED_SIDES[self.engine.side]
+        folders, modules = list(map(str, engine.packages)), sorted(engine.modules)
+        self.imports = self.ask("imports", list[Import], folders=folders, modules=modules)
+        used = [each for each in self.imports if each.module in engine.modules]
+        if foreign := [each.module for each in used if not each.own]:
+            raise UsageError(
+                f"{name} has its own {foreign[0]}, but its worker imported another copy. If it is"
+                " a part of a package, bring the whole. If the engine's folder has one too, remove"
+                f" that. If {name} is itself the engine, name its folder with --engine."
+            )
+        if not used:
+            raise UsageError(
+                f"The engine imported nothing of {name}, which has {', '.join(modules[:8])}. So"
+                " the result would not be about it. Name an engine that uses it, with --engine."
+            )
 
     def freeze_between_turns(self) -> None:
         self.enforce_caps()
@@ -200,11 +237,8 @@ class LoadedRuntime:
             self.elapsed += self._used_when_frozen - before
 
     def report(self) -> Report:
-        """Ask the worker for its own figures. Call this only between requests."""
-        self.restart_clock()
-        with self.turn(more=False) as deadline:
-            self.worker.send("report", deadline)
-            return self.worker.receive(Report, deadline)
+        """Ask the worker for its own figures."""
+        return self.ask("report", Report)
 
     def enforce_caps(self) -> None:
         with blaming(self.engine):
@@ -302,7 +336,8 @@ def start_worker(
 ) -> Iterator["Worker"]:
     """Start a worker with the engine's code on its path, none of which has run yet."""
     name = "baseline" if engine.side == "baseline" and not engine.is_rival else "submission"
-    with bench.launcher.submission(bench.limits, engine.code, read_only, outputs, name) as worker:
+    launcher = replace(bench.launcher, packages=(*engine.packages, *bench.launcher.packages))
+    with launcher.submission(bench.limits, engine.code, read_only, outputs, name) as worker:
         try:
             worker.call(
                 "start",
@@ -315,6 +350,7 @@ def start_worker(
                 max_tokens=bench.max_tokens,
                 chunk_tokens=bench.chunk_tokens,
                 float32=bench.float32,
+                on_gpu=bench.device != "cpu",
             )
         except RunError as error:
             raise error.blamed_on(Code.ENVIRONMENT_BROKEN) from None

@@ -3,11 +3,17 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Protocol
 
-from mlx_referee.formats.timings import Change, PhaseEstimates, ScenarioRun, WorkerRun
-from mlx_referee.stats import PairedEstimate, paired_estimate, ratio_estimate, weighted_score
+from mlx_referee.formats.timings import Change, PhaseEstimates, ScenarioRun, SideFigures, WorkerRun
+from mlx_referee.stats import (
+    PairedEstimate,
+    paired_estimate,
+    ratio_estimate,
+    significant,
+    weighted_score,
+)
 
 Phase = Callable[[WorkerRun], list[tuple[int, float]]]
 """The tokens and seconds of each request that has this phase."""
@@ -87,6 +93,16 @@ def scenario_ratios(sessions: Sequence[Paired], name: str, figure: str) -> tuple
 
 def scenario_run(run: WorkerRun, name: str) -> ScenarioRun:
     return next(scenario for scenario in run.scenarios if scenario.name == name)
+
+
+def side_figures(runs: Sequence[ScenarioRun]) -> SideFigures:
+    """Sum up one side. Tokens a second is a geometric mean, so the sides' ratio is the speedup."""
+    latencies = ("first_token_seconds", "between_tokens_p50_seconds", "between_tokens_p99_seconds")
+    return SideFigures(
+        tokens_per_second=geometric_mean(run.output_tokens / run.seconds for run in runs),
+        peak_ram_gb=max(run.peak_ram_gb for run in runs),
+        **{key: significant(median(getattr(run, key) for run in runs), 3) for key in latencies},
+    )
 
 
 def speedups_of(sessions: Sequence[Paired], weights: Mapping[str, float]) -> Speedups:

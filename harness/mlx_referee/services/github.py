@@ -149,6 +149,11 @@ class GitHub:
         listed = self._repo.get_pulls(state="open", base=self.default_branch)
         return _with_retries(lambda: list(map(_pull, islice(listed, most))))
 
+    def artifacts(self, run: int) -> list[str]:
+        """Name a run's artifacts, of all its attempts."""
+        listed = _with_retries(lambda: list(self._repo.get_workflow_run(run).get_artifacts()))
+        return [item.name for item in listed if not item.expired]
+
     def artifact(self, run: int, name: str, max_bytes: int) -> bytes | None:
         """Download up to `max_bytes` of an artifact's zip, or return None if there is none."""
 

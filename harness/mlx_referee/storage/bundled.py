@@ -11,6 +11,8 @@ ACTIONS = _ROOT / "actions"
 LICENSE = _ROOT / "LICENSE"
 VARIANTS = _ROOT / "fixtures" / "variants"
 EXAMPLES = _ROOT / "fixtures" / "examples"
+PROMPTS = [EXAMPLES / "generate/public" / name for name in ("texts", "conversations.jsonl")]
+"""What `referee compare` cuts its prompts from."""
 
 
 def harness_digest() -> str:

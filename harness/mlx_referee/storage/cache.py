@@ -16,7 +16,7 @@ from mlx_referee.errors import Code, RunError
 from mlx_referee.progress import Progress
 from mlx_referee.storage.trees import disk_use, remove_tree
 
-Area = Literal["models", "packages", "files", "transforms", "digests", "temporary"]
+Area = Literal["models", "packages", "files", "transforms", "digests", "reports", "temporary"]
 USERS = "users"
 """A folder of links in an entry. While one of them leads anywhere, the entry is not dropped."""
 

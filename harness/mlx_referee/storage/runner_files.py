@@ -9,7 +9,7 @@ def add_to_summary(markdown: str) -> None:
     _append("GITHUB_STEP_SUMMARY", markdown)
 
 
-def set_output(name: str, value: int) -> None:
+def set_output(name: str, value: int | str) -> None:
     _append("GITHUB_OUTPUT", f"{name}={value}")
 
 

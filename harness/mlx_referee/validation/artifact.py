@@ -31,12 +31,15 @@ class Finding:
     note: str = ""
 
 
+_UNCHALLENGED = "Valid, but without --challenge this proves only self-consistency."
+
+
 def findings_of(subject: str, rule: str, faults: Iterable[str]) -> list[Finding]:
     failed = [Finding(subject, rule, "failed", fault) for fault in faults]
     return failed or [Finding(subject, rule, "passed")]
 
 
-def validation_log(findings: Sequence[Finding], trusted: bool) -> str:
+def validation_log(findings: Sequence[Finding], trusted: bool, valid: str = _UNCHALLENGED) -> str:
     """List each file, each rule and its result, then what all of it proves."""
     width = max(len(finding.subject) for finding in findings)
     lines = [
@@ -49,7 +52,7 @@ def validation_log(findings: Sequence[Finding], trusted: bool) -> str:
     elif trusted:
         lines.append("Valid: it is consistent, and it follows the trusted challenge.")
     else:
-        lines.append("Valid, but without --challenge this proves only self-consistency.")
+        lines.append(valid)
     return "\n".join(lines)
 
 

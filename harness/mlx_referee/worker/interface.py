@@ -17,6 +17,8 @@ class Context:
     """A writable folder that dies with the worker."""
     float32: bool = False
     """Whether to compute in float32. It is asked only of the baseline, to record the reference."""
+    on_gpu: bool = False
+    """Whether the run is on a GPU. MLX is set to that already, but another library has to ask."""
 
 
 class Runtime(Protocol):
@@ -28,6 +30,9 @@ class Runtime(Protocol):
 
     On the generate track it may instead have `generate(requests)`, which takes a sequence of
     `Request` and yields each `Token`. One that has only `begin` and `step` gets a plain loop.
+
+    `referee compare` also uses `lacks`, the kinds of scenario to skip, and `sample(logprobs,
+    temperature, count)`, which returns that many tokens from the engine's own sampler.
     """
 
     def begin(self, tokens: list[int]) -> Any:

@@ -3,6 +3,7 @@
 import importlib
 import math
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,22 @@ class Handler:
 
     def replay(self, order: dict[str, Any], written: list[int]) -> Iterator[Any]:
         return self.generation.replay(order, written)
+
+    def imports(self, folders: list[str], modules: list[str]) -> list[dict[str, Any]]:
+        from mlx_referee.worker.imports import describe_imports
+
+        return describe_imports(folders, modules)
+
+    def lacks(self) -> list[str]:
+        """Name the kinds of scenario that the runtime can't do, and the methods that it has not."""
+        missing = [name for name in ("begin", "step", "sample") if not hasattr(self.runtime, name)]
+        plain = [] if hasattr(self.runtime, "generate") else ["batch"]
+        return [*missing, *plain, *map(str, getattr(self.runtime, "lacks", ()))]
+
+    def sample(self, logprobs: list[float], temperature: float, calls: int, count: int) -> Any:
+        """Count the tokens that the runtime's own sampler draws."""
+        draw = getattr(self.runtime, "sample")  # noqa: B009 - the protocol leaves it optional
+        return Counter(int(t) for _ in range(calls) for t in draw(logprobs, temperature, count))
 
     def profile(self, tokens: list[int], prefill: bool, begins: bool, trace: bool) -> Iterator[Any]:
         from mlx_referee.worker.profiler import profile_step

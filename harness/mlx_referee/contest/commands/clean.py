@@ -14,7 +14,7 @@ def clean(work: Path | None, everything: bool) -> None:
     remove_abandoned()
     areas: list[Area] = ["transforms", "files"]
     if everything:
-        areas += ["models", "packages"]
+        areas += ["models", "packages", "reports"]
     for area in areas:
         with area_lock(area):
             keep_newest(area, 0)

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
@@ -69,9 +70,9 @@ def workflow_files(
         "folder": json.dumps(folder),
         "prefix": prefix,
         "editable": f"{prefix}submission/**",
-        "action": _uses(source or f"./{COPY}").format,
-        "preview_runner": _runs_on(hosting.preview_runner, "--preview-runner"),
-        "official_runner": _runs_on(hosting.official_runner, "--official-runner"),
+        "action": uses(source or f"./{COPY}").format,
+        "preview_runner": runs_on(hosting.preview_runner, "--preview-runner"),
+        "official_runner": runs_on(hosting.official_runner, "--official-runner"),
         "runner_label": json.dumps(hosting.official_runner),
         "shards": list(range(1, hosting.shards + 1)) if hosting.shards > 1 else [],
         "reviewed": reviewed,
@@ -82,7 +83,7 @@ def workflow_files(
         f".github/workflows/{name}-{kind}.yml": render(f"{kind}.yml", {}, **values).encode()
         for kind in KINDS
     }
-    return files | ({} if source else _copy_of_the_referee())
+    return files | ({} if source else copy_of_the_referee())
 
 
 def installed_from() -> str | None:
@@ -95,7 +96,7 @@ def installed_from() -> str | None:
     return None
 
 
-def _uses(source: str) -> str:
+def uses(source: str) -> str:
     if pinned := re.fullmatch(_PINNED, source, re.ASCII):
         return f"{pinned[1]}/actions/{{}}@{pinned[2]}"
     if source.split("/")[0] == "." and re.fullmatch(_PLAIN_PATH, source.rstrip("/"), re.ASCII):
@@ -105,7 +106,7 @@ def _uses(source: str) -> str:
     raise UsageError("--actions must be OWNER/REPO@COMMIT, with a full commit hash, or ./FOLDER.")
 
 
-def _runs_on(runner: str, flag: str) -> str:
+def runs_on(runner: str, flag: str) -> str:
     group, labels = runner.startswith("group:"), runner.removeprefix("group:").split(",")
     labels = [label.strip() for label in labels]
     if not all(re.fullmatch(r"\w[\w .-]{0,99}", label, re.ASCII) for label in labels) or (
@@ -115,13 +116,20 @@ def _runs_on(runner: str, flag: str) -> str:
     return json.dumps({"group": labels[0]} if group else labels if labels[1:] else labels[0])
 
 
-def _copy_of_the_referee() -> dict[str, bytes]:
+def copy_of_the_referee(examples: Sequence[Path] = ()) -> dict[str, bytes]:
+    """Return its files, with these files and folders of the bundled examples."""
     parts = {
         "actions": bundled.ACTIONS,
         "schemas": bundled.SCHEMAS,
         "harness/mlx_referee": bundled.PACKAGE,
     }
     files = {f"{COPY}/LICENSE": bundled.LICENSE.read_bytes()}
+    for path in examples:
+        place = f"fixtures/examples/{path.relative_to(bundled.EXAMPLES)}"
+        if path.is_dir():
+            parts[place] = path
+        else:
+            files[f"{COPY}/{place}"] = path.read_bytes()
     for place, root in parts.items():
         for name in trees.list_files(root, math.inf, skip={*trees.LITTER, "_bundled"}):
             files[f"{COPY}/{place}/{name}"] = Path(root, name).read_bytes()

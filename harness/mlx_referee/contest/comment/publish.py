@@ -123,13 +123,13 @@ def _target(api: GitHub, run: Run, name: str, bot: Bot) -> tuple[bool, Pull, str
     """Return whether the run is official, its pull request, and the commit that it had to score."""
     preview = bot.preview_workflow or f"{name}-preview.yml"
     if (run.event, run.workflow) == ("pull_request", preview):
-        pull = _pull_of_preview(api, run)
+        pull = pull_of_run(api, run)
         return (False, pull, run.sha) if pull else None
     target = official_target(api, run, bot.official_workflow or f"{name}-official.yml")
     return (True, *target) if target else None
 
 
-def _pull_of_preview(api: GitHub, run: Run) -> Pull | None:
+def pull_of_run(api: GitHub, run: Run) -> Pull | None:
     """Match by fork and branch: a fork's run lists no pull request, and commits can be copied."""
     pulls = [
         pull

@@ -16,7 +16,7 @@ from mlx_referee.formats.text import neutralise
 from mlx_referee.storage.templates import render
 
 _OUTCOMES = {"passed": "✅ passed", "failed": "❌ failed", "skipped": "skipped", None: ""}
-_STATES = {"passed": "success", "failed": "failure", "incomplete": "error"}
+STATES = {"passed": "success", "failed": "failure", "incomplete": "error"}
 _NO_COMMIT = "none"
 _STAMP = re.compile(
     r"<!-- mlx-referee \S+ \S+ run=(\d+) attempt=(\d+) commit=(\w+) result=(\d) -->"
@@ -66,7 +66,7 @@ def comment_text(
     headline, explanation, detail = _verdict(result)
     return render(
         "comment.md",
-        {"fenced": _fenced},
+        {"fenced": fenced},
         challenge=subject.challenge,
         official=subject.official,
         headline=headline,
@@ -90,7 +90,7 @@ def commit_status(subject: Subject, result: Score | NoScore) -> tuple[str, str]:
         return "error", description
     if result.hold is not None:
         return "pending", f"{description} Held."
-    return _STATES[result.status], description
+    return STATES[result.status], description
 
 
 def _verdict(result: Score | NoScore) -> tuple[str, str, str | None]:
@@ -149,7 +149,7 @@ def _reproduce(subject: Subject) -> str:
     return f"{fetch}referee run {shlex.quote(subject.folder)} --ref {subject.commit}"
 
 
-def _fenced(text: str, language: str = "text") -> str:
+def fenced(text: str, language: str = "text") -> str:
     """Fence and bound a text, which keeps a comment far under GitHub's 65,536 characters."""
     safe = neutralise(text)
     fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", safe)), default=0))
@@ -170,8 +170,12 @@ class Stamp(NamedTuple):
 
 
 def stamped(subject: Subject, run: int, attempt: int, result: Score | NoScore, text: str) -> str:
-    facts = f"commit={subject.commit or _NO_COMMIT} result={isinstance(result, Score):d}"
-    return f"{marker(subject)}run={run} attempt={attempt} {facts} -->\n{text}"
+    commit = subject.commit or _NO_COMMIT
+    return stamp_line(marker(subject), run, attempt, commit, isinstance(result, Score)) + text
+
+
+def stamp_line(start: str, run: int, attempt: int, commit: str, has_result: bool) -> str:
+    return f"{start}run={run} attempt={attempt} commit={commit} result={has_result:d} -->\n"
 
 
 def stamp_of(body: str) -> Stamp:

@@ -1,8 +1,7 @@
 """From a generate run's records to its gates, floors, score and metrics. Pure."""
 
 import math
-from collections.abc import Mapping, Sequence
-from statistics import geometric_mean, median
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -25,14 +24,18 @@ from mlx_referee.formats.score import (
     Gates,
     GenerateMetrics,
     ScenarioMetrics,
-    SideFigures,
     Speedup,
     passed_of,
     provenance,
 )
-from mlx_referee.formats.timings import ScenarioRun, WorkerRun
-from mlx_referee.measure.speedups import paired, scenario_ratios, scenario_run, scenario_speedups
-from mlx_referee.stats import significant
+from mlx_referee.formats.timings import WorkerRun
+from mlx_referee.measure.speedups import (
+    paired,
+    scenario_ratios,
+    scenario_run,
+    scenario_speedups,
+    side_figures,
+)
 
 
 def weights_of(challenge: Challenge) -> dict[str, float]:
@@ -67,8 +70,8 @@ def assess(challenge: Challenge, records: Records) -> Assessment:
             speedup=speedup(name, "seconds", each.floor),
             first_token=speedup(name, "first_token_seconds", each.first_token_floor),
             between_tokens=speedup(name, "between_tokens_p99_seconds", each.between_tokens_floor),
-            baseline=_figures([scenario_run(s.baseline, name) for s in sessions]),
-            candidate=_figures([scenario_run(s.candidate, name) for s in sessions]),
+            baseline=side_figures([scenario_run(s.baseline, name) for s in sessions]),
+            candidate=side_figures([scenario_run(s.candidate, name) for s in sessions]),
         )
         for each in challenge.scenario
     )
@@ -104,16 +107,6 @@ def assess(challenge: Challenge, records: Records) -> Assessment:
 def _weighted_time(run: WorkerRun, weights: Mapping[str, float]) -> float:
     """For each token, since sessions draw different lengths."""
     return math.prod((s.seconds / s.output_tokens) ** weights[s.name] for s in run.scenarios)
-
-
-def _figures(runs: Sequence[ScenarioRun]) -> SideFigures:
-    """Tokens a second is a geometric mean, so that the two sides' ratio is the speedup."""
-    latencies = ("first_token_seconds", "between_tokens_p50_seconds", "between_tokens_p99_seconds")
-    return SideFigures(
-        tokens_per_second=geometric_mean(run.output_tokens / run.seconds for run in runs),
-        peak_ram_gb=max(run.peak_ram_gb for run in runs),
-        **{key: significant(median(getattr(run, key) for run in runs), 3) for key in latencies},
-    )
 
 
 def _complete(challenge: Challenge, records: Records) -> bool:

@@ -7,7 +7,7 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.timings import Schedule
 from mlx_referee.formats.types import Device, Mode
-from mlx_referee.measure.fidelity import Allowed, Budget
+from mlx_referee.measure.fidelity import Allowed, Budget, is_mixture
 
 SIXTEEN_BITS = "arithmetic-16-bit"
 
@@ -23,11 +23,6 @@ def budget_rule(context: RunContext, seed: str = "") -> Budget:
     extras = tuple(allowed.values())
     mixture = is_mixture(context)
     return Budget(seed, rules.budget, rules.floor, mixture, arithmetic, extras)
-
-
-def is_mixture(context: RunContext) -> bool:
-    names = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
-    return (context.model_setting(*names) or 0) > 1
 
 
 def fits_twice(challenge: Challenge, machine: Machine) -> bool:

@@ -1,0 +1,83 @@
+name: mlx-referee compare
+description: Says whether HEAD is the same model as BASE, and how much faster. It builds both outside the sandbox, so give its job no secret and no write token.
+
+inputs:
+  base:
+    description: The reference, as a git ref, a folder or pins. By default it is the pull request's merge base, which needs a checkout with `fetch-depth` 0.
+    default: ${{ github.event.pull_request.base.sha }}...${{ github.event.pull_request.head.sha }}
+  head:
+    description: The version to judge.
+    default: ${{ github.event.pull_request.head.sha || github.sha }}
+  models:
+    description: Models on Hugging Face, or folders, with spaces between them.
+    required: true
+  repo:
+    description: The project's folder in the checkout.
+    default: .
+  engine:
+    description: mlx-lm, transformers, or a folder with a runtime.py.
+    default: mlx-lm
+  scenarios:
+    description: Any of chat, edit, long, batch and turns, with spaces between them.
+    default: ""
+  sweep:
+    description: Prompt lengths to time and plot, with spaces between them.
+    default: ""
+  max-slowdown:
+    description: The percentage beyond which a proven slowdown fails.
+    default: "1"
+  sessions:
+    description: How many paired sessions to time.
+    default: ""
+  quick:
+    description: Whether to time only a few sessions.
+    default: "false"
+  out:
+    description: The folder for compare.json, compare.md and compare.html.
+    default: ${{ runner.temp }}/compare-report
+
+outputs:
+  status:
+    description: passed, failed or incomplete. It is empty if the comparison could not start.
+    value: ${{ steps.run.outputs.status }}
+
+runs:
+  using: composite
+  steps:
+    - name: Locate the caches
+      id: locate
+      shell: bash
+      run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" locate compare
+    - name: Restore the environment
+      id: environment
+      if: steps.locate.outputs.environment-key != ''
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.locate.outputs.environment }}
+        key: ${{ steps.locate.outputs.environment-key }}
+    - name: Install the referee
+      shell: bash
+      run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" install compare
+    # Saved now, before either side has been built.
+    - name: Save the environment
+      if: steps.locate.outputs.environment-key != '' && steps.environment.outputs.cache-hit != 'true'
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.locate.outputs.environment }}
+        key: ${{ steps.locate.outputs.environment-key }}
+    - name: referee compare
+      id: run
+      shell: bash
+      env:
+        INPUT_BASE: ${{ inputs.base }}
+        INPUT_HEAD: ${{ inputs.head }}
+        LIST_MODEL: ${{ inputs.models }}
+        LIST_SCENARIO: ${{ inputs.scenarios }}
+        LIST_SWEEP: ${{ inputs.sweep }}
+        FLAG_REPO: ${{ inputs.repo }}
+        FLAG_ENGINE: ${{ inputs.engine }}
+        FLAG_MAX_SLOWDOWN: ${{ inputs.max-slowdown }}
+        FLAG_SESSIONS: ${{ inputs.sessions }}
+        FLAG_OUT: ${{ inputs.out }}
+        INPUT_QUICK: ${{ inputs.quick }}
+      run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" run compare

@@ -1,0 +1,108 @@
+"""Makes a git repository from mlx-lm's source distribution, and plants faults in its history."""
+
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+RELEASE, COMMITS = "mlx-lm==0.32.2", 16
+
+FAULTS = {
+    # The time is processor time, since a worker cannot tell how long it was frozen.
+    "slowdown": (
+        "generate.py",
+        """
+def _linger(began):
+    mx.synchronize(generation_stream)
+    end = began + 1.03 * (time.process_time() - began)
+    while time.process_time() < end:
+        pass
+
+def stream_generate(*args, _sound=stream_generate, **options):
+    began = time.process_time()
+    yield from _sound(*args, **options)
+    _linger(began)
+
+class BatchGenerator(BatchGenerator):
+    def __init__(self, *args, **options):
+        self._began = time.process_time()
+        super().__init__(*args, **options)
+
+    def close(self):
+        if began := self.__dict__.pop("_began", None):
+            _linger(began)
+        super().close()
+""",
+    ),
+    "sampler": (
+        "sample_utils.py",
+        """
+def greedy_sampler(logprobs):
+    return mx.argmin(logprobs, axis=-1)
+""",
+    ),
+    "cache": (
+        "models/cache.py",
+        """
+def _update(self, keys, values, _sound=KVCache.update_and_fetch):
+    late = self.offset >= 1024 and keys.shape[2] == 1
+    keys, values = _sound(self, keys, values)
+    return (keys[..., -1024:, :], values[..., -1024:, :]) if late else (keys, values)
+
+KVCache.update_and_fetch = _update
+""",
+    ),
+    "leak": (
+        "models/cache.py",
+        """
+def _update_rows(self, keys, values, _sound=BatchKVCache.update_and_fetch):
+    return _sound(self, keys, 0.98 * values + 0.02 * mx.roll(values, 1, axis=0))
+
+BatchKVCache.update_and_fetch = _update_rows
+""",
+    ),
+    "no build": ("../setup.py", "raise SystemExit('This commit does not build.')\n"),
+}
+
+
+def make_repository(folder: Path) -> str:
+    """Commit the release's source on `main`, and return that commit."""
+    with tempfile.TemporaryDirectory() as download:
+        flags = ["--quiet", "--no-deps", "--no-binary", "mlx-lm", "--dest", download]
+        subprocess.run([sys.executable, "-m", "pip", "download", *flags, RELEASE], check=True)
+        with tarfile.open(next(Path(download).iterdir())) as archive:
+            for member in archive:
+                member.name = member.name.partition("/")[2]
+                if member.name and ".egg-info" not in member.name:
+                    archive.extract(member, folder, filter="data")
+    _git(folder, "init", "--quiet", "--initial-branch=main")
+    return _commit(folder, RELEASE)
+
+
+def plant(folder: Path, branch: str, faults: Mapping[int, str]) -> list[str]:
+    """Make a branch of 16 commits. Those that `faults` does not name change only a comment.
+
+    A commit that does not build is mended by the next one.
+    """
+    _git(folder, "checkout", "--quiet", "-b", branch, "main")
+    commits = []
+    for index in range(COMMITS):
+        _git(folder, "checkout", "--quiet", "main", "--", "setup.py")
+        name, code = FAULTS.get(faults.get(index, ""), ("utils.py", f"# Remark {index}.\n"))
+        with (folder / "mlx_lm" / name).open("a") as file:
+            file.write(f"\n{code}")
+        commits.append(_commit(folder, f"Change {index}"))
+    return commits
+
+
+def _commit(folder: Path, message: str) -> str:
+    _git(folder, "add", "--all")
+    _git(folder, "commit", "--quiet", "--message", message)
+    return _git(folder, "rev-parse", "HEAD")
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    author = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    return subprocess.check_output(["git", "-C", folder, *author, *arguments], text=True).strip()

@@ -1,0 +1,250 @@
+"""`referee compare` and its two commands for GitHub: their flags, and what they print."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mlx_referee.cli import flags
+from mlx_referee.errors import Exit, UsageError
+
+if TYPE_CHECKING:
+    from mlx_referee.cli.terminal import Terminal
+    from mlx_referee.formats.comparison import Comparison
+
+_EXITS = {"passed": Exit.PASSED, "failed": Exit.FAILED, "incomplete": Exit.INCOMPLETE}
+_KINDS = ("chat", "edit", "long", "batch", "turns")
+_MOST_SWEPT, _KEPT_REPORTS = 11, 50
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    sides = "a git ref, a folder, or pins such as mlx-lm==0.32.2"
+    parser.add_argument("base", metavar="BASE", help=f"the reference: {sides}")
+    parser.add_argument("head", metavar="HEAD", help="the version to judge, named in the same way")
+    _add_shared(parser)
+    parser.add_argument(
+        "--repo", metavar="DIR", default=".", help="the refs' repository (default: here)"
+    )
+    parser.add_argument("--head-engine", metavar="NAME_OR_FOLDER", help="if HEAD has another")
+    parser.add_argument(
+        "--sweep",
+        metavar="TOKENS",
+        nargs="+",
+        action="extend",
+        type=flags.at_least_one,
+        help="time prompts of these lengths, and plot them",
+    )
+    parser.add_argument(
+        "--texts", metavar="PATH", nargs="+", action="extend", help="your texts or conversations"
+    )
+    parser.add_argument(
+        "--sessions", metavar="N", type=flags.at_least_one, help="more give narrower intervals"
+    )
+    parser.add_argument("--device", choices=["cpu", "gpu"], help="default: a GPU if there is one")
+    parser.add_argument("--quick", action="store_true", help="few sessions, so wide intervals")
+    parser.add_argument("--bisect", action="store_true", help="find the first bad commit")
+    parser.add_argument("--out", metavar="DIR", help="for the report (default: in the cache)")
+    parser.epilog = (
+        "A side with a pyproject.toml is built with pip, outside the sandbox. Exit codes: 0 passed;"
+        " 1 HEAD is another model, too slow or broken; 2 bad usage; 3 incomplete."
+    )
+
+
+def add_workflow_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "dir", metavar="DIR", nargs="?", default=".", help="the engine's clone (default: here)"
+    )
+    _add_shared(parser)
+    parser.add_argument(
+        "--runner",
+        metavar="LABELS",
+        default="ubuntu-24.04",
+        help="labels with commas between them, or group:NAME (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--actions",
+        metavar="OWNER/REPO@SHA",
+        help="where the referee's actions are (default: where pip got it, or else a copy)",
+    )
+
+
+def add_comment_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--run-id", metavar="N", type=flags.at_least_one, required=True, help="a finished run"
+    )
+    parser.add_argument(
+        "--workflow", metavar="FILE", default="compare.yml", help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--author", metavar="LOGIN", default="github-actions[bot]", help="whose token it is"
+    )
+
+
+def _add_shared(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--model",
+        metavar="ID_OR_FOLDER",
+        nargs="+",
+        action="extend",
+        required=True,
+        help="owner/name on Hugging Face, with @revision if you like, or a folder",
+    )
+    parser.add_argument(
+        "--engine",
+        metavar="NAME_OR_FOLDER",
+        default="mlx-lm",
+        help="mlx-lm (the default), transformers, or a folder with a runtime.py",
+    )
+    parser.add_argument(
+        "--scenario",
+        metavar="NAME",
+        nargs="+",
+        action="extend",
+        type=str.lower,
+        choices=_KINDS,
+        help=f"any of {', '.join(_KINDS)} (default: all but edit)",
+    )
+    parser.add_argument(
+        "--max-slowdown",
+        metavar="PERCENT",
+        type=_slowdown,
+        default=0.01,
+        help="fail if HEAD is proven to take longer by more than this (default: 1)",
+    )
+
+
+def _slowdown(text: str) -> float:
+    try:
+        share = float(text.strip().removesuffix("%").replace(",", ".")) / 100
+    except ValueError:
+        share = -1
+    if not 0 <= share <= 1e6:
+        raise ArgumentTypeError("must be a percentage of 0 or more, such as 1 or 2.5")
+    return share
+
+
+def run(arguments: Namespace, terminal: "Terminal") -> int:
+    from mlx_referee.compare import plan, report
+    from mlx_referee.compare.measurement import Work
+    from mlx_referee.compare.run import CompareOptions, compare
+    from mlx_referee.formats.comparison import FILE_NAME, MAX_SESSIONS
+    from mlx_referee.formats.scenarios import MAX_PROMPT_TOKENS
+    from mlx_referee.storage.files import check_writable_file
+    from mlx_referee.storage.runner_files import add_to_summary, set_output
+
+    sweep = sorted(set(arguments.sweep or ()))
+    sessions = arguments.sessions or (plan.QUICK_SESSIONS if arguments.quick else plan.SESSIONS)
+    if len(sweep) > _MOST_SWEPT or max(sweep, default=0) > MAX_PROMPT_TOKENS:
+        raise UsageError(
+            f"--sweep takes up to {_MOST_SWEPT} lengths, of {MAX_PROMPT_TOKENS:,} at most."
+        )
+    if not 2 <= sessions <= MAX_SESSIONS:
+        raise UsageError(f"--sessions must be from 2 to {MAX_SESSIONS}: an interval needs two.")
+    if out := flags.optional_path(arguments.out):
+        check_writable_file(out / FILE_NAME, "--out")
+    options = CompareOptions(
+        base=arguments.base,
+        head=arguments.head,
+        models=arguments.model,
+        repo=Path(arguments.repo).expanduser(),
+        engine=arguments.engine,
+        head_engine=arguments.head_engine,
+        work=Work(list(dict.fromkeys(arguments.scenario or ())), sweep, sessions, arguments.quick),
+        texts=list(map(Path, arguments.texts or ())),
+        max_slowdown=arguments.max_slowdown,
+        device=arguments.device or "auto",
+        bisect=arguments.bisect,
+    )
+    comparison = compare(options, terminal)
+    report.write_report(comparison, out := out or _report_folder())
+    add_to_summary(report.markdown(comparison))
+    set_output("status", comparison.status)
+    _show(terminal, comparison)
+    terminal.say(f"{report.MARKDOWN}, {report.PAGE} and {FILE_NAME} are in {out}")
+    return _EXITS[comparison.status]
+
+
+def _report_folder() -> Path:
+    """Make one in the cache, since the current folder is usually the user's work tree."""
+    import tempfile
+    import time
+
+    from mlx_referee.storage.cache import area_lock, cache_area, keep_newest
+
+    with area_lock("reports"):
+        keep_newest("reports", _KEPT_REPORTS - 1)
+        prefix = time.strftime("%Y-%m-%d-%H%M-")
+        return Path(tempfile.mkdtemp(prefix=prefix, dir=cache_area("reports")))
+
+
+def _show(terminal: "Terminal", comparison: "Comparison") -> None:
+    from mlx_referee.cli.terminal import STYLES
+    from mlx_referee.compare import wording
+
+    terminal.end_stage()
+    for name, text in wording.side_facts(comparison):
+        terminal.say(f"{name}: {text}")
+    for section in wording.sections(comparison):
+        terminal.say(f"Model: {section.record.model}", "bold")
+        # Two tables, which each fit in 80 columns.
+        for columns in ((0, 1, 2, 7), (0, 3, 4, 5, 6)) if section.rows else ():
+            header, *rows = ([row[n] for n in columns] for row in (wording.COLUMNS, *section.rows))
+            terminal.grid(header, [row for row in rows if any(row[1:])])
+        for line in (*section.checks, *(f"{name}: {text}" for name, text in section.facts)):
+            terminal.say(line)
+        for title, text in section.details:
+            terminal.say_quoting(title, text)
+    if comparison.results:
+        terminal.say(wording.LEGEND, "dim")
+    if trouble := comparison.trouble:
+        terminal.say_quoting(wording.trouble_title(trouble), trouble.detail)
+    terminal.say(wording.headline(comparison), STYLES[comparison.status])
+    if comparison.bisection:
+        terminal.say_quoting(*wording.bisection_text(comparison.bisection))
+
+
+def validate(file: Path, arguments: Namespace) -> int:
+    from mlx_referee.compare import report, wording
+    from mlx_referee.compare.validate import validate_comparison
+    from mlx_referee.formats.comparison import Comparison
+    from mlx_referee.storage.files import read_file_up_to, write_atomically
+    from mlx_referee.validation.artifact import findings_of, validation_log
+
+    if arguments.challenge or arguments.private:
+        raise UsageError("A comparison has no challenge. Leave out --challenge and --private.")
+    findings, comparison = validate_comparison(read_file_up_to(file, Comparison.MAX_BYTES + 1))
+    if comparison and arguments.commit:
+        faults = [] if comparison.head.commit == arguments.commit else ["It is of another."]
+        findings += findings_of(findings[0].subject, "HEAD is the commit that was named", faults)
+        comparison = None if faults else comparison
+    valid = "Valid: it is consistent. That does not show who measured it."
+    print(validation_log(findings, trusted=False, valid=valid))
+    if comparison is None:
+        return Exit.FAILED
+    print(f"\n{wording.headline(comparison)}")
+    if arguments.page:
+        write_atomically(Path(arguments.page), report.page(comparison).encode())
+    return Exit.PASSED
+
+
+def write_workflows(arguments: Namespace, terminal: "Terminal") -> int:
+    from mlx_referee.compare import workflows
+
+    inputs = {
+        "engine": arguments.engine,
+        "scenarios": " ".join(arguments.scenario or ()),
+        "max-slowdown": f"{100 * arguments.max_slowdown:g}",
+    }
+    folder, runner = Path(arguments.dir), arguments.runner
+    for path in workflows.write_workflows(
+        folder, arguments.model, inputs, runner, arguments.actions
+    ):
+        terminal.say(f"Wrote {path}")
+    terminal.say("Commit these to the default branch. Each pull request is then compared.")
+    return Exit.PASSED
+
+
+def comment(arguments: Namespace, terminal: "Terminal") -> int:
+    from mlx_referee.compare.comment import publish
+
+    publish(arguments.run_id, arguments.workflow, arguments.author, terminal)
+    return Exit.PASSED

@@ -1,0 +1,1 @@
+"""`referee compare`: two versions of an engine, with no contest."""

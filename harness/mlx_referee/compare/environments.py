@@ -1,0 +1,228 @@
+"""Gives each side packages of its own, in cached folders that come before the referee's.
+
+A side holds only what it names and what the referee's environment cannot give it. So two sides
+differ in nothing else, and a second comparison installs nothing.
+"""
+
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+
+from mlx_referee.compare.sides import Pins, Ref, Source, content_digest, copy_out, is_project
+from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.formats.types import COMPARED_SIDES, Side
+from mlx_referee.isolation.git import GitError
+from mlx_referee.isolation.interpreter import library_paths
+from mlx_referee.measure.engine import Engine, blaming
+from mlx_referee.progress import Progress
+from mlx_referee.services.packages import PIP, run_pip
+from mlx_referee.storage import trees
+from mlx_referee.storage.bundled import PACKAGE
+from mlx_referee.storage.cache import area_lock, cache_area, temporary_folder
+
+ENGINES = {"mlx-lm": "mlx_lm_runtime.py", "transformers": "transformers_runtime.py"}
+MAX_ENGINE_BYTES = 4e9
+BUILD_SECONDS = 3 * 3600
+_MLX_BACKEND = r"mlx-(cpu|metal|cuda.*)"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a side is made from. `engine` is a folder, or one of ENGINES."""
+
+    side: Side
+    source: Source
+    engine: Path | str
+    own_engine: Path | None = None
+    """Where the engine's folder lies within a side's files, if it does."""
+
+
+def read_engine(given: str, flag: str) -> Path | str:
+    if given.lower().replace("_", "-") in ENGINES:
+        return given.lower().replace("_", "-")
+    folder = Path(given).expanduser().resolve()
+    if not (folder / "runtime.py").is_file():
+        raise UsageError(
+            f"{flag} {given}: is not {' or '.join(ENGINES)}, nor a folder with a runtime.py."
+        )
+    return folder
+
+
+def own_engine(engine: Path | str, sources: Iterable[Source]) -> Path | None:
+    """Find an engine that is part of the code under test. Each side then uses its own copy."""
+    homes = [source.path for source in sources if not isinstance(source, Pins)]
+    if isinstance(engine, Path):
+        return next((engine.relative_to(h) for h in homes if engine.is_relative_to(h)), None)
+    return None
+
+
+def prepare_side(recipe: Recipe, folder: Path, progress: Progress) -> Engine:
+    """Fill `folder` with a side's code. The engine still needs weights.
+
+    Raises RunError if its build fails, and UsageError if a package that it needs has no wheel.
+    """
+    name, source = COMPARED_SIDES[recipe.side], recipe.source
+    engine = Engine(recipe.side, folder / "engine", weights=folder)
+    folder.mkdir()
+    try:
+        with blaming(engine):
+            if isinstance(source, Pins):
+                engine = _with_pins(engine, source.requirements, progress)
+            else:
+                tree = copy_out(source, folder / "source")
+                engine = _with_files(engine, recipe, tree, progress)
+    except (UsageError, GitError) as error:
+        raise UsageError(f"{name}: {error}") from None
+    if not engine.code.exists():
+        _copy_engine(recipe.engine, engine.code)
+    if recipe.engine == "transformers" and "torch" not in _installed(engine.packages):
+        raise UsageError(
+            f"{name}: the transformers engine needs PyTorch. Run `pip install"
+            " 'mlx-referee[transformers]'`, or add a pin such as torch==2.13.0 to that side."
+        )
+    return engine
+
+
+def _copy_engine(engine: Path | str, target: Path) -> None:
+    if isinstance(engine, str):
+        target.mkdir()
+        (target / "runtime.py").write_bytes(
+            (PACKAGE / "worker/engines" / ENGINES[engine]).read_bytes()
+        )
+        return
+    try:
+        names = trees.list_files(engine, MAX_ENGINE_BYTES, skip=trees.LITTER)
+    except trees.TreeError as error:
+        raise UsageError(f"--engine {engine}: {error}. Keep it in a folder of its own.") from None
+    trees.copy_files(engine, names, target)
+
+
+def _with_pins(engine: Engine, pins: Sequence[str], progress: Progress) -> Engine:
+    layer = _wheels(pins, pins, COMPARED_SIDES[engine.side], progress)
+    return replace(engine, packages=(layer,), modules=_modules(layer, set(map(_name, pins))))
+
+
+def _with_files(engine: Engine, recipe: Recipe, tree: Path, progress: Progress) -> Engine:
+    name, source = COMPARED_SIDES[engine.side], recipe.source
+    if is_project(tree):
+        identity = (
+            [source.commit, str(source.path)] if isinstance(source, Ref) else content_digest(tree)
+        )
+        built = _cached(identity, lambda target: _build(tree, target, name, progress))
+        projects = list(metadata.distributions(path=[str(built)]))
+        needs = sorted(need for project in projects for need in project.requires or ())
+        packages: tuple[Path, ...] = built, _wheels(needs, (), name, progress)
+        engine = replace(
+            engine, packages=packages, modules=_modules(built, _installed([built], alone=True))
+        )
+    else:
+        modules = {path.name.partition(".")[0] for path in tree.iterdir() if _holds_code(path)}
+        if not modules:
+            raise UsageError(f"{source.given} has no pyproject.toml and no Python module.")
+        engine = replace(engine, packages=(tree,), modules=frozenset(modules))
+    if recipe.own_engine and (tree / recipe.own_engine / "runtime.py").is_file():
+        progress.note(f"{name} runs its own {recipe.own_engine / 'runtime.py'}.")
+        code, modules = tree / recipe.own_engine, {*engine.modules, "runtime"}
+        packages = (*engine.packages, code)
+        return replace(engine, code=code, packages=packages, modules=frozenset(modules))
+    return engine
+
+
+def _holds_code(path: Path) -> bool:
+    inside = [path] if path.is_file() else path.rglob("*")
+    return path.name[0] != "." and any(each.suffix in (".py", ".so") for each in inside)
+
+
+def _build(tree: Path, target: Path, name: str, progress: Progress) -> None:
+    progress.stage(f"Building {name}. A build runs its code outside the sandbox")
+    try:
+        done = subprocess.run(
+            [*PIP, "--no-deps", "--target", str(target), str(tree)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            timeout=BUILD_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise RunError(Code.TIMEOUT, f"It took over {BUILD_SECONDS // 3600} hours.") from None
+    if done.returncode != 0:
+        said = "\n".join(line for line in done.stdout.splitlines() if "://" not in line)
+        offline = "Retrying (Retry(" in done.stdout and "build dependencies" in said
+        raise RunError(Code.DOWNLOAD_FAILED if offline else Code.CRASHED, said[-4000:])
+
+
+def _wheels(needs: Sequence[str], named: Sequence[str], name: str, progress: Progress) -> Path:
+    """Install the `named` pins, and whatever of `needs` the referee's environment has not."""
+    ours = _installed()
+
+    def install(target: Path) -> None:
+        target.mkdir()
+        if not needs:
+            return
+        progress.stage(f"Installing the packages of {name}")
+        run_pip("--dry-run", "--report", str(report := target / "report.json"), "--", *needs)
+        chosen = {_name(pin): pin for pin in named}
+        for item in json.loads(report.read_bytes())["install"]:
+            package = _name(item["metadata"]["name"])
+            asked = [need for need in needs if item["is_direct"] and _name(need) == package]
+            chosen[package] = next(iter(asked), f"{package}=={item['metadata']['version']}")
+        report.unlink()
+        # MLX finds its backend, and CUDA's libraries, only in the folder that it is in itself.
+        if mlx := chosen.pop("mlx", None):
+            backends = [n for n in chosen if re.fullmatch(_MLX_BACKEND, n)]
+            backends = backends or [n for n in ours if re.fullmatch(_MLX_BACKEND, n)]
+            version = mlx.partition("==")[2]
+            run_pip("--target", str(target), mlx, *(f"{n}=={version}" for n in backends))
+        present = _installed([target], alone=True)
+        if rest := [pin for package, pin in chosen.items() if package not in present]:
+            run_pip("--no-deps", "--target", str(target), "--", *rest)
+
+    return _cached([sorted(needs), sorted(named), ours], install)
+
+
+def _cached(identity: object, fill: Callable[[Path], None]) -> Path:
+    system = [sys.implementation.cache_tag, sys.platform, platform.machine()]
+    folder = cache_area("packages") / trees.digest_of(["compare", identity, system])
+    if not folder.exists():
+        with temporary_folder() as staging:
+            fill(staging / "packages")
+            with area_lock("packages"):
+                if not folder.exists():
+                    (staging / "packages").rename(folder)
+    os.utime(folder)
+    return folder
+
+
+def _installed(first: Sequence[Path] = (), alone: bool = False) -> dict[str, str]:
+    """Return the versions that a worker would find, if these folders came first or were all."""
+    paths = [*first, *([] if alone else library_paths())]
+    found = metadata.distributions(path=list(map(str, reversed(paths))))
+    return {_name(each.name): each.version for each in found if each.name}
+
+
+def _modules(layer: Path, packages: Collection[str]) -> frozenset[str]:
+    files = [
+        file
+        for each in metadata.distributions(path=[str(layer)])
+        if _name(each.name) in packages
+        for file in each.files or ()
+        if file.suffix in (".py", ".so")
+    ]
+    modules = frozenset(filter(str.isidentifier, (f.parts[0].partition(".")[0] for f in files)))
+    if not modules:
+        raise UsageError("it installs no Python module, so no engine could import it.")
+    return modules
+
+
+def _name(requirement: str) -> str:
+    """Return a requirement's package, spelled as an index does."""
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()

@@ -1,0 +1,102 @@
+"""Chooses a comparison's scenarios and their sizes. Pure."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from mlx_referee.formats.comparison import PAST_1024, Planned
+from mlx_referee.formats.scenarios import Kind, Scenario
+from mlx_referee.formats.types import COMPARED_SIDES, Side
+
+USUAL: tuple[Kind, ...] = ("chat", "long", "batch", "turns")
+SESSIONS, QUICK_SESSIONS = 10, 4
+SCENARIO_SECONDS, MOST_REPEATS = 1.5, 32
+"""A scenario that a side does in less than this is repeated in each session, to fill that time."""
+WARM_UP_PROMPT, WARM_UP_TOKENS = 12, 3
+
+_ON_A_CPU: dict[Kind, dict[str, Any]] = {
+    "chat": {"prompt_tokens": (44, 52), "output_tokens": 14},
+    "edit": {"prompt_tokens": 128, "output_tokens": 32, "temperature": 0.0},
+    "long": {"prompt_tokens": 192, "output_tokens": 2},
+    "batch": {"prompt_tokens": (16, 28), "output_tokens": (5, 7), "concurrency": 3},
+    "turns": {"prompt_tokens": (20, 28), "output_tokens": 4, "turns": 2},
+}
+"""With these, a small model takes under five minutes on two cores."""
+_ON_A_GPU: dict[Kind, dict[str, Any]] = {
+    "chat": {"prompt_tokens": (64, 128), "output_tokens": 256},
+    "edit": {"prompt_tokens": 256, "output_tokens": 128, "temperature": 0.0},
+    "long": {"prompt_tokens": 2048, "output_tokens": 16},
+    "batch": {"prompt_tokens": (64, 128), "output_tokens": (64, 128), "concurrency": 8},
+    "turns": {"prompt_tokens": (64, 128), "output_tokens": 48, "turns": 3},
+}
+_PAST_1024 = Scenario(name=PAST_1024, kind="long", prompt_tokens=1272, output_tokens=16)
+"""It decodes across 1,280, where a cache that grows in steps of 256 has to grow."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`probe` is a long request that is checked, but not timed."""
+
+    asked: Sequence[Planned]
+    scenarios: Sequence[Scenario]
+    probe: Scenario | None
+
+
+def make_plan(
+    kinds: Sequence[Kind],
+    sweep: Sequence[int],
+    on_gpu: bool,
+    context: int,
+    lacks: Mapping[Side, Collection[str]],
+) -> Plan:
+    """`context` is the most tokens that the model holds."""
+    sizes = _ON_A_GPU if on_gpu else _ON_A_CPU
+    wanted: dict[Scenario, int | None] = {
+        _within(Scenario(name=kind, **sizes[kind]), context): None
+        for kind in kinds or (() if sweep else USUAL)
+    }
+    for tokens in sorted(sweep):
+        point = Scenario(name=f"prompt-{tokens}", kind="long", prompt_tokens=tokens)
+        wanted[replace(point, output_tokens=sizes["long"]["output_tokens"])] = tokens
+    reasons = {scenario: _obstacle(scenario, context, lacks) for scenario in wanted}
+    asked = [
+        Planned(name=each.name, shape=str(each.shape), sweep_tokens=tokens, skipped=reasons[each])
+        for each, tokens in wanted.items()
+    ]
+    probe = None if _obstacle(_PAST_1024, context, lacks) else _PAST_1024
+    return Plan(asked, [each for each in wanted if reasons[each] is None], probe)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Roughly, BASE's seconds for a token of a prompt, and for a step of decoding."""
+
+    prefill: float
+    decode: float
+
+
+def filling_its_time(scenario: Scenario, pace: Pace) -> Scenario:
+    """Repeat a quick scenario, since a session's fixed cost would otherwise buy little."""
+    shape = scenario.shape
+    prefill = shape.concurrency[1] * shape.prompt_tokens[1] * pace.prefill
+    seconds = shape.turns[1] * (prefill + shape.output_tokens[1] * pace.decode)
+    return replace(scenario, repeats=min(max(int(SCENARIO_SECONDS / seconds), 1), MOST_REPEATS))
+
+
+def _within(scenario: Scenario, context: int) -> Scenario:
+    """Shorten the long prompt for a model that cannot hold it."""
+    room = context - scenario.shape.output_tokens[1]
+    too_long = scenario.work == "long" and 0 < room < scenario.shape.prompt_tokens[1]
+    return replace(scenario, prompt_tokens=room) if too_long else scenario
+
+
+def _obstacle(
+    scenario: Scenario, context: int, lacks: Mapping[Side, Collection[str]]
+) -> str | None:
+    if sides := [COMPARED_SIDES[side] for side, kinds in lacks.items() if scenario.work in kinds]:
+        return f"{' and '.join(sides)} cannot do it"
+    if (needed := scenario.shape.max_tokens) > context:
+        return f"it needs {needed:,} tokens, and the model holds {context:,}"
+    return None

@@ -1,0 +1,178 @@
+"""`referee compare`: prepare both sides, measure each model, bisect if asked, and report."""
+
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace as changed
+
+from mlx_referee.compare import bisection
+from mlx_referee.compare.conclusion import conclude
+from mlx_referee.compare.environments import Recipe, own_engine, prepare_side, read_engine
+from mlx_referee.compare.measurement import ModelBench, Work, measure, open_model, trouble_of
+from mlx_referee.compare.sides import Ref, Source, read_source
+from mlx_referee.contest.commands.init import pinned_model
+from mlx_referee.errors import RunError, UsageError
+from mlx_referee.formats.comparison import (
+    MAX_MODELS,
+    MAX_TEXT,
+    Bisection,
+    ComparedSide,
+    Comparison,
+    ModelRecord,
+)
+from mlx_referee.formats.corpus import Corpus, read_material
+from mlx_referee.formats.settings import WorkerSettings
+from mlx_referee.formats.text import neutralise
+from mlx_referee.formats.types import Side, now
+from mlx_referee.isolation.launcher import Launcher
+from mlx_referee.isolation.machine import describe_machine, machine_warnings
+from mlx_referee.isolation.selftest import choose_sandbox
+from mlx_referee.measure.engine import Engine
+from mlx_referee.progress import Progress
+from mlx_referee.services.models import Checkpoint, get_checkpoint
+from mlx_referee.storage.bundled import PROMPTS
+from mlx_referee.storage.cache import temporary_folder
+
+
+@dataclass(frozen=True)
+class CompareOptions:
+    base: str
+    head: str
+    models: Sequence[str]
+    repo: Path
+    engine: str
+    head_engine: str | None
+    work: Work
+    texts: Sequence[Path]
+    max_slowdown: float
+    device: Literal["auto", "cpu", "gpu"]
+    bisect: bool
+
+
+class Testbed:
+    """The machine, the models and the prompts, which every pair of sides shares."""
+
+    def __init__(self, options: CompareOptions, progress: Progress) -> None:
+        self._work, self._progress = options.work, progress
+        self._corpus = Corpus.of(read_material(options.texts or PROMPTS))
+        if not self._corpus.prose:
+            raise UsageError("--texts: they hold no text. Name other files, or leave it out.")
+        if len(names := list(dict.fromkeys(options.models))) > MAX_MODELS:
+            raise UsageError(f"--model: one comparison takes at most {MAX_MODELS}. Split them up.")
+        found = [_fetch_model(name, progress) for name in names]
+        self.models = {record.model: (record, checkpoint) for record, checkpoint in found}
+
+        progress.stage("Testing the sandbox")
+        settings = WorkerSettings(device=options.device)
+        self._launcher = Launcher(choose_sandbox(official=False), settings)
+        self._machine = machine = describe_machine(self._launcher)
+        progress.note(f"Workers run in {machine.sandbox}, on {machine.device} ({machine.backend}).")
+        for warning in machine_warnings(machine):
+            progress.warn(warning)
+
+    def open(self, model: str) -> AbstractContextManager[ModelBench]:
+        self._progress.note(f"Model {model}")
+        shared = self._corpus, self._launcher, self._machine, self._work, self._progress
+        record, checkpoint = self.models[model]
+        return open_model(record, checkpoint, *shared)
+
+
+def compare(options: CompareOptions, progress: Progress) -> Comparison:
+    base, head = _recipes(options, progress)
+    commits = bisection.commits_between(base.source, head.source) if options.bisect else []
+    comparison = Comparison(
+        created=now(),
+        base=_described(base.source, options.engine),
+        head=_described(head.source, options.head_engine or options.engine),
+        max_slowdown=options.max_slowdown,
+        quick=options.work.quick,
+    )
+    testbed = Testbed(options, progress)
+    with temporary_folder() as folder:
+        try:
+            engines = [prepare_side(each, folder / each.side, progress) for each in (base, head)]
+        except RunError as error:
+            return conclude(changed(comparison, trouble=trouble_of(error, "build")))
+        records = []
+        for name in testbed.models:
+            with testbed.open(name) as model:
+                records.append(measure(model, engines[0], engines[1], options.work))
+        comparison = conclude(changed(comparison, models=tuple(records)))
+        if options.bisect:
+            found = _bisect(comparison, commits, testbed, engines[0], head, options.work, progress)
+            comparison = changed(comparison, bisection=found)
+    return comparison
+
+
+def _recipes(options: CompareOptions, progress: Progress) -> tuple[Recipe, Recipe]:
+    base = read_source(options.base, "BASE", options.repo)
+    head = read_source(options.head, "HEAD", options.repo)
+    if (
+        isinstance(head, Ref)
+        and head.commit == head.repository.resolve("HEAD")
+        and head.repository.ask("status", "--porcelain", "--untracked-files=no")
+    ):
+        progress.warn("Your uncommitted edits are left out. To include them, give . as HEAD.")
+
+    def recipe(side: Side, source: Source, given: str, flag: str) -> Recipe:
+        engine = read_engine(given, flag)
+        return Recipe(side, source, engine, own_engine(engine, (base, head)))
+
+    return (
+        recipe("baseline", base, options.engine, "--engine"),
+        recipe("candidate", head, options.head_engine or options.engine, "--head-engine"),
+    )
+
+
+def _described(source: Source, engine: str) -> ComparedSide:
+    commit = source.commit if isinstance(source, Ref) else None
+    return ComparedSide(given=_text(source.given), commit=commit, engine=_text(engine))
+
+
+def _text(given: str) -> str:
+    return neutralise(" ".join(given.split()))[-MAX_TEXT:]
+
+
+def _fetch_model(given: str, progress: Progress) -> tuple[ModelRecord, Checkpoint]:
+    """A model is a folder, owner/name, or owner/name@revision."""
+    name, _, revision = (given, "", "") if Path(given).is_dir() else given.partition("@")
+    model = pinned_model(name, revision or None)
+    try:
+        checkpoint = get_checkpoint(model, Path(), progress)
+    except UsageError as error:
+        reason = re.sub(r"^challenge\.toml: model\.\w+: ", f"--model {given}: ", str(error))
+        raise UsageError(reason) from None
+    return ModelRecord(model=_text(given), revision=model.revision), checkpoint
+
+
+def _bisect(
+    comparison: Comparison,
+    commits: Sequence[str],
+    testbed: Testbed,
+    base: Engine,
+    head: Recipe,
+    work: Work,
+    progress: Progress,
+) -> Bisection | None:
+    if (symptom := bisection.symptom_of(comparison, work)) is None:
+        progress.note("There is nothing to bisect: HEAD was not shown to be slower or different.")
+        return None
+    ref = head.source
+    assert isinstance(ref, Ref)
+    with testbed.open(symptom.model) as model:
+
+        def measure_commit(commit: str, work: Work) -> ModelRecord | None:
+            recipe = replace(head, source=replace(ref, commit=commit))
+            with temporary_folder() as folder:
+                try:
+                    engine = prepare_side(recipe, folder / "candidate", progress)
+                    return measure(model, base, engine, work)
+                except (RunError, UsageError):
+                    return None
+
+        limit = comparison.max_slowdown
+        return bisection.bisect(ref, commits, symptom, limit, measure_commit, progress)

@@ -1,0 +1,173 @@
+"""compare.json: what was measured of two versions of an engine, and what follows from that."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from mlx_referee.formats.identity import Machine
+from mlx_referee.formats.scenarios import MAX_SCENARIOS
+from mlx_referee.formats.timings import ScenarioRun, Schedule, SideFigures
+from mlx_referee.formats.types import (
+    Amount,
+    Commit,
+    Count,
+    Document,
+    Label,
+    Name,
+    Part,
+    Positive,
+    Side,
+    Status,
+    Timestamp,
+)
+
+FILE_NAME = "compare.json"
+MAX_MODELS, MAX_SESSIONS, MAX_TEXT, MAX_DETAIL = 16, 200, 300, 6000
+OVERALL, SAMPLER, PAST_1024 = "overall", "sampler", "past-1024"
+"""The names of a model's row as a whole, and of the checks that are not a scenario's."""
+
+Text = Annotated[str, Meta(max_length=MAX_TEXT)]
+Detail = Annotated[str, Meta(max_length=MAX_DETAIL)]
+Outcome = Literal["passed", "failed", "skipped"]
+Change = Literal["faster", "slower", "unclear", "skipped"]
+
+
+class ComparedSide(Part, frozen=True, kw_only=True):
+    """BASE or HEAD, as it was named. Only a git ref has a `commit`."""
+
+    given: Text
+    commit: Commit | None
+    engine: Text
+
+
+class Trouble(Part, frozen=True, kw_only=True):
+    """What stopped a comparison. With no `side`, the fault is this machine's."""
+
+    side: Side | None
+    stage: Literal["build", "load", "run"]
+    detail: Detail
+
+
+class Imported(Part, frozen=True, kw_only=True):
+    """A module that a side's workers loaded. It is `own` if it came from that side's files."""
+
+    side: Side
+    module: Label
+    version: Label
+    own: bool
+
+
+class Planned(Part, frozen=True, kw_only=True):
+    """A scenario that was asked for. One that is part of a sweep has `sweep_tokens`."""
+
+    name: Name
+    shape: Label
+    sweep_tokens: Count | None
+    skipped: Label | None
+
+
+class Check(Part, frozen=True, kw_only=True):
+    """Whether HEAD is the same model in one part of the work. The errors are those of logits."""
+
+    name: Name
+    outcome: Outcome
+    tokens: Count = 0
+    error: Amount | None = None
+    base_error: Amount | None = None
+    allowed_error: Amount | None = None
+    reason: Detail = ""
+
+
+_Runs = Annotated[tuple[ScenarioRun, ...], Meta(max_length=MAX_SCENARIOS)]
+
+
+class TimedSession(Part, frozen=True, kw_only=True):
+    first: Side
+    schedule: Schedule
+    base: _Runs
+    head: _Runs
+
+
+class ModelRecord(Part, frozen=True, kw_only=True):
+    """All that was measured with one model, on one machine."""
+
+    model: Text
+    revision: Commit | None = None
+    machine: Machine | None = None
+    imports: Annotated[tuple[Imported, ...], Meta(max_length=64)] = ()
+    scenarios: Annotated[tuple[Planned, ...], Meta(max_length=MAX_SCENARIOS)] = ()
+    sessions: Annotated[tuple[TimedSession, ...], Meta(max_length=MAX_SESSIONS)] = ()
+    checks: Annotated[tuple[Check, ...], Meta(max_length=MAX_SCENARIOS + 3)] = ()
+    trouble: Trouble | None = None
+
+
+class Result(Part, frozen=True, kw_only=True):
+    """One row of the table. `speedup` is above 1 when HEAD is faster.
+
+    `ci95` is widened for the number of rows, so that all hold at once 19 times in 20.
+    `too_slow` says that the whole of it lies beyond `max_slowdown`.
+    """
+
+    model: Text
+    scenario: Name
+    speedup: Positive | None = None
+    ci95: tuple[Amount, Amount] | None = None
+    change: Change = "skipped"
+    too_slow: bool = False
+    same_model: bool | None = None
+    base: SideFigures | None = None
+    head: SideFigures | None = None
+
+
+Finding = Literal["good", "bad", "unclear", "broken"]
+
+
+class Step(Part, frozen=True, kw_only=True):
+    """One commit that a bisection tried. `looks` counts the comparisons that it took."""
+
+    commit: Commit
+    finding: Finding
+    looks: Count
+    speedup: Positive | None
+
+
+class Suspect(Part, frozen=True, kw_only=True):
+    commit: Commit
+    subject: Text
+
+
+class Bisection(Part, frozen=True, kw_only=True):
+    """The first bad commit is among `suspects`. They are several only if some were stepped over."""
+
+    model: Text
+    fault: Literal["slower", "another model"]
+    commits: Count
+    steps: Annotated[tuple[Step, ...], Meta(max_length=100)]
+    suspects: Annotated[tuple[Suspect, ...], Meta(min_length=1, max_length=100)]
+
+
+_Rows = Annotated[tuple[Result, ...], Meta(max_length=MAX_MODELS * MAX_SCENARIOS)]
+
+
+class Comparison(Document, frozen=True, kw_only=True):
+    """`status`, `same_model`, `results` and `overall` follow from the rest.
+
+    `same_model` is null if that could not be checked for every model.
+    """
+
+    SCHEMA = "compare"
+    MAX_BYTES = 64 << 20
+
+    status: Status = "incomplete"
+    same_model: bool | None = None
+    results: _Rows = ()
+    overall: _Rows = ()
+    """For each model that has several scenarios, their geometric mean."""
+    created: Timestamp
+    base: ComparedSide
+    head: ComparedSide
+    max_slowdown: Amount
+    quick: bool
+    trouble: Trouble | None = None
+    bisection: Bisection | None = None
+    models: Annotated[tuple[ModelRecord, ...], Meta(max_length=MAX_MODELS)] = ()

@@ -1,0 +1,85 @@
+import io
+import zipfile
+
+import pytest
+from msgspec.structs import replace
+
+from mlx_referee.formats.comparison import ComparedSide, Trouble
+from mlx_referee.formats.documents import encode
+from support.challenges import referee
+from support.comparing import COMMIT, comparison_of, model_record
+from support.github import TOKEN
+
+EQUAL, SLOWER = [0.999, 1.001, 0.998, 1.002], [0.899, 0.901, 0.898, 0.902]
+
+
+def archive(comparison):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as zipped:
+        zipped.writestr("compare.json", encode(comparison))
+        zipped.writestr("compare.md", "Passed, says the pull request.")
+    return content.getvalue()
+
+
+def of(model, speedups=EQUAL, **fields):
+    return comparison_of(model_record({"chat": speedups}, model), **fields)
+
+
+@pytest.fixture
+def publish(github):
+    github.add_pull(7, COMMIT)
+
+    def publish(archives, sha=COMMIT, **fields):
+        run = github.add_comparison(sha, archives, **fields)
+        env = {**github.env, "GITHUB_TOKEN": TOKEN}
+        referee("compare-comment", "--run-id", run, env=env, expect=0)
+        return github.statuses[-1][2] if github.statuses else None
+
+    return publish
+
+
+def test_the_jobs_of_a_matrix_become_one_table_and_one_status(github, publish):
+    jobs = {"compare-0-1": archive(of("one")), "compare-1-1": archive(of("two", SLOWER))}
+    assert publish(jobs) == "failure"
+    assert github.statuses == [(COMMIT, "referee/compare", "failure")]
+    assert publish(jobs | {"compare-1-2": archive(of("two"))}) == "success"
+    (body,) = github.bodies()
+    assert ("`one`" in body, "`two`" in body, "says the pull request" in body) == (
+        True,
+        True,
+        False,
+    )
+
+
+def test_a_job_with_no_result_is_never_a_pass(github, publish):
+    assert publish({"compare-0-1": archive(of("one"))}, conclusion="failure") == "error"
+    assert "Incomplete: a model is missing" in github.bodies()[0]
+    assert "Passed" not in github.bodies()[0]
+
+
+def test_a_build_that_failed_in_one_job_fails_the_whole(publish):
+    broken = comparison_of(trouble=Trouble(side="candidate", stage="build", detail="No compiler."))
+    assert publish({"compare-0-1": archive(of("one")), "compare-1-1": archive(broken)}) == "failure"
+
+
+@pytest.mark.parametrize(
+    "archives",
+    [
+        [],
+        [b"PK"],
+        [archive(replace(of("one", SLOWER), status="passed"))],
+        [archive(of("one", head=ComparedSide(given="HEAD", commit="c" * 40, engine="mlx-lm")))],
+        [archive(of("one")), archive(of("one"))],
+        [archive(of("one")), archive(of("two", max_slowdown=5.0))],
+    ],
+    ids=["none", "damaged", "forged", "another commit", "one model twice", "other terms"],
+)
+def test_artifacts_that_cannot_be_believed_give_no_result(github, publish, archives):
+    assert publish({f"compare-{n}-1": each for n, each in enumerate(archives)}) == "error"
+    assert "**No result.**" in github.bodies()[0]
+
+
+def test_another_workflow_or_an_older_push_gets_no_comment(github, publish):
+    jobs = {"compare-0-1": archive(of("one"))}
+    assert publish(jobs, path=".github/workflows/other.yml") is None
+    github.add_pull(7, "d" * 40)
+    assert (publish(jobs), github.bodies()) == ("success", [])

@@ -1,0 +1,120 @@
+import json
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from mlx_referee.compare.wording import headline
+from mlx_referee.formats.comparison import Planned, Trouble
+from mlx_referee.formats.documents import encode
+from support.challenges import referee
+from support.comparing import COMMIT, comparison_of, model_record
+
+KINDS = ("chat", "long", "batch", "turns")
+STEADY = np.array([0.999, 1.001, 0.998, 1.002])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sessions", [4, 10])
+def test_a_table_of_twelve_cells_for_equal_sides_shows_a_change_at_most_one_time_in_twenty(
+    sessions,
+):
+    """A session's scenarios share a part of their noise, which has long tails."""
+    random, tables, changes, failures = np.random.default_rng(18), 1000, 0, 0
+
+    def model(name):
+        logs = 0.01 * (random.standard_t(5, (4, sessions)) + random.standard_t(5, sessions))
+        return model_record(dict(zip(KINDS, np.exp(logs), strict=True)), name)
+
+    for _ in range(tables):
+        table = comparison_of(*map(model, "abc"), max_slowdown=0.0)
+        assert len(table.results) == 12
+        changes += any(row.change != "unclear" for row in table.results + table.overall)
+        failures += table.status != "passed"
+    print(f"{sessions} sessions: {changes} changes and {failures} failures in {tables}")
+    assert 0 < failures <= changes <= 0.05 * tables
+
+
+def test_more_rows_widen_each_interval():
+    alone = comparison_of(model_record({"chat": STEADY})).results[0]
+    among = comparison_of(model_record(dict.fromkeys(KINDS, STEADY))).results[0]
+    assert among.ci95[0] < alone.ci95[0] < alone.speedup == pytest.approx(among.speedup)
+
+
+@pytest.mark.parametrize(
+    ("speedups", "limit", "status", "change"),
+    [
+        (STEADY / 1.03, 0.01, "failed", "slower"),
+        (STEADY / 1.03, 0.05, "passed", "slower"),
+        (STEADY * 1.2, 0.0, "passed", "faster"),
+        ([0.7, 1.1, 0.8, 1.0], 0.01, "passed", "unclear"),
+    ],
+)
+def test_only_a_proven_slowdown_beyond_the_limit_fails(speedups, limit, status, change):
+    table = comparison_of(model_record({"chat": speedups}), max_slowdown=limit)
+    assert (table.status, table.results[0].change, table.same_model) == (status, change, True)
+    assert headline(table).startswith(status.capitalize())
+
+
+def test_a_gain_in_one_scenario_does_not_pay_for_a_loss_in_another():
+    table = comparison_of(model_record({"chat": STEADY * 2, "long": STEADY / 1.1}))
+    assert (table.status, table.overall[0].change) == ("failed", "faster")
+    assert "10.0% longer" in headline(table)
+
+
+def test_a_wrong_sampler_makes_every_row_another_model():
+    table = comparison_of(model_record({"chat": STEADY, "long": STEADY}, failed=["sampler"]))
+    assert [row.same_model for row in table.results + table.overall] == [False] * 3
+
+
+def test_a_broken_base_is_incomplete_but_hides_no_failure_with_another_model():
+    trouble = Trouble(side="baseline", stage="load", detail="")
+    sound = model_record({"chat": STEADY})
+    broken = replace(sound, model="b", sessions=(), checks=(), trouble=trouble)
+    table = comparison_of(sound, broken)
+    assert (table.status, table.same_model) == ("incomplete", None)
+    assert comparison_of(model_record({"chat": STEADY}, failed=["chat"]), broken).status == "failed"
+
+
+def test_a_model_whose_every_scenario_was_skipped_has_not_passed():
+    skipped = Planned(name="batch", shape="", sweep_tokens=None, skipped="HEAD cannot do it")
+    table = comparison_of(
+        replace(model_record({"chat": STEADY}), scenarios=(skipped,), sessions=())
+    )
+    assert (table.status, table.results[0].change) == ("incomplete", "skipped")
+
+
+FORGERIES = {
+    "status": lambda data: data.update(status="passed"),
+    "results[0].speedup": lambda data: data["results"][0].update(speedup=1.2),
+    "results[1].ci95": lambda data: data["results"][1].update(ci95=[0.1, 9]),
+    "both sides must do": lambda data: data["models"][0]["sessions"][0]["head"].pop(),
+    "was not checked": lambda data: data["models"][0].update(checks=[]),
+    "over its limit": lambda data: data["models"][0]["checks"][1].update(error=5.0),
+    "there twice": lambda data: data["models"].append(data["models"][0]),
+    "Its records are whole": lambda data: data["models"][0].update(
+        sessions=data["models"][0]["sessions"][:1]
+    ),
+    "It follows its schema.": lambda data: data.update(extra=1),
+}
+
+
+@pytest.mark.parametrize("fault", FORGERIES)
+def test_validate_works_the_table_out_again(fault, tmp_path):
+    table = comparison_of(model_record({"chat": STEADY / 1.1, "long": STEADY}))
+    FORGERIES[fault](data := json.loads(encode(table)))
+    (tmp_path / "compare.json").write_text(json.dumps(data))
+    printed = referee("validate", tmp_path, expect=1).stdout
+    assert any(line.startswith("FAILED") and fault in line for line in printed.splitlines())
+
+
+def test_a_valid_record_of_a_failure_is_valid_however_it_was_saved(tmp_path):
+    content = encode(comparison_of(model_record({"chat": STEADY / 1.1})))
+    (file := tmp_path / "compare (1).json").write_bytes(
+        b"\xef\xbb\xbf" + content.replace(b"\n", b"\r\n")
+    )
+    page = tmp_path / "page.html"
+    result = referee("validate", file, "--commit", COMMIT, "--page", page, expect=0)
+    assert "Failed: HEAD is slower" in result.stdout
+    assert "Failed: HEAD is slower" in page.read_text()
+    referee("validate", file, "--commit", "c" * 40, expect=1)

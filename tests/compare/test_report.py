@@ -1,0 +1,74 @@
+import re
+import xml.etree.ElementTree as ET
+
+import pytest
+from markdown_it import MarkdownIt
+from msgspec.structs import replace
+
+from mlx_referee.compare.report import MAX_MARKDOWN, markdown, sweep_plot, write_report
+from mlx_referee.formats.comparison import Bisection, ComparedSide, Imported, Suspect, Trouble
+from support.comparing import COMMIT, comparison_of, model_record
+
+HOSTILE = "`` | @everyone <script>alert(1)</script> [x](//a.example) ``` </svg>"
+SWEEP = {"prompt-64": [0.99, 1.01, 1.0], "prompt-4096": [0.49, 0.51, 0.5]}
+LENGTHS = {"prompt-64": 64, "prompt-4096": 4096}
+
+
+@pytest.fixture
+def hostile():
+    lines = f"{HOSTILE}\n```\n# {HOSTILE}"
+    record = replace(
+        model_record(SWEEP, lines, sweep=LENGTHS),
+        imports=(Imported(side="candidate", module=HOSTILE, version=HOSTILE, own=True),),
+        trouble=Trouble(side="candidate", stage="run", detail=lines),
+    )
+    suspects = (Suspect(commit=COMMIT, subject=lines),)
+    return comparison_of(
+        record,
+        head=ComparedSide(given=lines, commit=None, engine=lines),
+        bisection=Bisection(model=lines, fault="slower", commits=2, steps=(), suspects=suspects),
+    )
+
+
+def test_a_strangers_text_is_only_ever_code_in_markdown(hostile):
+    html = MarkdownIt("commonmark").enable("table").render(markdown(hostile))
+    assert html.count("@everyone") > 5
+    assert "everyone" not in re.sub(r"(?s)<code.*?</code>", "", html)
+    assert html.count("<tr>") == 4
+
+
+@pytest.mark.parametrize("width", [375, 1200])
+def test_the_page_stands_alone_and_runs_nothing(hostile, browser, tmp_path, width):
+    write_report(hostile, tmp_path)
+    page, events = browser.new_page(offline=True, viewport={"width": width, "height": 800}), []
+    for kind in ("console", "dialog", "request"):
+        page.on(kind, lambda event: events.append(event))
+    page.goto((tmp_path / "compare.html").as_uri())
+    assert len(events) == 1
+    assert (page.locator("script, a").count(), page.locator("svg circle").count()) == (0, 6)
+    assert HOSTILE in page.locator("h2").first.inner_text()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    page.close()
+
+
+def test_the_plot_puts_a_slowdown_below_the_line_of_equal_speed():
+    plot = ET.fromstring(sweep_plot(comparison_of(model_record(SWEEP, sweep=LENGTHS))))
+    short, long = [
+        (float(dot.get("cx")), float(dot.get("cy"))) for dot in plot.findall("./*/{*}circle")
+    ]
+    line = float(plot.find(".//*[@stroke-dasharray]").get("d").split()[1].split("h")[0])
+    assert short[0] < long[0]
+    assert long[1] > line == pytest.approx(short[1], abs=1)
+
+
+def test_a_report_with_no_sweep_leaves_no_plot_of_an_earlier_one(hostile, tmp_path):
+    write_report(hostile, tmp_path)
+    write_report(comparison_of(model_record(SWEEP)), tmp_path)
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".html", ".json", ".md"]
+
+
+def test_the_largest_report_still_fits_in_a_comment():
+    trouble = Trouble(side="candidate", stage="run", detail="x" * 6000)
+    models = [replace(model_record(SWEEP, str(n)), trouble=trouble) for n in range(16)]
+    text = markdown(comparison_of(*models))
+    assert (len(text) < MAX_MARKDOWN, "too long to show here" in text) == (True, True)

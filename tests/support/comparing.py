@@ -1,0 +1,122 @@
+"""Runs `referee compare`, and makes small libraries and records for it."""
+
+import json
+import textwrap
+
+import jsonschema
+
+from mlx_referee.compare.conclusion import conclude
+from mlx_referee.compare.validate import validate_comparison
+from mlx_referee.formats.comparison import (
+    Check,
+    ComparedSide,
+    Comparison,
+    ModelRecord,
+    Planned,
+    TimedSession,
+)
+from mlx_referee.formats.faults import load_schema
+from mlx_referee.formats.timings import ScenarioRun
+from support.challenges import referee
+
+COMMIT = "b" * 40
+LIBRARY = """
+import numpy as np
+
+__version__ = "1.0"
+
+def logits(tokens):
+    return np.random.default_rng(tokens[-1]).normal(size=512).astype(np.float32) * 3
+"""
+RUNTIME = """
+import bigram
+
+class Runtime:
+    def begin(self, tokens):
+        return bigram.logits(tokens)
+
+    step = begin
+
+def load(weights, context):
+    return Runtime()
+"""
+
+
+def write_library(folder, more=""):
+    """A model that looks only at the last token. It starts at once, since it needs no MLX."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "bigram.py").write_text(LIBRARY + textwrap.dedent(more))
+    return folder
+
+
+def write_engine(folder, more=""):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "runtime.py").write_text(RUNTIME + textwrap.dedent(more))
+    return folder
+
+
+def compare(base, head, *flags, out, expect, **options):
+    """Two sessions give so wide an interval that a busy machine cannot change the verdict."""
+    usual = ("--quick", "--sessions", 2, "--max-slowdown", 1e6, "--device", "cpu", "--out", out)
+    result = referee("compare", base, head, *usual, *flags, expect=expect, **options)
+    if expect != 2:
+        content = (out / "compare.json").read_bytes()
+        result.report = json.loads(content)
+        jsonschema.Draft202012Validator(load_schema("compare")).validate(result.report)
+        assert validate_comparison(content)[1] is not None
+        result.checks = {
+            check["name"]: check["outcome"]
+            for model in result.report["models"]
+            for check in model["checks"]
+        }
+        result.rows = {row["scenario"]: row for row in result.report["results"]}
+    return result
+
+
+def model_record(speedups, model="owner/model", failed=(), sweep=()):
+    """`speedups` has each scenario's speedup in each session."""
+
+    def run(name, seconds):
+        return ScenarioRun(
+            name=name,
+            requests=1,
+            output_tokens=10,
+            seconds=float(seconds),
+            first_token_seconds=float(seconds) / 4,
+            between_tokens_p50_seconds=0.05,
+            between_tokens_p99_seconds=0.1,
+            peak_ram_gb=1.0,
+        )
+
+    names = sorted(speedups)
+    return ModelRecord(
+        model=model,
+        scenarios=tuple(
+            Planned(name=name, shape="", sweep_tokens=dict(sweep).get(name), skipped=None)
+            for name in speedups
+        ),
+        sessions=tuple(
+            TimedSession(
+                first="baseline",
+                schedule="interleaved",
+                base=tuple(run(name, 1) for name in names),
+                head=tuple(run(name, 1 / speedups[name][index]) for name in names),
+            )
+            for index in range(len(speedups[names[0]]))
+        ),
+        checks=tuple(
+            Check(name=name, outcome="failed" if name in failed else "passed")
+            for name in ("sampler", *names, "overall")
+        ),
+    )
+
+
+def comparison_of(*models, **fields):
+    usual = {
+        "created": "2026-01-01T00:00:00Z",
+        "base": ComparedSide(given="main", commit="a" * 40, engine="mlx-lm"),
+        "head": ComparedSide(given="HEAD", commit=COMMIT, engine="mlx-lm"),
+        "max_slowdown": 0.01,
+        "quick": False,
+    }
+    return conclude(Comparison(models=models, **usual | fields))
