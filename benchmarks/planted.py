@@ -63,7 +63,7 @@ def _update_rows(self, keys, values, _sound=BatchKVCache.update_and_fetch):
 BatchKVCache.update_and_fetch = _update_rows
 """,
     ),
-    "no build": ("../setup.py", "raise SystemExit('This commit does not build.')\n"),
+    "no build": ("../pyproject.toml", "This commit does not build.\n"),
 }
 
 
@@ -89,7 +89,7 @@ def plant(folder: Path, branch: str, faults: Mapping[int, str]) -> list[str]:
     _git(folder, "checkout", "--quiet", "-b", branch, "main")
     commits = []
     for index in range(COMMITS):
-        _git(folder, "checkout", "--quiet", "main", "--", "setup.py")
+        _git(folder, "checkout", "--quiet", "main", "--", "pyproject.toml")
         name, code = FAULTS.get(faults.get(index, ""), ("utils.py", f"# Remark {index}.\n"))
         with (folder / "mlx_lm" / name).open("a") as file:
             file.write(f"\n{code}")

@@ -32,7 +32,9 @@ def test_a_change_to_comments_passes(clone, model, tmp_path):
     assert result.checks == dict.fromkeys(
         ("sampler", "chat", "long", "batch", "turns", "past-1024", "overall"), "passed"
     )
-    assert imports(result, "candidate")["mlx_lm"] == ("0.32.2", True)
+    for side, name in (("baseline", "base"), ("candidate", "head")):
+        version, own = imports(result, side)["mlx_lm"]  # its build puts the commit in the version
+        assert (result.report[name]["commit"][:7] in version, own) == (True, True)
     assert imports(result, "candidate")["mlx"][1] is False
 
 

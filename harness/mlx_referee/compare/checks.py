@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mlx_referee.compare.plan import TEMPERATURE
 from mlx_referee.errors import RunError
 from mlx_referee.formats.comparison import MAX_DETAIL, OVERALL, SAMPLER, Check
 from mlx_referee.formats.text import neutralise
@@ -16,7 +17,7 @@ from mlx_referee.stats import significant
 
 BUDGET, FLOOR = 1.05, 0.001
 """As in a contest: HEAD's mean error may be this many times BASE's own, or else this small."""
-TEMPERATURES, CALLS, DRAWS = (0.6, 1.4), 200, 200
+TEMPERATURES, CALLS, DRAWS = (TEMPERATURE, 1.4), 200, 200
 CHI_SQUARED_LIMIT = 80
 """With 16 tokens, a sound sampler is over this less than once in ten billion tries."""
 _LOGITS = np.arange(5, 5 + 7 * 16, 7) % 16 / 5

@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from mlx_referee.compare.checks import check_sampler
-from mlx_referee.compare.plan import Pace
+from mlx_referee.compare.plan import Pace, long_prompt
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.comparison import SAMPLER, Check, Imported
-from mlx_referee.formats.scenarios import Scenario
 from mlx_referee.formats.types import Side
 from mlx_referee.measure.engine import Bench, Engine
 from mlx_referee.measure.generation import Generator, converse, give_noise
@@ -66,7 +65,7 @@ def _look(bench: Bench, engine: Engine, material: Material | None) -> Look:
 def _pace(bench: Bench, runtime: LoadedRuntime, material: Material) -> Pace:
     """Time the second of two short requests, since the first one compiles."""
     tokens = min(_PACE_PROMPT, bench.max_tokens // 2)
-    trial, drawer = Scenario(name="long", prompt_tokens=tokens, output_tokens=4), Drawer(material)
+    trial, drawer = long_prompt("pace", tokens, 4), Drawer(material)
     give_noise(bench, runtime, seed="pace")
     side = Generator(runtime, vocabulary_of(bench))
     converse([side], [drawer.exchange(trial), drawer.exchange(trial)])

@@ -14,6 +14,8 @@ USUAL: tuple[Kind, ...] = ("chat", "long", "batch", "turns")
 SESSIONS, QUICK_SESSIONS = 10, 4
 SCENARIO_SECONDS, MOST_REPEATS = 1.5, 32
 """A scenario that a side does in less than this is repeated in each session, to fill that time."""
+TEMPERATURE = 0.8
+"""It never varies, because mlx-lm compiles its sampler anew for each temperature."""
 WARM_UP_PROMPT, WARM_UP_TOKENS = 12, 3
 
 _ON_A_CPU: dict[Kind, dict[str, Any]] = {
@@ -31,7 +33,14 @@ _ON_A_GPU: dict[Kind, dict[str, Any]] = {
     "batch": {"prompt_tokens": (64, 128), "output_tokens": (64, 128), "concurrency": 8},
     "turns": {"prompt_tokens": (64, 128), "output_tokens": 48, "turns": 3},
 }
-_PAST_1024 = Scenario(name=PAST_1024, kind="long", prompt_tokens=1272, output_tokens=16)
+
+
+def long_prompt(name: str, prompt_tokens: int, output_tokens: int) -> Scenario:
+    lengths: dict[str, Any] = {"prompt_tokens": prompt_tokens, "output_tokens": output_tokens}
+    return Scenario(name=name, kind="long", temperature=TEMPERATURE, **lengths)
+
+
+_PAST_1024 = long_prompt(PAST_1024, 1272, 16)
 """It decodes across 1,280, where a cache that grows in steps of 256 has to grow."""
 
 
@@ -54,12 +63,11 @@ def make_plan(
     """`context` is the most tokens that the model holds."""
     sizes = _ON_A_GPU if on_gpu else _ON_A_CPU
     wanted: dict[Scenario, int | None] = {
-        _within(Scenario(name=kind, **sizes[kind]), context): None
+        _within(Scenario(name=kind, **{"temperature": TEMPERATURE} | sizes[kind]), context): None
         for kind in kinds or (() if sweep else USUAL)
     }
     for tokens in sorted(sweep):
-        point = Scenario(name=f"prompt-{tokens}", kind="long", prompt_tokens=tokens)
-        wanted[replace(point, output_tokens=sizes["long"]["output_tokens"])] = tokens
+        wanted[long_prompt(f"prompt-{tokens}", tokens, sizes["long"]["output_tokens"])] = tokens
     reasons = {scenario: _obstacle(scenario, context, lacks) for scenario in wanted}
     asked = [
         Planned(name=each.name, shape=str(each.shape), sweep_tokens=tokens, skipped=reasons[each])
