@@ -60,11 +60,13 @@ jobs:
       - uses: ./actions/review # zizmor: ignore[self-repository]
         with:
           anthropic-api-key: ${{ secrets.ANTHROPIC_API_KEY }}
+          anthropic-workspace-id: ${{ vars.ANTHROPIC_WORKSPACE_ID }}
           verdicts: ${{ inputs.verdicts }}
           digest: ${{ inputs.digest }}
       - uses: ./actions/judge # zizmor: ignore[self-repository]
         with:
           anthropic-api-key: ${{ secrets.ANTHROPIC_API_KEY }}
+          anthropic-workspace-id: ${{ vars.ANTHROPIC_WORKSPACE_ID }}
       - id: validate
         if: ${{ !cancelled() }}
         uses: ./actions/validate # zizmor: ignore[self-repository]

@@ -5,6 +5,9 @@ inputs:
   anthropic-api-key:
     description: Without a key the semantic gate is skipped.
     default: ""
+  anthropic-workspace-id:
+    description: The workspace to use, if the key can act on several.
+    default: ""
 
 outputs:
   public:
@@ -19,4 +22,5 @@ runs:
       shell: bash
       env:
         ANTHROPIC_API_KEY: ${{ inputs.anthropic-api-key }}
+        ANTHROPIC_WORKSPACE_ID: ${{ inputs.anthropic-workspace-id }}
       run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" run judge

@@ -5,6 +5,9 @@ inputs:
   anthropic-api-key:
     description: Without a key, hard evidence can fail a check, but only a maintainer can pass one.
     default: ""
+  anthropic-workspace-id:
+    description: The workspace to use, if the key can act on several.
+    default: ""
   verdicts:
     description: A maintainer's verdicts on open checks or on rules, as CHECK=pass or CHECK=fail with commas between them.
     default: ""
@@ -39,6 +42,7 @@ runs:
       shell: bash
       env:
         ANTHROPIC_API_KEY: ${{ inputs.anthropic-api-key }}
+        ANTHROPIC_WORKSPACE_ID: ${{ inputs.anthropic-workspace-id }}
         FLAG_VERDICTS: ${{ inputs.verdicts }}
         FLAG_DIGEST: ${{ inputs.digest }}
         FLAG_BY: ${{ inputs.maintainer }}

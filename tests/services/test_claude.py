@@ -1,21 +1,25 @@
 import asyncio
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 from werkzeug import Response
 
-from mlx_referee.contest.jobs.judge import Verdict
+from mlx_referee.contest.jobs.judge import Verdict, _judge
+from mlx_referee.formats.challenge import Semantic
+from mlx_referee.formats.private import Answer
 from mlx_referee.services.claude import Claude, NoVerdict
-from support.claude import error, message, verdict
+from support.claude import KEY, MODELS, error, message, verdict
+from support.hidden import MARKER
 
 
 @pytest.fixture
 def ask(claude, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", claude.env["ANTHROPIC_BASE_URL"])
 
-    def ask(count, concurrency=1, retries=2, total_seconds=600):
-        client = Claude("key", "some-model", concurrency, retries, total_seconds)
+    def ask(count, concurrency=1, retries=2, total_seconds=600, key=KEY, model=MODELS[0]):
+        client = Claude(key, model, concurrency, retries, total_seconds)
         return client.ask_each("system", [str(n) for n in range(count)], Verdict)
 
     return ask
@@ -26,7 +30,9 @@ def ask(claude, monkeypatch):
     [
         (lambda: message('{"matches": false}', "refusal"), "refusal", 1),
         (lambda: message('{"matches": false}', "max_tokens"), "cut off", 1),
-        (lambda: message('{"matches": false}', "schema_enforcement_failed"), "cut off", 1),
+        (lambda: message('{"matches": false}', "schema_enforcement_failed"), "malformed reply", 3),
+        (lambda: message("", "refusal", category="frontier_llm"), "refusal over AI research", 1),
+        (lambda: message("", "refusal", category="not yet known"), "refusal", 1),
         (lambda: message('{"matches": "no"}'), "malformed reply", 1),
         (lambda: Response("<html>a proxy</html>"), "malformed reply", 1),
         (lambda: error(401), "HTTP 401", 1),
@@ -39,9 +45,38 @@ def test_only_a_finished_well_formed_reply_is_a_verdict(claude, ask, reply, reas
     assert (ask(1), len(claude.requests)) == ([NoVerdict(reason)], attempts)
 
 
-def test_an_overload_is_retried(claude, ask):
-    claude.reply = lambda number: error(529) if number == 0 else verdict(number == 1)
+@pytest.mark.parametrize(
+    "first", [lambda: error(529), lambda: message("{", "schema_enforcement_failed")]
+)
+def test_an_overload_and_a_failed_schema_are_retried(claude, ask, first):
+    claude.reply = lambda number: first() if number == 0 else verdict(number == 1)
     assert ask(2) == [Verdict(True), Verdict(False)]
+
+
+def test_a_key_for_several_workspaces_works_once_one_is_named(claude, ask, monkeypatch):
+    claude.workspaces = ("wrkspc_a", "wrkspc_b")
+    monkeypatch.setenv("ANTHROPIC_WORKSPACE_ID", "")  # as an action passes an input that is not set
+    (refused,) = ask(1)
+    assert (refused.reason, "set ANTHROPIC_WORKSPACE_ID" in refused.remedy) == ("HTTP 400", True)
+    monkeypatch.setenv("ANTHROPIC_WORKSPACE_ID", "wrkspc_b\n")
+    assert ask(1) == [Verdict(True)]
+
+
+def test_a_wrong_key_and_a_retired_model_each_get_their_remedy(ask):
+    assert "ANTHROPIC_API_KEY is wrong" in ask(1, key="sk-revoked")[0].remedy
+    assert "Correct semantic.model" in ask(1, model="claude-retired")[0].remedy
+
+
+def test_the_judge_says_why_it_has_no_verdict_and_repeats_nothing_of_the_reply(claude, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", claude.env["ANTHROPIC_BASE_URL"])
+    claude.reply = lambda number: message(MARKER, "refusal", category="frontier_llm")
+    answers = [Answer(prompt="Why?", references=("So.",), tokens=(), text="Because.")] * 2
+    warnings = []
+    assert _judge(answers, Semantic(), KEY, SimpleNamespace(warn=warnings.append)) == []
+    assert warnings == [
+        "The judge gave no verdict on 2 answers: refusal over AI research (2). Harmless work can"
+        " cause that. Name another model in challenge.toml."
+    ]
 
 
 def test_an_endless_retry_after_ends_at_the_total_time_and_keeps_earlier_verdicts(

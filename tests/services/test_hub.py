@@ -1,15 +1,18 @@
 import hashlib
+import re
 import shutil
+import time
 from types import SimpleNamespace
 
 import huggingface_hub as hf
 import pytest
 import tomlkit
+from huggingface_hub.hf_api import api
 from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
 from mlx_referee.errors import RunError
 from mlx_referee.progress import Progress
-from mlx_referee.services.hub import NotOnHubError, RemoteFile, _meter, fetch
+from mlx_referee.services.hub import NotOnHubError, RemoteFile, _meter, fetch, list_files
 from support.challenges import read_public, referee
 from support.hub import REPO, REVISION
 
@@ -23,9 +26,9 @@ def set_up(hub, challenge, tmp_path):
     settings["model"] = {"id": REPO, "revision": REVISION, "sha256": settings["model"]["sha256"]}
     file.write_text(tomlkit.dumps(settings))
 
-    def set_up(expect):
+    def set_up(expect, **env):
         result = referee(
-            "setup", challenge.path, "--work", tmp_path / "w", env=hub.env, expect=expect
+            "setup", challenge.path, "--work", tmp_path / "w", env=hub.env | env, expect=expect
         )
         result.failure = read_public(tmp_path / "w/public")["setup.json"]["failure"]
         return result
@@ -39,6 +42,16 @@ def test_a_cached_model_needs_no_network(hub, set_up):
     hub.server.clear_log()
     set_up(0)
     assert hub.server.log == []
+
+
+def test_a_try_at_a_gated_model_without_a_token_spoils_no_later_one(hub, set_up, cache):
+    hub.token = "hf_granted"
+    assert "is gated. Accept its terms" in set_up(2).stderr
+    set_up(0, HF_TOKEN=hub.token)
+
+    (listing,) = cache.glob("models/*/*.json")
+    listing.write_text(re.sub(r"[0-9a-f]{64}", "*" * 64, listing.read_text()))  # as once stored
+    set_up(0, HF_TOKEN=hub.token)
 
 
 @pytest.fixture
@@ -57,6 +70,38 @@ def fetch_weights(hub, tmp_path, monkeypatch):
         assert [path.read_bytes() for path in (tmp_path / "files").iterdir()] == [content]
 
     return fetch_weights
+
+
+@pytest.fixture
+def waits(hub, monkeypatch):
+    """Waiting takes no time, and brings the end of the hub's rate limit nearer."""
+    waited = []
+
+    def sleep(seconds):
+        waited.append(seconds)
+        hub.limited_seconds -= int(seconds)
+
+    monkeypatch.setattr(time, "sleep", sleep)
+    monkeypatch.setattr(api, "endpoint", hub.env["HF_ENDPOINT"])
+    return waited
+
+
+@pytest.mark.parametrize("states_its_limit", [True, False])
+def test_a_rate_limit_of_five_minutes_is_waited_out(hub, fetch_weights, waits, states_its_limit):
+    hub.states_its_limit = states_its_limit
+    for request in (lambda: list_files(REPO, REVISION), fetch_weights):
+        hub.limited_seconds = 300
+        waits.clear()
+        request()
+        assert 300 <= sum(waits) < 302
+
+
+def test_a_rate_limit_that_does_not_lift_is_named_after_one_wait(hub, fetch_weights, waits):
+    hub.limited_seconds, hub.states_its_limit = 10_000, False
+    with pytest.raises(RunError) as raised:
+        fetch_weights()
+    assert re.search("rate limit.*HF_TOKEN", raised.value.detail)
+    assert 300 <= sum(waits) <= 330
 
 
 class Counting(Progress):

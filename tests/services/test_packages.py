@@ -1,4 +1,11 @@
+import os
 import zipfile
+
+import pytest
+
+from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.progress import Progress
+from mlx_referee.services.packages import install_packages
 
 
 def offline_index(folder):
@@ -21,4 +28,30 @@ def test_workers_get_the_challenges_packages_and_no_others(challenge, tmp_path):
     challenge.set(worker={"packages": ["planted==1.0"]})
     challenge.run(expect=0, env=env)
     challenge.set(worker={"packages": ["planted==2.0"]})
-    assert challenge.run(expect=3, env=env).failure["code"] == "download_failed"
+    assert "planted==2.0: has no wheel" in challenge.run(expect=2, env=env).stderr
+
+
+@pytest.fixture
+def index(httpserver, cache, monkeypatch):
+    """The page of the package `planted`, on the only index that pip knows."""
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
+        monkeypatch.delenv(name)
+    url = httpserver.url_for("/simple").replace("://", "://user:a-password@")
+    for name, value in {"CONFIG_FILE": os.devnull, "INDEX_URL": url, "RETRIES": "0"}.items():
+        monkeypatch.setenv(f"PIP_{name}", value)
+    return httpserver.expect_request("/simple/planted/")
+
+
+@pytest.mark.parametrize("status", [200, 404], ids=["only source", "unknown"])
+def test_a_package_with_no_wheel_is_the_organisers_mistake(index, status):
+    index.respond_with_data('<a href="planted-1.0.tar.gz">', status, content_type="text/html")
+    with pytest.raises(UsageError, match=r"planted==1\.0: has no wheel for Python 3"):
+        install_packages(["planted==1.0"], Progress())
+
+
+def test_an_index_that_is_down_is_not_taken_for_a_missing_wheel(index):
+    index.respond_with_data("", 503)
+    with pytest.raises(RunError) as raised:
+        install_packages(["planted==1.0"], Progress())
+    assert raised.value.code is Code.DOWNLOAD_FAILED
+    assert raised.value.detail == "pip could not read the package index."

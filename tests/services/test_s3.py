@@ -2,6 +2,7 @@ import pytest
 
 from mlx_referee.errors import UsageError
 from mlx_referee.services.s3 import Address, parse_address
+from mlx_referee.services.store import workflow_advice
 from support import hidden
 from support.challenges import read_public, referee
 from support.s3 import BUCKET, dying
@@ -27,6 +28,35 @@ def test_an_address_is_read_as_people_paste_it(url, endpoint, bucket, prefix):
 def test_an_address_without_a_bucket_is_bad_usage(url):
     with pytest.raises(UsageError, match="s3://bucket"):
         parse_address(url, {"R2_BUCKET_ENDPOINT": HOST})
+
+
+@pytest.mark.parametrize(
+    ("url", "endpoint", "variable"),
+    [
+        ("s3://b", HOST, "s3://b"),
+        (f"{HOST}/b/x", "", "s3://b/x"),
+        ("s3://b/x", f"{HOST}/b", "s3://b/x"),
+        ("s3://b", f"{HOST}/b", None),
+        ("a/folder", HOST, None),
+    ],
+)
+def test_an_organiser_is_told_of_a_bucket_that_no_workflow_would_find(
+    monkeypatch, url, endpoint, variable
+):
+    monkeypatch.setenv("R2_BUCKET_ENDPOINT", endpoint)
+    advice = workflow_advice(url)
+    assert f"REFEREE_PRIVATE to {variable}," in advice if variable else advice is None
+
+
+def test_r2s_own_endpoint_names_the_variable_before_a_workflow_needs_it_and_then(
+    official, s3, tmp_path
+):
+    s3.put(official.bundle.name, official.bundle.read_bytes())
+    flags = ["--private", f"s3://{BUCKET}", "--check"]
+    checked = referee("private", official.path, *flags, env=s3.env, expect=0)
+    assert f"REFEREE_PRIVATE to s3://{BUCKET}," in checked.stderr
+    flags = ["--private", "s3://", "--work", tmp_path / "work"]  # the workflow's default
+    assert "REFEREE_PRIVATE" in referee("setup", official.path, *flags, env=s3.env, expect=2).stderr
 
 
 @pytest.fixture

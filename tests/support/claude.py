@@ -9,8 +9,19 @@ from werkzeug import Response
 
 from support.hidden import MARKER
 
+KEY = f"sk-{MARKER}-0123"
+MODELS = ("claude-haiku-5-5", "claude-opus-5-6", "claude-sonnet-5-6")
+_ERRORS = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
 
-def message(text, stop_reason="end_turn", calls=(), tokens=1):
+
+def message(text, stop_reason="end_turn", calls=(), tokens=1, category=None):
+    refusal = {"type": "refusal", "category": category, "explanation": MARKER}
     body = {
         "id": "msg_1",
         "type": "message",
@@ -25,6 +36,7 @@ def message(text, stop_reason="end_turn", calls=(), tokens=1):
             ),
         ],
         "stop_reason": stop_reason,
+        "stop_details": refusal if stop_reason == "refusal" else None,
         "usage": {"input_tokens": 1, "output_tokens": 1, "cache_read_input_tokens": tokens},
     }
     return Response(json.dumps(body), content_type="application/json")
@@ -46,7 +58,8 @@ def opinion(ground, *citations):
 
 
 def error(status, retry_after="0.01"):
-    body = json.dumps({"type": "error", "error": {"type": "api_error", "message": MARKER}})
+    kind = _ERRORS.get(status, "api_error")
+    body = json.dumps({"type": "error", "error": {"type": kind, "message": MARKER}})
     return Response(body, status, {"Retry-After": retry_after}, content_type="application/json")
 
 
@@ -54,9 +67,11 @@ class Claude:
     def __init__(self, server):
         self.env = {
             "ANTHROPIC_BASE_URL": server.url_for(""),
-            "ANTHROPIC_API_KEY": f"sk-{MARKER}-0123",
+            "ANTHROPIC_API_KEY": KEY,
         }
         self.reply = lambda number: verdict(True)
+        self.workspaces = ("wrkspc_only",)
+        """Those that the key can act on. With several, a request must name one."""
         self.requests, self.hold = [], lambda: None
         self.running = self.most_running = 0
         self._lock = threading.Lock()
@@ -70,7 +85,18 @@ class Claude:
         self.hold()
         with self._lock:
             self.running -= 1
-        return self.reply(number)
+        return self._rejection(request) or self.reply(number)
+
+    def _rejection(self, request):
+        workspace = request.headers.get("anthropic-workspace-id")
+        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if request.headers.get("x-api-key", bearer) != KEY:
+            return error(401)
+        if workspace not in self.workspaces and (workspace or len(self.workspaces) > 1):
+            return error(400)
+        if "temperature" in request.json or request.json["messages"][-1]["role"] != "user":
+            return error(400)
+        return None if request.json["model"] in MODELS else error(404)
 
 
 @contextmanager

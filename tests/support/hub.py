@@ -21,17 +21,32 @@ class Hub:
         self.padding = b""
         self.refusal = None
         """The status with which every request for a file is answered."""
+        self.token = None
+        """With one, the model is gated: others get masked checksums and no file."""
+        self.limited_seconds, self.states_its_limit = 0, True
+        """While `limited_seconds` is above 0, every request is over the rate limit."""
         self.corrupt = self.ignore_ranges = False
         self.server = server
         server.expect_request(re.compile(".*")).respond_with_handler(self._answer)
 
     def _answer(self, request):
         api = f"/api/models/{REPO}"
+        if self.limited_seconds > 0:
+            bucket = "api" if request.path.startswith("/api") else "resolvers"
+            headers = {"RateLimit": f'"{bucket}";r=0;t={self.limited_seconds}'}
+            return Response(status=429, headers=headers if self.states_its_limit else {})
         if request.path in (api, f"{api}/revision/{REVISION}"):
             return self._json({"id": REPO, "sha": REVISION})
         if request.path == f"{api}/tree/{REVISION}":
-            return self._json([self._entry(*item) for item in self.files.items()])
+            entries = [self._entry(*item) for item in self.files.items()]
+            for entry in () if self._has_access(request) else entries:
+                for hashed in filter(None, (entry, entry.get("lfs"))):
+                    hashed["oid"] = "*" * len(hashed["oid"])
+            return self._json(entries)
         return self._file(REPO, self.files, request) or Response(status=404)
+
+    def _has_access(self, request):
+        return not self.token or request.headers.get("Authorization") == f"Bearer {self.token}"
 
     @staticmethod
     def _json(value):
@@ -60,6 +75,9 @@ class Hub:
         entry, headers = self._entry(name, files[name]), {"X-Repo-Commit": REVISION}
         if request.path.startswith("/cdn"):
             return self._download(name, files[name], request)
+        if not self._has_access(request):
+            status = 403 if "Authorization" in request.headers else 401
+            return Response(status=status, headers={"X-Error-Code": "GatedRepo"})
         if "lfs" in entry:
             headers |= {
                 "Location": f"http://127.0.0.1:{self.server.port}/cdn{place}{name}?Signature=signed",

@@ -24,10 +24,11 @@ class S3:
 
     @property
     def env(self):
+        """The endpoint is as R2 documents it, with no bucket on its end."""
         return {
             "R2_ACCESS_KEY_ID": KEY,
             "R2_SECRET_ACCESS_KEY": SECRET,
-            "R2_BUCKET_ENDPOINT": f"http://127.0.0.1:{self.port}/{BUCKET}",
+            "R2_BUCKET_ENDPOINT": f"http://127.0.0.1:{self.port}",
         }
 
     @property

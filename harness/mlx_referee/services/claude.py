@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, Generic, TypeVar
 import anthropic
 import msgspec
 from anthropic.types import (
+    Message,
     MessageParam,
     TextBlockParam,
     ToolParam,
@@ -25,6 +27,30 @@ REQUEST_SECONDS = 60
 MAX_TURN_TOKENS, TURN_SECONDS, MAX_CALLS = 16_000, 600, 16
 """The limits of one turn with tools, which may hold a long thought."""
 _LAST_TURN = "Your budget is spent. Answer now, from what you have read."
+_OTHER_MODEL = "Harmless work can cause that. Name another model in challenge.toml."
+_REFUSALS = {
+    "bio": "biology",
+    "cryptanalysis": "cryptanalysis",
+    "cyber": "computer security",
+    "frontier_llm": "AI research",
+    "general_harms": "general harms",
+    "reasoning_extraction": "revealing its reasoning",
+}
+_REMEDIES = {
+    "HTTP 400": (
+        "If the key can act on several workspaces, set ANTHROPIC_WORKSPACE_ID. Otherwise check the"
+        " account's credit, and that the model supports structured outputs."
+    ),
+    "HTTP 401": "ANTHROPIC_API_KEY is wrong, expired or revoked. Replace it.",
+    "HTTP 402": "Check the account's billing details.",
+    "HTTP 403": "The key may not use this model or workspace. Check ANTHROPIC_WORKSPACE_ID.",
+    "HTTP 404": (
+        "The model does not exist, or is retired. Correct semantic.model or review.model in"
+        " challenge.toml, and check ANTHROPIC_WORKSPACE_ID if it is set."
+    ),
+    "HTTP 429": "The account is over its rate limit. Lower semantic.concurrency, or try later.",
+    **{f"refusal over {topic}": _OTHER_MODEL for topic in _REFUSALS.values()},
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +58,10 @@ class NoVerdict:
     """`reason` is one of our own few words, never text from the reply."""
 
     reason: str
+
+    @property
+    def remedy(self) -> str:
+        return _REMEDIES.get(self.reason, "")
 
 
 @dataclass(frozen=True)
@@ -82,6 +112,8 @@ class Claude:
             "system": system,
             "output_config": {"format": {"type": "json_schema", "schema": _schema(reply)}},
         }
+        if workspace := os.environ.get("ANTHROPIC_WORKSPACE_ID", "").strip():
+            request["workspace_id"] = workspace
         if toolbox.tools:
             request |= {
                 "tools": [_definition(tool) for tool in toolbox.tools],
@@ -89,7 +121,9 @@ class Claude:
                 "max_tokens": MAX_TURN_TOKENS,
                 "timeout": TURN_SECONDS,
             }
-        conversations = [_Conversation(request, inquiry, reply, toolbox) for inquiry in inquiries]
+        conversations = [
+            _Conversation(request, inquiry, reply, toolbox, self.retries) for inquiry in inquiries
+        ]
         return asyncio.run(self._hold_each(conversations)) if conversations else []
 
     async def _hold_each(self, conversations: "Sequence[_Conversation[T]]") -> list[T | NoVerdict]:
@@ -117,6 +151,7 @@ class _Conversation(Generic[T]):
     inquiry: Inquiry[T]
     reply: type[T]
     toolbox: Toolbox
+    retries: int
 
     async def hold(self, client: anthropic.AsyncAnthropic) -> T | NoVerdict:
         try:
@@ -133,8 +168,7 @@ class _Conversation(Generic[T]):
         messages: list[MessageParam] = [{"role": "user", "content": self.inquiry.message}]
         turns, tokens, last = self.toolbox.turns, self.toolbox.tokens, False
         while True:
-            closing: dict[str, Any] = {"tool_choice": {"type": "none"}} if last else {}
-            response = await client.messages.create(messages=messages, **self.request, **closing)
+            response, spent = await self._send(client, messages, last)
             content: list[TextBlockParam | ToolResultBlockParam]
             if response.stop_reason == "tool_use" and self.toolbox.tools:
                 calls = [block for block in response.content if block.type == "tool_use"]
@@ -146,8 +180,8 @@ class _Conversation(Generic[T]):
                 if not content:
                     return reply
             else:
-                return NoVerdict("refusal" if response.stop_reason == "refusal" else "cut off")
-            turns, tokens = turns - 1, tokens - (spent := _tokens(response.usage))
+                return NoVerdict(_why_stopped(response))
+            turns, tokens = turns - 1, tokens - spent
             if last or turns == 0:
                 return NoVerdict("over budget")
             # A turn costs at least as much as the one before, so this leaves room for an answer.
@@ -158,6 +192,19 @@ class _Conversation(Generic[T]):
                 {"role": "user", "content": content},
             ]
 
+    async def _send(
+        self, client: anthropic.AsyncAnthropic, messages: list[MessageParam], last: bool
+    ) -> tuple[Message, int]:
+        """Take one turn, and count its tokens. A reply that missed its schema is asked for anew."""
+        closing: dict[str, Any] = {"tool_choice": {"type": "none"}} if last else {}
+        spent = 0
+        for _ in range(1 + self.retries):
+            response = await client.messages.create(messages=messages, **self.request, **closing)
+            spent += _tokens(response.usage)
+            if response.stop_reason != "schema_enforcement_failed":
+                break
+        return response, spent
+
     def _result(self, call: ToolUseBlock, allowed: bool) -> ToolResultBlockParam:
         tool = next((tool for tool in self.toolbox.tools if tool.__name__ == call.name), None)
         failed, text = True, f"Make up to {MAX_CALLS} calls at once, of the tools that you have."
@@ -167,6 +214,13 @@ class _Conversation(Generic[T]):
             except msgspec.ValidationError as error:
                 text = str(error)
         return {"type": "tool_result", "tool_use_id": call.id, "content": text, "is_error": failed}
+
+
+def _why_stopped(response: Message) -> str:
+    if response.stop_reason == "refusal":
+        category = response.stop_details.category if response.stop_details else None
+        return f"refusal over {_REFUSALS[category]}" if category in _REFUSALS else "refusal"
+    return "malformed reply" if response.stop_reason == "schema_enforcement_failed" else "cut off"
 
 
 def _tokens(usage: Usage) -> int:

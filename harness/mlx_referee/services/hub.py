@@ -2,16 +2,23 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2
 import huggingface_hub as hf
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+)
+from huggingface_hub.utils import parse_ratelimit_headers
 from huggingface_hub.utils.tqdm import tqdm
 
 from mlx_referee.errors import Code, RefereeError, RunError
@@ -20,11 +27,20 @@ from mlx_referee.storage.digests import known_sha256, move_known
 from mlx_referee.storage.trees import link_or_copy, remove_tree
 
 _log = logging.getLogger(__name__)
+T = TypeVar("T")
+MAX_WAIT_SECONDS = 330
+"""For one request. The hub counts requests in windows of five minutes."""
+_UNSTATED_WAIT_SECONDS = 30
 _REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 
 class NotOnHubError(RefereeError):
     """The hub answered that it has no such thing for us. Whoever named it is at fault."""
+
+
+class _RateLimitedError(Exception):
+    def __init__(self, seconds: int) -> None:
+        self.seconds = seconds
 
 
 @dataclass(frozen=True)
@@ -38,10 +54,14 @@ class RemoteFile:
     checksum: str
     anonymous: bool = False
 
+    @property
+    def masked(self) -> bool:
+        """Without access to a gated repository, its listing has asterisks for checksums."""
+        return "*" in self.checksum
+
 
 def resolve_revision(repo: str, revision: str | None) -> str:
-    with _asking(repo):
-        return str(hf.model_info(repo, revision=revision).sha)
+    return str(_ask(repo, lambda: hf.model_info(repo, revision=revision)).sha)
 
 
 def list_files(
@@ -49,19 +69,22 @@ def list_files(
 ) -> list[RemoteFile]:
     """List a folder. What a contestant names is `anonymous`: no organiser's token or cache."""
     token = False if anonymous else None
-    with _asking(f"{repo} at {revision}"):
-        return [
-            RemoteFile(
-                repo,
-                revision,
-                item.path,
-                item.size,
-                item.lfs.sha256 if item.lfs else item.blob_id,
-                anonymous,
-            )
-            for item in hf.list_repo_tree(repo, folder, revision=revision, token=token)
-            if isinstance(item, hf.RepoFile)
-        ]
+    items = _ask(
+        f"{repo} at {revision}",
+        lambda: list(hf.list_repo_tree(repo, folder, revision=revision, token=token)),
+    )
+    return [
+        RemoteFile(
+            repo,
+            revision,
+            item.path,
+            item.size,
+            item.lfs.sha256 if item.lfs else item.blob_id,
+            anonymous,
+        )
+        for item in items
+        if isinstance(item, hf.RepoFile)
+    ]
 
 
 def fetch(file: RemoteFile, path: Path, progress: Progress) -> str:
@@ -74,7 +97,9 @@ def fetch(file: RemoteFile, path: Path, progress: Progress) -> str:
     path.unlink(missing_ok=True)
     try:
         return _download(file, path, progress)
-    except RunError:  # the library resumes a cut connection, but gives up on a server's error
+    except RunError as error:  # the library resumes a cut connection, but not a server's error
+        if isinstance(error.__cause__, _RateLimitedError):
+            raise
         return _download(file, path, progress)
 
 
@@ -110,8 +135,9 @@ def _download(file: RemoteFile, path: Path, progress: Progress) -> str:
     # An empty folder stands in for the library's cache too, which holds the organiser's files.
     remove_tree(staging := path.with_name(f"{path.name}.partial"))
     try:
-        with _asking(f"{file.name} in {file.repo}"):
-            arrived = hf.hf_hub_download(
+        arrived = _ask(
+            f"{file.name} in {file.repo}",
+            lambda: hf.hf_hub_download(
                 file.repo,
                 file.name,
                 revision=file.revision,
@@ -119,7 +145,8 @@ def _download(file: RemoteFile, path: Path, progress: Progress) -> str:
                 cache_dir=staging,
                 local_dir=staging,
                 tqdm_class=_meter(file, progress),
-            )
+            ),
+        )
         if (digest := _verified(file, Path(arrived))) is None:
             raise RunError(Code.DOWNLOAD_FAILED, f"{file.name} does not match its checksum.")
         move_known(Path(arrived), path, digest)
@@ -145,9 +172,42 @@ def _meter(file: RemoteFile, progress: Progress) -> type[tqdm]:
     return Meter
 
 
+def _ask(what: str, request: Callable[[], T]) -> T:
+    """Make a request, and wait out a rate limit."""
+    waited = 0
+    while True:
+        try:
+            with _explaining(what):
+                return request()
+        except _RateLimitedError as limit:
+            if (waited := waited + limit.seconds) > MAX_WAIT_SECONDS:
+                raise RunError(
+                    Code.DOWNLOAD_FAILED,
+                    f"{what}: Hugging Face's rate limit did not lift (HTTP 429). Try again later."
+                    " Without HF_TOKEN, everyone at this address shares one limit.",
+                ) from limit
+            _log.warning("Waiting %d s for Hugging Face's rate limit to lift.", limit.seconds)
+            time.sleep(limit.seconds)
+
+
+def _stop_at_a_rate_limit(response: httpx2.Response) -> None:
+    """Take over from the library, which either gives up early or waits in silence."""
+    if response.status_code != HTTPStatus.TOO_MANY_REQUESTS:
+        return
+    limit, after = (
+        parse_ratelimit_headers(response.headers),
+        response.headers.get("Retry-After", ""),
+    )
+    if limit is not None and limit.remaining == 0:
+        raise _RateLimitedError(limit.reset_in_seconds + 1)
+    raise _RateLimitedError(int(after) + 1 if after.isdecimal() else _UNSTATED_WAIT_SECONDS)
+
+
 @contextmanager
-def _asking(what: str) -> Iterator[None]:
-    hf.get_session().timeout = httpx2.Timeout(max(hf.constants.HF_HUB_DOWNLOAD_TIMEOUT, 30))
+def _explaining(what: str) -> Iterator[None]:
+    session = hf.get_session()
+    session.timeout = httpx2.Timeout(max(hf.constants.HF_HUB_DOWNLOAD_TIMEOUT, 30))
+    session.event_hooks["response"] = [_stop_at_a_rate_limit]
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its warnings quote signed URLs
     try:
         yield
@@ -159,6 +219,12 @@ def _asking(what: str) -> Iterator[None]:
         cause = error.__cause__ if isinstance(error, LocalEntryNotFoundError) else error
         if not isinstance(cause, HfHubHTTPError):
             raise RunError(Code.DOWNLOAD_FAILED, f"{what}: {type(cause).__name__}.") from None
+        if isinstance(cause, GatedRepoError):
+            raise NotOnHubError(
+                f"{what} is gated. Accept its terms on Hugging Face, and set HF_TOKEN to a token of"
+                " that account."
+            ) from None
+        _stop_at_a_rate_limit(cause.response)  # after a failed connection, the session is new
         if (status := cause.response.status_code) in _REFUSALS:
             raise NotOnHubError(
                 f"Hugging Face has no {what} that you may read (HTTP {status}). Check the name and"

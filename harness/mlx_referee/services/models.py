@@ -100,8 +100,10 @@ def _hub_folder(repo: str, revision: str) -> Iterator[tuple[Path, list[hub.Remot
         try:
             remote = msgspec.json.decode(listing.read_bytes(), type=list[hub.RemoteFile])
         except (FileNotFoundError, msgspec.DecodeError):
+            remote = []
+        if not remote or any(file.masked for file in remote):  # the first release stored those
             remote = remote_files(repo, revision)
-            if not any("*" in file.checksum for file in remote):  # masked, for want of access
+            if not any(file.masked for file in remote):
                 write_atomically(listing, msgspec.json.encode(remote))
         yield folder, remote
 

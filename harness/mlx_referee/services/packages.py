@@ -1,12 +1,13 @@
 """Installs a challenge's extra worker packages into a cached folder of their own."""
 
 import platform
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from mlx_referee.errors import Code, RunError
+from mlx_referee.errors import Code, RefereeError, RunError, UsageError
 from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import area_lock, cache_area, temporary_folder
 from mlx_referee.storage.trees import digest_of
@@ -20,12 +21,35 @@ def install_packages(requirements: Sequence[str], progress: Progress) -> Path:
             progress.stage("Installing the worker packages")
             # Wheels only: building from source would run a package's code outside the sandbox.
             command = [sys.executable, "-P", "-m", "pip", "install", "--only-binary=:all:"]
-            command += ["--quiet", "--no-input", "--target", str(staging / key), *requirements]
-            result = subprocess.run(command, capture_output=True, text=True)
+            command += ["--quiet", "--no-input", "--disable-pip-version-check"]
+            command += ["--target", str(staging / key), *requirements]
+            # Only the log tells an index that is down from one that has no such wheel.
+            log = staging / "pip.log"
+            result = subprocess.run(
+                [*command, "--log", str(log)], capture_output=True, text=True, errors="replace"
+            )
             if result.returncode != 0:
-                # Only pip's verdict: its other lines can name an index with a password in its URL.
-                last = result.stderr.strip().splitlines()[-1:]
-                reason = "".join(line for line in last if "://" not in line)
-                raise RunError(Code.DOWNLOAD_FAILED, f"worker.packages: pip failed. {reason}")
+                raise _failure(result.stderr, log.read_bytes() if log.exists() else b"")
             (staging / key).rename(folder)
     return folder
+
+
+def _failure(printed: str, log: bytes) -> RefereeError:
+    """Blame the requirements only if every index answered."""
+    # No line with a URL is passed on, since an index's can hold a password.
+    lines = [line for line in printed.strip().splitlines() if "://" not in line]
+    if re.search(rb"Could not fetch URL \S+: (?!404 )", log):
+        return RunError(Code.DOWNLOAD_FAILED, "pip could not read the package index.")
+    if missing := re.search(r"No matching distribution found for (.+)", "\n".join(lines)):
+        python = ".".join(platform.python_version_tuple()[:2])
+        return UsageError(
+            f"{missing[1]}: has no wheel for Python {python} on {platform.system()}"
+            f" {platform.machine()}. Check the package's name and version. Only wheels are"
+            " installed, because building from source would run its code outside the sandbox."
+        )
+    if "ResolutionImpossible" in printed:
+        return UsageError(
+            "The packages have no set of wheels that fit together. Run `pip install --dry-run"
+            " --only-binary=:all:` on them to see the conflict, and change their versions."
+        )
+    return RunError(Code.DOWNLOAD_FAILED, f"pip failed. {''.join(lines[-1:])}")

@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -52,9 +53,21 @@ def parse_address(url: str, env: Mapping[str, str]) -> Address:
     parts = [part for part in ("" if own_host else rest).split("/") if part]
     parts = parts or [part for part in endpoint.path.split("/") if part]
     if not parts:
-        raise UsageError("No bucket is named. Use s3://bucket, or end the endpoint with /bucket.")
+        raise UsageError(
+            "No bucket is named. Use s3://bucket, which in a workflow goes in the variable"
+            " REFEREE_PRIVATE. Or end R2_BUCKET_ENDPOINT with /bucket."
+        )
     prefix = "".join(f"{part}/" for part in parts[1:])
     return Address(f"{endpoint.scheme}://{endpoint.netloc}", parts[0], prefix)
+
+
+def workflow_location(url: str, env: Mapping[str, str]) -> str | None:
+    """Return what the workflows must be told, or None if their default, s3://, is this place."""
+    address = parse_address(url, env)
+    with suppress(UsageError, RunError):
+        if parse_address("s3://", env) == address:
+            return None
+    return f"s3://{address.bucket}/{address.prefix}".rstrip("/")
 
 
 class S3Store:

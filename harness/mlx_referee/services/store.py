@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 from pathlib import Path
 from typing import Protocol
 
@@ -56,6 +57,17 @@ def open_store(location: str) -> Store:
     from mlx_referee.services.s3 import S3Store  # boto3 is slow to import
 
     return S3Store(location)
+
+
+def workflow_advice(location: str) -> str | None:
+    """Say how to point the workflows at a bucket that they would not find by themselves."""
+    if not is_url(location):
+        return None
+    from mlx_referee.services.s3 import workflow_location
+
+    if (needed := workflow_location(location, os.environ)) is None:
+        return None
+    return f"On GitHub, set the variable REFEREE_PRIVATE to {needed}, or no workflow will find it."
 
 
 def fetch_pinned(store: Store, kind: type[Document], sha256: str) -> bytes:

@@ -21,7 +21,7 @@ from mlx_referee.formats.review import (
 )
 from mlx_referee.progress import Progress
 from support.challenges import read_public, referee
-from support.claude import opinion
+from support.claude import KEY, opinion
 from support.records import CHALLENGE, HASH, run_with
 
 RULES = ("Do not requantise the weights.", "Do not special-case the workload.")
@@ -48,7 +48,7 @@ def review(code, claude, monkeypatch):
         claude.reply = lambda number: opinion(ground, citation)
         paths = name_files(code, baseline=code.with_name("baseline"))
         places = Places(list(paths), lambda name: False)
-        found = judge_checks(runtime_brief(RULED, paths), RULED.review, places, "key", Progress())
+        found = judge_checks(runtime_brief(RULED, paths), RULED.review, places, KEY, Progress())
         return Review(
             status=status_of(found.checks.values()),
             submission=HASH,

@@ -20,7 +20,7 @@ from mlx_referee.formats.challenge import Challenge, Model, ReviewRules
 from mlx_referee.formats.review import CHECKS, FindingCode
 from mlx_referee.formats.submission import Submission
 from mlx_referee.progress import Progress
-from support.claude import error, message, opinion, tool_calls
+from support.claude import KEY, error, message, opinion, tool_calls
 from support.reviews import SERVE
 
 PROVENANCE, INITIALIZATION, LOOKUP, PATH = CHECKS
@@ -61,7 +61,7 @@ def judge(claude, code, monkeypatch):
         )
         places = Places(list(paths), lambda name: [])
         return judge_checks(
-            drafter_brief(challenge, facts, paths), challenge.review, places, "key", Progress()
+            drafter_brief(challenge, facts, paths), challenge.review, places, KEY, Progress()
         ).checks
 
     return judge
