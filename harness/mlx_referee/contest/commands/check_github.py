@@ -1,0 +1,265 @@
+"""`referee check-github`: read a live repository's settings, and say what a contest still needs.
+
+It only reads, and GitHub gives out the names of secrets but never their values.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import yaml  # type: ignore[import-untyped]
+
+from mlx_referee.contest.commands.workflows import KINDS, hosted_runner
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.text import read_text
+from mlx_referee.services.github import GitHub, GitHubError
+
+State = Literal["ok", "warning", "failed", "skipped"]
+Verdict = tuple[State, str]
+Verdicts = Iterator[Verdict]
+_STORE_SECRETS = ("R2_ACCESS_KEY_ID", "R2_SECRET_ACCESS_KEY", "R2_BUCKET_ENDPOINT")
+_SECRETS = (*_STORE_SECRETS, "ANTHROPIC_API_KEY", "HF_TOKEN")
+_ACTIONS = "Settings > Actions > General"
+_PLAN = "A private repository needs a paid plan for it."
+_EVERYONE = "all_external_contributors"
+_MAX_WORKFLOW_BYTES = 1 << 20
+
+
+class Setting(NamedTuple):
+    """A `failed` one is missing or unsafe. A `skipped` one could not be read with this token."""
+
+    name: str
+    text: str
+    state: State
+
+
+@dataclass
+class SettingsCheck:
+    """`root` is the checkout, whose official workflow names the runner."""
+
+    api: GitHub
+    challenge: Challenge
+    root: Path
+    board_branch: str
+
+    def run(self) -> Iterator[Setting]:
+        if not self._repository.get("permissions", {}).get("admin", True):
+            raise UsageError("GitHub shows these settings only to an admin. Use an admin's token.")
+        checks: dict[str, Callable[[], Verdicts]] = {
+            "Workflows": self._workflows,
+            "Forks": self._private_forks if self._repository["private"] else self._public_forks,
+            "Environment": self._branch_limit,
+            "Secrets": self._secrets,
+            "Hidden data": self._hidden_data,
+            "Runner": self._runner,
+            "Pages": self._pages,
+        }
+        for name, check in checks.items():
+            try:
+                for state, text in check():
+                    yield Setting(name, text, state)
+            except GitHubError as error:
+                if error.status is None:
+                    raise
+                why = f"GitHub answered {error.status}. The token or the plan does not allow it."
+                yield Setting(name, why, "skipped")
+
+    def _workflows(self) -> Verdicts:
+        if not self.api.get("actions/permissions")["enabled"]:
+            yield _failed(f"GitHub Actions is off. Turn it on under {_ACTIONS}.")
+            return
+        listed = self.api.listing("actions/workflows", "workflows")
+        states = {Path(workflow["path"]).name: workflow["state"] for workflow in listed}
+        files = [f"{self.challenge.name}-{kind}.yml" for kind in KINDS]
+        if absent := [file for file in files if states.get(file, "deleted") == "deleted"]:
+            yield _failed(f"Push {', '.join(absent)}, from `referee init`, to the default branch.")
+        if off := [file for file in files if states.get(file, "").startswith("disabled")]:
+            yield _failed(f"Enable {', '.join(off)} in the Actions tab.")
+        if not absent and not off:
+            yield _ok(f"All {len(files)} are active.")
+
+    def _public_forks(self) -> Verdicts:
+        policy = self.api.get("actions/permissions/fork-pr-contributor-approval")["approval_policy"]
+        if policy == _EVERYONE:
+            yield _ok("Every preview from a fork waits until a maintainer approves it.")
+        elif self._own_runners:
+            yield _failed(
+                "A fork can run its own code on your self-hosted runner. Require approval for all"
+                f" external contributors under {_ACTIONS}, or move it to a limited runner group."
+            )
+        else:
+            yield _ok("A first-time contributor's preview waits until a maintainer approves it.")
+
+    def _private_forks(self) -> Verdicts:
+        forks = self.api.get("actions/permissions/fork-pr-workflows-private-repos")
+        if not forks["run_workflows_from_fork_pull_requests"]:
+            yield _failed(f"Forks get no preview. Let their workflows run, under {_ACTIONS}.")
+        elif forks["send_write_tokens_to_workflows"] or forks["send_secrets_and_variables"]:
+            yield _failed(f"Forks get secrets or a write token. Turn that off under {_ACTIONS}.")
+        elif self._own_runners and not forks["require_approval_for_fork_pr_workflows"]:
+            yield _failed(
+                "A fork can run its own code on your self-hosted runner. Require approval for fork"
+                f" workflows under {_ACTIONS}."
+            )
+        else:
+            yield _ok("Forks get previews, with no secret and no write token.")
+
+    def _branch_limit(self) -> Verdicts:
+        name, branch = self._environment, self.api.default_branch
+        if (environment := self._find(f"environments/{name}")) is None:
+            plan = _PLAN if self._repository["private"] else ""
+            yield _failed(f"Add {name} under Settings > Environments. {plan}".strip())
+            return
+        # "Protected branches only" lets every branch in while none is protected.
+        allowed = []
+        if (environment["deployment_branch_policy"] or {}).get("custom_branch_policies"):
+            path = f"environments/{name}/deployment-branch-policies"
+            rules = self.api.listing(path, "branch_policies")
+            allowed = [(rule["name"], rule.get("type", "branch")) for rule in rules]
+        if allowed == [(branch, "branch")]:
+            yield _ok(f"Only the branch {branch} can use {name}.")
+        else:
+            yield _failed(
+                f'Limit {name} to the branch {branch} alone, with "Selected branches and tags".'
+                " Any branch that may use it can read its secrets."
+            )
+
+    def _secrets(self) -> Verdicts:
+        own = set(self._by_name("environment", "secrets"))
+        shared = {
+            *self._by_name("repository", "secrets"),
+            *self._by_name("organisation", "secrets"),
+        }
+        if exposed := [name for name in _SECRETS if name in shared]:
+            yield _failed(
+                f"Move {', '.join(exposed)} to the environment, out of other branches' reach."
+            )
+        in_a_bucket = "://" in (self._location or "s3://")
+        needed = [*_STORE_SECRETS] if in_a_bucket else []
+        if self.challenge.semantic.required:
+            needed.append("ANTHROPIC_API_KEY")
+        if missing := [name for name in needed if name not in own | shared]:
+            yield _failed(f"Add {', '.join(missing)} to {self._environment}.")
+        elif "ANTHROPIC_API_KEY" not in own | shared:
+            yield _warning("Without ANTHROPIC_API_KEY, Claude judges and reviews nothing.")
+        elif not exposed:
+            yield _ok(f"{self._environment} has {', '.join(n for n in _SECRETS if n in own)}.")
+
+    def _hidden_data(self) -> Verdicts:
+        if self.challenge.private.sha256 is None:
+            yield _failed("challenge.toml pins no bundle. Make one with `referee private`.")
+        if not self._location:
+            yield _warning(
+                "Set the variable REFEREE_PRIVATE to s3://BUCKET. Without it, official runs fail"
+                " unless R2_BUCKET_ENDPOINT ends with the bucket's name."
+            )
+        else:
+            yield _ok("The variable REFEREE_PRIVATE says where the bundle is.")
+
+    def _runner(self) -> Verdicts:
+        wanted = self._official_runner()
+        if isinstance(wanted, dict) and "group" in wanted:
+            yield _warning(
+                f"Check by hand that the runner group {wanted['group']} is limited to the official"
+                " and prepare workflows. That is the organisation's setting."
+            )
+            return
+        wanted = wanted.get("labels") if isinstance(wanted, dict) else wanted
+        labels = [
+            str(label).lower() for label in (wanted if isinstance(wanted, list) else [wanted])
+        ]
+        if len(labels) == 1 and hosted_runner(labels[0]):
+            yield _ok(f"Official runs use GitHub's own {labels[0]}.")
+            return
+        named = ", ".join(labels)
+        statuses = [
+            runner["status"]
+            for runner in self._own_runners
+            if {label["name"].lower() for label in runner["labels"]}.issuperset(labels)
+        ]
+        if "online" in statuses:
+            yield _ok(f"A runner with the labels {named} is online.")
+        elif statuses:
+            yield _warning(f"Every runner with the labels {named} is offline. Start one.")
+        elif self._repository["owner"]["type"] == "Organization":
+            yield _warning(f"Check that the organisation has a runner with the labels {named}.")
+        else:
+            yield _failed(f"Add a runner with the labels {named}, under Settings > Actions.")
+
+    def _pages(self) -> Verdicts:
+        pages, branch = self._find("pages") or {}, self.board_branch
+        source = pages.get("source") if pages.get("build_type") != "workflow" else None
+        if source == {"branch": branch, "path": "/"}:
+            yield _ok(f"The board is published at {pages['html_url']}")
+        elif self._find(f"branches/{branch}") is None:
+            yield _warning(f"Set up Pages once the first official run has made {branch}.")
+        else:
+            plan = _PLAN if self._repository["private"] else ""
+            advice = f"Under Settings > Pages, deploy from the root of the branch {branch}."
+            yield _failed(f"{advice} {plan}".strip())
+
+    @property
+    def _environment(self) -> str:
+        return f"{self.challenge.name}-official"
+
+    @cached_property
+    def _repository(self) -> Any:
+        return self.api.get("")
+
+    @cached_property
+    def _own_runners(self) -> list[Any]:
+        return self.api.listing("actions/runners", "runners")
+
+    @cached_property
+    def _location(self) -> str:
+        """Return REFEREE_PRIVATE as the official workflow sees it: the nearest definition wins."""
+        for scope in ("environment", "repository", "organisation"):
+            if variable := self._by_name(scope, "variables").get("REFEREE_PRIVATE"):
+                return str(variable["value"])
+        return ""
+
+    def _official_runner(self) -> Any:
+        path = self.root / ".github" / "workflows" / f"{self.challenge.name}-official.yml"
+        try:
+            workflow = yaml.safe_load(read_text(path, _MAX_WORKFLOW_BYTES))
+            return workflow["jobs"]["official"]["runs-on"]
+        except (yaml.YAMLError, KeyError, TypeError):
+            raise UsageError(
+                f"{path}: has no readable jobs.official.runs-on. Restore it."
+            ) from None
+
+    def _find(self, path: str, key: str | None = None) -> Any:
+        """Read a thing, or with `key` a list. Return None if there is none."""
+        try:
+            return self.api.listing(path, key) if key else self.api.get(path)
+        except GitHubError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+
+    def _by_name(self, scope: str, kind: str) -> dict[str, Any]:
+        """List the secrets or variables of the environment, the repository or its organisation."""
+        if scope == "organisation" and self._repository["owner"]["type"] != "Organization":
+            return {}
+        prefix = {
+            "environment": f"environments/{self._environment}/",
+            "repository": "actions/",
+            "organisation": "actions/organization-",
+        }[scope]
+        return {item["name"]: item for item in self._find(prefix + kind, kind) or ()}
+
+
+def _ok(text: str) -> Verdict:
+    return "ok", text
+
+
+def _warning(text: str) -> Verdict:
+    return "warning", text
+
+
+def _failed(text: str) -> Verdict:
+    return "failed", text
