@@ -1,4 +1,5 @@
-"""What validation costs: for a usual run, at ten times the size, and for an artifact made to hurt.
+"""What validation costs: for a usual run, at ten times the size, for an artifact made to hurt, and
+with each track's largest bundle.
 
 Name a public folder, or it first makes one with a default preview of the dense example.
 """
@@ -12,28 +13,33 @@ import sys
 import tempfile
 import tracemalloc
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from time import monotonic
 
 from msgspec.structs import replace
 
-from benchmarks.bench import DENSE, REFEREE, at_most
+from benchmarks.bench import DENSE, REFEREE, at_least, at_most
 from benchmarks.footprint import seconds_of
 from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, PUBLIC_QUESTIONS, PUBLIC_TEXTS
-from mlx_referee.formats.documents import document_digest, read_document, write_document
+from mlx_referee.formats.conversations import Conversation, DraftGolden
+from mlx_referee.formats.corpus import Corpus
+from mlx_referee.formats.documents import document_digest, encode, read_document, write_document
 from mlx_referee.formats.golden import read_golden
-from mlx_referee.formats.private import Bundle
+from mlx_referee.formats.private import AnyBundle, Bundle, CorpusBundle, DraftBundle
 from mlx_referee.formats.public import read_records
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import QuestionSet
-from mlx_referee.validation.validate import validate
+from mlx_referee.isolation.members import peak_bytes
+from mlx_referee.validation.validate import private_material, validate
 
 STARTS = 25
 USUAL_SESSIONS, USUAL_QUESTIONS = 8, 200
 LINEAR = 12
 """Ten times the size may cost this much more, which leaves room for noise."""
+WORDS = (DENSE / PUBLIC_TEXTS / "estuary.txt").read_text().split()
 
 
 def usual(public: Path) -> bool:
@@ -58,22 +64,16 @@ def enlarged(public: Path, root: Path, scale: int) -> Callable[[], None]:
     sessions = [replace(records.sessions[n % 2], index=n, digests=digests) for n in range(count)]
     jobs = [record for record in records.jobs.values() if record and record is not setup]
 
-    draw, words = random.Random(0), (DENSE / PUBLIC_TEXTS / "estuary.txt").read_text().split()
+    draw = random.Random(0)
     golden, shipped = (
         read_golden(DENSE / PUBLIC_GOLDEN),
         read_document(QuestionSet, DENSE / PUBLIC_QUESTIONS),
     )
-    texts = [" ".join(draw.choices(words, k=80)) for _ in range(USUAL_QUESTIONS * scale)]
+    texts = [" ".join(draw.choices(WORDS, k=80)) for _ in range(USUAL_QUESTIONS * scale)]
     questions = [
-        replace(
-            shipped.cases[0], prompt=text, prompt_tokens=tuple(draw.choices(range(49152), k=150))
-        )
-        for text in texts
+        replace(shipped.cases[0], prompt=text, prompt_tokens=tokens(draw, 150)) for text in texts
     ]
-    pool = [
-        replace(golden.cases[2], prompt_tokens=tuple(draw.choices(range(49152), k=512)))
-        for _ in range(8 * count)
-    ]
+    pool = [replace(golden.cases[2], prompt_tokens=tokens(draw, 512)) for _ in range(8 * count)]
     bundle = Bundle(
         golden=replace(golden, cases=tuple(pool)),
         texts=(),
@@ -139,13 +139,79 @@ def hostile(public: Path, scratch: Path) -> bool:
     return all(met)
 
 
+def prose(draw: random.Random, count: int) -> str:
+    """One character is beyond 16 bits, so Python keeps the whole text at four bytes a character."""
+    return " ".join([*draw.choices(WORDS, k=count), "\U0001f426"])
+
+
+def tokens(draw: random.Random, count: int) -> tuple[int, ...]:
+    return tuple(draw.choices(range(49152), k=count))
+
+
+def speed_bundle(count: int) -> AnyBundle:
+    draw, golden = random.Random(0), read_golden(DENSE / PUBLIC_GOLDEN)
+    cases = [replace(golden.cases[0], prompt_tokens=tokens(draw, 512)) for _ in range(count)]
+    texts = tuple(prose(draw, 600) for _ in cases)
+    return Bundle(golden=replace(golden, cases=tuple(cases)), texts=texts, questions=None)
+
+
+def generate_bundle(count: int) -> AnyBundle:
+    draw = random.Random(0)
+    texts = tuple(prose(draw, 200_000) for _ in range(count))
+    return CorpusBundle(corpus=Corpus(texts=texts, conversations=()), questions=None)
+
+
+def draft_bundle(count: int) -> AnyBundle:
+    draw = random.Random(0)
+    cases = tuple(
+        Conversation(
+            name=f"c{n}", prompt_tokens=tokens(draw, 1024), continuation_tokens=tokens(draw, 1024)
+        )
+        for n in range(count)
+    )
+    golden = DraftGolden(model_sha256="0" * 64, device="cpu", cases=cases)
+    return DraftBundle(golden=golden, texts=tuple(prose(draw, 750) for _ in range(2 * count)))
+
+
+def write_largest(make: Callable[[int], AnyBundle], path: Path) -> None:
+    """Write a bundle within about 1% of the limit, with a passage of its last text beside it."""
+    bundle = make(int(0.995 * Bundle.MAX_BYTES / (len(encode(make(40))) / 40)))
+    path.write_bytes(encode(bundle))
+    path.with_suffix(".txt").write_text(bundle.texts[-1][-100:], "utf-8")
+
+
+def scan_for(bundle: Path, public: Path) -> tuple[float, int, bool]:
+    """Return the seconds and the peak memory of reading, indexing and scanning, all told."""
+    started = monotonic()
+    _, scan = private_material(str(bundle), None, "")
+    clean = not any(scan(path.read_bytes()) for path in public.iterdir())
+    right = clean and bool(scan(bundle.with_suffix(".txt").read_bytes()))
+    return monotonic() - started, peak_bytes(os.getpid()), right
+
+
+def largest_bundles(public: Path, scratch: Path) -> bool:
+    met, path = [], scratch / "largest.json"
+    for make in (speed_bundle, generate_bundle, draft_bundle):
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
+            fresh.submit(write_largest, make, path).result()
+            seconds, peak, right = fresh.submit(scan_for, path, public).result()
+        size = path.stat().st_size
+        print(f"{make.__name__} of {size / 1e6:.0f} MB: {seconds:.1f} s and {peak / 1e6:.0f} MB")
+        met += [
+            at_most("the process's peak memory over the bundle's size", peak / size, 10),
+            at_least("only the planted leak is found", right, 1),
+        ]
+    return all(met)
+
+
 def main() -> bool:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         public = Path(sys.argv[1]) if sys.argv[1:] else scratch / "public"
         if not sys.argv[1:]:
             subprocess.run([REFEREE, "run", DENSE, "--out", public], check=True)
-        return all([usual(public), hostile(public, scratch), growth(public, scratch)])
+        parts = (hostile, growth, largest_bundles)
+        return all([usual(public), *(part(public, scratch) for part in parts)])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import base64
 import json
+import random
 import struct
 
 import pytest
@@ -10,7 +11,7 @@ from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.private import Bundle
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.storage.bundled import EXAMPLES
-from mlx_referee.validation.leaks import LeakScanner
+from mlx_referee.validation.leaks import _PIECE, STRIDE, WINDOW, LeakScanner
 
 TEXT = "Señora Quill kept eleven herons, and not one of them would eat a Tuesday's herring."
 SECRET = "wJalr/K7MD+bPxRfi"
@@ -85,3 +86,13 @@ def test_the_formats_own_words_and_short_coincidences_are_no_leak():
         "sha": "0" * 64,
     }
     assert SCANNER.scan(json.dumps(innocent).encode()) == []
+
+
+def test_every_stretch_of_a_long_text_is_found_even_across_the_scans_own_pieces():
+    text = "".join(random.Random(0).choices("abcdefghijklmnopqrstuvwxyzя語", k=_PIECE + 50))
+    scanner = LeakScanner([Bundle(golden=GOLDEN, texts=(text,), questions=None)], {})
+    length = WINDOW + STRIDE - 1
+    for start in [*range(STRIDE), *range(_PIECE - 40, len(text) - length + 1)]:
+        found = scanner.scan(text[start : start + length].encode())
+        assert found == ["text from a hidden prompt"], start
+    assert scanner.scan(text[: WINDOW - 1].encode() + b"0" + text[::-1].encode()) == []

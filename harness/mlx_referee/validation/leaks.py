@@ -7,14 +7,15 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import ahocorasick
+import numpy as np
 
 from mlx_referee.formats.encodings import BASE64, HEX, Decoder
 from mlx_referee.formats.private import AnyBundle, Bundle
-from mlx_referee.formats.text import runs_of
 from mlx_referee.storage.bundled import SCHEMAS
+from mlx_referee.validation.windows import Items, Windows
 
 WINDOW, STRIDE = 24, 4
 """In letters and digits. Any stretch of WINDOW + STRIDE - 1 of them from a hidden text is found."""
@@ -32,6 +33,11 @@ SECRET_NAMES = (
     "R2_SECRET_ACCESS_KEY",
 )
 
+_PIECE = 1 << 16
+"""A long text is worked on in pieces of this length, which bounds the memory that it takes."""
+_LEAST_VARIETY = 4
+"""A window with fewer distinct items, such as 000000, is everywhere."""
+_ANSWER = "a hidden answer"
 _MACHINE_WORDS = "bubblewrap Accelerate reference BLAS"
 _ESCAPE = re.compile(r'\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([\\"/bfnrt]))')
 # Far shorter stretches than the review's scan could afford to follow through gigabytes.
@@ -43,6 +49,14 @@ _INTEGER = re.compile(r"(?<![\w.])\d{1,10}(?![\w.])")
 _KEYED_INTEGER = re.compile(r'"(\w{1,40})"\s{0,9}:\s{0,9}(\d{1,10})(?![\w.])')
 
 
+class _Sought(NamedTuple):
+    """A group of windows: what finding one means, their width, and whether their text is short."""
+
+    kind: str
+    width: int
+    short: bool
+
+
 class LeakScanner:
     def __init__(
         self, bundles: Iterable[AnyBundle], env: Mapping[str, str], stated: str = ""
@@ -52,11 +66,11 @@ class LeakScanner:
         `stated` is what the organiser and the machine say of a run. An answer in it is chance.
         """
         self._stated = _letters(stated)
-        self._texts = ahocorasick.Automaton()
-        self._runs: set[tuple[int, ...]] = set()
+        self._texts: dict[_Sought, Windows] = {}
+        self._runs = Windows(TOKEN_RUN)
         # An answer may well be "correctness" or "memory limit". The formats' own words are no leak.
         self._own_words = _letters(
-            "".join([*(path.read_text() for path in SCHEMAS.glob("*.json")), _MACHINE_WORDS])
+            "".join([*(path.read_text("utf-8") for path in SCHEMAS.glob("*.json")), _MACHINE_WORDS])
         )
         for bundle in bundles:
             self._add_bundle(bundle)
@@ -65,21 +79,33 @@ class LeakScanner:
             if name == "R2_BUCKET_ENDPOINT" and re.match(r"https?://[\w.:-]+(/|$)", value):
                 value = urlsplit(value).netloc
             self._add_text(value, f"the value of {name}", SHORTEST_SECRET)
-        self._texts.make_automaton()
 
     def scan(self, content: bytes) -> list[str]:
         """Name the kinds of leak found: never the thing, nor its place in the hidden data."""
         found: set[str] = set()
         for view in _views(content, DECODINGS):
             text = view.decode(errors="ignore")
-            if len(self._texts):
-                found.update(kind for _, kind in self._texts.iter(_letters(text)))
-            if any(
-                not self._runs.isdisjoint(runs_of(numbers, TOKEN_RUN))
-                for numbers in _numbers(view, text)
-            ):
+            found.update(self._texts_in(_letters(text)))
+            if any(map(self._holds_a_run, _numbers(view, text))):
                 found.add("a run of hidden tokens")
         return sorted(found)
+
+    def _texts_in(self, letters: str) -> Iterator[str]:
+        codes = _codes(letters)
+        for sought, windows in self._texts.items():
+            if any(self._is_telling(letters[at], sought) for at in windows.found_in(codes)):
+                yield sought.kind
+
+    def _is_telling(self, window: str, sought: _Sought) -> bool:
+        if sought.kind == _ANSWER and window in self._stated:
+            return False
+        if sought.short and window in self._own_words:
+            return False
+        return len(set(window)) >= _LEAST_VARIETY
+
+    def _holds_a_run(self, numbers: Sequence[int]) -> bool:
+        runs = (numbers[at] for at in self._runs.found_in(np.array(numbers, np.uint64)))
+        return any(len(set(run)) >= _LEAST_VARIETY and max(run) < 2**31 for run in runs)
 
     def _add_bundle(self, bundle: AnyBundle) -> None:
         for text in bundle.texts:
@@ -93,32 +119,30 @@ class LeakScanner:
             self._add_tokens(question.prompt_tokens)
             spellings = [question.expected_response or "", question.baseline_answer]
             for answer in (*spellings, *question.accepted_responses):
-                self._add_text(answer, "a hidden answer", innocent=self._stated)
+                self._add_text(answer, _ANSWER)
 
-    def _add_text(
-        self, text: str, kind: str, shortest: int = SHORTEST_ANSWER, innocent: str = ""
-    ) -> None:
+    def _add_text(self, text: str, kind: str, shortest: int = SHORTEST_ANSWER) -> None:
         letters = _letters(text)
         if len(letters) < shortest:
             return
-        last = max(len(letters) - WINDOW, 0)
-        for start in [*range(0, last, STRIDE), last]:
-            window = letters[start : start + WINDOW]
-            if window in innocent:
-                continue
-            # 000000 is everywhere. A long text is searched for as it is, which is quicker.
-            if len(set(window)) > 3 and (
-                len(letters) > 4 * WINDOW or window not in self._own_words
-            ):
-                self._texts.add_word(window, kind)
+        sought = _Sought(kind, min(len(letters), WINDOW), short=len(letters) <= 4 * WINDOW)
+        if sought not in self._texts:
+            self._texts[sought] = Windows(sought.width)
+        for start in range(0, len(letters), _PIECE):
+            self._texts[sought].add(_codes(letters[start : start + _PIECE + WINDOW]), STRIDE)
 
     def _add_tokens(self, tokens: Sequence[int]) -> None:
-        self._runs.update(run for run in runs_of(tokens, TOKEN_RUN) if len(set(run)) > 3)
+        self._runs.add(np.array(tokens, np.uint64))
 
 
 def _letters(text: str) -> str:
     """Drop case, spacing and punctuation, which are too easy to change."""
-    return re.sub(r"[\W_]+", "", text.casefold())
+    pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
+    return "".join(re.sub(r"[\W_]+", "", piece.casefold()) for piece in pieces)
+
+
+def _codes(letters: str) -> Items:
+    return np.frombuffer(letters.encode("utf-32-le"), "<u4").astype(np.uint64)
 
 
 def _numbers(view: bytes, text: str) -> Iterator[Sequence[int]]:
