@@ -1,6 +1,7 @@
 import hashlib
 import os
 import shutil
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -122,3 +123,17 @@ def test_a_full_disk_first_costs_idle_transforms_and_then_is_explained(
     with pytest.raises(RunError) as raised:
         require_room(cache, 17e9, "A model")
     assert "A model needs 17.0 GB" in raised.value.detail
+
+
+def test_entries_dated_in_the_future_do_not_crowd_out_new_ones(reference, cache, monkeypatch):
+    monkeypatch.setattr(weights, "IDLE_BYTES", 2.5 * SIZE)
+
+    def use(*keys):
+        for key in keys:
+            trees.remove_tree(transformed(reference, key, {"own": key[0].encode() * SIZE}))
+
+    use("a", "b")
+    for path in cache.rglob("*"):
+        os.utime(path, (time.time() + 10**8,) * 2, follow_symlinks=False)
+    use("c", "d")
+    assert weights.restore("c", reference.with_name("again"), reference) is not None

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from mlx_referee.cli.arguments import build_parser
+from mlx_referee.cli.streams import make_forgiving
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    make_forgiving()
     arguments = build_parser().parse_args(argv)
 
     from mlx_referee.interrupts import Interrupted, raising_on_signals

@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,21 +13,37 @@ from typing import Literal
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from mlx_referee.errors import Code, RunError
+from mlx_referee.errors import Code, RefereeError, RunError
 from mlx_referee.progress import Progress
 from mlx_referee.storage.trees import disk_use, remove_tree
 
 Area = Literal["models", "packages", "files", "transforms", "digests", "temporary"]
 USERS = "users"
 """A folder of links in an entry. While one of them leads anywhere, the entry is not dropped."""
+_CLOCK_SKEW_SECONDS = 300
+"""How far ahead a file server's clock may be."""
+
+
+class CacheError(RefereeError, OSError):
+    """The cache cannot be written. The message names the variable that moves it."""
 
 
 def cache_area(area: Area) -> Path:
-    root = os.environ.get("MLX_REFEREE_CACHE") or user_cache_path("mlx-referee")
+    variable = "MLX_REFEREE_CACHE"
+    root = os.environ.get(variable) or user_cache_path("mlx-referee")
     path = Path(root).expanduser().resolve() / area
     if area == "models" and (own := os.environ.get("MLX_REFEREE_MODELS")):
+        variable = "MLX_REFEREE_MODELS"
         path = Path(own).expanduser().resolve() / "mlx-referee-models"  # `clean` empties only this
-    path.mkdir(parents=True, exist_ok=True)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        problem = None if os.access(path, os.W_OK) else "it is read-only"
+    except OSError as error:
+        problem = error.strerror
+    if problem:
+        raise CacheError(
+            f"The cache cannot be kept in {path} ({problem}). Set {variable} to a writable folder."
+        )
     return path
 
 
@@ -106,9 +123,18 @@ def require_room(folder: Path, size: float, purpose: str) -> None:
         )
 
 
+def last_used(path: Path) -> int:
+    """Return when an entry was last used. One that is dated in the future counts as the oldest.
+
+    Otherwise it would outrank every new entry, and those would be dropped as they were made.
+    """
+    modified = path.stat().st_mtime_ns
+    return 0 if modified > time.time_ns() + _CLOCK_SKEW_SECONDS * 10**9 else modified
+
+
 def _idle_entries(area: Area) -> list[Path]:
     """List the entries that no run is using, the most recently used first."""
-    entries = sorted(cache_area(area).iterdir(), key=lambda path: -path.stat().st_mtime_ns)
+    entries = sorted(cache_area(area).iterdir(), key=last_used, reverse=True)
     return [entry for entry in entries if not any(map(Path.is_dir, entry.glob(f"{USERS}/*")))]
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import msgspec
 
 from mlx_referee.storage import trees
-from mlx_referee.storage.cache import USERS, area_lock, cache_area, keep_bytes
+from mlx_referee.storage.cache import USERS, area_lock, cache_area, keep_bytes, last_used
 from mlx_referee.storage.digests import forget_oldest, known_sha256, move_known
 from mlx_referee.storage.files import write_atomically
 
@@ -79,9 +79,7 @@ def store(key: str, output: Output, folder: Path, reference: Path, trusted: bool
         listing = {name: msgspec.structs.asdict(file) for name, file in output.items()}
         # msgspec's own JSON refuses a name that is not UTF-8.
         write_atomically(entry / "outputs" / key, json.dumps(listing).encode())
-        for old in sorted((entry / "outputs").iterdir(), key=os.path.getmtime)[
-            :-_OUTPUTS_PER_ENTRY
-        ]:
+        for old in sorted((entry / "outputs").iterdir(), key=last_used)[:-_OUTPUTS_PER_ENTRY]:
             old.unlink()
         _link(entry, output, folder, reference)
         keep_bytes("transforms", IDLE_BYTES)

@@ -20,7 +20,7 @@ from mlx_referee.measure.engine import Bench, Engine
 from mlx_referee.measure.runtime import load_runtime, turns_of
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import harness_digest
-from mlx_referee.storage.cache import cache_area, temporary_folder
+from mlx_referee.storage.cache import CacheError, cache_area, temporary_folder
 
 LOW_DISK_GB = 3
 _NO_CGROUP = (
@@ -54,8 +54,8 @@ class Symptom:
 def examine() -> list[Symptom]:
     try:
         cache = cache_area("temporary").parent
-    except OSError as error:
-        return [Symptom("Cache", "failed", f"{error}. Set MLX_REFEREE_CACHE to a writable folder.")]
+    except CacheError as error:
+        return [Symptom("Cache", "failed", str(error))]
     free = shutil.disk_usage(cache).free / 1e9
     low = " Free some space, or set MLX_REFEREE_CACHE." if free < LOW_DISK_GB else ""
     symptoms = [Symptom("Cache", "warning" if low else "ok", f"{cache}, {free:.0f} GB free.{low}")]
