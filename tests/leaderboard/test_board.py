@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -290,6 +291,16 @@ def test_swapping_the_weights_starts_a_season_and_more_attempts_do_not(contest, 
     contest.set(score={"decode_weight": 0.25, "prefill_weight": 0.75})
     board.add(contest.result("a", 1.2))
     assert [len(season.ranking) for season in replay(board.folder.read()).seasons] == [2, 1]
+
+
+def test_a_challenge_named_like_the_top_page_gets_a_site_beside_it(contest, board):
+    file, root = contest.path / "challenge.toml", contest.path / "board"
+    file.write_text(file.read_text().replace('name = "contest"', 'name = "index.html"'))
+    for _ in range(2):
+        told = board.add(contest.result("a", 1.2))
+    assert "took the record" in told
+    (link,) = re.findall(r'<a href="([^"]+)">index\.html</a>', (root / "index.html").read_text())
+    assert "author-1" in (root / link).read_text()
 
 
 def test_an_author_over_the_limit_is_told_at_dispatch(contest, board, hosted, tmp_path):

@@ -14,6 +14,7 @@ from mlx_referee.contest.tracks import track_of
 from mlx_referee.errors import Code
 from mlx_referee.formats import records as r
 from mlx_referee.formats.board import Fact, Origin
+from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import document_digest, encode
 from mlx_referee.formats.score import Row
 from mlx_referee.formats.timings import Token, Trace
@@ -279,6 +280,14 @@ def test_the_record_steps_up_at_its_entry_and_down_at_a_withdrawal():
     holders = [mark.points[0] for mark in marks if mark.style == "candidate"]
     assert [line[2], line[4]] == holders
     assert line[6] == (holders[1][0] + 3600, 1.25)
+
+
+def test_a_command_in_a_message_is_set_as_code_and_no_backtick_shows(tmp_path):
+    log, contest = Log(), Contest.at(tmp_path / "contest")
+    runs = {code: log.run(code, fault=code) for code in Code}
+    pages = dict(Site(read_challenge(contest.path), replay(log), None).files())
+    assert [name for name, page in pages.items() if name.endswith(".html") and "`" in page] == []
+    assert "Run <code>referee check</code> to see" in pages[f"runs/{runs[Code.CRASHED]}.html"]
 
 
 def test_a_tie_across_pages_keeps_its_sign(tmp_path):

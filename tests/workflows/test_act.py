@@ -14,7 +14,9 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from mlx_referee.contest.commands.workflows import Hosting, workflow_files
 from support import hidden
+from support.board import Contest
 from support.challenges import ROOT, ChallengeFolder, commit_all, git, read_public, referee, tool
 from support.github import TOKEN, zipped
 from support.hub import REPO, REVISION, Hub
@@ -141,7 +143,7 @@ class Repository:
 def test_a_forks_preview_and_its_comment(
     challenge, github, runner_home, tmp_path, httpserver, tiny_model
 ):
-    """With init's default: a copy of the referee. The model comes from a hub, and is cached."""
+    """With init's default: a copy of the referee. The model comes from the default branch's cache."""
     hub = Hub(httpserver, tiny_model)
     file = challenge.path / "challenge.toml"
     file.write_text(
@@ -149,9 +151,17 @@ def test_a_forks_preview_and_its_comment(
     )
     repository = Repository(challenge, github, runner_home, tmp_path)
     commit = repository.open_pull_request(7, lambda: challenge.append("# faster"))
+    github.add_pull(8, "8" * 40, branch="behind")
+    github.conflicting.add(8)
+
+    result = repository.act("upkeep", "push", {"ref": "refs/heads/main"}, env=hub.env)
+    assert result.returncode == 0, result.text
+    assert ["previews have stopped" in body for body in github.bodies(8)] == [True]
+    shutil.rmtree(runner_home / "tool_cache/mlx-referee/models")  # each job gets a new machine
+    hub.server.clear_log()
 
     result = repository.preview(7, commit, env=hub.env)
-    assert result.returncode == 0, result.text
+    assert (result.returncode, hub.server.log) == (0, []), result.text
     score = read_public(repository.artifact)["score.json"]
     assert (score["status"], score["mode"], score["metrics"]["commit"]) == (
         "passed",
@@ -164,7 +174,7 @@ def test_a_forks_preview_and_its_comment(
         if line.startswith("save")
     ]
     assert saved[-1].endswith("/models")
-    assert result.text.index("Save the models") < result.text.index("Run Main referee transform")
+    assert "Save the models" not in result.text
     assert not [path for folder in saved for path in Path(folder).rglob("fused.safetensors")]
 
     repository.comment(github.add_preview(commit, zipped(repository.artifact)))
@@ -276,6 +286,40 @@ def test_prepare_then_a_sharded_official_run_from_s3(
     )
     assert "### contest: official result\n\n**Passed" in github.bodies()[0]
     assert github.statuses == [(commit, "referee/contest/official", "success")]
+
+
+def test_a_run_over_the_limit_of_attempts_stops_at_once_and_its_comment_says_why(
+    github, runner_home, tmp_path
+):
+    contest = Contest.at(tmp_path / "contest")
+    contest.set(board={"attempts": 1})
+    for name, content in workflow_files("contest", ".", Hosting(None, "a", "ubuntu-24.04")).items():
+        (contest.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (contest.path / name).write_bytes(
+            content.replace(b'runner: "ubuntu-24.04"', b"runner: timing")
+        )
+    repository = Repository(contest, github, runner_home, tmp_path)
+    git(contest.path, "remote", "add", "origin", tmp_path / "origin.git")
+    earlier = ["--from", contest.result("a", 1.2), "--author", "author", "--branch", "leaderboard"]
+    referee("board", "add", contest.path, *earlier, expect=0)
+
+    commit = repository.open_pull_request(7, lambda: contest.append("# faster"))
+    inputs = {"pull-request": "7", "commit": commit}
+    options = {"env": {"RUNNER_ENVIRONMENT": "self-hosted"}}
+    result = repository.act("official", "workflow_dispatch", {"inputs": inputs}, **options)
+    assert (result.returncode, "Run Main referee setup" in result.text) == (1, False), result.text
+
+    run = github.add_official(7, commit, None, conclusion="failure")
+    github.other_artifacts[run] = [path.name for path in (tmp_path / "artifacts").iterdir()]
+    referee(
+        "comment",
+        contest.path,
+        "--run-id",
+        run,
+        env={**github.env, "GITHUB_TOKEN": TOKEN},
+        expect=0,
+    )
+    assert "has used all of their attempts" in github.bodies()[0]
 
 
 def test_an_official_draft_run_is_reviewed_before_it_ends(drafting, github, runner_home, tmp_path):

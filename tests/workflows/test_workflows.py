@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tomllib
 from importlib import metadata
+from itertools import dropwhile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -72,7 +73,7 @@ def test_no_job_has_both_submission_code_and_a_write_token(repository):
             if "write" in job["permissions"].values():
                 checkout, writer = job["steps"]
                 assert checkout["with"] == {"persist-credentials": False}
-                assert action_of(writer) in ("comment", "board")
+                assert action_of(writer) in ("comment", "conflicts", "board")
                 seen.add("writes")
             if actions & RUNS_SUBMISSIONS:
                 assert job["permissions"] == {"contents": "read"}
@@ -111,6 +112,27 @@ def test_git_ignores_nothing_that_init_writes(tmp_path, example):
 def test_the_review_step_that_runs_the_server_has_no_secret():
     steps = yaml.safe_load((ROOT / "actions/review/action.yml").read_text())["runs"]["steps"]
     assert [step["run"].split("=")[-1] for step in steps if "api-key" in str(step)] == ["judge"]
+
+
+def test_the_cache_is_saved_only_by_actions_that_come_before_any_submission_code(repository):
+    savers = {
+        path.parent.name
+        for path in ROOT.glob("actions/*/action.yml")
+        if re.search(r"uses: actions/cache(/save)?@", path.read_text())
+    }
+    assert "setup" in savers
+    for job in (job for w in workflows(repository).values() for job in w["jobs"].values()):
+        actions = [action_of(step) for step in job["steps"]]
+        assert savers.isdisjoint(dropwhile(lambda name: name not in RUNS_SUBMISSIONS, actions))
+
+
+@pytest.mark.parametrize(("score", "output"), [(0.0, "0.0"), (1.25, "1.25"), (None, "")])
+def test_only_a_run_with_no_score_has_an_empty_output(tmp_path, score, output):
+    (tmp_path / "score.json").write_text(json.dumps({"status": "passed", "score": score}))
+    env = {"INPUT_PATH": tmp_path, "GITHUB_OUTPUT": tmp_path / "output"}
+    command = [sys.executable, "-I", ROOT / "actions/launch.py", "verdict", "validate"]
+    subprocess.run(command, env=env, check=True)
+    assert (tmp_path / "output").read_text() == f"status=passed\nscore={output}\n"
 
 
 def test_workflows_are_short_pinned_and_never_drop_an_official_run(repository):
@@ -190,13 +212,18 @@ def test_an_unsafe_option_is_refused_before_anything_is_written(tmp_path, flags)
 
 def test_init_takes_the_runners_and_ends_with_the_remaining_steps(tmp_path):
     flags = ["--preview-runner", "macos-15", "--official-runner", "group:Timing"]
-    assert '"contest-official"' in referee("init", tmp_path / "contest", *flags, expect=0).stdout
+    steps = referee("init", tmp_path / "contest", *flags, expect=0).stdout
+    needed = ('"contest-official"', "first-time", "private repository", "REFEREE_PRIVATE")
+    assert [words for words in (*needed, "referee check-github") if words not in steps] == []
     runners = {
         path.stem: job["runs-on"]
         for path, w in workflows(tmp_path / "contest").items()
         for job in w["jobs"].values()
     }
-    assert runners["contest-preview"] == "macos-15"
+    upkeep = workflows(tmp_path / "contest")[
+        tmp_path / "contest/.github/workflows/contest-upkeep.yml"
+    ]
+    assert runners["contest-preview"] == upkeep["jobs"]["cache"]["runs-on"] == "macos-15"
     assert runners["contest-official"] == runners["contest-prepare"] == {"group": "Timing"}
 
 

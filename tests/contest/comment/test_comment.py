@@ -178,6 +178,15 @@ def test_a_cancelled_or_misdirected_dispatch_never_hides_a_result(github, runs, 
     assert {sha for sha, _, _ in github.statuses} == {runs.good}
 
 
+def test_a_run_over_the_limit_of_attempts_says_so_and_a_preview_cannot(github, runs, publish):
+    for run in (github.add_preview(runs.good, None), github.add_official(7, runs.good, None)):
+        github.other_artifacts[run] = ["no-attempt-left-1"]
+        publish(run)
+    preview, official = github.bodies()
+    assert "left no artifact" in preview
+    assert "has used all of their attempts" in official
+
+
 def test_a_dispatch_with_a_short_sha_is_explained(github, runs, publish):
     publish(github.add_official(7, runs.good[:7], None, conclusion="failure"))
     assert "was not given the full SHA" in github.bodies()[0]
