@@ -10,6 +10,7 @@ from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.parsing import read_data
 from mlx_referee.formats.public import kind_of
 from mlx_referee.formats.schemas import DOCUMENTS
+from mlx_referee.formats.versions import latest
 from mlx_referee.validation.validate import validate
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -25,12 +26,13 @@ def holds(whole, part):
 
 
 @pytest.mark.parametrize("kind", DOCUMENTS, ids=lambda kind: kind.SCHEMA)
-def test_each_format_has_a_sample_that_opens_whole(kind):
+def test_each_version_of_a_format_has_a_sample_that_opens_whole(kind):
     paths = [
         *SAMPLES.glob(f"*/{kind.SCHEMA}.*"),
         *(p for run in RUNS for p in run.iterdir() if kind_of(p.name) is kind),
     ]
-    assert paths
+    stored = {read_data(path, kind.MAX_BYTES).get("schema_version", 1) for path in paths}
+    assert stored == set(range(1, latest(kind.SCHEMA) + 1))
     for path in paths:
         assert holds(
             json.loads(msgspec.json.encode(read_document(kind, path))),
