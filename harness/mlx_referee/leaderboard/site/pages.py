@@ -222,7 +222,7 @@ def _templates() -> Templates:
 
 def _prose(text: str) -> Markup:
     """Escape one of the referee's own messages, and set what it has in backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def write_run_page(public_folder: Path, target: Path) -> None:
