@@ -1,9 +1,10 @@
-"""Installs a challenge's extra worker packages into a cached folder of their own."""
+"""Installs packages with pip, and a challenge's extra ones into a cached folder of their own."""
 
 import platform
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import area_lock, cache_area, temporary_folder
 from mlx_referee.storage.trees import digest_of
 
+PIP = (sys.executable, "-P", "-m", "pip", "install", "--quiet", "--no-input")
+
 
 def install_packages(requirements: Sequence[str], progress: Progress) -> Path:
     key = digest_of([sorted(requirements), sys.implementation.cache_tag, platform.machine()])
@@ -19,19 +22,20 @@ def install_packages(requirements: Sequence[str], progress: Progress) -> Path:
     with area_lock("packages"), temporary_folder() as staging:
         if not folder.exists():
             progress.stage("Installing the worker packages")
-            # Wheels only: building from source would run a package's code outside the sandbox.
-            command = [sys.executable, "-P", "-m", "pip", "install", "--only-binary=:all:"]
-            command += ["--quiet", "--no-input", "--disable-pip-version-check"]
-            command += ["--target", str(staging / key), *requirements]
-            # Only the log tells an index that is down from one that has no such wheel.
-            log = staging / "pip.log"
-            result = subprocess.run(
-                [*command, "--log", str(log)], capture_output=True, text=True, errors="replace"
-            )
-            if result.returncode != 0:
-                raise _failure(result.stderr, log.read_bytes() if log.exists() else b"")
+            run_pip("--target", str(staging / key), *requirements)
             (staging / key).rename(folder)
     return folder
+
+
+def run_pip(*arguments: str) -> None:
+    """Install wheels only: building from source would run a package's code outside the sandbox."""
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "pip.log")  # only it tells an index that is down from a missing wheel
+        flags = ["--only-binary=:all:", "--disable-pip-version-check", "--log", str(log)]
+        command = [*PIP, *flags, *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if result.returncode != 0:
+            raise _failure(result.stderr, log.read_bytes() if log.exists() else b"")
 
 
 def _failure(printed: str, log: bytes) -> RefereeError:
