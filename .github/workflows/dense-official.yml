@@ -23,8 +23,7 @@ on:
 
 permissions: {}
 
-# There is no concurrency group, because one would drop queued runs. Timed runs that share a
-# machine wait for each other on a lock.
+# A concurrency group would drop queued runs. Timed runs on one machine wait on a lock instead.
 
 jobs:
   official:

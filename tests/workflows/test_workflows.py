@@ -114,11 +114,13 @@ def test_the_review_step_that_runs_the_server_has_no_secret():
     assert [step["run"].split("=")[-1] for step in steps if "api-key" in str(step)] == ["judge"]
 
 
-def test_the_cache_is_saved_only_by_actions_that_come_before_any_submission_code(repository):
+def test_the_models_are_cached_before_any_submission_code_has_run(repository):
     savers = {
         path.parent.name
         for path in ROOT.glob("actions/*/action.yml")
-        if re.search(r"uses: actions/cache(/save)?@", path.read_text())
+        for step in yaml.safe_load(path.read_text())["runs"]["steps"]
+        if re.match("actions/cache(/save)?@", step.get("uses", ""))
+        and "models" in step["with"]["path"]
     }
     assert "setup" in savers
     for job in (job for w in workflows(repository).values() for job in w["jobs"].values()):

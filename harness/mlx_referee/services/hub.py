@@ -18,7 +18,7 @@ from huggingface_hub.errors import (
     HFValidationError,
     LocalEntryNotFoundError,
 )
-from huggingface_hub.utils import parse_ratelimit_headers
+from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
 from mlx_referee.errors import Code, RefereeError, RunError
@@ -194,10 +194,8 @@ def _stop_at_a_rate_limit(response: httpx2.Response) -> None:
     """Take over from the library, which either gives up early or waits in silence."""
     if response.status_code != HTTPStatus.TOO_MANY_REQUESTS:
         return
-    limit, after = (
-        parse_ratelimit_headers(response.headers),
-        response.headers.get("Retry-After", ""),
-    )
+    limit = parse_ratelimit_headers(response.headers)
+    after = response.headers.get("Retry-After", "")
     if limit is not None and limit.remaining == 0:
         raise _RateLimitedError(limit.reset_in_seconds + 1)
     raise _RateLimitedError(int(after) + 1 if after.isdecimal() else _UNSTATED_WAIT_SECONDS)
