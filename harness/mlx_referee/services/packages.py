@@ -31,7 +31,8 @@ def run_pip(*arguments: str) -> None:
     """Install wheels only: building from source would run a package's code outside the sandbox."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "pip.log")  # only it tells an index that is down from a missing wheel
-        command = [*PIP, "--only-binary=:all:", "--log", str(log), *arguments]
+        flags = ["--only-binary=:all:", "--disable-pip-version-check", "--log", str(log)]
+        command = [*PIP, *flags, *arguments]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode != 0:
             raise _failure(result.stderr, log.read_bytes() if log.exists() else b"")
