@@ -1,13 +1,18 @@
 import csv
 import io
 import json
+import sys
 from collections import Counter
 
+import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from mlx_referee.errors import UsageError
+from mlx_referee.formats.input_warnings import InputWarning
+from mlx_referee.formats.parquet import parquet_rows
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import Question
 from mlx_referee.storage.bundled import EXAMPLES
@@ -35,9 +40,9 @@ def table(rows, delimiter=",", **options):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="questions.csv"):
+    def read(content, name="questions.csv", **options):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_questions(tmp_path / name).cases
+        return read_questions(tmp_path / name, **options).cases
 
     return read
 
@@ -73,6 +78,7 @@ SAVED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_reads_the_same_however_it_was_saved(read, form):
     assert read(SAVED[form]) == read(CLEAN)
@@ -114,6 +120,10 @@ def test_a_plain_table_and_an_mlxfast_file_keep_what_they_say(read):
     [
         "question,A,B,answer\nWhich?,x,y,b\n",
         '{"question": "Which?", "choices": ["x", "y"], "answer": "y"}',
+        '{"question": "Which?", "choices": {"A": "x", "B": "y"}, "answer": "B", "score": NaN}',
+        '{"question": "Which?", "choices": {"text": ["x", "y"], "label": ["A", "B"]}, "answerKey": "B"}',
+        '{"question": "Which?", "choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "2"}',
+        '{"question": {"stem": "Which?", "choices": [{"label": "B", "text": "x"}, {"label": "A", "text": "y"}]}, "answerKey": "A"}',
     ],
 )
 def test_options_that_are_already_in_order_stay_in_it(read, content):
@@ -141,6 +151,12 @@ def test_options_that_are_already_in_order_stay_in_it(read, content):
         ("a,b\nSECRET,d\n", "has no header row with a question column"),
         ("Question,Solution\na,SECRET\n", "row 1: only the question column is known"),
         ('[{"question": "a", "choices": ["1", "2", "3"], "answer": 2}]', "could be a position"),
+        (
+            '{"question": "a", "choices": {"text": ["x", "SECRET"], "label": ["A", "B"]}, "answerKey": "C"}',
+            "its answer key is not one of its options' labels",
+        ),
+        ('{"question": "SECRET \\ud800"}', "question 1: the question has half of a surrogate"),
+        ("SECRET,w,x,y,z,A\nWhich?,w,x,y,B\n", '"question,A,B,C,D,answer key"'),
         ("question,answer\n", "holds no question"),
         (
             '{"question": "a"}\n{"question": SECRET}\n',
@@ -201,3 +217,85 @@ def test_the_commands_output_reads_back_unchanged(tmp_path):
     (tmp_path / "again.json").write_text(printed)
     assert referee("questions", tmp_path / "again.json", expect=0).stdout == printed
     assert len(json.loads(printed)["cases"]) == 24
+
+
+MMLU = [["Which, of these?", "B", "prompt", "2", "A", "B"], ["And these?", *"wxyz", "D"]]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_mmlus_csv_is_read_with_no_header_as_with_the_one_that_is_suggested(read, delimiter):
+    with pytest.warns(InputWarning, match="is read as MMLU's CSV"):
+        questions = read(table([MMLU[0], [], [*MMLU[1], ""]], delimiter))
+    assert [(q.answer_key, q.expected_response) for q in questions] == [("B", "prompt"), ("D", "z")]
+    assert questions == read("question,A,B,C,D,answer key\n" + table(MMLU))
+
+
+@pytest.mark.parametrize(("answer", "first", "right"), [(1, 0, "1"), (1, 1, "2"), (2.0, 0, "0")])
+def test_a_flag_says_where_positions_are_counted_from(read, answer, first, right):
+    row = json.dumps({"question": "Which?", "choices": ["2", "1", "0"], "answer": answer})
+    with pytest.raises(UsageError, match="--answers-from 0"):
+        read(row)
+    assert read(row, answers_from=first)[0].expected_response == right
+    with pytest.raises(UsageError, match="no position counted from 3"):
+        read(row, answers_from=3)
+
+
+def test_mmlus_csv_may_have_positions_for_answers(read):
+    with pytest.warns(InputWarning, match="is read as MMLU's CSV"):
+        (question,) = read("Which?,w,x,y,z,3\n", answers_from=0)
+    assert (question.answer_key, question.expected_response) == ("D", "z")
+
+
+@pytest.mark.parametrize(("key", "answer"), [("2", "y"), ("", "02"), ("", "2.0")])
+def test_an_options_own_text_needs_no_flag(read, key, answer):
+    (question,) = read(f"question,A,B,answer key,answer\nWhich?,x,{answer},{key},{answer}\n")
+    assert (question.answer_key, question.expected_response) == ("B", answer)
+
+
+def test_a_repeated_question_is_left_out(read):
+    with pytest.warns(InputWarning, match=r"Left out 1 of 3 questions.\n.*: row 4"):
+        assert [q.prompt for q in read("question,answer\na,1\nb,2\na,1\n")] == ["a", "b"]
+
+
+def as_parquet(rows):
+    parquet.write_table(pyarrow.Table.from_pylist(rows), file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"question": "At 5 °C?", "subject": b"\xff", "choices": [*"wxyz"], "answer": 2},
+        {
+            "question": "At 5 °C?",
+            "choices": {"text": [*"wxyz"], "label": [*"1234"]},
+            "answerKey": "3",
+        },
+    ],
+    ids=["MMLU", "ARC"],
+)
+def test_parquet_is_read_as_the_hub_serves_it(read, row):
+    expected = read("question,A,B,C,D,answer\nAt 5 °C?,w,x,y,z,C\n")
+    assert read(as_parquet([row]), "test.parquet", answers_from=0) == expected
+
+
+def test_parquet_that_cannot_be_read_says_why(read, tmp_path, monkeypatch):
+    content = as_parquet([{"question": "long " * 2000}] * 50)
+    with pytest.raises(UsageError, match="not a whole Parquet file"):
+        read(content[:-20], "cut.parquet")
+    (packed := tmp_path / "packed.parquet").write_bytes(content)
+    with pytest.raises(UsageError, match="unpacks to over 100,000 bytes"):
+        list(parquet_rows(packed, 100_000, bool))
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(UsageError, match="pip install pyarrow"):
+        read(content, "test.parquet")
+
+
+def test_the_command_warns_of_another_encoding_and_takes_its_name(tmp_path):
+    (file := tmp_path / "q.csv").write_bytes(
+        "question,A,B,answer\nМост?,да,нет,1\n".encode("cp1251")
+    )
+    guessed = referee("questions", file, "--answers-from", 0, expect=0)
+    assert f"WARNING: {file}: line 2: bytes that are not UTF-8" in guessed.stderr
+    named = referee("questions", file, "--answers-from", 0, "--encoding", "cp1251", expect=0)
+    assert (json.loads(named.stdout)["cases"][0]["expected_response"], named.stderr) == ("нет", "")

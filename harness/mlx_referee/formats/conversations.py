@@ -1,6 +1,7 @@
 """Conversations: as people keep them in files, and with the target's replies as a golden."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,11 +10,14 @@ from msgspec import Meta
 
 from mlx_referee.errors import DocumentError
 from mlx_referee.formats.golden import Prompt
-from mlx_referee.formats.parsing import json_rows
-from mlx_referee.formats.text import MAX_TOTAL_BYTES, files_at, read_text, tidy
+from mlx_referee.formats.input_warnings import left_out, listed, warn
+from mlx_referee.formats.parquet import is_parquet, parquet_rows
+from mlx_referee.formats.parsing import is_intact, json_rows
+from mlx_referee.formats.text import MAX_TOTAL_BYTES, files_at, read_text, tidy, unused_name
 from mlx_referee.formats.types import Device, Document, Name, Part, Sha256, TokenId
 
 MAX_CONVERSATIONS = 10_000
+CONVERSATION_SUFFIXES = (".jsonl", ".json", ".ndjson", ".parquet")
 
 
 class Conversation(Part, frozen=True, kw_only=True):
@@ -45,49 +49,127 @@ class DraftGolden(Document, frozen=True, kw_only=True):
         return [part for c in self.cases for part in (c.prompt_tokens, c.continuation_tokens)]
 
 
-_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
-_EXAMPLE = 'Write {"messages": [{"role": "user", "content": "..."}]}.'
+_TURN_KEYS = ("messages", "conversations", "conversation", "prompt", "turns")
+_NAME_KEYS = ("id", "name", "question_id", "conversation_id", "prompt_id")
+_KEYS = (*_TURN_KEYS, *_NAME_KEYS, "system")
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard", "bot", "model"), "assistant"),
+    **dict.fromkeys(("tool", "function", "function_call", "observation", "ipython"), "tool"),
+}
+_TEXT_PARTS = ("text", "input_text", "output_text")
+_EXAMPLE = 'Write each as {"messages": [{"role": "user", "content": "..."}]}.'
+Turn = tuple[str | None, str | None]
+"""A role, if it is a known one, and the message, if it is nothing but text."""
 
 
-def read_conversations(paths: Sequence[Path]) -> dict[str, str]:
-    """Each one's messages up to its last user turn, as JSON, by name. No fault quotes any."""
+def read_conversations(paths: Sequence[Path], encoding: str | None = None) -> dict[str, str]:
+    """Return each conversation's messages up to its last user turn, as JSON, by name.
+
+    Unusable and repeated rows are left out, with one warning. No message quotes a conversation.
+    """
+    files = [file for given in paths for file in files_at(given, CONVERSATION_SUFFIXES)]
     found: dict[str, str] = {}
-    total = 0
-    for path in (file for given in paths for file in files_at(given, (".jsonl", ".json"))):
-        total += len(text := read_text(path, MAX_TOTAL_BYTES))
-        for place, row in json_rows(text, path, "conversation", ("cases", "data")):
-            fields = _lower_keys(row)
-            if not (messages := _up_to_last_user(list(_messages(fields)))):
-                raise DocumentError(
-                    path,
-                    f"{place}: needs a user's message, and a role and a text in each. {_EXAMPLE}",
-                )
-            name = str(fields.get("id") or fields.get("name") or f"c{len(found) + 1}").strip()
-            found[f"{name}-{len(found) + 1}" if name in found else name] = json.dumps(messages)
-            if len(found) > MAX_CONVERSATIONS or total > MAX_TOTAL_BYTES:
-                limit = f"{MAX_CONVERSATIONS:,} conversations or {MAX_TOTAL_BYTES:,} bytes"
-                raise DocumentError(path, f"takes the total over {limit}. Use fewer.")
+    seen: set[str] = set()
+    unused, shortened = defaultdict[str, list[str]](list), list[str]()
+    number = 0
+    for number, (path, place, row) in enumerate(_rows(files, encoding), start=1):
+        fields = _lower_keys(row)
+        name = _name(fields)
+        label = f"{path.name} {place}" if len(files) > 1 else place
+        label = f"{name[:64]!a} ({label})" if name else label
+        messages, is_cut = _prompt(list(_turns(fields)))
+        if not messages:
+            unused["No text from a user to start from"].append(label)
+        elif (text := json.dumps(messages)) in seen:
+            unused["The same as an earlier one"].append(label)
+        elif len(found) == MAX_CONVERSATIONS:
+            raise DocumentError(
+                path, f"takes the total over {MAX_CONVERSATIONS:,} conversations. Use fewer."
+            )
+        else:
+            seen.add(text)
+            found[unused_name(name or f"c{number}", found, number)] = text
+            shortened += [label] if is_cut else []
+    if files and unused and not found:
+        raise DocumentError(listed(files), f"no row has a user's message as text. {_EXAMPLE}")
+    notes = [left_out("conversation", number, unused)] if unused else []
+    if shortened:
+        notes.append(
+            f"Cut {len(shortened):,} short, before a tool call or another turn that is not plain"
+            f" text: {listed(shortened)}"
+        )
+    if notes:
+        warn(f"{listed(paths)}: " + "\n".join(notes))
     return found
 
 
+def _rows(files: Sequence[Path], encoding: str | None) -> Iterator[tuple[Path, str, Any]]:
+    total = 0
+    for path in files:
+        if is_parquet(path):
+            rows = list(parquet_rows(path, MAX_TOTAL_BYTES, lambda name: name.lower() in _KEYS))
+            total += len(str(rows))
+        else:
+            total += len(text := read_text(path, MAX_TOTAL_BYTES, encoding))
+            rows = list(json_rows(text, path, "conversation", ("cases", "data")))
+        if total > MAX_TOTAL_BYTES:
+            raise DocumentError(path, f"takes the total over {MAX_TOTAL_BYTES:,} bytes. Use fewer.")
+        yield from ((path, place, row) for place, row in rows)
+
+
 def _lower_keys(row: Any) -> dict[str, Any]:
-    return {k.strip().lower(): v for k, v in row.items()} if isinstance(row, dict) else {}
+    """A null counts as absent: a table gives every row every column."""
+    pairs = row.items() if isinstance(row, dict) else ()
+    return {key.strip().lower(): value for key, value in pairs if value is not None}
 
 
-def _messages(fields: dict[str, Any]) -> Iterator[dict[str, str] | None]:
-    """None stands for a turn that is not a message."""
-    keys = ("messages", "conversations", "conversation", "prompt")
-    turns = next((fields[key] for key in keys if key in fields), None)
-    for turn in turns if isinstance(turns, list) else [{"role": "user", "content": turns}]:
-        parts = _lower_keys(turn)
-        role = str(parts.get("role", parts.get("from"))).strip().lower()
-        role, content = _ROLES.get(role, role), parts.get("content", parts.get("value"))
-        known = role in ("system", "user", "assistant") and isinstance(content, str)
-        yield {"role": role, "content": tidy(str(content))} if known else None
+def _name(fields: dict[str, Any]) -> str:
+    given = (fields.get(key) for key in _NAME_KEYS)
+    names = (str(name).strip() for name in given if isinstance(name, str | int | float))
+    return next((name for name in names if name and is_intact(name)), "")
 
 
-def _up_to_last_user(turns: list[dict[str, str] | None]) -> list[dict[str, str]]:
-    messages = [] if None in turns else [turn for turn in turns if turn]
+def _turns(fields: dict[str, Any]) -> Iterator[Turn]:
+    turns = next((fields[key] for key in _TURN_KEYS if key in fields), None)
+    if not isinstance(turns, list):
+        turns = [{"role": "user", "content": turns}]
+    elif turns and isinstance(turns[0], str):  # MT-Bench's: later ones need the model's replies
+        turns = [{"role": "user", "content": turns[0]}]
+    elif turns and list(_lower_keys(turns[0])) == ["content"]:  # Arena-Hard's, likewise
+        turns = [{"role": "user", **turns[0]}]
+    for number, parts in enumerate(map(_lower_keys, turns)):
+        role = _ROLES.get(str(parts.get("role", parts.get("from"))).strip().lower())
+        if number == 0 and role != "system" and (system := _text(fields.get("system"))):
+            yield "system", system
+        calls = parts.get("tool_calls") or parts.get("function_call")
+        yield role, None if calls else _text(parts.get("content", parts.get("value")))
+
+
+def _text(content: Any) -> str | None:
+    """Return a message's text, with its parts joined, or None if it has any other kind of part."""
+    texts = []
+    for part in content if isinstance(content, list) else [content]:
+        if isinstance(part, dict) and part.get("type", "text") in _TEXT_PARTS:
+            part = part.get("text")
+        if not (isinstance(part, str) and is_intact(part)):
+            return None
+        texts.append(part)
+    return tidy("\n".join(texts))
+
+
+def _prompt(turns: Sequence[Turn]) -> tuple[list[dict[str, str]], bool]:
+    """Return the plain messages up to the last user's, and whether that loses one of the user's.
+
+    Each model spells tool calls its own way, so a conversation is cut before its first.
+    """
+    messages = []
+    for role, text in turns:
+        if role is None or role == "tool" or text is None:
+            break
+        messages.append({"role": role, "content": text})
+    is_cut = any(role in ("user", None) for role, _ in turns[len(messages) :])
     while messages and not (messages[-1]["role"] == "user" and messages[-1]["content"]):
         messages.pop()
-    return messages
+    return messages, is_cut

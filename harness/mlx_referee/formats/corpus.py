@@ -8,12 +8,15 @@ from typing import Annotated
 from msgspec import Meta
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.conversations import MAX_CONVERSATIONS, read_conversations
+from mlx_referee.formats.conversations import (
+    CONVERSATION_SUFFIXES,
+    MAX_CONVERSATIONS,
+    read_conversations,
+)
 from mlx_referee.formats.text import MAX_TOTAL_BYTES, SUFFIXES, files_at, read_texts
 from mlx_referee.formats.types import Document, Part
 
-_CONVERSATION_SUFFIXES = (".jsonl", ".json")
-_MARK = "conversation/"
+CONVERSATION_MARK = "conversation/"
 """Begins a conversation's name among texts. No file's name has a slash."""
 
 
@@ -34,8 +37,10 @@ class Corpus(Document, frozen=True, kw_only=True):
     @classmethod
     def of(cls, named: Mapping[str, str]) -> "Corpus":
         """Make one from what `read_material` returns. Repeats are left out."""
-        texts = [text for name, text in named.items() if text and not name.startswith(_MARK)]
-        talks = [text for name, text in named.items() if name.startswith(_MARK)]
+        texts = [
+            text for name, text in named.items() if text and not name.startswith(CONVERSATION_MARK)
+        ]
+        talks = [text for name, text in named.items() if name.startswith(CONVERSATION_MARK)]
         return cls(
             texts=tuple(dict.fromkeys(texts)),
             conversations=tuple(
@@ -66,12 +71,14 @@ class Corpus(Document, frozen=True, kw_only=True):
         return f"{len(self.texts):,} texts and {len(self.conversations):,} conversations"
 
 
-def read_material(paths: Sequence[Path]) -> dict[str, str]:
+def read_material(paths: Sequence[Path], encoding: str | None = None) -> dict[str, str]:
     """Read texts and conversations, told apart by their files' endings, and return them by name."""
-    files = [f for path in paths for f in files_at(path, (*SUFFIXES, *_CONVERSATION_SUFFIXES))]
-    talks = [file for file in files if file.suffix.lower() in _CONVERSATION_SUFFIXES]
-    named = read_texts([file for file in files if file not in talks])
-    named |= {_MARK + name: text for name, text in read_conversations(talks).items()}
+    files = [f for path in paths for f in files_at(path, (*SUFFIXES, *CONVERSATION_SUFFIXES))]
+    talks = [file for file in files if file.suffix.lower() in CONVERSATION_SUFFIXES]
+    named = read_texts([file for file in files if file not in talks], encoding)
+    named |= {
+        CONVERSATION_MARK + name: text for name, text in read_conversations(talks, encoding).items()
+    }
     if sum(map(len, named.values())) > MAX_TOTAL_BYTES:
         raise UsageError(f"The texts are over {MAX_TOTAL_BYTES:,} bytes in all. Use fewer.")
     return named

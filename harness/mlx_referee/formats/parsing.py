@@ -33,8 +33,15 @@ def read_data(path: Path, max_bytes: int) -> Any:
 
 def parse_json(text: str, source: object) -> Any:
     """Parse JSON with no NaN, repeated key or deep nesting. No fault quotes the text."""
+    data = _load_json(text, source)
+    if found := _odd_value(data, 0):
+        raise DocumentError(source, f"holds {found[1]}. Remove it.")
+    return data
+
+
+def _load_json(text: str, source: object) -> Any:
     try:
-        data = json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise DocumentError(source, f"{place}: is not valid JSON ({error.msg}).") from None
@@ -42,9 +49,6 @@ def parse_json(text: str, source: object) -> Any:
         raise DocumentError(source, "has the same key twice in one object. Keep one.") from None
     except (RecursionError, ValueError):
         raise DocumentError(source, "is nested too deeply, or has an endless number.") from None
-    if found := _odd_value(data, 0):
-        raise DocumentError(source, f"holds {found[1]}. Remove it.")
-    return data
 
 
 def parse_toml(text: str, path: Path) -> Any:
@@ -104,19 +108,26 @@ def _odd_scalar(value: Any) -> str | None:
     if isinstance(value, float):
         return None if math.isfinite(value) else "a number that is not finite"
     if isinstance(value, str):
-        intact = value.isascii() or value.encode(errors="replace").decode() == value
-        return None if intact else "text with half of a surrogate pair"
+        return None if is_intact(value) else "text with half of a surrogate pair"
     return None if value is None or isinstance(value, int) else "a date or a time"
 
 
+def is_intact(text: str) -> bool:
+    """Say whether a text is all Unicode. JSON can spell half of a character."""
+    return text.isascii() or text.encode(errors="replace").decode() == text
+
+
 def json_rows(text: str, path: Path, noun: str, keys: Collection[str]) -> Iterator[tuple[str, Any]]:
-    """Yield each row of JSON Lines, or of a list that may lie under a key, after its place."""
+    """Yield each row of JSON Lines, or of a list that may lie under a key, after its place.
+
+    A row may hold any value, so that one in a column of no interest does no harm.
+    """
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if len(lines) > 1 and re.fullmatch(r"\s*\{.*\}\s*", lines[0][1]):
         for number, line in lines:
-            yield f"line {number}", parse_json(line, f"{path}: line {number}")
+            yield f"line {number}", _load_json(line, f"{path}: line {number}")
         return
-    data = parse_json(text, path)
+    data = _load_json(text, path)
     if isinstance(data, dict):
         if is_newer("questions", data):
             raise DocumentError(path, "schema_version: is newer than this referee. Upgrade it.")

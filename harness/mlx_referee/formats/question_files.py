@@ -1,11 +1,9 @@
-"""Reads the question files that organisers have: GPQA's CSV, tables, JSON and JSON Lines."""
+"""Reads the question files that organisers have: GPQA, MMLU, ARC, and plain tables or JSON."""
 
-import csv
-import io
 import json
+import math
 import re
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +11,11 @@ import msgspec
 
 from mlx_referee.errors import DocumentError
 from mlx_referee.formats.faults import MAX_FAULTS
-from mlx_referee.formats.parsing import json_rows
+from mlx_referee.formats.input_warnings import left_out, warn
+from mlx_referee.formats.parquet import is_parquet, parquet_rows
+from mlx_referee.formats.parsing import is_intact, json_rows
 from mlx_referee.formats.questions import MAX_QUESTIONS, Question, QuestionList, QuestionSet
+from mlx_referee.formats.tables import read_bare_table, read_table
 from mlx_referee.formats.text import read_text, tidy
 from mlx_referee.storage.trees import digest_of
 
@@ -22,7 +23,7 @@ LETTERS = "ABCDEFGHIJ"
 INSTRUCTION = "Give the letter of the correct option, then its text."
 
 _SPELLINGS = {
-    "question": "question questions prompt questiontext",
+    "question": "question questions prompt questiontext questionstem",
     "answer": "answer answers correct correctanswer expectedresponse expectedanswer"
     " referenceanswer",
     "answer key": "answerkey",
@@ -44,44 +45,73 @@ _SPELLINGS = {
     },
 }
 _FIELDS = {word: field for field, words in _SPELLINGS.items() for word in words.split()}
-DELIMITERS = ",;\t|"
-HEADER_WITHIN_ROWS = 50
-Columns = Callable[[str], str | None]
-"""From a header cell to the name of the column, or None for one that is of no interest."""
+_MMLU_COLUMNS = ("question", "option A", "option B", "option C", "option D", "answer key")
 
 
-def read_questions(path: Path) -> QuestionList:
-    """Read a question file. No fault quotes a cell, so a log never holds a hidden question."""
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise DocumentError(path, 'is a workbook. Save the sheet as "CSV UTF-8", and name that.')
-    text = read_text(path, QuestionSet.MAX_BYTES)
-    is_json = re.match(r'\s*(\{\s*["}]|\[\s*[]{])', text) or ".json" in path.suffix.lower()
-    rows = (
-        json_rows(text, path, "question", ("cases", "questions"))
-        if is_json
-        else read_table(text, path, field_of, "question")
-    )
+def read_questions(
+    path: Path, encoding: str | None = None, answers_from: int | None = None
+) -> QuestionList:
+    """Read a question file. No message quotes a cell, so a log never holds a hidden question.
 
-    questions: list[Question] = []
-    faults: list[str] = []
-    places: dict[tuple[str, str], str] = {}
+    With `answers_from`, an answer that is a whole number is an option's position, counted from it.
+    """
+    rows, tabular = _read_rows(path, encoding)
+    kept: dict[str, tuple[str, Question]] = {}
+    places_of_ids: dict[str, str] = {}
+    faults, repeats = list[str](), list[str]()
+    number = 0
     for number, (place, row) in enumerate(rows, start=1):
         if number > MAX_QUESTIONS:
             raise DocumentError(path, f"has over {MAX_QUESTIONS:,} questions. Use fewer.")
         try:
-            question = question_from(row, number, tabular=not is_json)
+            question = question_from(row, number, tabular, answers_from)
         except RowError as error:
             faults.append(f"{place}: {error}")
             continue
-        for key in (("question", question.prompt), ("id", question.id)):
-            if places.setdefault(key, place) != place:
-                faults.append(
-                    f"{place}: has the same {key[0]} as {places[key]}. Change or remove one."
-                )
-        questions.append(question)
-    if faults or not questions:
+        first_place, first = kept.setdefault(question.prompt, (place, question))
+        if first is question:
+            if (other := places_of_ids.setdefault(question.id, place)) != place:
+                faults.append(f"{place}: has the same id as {other}. Change or remove one.")
+        elif _answers(first) == _answers(question):
+            repeats.append(place)
+        else:
+            faults.append(
+                f"{place}: has the same question as {first_place}, with another answer."
+                " Change or remove one."
+            )
+    if faults or not kept:
         raise DocumentError(path, *faults[:MAX_FAULTS] or ["holds no question. Add some."])
-    return QuestionList(cases=tuple(questions))
+    if repeats:
+        warn(f"{path}: " + left_out("question", number, {"The same as an earlier one": repeats}))
+    return QuestionList(cases=tuple(question for _, question in kept.values()))
+
+
+def _answers(question: Question) -> tuple[object, ...]:
+    return question.supplied_references, question.accepted_token_sequences
+
+
+def _read_rows(path: Path, encoding: str | None) -> tuple[Iterable[tuple[str, Any]], bool]:
+    """Return each row after its place, and whether they are from a delimited table."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise DocumentError(path, 'is a workbook. Save the sheet as "CSV UTF-8", and name that.')
+    if is_parquet(path):
+        return parquet_rows(path, QuestionSet.MAX_BYTES, field_of), False
+    text = read_text(path, QuestionSet.MAX_BYTES, encoding)
+    if re.match(r'\s*(\{\s*["}]|\[\s*[]{])', text) or ".json" in path.suffix.lower():
+        return json_rows(text, path, "question", ("cases", "questions")), False
+    if bare := read_bare_table(text, _is_mmlu_row):
+        warn(
+            f"{path}: has no header, so it is read as MMLU's CSV: a question, four options and the"
+            " answer. If its columns are others, add a header that names them."
+        )
+        return [(at, dict(zip(_MMLU_COLUMNS, cells, strict=True))) for at, cells in bare], True
+    return read_table(text, path, field_of, "question"), True
+
+
+def _is_mmlu_row(cells: list[str]) -> bool:
+    if len(cells) != len(_MMLU_COLUMNS) or field_of(cells[0]):  # a header is no such row
+        return False
+    return re.fullmatch("[A-Da-d0-4]", cells[-1].strip()) is not None
 
 
 class RowError(Exception):
@@ -92,15 +122,15 @@ def field_of(name: str) -> str | None:
     return _FIELDS.get(re.sub(r"[\W_]+", "", name.casefold())) if len(name) < 100 else None
 
 
-def question_from(row: Any, number: int, tabular: bool) -> Question:
-    fields = _fields(row)
+def question_from(row: Any, number: int, tabular: bool, answers_from: int | None) -> Question:
+    fields = _with_plain_options(_fields(row))
     prompt, answer, key = (_text(fields, name) for name in ("question", "answer", "answer key"))
     if prompt is None:
         raise RowError("has no question. Fill it in, or remove the row.")
     if tabular and "answer" in fields and answer is key is None:
         # It may be a note under the table, or half of a question that lost its quotes.
         raise RowError("has no answer. Fill it in, or remove the row if it is not a question.")
-    options, correct = _options(fields, prompt, answer, key)
+    options, correct = _options(fields, prompt, answer, key, answers_from)
     if options:
         listed = "\n".join(
             f"{letter}) {text}" for letter, text in zip(LETTERS, options, strict=False)
@@ -130,8 +160,40 @@ def _fields(row: Any) -> dict[str, Any]:
     for name, value in row.items():
         if (field := name if name in _SPELLINGS else field_of(name)) is None:
             continue
+        if isinstance(value, float) and math.isnan(value):  # pandas' empty cell
+            value = None
         if fields.setdefault(field, value) != value:
             raise RowError(f"two keys could be the {field}. Remove one.")
+    return fields
+
+
+def _with_plain_options(fields: dict[str, Any]) -> dict[str, Any]:
+    """Turn ARC's labelled options into a list of texts, and the answer's label into its letter."""
+    if isinstance(nested := fields.get("question"), dict):
+        inner = {"question" if name.lower() == "stem" else name: v for name, v in nested.items()}
+        fields = {**fields, "question": None, **_fields(inner)}
+    options = fields.get("options")
+    if isinstance(options, dict):
+        parts = {name.strip().lower(): value for name, value in options.items()}
+        if "text" in parts:
+            labels, texts = _list(parts, "label"), _list(parts, "text")
+        else:
+            labels, texts = list(options), list(options.values())
+    elif isinstance(options, list) and options and all(isinstance(o, dict) for o in options):
+        each = [{name.strip().lower(): value for name, value in o.items()} for o in options]
+        labels, texts = ([option.get(name) for option in each] for name in ("label", "text"))
+    else:
+        return fields
+    names = [(_as_text(label, "label") or "").upper() for label in labels]
+    if not (len(set(names) - {""}) == len(names) == len(texts) <= len(LETTERS)) or None in texts:
+        raise RowError(f"needs up to {len(LETTERS)} options, each with a text and its own label.")
+    fields, letters = {**fields, "options": texts}, dict(zip(names, LETTERS, strict=False))
+    if (key := _text(fields, "answer key")) is not None:
+        if (letter := letters.get(key.strip("(). ").upper())) is None:
+            raise RowError("its answer key is not one of its options' labels. Correct it.")
+        fields["answer key"] = letter
+    elif (answer := _text(fields, "answer")) and answer.isalpha():
+        fields["answer key"] = letters.get(answer.upper())
     return fields
 
 
@@ -140,11 +202,15 @@ def _text(fields: dict[str, Any], name: str) -> str | None:
 
 
 def _as_text(value: Any, name: str) -> str | None:
-    if isinstance(value, list | dict):
-        raise RowError(f"the {name} must be text.")
     if value is None:
         return None
-    return tidy(value if isinstance(value, str) else json.dumps(value)) or None
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return json.dumps(value)
+    if not isinstance(value, str):
+        raise RowError(f"the {name} must be text.")
+    if not is_intact(value):
+        raise RowError(f"the {name} has half of a surrogate pair. Remove it.")
+    return tidy(value) or None
 
 
 def _list(fields: dict[str, Any], name: str) -> list[Any]:
@@ -157,11 +223,13 @@ def _list(fields: dict[str, Any], name: str) -> list[Any]:
             raise RowError(f"the {name} must be a JSON list, in square brackets.") from None
     if not isinstance(value, list | None):
         raise RowError(f"the {name} must be a list.")
+    if not all(is_intact(item) for item in value or () if isinstance(item, str)):
+        raise RowError(f"the {name} have half of a surrogate pair. Remove it.")
     return value or []
 
 
 def _options(
-    fields: dict[str, Any], prompt: str, answer: str | None, key: str | None
+    fields: dict[str, Any], prompt: str, answer: str | None, key: str | None, first: int | None
 ) -> tuple[list[str], int | None]:
     """Return the options and the correct one. A file's order stays: one may cite another."""
     wrong = [text for n in range(1, 10) if (text := _text(fields, f"incorrect answer {n}"))]
@@ -174,11 +242,7 @@ def _options(
         raise RowError(f"needs 2 to {len(LETTERS)} options, with no empty one between them.")
     if not wrong:
         options = list(filter(None, ordered))
-        if options and key is None and answer in [str(n) for n in range(len(options) + 1)]:
-            raise RowError(
-                "its answer is a number that could be a position. Give its letter instead."
-            )
-        return options, _correct_option(options, answer, key) if options else None
+        return options, _correct_option(options, answer, key, first) if options else None
     if ordered or answer is None:
         raise RowError("has incorrect answers, so it needs a correct answer and no other options.")
     if len(wrong) >= len(LETTERS):
@@ -190,13 +254,25 @@ def _options(
     return options, options.index(answer)
 
 
-def _correct_option(options: list[str], answer: str | None, key: str | None) -> int | None:
-    """Find the answer, a letter or a text, among options in the file's own order."""
+def _correct_option(
+    options: list[str], answer: str | None, key: str | None, first: int | None
+) -> int | None:
+    """Find the answer, a letter, a text or a position, among options in the file's own order."""
     if (given := key or answer) is None:
         return None
+    named = {options.index(answer)} if answer is not None and answer in options else set()
+    number = re.fullmatch(r"([0-9]|10)(\.0)?", given)  # pandas may write a position as 2.0
+    if number and first is not None:
+        if not 0 <= (position := int(number[1]) - first) < len(options):
+            raise RowError(f"its answer is no position counted from {first}. Check --answers-from.")
+        named = {position} | (named if key else set())
+    elif number and int(number[1]) <= len(options) and not (named and (key or number[2])):
+        raise RowError(
+            "its answer is a number that could be a position. If it is one, pass --answers-from 0"
+            " (as for MMLU) or --answers-from 1. If not, give the option's letter."
+        )
     letters = list(LETTERS[: len(options)])
-    named = {n for n, letter in enumerate(letters) if letter == given.strip("(). ").upper()}
-    named |= {options.index(answer)} if answer is not None and answer in options else set()
+    named |= {n for n, letter in enumerate(letters) if letter == given.strip("(). ").upper()}
     if not named:
         raise RowError("its answer is neither an option's letter nor an option's text. Give one.")
     if len(named) > 1:
@@ -204,82 +280,3 @@ def _correct_option(options: list[str], answer: str | None, key: str | None) -> 
             "its answer is one option's letter and another's text. Give only an answer key."
         )
     return named.pop()
-
-
-def read_table(
-    text: str, source: object, column_of: Columns, required: str
-) -> Iterator[tuple[str, dict[str, str]]]:
-    """Yield each row's place in a delimited file, and its cells. Skip titles and blanks."""
-    csv.field_size_limit(max(len(text), csv.field_size_limit()))
-    found = _find_header(text, column_of, required)
-    if found is None:
-        raise DocumentError(
-            source,
-            f"has no header row with a {required} column in its first {HEADER_WITHIN_ROWS} lines."
-            " Add one, such as: question,answer",
-        )
-    delimiter, skipped, body = found
-    rows = _rows(body, delimiter, skipped, source)
-    place, header = next(rows)
-    names = [column_of(cell) for cell in header]
-    if twice := next((name for name in names if name and names.count(name) > 1), None):
-        raise DocumentError(source, f"{place}: two columns could be the {twice}. Remove one.")
-    if set(names) - {None} == {required} and any(
-        cell.strip() and not column_of(cell) for cell in header
-    ):
-        raise DocumentError(
-            source,
-            f"{place}: only the {required} column is known. Name the answer's column"
-            ' "answer", or remove the other columns.',
-        )
-    width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
-    needed = max(index for index, name in enumerate(names) if name) + 1
-
-    for place, cells in rows:
-        if not "".join(cells).strip() or [column_of(cell) for cell in cells] == names:
-            continue
-        if "".join(cells[width:]).strip():
-            raise DocumentError(
-                source,
-                f"{place}: has more cells than the header has names. Name every column, and put"
-                f" double quotes around a cell that holds {delimiter!r}.",
-            )
-        cells += [""] * (needed - len(cells))
-        yield place, {name: cell for name, cell in zip(names, cells, strict=False) if name}
-
-
-def _find_header(text: str, column_of: Columns, required: str) -> tuple[str, int, str] | None:
-    """Find the delimiter, the lines before the header, and the text from the header on.
-
-    A title can be the single word "Questions", so the line with the most known columns wins.
-    """
-    best: tuple[int, str, int, int] | None = None
-    for number, line in enumerate(islice(re.finditer(r".+\n?|\n", text), HEADER_WITHIN_ROWS)):
-        for delimiter in DELIMITERS:
-            start = io.StringIO(text[line.start() : line.start() + 20_000])
-            cells = next(csv.reader(start, delimiter=delimiter, skipinitialspace=True), [])
-            known = {column_of(cell) for cell in cells} - {None}
-            if required in known and (best is None or len(known) > best[0]):
-                best = (len(known), delimiter, number, line.start())
-    return None if best is None else (best[1], best[2], text[best[3] :])
-
-
-def _rows(
-    body: str, delimiter: str, skipped: int, source: object
-) -> Iterator[tuple[str, list[str]]]:
-    reader = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True, strict=True)
-    row = skipped
-    while True:
-        row, line = row + 1, skipped + reader.line_num + 1
-        place = f"row {row}" if row == line else f"row {row} (line {line})"
-        try:
-            cells = next(reader, None)
-        except csv.Error:
-            raise DocumentError(
-                source,
-                f"{place}: a double quote is not closed where its cell ends. Inside a quoted cell,"
-                ' write " as "".',
-            ) from None
-        if cells is None:
-            return
-        yield place, cells

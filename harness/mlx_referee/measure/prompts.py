@@ -11,6 +11,7 @@ from typing import Any
 
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.corpus import Corpus
+from mlx_referee.formats.input_warnings import left_out, warn
 from mlx_referee.formats.scenarios import Kind, Scenario, Shape
 from mlx_referee.measure.engine import Bench
 from mlx_referee.measure.tokenizer import Tokenizer, open_tokenizer
@@ -84,7 +85,10 @@ class Material:
         texts = tokenizer.encode([f"{text}\n\n" for text in corpus.prose])
         self.text = array("i", (token for text in texts for token in text))
         talks = [[{"role": m.role, "content": m.content} for m in t] for t in corpus.conversations]
-        self.conversations = [array("i", prompt) for prompt in tokenizer.converse(talks)]
+        prompts = tokenizer.converse(talks)
+        self.conversations = [array("i", prompt) for prompt in prompts if prompt]
+        if refused := [f"number {n}" for n, prompt in enumerate(prompts, 1) if not prompt]:
+            warn(left_out("conversation", len(talks), {"Refused by the chat template": refused}))
         self.stop_tokens = tuple(tokenizer.stop_tokens())
         self.frames = {kind: _first_frame(tokenizer, text) for kind, text in _INSTRUCTIONS.items()}
         self.later_frame = _later_frame(tokenizer)

@@ -1,11 +1,13 @@
 """The reference model's tokenizer. It runs in a worker, which keeps the referee small."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
+from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.formats.text import neutralise
 from mlx_referee.measure.engine import Bench
 
 if TYPE_CHECKING:
@@ -28,10 +30,30 @@ class Tokenizer:
         return self._worker.call("stop_tokens", list[int], _SECONDS)
 
     def chat(self, questions: Sequence[str]) -> list[list[int]]:
-        return self._worker.call("chat", list[list[int]], _SECONDS, questions=questions)
+        prompts = self._worker.call("chat", list[list[int]], _SECONDS, questions=questions)
+        if [] in prompts:
+            self.require_sound()
+            number = prompts.index([]) + 1
+            raise UsageError(f"The model's chat template refuses question {number}. Remove it.")
+        return prompts
 
     def converse(self, conversations: Sequence[object]) -> list[list[int]]:
-        return self._worker.call("converse", list[list[int]], _SECONDS, conversations=conversations)
+        """Return each one's prompt, which is empty if the chat template refuses it."""
+        prompts = self._worker.call(
+            "converse", list[list[int]], _SECONDS, conversations=conversations
+        )
+        if prompts and not any(prompts):
+            self.require_sound()
+        return prompts
+
+    def require_sound(self) -> None:
+        """Blame the model's files, and not this machine, if they are what fails."""
+        if fault := self._worker.call("fault", str, _SECONDS):
+            raise UsageError(
+                f"The model's {neutralise(fault)}\nReplace its tokenizer.json,"
+                " tokenizer_config.json and chat_template.jinja with the original model's. If its"
+                " template needs an option, set that in challenge.toml, as chat.template_options."
+            )
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._worker.call("encode", list[list[int]], _SECONDS, texts=texts)
@@ -46,4 +68,10 @@ def open_tokenizer(bench: Bench) -> Iterator[Tokenizer]:
         worker.call(
             "load", type(None), _SECONDS, reference=str(bench.reference), **asdict(bench.chat)
         )
-        yield Tokenizer(worker)
+        try:
+            yield (tokenizer := Tokenizer(worker))
+        except RunError as error:
+            if error.code is Code.CRASHED:
+                with suppress(RunError):  # the worker itself may be gone
+                    tokenizer.require_sound()
+            raise

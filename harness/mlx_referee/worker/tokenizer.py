@@ -33,6 +33,17 @@ class Handler:
 
         return AutoTokenizer.from_pretrained(self.reference, trust_remote_code=False)
 
+    def fault(self) -> str:
+        """Say why the tokenizer cannot serve, if it cannot. It tries a text of its own."""
+        part = "tokenizer cannot be loaded"
+        try:
+            self.prefix()
+            part = "chat template fails on a user's message"
+            self._text([{"role": "user", "content": "Hello"}], "")
+        except Exception as error:  # noqa: BLE001 - these libraries raise every kind, and bare ones
+            return f"{part}: {type(error).__name__}: {str(error)[:500]}"
+        return ""
+
     def special_tokens(self) -> list[int]:
         added = self.tokenizer.added_tokens_decoder
         special = {number for number, token in added.items() if token.special}
@@ -82,11 +93,19 @@ class Handler:
         )
 
     def _prompt(self, messages: list[dict[str, str]], plain: str) -> list[int]:
-        """`plain` serves a model that has no chat template."""
-        text, bos = plain, self.tokenizer.bos_token
-        if self.tokenizer.chat_template or self._mlx_lm_setting("has_chat_template", False):
-            text = self.tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, tokenize=False, **self.template_options
-            )
-        text += self.assistant_prefix
+        """Return the prompt, or no tokens if the chat template raises on these messages."""
+        bos = self.tokenizer.bos_token
+        try:
+            text = self._text(messages, plain) + self.assistant_prefix
+        except Exception:  # noqa: BLE001 - a template is a program, and may raise anything
+            return []
         return ([] if bos and text.startswith(bos) else self.prefix()) + self.encode([text])[0]
+
+    def _text(self, messages: list[dict[str, str]], plain: str) -> str:
+        """`plain` serves a model that has no chat template."""
+        if not (self.tokenizer.chat_template or self._mlx_lm_setting("has_chat_template", False)):
+            return plain
+        text: str = self.tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, tokenize=False, **self.template_options
+        )
+        return text

@@ -1,9 +1,13 @@
 import json
+import shutil
 
 import pytest
+from tokenizers import Tokenizer
 
+from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.tracks.speed.golden import Copier
 from mlx_referee.formats.golden import read_golden
+from support import tiny
 from support.challenges import referee
 
 
@@ -80,3 +84,51 @@ def test_a_golden_that_would_be_too_large_is_refused_before_it_is_recorded(chall
     assert "Use fewer cases" in result.text
     assert "Recording" not in result.text
     assert (challenge.path / "public/golden.json").read_bytes() == before
+
+
+def test_cases_come_from_all_over_a_text(challenge, tiny_model, tmp_path):
+    parts = {"front": 60, "early": 400, "middle": 200, "late": 400}
+    (book := tmp_path / "book.txt").write_text(
+        " ".join(f"{part} {n}" for part, count in parts.items() for n in range(count))
+    )
+    referee("golden", challenge.path, "--texts", book, expect=0)
+    decode = Tokenizer.from_file(str(tiny_model / "tokenizer.json")).decode
+    prompts = " ".join(decode(case.prompt_tokens) for case in golden_of(challenge).cases)
+    assert [part for part in parts if part in prompts] == ["early", "middle", "late"]
+
+
+def with_model_file(challenge, tiny_model, name, content):
+    model = shutil.copytree(tiny_model, challenge.path.parent / "model")
+    (model / name).write_text(content)
+    update_settings(challenge.path, model={"path": str(model), "sha256": None})
+
+
+def test_a_conversation_that_the_chat_template_refuses_is_left_out(drafting, tiny_model, tmp_path):
+    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('No system') }}{% endif %}"
+    with_model_file(drafting, tiny_model, "chat_template.jinja", refusal + tiny.CHAT_TEMPLATE)
+    rows = [
+        {"prompt": "Why?"},
+        {"id": "ruled", "system": "Hush", "prompt": "Who?"},
+        {"prompt": "How?"},
+    ]
+    (file := tmp_path / "own.json").write_text(json.dumps(rows))
+    stderr = referee("golden", drafting.path, "--texts", file, expect=0).stderr
+    assert "Refused by the model's chat template (1): 'ruled'" in stderr
+    assert [
+        case["name"]
+        for case in json.loads((drafting.path / "public/golden.json").read_text())["cases"]
+    ] == ["c1", "c3"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("chat_template.jinja", "{{ raise_exception('Never') }}", "TemplateError: Never"),
+        ("tokenizer.json", "{}", "tokenizer cannot be loaded"),
+    ],
+)
+def test_a_tokenizer_that_fails_is_the_models_fault(drafting, tiny_model, name, content, cause):
+    with_model_file(drafting, tiny_model, name, content)
+    stderr = referee("golden", drafting.path, expect=2).stderr
+    assert cause in stderr
+    assert "disk space" not in stderr

@@ -1,11 +1,18 @@
 import json
+import shutil
 
 import pytest
 
+from mlx_referee.contest.commands import private
 from mlx_referee.contest.tracks.speed.cases import data_faults
+from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.golden import read_golden
+from mlx_referee.formats.input_warnings import InputWarning
 from mlx_referee.formats.private import Bundle
+from mlx_referee.progress import Progress
+from mlx_referee.storage.bundled import EXAMPLES
 from support import hidden
 from support.challenges import referee
 from support.s3 import BUCKET
@@ -101,3 +108,34 @@ def test_a_direct_rotation_forgets_deferred_texts(official):
     assert read_challenge(official.path).private.sources is not None
     build(official, seed=3, expect=0)
     assert read_challenge(official.path).private.sources is None
+
+
+@pytest.mark.parametrize("example", ["dense", "generate"])
+def test_hidden_texts_are_read_in_their_encoding_and_lose_what_is_public(example, tmp_path):
+    passage = " ".join((EXAMPLES / example / "public/texts/ferry.txt").read_text().split()[:40])
+    own = f"Мост {hidden.sentence(0, 100)}"
+    (text := tmp_path / "book.txt").write_bytes(f"{passage}\n{own}".encode("cp1251"))
+    with pytest.warns(InputWarning, match="also in public/texts"):
+        assert private.read_sources(EXAMPLES / example, [text], None, "cp1251").by_name == {
+            "book": own
+        }
+
+
+@pytest.mark.parametrize("example", ["draft", "generate"])
+def test_a_hidden_conversation_that_is_public_is_left_out(example, tmp_path):
+    public = EXAMPLES / example / "public/conversations.jsonl"
+    own = hidden.write_conversations(tmp_path / "own.jsonl", 3)
+    with pytest.warns(InputWarning, match="The same as a public one"):
+        assert len(private.read_sources(EXAMPLES / example, [public, own], None).texts) == 3
+    with pytest.raises(UsageError, match="is also public"):
+        private.read_sources(EXAMPLES / example, [public], None)
+
+
+def test_deferred_conversations_stay_conversations(tmp_path):
+    source, store = shutil.copytree(EXAMPLES / "generate", tmp_path / "c"), str(tmp_path / "store")
+    sources = private.read_sources(
+        source, [hidden.write_conversations(tmp_path / "own.jsonl")], None
+    )
+    private.defer(source, store, sources, Progress())
+    stored = private.stored_sources(read_challenge(source), store)
+    assert Corpus.of(stored.by_name).describe() == "0 texts and 8 conversations"

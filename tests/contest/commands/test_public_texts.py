@@ -2,10 +2,16 @@ import json
 
 import pytest
 
-from mlx_referee.contest.commands.public_texts import keep_texts, refuse_overlap
+from mlx_referee.contest.commands.public_texts import (
+    keep_texts,
+    refuse_overlap,
+    without_published,
+    without_shared,
+)
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.conversations import read_conversations
 from mlx_referee.formats.golden import read_golden
+from mlx_referee.formats.input_warnings import InputWarning
 from mlx_referee.formats.text import read_texts
 from support import hidden
 from support.challenges import referee
@@ -49,3 +55,31 @@ def test_an_overlap_is_found_in_any_case_and_in_a_script_without_spaces():
         with pytest.raises(UsageError, match="overlaps"):
             refuse_overlap({"copy": copy}, [public], "here")
     refuse_overlap({"quotation": " ".join(words.split()[:19]) + " and so on"}, [words], "here")
+
+
+def book(name):
+    story = " ".join(f"{name}{n}" for n in range(60))
+    terms = " ".join(f"term{n}" for n in range(25))
+    return story, f"Licence: {terms} for {name} {terms.upper()}.\n\n{story}\n\n{terms}."
+
+
+def test_a_licence_that_a_public_book_has_too_is_shown_and_left_out():
+    story, text = book("hidden")
+    with pytest.warns(InputWarning, match='78 words .* here, from "Licence: term0 term1 '):
+        assert without_published({"b": text}, [book("public")[1]], "here") == {"b": story}
+    with pytest.raises(UsageError, match="overlaps here"):
+        without_published({"b": f"A new title. {text}"}, [text], "here")
+
+
+def test_a_licence_that_two_given_books_share_is_left_out_of_both():
+    (one, first), (two, second) = book("one"), book("two")
+    with pytest.warns(InputWarning, match='from "Licence: term0'):
+        assert without_shared({"a": first, "b": second}) == {"a": one, "b": two}
+
+
+def test_an_excerpt_of_a_hidden_book_is_kept_once_and_never_quoted():
+    story, text = book("one")
+    with pytest.warns(InputWarning) as warnings:
+        kept = without_shared({"book": text, "excerpt": story})
+    assert ("one7" in kept["book"], kept["excerpt"]) == (False, story)
+    assert "one0" not in str(warnings[0].message)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.contest.commands.baseline import baseline_context
-from mlx_referee.contest.commands.public_texts import keep_texts
+from mlx_referee.contest.commands.public_texts import keep_texts, without_shared
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.runtimes.questions import calibrate_questions
 from mlx_referee.contest.tracks.speed.golden import import_golden
@@ -30,6 +30,9 @@ class RecordOptions:
     out: Path | None = None
     cases: int = 2
     seed: int = 0
+    encoding: str | None = None
+    answers_from: int | None = None
+    """Both apply to the files that `texts` and `questions` name, never to the challenge's own."""
 
 
 @dataclass(frozen=True)
@@ -66,17 +69,20 @@ def read_material(challenge: Challenge, source: Path, order: RecordOptions) -> M
             f"This track has no golden. Put your texts in {track.traits.public_texts}, and use"
             " `referee golden` only to calibrate questions."
         )
+    if order.encoding and not (order.texts or questions):
+        raise UsageError("--encoding: applies to the files of --texts and --questions. Name one.")
     old = read_document(MlxfastGolden, order.upgrade) if order.upgrade else None
-    texts = (
-        {}
-        if old or not track.traits.recorded
-        else track.traits.read_texts(order.texts or [source / track.traits.public_texts])
-    )
-    if track_of(challenge).traits.timed and not order.out and (source / PUBLIC_QUESTIONS).exists():
-        questions = questions or source / PUBLIC_QUESTIONS
-    return Material(
-        order, texts, old, questions, read_questions(questions).cases if questions else ()
-    )
+    texts: Mapping[str, str] = {}
+    if order.texts:
+        texts = track.traits.read_texts(order.texts, order.encoding)
+    elif track.traits.recorded and not old:
+        texts = track.traits.read_texts([source / track.traits.public_texts], None)
+    asked: Sequence[Question] = ()
+    if questions:
+        asked = read_questions(questions, order.encoding, order.answers_from).cases
+    elif track.traits.timed and not order.out and (source / PUBLIC_QUESTIONS).exists():
+        asked = read_questions(questions := source / PUBLIC_QUESTIONS).cases
+    return Material(order, texts, old, questions, asked)
 
 
 def record(
@@ -87,8 +93,9 @@ def record(
     if material.old:
         golden = import_golden(context, material.old)
     elif golden is None:
-        wanted = GoldenOptions(material.texts, order.cases, order.cases, order.seed)
-        golden = track_of(context.challenge).record(context, wanted)
+        track = track_of(context.challenge)
+        texts = without_shared(material.texts) if track.traits.timed else material.texts
+        golden = track.record(context, GoldenOptions(texts, order.cases, order.cases, order.seed))
     calibrated = calibrate_questions(context, asked) if asked else None
     if calibrated and material.question_file == kept and len(calibrated.cases) < len(asked):
         write_atomically(before := kept.with_suffix(".before.json"), kept.read_bytes())
@@ -112,7 +119,7 @@ def _keep(context: RunContext, source: Path, texts: Mapping[str, str]) -> None:
     traits = track_of(context.challenge).traits
     place = source / traits.public_texts
     with suppress(UsageError):
-        if list(traits.read_texts([place]).items()) == list(texts.items()):
+        if list(traits.read_texts([place], None).items()) == list(texts.items()):
             return
     before = keep_texts(texts, place)
     moved = f" The earlier ones are in {before.name}." if before else ""

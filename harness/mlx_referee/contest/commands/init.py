@@ -191,6 +191,11 @@ def pinned_model(model: str, revision: str | None) -> Model:
         if revision is not None:
             raise UsageError("--revision does not apply to a local folder. Leave it out.")
         return Model(path=str(folder.resolve()))
+    if folder.is_file():
+        raise UsageError(
+            f"--model {model}: is a single file. Name a folder with the model's config.json,"
+            " tokenizer and safetensors. mlx-lm cannot load GGUF or .bin weights."
+        )
     if not re.fullmatch(r"([A-Za-z0-9][\w.-]{0,95}/)?\w[\w.-]{0,95}", model, re.ASCII):
         raise UsageError(f"--model {model}: is neither a folder nor an owner/name on Hugging Face.")
     try:

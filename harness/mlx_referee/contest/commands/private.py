@@ -1,14 +1,21 @@
 """`referee private`: build, check and store the hidden bundle, then pin it."""
 
+import dataclasses
 import hashlib
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.contest.commands.golden import contents
-from mlx_referee.contest.commands.public_texts import published_places, refuse_overlap
+from mlx_referee.contest.commands.public_texts import (
+    published_places,
+    refuse_overlap,
+    without_published,
+    without_shared,
+)
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import check_bundle, fetch_bundle, parse_private, pinned_digest
 from mlx_referee.contest.tracks import track_of
@@ -17,14 +24,17 @@ from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import (
     FILE_NAME,
+    PUBLIC_CONVERSATIONS,
     PUBLIC_GOLDEN,
     PUBLIC_QUESTIONS,
     PUBLIC_TEXTS,
     Challenge,
     read_challenge,
 )
-from mlx_referee.formats.corpus import Corpus
+from mlx_referee.formats.conversations import read_conversations
+from mlx_referee.formats.corpus import CONVERSATION_MARK, Corpus
 from mlx_referee.formats.documents import encode, encode_checked
+from mlx_referee.formats.input_warnings import left_out, warn
 from mlx_referee.formats.private import AnyBundle, CorpusBundle, NamedText, Sources, stored_name
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import Question
@@ -36,15 +46,25 @@ from mlx_referee.services.store import FolderStore, Store, fetch_pinned, open_st
 _NO_QUESTIONS = "Without --questions, official runs skip the first-token and semantic gates."
 
 
-def read_sources(source: Path, texts: Sequence[Path], questions: Path | None) -> Sources:
-    challenge = read_challenge(source)
-    if questions and not track_of(challenge).traits.timed:
+def read_sources(
+    source: Path,
+    texts: Sequence[Path],
+    questions: Path | None,
+    encoding: str | None = None,
+    answers_from: int | None = None,
+) -> Sources:
+    """Read the hidden material, less whatever the challenge has published."""
+    traits = track_of(read_challenge(source)).traits
+    if questions and not traits.timed:
         raise UsageError("--questions: the draft track asks none. Leave it out.")
-    given = track_of(challenge).traits.read_texts(texts)
-    named = tuple(NamedText(name=name, text=text) for name, text in given.items())
-    sources = Sources(texts=named, questions=read_questions(questions).cases if questions else ())
-    _refuse_published(source, sources)
-    return sources
+    given = traits.read_texts(texts, encoding)
+    asked = read_questions(questions, encoding, answers_from).cases if questions else ()
+    _refuse_public_questions(source, asked)
+    prose = {n: t for n, t in given.items() if traits.timed and not n.startswith(CONVERSATION_MARK)}
+    talks = {name: text for name, text in given.items() if name not in prose}
+    kept = _unpublished_texts(source, prose) | _unpublished_conversations(source, talks)
+    named = tuple(NamedText(name=name, text=text) for name, text in kept.items())
+    return Sources(texts=named, questions=asked)
 
 
 def build(
@@ -66,11 +86,11 @@ def record(
     context: RunContext, source: Path, store: Store, sources: Sources, order: GoldenOptions
 ) -> AnyBundle:
     traits = track_of(context.challenge).traits
+    public = traits.read_golden(source / PUBLIC_GOLDEN)
     if traits.timed and traits.recorded:  # conversations may share a system prompt
-        passages = traits.read_golden(source / PUBLIC_GOLDEN).passages()
         with open_tokenizer(context) as tokenizer:  # the golden's own texts may not have been kept
-            refuse_overlap(sources.by_name, tokenizer.decode(passages), PUBLIC_GOLDEN)
-    bundle = _make_bundle(context, order, sources.questions)
+            refuse_overlap(sources.by_name, tokenizer.decode(public.passages()), PUBLIC_GOLDEN)
+    bundle = _make_bundle(context, dataclasses.replace(order, public=public), sources.questions)
     _store_and_pin(context.challenge, source, store, sources, bundle, context.progress)
     return bundle
 
@@ -119,13 +139,18 @@ def defer(source: Path, location: str, sources: Sources, progress: Progress) -> 
     """Store the texts for `referee prepare`. Its log may be public, so names become numbers."""
     read_challenge(source)
     numbered = Sources(
-        texts=tuple(replace(text, name=f"text-{n}") for n, text in enumerate(sources.texts, 1)),
+        texts=tuple(_numbered(text, n) for n, text in enumerate(sources.texts, 1)),
         questions=tuple(replace(q, id=f"q{n}") for n, q in enumerate(sources.questions, 1)),
     )
     update_settings(
         source, private={"sources": store_document(reachable_store(location, source), numbered)}
     )
     progress.note(f"The texts are stored. Commit {FILE_NAME}, then run the prepare workflow.")
+
+
+def _numbered(text: NamedText, number: int) -> NamedText:
+    mark = CONVERSATION_MARK if text.name.startswith(CONVERSATION_MARK) else ""
+    return replace(text, name=f"{mark}text-{number}")
 
 
 def stored_sources(challenge: Challenge, location: str) -> Sources | None:
@@ -161,13 +186,43 @@ def reachable_store(location: str, source: Path) -> Store:
     return store
 
 
-def _refuse_published(source: Path, sources: Sources) -> None:
-    for place in published_places(source / PUBLIC_TEXTS):
-        files = [
-            path for path in place.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file()
-        ]
-        refuse_overlap(sources.by_name, read_texts(files).values(), f"public/{place.name}")
+def _public_texts(source: Path) -> dict[str, list[str]]:
+    """Return the texts that are public or once were, by their folder."""
+    return {
+        f"public/{place.name}": list(read_texts(_text_files(place)).values())
+        for place in published_places(source / PUBLIC_TEXTS)
+    }
+
+
+def _text_files(folder: Path) -> list[Path]:
+    return [
+        path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file()
+    ]
+
+
+def _unpublished_texts(source: Path, texts: Mapping[str, str]) -> dict[str, str]:
+    for where, public in _public_texts(source).items() if texts else ():
+        texts = without_published(texts, public, where)
+    return without_shared(texts)
+
+
+def _unpublished_conversations(source: Path, talks: Mapping[str, str]) -> dict[str, str]:
+    if not talks:
+        return {}
+    public = set(read_conversations(published_places(source / PUBLIC_CONVERSATIONS)).values())
+    kept = {name: text for name, text in talks.items() if text not in public}
+    if not kept:
+        raise UsageError("Every one of these conversations is also public. Use unpublished ones.")
+    if names := [ascii(name.removeprefix(CONVERSATION_MARK)) for name in talks if name not in kept]:
+        warn(left_out("conversation", len(talks), {"The same as a public one": names}))
+    said = {name: " ".join(m["content"] for m in json.loads(text)) for name, text in kept.items()}
+    for where, texts in _public_texts(source).items():
+        refuse_overlap(said, texts, where)
+    return kept
+
+
+def _refuse_public_questions(source: Path, asked: Sequence[Question]) -> None:
     if (source / PUBLIC_QUESTIONS).exists():
         public = {question.prompt for question in read_questions(source / PUBLIC_QUESTIONS).cases}
-        if repeated := [question.id for question in sources.questions if question.prompt in public]:
+        if repeated := [question.id for question in asked if question.prompt in public]:
             raise UsageError(f"Question {repeated[0]!a} is also in {PUBLIC_QUESTIONS}. Remove it.")

@@ -183,4 +183,5 @@ def test_golden_refuses_a_conversation_that_gives_away_another(drafting, tmp_pat
     (file := tmp_path / "own.jsonl").write_text(
         "\n".join(json.dumps({"messages": row}) for row in rows)
     )
-    assert "c2 and c1 overlap" in referee("golden", drafting.path, "--texts", file, expect=2).stderr
+    stderr = referee("golden", drafting.path, "--texts", file, expect=2).stderr
+    assert "Overlaps an earlier or a public one (1): 'c2'" in stderr

@@ -2,7 +2,8 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.conversations import Conversation, DraftGolden
 from mlx_referee.formats.documents import check_size, read_document
 from mlx_referee.formats.golden import case_name
+from mlx_referee.formats.input_warnings import left_out
 from mlx_referee.formats.private import TEXT_BYTES, DraftBundle
 from mlx_referee.formats.records import Records
 from mlx_referee.formats.text import runs_of
@@ -67,19 +69,37 @@ QUOTED_TOKENS = 32
 
 def first_overlap(cases: Sequence[tuple[Tokens, Tokens]]) -> tuple[int, int] | None:
     """Find a prompt that gives away another's continuation, and return both their places."""
+    return next(_overlaps(cases), None)
+
+
+def without_overlaps(
+    cases: Mapping[str, tuple[Tokens, Tokens]], public: Sequence[tuple[Tokens, Tokens]]
+) -> list[str]:
+    """Name the cases that can stay. Of two that overlap, a public or else the earlier one does."""
+    names = list(cases)
+    while True:
+        dropped = set[int]()
+        for pair in _overlaps([*public, *(cases[name] for name in names)]):
+            if max(pair) >= len(public) and dropped.isdisjoint(pair):
+                dropped.add(max(pair))
+        if not dropped:
+            return names
+        names = [name for n, name in enumerate(names, start=len(public)) if n not in dropped]
+
+
+def _overlaps(cases: Sequence[tuple[Tokens, Tokens]]) -> Iterator[tuple[int, int]]:
     whole = sorted((prompt + rest, number) for number, (prompt, rest) in enumerate(cases))
     for number, (prompt, _) in enumerate(cases):
         at = bisect_left(whole, (prompt,))
         for tokens, other in whole[at : at + 2]:
             if other != number and tokens[: len(prompt)] == prompt:
-                return other, number
+                yield other, number
     answers: dict[int, int] = {}
     for number, (prompt, rest) in enumerate(cases):
         answers |= dict.fromkeys(_stretches(rest) - _stretches(prompt), number)
     for number, (prompt, _) in enumerate(cases):
         if quoted := answers.keys() & _stretches(prompt):
-            return number, answers[min(quoted)]
-    return None
+            yield number, answers[min(quoted)]
 
 
 def _stretches(tokens: Tokens) -> set[int]:
@@ -90,31 +110,43 @@ _ID_BYTES = 7
 
 
 def make_golden(context: RunContext, order: GoldenOptions) -> DraftGolden:
-    rules, prompts = context.challenge.draft, dict[str, Tokens]()
+    """Record the conversations that can serve, and warn once of all the others."""
+    unused = defaultdict[str, list[str]](list)
+    try:
+        return _record(context, order, unused)
+    finally:
+        if unused:
+            context.progress.warn(left_out("conversation", len(order.texts), unused))
+
+
+def _record(context: RunContext, order: GoldenOptions, unused: dict[str, list[str]]) -> DraftGolden:
+    rules, found = context.challenge.draft, dict[str, tuple[Tokens, Tokens]]()
     context.progress.stage("Tokenizing the conversations")
     with open_tokenizer(context) as tokenizer:
         encoded = tokenizer.converse([json.loads(text) for text in order.texts.values()])
         stop = tokenizer.stop_tokens()
     for name, prompt in zip(order.texts, encoded, strict=True):
-        if len(prompt) <= rules.prompt_tokens:
-            prompts[case_name(name, prompts)] = tuple(prompt)
+        if not prompt:
+            unused["Refused by the model's chat template"].append(ascii(name))
+        elif len(prompt) > rules.prompt_tokens:
+            unused[f"Over the {rules.prompt_tokens} of draft.prompt_tokens"].append(ascii(name))
         else:
-            limit = f"draft.prompt_tokens is {rules.prompt_tokens}"
-            context.progress.warn(f"{name!a} is skipped: it has {len(prompt)} tokens, and {limit}.")
-    if len(prompts) < 2:
-        raise UsageError(f"An interval needs 2 conversations, and {len(prompts)} fit. Add more.")
-    _refuse_overlap(list(prompts), [(prompt, ()) for prompt in prompts.values()])  # before the work
+            found[name] = tuple(prompt), ()
+    found = _kept_apart(found, order, unused)  # before the work, as far as prompts can show it
+    prompts = [prompt for prompt, _ in found.values()]
     # Each reply may run to its full length, and a bundle also spells out every token.
-    tokens = sum(len(prompt) + rules.continuation_tokens for prompt in prompts.values())
+    tokens = sum(len(prompt) + rules.continuation_tokens for prompt in prompts)
     check_size(DraftGolden, tokens * (_ID_BYTES + (TEXT_BYTES if order.hidden else 0)))
-    answers = continue_prompts(context, list(prompts.values()), rules.continuation_tokens, stop)
-    _refuse_overlap(list(prompts), list(zip(prompts.values(), answers, strict=True)))
-    cases = tuple(
-        Conversation(name=name, prompt_tokens=prompts[name], continuation_tokens=answer)
-        for name, answer in zip(prompts, answers, strict=True)
-    )
+    answers = continue_prompts(context, prompts, rules.continuation_tokens, stop)
+    found = dict(zip(found, zip(prompts, answers, strict=True), strict=True))
+    cases: dict[str, Conversation] = {}
+    for given, (asked, answer) in _kept_apart(found, order, unused).items():
+        name = case_name(given, cases)
+        cases[name] = Conversation(name=name, prompt_tokens=asked, continuation_tokens=answer)
     return DraftGolden(
-        model_sha256=context.model_sha256, device=context.machine.device, cases=cases
+        model_sha256=context.model_sha256,
+        device=context.machine.device,
+        cases=tuple(cases.values()),
     )
 
 
@@ -139,9 +171,15 @@ def continue_prompts(
     return continuations
 
 
-def _refuse_overlap(names: Sequence[str], cases: Sequence[tuple[Tokens, Tokens]]) -> None:
-    if found := first_overlap(cases):
-        raise UsageError(
-            f"Conversations {names[found[0]]} and {names[found[1]]} overlap: a request for the"
-            " first would give away the answer of the second. Remove one."
-        )
+def _kept_apart(
+    cases: Mapping[str, tuple[Tokens, Tokens]], order: GoldenOptions, unused: dict[str, list[str]]
+) -> dict[str, tuple[Tokens, Tokens]]:
+    known = order.public.cases if isinstance(order.public, DraftGolden) else ()
+    public = [(case.prompt_tokens, case.continuation_tokens) for case in known]
+    kept = {name: cases[name] for name in without_overlaps(cases, public)}
+    for name in cases:
+        if name not in kept:
+            unused["Overlaps an earlier or a public one"].append(ascii(name))
+    if len(kept) < 2:
+        raise UsageError(f"An interval needs 2 conversations, and {len(kept)} can serve. Add more.")
+    return kept

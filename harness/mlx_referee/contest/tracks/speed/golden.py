@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import zip_longest
 
@@ -178,7 +179,7 @@ def _record(
 
 
 def _cut_prompts(context: RunContext, texts: Mapping[str, str]) -> tuple[Prompts, frozenset[int]]:
-    """Distinct, non-overlapping stretches of the texts: every first one, then every second."""
+    """Return distinct stretches that do not overlap, from each text in turn."""
     context.progress.stage("Tokenizing the texts")
     with open_tokenizer(context) as tokenizer:
         prefix, encoded = tokenizer.prefix(), tokenizer.encode(list(texts.values()))
@@ -186,7 +187,7 @@ def _cut_prompts(context: RunContext, texts: Mapping[str, str]) -> tuple[Prompts
     size = max(context.challenge.workload.prompt_tokens - len(prefix), 1)
     by_text = []
     for name, tokens in zip(texts, encoded, strict=True):
-        starts = range(0, len(tokens) - size + 1, size)
+        starts = list(spread_out(range(0, len(tokens) - size + 1, size)))
         by_text.append([(name, (*prefix, *tokens[start : start + size])) for start in starts])
         if not starts:
             context.progress.warn(f"{name!a} is skipped: it has {len(tokens)} of {size} tokens.")
@@ -198,6 +199,19 @@ def _cut_prompts(context: RunContext, texts: Mapping[str, str]) -> tuple[Prompts
                 seen.add(prompt)
                 prompts[case_name(name, prompts)] = prompt
     return prompts, special
+
+
+def spread_out(places: range) -> Iterator[int]:
+    """Yield the middle, then the quarters, and so on, so that the first few cover all of a text.
+
+    A book begins with its title, licence and contents, which are not like the rest of it.
+    """
+    parts = deque([places])
+    while parts:
+        if part := parts.popleft():
+            middle = len(part) // 2
+            yield part[middle]
+            parts += part[:middle], part[middle + 1 :]
 
 
 def _begin_stage(context: RunContext, steps: Collection[int]) -> None:

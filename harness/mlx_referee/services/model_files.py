@@ -1,0 +1,107 @@
+"""Which of a model folder's files make the checkpoint, and what to do if it cannot be loaded."""
+
+import re
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.input_warnings import listed, warn
+from mlx_referee.formats.text import read_bytes
+
+INDEX = "model.safetensors.index.json"
+MAX_INDEX_BYTES = 64 << 20
+# What mlx-lm reads, less the Python files: a checkpoint's own code never runs.
+_WEIGHTS = "model*.safetensors"
+_WANTED = (_WEIGHTS, "*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt")
+_TOKENIZERS = ("tokenizer.json", "tekken.json", "vocab.json", "vocab.txt", "*.model", "*.tiktoken")
+_SHARD = re.compile(r"(model.*-)([0-9]{1,5})(-of-([0-9]{1,5})\.safetensors)")
+_OTHER_WEIGHTS = {
+    "adapter*": (
+        "holds an adapter, not a whole model. Merge it into its base model, with `mlx_lm.fuse` or"
+        " PEFT's merge_and_unload(), and name the result."
+    ),
+    "*.safetensors": (
+        f"has no weights named {_WEIGHTS}, which is all that mlx-lm loads. Name a copy of the"
+        " model that transformers or `mlx_lm.convert` saved."
+    ),
+    "*.bin": (
+        "has only PyTorch .bin weights, which the referee never unpickles. Save them as safetensors"
+        " with torch and transformers, by AutoModelForCausalLM.from_pretrained(OLD)"
+        ".save_pretrained(NEW). Then copy the tokenizer's files to NEW, and name that folder."
+    ),
+    "*.gguf": (
+        "has only GGUF weights, which mlx-lm cannot load. Name the safetensors model that they were"
+        " made from. To quantise that, run `mlx_lm.convert --hf-path MODEL -q`."
+    ),
+    "snapshots": "is an entry of Hugging Face's cache. Name one of the folders in its snapshots/.",
+}
+
+
+class _Index(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+def is_wanted(name: str) -> bool:
+    return "/" not in name and not name.startswith(".") and _any([name], _WANTED)
+
+
+def require_model(names: Collection[str], where: object) -> None:
+    """Refuse a folder with these entries, if it lacks weights, settings or a tokenizer."""
+    if not _any(names, [_WEIGHTS]):
+        faults = (fault for pattern, fault in _OTHER_WEIGHTS.items() if _any(names, [pattern]))
+        lacks = f"no {_WEIGHTS}" if "config.json" in names else f"no config.json and no {_WEIGHTS}"
+        otherwise = f"has {lacks}. Name the folder that holds the whole model."
+        raise UsageError(f"{where}: {next(faults, otherwise)}")
+    if "config.json" not in names:
+        raise UsageError(f"{where}: has no config.json. Copy it from the original model.")
+    if not _any(names, _TOKENIZERS):
+        raise UsageError(
+            f"{where}: has no tokenizer. Copy tokenizer.json and tokenizer_config.json, and any"
+            " chat_template.jinja, from the model that this one was made from."
+        )
+
+
+def stray_weights(names: Collection[str], index: Path | None, where: object) -> set[str]:
+    """Return the weight files that are no part of the model, and refuse a missing shard.
+
+    mlx-lm loads every one that it finds, so a stray file would overwrite weights at random.
+    """
+    present = {name for name in names if fnmatchcase(name, _WEIGHTS)}
+    needed = _indexed(index) if index else set()
+    if present.isdisjoint(needed):  # converted models often keep the original's index
+        needed = _by_their_names(present, where)
+    if missing := sorted(needed - present):
+        raise UsageError(f"{where}: lacks the shard {listed(missing)}. Download the model again.")
+    if strays := present - needed:
+        warn(f"{where}: left out {listed(sorted(strays))}, which {INDEX} does not list.")
+    return strays
+
+
+def _indexed(index: Path) -> set[str]:
+    try:
+        files = msgspec.json.decode(read_bytes(index, MAX_INDEX_BYTES), type=_Index).weight_map
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise UsageError(f"{index}: has no readable weight_map. Download it again.") from None
+    return {name for name in files.values() if fnmatchcase(name, _WEIGHTS)}
+
+
+def _by_their_names(present: set[str], where: object) -> set[str]:
+    """Return the files that a model with no index needs. A shard's name says how many there are."""
+    shards = [shard for shard in map(_SHARD.fullmatch, sorted(present)) if shard]
+    if len({(shard[1], shard[3]) for shard in shards}) + ("model.safetensors" in present) > 1:
+        raise UsageError(
+            f"{where}: has more than one set of weights, and no {INDEX} that lists one of them."
+            f" Remove the files that do not belong: it has {listed(sorted(present))}."
+        )
+    if not shards:
+        return present
+    start, number, end, count = shards[0].groups()
+    first = min(int(number), 1)  # gpt-oss counts from 0
+    return present | {f"{start}{n:0{len(number)}}{end}" for n in range(first, first + int(count))}
+
+
+def _any(names: Collection[str], patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)

@@ -1,0 +1,73 @@
+import json
+
+import pytest
+
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.challenge import Model
+from mlx_referee.formats.input_warnings import InputWarning
+from mlx_referee.progress import Progress
+from mlx_referee.services.models import get_checkpoint, peek_at_model
+from support.challenges import referee
+from support.hub import REPO, Hub
+
+SHARDS = [f"model-0000{n}-of-00002.safetensors" for n in (1, 2)]
+SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+SETTINGS = ["config.json", "tokenizer.json"]
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
+
+
+def write(folder, names, **contents):
+    folder.mkdir()
+    index = json.dumps({"weight_map": dict(zip("ab", SHARDS, strict=True))})
+    for name in names:
+        (folder / name).write_text(contents.get(name, index if name == INDEX else "{}"))
+    return folder
+
+
+def checkpoint(folder):
+    return get_checkpoint(Model(path=str(folder)), folder, Progress())
+
+
+def test_a_stray_file_beside_indexed_shards_is_no_part_of_the_model(tmp_path):
+    names = [*SETTINGS, INDEX, *SHARDS]
+    with pytest.warns(InputWarning, match="left out model.safetensors, which"):
+        found = checkpoint(write(tmp_path / "stray", [*names, SINGLE]))
+    assert sorted(found.files) == sorted(names)
+    assert found.sha256 == checkpoint(write(tmp_path / "clean", names)).sha256
+
+
+def test_a_stray_file_on_the_hub_is_never_downloaded(tmp_path, httpserver, cache):
+    hub = Hub(httpserver, write(tmp_path / "model", [*SETTINGS, INDEX, *SHARDS, SINGLE]))
+    referee("init", tmp_path / "new", "--model", REPO, env=hub.env, expect=2)  # it has no tensors
+    assert sorted(name for name, _ in hub.downloads) == sorted([*SETTINGS, INDEX, *SHARDS])
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_index_that_was_left_behind_by_a_conversion_is_passed_over(tmp_path):
+    assert SINGLE in checkpoint(write(tmp_path / "model", [*SETTINGS, INDEX, SINGLE])).files
+
+
+@pytest.mark.parametrize(
+    ("names", "contents", "message"),
+    [
+        (["config.json", "tokenizer_config.json", SINGLE], {}, "has no tokenizer. Copy"),
+        (["tokenizer.json", SINGLE], {}, "has no config.json"),
+        ([*SETTINGS, INDEX, SHARDS[0], SINGLE], {}, f"lacks the shard {SHARDS[1]}"),
+        ([*SETTINGS, SHARDS[1]], {}, f"lacks the shard {SHARDS[0]}"),
+        ([*SETTINGS, *SHARDS, SINGLE], {}, "more than one set of weights"),
+        ([*SETTINGS, INDEX, *SHARDS], {INDEX: "[]"}, "no readable weight_map"),
+        ([*SETTINGS, SINGLE], {SINGLE: POINTER}, "model.safetensors: is only a git LFS pointer"),
+        ([*SETTINGS, SINGLE], {"tokenizer.json": POINTER}, "tokenizer.json: is only a git LFS"),
+        ([*SETTINGS, "pytorch_model.bin"], {}, "only PyTorch .bin weights"),
+        (["model-Q4_K_M.gguf"], {}, "only GGUF weights"),
+        (["adapter_model.safetensors"], {}, "holds an adapter"),
+    ],
+)
+def test_a_folder_that_cannot_be_loaded_is_refused_with_the_cause(
+    tmp_path, names, contents, message
+):
+    folder = write(tmp_path / "model", names, **contents)
+    with pytest.raises(UsageError, match=message):
+        checkpoint(folder)
+    with pytest.raises(UsageError, match=message):
+        peek_at_model(Model(path=str(folder)), folder)
