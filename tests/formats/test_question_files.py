@@ -160,7 +160,7 @@ def test_options_that_are_already_in_order_stay_in_it(read, content):
         ("question,answer\n", "holds no question"),
         (
             '{"question": "a"}\n{"question": SECRET}\n',
-            "line 2: line 1, column 14: is not valid JSON",
+            "line 2, column 14: is not valid JSON",
         ),
         (
             '[{"question": "a", "choices": ["x", "y"], "answer": 1}]',
@@ -250,6 +250,13 @@ def test_mmlus_csv_may_have_positions_for_answers(read):
 def test_an_options_own_text_needs_no_flag(read, key, answer):
     (question,) = read(f"question,A,B,answer key,answer\nWhich?,x,{answer},{key},{answer}\n")
     assert (question.answer_key, question.expected_response) == ("B", answer)
+
+
+@pytest.mark.parametrize("lost", [None, float("nan")])
+def test_an_answer_that_one_row_has_lost_is_warned_of(read, lost):
+    rows = [{"question": q, "choices": [*"xy"], "answer": a} for q, a in [("a", "A"), ("b", lost)]]
+    with pytest.warns(InputWarning, match="question 2: has options but no answer"):
+        assert [question.answer_key for question in read(json.dumps(rows))] == ["A", None]
 
 
 def test_a_repeated_question_is_left_out(read):

@@ -46,6 +46,12 @@ def test_a_text_gives_the_same_prompt_however_it_was_saved(tmp_path):
     assert read_texts([tmp_path]) == dict.fromkeys("ab", "Café one\n\ntwo")
 
 
+def test_an_empty_text_is_warned_of(tmp_path):
+    (tmp_path / "cut.txt").write_text("\n")
+    with pytest.warns(InputWarning, match="cut.txt: is empty"):
+        read_texts([tmp_path])
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(content, encoding=None):

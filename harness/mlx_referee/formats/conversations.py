@@ -151,8 +151,9 @@ def _text(content: Any) -> str | None:
     """Return a message's text, with its parts joined, or None if it has any other kind of part."""
     texts = []
     for part in content if isinstance(content, list) else [content]:
-        if isinstance(part, dict) and part.get("type", "text") in _TEXT_PARTS:
-            part = part.get("text")
+        keys = _lower_keys(part)
+        if keys and str(keys.get("type", "text")).strip().lower() in _TEXT_PARTS:
+            part = keys.get("text")
         if not (isinstance(part, str) and is_intact(part)):
             return None
         texts.append(part)

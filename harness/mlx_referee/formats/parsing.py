@@ -28,7 +28,7 @@ _CASELESS = (
 
 def read_data(path: Path, max_bytes: int) -> Any:
     text = read_text(path, max_bytes)
-    return parse_toml(text, path) if path.suffix == ".toml" else parse_json(text, path)
+    return parse_toml(text, path) if path.suffix.lower() == ".toml" else parse_json(text, path)
 
 
 def parse_json(text: str, source: object) -> Any:
@@ -39,16 +39,18 @@ def parse_json(text: str, source: object) -> Any:
     return data
 
 
-def _load_json(text: str, source: object) -> Any:
+def _load_json(text: str, source: object, line: int | None = None) -> Any:
+    """Parse a whole file, or the one `line` of JSON Lines."""
+    where = f"{source}: line {line}" if line else source
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
+        place = f"line {line or error.lineno}, column {error.colno}"
         raise DocumentError(source, f"{place}: is not valid JSON ({error.msg}).") from None
     except _RepeatedKeyError:
-        raise DocumentError(source, "has the same key twice in one object. Keep one.") from None
+        raise DocumentError(where, "has the same key twice in one object. Keep one.") from None
     except (RecursionError, ValueError):
-        raise DocumentError(source, "is nested too deeply, or has an endless number.") from None
+        raise DocumentError(where, "is nested too deeply, or has an endless number.") from None
 
 
 def parse_toml(text: str, path: Path) -> Any:
@@ -125,7 +127,7 @@ def json_rows(text: str, path: Path, noun: str, keys: Collection[str]) -> Iterat
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if len(lines) > 1 and re.fullmatch(r"\s*\{.*\}\s*", lines[0][1]):
         for number, line in lines:
-            yield f"line {number}", _load_json(line, f"{path}: line {number}")
+            yield f"line {number}", _load_json(line, path, number)
         return
     data = _load_json(text, path)
     if isinstance(data, dict):

@@ -11,7 +11,7 @@ import msgspec
 
 from mlx_referee.errors import DocumentError
 from mlx_referee.formats.faults import MAX_FAULTS
-from mlx_referee.formats.input_warnings import left_out, warn
+from mlx_referee.formats.input_warnings import left_out, listed, warn
 from mlx_referee.formats.parquet import is_parquet, parquet_rows
 from mlx_referee.formats.parsing import is_intact, json_rows
 from mlx_referee.formats.questions import MAX_QUESTIONS, Question, QuestionList, QuestionSet
@@ -83,7 +83,18 @@ def read_questions(
         raise DocumentError(path, *faults[:MAX_FAULTS] or ["holds no question. Add some."])
     if repeats:
         warn(f"{path}: " + left_out("question", number, {"The same as an earlier one": repeats}))
+    _warn_of_missing_answers(path, kept.values())
     return QuestionList(cases=tuple(question for _, question in kept.values()))
+
+
+def _warn_of_missing_answers(path: Path, questions: Iterable[tuple[str, Question]]) -> None:
+    """A file may have no answers at all. One that lacks only some has probably lost them."""
+    answers = {place: q.answer_key for place, q in questions if q.prompt.endswith(INSTRUCTION)}
+    if any(answers.values()) and (places := [place for place in answers if not answers[place]]):
+        warn(
+            f"{path}: {listed(places)}: has options but no answer, so the baseline's will count as"
+            " right. Fill it in, or remove the row."
+        )
 
 
 def _answers(question: Question) -> tuple[object, ...]:
@@ -132,10 +143,10 @@ def question_from(row: Any, number: int, tabular: bool, answers_from: int | None
         raise RowError("has no answer. Fill it in, or remove the row if it is not a question.")
     options, correct = _options(fields, prompt, answer, key, answers_from)
     if options:
-        listed = "\n".join(
+        lettered = "\n".join(
             f"{letter}) {text}" for letter, text in zip(LETTERS, options, strict=False)
         )
-        prompt = f"{prompt}\n\n{listed}\n\n{INSTRUCTION}"
+        prompt = f"{prompt}\n\n{lettered}\n\n{INSTRUCTION}"
         key, answer = (None, None) if correct is None else (LETTERS[correct], options[correct])
     question = {
         "id": _text(fields, "id") or f"q{number}",

@@ -122,6 +122,8 @@ def read_texts(paths: Sequence[Path], encoding: str | None = None) -> dict[str, 
         text = tidy(read_text(path, MAX_TOTAL_BYTES, encoding))
         if path.suffix.lower() in (".json", ".jsonl", ".csv", ".html", ".rtf"):
             warn(f"{path}: is read as plain text, with its markup. For prose, save it as .txt.")
+        if not text:
+            warn(f"{path}: is empty. Fill it, or remove it.")
         total += len(text.encode())
         if total > MAX_TOTAL_BYTES:
             raise UsageError(f"The texts are over {MAX_TOTAL_BYTES:,} bytes in all. Use fewer.")

@@ -209,7 +209,8 @@ def _unpublished_texts(source: Path, texts: Mapping[str, str]) -> dict[str, str]
 def _unpublished_conversations(source: Path, talks: Mapping[str, str]) -> dict[str, str]:
     if not talks:
         return {}
-    public = set(read_conversations(published_places(source / PUBLIC_CONVERSATIONS)).values())
+    places = published_places(source / PUBLIC_CONVERSATIONS)
+    public = {text for place in places for text in read_conversations([place]).values()}
     kept = {name: text for name, text in talks.items() if text not in public}
     if not kept:
         raise UsageError("Every one of these conversations is also public. Use unpublished ones.")

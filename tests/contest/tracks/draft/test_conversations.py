@@ -33,7 +33,7 @@ def read(tmp_path, *rows):
     return {name: json.loads(text) for name, text in read_conversations([file]).items()}
 
 
-PARTS = [{"type": "text", "text": "Why?"}, {"type": "text", "text": "Really"}]
+PARTS = [{"type": "text", "text": "Why?"}, {"Type": " Text", "text": "Really"}]
 BRIEF = {"role": "system", "content": "Be brief."}
 CALL = [
     {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "look"}}]},
