@@ -55,6 +55,22 @@ def test_every_view_of_a_folder_names_the_model_the_lengths_and_the_weights(
     assert "checked only against each other" in comment
 
 
+@pytest.mark.parametrize(
+    ("mode", "run_id", "words"),
+    [
+        ("official", "7", "an official run"),
+        ("preview", "7", "a preview"),
+        ("preview", "", "a local run"),
+        ("quick", "", "a local run"),
+    ],
+)
+def test_the_terminal_names_the_kind_of_run(mode, run_id, words, contest, capsys, monkeypatch):
+    folder = contest.result("a", 1.2)
+    monkeypatch.setenv("GITHUB_RUN_ID", run_id)
+    show_score(Terminal(), replace(validate(folder).score, mode=mode), folder)
+    assert f"This was {words}." in capsys.readouterr().out
+
+
 def test_an_official_run_stays_official_after_the_challenge_has_changed(contest, printed):
     folder = contest.result("a", 1.2)
     assert "\n> " not in printed("comment", contest.path, "--from", folder)

@@ -9,6 +9,7 @@ from mlx_referee.contest.wording import about_folder, change_text, notices, scor
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.score import Row, Score
 from mlx_referee.formats.text import neutralise
+from mlx_referee.storage.runner_files import workflow_run
 
 
 def show_score(
@@ -28,10 +29,17 @@ def show_score(
         terminal.out.print(f"Passed. {change_text(score)}".strip(), style=STYLES["passed"])
     for notice in notices(score):
         terminal.out.print(notice)
-    kind = "Official" if score.mode == "official" else f"Unofficial ({score.mode})"
     if public is not None:
-        terminal.out.print(neutralise(f"{kind}. The records are in {public}"), soft_wrap=True)
+        ending = f"This was {_kind_of_run(score)}. The records are in {public}"
+        terminal.out.print(neutralise(ending), soft_wrap=True)
     return Exit.PASSED if score.failure is None else score.failure.code.exit
+
+
+def _kind_of_run(score: Score) -> str:
+    if score.mode == "official":
+        return "an official run"
+    run_id, _ = workflow_run()
+    return "a preview" if run_id else "a local run"
 
 
 def result_lines(score: Score, public: Path) -> str:
