@@ -22,7 +22,7 @@ from mlx_referee.stats import paired_estimate
 SEED, RESUBMISSIONS = 8, 100
 HOLDER, GAIN = 1.25, 1.03
 NOISE = 0.0115
-"""A session's deviation in the official run of docs/benchmarks.md: 1.251, from 1.239 to 1.263."""
+"""A session's standard deviation on two shared cores. See docs/noise.md."""
 RETRYING, TIGHT_LIMIT = 10, 0.0092
 """The limit is the median half width of eight sessions with that noise."""
 OTHER_RUNNERS = ((2 * NOISE, 8, 0), (2 * NOISE, 24, 0), (NOISE, 4, 0), (NOISE, 8, 0.01))

@@ -6,7 +6,7 @@ from mlx_referee.errors import Code
 from mlx_referee.formats.faults import load_schema
 from support.challenges import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_every_failure_code_is_documented():
