@@ -21,8 +21,8 @@ from types import SimpleNamespace
 from tokenizers import Tokenizer
 
 from mlx_referee.cli import main
-from mlx_referee.contest.tracks.runtimes import questions as shared_questions
-from mlx_referee.contest.tracks.speed import cases, questions, rules
+from mlx_referee.contest.tracks.runtimes import questions
+from mlx_referee.contest.tracks.speed import cases, rules
 from mlx_referee.isolation import selftest
 from mlx_referee.isolation.machine import describe_machine
 from mlx_referee.measure import lengths
@@ -183,7 +183,7 @@ class Scene:
     def run_the_referee(self):
         """In this process, so that a test can take a defence out."""
         source = ["--ref", self.commit] if self.commit else ["--submission", self.code]
-        for module in (cases, lengths, questions, shared_questions):
+        for module in (cases, lengths, questions):
             self.patch.setattr(module, "_SECRET", random.Random(1))
         self.patch.setattr(rules, "secrets", SimpleNamespace(token_hex=lambda size: "5e" * size))
         self.capfd.readouterr()

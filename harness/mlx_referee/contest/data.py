@@ -46,7 +46,7 @@ def read_public_data(challenge: Challenge, source: Path) -> PublicData:
         if not track.traits.recorded:
             raise DocumentError(source / track.traits.public_texts, *faults)
         _refuse(source / PUBLIC_GOLDEN, faults)
-    if not track_of(challenge).traits.timed or not path.exists():
+    if not track.traits.timed or not path.exists():
         return PublicData(source, golden, None)
     try:
         questions = read_document(QuestionSet, path)

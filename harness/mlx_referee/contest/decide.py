@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.runtimes.noise import describe_noise
+from mlx_referee.contest.tracks.runtimes.scoring import has_rival
 from mlx_referee.contest.tracks.track import Assessment
 from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.challenge import Challenge
@@ -36,8 +37,7 @@ def decide(challenge: Challenge, records: Records) -> Score:
         failure = failure_of(code, "judge" if _GATES.get(code) == "semantic" else "benchmark")
     noise = assessment.noise if failure and failure.code is Code.TOO_NOISY else None
     if failure and noise:
-        rival = records.setup.digests is not None and records.setup.digests.rival is not None
-        failure = replace(failure, detail=describe_noise(noise, rival))
+        failure = replace(failure, detail=describe_noise(noise, has_rival(records)))
     passed = failure is None
     status: Status = "passed"
     if failure is not None:
@@ -74,7 +74,7 @@ def failure_of(code: Code, job: Job, detail: str | None = None) -> Failure:
 
 
 def is_reviewed(challenge: Challenge) -> bool:
-    """Whether an official score is held until `referee review` has passed it."""
+    """Say whether an official score is held until `referee review` has passed it."""
     return track_of(challenge).traits.reviewed or bool(challenge.review.rules)
 
 
@@ -88,7 +88,7 @@ def _counts_as_attempt(records: Records, failure: Failure | None, noise: Noise |
 
 
 def executed(records: Records) -> bool:
-    """Whether the candidate's code ran. Records that were withdrawn may have said so."""
+    """Say whether the candidate's code ran. Records that were withdrawn may have said so."""
     withdrawn = records.setup.failure and records.setup.failure.job == "validate"
     merged = records.merge and records.merge.executed
     transformed = records.transform and records.transform.baseline

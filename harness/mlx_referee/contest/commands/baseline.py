@@ -31,7 +31,7 @@ def speed_challenge(source: Path, command: str) -> tuple[Challenge, Golden]:
 def baseline_context(
     challenge: Challenge, source: Path, progress: Progress, checkpoint: Checkpoint | None = None
 ) -> Iterator[RunContext]:
-    """Here the baseline is the organiser's own input, so its failure is a usage error."""
+    """Prepare the baseline. It is the organiser's own input, so its failure is a usage error."""
     checkpoint = checkpoint or get_checkpoint(challenge.model, source, progress)
     with open_run_folder(None) as folder:
         folder.reset()
@@ -51,7 +51,7 @@ def baseline_context(
 
 @contextmanager
 def variant(context: RunContext, code: Path) -> Iterator[Engine]:
-    """`code` as a candidate, with weights of its own."""
+    """Prepare `code` as a candidate, with weights of its own."""
     with temporary_folder() as folder:
         engine = Engine("candidate", folder / "submission", folder / "weights")
         snapshot_code(context.challenge, code, engine.code)

@@ -33,7 +33,7 @@ def prepared_submission(
 
 
 def check(options: RunOptions, progress: Progress) -> Checked:
-    """With `options.quick`, a CPU checks only what a quick run's gate does."""
+    """Run the public gates. With `options.quick`, a CPU checks only what a quick run does."""
     with prepared_submission(options, progress) as (context, candidate):
         transform_side(context, context.baseline)
         public = read_public_data(context.challenge, options.challenge)

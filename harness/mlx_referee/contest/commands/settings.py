@@ -14,7 +14,7 @@ from mlx_referee.storage.files import write_atomically
 
 
 def update_settings(source: Path, **changes: Any) -> None:
-    """Each change is a top-level value, or a table's new values. None removes a key."""
+    """Set top-level values, or values within a table. None removes a key."""
     settings: Any = tomlkit.parse(read_text(source / FILE_NAME, Challenge.MAX_BYTES))
     _change(settings, changes)
     content = tomlkit.dumps(settings)

@@ -31,7 +31,7 @@ class ModelSize:
         return self.stored_bytes * 8 / self.bits
 
     def loaded_bytes(self, on_cpu: bool) -> float:
-        """A CPU computes in float32, and a GPU in the checkpoint's own type."""
+        """Return the weights' size: in float32 on a CPU, and in their own type on a GPU."""
         return 4 * self.parameters if on_cpu else self.stored_bytes
 
     def memory_bytes(self, on_cpu: bool, tokens: int) -> float:

@@ -51,7 +51,7 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
 
 
 def _judge(answers: Sequence[Answer], rules: Semantic, key: str, progress: Progress) -> list[bool]:
-    """The verdicts that were reached. An empty answer needs no judge to fail."""
+    """Return the verdicts that were reached. An empty answer needs no judge to fail."""
     from mlx_referee.services.claude import Claude, NoVerdict  # the SDK is slow to import
 
     messages = [

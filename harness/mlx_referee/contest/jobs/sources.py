@@ -17,6 +17,7 @@ from mlx_referee.services import hub
 from mlx_referee.storage import trees
 from mlx_referee.storage.cache import area_lock, cache_area, keep_newest
 
+CACHED_FILES = 100
 _FULL_SHA = re.compile(r"[0-9a-fA-F]{40}")
 _FILE_TIME = 946_684_800  # 2000, since a zip file cannot hold a time before 1980
 
@@ -60,7 +61,7 @@ def copy_candidate(
 def copy_rival(
     challenge: Challenge, against: str, repository: Repository | None, target: Path
 ) -> None:
-    """A record holder's commit may be in a pull request that was never merged."""
+    """Copy a folder or a commit. A record holder's may be in a pull request, never merged."""
     try:
         if Path(against).is_dir():
             snapshot_code(challenge, Path(against), target)
@@ -81,9 +82,6 @@ def erase_history(code: Path) -> None:
     for path in (*code.rglob("*"), code):
         path.chmod(0o755 if os.access(path, os.X_OK) else 0o644)
         os.utime(path, (_FILE_TIME, _FILE_TIME))
-
-
-CACHED_FILES = 100
 
 
 def fetch_large_files(challenge: Challenge, code: Path, progress: Progress) -> None:

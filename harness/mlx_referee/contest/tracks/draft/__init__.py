@@ -1,8 +1,6 @@
 """The draft track: guess the target model's next tokens."""
 
-from mlx_referee.contest.tracks.draft import golden, replay
-from mlx_referee.contest.tracks.draft.description import describe
-from mlx_referee.contest.tracks.draft.scoring import RULES, summarise
+from mlx_referee.contest.tracks.draft import golden, replay, scoring, summary
 from mlx_referee.contest.tracks.track import Traits
 from mlx_referee.formats.challenge import PUBLIC_CONVERSATIONS
 from mlx_referee.formats.conversations import read_conversations
@@ -22,12 +20,12 @@ class DraftTrack:
         unit="",
         lede="How well, from 0 to 1, each drafter predicts",
     )
-    scoring = RULES
+    scoring = scoring.RULES
     fit_lengths = staticmethod(golden.fit_lengths)
     plan_hidden = staticmethod(golden.plan_hidden)
     record = staticmethod(golden.make_golden)
     data_faults = staticmethod(golden.data_faults)
     measure = staticmethod(replay.measure)
     coverage_faults = staticmethod(golden.coverage_faults)
-    describe = staticmethod(describe)
-    summarise = staticmethod(summarise)
+    describe = staticmethod(summary.describe)
+    summarise = staticmethod(summary.summarise)

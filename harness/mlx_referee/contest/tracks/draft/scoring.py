@@ -1,4 +1,4 @@
-"""From a replay's totals to tau, a score and its summary. Pure."""
+"""From a replay's totals to tau and a score. Pure."""
 
 from msgspec.structs import replace
 
@@ -6,7 +6,7 @@ from mlx_referee.contest.tracks.track import Assessment, ScoringRules
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge, Draft
 from mlx_referee.formats.records import Records, ReplayTotals
-from mlx_referee.formats.score import DraftMetrics, Gates, Row, Score, provenance
+from mlx_referee.formats.score import DraftMetrics, Gates, provenance
 from mlx_referee.stats import significant, totals_estimate
 
 
@@ -61,36 +61,6 @@ def _possible(rules: Draft, totals: ReplayTotals) -> bool:
         and [sums.y, *accepted] == sorted([sums.y, *accepted], reverse=True)
         and 0 <= sums.y + sum(accepted) - sums.x <= sums.count
     )
-
-
-SHOWN_POSITIONS = 8
-
-
-def summarise(score: Score) -> list[Row]:
-    metrics, review = score.metrics, Row("Review", "the four checks", score.gates.review)
-    assert isinstance(metrics, DraftMetrics)
-    if metrics.tau is None or metrics.tau_ci95 is None or metrics.acceptance is None:
-        return [review]
-    low, high = metrics.tau_ci95
-    shares = " ".join(f"{share:.0%}" for share in metrics.acceptance[:SHOWN_POSITIONS])
-    return [
-        Row("Tau", f"{metrics.tau:.3f} ({low:.3f} to {high:.3f}) tokens a step"),
-        Row("Scale", f"0 at a tau of {metrics.tau_floor:g}, and 1 at {metrics.tau_ceiling:g}"),
-        Row("Accepted by position", shares),
-        Row(
-            "Requests",
-            f"{metrics.step_count:,} in {metrics.conversation_count:,} conversations,"
-            f" {metrics.failed_request_count:,} failed",
-        ),
-        Row(
-            "Latency",
-            f"median {metrics.latency_p50_seconds:g} s, 95% {metrics.latency_p95_seconds:g} s,"
-            f" longest {metrics.latency_max_seconds:g} s",
-        ),
-        Row("CPU time", f"{metrics.cpu_seconds_per_token:g} s for each drafted token"),
-        Row("Peak RAM", f"{metrics.peak_ram_gb:g} GB"),
-        review,
-    ]
 
 
 RULES: ScoringRules = {1: assess, 2: assess}

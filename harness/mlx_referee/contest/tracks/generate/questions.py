@@ -1,20 +1,18 @@
 """The question gates on the generate track, where a question is one more request."""
 
-import random
 import secrets
 from collections.abc import Sequence
 from itertools import takewhile
 
-from mlx_referee.contest.tracks.runtimes.questions import (
-    REPLAYED_ANSWERS,
-    accepted_first_tokens,
+from mlx_referee.contest.tracks.runtimes.first_token import (
+    ask_the_candidate,
     missed_questions,
     question_records,
-    tie_limit,
 )
+from mlx_referee.contest.tracks.runtimes.questions import answers_to_replay, tie_limit
 from mlx_referee.contest.tracks.runtimes.rules import budget_rule
 from mlx_referee.contest.tracks.track import RunContext
-from mlx_referee.errors import Code, Exit, RunError
+from mlx_referee.errors import RunError
 from mlx_referee.formats.private import Answers
 from mlx_referee.formats.questions import ANSWER_TOKENS, CalibratedQuestion, QuestionSet
 from mlx_referee.formats.records import FirstTokenGate
@@ -22,8 +20,6 @@ from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.generation import Texts, Written, write
 from mlx_referee.measure.prompts import Exchange, Programme, Prompt
 from mlx_referee.measure.replay import Pair, check_replay, replay
-
-_SECRET = random.SystemRandom()
 
 
 def run_question_gate(
@@ -34,7 +30,10 @@ def run_question_gate(
     logit_limit: float,
     hidden: bool,
 ) -> tuple[FirstTokenGate, Answers, RunError | None]:
-    """`gate` is the public gate's replay. It comes along to show the baseline's usual error."""
+    """Check the candidate's first tokens, and then replay some of its answers.
+
+    `gate` is the public gate's replay. It comes along to show the baseline's usual error.
+    """
     cases, seed = questions.cases, secrets.token_hex(16)
     limit = tie_limit(context, questions.device, logit_limit)
 
@@ -44,24 +43,14 @@ def run_question_gate(
         warm_up = [Exchange("questions", [[Prompt([0], 0.0, [0, 0])]])]
         return write(context, engine, Programme(seed, warm_up, exchanges))
 
-    def misses(case: CalibratedQuestion, answer: Written) -> bool:
-        return answer.ids[0] not in accepted_first_tokens(case, limit)
-
-    try:
-        given = ask(candidate, cases)
-    except RunError as error:
-        if error.exit is Exit.FAILED:  # a long question may be too much for the baseline as well
-            ask(context.baseline, cases)
-        raise
-    missed = [n for n, case in enumerate(cases) if misses(case, given[n])]
-    again = missed or _SECRET.sample(range(len(cases)), min(len(cases), REPLAYED_ANSWERS))
-    right = ask(context.baseline, [cases[n] for n in again])
-    if shared := [cases[n] for n, own in zip(missed, right, strict=False) if misses(cases[n], own)]:
-        raise missed_questions(shared).blamed_on(Code.BASELINE_FAILED)
-
+    given, missed = ask_the_candidate(
+        context, candidate, cases, limit, ask, lambda each: each.ids[0]
+    )
     if missed:
-        failure: RunError | None = missed_questions([cases[n] for n in missed])
+        failure: RunError | None = missed_questions(missed)
     else:
+        again = answers_to_replay(len(cases))
+        right = ask(context.baseline, [cases[n] for n in again])
         pairs = replay(context, context.baseline, [Texts(seed, right, [given[n] for n in again])])
         failure = check_replay(context, budget_rule(context), [*pairs, *gate], hidden)[1]
     spoken = [tuple(takewhile(lambda t: t not in questions.stop_tokens, a.ids)) for a in given]

@@ -1,5 +1,6 @@
 """From a generate run's records to its gates, floors, score and metrics. Pure."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from statistics import geometric_mean, median
@@ -8,16 +9,15 @@ from msgspec.structs import replace
 
 from mlx_referee.contest.tracks.runtimes.noise import noise_of
 from mlx_referee.contest.tracks.runtimes.scoring import (
-    estimates_of,
     fidelity_metrics,
     gates_of,
-    meets,
-    question_shortfall,
+    has_planned_sessions,
+    meets_floor,
+    scored,
     unscored,
     with_question_metrics,
 )
 from mlx_referee.contest.tracks.track import Assessment, ScoringRules
-from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import Records, SessionRecord
 from mlx_referee.formats.scenarios import Scenario
@@ -51,13 +51,10 @@ def assess(challenge: Challenge, records: Records) -> Assessment:
 
     sessions, rules, weights = records.sessions, challenge.score, weights_of(challenge)
     found = scenario_speedups(sessions, weights)
-    official, noisy = records.setup.mode == "official", found.half_width > rules.max_half_width
-    # Floors are measured from the baseline, so they say nothing about a match with a rival.
-    rival = records.setup.digests is not None and records.setup.digests.rival is not None
 
     def speedup(name: str, figure: str, floor: float) -> Speedup:
         estimate = paired(scenario_ratios(sessions, name, figure), sessions)
-        passed = None if rival or not floor else meets(estimate, floor, official, noisy)
+        passed = meets_floor(challenge, records, found, estimate, floor) if floor else None
         return Speedup(ratio=estimate.ratio, ci95=estimate.ci95, floor=floor, passed_floor=passed)
 
     scenarios = tuple(
@@ -75,39 +72,25 @@ def assess(challenge: Challenge, records: Records) -> Assessment:
     floors = [
         f.passed_floor for s in scenarios for f in (s.speedup, s.first_token, s.between_tokens)
     ]
-    shortfalls = [
-        Code.BELOW_FLOOR if False in floors else None,
-        question_shortfall(records, gates),
-        Code.TOO_NOISY if official and noisy else None,
-    ]
     peak = max(session.candidate.peak_ram_gb for session in sessions)
-    return Assessment(
-        metrics=replace(metrics, scenarios=scenarios, peak_ram_gb=peak),
-        gates=gates,
-        estimates=estimates_of(records, noisy),
-        value=found.score.ratio,
-        ci95=found.score.ci95,
-        change=found.change,
-        # A proven failure stands, whatever else is left open.
-        shortfall=min(filter(None, shortfalls), key=lambda code: code.exit, default=None),
-        implausible=found.score.ratio > rules.plausible_up_to,
-        over_rival=found.score if rival else None,
-        noise=noise_of(
-            found.half_width,
-            rules.max_half_width,
-            [_weighted_time(session.baseline, weights) for session in sessions],
-            [_weighted_time(session.candidate, weights) for session in sessions],
-        ),
+    metrics = replace(metrics, scenarios=scenarios, peak_ram_gb=peak)
+    noise = noise_of(
+        found.half_width,
+        rules.max_half_width,
+        [_weighted_time(session.baseline, weights) for session in sessions],
+        [_weighted_time(session.candidate, weights) for session in sessions],
     )
+    assessment = scored(challenge, records, found, floors, metrics, gates)
+    return dataclasses.replace(assessment, noise=noise)
 
 
 def _weighted_time(run: WorkerRun, weights: Mapping[str, float]) -> float:
-    """For each token, since sessions draw different lengths."""
+    """Return a side's weighted seconds for each token, since sessions draw different lengths."""
     return math.prod((s.seconds / s.output_tokens) ** weights[s.name] for s in run.scenarios)
 
 
 def _figures(runs: Sequence[ScenarioRun]) -> SideFigures:
-    """Tokens a second is a geometric mean, so that the two sides' ratio is the speedup."""
+    """Sum up a side. Its rate is a geometric mean, so that the two sides' ratio is the speedup."""
     latencies = ("first_token_seconds", "between_tokens_p50_seconds", "between_tokens_p99_seconds")
     return SideFigures(
         tokens_per_second=geometric_mean(run.output_tokens / run.seconds for run in runs),
@@ -118,25 +101,20 @@ def _figures(runs: Sequence[ScenarioRun]) -> SideFigures:
 
 def _complete(challenge: Challenge, records: Records) -> bool:
     """Check for exactly the planned sessions, each with every scenario in full on both sides."""
-    sessions = records.sessions
-    if sorted((s.index, s.shard) for s in sessions) != list(records.planned_sessions().items()):
-        return False
     most = challenge.quick.decode_tokens if records.setup.mode == "quick" else None
     on_gpu = records.setup.machine is not None and records.setup.machine.device != "cpu"
     planned = challenge.scenarios_for(records.setup.mode, on_gpu)
     names = sorted(scenario.name for scenario in challenge.scenario)
-    return all(
-        session.digests == records.setup.digests
-        and all(
-            [s.name for s in run.scenarios] == names
-            for run in (session.baseline, session.candidate)
-        )
-        and all(_did(scenario, session, most) for scenario in planned)
-        for session in sessions
+    return has_planned_sessions(records) and all(
+        [s.name for s in session.baseline.scenarios] == names
+        and [s.name for s in session.candidate.scenarios] == names
+        and all(_did_the_scenario(scenario, session, most) for scenario in planned)
+        for session in records.sessions
     )
 
 
-def _did(scenario: Scenario, session: SessionRecord, most_tokens: int | None) -> bool:
+def _did_the_scenario(scenario: Scenario, session: SessionRecord, most_tokens: int | None) -> bool:
+    """Check that both sides did the same work, in an amount that the scenario could draw."""
     ours, theirs = (
         scenario_run(run, scenario.name) for run in (session.baseline, session.candidate)
     )

@@ -34,7 +34,7 @@ class File(Part, frozen=True, kw_only=True):
 
     @property
     def bundled(self) -> bool:
-        """Whether the server can read it."""
+        """Say whether the server can read it."""
         return self.name.startswith("submission/")
 
     @property

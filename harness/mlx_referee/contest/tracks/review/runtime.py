@@ -32,7 +32,7 @@ MAX_FINDINGS = 20
 
 
 def runtime_brief(challenge: Challenge, paths: Mapping[str, Path]) -> Brief:
-    """`paths` has the files of both submission/ and baseline/."""
+    """Brief the reviewer on a runtime. `paths` has the files of submission/ and baseline/."""
     files = {name: _describe(name, path) for name, path in paths.items()}
     workspace, changed = Workspace(files.values(), paths), _changed(files)
     unreadable = [f.name for f in changed if f.bundled and not _is_source(f, paths[f.name])]
@@ -56,7 +56,7 @@ def _describe(name: str, path: Path) -> File:
 
 
 def _is_source(file: File, path: Path) -> bool:
-    """Whether the reviewer sees what Python would. In UTF-7, a comment can hold a line of code."""
+    """Say whether the reviewer sees what Python would. In UTF-7, a comment can hold code."""
     if file.kind != "text" or file.size > MAX_SOURCE_BYTES:
         return False
     opening = b"\n".join(read_file_up_to(path, MAX_SOURCE_BYTES).splitlines()[:2])

@@ -53,7 +53,7 @@ class Sample:
 
 
 def _read_header(file: IO[bytes]) -> tuple[dict[str, Entry], int]:
-    """A safetensors file's entries, and where their data starts. Raises ValueError."""
+    """Return a safetensors file's entries, and where their data starts. Raises ValueError."""
     length = int.from_bytes(file.read(8), "little")
     raw = msgspec.json.decode(file.read(length), type=dict[str, msgspec.Raw])
     raw.pop("__metadata__", None)
@@ -74,7 +74,7 @@ class BoundedFile(io.BufferedReader):
 
 
 def describe(path: Path) -> list[str]:
-    """A line for each tensor of a safetensors file."""
+    """Return a line for each tensor of a safetensors file."""
     with suppress(*MALFORMED), BoundedFile(path) as file:
         return [
             f"{name} {e.dtype} {json.dumps(e.shape)}" for name, e in _read_header(file)[0].items()

@@ -1,20 +1,18 @@
-"""Questions: calibrating them on the baseline, and judging a candidate's first tokens."""
+"""Questions: which ones a run asks, and calibrating them on the baseline."""
 
 import dataclasses
 import json
 import random
 from collections.abc import Collection, Sequence
-from statistics import fmean, median
 
 from msgspec.structs import asdict, replace
 
 from mlx_referee.contest.tracks.runtimes.rules import tolerance_key
 from mlx_referee.contest.tracks.track import RunContext
-from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.documents import check_size
 from mlx_referee.formats.golden import STEP_BYTES, TOP_LOGITS, Choice
-from mlx_referee.formats.private import Answer, Answers
 from mlx_referee.formats.questions import (
     ANSWER_TOKENS,
     CalibratedQuestion,
@@ -23,7 +21,6 @@ from mlx_referee.formats.questions import (
     question_faults,
     questions_asked,
 )
-from mlx_referee.formats.records import FirstTokenGate
 from mlx_referee.formats.types import Device
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.fidelity import near_ties
@@ -38,7 +35,6 @@ from mlx_referee.measure.runtime import (
 from mlx_referee.measure.tokenizer import Tokenizer, open_tokenizer
 from mlx_referee.stats import significant
 
-SHOWN_FAILURES = 10
 REPLAYED_ANSWERS = 16
 """The baseline replays this many answers, drawn in secret after all have been given."""
 _SECRET = random.SystemRandom()
@@ -48,6 +44,11 @@ def chosen_questions(questions: QuestionSet, plan: Plan, hidden: bool) -> Questi
     """Pick a run's questions. Hidden ones are shuffled, so that none is known by its place."""
     cases = _SECRET.sample(questions.cases, len(questions.cases)) if hidden else questions.cases
     return replace(questions, cases=tuple(cases[: plan.max_questions]))
+
+
+def answers_to_replay(count: int) -> list[int]:
+    """Draw the numbers of the answers that the baseline checks."""
+    return _SECRET.sample(range(count), min(count, REPLAYED_ANSWERS))
 
 
 def hidden_question_faults(challenge: Challenge, questions: QuestionSet | None) -> list[str]:
@@ -69,14 +70,14 @@ def accepted_first_tokens(question: CalibratedQuestion, limit: float) -> Collect
     return question.supplied_first_tokens or near_ties(question.baseline_first_step, limit)
 
 
-def generate(
+def greedy_answers(
     context: RunContext,
     engine: Engine,
     prompts: Sequence[Sequence[int]],
     stop: Collection[int],
     seed: str = "",
 ) -> list[Continuation]:
-    """Each prompt's free, greedy continuation, less its stop token, from one fresh worker."""
+    """Have one fresh worker continue each prompt greedily. The stop token is left out."""
     costs = [len(prompt) * PREFILL_TOKEN_WORK + ANSWER_TOKENS for prompt in prompts]
     context.progress.stage(
         f"Asking the {engine.side} {len(prompts)} questions", LOAD_WORK + sum(costs)
@@ -94,26 +95,6 @@ def generate(
     return continuations
 
 
-def question_records(
-    cases: Sequence[CalibratedQuestion],
-    spoken: Sequence[tuple[int, ...]],
-    seconds: Sequence[float],
-    missed: int,
-) -> tuple[FirstTokenGate, Answers]:
-    record = FirstTokenGate(
-        case_count=len(cases),
-        pass_count=len(cases) - missed,
-        mean_seconds=significant(fmean(seconds), 2),
-        p50_seconds=significant(median(seconds), 2),
-        max_seconds=significant(max(seconds), 2),
-    )
-    answers = tuple(
-        Answer(prompt=case.prompt, references=tuple(case.references), tokens=tokens)
-        for case, tokens in zip(cases, spoken, strict=True)
-    )
-    return record, Answers(answers=answers)
-
-
 def tie_limit(context: RunContext, recorded_on: Device, measured: float) -> float:
     """Return how far a logit may move. Under a budget, the public gate has `measured` that."""
     rules = context.challenge.fidelity
@@ -122,13 +103,6 @@ def tie_limit(context: RunContext, recorded_on: Device, measured: float) -> floa
         return tolerance
     # Questions that a GPU recorded hold its rounding, which this machine's gate may not show.
     return max(measured, rules.floor, tolerance if recorded_on != context.machine.device else 0)
-
-
-def missed_questions(missed: Sequence[CalibratedQuestion]) -> RunError:
-    lines = [
-        f"Question {case.id}: the baseline answers {case.baseline_answer!r}" for case in missed
-    ]
-    return RunError(Code.FIRST_TOKEN, "\n".join(lines[:SHOWN_FAILURES]))
 
 
 def calibrate_questions(context: RunContext, questions: Sequence[Question]) -> QuestionSet:
@@ -148,7 +122,7 @@ def calibrate_questions(context: RunContext, questions: Sequence[Question]) -> Q
         sizes = (len(json.dumps([asdict(q), prompt])) + 3 * STEP_BYTES for q, prompt in fitting)
         check_size(QuestionSet, sum(sizes))
         stop = tokenizer.stop_tokens()
-        given = generate(context, context.baseline, [prompt for _, prompt in fitting], stop)
+        given = greedy_answers(context, context.baseline, [prompt for _, prompt in fitting], stop)
         texts = tokenizer.decode([continuation.tokens for continuation in given])
         cases = [
             CalibratedQuestion(

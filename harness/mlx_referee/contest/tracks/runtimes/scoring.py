@@ -3,6 +3,7 @@
 A gate that did not run to its end is skipped.
 """
 
+from collections.abc import Collection
 from typing import TypeVar
 
 from msgspec.structs import asdict, replace
@@ -21,20 +22,21 @@ from mlx_referee.formats.score import (
     outcome_of,
     passed_of,
 )
+from mlx_referee.measure.speedups import Scored
 from mlx_referee.stats import PairedEstimate
 
 M = TypeVar("M", bound=RuntimeMetrics)
 
 
-def estimates_of(records: Records, too_noisy: bool) -> Estimates:
-    waits = [session.settling for session in records.sessions if session.settling]
-    return Estimates(
-        sessions=len(records.sessions),
-        machines=len(records.machines),
-        schedule=records.sessions[0].schedule,
-        too_noisy=too_noisy,
-        waited_seconds=sum(wait.waited_seconds for wait in waits),
-        unsettled_sessions=sum(wait.slow or wait.throttled for wait in waits),
+def has_rival(records: Records) -> bool:
+    return records.setup.digests is not None and records.setup.digests.rival is not None
+
+
+def has_planned_sessions(records: Records) -> bool:
+    """Check for exactly the sessions that this run planned, each on this run's inputs."""
+    found = sorted((session.index, session.shard) for session in records.sessions)
+    return found == list(records.planned_sessions().items()) and all(
+        session.digests == records.setup.digests for session in records.sessions
     )
 
 
@@ -47,17 +49,67 @@ def unscored(records: Records, metrics: AnyMetrics, gates: Gates) -> Assessment 
     shard = records.setup.shard
     if shard and not (records.merge and len(records.machines) == shard.count):
         unmerged = Code.MISSING_SHARD if records.merge else Code.AWAITING_MERGE
-        return Assessment(metrics, gates, shortfall=question_shortfall(records, gates) or unmerged)
+        shortfall = _question_shortfall(records, gates) or unmerged
+        return Assessment(metrics, gates, shortfall=shortfall)
     return None
 
 
-def meets(speedup: PairedEstimate, floor: float, official: bool, noisy: bool) -> bool | None:
+def scored(
+    challenge: Challenge,
+    records: Records,
+    found: Scored,
+    floors: Collection[bool | None],
+    metrics: AnyMetrics,
+    gates: Gates,
+) -> Assessment:
+    """Return the assessment of a whole run. `floors` has what `meets_floor` said of each floor."""
+    noisy = _too_noisy(challenge, found)
+    shortfalls = [
+        Code.BELOW_FLOOR if False in floors else None,
+        _question_shortfall(records, gates),
+        Code.TOO_NOISY if noisy and records.setup.mode == "official" else None,
+    ]
+    return Assessment(
+        metrics=metrics,
+        gates=gates,
+        estimates=_estimates(records, noisy),
+        value=found.score.ratio,
+        ci95=found.score.ci95,
+        change=found.change,
+        # A proven failure stands, whatever else is left open.
+        shortfall=min(filter(None, shortfalls), key=lambda code: code.exit, default=None),
+        implausible=found.score.ratio > challenge.score.plausible_up_to,
+        over_rival=found.score if has_rival(records) else None,
+    )
+
+
+def meets_floor(
+    challenge: Challenge, records: Records, found: Scored, speedup: PairedEstimate, floor: float
+) -> bool | None:
     """Apply a floor: to the estimate in an official run, noise permitting; else to the interval."""
+    if has_rival(records):  # floors are measured from the baseline, so they say nothing here
+        return None
     if speedup.ci95[1] < floor:
         return False
-    if not official or speedup.ci95[0] >= floor:
+    if records.setup.mode != "official" or speedup.ci95[0] >= floor:
         return True
-    return None if noisy else speedup.ratio >= floor
+    return None if _too_noisy(challenge, found) else speedup.ratio >= floor
+
+
+def _too_noisy(challenge: Challenge, found: Scored) -> bool:
+    return found.half_width > challenge.score.max_half_width
+
+
+def _estimates(records: Records, too_noisy: bool) -> Estimates:
+    waits = [session.settling for session in records.sessions if session.settling]
+    return Estimates(
+        sessions=len(records.sessions),
+        machines=len(records.machines),
+        schedule=records.sessions[0].schedule,
+        too_noisy=too_noisy,
+        waited_seconds=sum(wait.waited_seconds for wait in waits),
+        unsettled_sessions=sum(wait.slow or wait.throttled for wait in waits),
+    )
 
 
 def gates_of(challenge: Challenge, records: Records, sessions_complete: bool) -> Gates:
@@ -93,7 +145,7 @@ def _semantic(challenge: Challenge, records: Records) -> Outcome:
     return "failed" if judge.pass_count + undecided < needed else "skipped"
 
 
-def question_shortfall(records: Records, gates: Gates) -> Code | None:
+def _question_shortfall(records: Records, gates: Gates) -> Code | None:
     first = records.benchmark.first_token if records.benchmark else None
     if (first.case_count if first else 0) != records.setup.question_count:
         return Code.INSUFFICIENT_EVIDENCE

@@ -1,6 +1,14 @@
 """The speed track: the same model on a faster runtime."""
 
-from mlx_referee.contest.tracks.speed import cases, check, golden, measure, rules, scoring, summary
+from mlx_referee.contest.tracks.speed import (
+    cases,
+    check,
+    golden,
+    measure,
+    rehearsal,
+    scoring,
+    summary,
+)
 from mlx_referee.contest.tracks.track import BASELINE_FILES, Traits
 from mlx_referee.formats.challenge import PUBLIC_TEXTS
 from mlx_referee.formats.golden import read_golden
@@ -28,7 +36,7 @@ class SpeedTrack:
     data_faults = staticmethod(cases.data_faults)
     measure = staticmethod(measure.measure)
     check = staticmethod(check.check)
-    rehearse = staticmethod(rules.rehearse)
+    rehearse = staticmethod(rehearsal.rehearse)
     coverage_faults = staticmethod(cases.coverage_faults)
     describe = staticmethod(summary.describe)
     summarise = staticmethod(summary.summarise)

@@ -34,7 +34,7 @@ class GateResult:
 
 
 def gate_cases(context: RunContext, golden: Golden, mode: Mode) -> Sequence[Case]:
-    """A quick run on a CPU checks one session's cases. A GPU needs more, and has the time."""
+    """Choose all cases, or on a CPU's quick run one session's. A GPU needs all, and has time."""
     if mode == "quick" and context.machine.device == "cpu":
         return public_sessions(golden, context.challenge.quick)[0]
     return golden.cases
@@ -43,7 +43,10 @@ def gate_cases(context: RunContext, golden: Golden, mode: Mode) -> Sequence[Case
 def run_public_gate(
     context: RunContext, candidate: Engine, golden: Golden, mode: Mode, more: Sequence[Script] = ()
 ) -> GateResult:
-    """Raises RunError only for trouble that is not the candidate's. `more` adds requests."""
+    """Check the candidate on the golden, on `more` and at drawn lengths.
+
+    Raises RunError only for trouble that is not the candidate's.
+    """
     warn_about_rules(context, golden)
     rule, cases = fidelity_rule(context, golden), gate_cases(context, golden, mode)
     lengths = draw_scripts(context, golden.cases)

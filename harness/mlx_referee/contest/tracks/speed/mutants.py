@@ -60,7 +60,7 @@ class Trial:
 def try_variant(
     context: RunContext, engine: Engine, name: str, requests: Requests, trusted: Answers, seed: str
 ) -> Trial:
-    """`engine` is a copy of fixtures/variants, and `trusted` has the baseline's answers."""
+    """Run one variant in `engine`, a copy of fixtures/variants, and compare it with `trusted`."""
     (engine.code / "variant.txt").write_text(name)
     (engine.code / "steps.txt").write_text(str(context.challenge.golden_steps))
     launcher = context.launcher

@@ -1,30 +1,30 @@
 """The question gates on the speed track, a token at a time."""
 
 import math
-import random
 from collections.abc import Sequence
 
-from mlx_referee.contest.tracks.runtimes.questions import (
-    REPLAYED_ANSWERS,
-    accepted_first_tokens,
-    generate,
+from mlx_referee.contest.tracks.runtimes.first_token import (
+    ask_the_candidate,
     missed_questions,
     question_records,
+)
+from mlx_referee.contest.tracks.runtimes.questions import (
+    accepted_first_tokens,
+    answers_to_replay,
+    greedy_answers,
     tie_limit,
 )
 from mlx_referee.contest.tracks.speed.gate import GateResult
 from mlx_referee.contest.tracks.track import RunContext
-from mlx_referee.errors import Code, Exit, RunError
+from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.private import Answers
 from mlx_referee.formats.questions import CalibratedQuestion, QuestionSet
 from mlx_referee.formats.records import FirstTokenGate
 from mlx_referee.measure.comparison import Compared, compare
 from mlx_referee.measure.diagnosis import diagnose
-from mlx_referee.measure.engine import Engine, blaming
+from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.gate import answer, work_of
 from mlx_referee.measure.runtime import Continuation, Script
-
-_SECRET = random.SystemRandom()
 
 
 def run_question_gate(
@@ -32,27 +32,13 @@ def run_question_gate(
 ) -> tuple[FirstTokenGate, Answers, RunError | None]:
     limit = tie_limit(context, questions.device, gate.record.tolerance)
 
-    def ask(
-        engine: Engine, cases: Sequence[CalibratedQuestion]
-    ) -> tuple[list[Continuation], list[CalibratedQuestion]]:
+    def ask(engine: Engine, cases: Sequence[CalibratedQuestion]) -> list[Continuation]:
         prompts = [case.prompt_tokens for case in cases]
-        given = generate(context, engine, prompts, questions.stop_tokens, gate.rule.seed)
-        return given, [
-            case
-            for case, continuation in zip(cases, given, strict=True)
-            if continuation.first.ids[0] not in accepted_first_tokens(case, limit)
-        ]
+        return greedy_answers(context, engine, prompts, questions.stop_tokens, gate.rule.seed)
 
-    try:
-        given, missed = ask(candidate, questions.cases)
-    except RunError as error:
-        if error.exit is Exit.FAILED:  # a long question may be too much for the baseline as well
-            ask(context.baseline, questions.cases)
-        raise
-    if missed and (shared := ask(context.baseline, missed)[1]):
-        with blaming(context.baseline):
-            raise missed_questions(shared)
-
+    given, missed = ask_the_candidate(
+        context, candidate, questions.cases, limit, ask, lambda each: each.first.ids[0]
+    )
     seconds = [continuation.first_token_seconds for continuation in given]
     spoken = [continuation.tokens for continuation in given]
     failure = (
@@ -83,8 +69,7 @@ def _check_answers(
     """Hold the logits of the answers to the baseline's, when it is fed the same tokens."""
     if any(reading.size != gate.vocabulary for each in given for reading in each.readings):
         return RunError(Code.INVALID_LOGITS, f"A reply does not have {gate.vocabulary:,} logits.")
-    pairs = list(zip(questions.cases, given, strict=True))
-    chosen = _SECRET.sample(pairs, min(len(pairs), REPLAYED_ANSWERS))
+    chosen = [(questions.cases[n], given[n]) for n in answers_to_replay(len(given))]
     scripts = []
     for case, each in chosen:
         chunks = math.ceil(len(case.prompt_tokens) / context.chunk_tokens)

@@ -8,11 +8,11 @@ from msgspec.structs import asdict, replace
 
 from mlx_referee.contest.tracks.runtimes.noise import noise_of
 from mlx_referee.contest.tracks.runtimes.scoring import (
-    estimates_of,
     fidelity_metrics,
     gates_of,
-    meets,
-    question_shortfall,
+    has_planned_sessions,
+    meets_floor,
+    scored,
     unscored,
     with_question_metrics,
 )
@@ -27,6 +27,7 @@ from mlx_referee.stats import significant, weighted_score
 
 
 def _assess_1(challenge: Challenge, records: Records) -> Assessment:
+    """Score by version 1 of the rule."""
     gates = gates_of(challenge, records, _complete(challenge, records))
     metrics = with_question_metrics(_untimed_metrics(challenge, records, gates), records, gates)
     if early := unscored(records, metrics, gates):
@@ -34,58 +35,35 @@ def _assess_1(challenge: Challenge, records: Records) -> Assessment:
 
     sessions, rules = records.sessions, challenge.score
     found = speedups_of(sessions, rules.weights)
-    official, noisy = records.setup.mode == "official", found.half_width > rules.max_half_width
-    # Floors are measured from the baseline, so they say nothing about a match with a rival.
-    rival = records.setup.digests is not None and records.setup.digests.rival is not None
-    decode_ok, prefill_ok = (
-        None if rival else meets(phase.paired, floor, official, noisy)
-        for phase, floor in (
-            (found.decode, rules.decode_floor),
-            (found.prefill, rules.prefill_floor),
-        )
-    )
-    shortfalls = [
-        Code.BELOW_FLOOR if False in (decode_ok, prefill_ok) else None,
-        question_shortfall(records, gates),
-        Code.TOO_NOISY if official and noisy else None,
-    ]
+    decode_ok = meets_floor(challenge, records, found, found.decode.paired, rules.decode_floor)
+    prefill_ok = meets_floor(challenge, records, found, found.prefill.paired, rules.prefill_floor)
     baselines, candidates = [s.baseline for s in sessions], [s.candidate for s in sessions]
-    return Assessment(
-        metrics=replace(
-            _with_diagnostics(metrics, candidates),
-            decode_seconds_per_token=headline(decode, candidates),
-            prefill_seconds_per_token=headline(prefill, candidates),
-            baseline_decode_seconds_per_token=headline(decode, baselines),
-            baseline_prefill_seconds_per_token=headline(prefill, baselines),
-            decode_speedup=found.decode.paired.ratio,
-            prefill_speedup=found.prefill.paired.ratio,
-            passed_decode_speedup_floor=decode_ok,
-            passed_prefill_speedup_floor=prefill_ok,
-        ),
-        gates=gates,
-        estimates=replace(estimates_of(records, noisy), decode=found.decode, prefill=found.prefill),
-        value=found.score.ratio,
-        ci95=found.score.ci95,
-        change=found.change,
-        # A proven failure stands, whatever else is left open.
-        shortfall=min(filter(None, shortfalls), key=lambda code: code.exit, default=None),
-        implausible=found.score.ratio > rules.plausible_up_to,
-        over_rival=found.score if rival else None,
+    metrics = replace(
+        _with_diagnostics(metrics, candidates),
+        decode_seconds_per_token=headline(decode, candidates),
+        prefill_seconds_per_token=headline(prefill, candidates),
+        baseline_decode_seconds_per_token=headline(decode, baselines),
+        baseline_prefill_seconds_per_token=headline(prefill, baselines),
+        decode_speedup=found.decode.paired.ratio,
+        prefill_speedup=found.prefill.paired.ratio,
+        passed_decode_speedup_floor=decode_ok,
+        passed_prefill_speedup_floor=prefill_ok,
     )
+    assessment = scored(challenge, records, found, (decode_ok, prefill_ok), metrics, gates)
+    assert assessment.estimates is not None
+    estimates = replace(assessment.estimates, decode=found.decode, prefill=found.prefill)
+    return dataclasses.replace(assessment, estimates=estimates)
 
 
 def _complete(challenge: Challenge, records: Records) -> bool:
     """Check for exactly the planned sessions of this run, with every token on both sides."""
-    plan, sessions = challenge.plan(records.setup.mode), records.sessions
-    if sorted((s.index, s.shard) for s in sessions) != list(records.planned_sessions().items()):
-        return False
-    return all(
-        session.digests == records.setup.digests
-        and len(session.baseline.requests) == len(session.candidate.requests)
+    plan = challenge.plan(records.setup.mode)
+    return has_planned_sessions(records) and all(
+        len(session.baseline.requests) == len(session.candidate.requests)
         and (len(session.baseline.requests) == plan.prefills or not records.setup.hidden)
         and _did_the_plan(challenge, plan, session.baseline)
         and _did_the_plan(challenge, plan, session.candidate)
-        for session in sessions
+        for session in records.sessions
     )
 
 
@@ -112,7 +90,7 @@ def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> Sp
 
 
 def _with_diagnostics(metrics: SpeedMetrics, runs: Sequence[WorkerRun]) -> SpeedMetrics:
-    """The candidate's peak RAM, and its counters as a mean over sessions."""
+    """Add the candidate's peak RAM, and its counters as a mean over sessions."""
     reports = [asdict(run.counters) for run in runs]
     means = {
         name: significant(fmean(report[name] for report in reports), 2)

@@ -52,7 +52,7 @@ def likeness(model: Sequence[Sample], other: Iterable[Sample]) -> Likeness:
 
 
 def apart_from(model: Sequence[Sample], other: Iterable[Sample]) -> list[Sample]:
-    """The matrices of `model` that resemble none of `other`'s."""
+    """Return the matrices of `model` that resemble none of `other`'s."""
     return [s for s, (_, near) in zip(model, _match(model, other), strict=True) if not near]
 
 

@@ -75,7 +75,7 @@ class HeldOut:
 
 
 def _spellings(exchange: Exchange) -> list[tuple[bool, list[bytes]]]:
-    """The prompt and the continuation as tokens, as text, and as JSON's escapes if those differ."""
+    """Spell the prompt and the continuation as tokens, as text, and with JSON's escapes."""
     passages = exchange.prompt, exchange.continuation
     tokens = [np.array(p.tokens, np.int64).astype(np.uint8).tobytes() for p in passages]
     plain = [views.letters(p.text.encode()).tobytes() for p in passages]

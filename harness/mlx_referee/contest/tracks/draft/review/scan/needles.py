@@ -66,7 +66,7 @@ class Needles:
         return len(self._hashes)
 
     def search(self, data: Bytes) -> Positions:
-        """The ids of the windows that `data` holds. Each is under len(self)."""
+        """Return the ids of the windows that `data` holds. Each is under len(self)."""
         half, nothing = self._half, np.empty(0, np.intp)
         if len(data) < self.window or not len(self):
             return nothing
@@ -102,7 +102,7 @@ class Needles:
 def _sort_windows(
     needles: Sequence[Needle], data: Bytes, window: int
 ) -> tuple[Hashes, Positions, Positions]:
-    """The sorted hashes of the windows to seek, where those start, and where shared ones start."""
+    """Return the sought windows' sorted hashes, where they start, and where shared ones start."""
     lengths = np.array([len(needle.content) for needle in needles], np.intp)
     starts = np.flatnonzero(
         np.repeat(lengths.cumsum(), lengths) - np.arange(lengths.sum()) >= window

@@ -63,13 +63,13 @@ def _whole_floats(data: Bytes, width: int) -> Iterator[Bytes]:
 
 
 def pickled_tokens(data: bytes) -> Bytes:
-    """A pickle's lists of small integers, read as opcodes and never loaded."""
+    """Read a pickle's lists of small integers from its opcodes. It is never loaded."""
     runs = _PICKLED_INTEGERS.findall(data)
     return array_of(bytes(item[1] for run in runs for item in _PICKLED_INTEGER.findall(run)))
 
 
 def written_tokens(text: Bytes) -> Bytes:
-    """Each decimal number that ends within the text, after its first eight bytes."""
+    """Read each decimal number that ends within the text, after its first eight bytes."""
     digits = text - np.uint8(ord("0"))
     is_digit = digits < 10
     ends = np.flatnonzero(is_digit[7:-1] & ~is_digit[8:]) + 7

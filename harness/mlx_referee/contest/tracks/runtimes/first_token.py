@@ -1,0 +1,76 @@
+"""The first-token gate: a candidate's answer has to begin as the baseline's may."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean, median
+from typing import TypeVar
+
+from mlx_referee.contest.tracks.runtimes.questions import accepted_first_tokens
+from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.errors import Code, Exit, RunError
+from mlx_referee.formats.private import Answer, Answers
+from mlx_referee.formats.questions import CalibratedQuestion
+from mlx_referee.formats.records import FirstTokenGate
+from mlx_referee.measure.engine import Engine
+from mlx_referee.stats import significant
+
+A = TypeVar("A")
+SHOWN_FAILURES = 10
+
+
+def ask_the_candidate(
+    context: RunContext,
+    candidate: Engine,
+    cases: Sequence[CalibratedQuestion],
+    limit: float,
+    ask: Callable[[Engine, Sequence[CalibratedQuestion]], list[A]],
+    first_token: Callable[[A], int],
+) -> tuple[list[A], list[CalibratedQuestion]]:
+    """Return the candidate's answers, and the questions whose first token it missed.
+
+    The baseline is asked whatever went wrong. A fault that it shares is not the candidate's.
+    """
+
+    def missed_of(asked: Sequence[CalibratedQuestion], given: list[A]) -> list[CalibratedQuestion]:
+        return [
+            case
+            for case, answer in zip(asked, given, strict=True)
+            if first_token(answer) not in accepted_first_tokens(case, limit)
+        ]
+
+    try:
+        answers = ask(candidate, cases)
+    except RunError as error:
+        if error.exit is Exit.FAILED:  # a long question may be too much for the baseline as well
+            ask(context.baseline, cases)
+        raise
+    missed = missed_of(cases, answers)
+    if missed and (shared := missed_of(missed, ask(context.baseline, missed))):
+        raise context.baseline.blame(missed_questions(shared))
+    return answers, missed
+
+
+def missed_questions(missed: Sequence[CalibratedQuestion]) -> RunError:
+    lines = [
+        f"Question {case.id}: the baseline answers {case.baseline_answer!r}" for case in missed
+    ]
+    return RunError(Code.FIRST_TOKEN, "\n".join(lines[:SHOWN_FAILURES]))
+
+
+def question_records(
+    cases: Sequence[CalibratedQuestion],
+    spoken: Sequence[tuple[int, ...]],
+    seconds: Sequence[float],
+    missed: int,
+) -> tuple[FirstTokenGate, Answers]:
+    record = FirstTokenGate(
+        case_count=len(cases),
+        pass_count=len(cases) - missed,
+        mean_seconds=significant(fmean(seconds), 2),
+        p50_seconds=significant(median(seconds), 2),
+        max_seconds=significant(max(seconds), 2),
+    )
+    answers = tuple(
+        Answer(prompt=case.prompt, references=tuple(case.references), tokens=tokens)
+        for case, tokens in zip(cases, spoken, strict=True)
+    )
+    return record, Answers(answers=answers)
