@@ -49,7 +49,7 @@ def shuffled_requests(scene):
             sorted(s, key=lambda case: -len(case.steps)) for s in cases.hidden_sessions(pool, plan)
         ]
 
-    scene.patch.setattr(f"{SPEED}.measure.hidden_sessions", in_order)
+    scene.patch.setattr(f"{SPEED}.benchmark.hidden_sessions", in_order)
 
 
 def hidden_cases(scene):

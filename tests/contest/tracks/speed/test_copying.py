@@ -1,4 +1,4 @@
-from mlx_referee.contest.tracks.speed.golden import copied_share, degeneracy_warning
+from mlx_referee.contest.tracks.speed.copying import copied_share, degeneracy_warning
 from mlx_referee.formats.golden import Case, Step, read_golden
 from mlx_referee.storage.bundled import EXAMPLES
 

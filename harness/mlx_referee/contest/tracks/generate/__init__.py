@@ -1,6 +1,13 @@
 """The generate track: the same model, generating freely, timed from request to last token."""
 
-from mlx_referee.contest.tracks.generate import benchmark, corpus, scoring, summary
+from mlx_referee.contest.tracks.generate import (
+    benchmark,
+    check,
+    corpus,
+    rehearsal,
+    scoring,
+    summary,
+)
 from mlx_referee.contest.tracks.track import BASELINE_FILES, Traits
 from mlx_referee.formats.challenge import PUBLIC_TEXTS
 from mlx_referee.formats.corpus import read_material
@@ -27,8 +34,8 @@ class GenerateTrack:
     record = staticmethod(corpus.record)
     data_faults = staticmethod(corpus.data_faults)
     measure = staticmethod(benchmark.measure)
-    check = staticmethod(benchmark.check)
-    rehearse = staticmethod(benchmark.rehearse)
+    check = staticmethod(check.check)
+    rehearse = staticmethod(rehearsal.rehearse)
     coverage_faults = staticmethod(corpus.coverage_faults)
     summarise = staticmethod(summary.summarise)
     describe = staticmethod(summary.describe)

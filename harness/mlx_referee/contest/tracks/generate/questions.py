@@ -4,7 +4,9 @@ import secrets
 from collections.abc import Sequence
 from itertools import takewhile
 
+from mlx_referee.contest.tracks.generate.gate import GateResult
 from mlx_referee.contest.tracks.runtimes.first_token import (
+    Answered,
     ask_the_candidate,
     missed_questions,
     question_records,
@@ -13,29 +15,19 @@ from mlx_referee.contest.tracks.runtimes.questions import answers_to_replay, tie
 from mlx_referee.contest.tracks.runtimes.rules import budget_rule
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import RunError
-from mlx_referee.formats.private import Answers
 from mlx_referee.formats.questions import ANSWER_TOKENS, CalibratedQuestion, QuestionSet
-from mlx_referee.formats.records import FirstTokenGate
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.generation import Texts, Written, write
 from mlx_referee.measure.prompts import Exchange, Programme, Prompt
-from mlx_referee.measure.replay import Pair, check_replay, replay
+from mlx_referee.measure.replay import check_replay, replay
 
 
 def run_question_gate(
-    context: RunContext,
-    candidate: Engine,
-    questions: QuestionSet,
-    gate: Sequence[Pair],
-    logit_limit: float,
-    hidden: bool,
-) -> tuple[FirstTokenGate, Answers, RunError | None]:
-    """Check the candidate's first tokens, and then replay some of its answers.
-
-    `gate` is the public gate's replay. It comes along to show the baseline's usual error.
-    """
+    context: RunContext, candidate: Engine, questions: QuestionSet, gate: GateResult, hidden: bool
+) -> Answered:
+    """Check the candidate's first tokens, and then replay some of its answers."""
     cases, seed = questions.cases, secrets.token_hex(16)
-    limit = tie_limit(context, questions.device, logit_limit)
+    limit = tie_limit(context, questions.device, gate.logit_limit)
 
     def ask(engine: Engine, asked: Sequence[CalibratedQuestion]) -> list[Written]:
         prompts = [Prompt(case.prompt_tokens, 0.0, [0] * ANSWER_TOKENS) for case in asked]
@@ -52,7 +44,8 @@ def run_question_gate(
         again = answers_to_replay(len(cases))
         right = ask(context.baseline, [cases[n] for n in again])
         pairs = replay(context, context.baseline, [Texts(seed, right, [given[n] for n in again])])
-        failure = check_replay(context, budget_rule(context), [*pairs, *gate], hidden)[1]
+        # The public gate's replay comes along because it shows what the baseline's own error is.
+        _, failure = check_replay(context, budget_rule(context), [*pairs, *gate.pairs], hidden)
     spoken = [tuple(takewhile(lambda t: t not in questions.stop_tokens, a.ids)) for a in given]
     seconds = [float(answer.seconds[0]) for answer in given]
-    return *question_records(cases, spoken, seconds, len(missed)), failure
+    return Answered(*question_records(cases, spoken, seconds, len(missed)), failure)

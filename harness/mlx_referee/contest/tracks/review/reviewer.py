@@ -104,7 +104,8 @@ def _objections(brief: Brief, check: str, answer: ReviewerAnswer) -> Iterator[st
     question = brief.questions[check]
     if answer.ground not in (*_ALWAYS, *question.grounds):
         yield f"{answer.ground} is not among this check's grounds."
-    if not (answer.ground != "cannot_tell") <= len(answer.citations) <= MAX_CITATIONS:
+    fewest = 0 if answer.ground == "cannot_tell" else 1
+    if not fewest <= len(answer.citations) <= MAX_CITATIONS:
         yield f"Give 1 to {MAX_CITATIONS} citations."
     for number, citation in enumerate(answer.citations[:MAX_CITATIONS], start=1):
         if not _is_true(citation, brief.workspace):

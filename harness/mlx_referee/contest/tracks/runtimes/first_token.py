@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from statistics import fmean, median
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from mlx_referee.contest.tracks.runtimes.questions import accepted_first_tokens
 from mlx_referee.contest.tracks.track import RunContext
@@ -15,6 +15,14 @@ from mlx_referee.stats import significant
 
 A = TypeVar("A")
 SHOWN_FAILURES = 10
+
+
+class Answered(NamedTuple):
+    """What came of asking a run's questions."""
+
+    record: FirstTokenGate
+    answers: Answers
+    failure: RunError | None
 
 
 def ask_the_candidate(

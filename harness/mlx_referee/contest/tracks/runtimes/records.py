@@ -5,7 +5,7 @@ from typing import Any
 
 from mlx_referee.contest.tracks.track import Entry, RunContext
 from mlx_referee.formats.identity import Shard, shard_of
-from mlx_referee.formats.records import Accuracy, SessionRecord
+from mlx_referee.formats.records import Accuracy, PublicGate, SessionRecord
 from mlx_referee.measure import sessions
 from mlx_referee.measure.fidelity import Verdict
 from mlx_referee.stats import significant
@@ -32,16 +32,37 @@ def session_records(
         )
         for session in timed
     ]
-    return (
-        records
-        if entry.pool is None
-        else [record.for_the_public(context.challenge.scenario) for record in records]
+    if entry.pool is None:
+        return records
+    return [record.for_the_public(context.challenge.scenario) for record in records]
+
+
+def stopped_gate(logit_limit: float = 0) -> PublicGate:
+    """Return the record of a gate whose requests the candidate did not get through."""
+    return PublicGate(
+        passed=False, case_count=0, checked_steps=0, max_logit_error=0, tolerance=logit_limit
+    )
+
+
+def judged_gate(verdict: Verdict, passed: bool, cases: int, steps: int) -> PublicGate:
+    """Return the record of a gate in which the candidate had so many cases and steps right."""
+    return PublicGate(
+        passed=passed,
+        case_count=cases,
+        checked_steps=steps,
+        max_logit_error=_storable(verdict.largest_error, 2),
+        tolerance=verdict.logit_limit,
     )
 
 
 def accuracy_of(verdict: Verdict) -> Accuracy:
-    error, own, allowed = (
-        significant(min(figure, 1e18), 3)
-        for figure in (verdict.error, verdict.baseline_error, verdict.allowed_error)
+    return Accuracy(
+        error=_storable(verdict.error, 3),
+        baseline_error=_storable(verdict.baseline_error, 3),
+        allowed_error=_storable(verdict.allowed_error, 3),
     )
-    return Accuracy(error=error, baseline_error=own, allowed_error=allowed)
+
+
+def _storable(error: float, figures: int) -> float:
+    """Round an error. JSON has no infinity, so it is capped too."""
+    return significant(min(error, 1e18), figures)

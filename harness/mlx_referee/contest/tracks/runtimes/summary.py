@@ -35,12 +35,12 @@ def question_rows(score: Score, metrics: RuntimeMetrics) -> list[Row]:
         )
     if metrics.semantic_gpqa_case_count is not None:
         semantic = f"{metrics.semantic_gpqa_pass_count} of {metrics.semantic_gpqa_case_count} match"
+    answers = Row("Short answers", "", score.gates.short_answers)
+    if answered:  # giving answers passes nothing: the next row judges them
+        answers = Row("Short answers", "collected, and kept private")
     return [
         Row("First token", first, score.gates.first_token),
-        # Giving answers passes nothing: the next row judges them.
-        Row("Short answers", "collected, and kept private")
-        if answered
-        else Row("Short answers", "", score.gates.short_answers),
+        answers,
         Row("Semantic", semantic, score.gates.semantic),
     ]
 
@@ -49,8 +49,10 @@ def settling_rows(score: Score) -> list[Row]:
     found = score.estimates
     if found is None or not (found.waited_seconds or found.unsettled_sessions):
         return []
-    text = (
-        f"waited {found.waited_seconds:,.0f} s for a slow or hot machine; it had not settled in"
-        f" {found.unsettled_sessions} of {found.sessions} sessions, which count all the same"
-    )
-    return [Row("Drift", text if found.unsettled_sessions else text.partition(";")[0])]
+    text = f"waited {found.waited_seconds:,.0f} s for a slow or hot machine"
+    if found.unsettled_sessions:
+        text += (
+            f"; it had not settled in {found.unsettled_sessions} of {found.sessions} sessions,"
+            " which count all the same"
+        )
+    return [Row("Drift", text)]

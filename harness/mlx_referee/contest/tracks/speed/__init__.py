@@ -1,10 +1,10 @@
 """The speed track: the same model on a faster runtime."""
 
 from mlx_referee.contest.tracks.speed import (
+    benchmark,
     cases,
     check,
     golden,
-    measure,
     rehearsal,
     scoring,
     summary,
@@ -34,7 +34,7 @@ class SpeedTrack:
     plan_hidden = staticmethod(cases.plan_hidden)
     record = staticmethod(golden.make_golden)
     data_faults = staticmethod(cases.data_faults)
-    measure = staticmethod(measure.measure)
+    measure = staticmethod(benchmark.measure)
     check = staticmethod(check.check)
     rehearse = staticmethod(rehearsal.rehearse)
     coverage_faults = staticmethod(cases.coverage_faults)

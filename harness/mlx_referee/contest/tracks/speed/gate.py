@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from mlx_referee.contest.tracks.runtimes.records import judged_gate, stopped_gate
 from mlx_referee.contest.tracks.runtimes.rules import gate_bench
 from mlx_referee.contest.tracks.speed.cases import public_sessions
 from mlx_referee.contest.tracks.speed.rules import fidelity_rule, warn_about_rules
@@ -18,7 +21,6 @@ from mlx_referee.measure.fidelity import FidelityRule, Verdict
 from mlx_referee.measure.gate import Requests, answer_both, compare_answers, work_of
 from mlx_referee.measure.lengths import draw_scripts
 from mlx_referee.measure.runtime import Script
-from mlx_referee.stats import significant
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,7 @@ def run_public_gate(
     except RunError as error:
         if error.exit is not Exit.FAILED:
             raise
-        limit = getattr(rule, "tolerance", 0)
-        record = PublicGate(
-            passed=False, case_count=0, checked_steps=0, max_logit_error=0, tolerance=limit
-        )
-        return GateResult(record, error, rule)
+        return GateResult(stopped_gate(getattr(rule, "tolerance", 0)), error, rule)
 
     skipped = min(len(requests) - len(compared), len(lengths))
     if stopped := answers[0].failure:
@@ -78,12 +76,9 @@ def run_public_gate(
     if failure is not None and failure.exit is not Exit.FAILED:
         raise failure
     right = _right_steps(compared[: len(cases)], verdict)
-    record = PublicGate(
-        passed=failure is None,
-        case_count=sum(count == len(case.steps) for count, case in zip(right, cases, strict=True)),
-        checked_steps=sum(right),
-        max_logit_error=significant(min(verdict.largest_error, 1e18), 2),
-        tolerance=verdict.logit_limit,
+    whole = sum(count == len(case.steps) for count, case in zip(right, cases, strict=True))
+    record = replace(
+        judged_gate(verdict, failure is None, whole, sum(right)),
         lengths_checked=len(lengths) - skipped,
         lengths_skipped=skipped,
     )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from mlx_referee.contest.tracks.runtimes.first_token import (
+    Answered,
     ask_the_candidate,
     missed_questions,
     question_records,
@@ -17,9 +18,7 @@ from mlx_referee.contest.tracks.runtimes.questions import (
 from mlx_referee.contest.tracks.speed.gate import GateResult
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, RunError
-from mlx_referee.formats.private import Answers
 from mlx_referee.formats.questions import CalibratedQuestion, QuestionSet
-from mlx_referee.formats.records import FirstTokenGate
 from mlx_referee.measure.comparison import Compared, compare
 from mlx_referee.measure.diagnosis import diagnose
 from mlx_referee.measure.engine import Engine
@@ -29,7 +28,7 @@ from mlx_referee.measure.runtime import Continuation, Script
 
 def run_question_gate(
     context: RunContext, candidate: Engine, questions: QuestionSet, gate: GateResult
-) -> tuple[FirstTokenGate, Answers, RunError | None]:
+) -> Answered:
     limit = tie_limit(context, questions.device, gate.record.tolerance)
 
     def ask(engine: Engine, cases: Sequence[CalibratedQuestion]) -> list[Continuation]:
@@ -44,7 +43,7 @@ def run_question_gate(
     failure = (
         missed_questions(missed) if missed else _check_answers(context, questions, given, gate)
     )
-    return *question_records(questions.cases, spoken, seconds, len(missed)), failure
+    return Answered(*question_records(questions.cases, spoken, seconds, len(missed)), failure)
 
 
 def first_token_failure(
@@ -54,10 +53,8 @@ def first_token_failure(
     limit = tie_limit(context, questions.device, gate.record.tolerance)
     missed = []
     for case, replies in zip(questions.cases, compared, strict=False):
-        first, accepted = (
-            replies.candidate[replies.steps == 0][0],
-            accepted_first_tokens(case, limit),
-        )
+        first = replies.candidate[replies.steps == 0][0]
+        accepted = accepted_first_tokens(case, limit)
         if first["expected"] in accepted and first["chosen"] not in accepted:
             missed.append(case)
     return missed_questions(missed) if missed else None

@@ -55,8 +55,10 @@ def summarise(score: Score) -> list[Row]:
 
 
 def _deferred_row(seconds: float | None) -> list[Row]:
-    text = f"{seconds or 0:g} s of a slow first decode step also counts in each prefill"
-    return [Row("Deferred work", text)] if seconds else []
+    if not seconds:
+        return []
+    text = f"{seconds:g} s of a slow first decode step also counts in each prefill"
+    return [Row("Deferred work", text)]
 
 
 def _phase(

@@ -4,12 +4,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from mlx_referee.contest.tracks.draft.review.lineage import (
-    Likeness,
-    inherited_share,
-    likeness,
-    trace_lineage,
-)
+from mlx_referee.contest.tracks.draft.review.likeness import Likeness, inherited_share, likeness
+from mlx_referee.contest.tracks.draft.review.lineage import trace_lineage
 from mlx_referee.contest.tracks.review.tensors import samples_of
 from mlx_referee.formats.challenge import Challenge, Model
 from mlx_referee.formats.submission import LargeFile, Submission

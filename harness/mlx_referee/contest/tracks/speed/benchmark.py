@@ -1,10 +1,11 @@
 """The speed track's benchmark: the public gate, the paired sessions, then the questions."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
-from mlx_referee.contest.tracks.runtimes.questions import chosen_questions
+from mlx_referee.contest.tracks.runtimes.benchmark import finish_with_questions, store_gate
 from mlx_referee.contest.tracks.runtimes.records import accuracy_of, own_sessions, session_records
 from mlx_referee.contest.tracks.runtimes.rules import choose_schedule
 from mlx_referee.contest.tracks.speed.cases import hidden_sessions, public_sessions
@@ -12,9 +13,8 @@ from mlx_referee.contest.tracks.speed.gate import run_public_gate
 from mlx_referee.contest.tracks.speed.questions import run_question_gate
 from mlx_referee.contest.tracks.speed.rules import fidelity_rule
 from mlx_referee.contest.tracks.track import Checkpointer, Entry, RunContext
-from mlx_referee.errors import Code
 from mlx_referee.formats.golden import Case, Golden
-from mlx_referee.formats.records import BenchmarkRecord, Failure, SessionRecord, traces_fit
+from mlx_referee.formats.records import BenchmarkRecord, SessionRecord, traces_fit
 from mlx_referee.measure import sessions
 from mlx_referee.measure.fidelity import Verdict
 
@@ -22,29 +22,18 @@ from mlx_referee.measure.fidelity import Verdict
 def measure(context: RunContext, entry: Entry[Golden], checkpoint: Checkpointer) -> None:
     plan, public = context.challenge.plan(entry.mode), entry.public
     gate = run_public_gate(context, entry.candidate, public, entry.mode)
-
-    # Once this says that the gate passed, nothing that a worker writes is shown on a hidden run.
-    record = BenchmarkRecord(
-        public_gate=gate.record,
-        accuracy=accuracy_of(gate.verdict) if gate.verdict else None,
-        failure=Failure(code=Code.UNFINISHED, job="benchmark"),
-    )
-    checkpoint(record)
-    if gate.failure is not None:
-        raise gate.failure
+    accuracy = accuracy_of(gate.verdict) if gate.verdict else None
+    record = BenchmarkRecord(public_gate=gate.record, accuracy=accuracy)
+    record = store_gate(checkpoint, record, gate.failure)
 
     requests = hidden_sessions(entry.pool, plan) if entry.pool else public_sessions(public, plan)
     timed, verdict = _time(context, entry, requests)
+    record = replace(record, accuracy=accuracy_of(verdict))
     # All or none: the number of finished sessions would say where a hidden failure was.
-    checkpoint(record := replace(record, accuracy=accuracy_of(verdict)), *timed)
+    checkpoint(record, *timed)
 
-    if entry.questions is not None:
-        questions = chosen_questions(entry.questions, plan, hidden=entry.pool is not None)
-        first_token, answers, failure = run_question_gate(context, entry.candidate, questions, gate)
-        checkpoint(record := replace(record, first_token=first_token), answers)
-        if failure is not None:
-            raise failure
-    checkpoint(replace(record, failure=None))
+    ask = partial(run_question_gate, context, entry.candidate, gate=gate)
+    finish_with_questions(context, entry, checkpoint, record, ask)
 
 
 def _time(

@@ -1,0 +1,49 @@
+"""Finds what copying from earlier text predicts, since a submission could skip that work."""
+
+from collections.abc import Iterable
+
+from mlx_referee.formats.golden import Case
+
+MATCH_LENGTHS = (4, 3, 2)
+DEGENERATE_SHARE = 0.4
+MIN_STEPS = 16
+
+
+class Copier:
+    """Guesses a text's next token from the places where its last few tokens came before."""
+
+    def __init__(self, tokens: Iterable[int]) -> None:
+        self._tokens: list[int] = []
+        self._followers: dict[tuple[int, ...], list[int]] = {}
+        for token in tokens:
+            self.append(token)
+
+    def append(self, token: int) -> None:
+        for ending in self._endings():
+            self._followers.setdefault(ending, []).append(token)
+        self._tokens.append(token)
+
+    def guesses(self) -> list[int]:
+        """List what followed the text's ending before, by longest match and then by recency."""
+        return [t for ending in self._endings() for t in self._followers.get(ending, [])[::-1]]
+
+    def _endings(self) -> list[tuple[int, ...]]:
+        return [tuple(self._tokens[-n:]) for n in MATCH_LENGTHS if len(self._tokens) >= n]
+
+
+def copied_share(case: Case) -> float:
+    """Return the share of steps at which copying gives away the answer or the next input."""
+    copier, hits = Copier(case.prompt_tokens), 0
+    for step in case.steps:
+        hits += copier.guesses()[:1] in ([step.expected], [step.fed])
+        copier.append(step.fed)
+    return hits / len(case.steps)
+
+
+def degeneracy_warning(case: Case) -> str | None:
+    if len(case.steps) < MIN_STEPS or (share := copied_share(case)) < DEGENERATE_SHARE:
+        return None
+    return (
+        f"Case {case.name} is degenerate: copying from earlier text predicts {share:.0%} of its"
+        " continuation, so a submission could skip work. Replace it with a less repetitive text."
+    )
