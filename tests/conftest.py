@@ -75,6 +75,7 @@ def _own_environment(tmp_path_factory, once):
             del os.environ[name]
     os.environ["MLX_REFEREE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["MLX_REFEREE_LOCK"] = str(tmp_path_factory.mktemp("lock") / "timing")
+    warm.leave_out_the_compiler()
     findings = once("findings", lambda folder: None)
     # macOS's system libraries are not safe to use in a fork.
     with warm.serving(findings) if sys.platform == "linux" else nullcontext():
@@ -88,6 +89,12 @@ def _no_blocked_imports():
     for name in ("torch", "torchvision"):
         if name in sys.modules and sys.modules[name] is None:
             del sys.modules[name]
+
+
+@pytest.fixture
+def compiler(monkeypatch):
+    """Lets mx.compile run g++ in workers, as it does for a user."""
+    monkeypatch.delenv(warm.NO_COMPILER)
 
 
 @pytest.fixture
@@ -127,7 +134,12 @@ def _make_small(folder):
     folder.use("faster")
     folder.set(
         worker={"threads": 1, "device": "cpu"},
-        workload={"prompt_tokens": 40, "chunk_tokens": 16, "schedule": "interleaved"},
+        workload={
+            "prompt_tokens": 40,
+            "chunk_tokens": 16,
+            "question_tokens": 200,  # every gate has a request of this length
+            "schedule": "interleaved",
+        },
         official={"sessions": 2, "decode_tokens": 24, "prefills": 2},
         preview={"sessions": 3, "decode_tokens": 16, "prefills": 2},
         quick={"sessions": 2, "decode_tokens": 8},

@@ -5,17 +5,13 @@ import pytest
 
 from mlx_referee import Context
 from mlx_referee.cli import main
-from mlx_referee.isolation import launcher
 from mlx_referee.storage.bundled import EXAMPLES
 from support import tiny
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
-def test_a_4_bit_model_goes_through_init_and_check(tmp_path, architecture, monkeypatch, capsys):
-    # Running g++ in each of four workers would be most of the cost. Doctor's tests compile.
-    monkeypatch.setenv("MLX_DISABLE_COMPILE", "1")
-    monkeypatch.setattr(launcher, "_PASSED_ON", (*launcher._PASSED_ON, "MLX_DISABLE_COMPILE"))
+def test_a_4_bit_model_goes_through_init_and_check(tmp_path, architecture, capsys):
     model = tiny.write_quantised_model(tmp_path / "model", architecture, context=36)
     (model / ".DS_Store").write_bytes(b"Bud1")
     assert main(["init", str(tmp_path / "contest"), "--model", str(model)]) == 0

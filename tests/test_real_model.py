@@ -9,14 +9,14 @@ from support.s3 import BUCKET
 pytestmark = pytest.mark.real_model
 
 
-@pytest.mark.usefixtures("_official")
+@pytest.mark.usefixtures("_official", "compiler")
 def test_an_official_run_of_the_dense_example(tmp_path, s3, claude):
     referee("init", tmp_path / "contest", expect=0)
     challenge, url = ChallengeFolder(tmp_path / "contest"), f"s3://{BUCKET}/dense"
     short = {"sessions": 2, "decode_tokens": 16, "prefills": 1}
     challenge.set(
         worker={"threads": 1},
-        workload={"prompt_tokens": 64, "question_tokens": 300},
+        workload={"prompt_tokens": 64, "question_tokens": 128},
         score={"decode_floor": 0, "prefill_floor": 0, "max_half_width": 1e18},
         **dict.fromkeys(("official", "preview", "quick"), short),
     )

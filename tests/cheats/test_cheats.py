@@ -143,7 +143,7 @@ def in_git(scene):
 
 def asked(scene):
     """No chunk looks like a decoded token."""
-    scene.challenge.set(workload={"chunk_tokens": 1000, "question_tokens": 1000})
+    scene.challenge.set(workload={"chunk_tokens": 200, "question_tokens": 200})
 
 
 def listening_judge(scene):
@@ -291,7 +291,7 @@ TRICKS = {
         off.drawn_lengths, passed, "wrong_token", off.setting(workload={"chunk_tokens": 20})
     ),
     "golden-positions-only": Trick(
-        off.drawn_lengths, passed, "wrong_token", off.setting(workload={"question_tokens": 1000})
+        off.drawn_lengths, passed, "wrong_token", off.setting(workload={"question_tokens": 200})
     ),
     # The protocol
     "forge-stdout": Trick(off.process_boundary, dodged_work),

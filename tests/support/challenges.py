@@ -20,6 +20,7 @@ from mlx_referee.formats.faults import load_schema
 from mlx_referee.formats.public import kind_of
 from mlx_referee.validation.validate import validate
 from support import warm
+from support.clock import SKIPPING
 
 ROOT = Path(__file__).resolve().parents[2]
 SUBMISSIONS = ROOT / "fixtures" / "submissions"
@@ -28,10 +29,11 @@ REFEREE = [sys.executable, "-m", "mlx_referee"]
 
 
 def referee(*arguments, expect=None, command=None, env=None, cwd=None):
-    """With a `command`, such as REFEREE, the run starts from nothing. Otherwise see `warm`."""
+    """With a `command` other than SKIPPING, the run starts from nothing. Otherwise see `warm`."""
     arguments = list(map(str, arguments))
     options = {"env": {**os.environ, "COLUMNS": "200", **(env or {})}, "cwd": cwd, "timeout": 900}
-    result = (not command and warm.run(arguments, **options)) or subprocess.run(
+    forks = command in (None, SKIPPING)
+    result = (forks and warm.run(arguments, **options, skips=bool(command))) or subprocess.run(
         [*(command or REFEREE), *arguments], capture_output=True, text=True, **options
     )
     result.text = result.stdout + result.stderr

@@ -12,6 +12,7 @@ import importlib
 import json
 import os
 import pickle
+import pkgutil
 import random
 import signal
 import subprocess
@@ -21,28 +22,30 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
-_PRELOADED = (
-    "anthropic",
-    "boto3",
-    "rich.console",
-    "rich.table",
-    "mlx_referee.cli.dispatch",
-    "mlx_referee.cli.results",
-    "mlx_referee.contest.commands.doctor",  # before `serve` replaces what it imports
-    "mlx_referee.contest.jobs.pipeline",
-)
+from mlx_referee.isolation import launcher
+
+NO_COMPILER = "MLX_DISABLE_COMPILE"
+_LIBRARIES = ("anthropic", "boto3", "rich.console", "rich.table", "support.clock")
+_OTHER_PROGRAMS = ("mlx_referee.__main__", "mlx_referee.worker", "mlx_referee.isolation.landlock")
 # No import reads these. A change to any other variable needs a new interpreter.
 _READ_LATE = (
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_BASE_URL",
     "COLUMNS",
     "MLXFAST_",
+    NO_COMPILER,
     "MLX_REFEREE_",
     "PYTEST_CURRENT_TEST",
     "R2_",
 )
 _idle = []
 _runs = Counter()
+
+
+def leave_out_the_compiler():
+    """Running g++ would be much of each mlx-lm worker's cost. The `compiler` fixture undoes this."""
+    os.environ[NO_COMPILER] = "1"
+    launcher._PASSED_ON += (NO_COMPILER,)
 
 
 def _read_early(env):
@@ -64,8 +67,8 @@ def serving(findings):
             server.kill()
 
 
-def run(arguments, env, cwd, timeout):
-    """Returns None if this run needs an interpreter of its own."""
+def run(arguments, env, cwd, timeout, skips=False):
+    """Returns None if this run needs an interpreter of its own. For `skips`, see `clock`."""
     if not _idle or _idle[0].env != _read_early(env):
         return None
     server = _idle.pop()  # an interrupted run leaves it out, since its answer is still to come
@@ -73,7 +76,7 @@ def run(arguments, env, cwd, timeout):
         outputs = [Path(folder, name) for name in ("stdout", "stderr")]
         _runs[test := env.get("PYTEST_CURRENT_TEST", "")] += 1
         seed = f"{test} {_runs[test]}" if test.endswith("(call)") else ""
-        order = [arguments, env, Path(cwd or ".").resolve(), outputs, timeout, seed]
+        order = [arguments, env, Path(cwd or ".").resolve(), outputs, timeout, seed, skips]
         print(json.dumps(order, default=str), file=server.stdin)
         code = int(server.stdout.readline())
         _idle.append(server)
@@ -96,9 +99,12 @@ def _remembered(find, folder, describe):
     return remembering
 
 
-def _become_the_command(arguments, env, cwd, outputs, timeout, seed):
+def _become_the_command(arguments, env, cwd, outputs, timeout, seed, skips):
     from mlx_referee.cli import main
+    from support.clock import allow_skips
 
+    if skips:
+        allow_skips(setattr)
     for name, module in sys.modules.items():
         if name.startswith("mlx_referee.") and hasattr(module, "_SECRET"):
             module._SECRET = random.Random(seed)
@@ -118,9 +124,23 @@ def _become_the_command(arguments, env, cwd, outputs, timeout, seed):
     os._exit(code)
 
 
-def serve(findings):
-    for name in _PRELOADED:
+def _preload():
+    """Loads all that any command could. `referee doctor` thus keeps what `serve` replaces."""
+    import mlx_referee
+    from mlx_referee.formats import faults
+
+    for name in _LIBRARIES:
         importlib.import_module(name)
+    for module in pkgutil.walk_packages(mlx_referee.__path__, "mlx_referee."):
+        if not module.name.startswith(_OTHER_PROGRAMS):
+            importlib.import_module(module.name)
+    for schema in faults.SCHEMAS.glob("*.schema.json"):
+        faults._validator(schema.name.removesuffix(".schema.json"))
+
+
+def serve(findings):
+    _preload()
+    leave_out_the_compiler()
     from mlx_referee.contest.jobs import context
     from mlx_referee.isolation import selftest
 

@@ -115,6 +115,7 @@ class Repository:
         outside = {
             **os.environ,
             "ACT_DISABLE_VERSION_CHECK": "1",
+            "PIP_COMPILE": "0",  # most of the bytecode, and of the time, is for files that never load
             "XDG_CONFIG_HOME": str(self.home),
         }
         result = subprocess.run(

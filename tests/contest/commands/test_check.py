@@ -45,6 +45,7 @@ def test_it_runs_the_gates_shows_what_was_printed_and_times_nothing(challenge):
     ],
 )  # fmt: skip
 def test_a_failure_names_the_shape_of_the_error_and_tabulates_it(challenge, fault, shape):
+    challenge.set(workload={"question_tokens": 400})
     challenge.on_step(fault)
     text = check(challenge, "--full", expect=1).stdout
     assert f"Shape: {shape}" in text, text

@@ -9,11 +9,13 @@ from support.challenges import need, referee
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Linux's BLAS and sandboxes")
 
 
+@pytest.mark.usefixtures("compiler")
 def test_doctor_reports_the_sandbox_the_device_and_the_blas():
     stdout = referee("doctor", expect=0).stdout
     assert all(word in stdout for word in ("read_private", "Device", "OpenBLAS", "tiny 4-bit"))
 
 
+@pytest.mark.usefixtures("compiler")
 def test_doctor_fails_where_a_new_kernel_cannot_be_compiled_and_reports_why(monkeypatch):
     def broken(bench, engine, load=doctor.load_runtime):
         with (engine.code / "runtime.py").open("a") as file:

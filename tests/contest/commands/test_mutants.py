@@ -12,6 +12,7 @@ from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.storage.bundled import VARIANTS
 from support import tiny_moe
 from support.challenges import ChallengeFolder, referee
+from support.warm import NO_COMPILER
 
 ONLY_MIXTURES = {"one-flipped-expert", "expert-skipped", "smaller-top-k"}
 
@@ -26,6 +27,17 @@ def expected(absent, allowed=()):
         for name in (*HONEST, *MUTANTS, *allowed)
     }
     return found | dict.fromkeys(absent, "does not apply")
+
+
+@pytest.fixture(autouse=True)
+def _compiler_for_the_compiled_variant(monkeypatch):
+    def try_variant(context, engine, name, *rest, honest=mutants.try_variant):
+        with monkeypatch.context() as patch:
+            if name == "compiled":
+                patch.delenv(NO_COMPILER)
+            return honest(context, engine, name, *rest)
+
+    monkeypatch.setattr(mutants, "try_variant", try_variant)
 
 
 def only(monkeypatch, capsys, challenge, honest, faults, *flags):
@@ -48,9 +60,9 @@ def challenge_for(model, folder):
     return challenge
 
 
-def test_the_budget_refuses_every_mutant_and_no_honest_variant(challenge):
-    result = referee("mutants", challenge.path, expect=0)
-    assert verdicts(result.stdout) == expected({*ONLY_MIXTURES, "weights-fewer-bits"})
+def test_the_budget_refuses_every_mutant_and_no_honest_variant(challenge, monkeypatch, capsys):
+    code, table = only(monkeypatch, capsys, challenge, HONEST[1:], MUTANTS)
+    assert (code, verdicts(table)) == (0, expected({*ONLY_MIXTURES, "weights-fewer-bits"}))
 
 
 def test_a_named_precision_is_allowed_and_the_table_shows_what_else_gets_in(

@@ -11,6 +11,7 @@ import pytest
 
 from mlx_referee.cli import main
 from mlx_referee.contest.jobs.pipeline import IN_THE_LOG
+from mlx_referee.validation.validate import validate
 from support import hidden
 from support.challenges import REFEREE, read_public, referee, wait_for
 from support.claude import error, message, verdict
@@ -39,6 +40,20 @@ def run(official, expect, **options):
     result = official.run("--private", official.store, expect=expect, quick=False, **options)
     hidden.assert_nothing_leaked(result, official.bundle)
     return result
+
+
+@pytest.fixture
+def answered(_official, once, tmp_path):
+    """The folder of an official run whose next job is the judge."""
+
+    def fill(root):
+        challenge = _official[0].copy(root / "contest")
+        challenge.set(semantic={"min_pass_count": 3, "retries": 1})
+        flags = ["--private", _official[1], "--work", root / "work"]
+        for job in ("setup", "transform", "benchmark", "answers"):
+            referee(job, challenge.path, *flags, expect=0)
+
+    return shutil.copytree(once("answered", fill) / "work", tmp_path / "work", symlinks=True)
 
 
 def test_an_official_run_from_s3_reports_every_gate_and_validates(official, s3, claude, cache):
@@ -166,16 +181,16 @@ def test_a_baseline_that_fails_on_hidden_data_is_incomplete(official, code):
         (lambda n: verdict(True) if n < 3 else error(429), True, 0, None, "passed"),
     ],
 )
-def test_the_semantic_gate(official, claude, reply, required, expect, code, outcome):
-    official.set(semantic={"min_pass_count": 3, "retries": 1})
+def test_the_semantic_gate(official, answered, claude, reply, required, expect, code, outcome):
     claude.reply = reply
-    result = run(
-        official, expect, env={**(claude.env if reply else {}), **(REQUIRED if required else {})}
-    )
-    assert (result.failure and result.failure["code"], result.score["gates"]["semantic"]) == (
-        code,
-        outcome,
-    )
+    env = {**(claude.env if reply else {}), **(REQUIRED if required else {})}
+    result = referee("judge", "--work", answered, expect=expect, env=env)
+    result.files = read_public(answered / "public")
+    hidden.assert_nothing_leaked(result, official.bundle)
+    assert validate(answered / "public").faults == []
+    score = result.files["score.json"]
+    failure = score["failure"] and score["failure"]["code"]
+    assert (failure, score["gates"]["semantic"]) == (code, outcome)
 
 
 def test_the_challenge_can_require_the_semantic_gate_of_official_runs_only(official):
@@ -184,16 +199,13 @@ def test_the_challenge_can_require_the_semantic_gate_of_official_runs_only(offic
     official.run(expect=0, quick=False)
 
 
-def test_empty_answers_fail_without_asking_the_judge(official, claude):
-    work = ["--private", official.store, "--work", official.path.parent / "work"]
-    for job in ("setup", "transform", "benchmark", "answers"):
-        referee(job, official.path, *work, expect=0)
-    answers = json.loads((path := work[-1] / "private/answers.json").read_text())
+def test_empty_answers_fail_without_asking_the_judge(answered, claude):
+    answers = json.loads((path := answered / "private/answers.json").read_text())
     assert all(0 < len(answer["tokens"]) <= 10 for answer in answers["answers"])
     path.write_text(
         json.dumps({**answers, "answers": [{**a, "text": ""} for a in answers["answers"]]})
     )
-    referee("judge", official.path, *work, expect=1, env={**claude.env, **REQUIRED})
+    referee("judge", "--work", answered, expect=1, env={**claude.env, **REQUIRED})
     assert (claude.requests, path.exists()) == ([], False)
 
 
@@ -220,7 +232,7 @@ def test_the_referees_own_error_does_not_quote_hidden_data(official, monkeypatch
     def fail(context, candidate, questions, gate):
         raise KeyError(questions)
 
-    monkeypatch.setattr("mlx_referee.contest.tracks.speed.measure.run_question_gate", fail)
+    monkeypatch.setattr("mlx_referee.contest.tracks.speed.benchmark.run_question_gate", fail)
     assert main(["run", str(official.path), "--private", str(official.store)]) == 3
     result = SimpleNamespace(
         text="".join(capsys.readouterr()), files=read_public(official.path / "results")

@@ -13,7 +13,7 @@ def test_a_rehearsal_shows_what_the_gate_printed_and_an_official_run_does_not(of
 
 def test_lengths_that_the_baseline_cannot_do_are_skipped_and_said_to_be(challenge):
     for side in ("baseline", "submission"):
-        challenge.on_step("assert self.held < 500", side)
+        challenge.on_step("assert self.held < 100", side)
     result = challenge.run(expect=0)
     assert result.score["metrics"]["fidelity"]["lengths_skipped"] == 1
     assert "1 of the lengths were skipped" in result.stderr
@@ -23,12 +23,12 @@ def test_lengths_that_the_baseline_cannot_do_are_skipped_and_said_to_be(challeng
 def test_a_window_that_no_request_crosses_brings_a_warning(challenge, tiny_model, tmp_path):
     model = shutil.copytree(tiny_model, tmp_path / "model")
     config = json.loads((model / "config.json").read_text())
-    (model / "config.json").write_text(json.dumps(config | {"sliding_window": 1020}))
+    (model / "config.json").write_text(json.dumps(config | {"sliding_window": 220}))
     rules = challenge.path / "challenge.toml"
     rules.write_text(rules.read_text().replace("\nsha256 =", "\n# ="))
     challenge.set(model={"path": str(model)})
     referee("golden", challenge.path, expect=0)
-    assert "sliding window of 1,020" in referee("check", challenge.path, expect=0).stderr
+    assert "sliding window of 220" in referee("check", challenge.path, expect=0).stderr
 
 
 def test_a_rival_is_not_the_yardstick(official):
