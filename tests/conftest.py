@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.isolation.selftest import candidates, self_test
-from support import hidden, tiny, warm
+from support import findings, hidden, tiny, warm
 from support.challenges import ChallengeFolder, need, referee
 from support.claude import running_claude
 from support.github import running_github
@@ -76,9 +76,9 @@ def _own_environment(tmp_path_factory, once):
     os.environ["MLX_REFEREE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["MLX_REFEREE_LOCK"] = str(tmp_path_factory.mktemp("lock") / "timing")
     warm.leave_out_the_compiler()
-    findings = once("findings", lambda folder: None)
+    findings.remember_tokens(found := once("findings", lambda folder: None))
     # macOS's system libraries are not safe to use in a fork.
-    with warm.serving(findings) if sys.platform == "linux" else nullcontext():
+    with warm.serving(found) if sys.platform == "linux" else nullcontext():
         yield
 
 

@@ -13,9 +13,9 @@ from support.challenges import referee
         ([], [], {"RUNNER_DEBUG": "1"}, True),
     ],
 )
-def test_the_log_is_on_only_when_asked_for(before, after, env, logs):
-    result = referee(*before, "doctor", *after, env=env, expect=0)
-    assert ("Starting a backend worker" in result.stderr) == logs
+def test_the_log_is_on_only_when_asked_for(challenge, before, after, env, logs):
+    result = referee(*before, "check", challenge.path, *after, env=env, expect=0)
+    assert ("Starting a submission worker" in result.stderr) == logs
 
 
 def test_a_hidden_runs_log_says_nothing_of_its_data_or_of_how_far_it_got(official):

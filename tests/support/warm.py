@@ -1,17 +1,15 @@
 """Runs the real command in a fork of a process that has already imported it.
 
-Each run is still a process of its own. It also reuses what an earlier run found out about this
-machine: the sandbox's self-test and the backend's description. `referee doctor` never does.
+Each run is still a process of its own. It also reuses the `findings` of earlier runs, though
+`referee doctor` never does.
 What the referee draws in secret is seeded by the test's name, so that no test depends on luck.
 """
 
 import atexit
 import gc
-import hashlib
 import importlib
 import json
 import os
-import pickle
 import pkgutil
 import random
 import signal
@@ -23,6 +21,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mlx_referee.isolation import launcher
+from support import findings
 
 NO_COMPILER = "MLX_DISABLE_COMPILE"
 _LIBRARIES = ("anthropic", "boto3", "rich.console", "rich.table", "support.clock")
@@ -53,10 +52,10 @@ def _read_early(env):
 
 
 @contextmanager
-def serving(findings):
-    """Within this, `run` works. What is found out about the machine is kept in `findings`."""
+def serving(folder):
+    """Within this, `run` works. The runs keep their `findings` in `folder`."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    command = [sys.executable, "-m", __name__, findings]
+    command = [sys.executable, "-m", __name__, folder]
     with subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes) as server:
         server.env = _read_early(os.environ)
         _idle.append(server)
@@ -82,21 +81,6 @@ def run(arguments, env, cwd, timeout, skips=False):
         _idle.append(server)
         assert code != -signal.SIGALRM, f"{arguments} took over {timeout} s"
         return subprocess.CompletedProcess(arguments, code, *map(Path.read_text, outputs))
-
-
-def _remembered(find, folder, describe):
-    def remembering(subject):
-        settings = [os.environ.get(f"MLX_REFEREE_{name}") for name in ("BLAS", "CGROUP")]
-        key = repr([find.__name__, describe(subject), settings])
-        if (file := folder / hashlib.sha256(key.encode()).hexdigest()).exists():
-            return pickle.loads(file.read_bytes())
-        found = find(subject)
-        if getattr(found, "error", None) is None:
-            (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(found))
-            draft.replace(file)
-        return found
-
-    return remembering
 
 
 def _become_the_command(arguments, env, cwd, outputs, timeout, seed, skips):
@@ -125,7 +109,7 @@ def _become_the_command(arguments, env, cwd, outputs, timeout, seed, skips):
 
 
 def _preload():
-    """Loads all that any command could. `referee doctor` thus keeps what `serve` replaces."""
+    """Loads all that any command could. `referee doctor` thus keeps what `findings` replaces."""
     import mlx_referee
     from mlx_referee.formats import faults
 
@@ -138,16 +122,11 @@ def _preload():
         faults._validator(schema.name.removesuffix(".schema.json"))
 
 
-def serve(findings):
+def serve(folder):
     _preload()
     leave_out_the_compiler()
-    from mlx_referee.contest.jobs import context
-    from mlx_referee.isolation import selftest
-
-    selftest.self_test = _remembered(selftest.self_test, findings, lambda sandbox: sandbox.name)
-    context.describe_machine = _remembered(
-        context.describe_machine, findings, lambda it: (it.sandbox.name, it.settings, it.packages)
-    )
+    findings.remember_the_machine(folder)
+    findings.remember_tokens(folder)
     gc.freeze()  # or each fork would copy every page that a collection touches
     for line in sys.stdin:
         if (child := os.fork()) == 0:

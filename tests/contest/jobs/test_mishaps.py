@@ -65,17 +65,20 @@ def test_after_a_kill_in_any_job_nothing_survives_and_the_next_run_succeeds(
     assert list((cache / "temporary").iterdir()) == []
 
 
-def test_a_full_disk_in_any_job_is_incomplete_and_the_next_run_succeeds(challenge, cache):
+def test_a_full_disk_in_any_job_is_incomplete_and_the_next_run_succeeds(challenge, cache, tmp_path):
     """The disk is a small memory file system, which only this test's processes see."""
     if not psutil.LINUX:
         pytest.skip("it needs a mount namespace")
     cache.mkdir()
     script = f"""
         import os, psutil
-        from contextlib import suppress
+        from contextlib import ExitStack, suppress
         from pathlib import Path
-        from support.challenges import referee
+        from support import warm
+        from support.challenges import REFEREE, referee
 
+        (stack := ExitStack()).enter_context(warm.serving({str(tmp_path)!r}))
+        server = psutil.Process().children()
         disk, jobs = Path({str(cache)!r}), {list(STAGES)}
         flags = [{str(challenge.path)!r}, "--quick", "--work", disk / "work"]
         for number, job in enumerate(jobs):
@@ -83,12 +86,14 @@ def test_a_full_disk_in_any_job_is_incomplete_and_the_next_run_succeeds(challeng
                 referee(earlier, *flags, expect=0)
             with suppress(OSError):
                 (disk / "filler").write_bytes(bytes(40 << 20))
-            result = referee(job, *flags, expect=3)
+            result = referee(job, *flags, expect=3, command=REFEREE)
             assert "environment_broken" in result.text and "Traceback" not in result.text, result.text
-            assert not (disk / "work/private").exists() and not psutil.Process().children()
+            assert not (disk / "work/private").exists()
+            assert psutil.Process().children(recursive=True) == server
             os.remove(disk / "filler")
         referee("run", flags[0], "--quick", expect=0)
         assert not list((disk / "temporary").iterdir())
+        stack.close()
     """
     small_disk = ["bwrap", "--dev-bind", "/", "/", "--size", str(32 << 20), "--tmpfs", cache]
     need(
