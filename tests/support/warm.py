@@ -1,17 +1,16 @@
 """Runs the real command in a fork of a process that has already imported it.
 
-Each run is still a process of its own. It also reuses what an earlier run found out about this
-machine: the sandbox's self-test and the backend's description. `referee doctor` never does.
+Each run is still a process of its own. It also reuses the `findings` of earlier runs, though
+`referee doctor` never does.
 What the referee draws in secret is seeded by the test's name, so that no test depends on luck.
 """
 
 import atexit
 import gc
-import hashlib
 import importlib
 import json
 import os
-import pickle
+import pkgutil
 import random
 import signal
 import subprocess
@@ -21,22 +20,19 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
-_PRELOADED = (
-    "anthropic",
-    "boto3",
-    "rich.console",
-    "rich.table",
-    "mlx_referee.cli.dispatch",
-    "mlx_referee.cli.results",
-    "mlx_referee.contest.commands.doctor",  # before `serve` replaces what it imports
-    "mlx_referee.contest.jobs.pipeline",
-)
+from mlx_referee.isolation import launcher
+from support import findings
+
+NO_COMPILER = "MLX_DISABLE_COMPILE"
+_LIBRARIES = ("anthropic", "boto3", "rich.console", "rich.table", "support.clock")
+_OTHER_PROGRAMS = ("mlx_referee.__main__", "mlx_referee.worker", "mlx_referee.isolation.landlock")
 # No import reads these. A change to any other variable needs a new interpreter.
 _READ_LATE = (
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_BASE_URL",
     "COLUMNS",
     "MLXFAST_",
+    NO_COMPILER,
     "MLX_REFEREE_",
     "PYTEST_CURRENT_TEST",
     "R2_",
@@ -45,15 +41,21 @@ _idle = []
 _runs = Counter()
 
 
+def leave_out_the_compiler():
+    """Running g++ would be much of each mlx-lm worker's cost. The `compiler` fixture undoes this."""
+    os.environ[NO_COMPILER] = "1"
+    launcher._PASSED_ON += (NO_COMPILER,)
+
+
 def _read_early(env):
     return {name: value for name, value in env.items() if not name.startswith(_READ_LATE)}
 
 
 @contextmanager
-def serving(findings):
-    """Within this, `run` works. What is found out about the machine is kept in `findings`."""
+def serving(folder):
+    """Within this, `run` works. The runs keep their `findings` in `folder`."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    command = [sys.executable, "-m", __name__, findings]
+    command = [sys.executable, "-m", __name__, folder]
     with subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes) as server:
         server.env = _read_early(os.environ)
         _idle.append(server)
@@ -64,8 +66,8 @@ def serving(findings):
             server.kill()
 
 
-def run(arguments, env, cwd, timeout):
-    """Returns None if this run needs an interpreter of its own."""
+def run(arguments, env, cwd, timeout, skips=False):
+    """Returns None if this run needs an interpreter of its own. For `skips`, see `clock`."""
     if not _idle or _idle[0].env != _read_early(env):
         return None
     server = _idle.pop()  # an interrupted run leaves it out, since its answer is still to come
@@ -73,7 +75,7 @@ def run(arguments, env, cwd, timeout):
         outputs = [Path(folder, name) for name in ("stdout", "stderr")]
         _runs[test := env.get("PYTEST_CURRENT_TEST", "")] += 1
         seed = f"{test} {_runs[test]}" if test.endswith("(call)") else ""
-        order = [arguments, env, Path(cwd or ".").resolve(), outputs, timeout, seed]
+        order = [arguments, env, Path(cwd or ".").resolve(), outputs, timeout, seed, skips]
         print(json.dumps(order, default=str), file=server.stdin)
         code = int(server.stdout.readline())
         _idle.append(server)
@@ -81,24 +83,12 @@ def run(arguments, env, cwd, timeout):
         return subprocess.CompletedProcess(arguments, code, *map(Path.read_text, outputs))
 
 
-def _remembered(find, folder, describe):
-    def remembering(subject):
-        settings = [os.environ.get(f"MLX_REFEREE_{name}") for name in ("BLAS", "CGROUP")]
-        key = repr([find.__name__, describe(subject), settings])
-        if (file := folder / hashlib.sha256(key.encode()).hexdigest()).exists():
-            return pickle.loads(file.read_bytes())
-        found = find(subject)
-        if getattr(found, "error", None) is None:
-            (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(found))
-            draft.replace(file)
-        return found
-
-    return remembering
-
-
-def _become_the_command(arguments, env, cwd, outputs, timeout, seed):
+def _become_the_command(arguments, env, cwd, outputs, timeout, seed, skips):
     from mlx_referee.cli import main
+    from support.clock import allow_skips
 
+    if skips:
+        allow_skips(setattr)
     for name, module in sys.modules.items():
         if name.startswith("mlx_referee.") and hasattr(module, "_SECRET"):
             module._SECRET = random.Random(seed)
@@ -118,16 +108,25 @@ def _become_the_command(arguments, env, cwd, outputs, timeout, seed):
     os._exit(code)
 
 
-def serve(findings):
-    for name in _PRELOADED:
-        importlib.import_module(name)
-    from mlx_referee.contest.jobs import context
-    from mlx_referee.isolation import selftest
+def _preload():
+    """Loads all that any command could. `referee doctor` thus keeps what `findings` replaces."""
+    import mlx_referee
+    from mlx_referee.formats import faults
 
-    selftest.self_test = _remembered(selftest.self_test, findings, lambda sandbox: sandbox.name)
-    context.describe_machine = _remembered(
-        context.describe_machine, findings, lambda it: (it.sandbox.name, it.settings, it.packages)
-    )
+    for name in _LIBRARIES:
+        importlib.import_module(name)
+    for module in pkgutil.walk_packages(mlx_referee.__path__, "mlx_referee."):
+        if not module.name.startswith(_OTHER_PROGRAMS):
+            importlib.import_module(module.name)
+    for schema in faults.SCHEMAS.glob("*.schema.json"):
+        faults._validator(schema.name.removesuffix(".schema.json"))
+
+
+def serve(folder):
+    _preload()
+    leave_out_the_compiler()
+    findings.remember_the_machine(folder)
+    findings.remember_tokens(folder)
     gc.freeze()  # or each fork would copy every page that a collection touches
     for line in sys.stdin:
         if (child := os.fork()) == 0:
