@@ -8,9 +8,8 @@ import pytest
 from mlx_referee.storage.trees import folder_digest
 from support import tiny
 from support.challenges import commit_all, git, referee
-from support.comparing import compare, write_engine, write_library
+from support.comparing import DRIFTS, compare, write_engine, write_library
 
-DRIFTS = "logits = lambda tokens, sound=logits: sound(tokens) * 1.01"
 SLEEPS = "import time\nlogits = lambda tokens, sound=logits: time.sleep(0.04) or sound(tokens)"
 PROJECT = '[project]\nname = "bigram"\nversion = "1.0"\n'
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from mlx_referee.formats.comparison import ComparedSide, Trouble
 from mlx_referee.formats.documents import encode
-from support.challenges import referee
+from support.challenges import git, referee
 from support.comparing import COMMIT, comparison_of, model_record
 from support.github import TOKEN
 
@@ -83,3 +83,20 @@ def test_another_workflow_or_an_older_push_gets_no_comment(github, publish):
     assert publish(jobs, path=".github/workflows/other.yml") is None
     github.add_pull(7, "d" * 40)
     assert (publish(jobs), github.bodies()) == ("success", [])
+
+
+@pytest.mark.parametrize("model", ["${{ secrets.KEY }}", "two words", "a\nb"])
+def test_no_value_can_become_code_in_a_workflow(model, tmp_path):
+    git(tmp_path, "init", "--quiet")
+    assert (
+        "only letters" in referee("compare-workflows", tmp_path, "--model", model, expect=2).stderr
+    )
+    assert not (tmp_path / ".github").exists()
+
+
+def test_a_workflow_of_the_same_name_is_not_overwritten(tmp_path):
+    git(tmp_path, "init", "--quiet")
+    (other := tmp_path / ".github/workflows/compare.yml").parent.mkdir(parents=True)
+    other.write_text("name: mine")
+    assert "Rename it" in referee("compare-workflows", tmp_path, "--model", "a/b", expect=2).stderr
+    assert other.read_text() == "name: mine"

@@ -28,6 +28,7 @@ __version__ = "1.0"
 def logits(tokens):
     return np.random.default_rng(tokens[-1]).normal(size=512).astype(np.float32) * 3
 """
+DRIFTS = "logits = lambda tokens, sound=logits: sound(tokens) * 1.01"
 RUNTIME = """
 import bigram
 

@@ -18,6 +18,7 @@ from mlx_referee.contest.commands.workflows import Hosting, workflow_files
 from support import hidden
 from support.board import Contest
 from support.challenges import ROOT, ChallengeFolder, commit_all, git, read_public, referee, tool
+from support.comparing import DRIFTS, write_engine, write_library
 from support.github import TOKEN, zipped
 from support.hub import REPO, REVISION, Hub
 from support.s3 import BUCKET
@@ -42,6 +43,8 @@ def run_title(challenge, inputs):
 
 
 class Repository:
+    prefix = "contest-"
+
     def __init__(self, challenge, github, home, root):
         self.challenge, self.path, self.github, self.home, self.root = (
             challenge,
@@ -81,7 +84,7 @@ class Repository:
             tool("act"),
             event,
             "-W",
-            f".github/workflows/contest-{kind}.yml",
+            f".github/workflows/{self.prefix}{kind}.yml",
             "-e",
             self.root / "event.json",
         ]
@@ -184,6 +187,42 @@ def test_a_forks_preview_and_its_comment(
         in github.bodies()[0]
     )
     assert github.statuses == [(commit, "referee/contest/preview", "success")]
+
+
+def test_a_forks_pull_request_is_compared_with_its_merge_base_over_a_matrix(
+    github, runner_home, tmp_path, tiny_model
+):
+    clone = write_engine(write_library(tmp_path / "clone"))
+    git(clone, "init", "--quiet", "--initial-branch=main")
+    models = tiny_model, shutil.copytree(tiny_model, tmp_path / "second")
+    flags = ("--engine", ".", "--scenario", "long", "--max-slowdown", 1000)
+    referee("compare-workflows", clone, "--model", *models, *flags, expect=0)
+    workflow = clone / ".github/workflows/compare.yml"
+    short = "          quick: true\n          sessions: 2\n"
+    workflow.write_text(
+        workflow.read_text().replace("          engine:", f"{short}          engine:")
+    )
+    repository = Repository(ChallengeFolder(clone), github, runner_home, tmp_path)
+    repository.prefix, parted = "", git(clone, "rev-parse", "main")
+    commit = repository.open_pull_request(7, lambda: write_library(clone, DRIFTS))
+    main = git(clone, "rev-parse", "main")
+    merge = git(clone, "commit-tree", "-p", main, "-p", commit, "-m", "Merge", f"{commit}^{{tree}}")
+    git(clone, "push", "--quiet", tmp_path / "origin.git", f"{merge}:refs/pull/7/merge")
+
+    pull = {"number": 7, "head": {"sha": commit, "ref": "x"}, "base": {"sha": main, "ref": "main"}}
+    result = repository.act("compare", "pull_request", {"number": 7, "pull_request": pull})
+    assert result.returncode == 0, result.text
+    folders = sorted((tmp_path / "artifacts").iterdir())
+    assert [folder.name for folder in folders] == ["compare-0-1", "compare-1-1"], result.text
+    report = json.loads((folders[0] / "compare.json").read_text())
+    assert (report["base"]["commit"], report["head"]["commit"]) == (parted, commit)
+
+    run = github.add_comparison(commit, {folder.name: zipped(folder) for folder in folders})
+    result = repository.act("compare-comment", "workflow_run", {"workflow_run": {"id": run}})
+    assert result.returncode == 0, result.text
+    (body,) = github.bodies()
+    assert ("**Failed: HEAD is another model.**" in body, body.count("| NO |")) == (True, 2)
+    assert github.statuses == [(commit, "referee/compare", "failure")]
 
 
 def test_a_refused_overlay_is_explained_by_a_runner_without_mlx(

@@ -18,7 +18,7 @@ from mlx_referee.contest.commands.workflows import Hosting, installed_from, work
 from support.challenges import ROOT, git, referee, tool
 
 PIN = "c" * 40
-RUNS_SUBMISSIONS = {"transform", "benchmark", "review"}
+RUNS_SUBMISSIONS = {"transform", "benchmark", "review", "compare"}
 
 
 @pytest.fixture(scope="module", params=["this repository", "copied", "published"])
@@ -39,6 +39,8 @@ def repository(request, tmp_path_factory):
             *flags * (request.param == "published"),
             expect=0,
         )
+    published = flags[:2] * (request.param == "published")
+    referee("compare-workflows", root, "--model", "a/b", "c/d@v1", *published, expect=0)
     return root
 
 
@@ -49,7 +51,7 @@ def workflows(root):
 
 
 def action_of(step):
-    found = re.search(r"/actions/(\w+)(@|$)", step.get("uses", ""))
+    found = re.search(r"/actions/([\w-]+)(@|$)", step.get("uses", ""))
     return found and found[1]
 
 
@@ -73,7 +75,7 @@ def test_no_job_has_both_submission_code_and_a_write_token(repository):
             if "write" in job["permissions"].values():
                 checkout, writer = job["steps"]
                 assert checkout["with"] == {"persist-credentials": False}
-                assert action_of(writer) in ("comment", "conflicts", "board")
+                assert action_of(writer) in ("comment", "compare-comment", "conflicts", "board")
                 seen.add("writes")
             if actions & RUNS_SUBMISSIONS:
                 assert job["permissions"] == {"contents": "read"}
@@ -141,7 +143,7 @@ def test_workflows_are_short_pinned_and_never_drop_an_official_run(repository):
     for path, workflow in workflows(repository).items():
         assert len(path.read_text().splitlines()) <= 120
         assert ("concurrency" in json.dumps(workflow, default=str)) == path.name.endswith(
-            ("preview.yml", "ci.yml")
+            ("preview.yml", "compare.yml", "ci.yml")
         )
         for uses in re.findall(r" uses: (\S+)", path.read_text()):
             assert (repository / uses / "action.yml").exists() or re.search(r"@[0-9a-f]{40}$", uses)
@@ -151,7 +153,8 @@ def test_workflows_are_short_pinned_and_never_drop_an_official_run(repository):
     "path", sorted(ROOT.glob("actions/*/action.yml")), ids=lambda path: path.parent.name
 )
 def test_an_action_passes_its_documented_inputs_through_the_environment(path):
-    action, page = yaml.safe_load(path.read_text()), (ROOT / "docs/actions.md").read_text()
+    name = "compare" if path.parent.name.startswith("compare") else "actions"
+    action, page = yaml.safe_load(path.read_text()), (ROOT / f"docs/{name}.md").read_text()
     steps = action["runs"]["steps"]
     assert not any("${{" in step.get("run", "") for step in steps)
     assert all(re.search(r"@[0-9a-f]{40}$", step["uses"]) for step in steps if "uses" in step)

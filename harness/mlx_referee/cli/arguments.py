@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 
 from mlx_referee import __version__
-from mlx_referee.cli import board, compare, flags, review
+from mlx_referee.cli import board, check_github, compare, flags, review
 
 _JOBS = {
     "setup": "check the inputs, fetch the model and test the sandbox",
@@ -53,13 +53,14 @@ def build_parser() -> ArgumentParser:
     _mutants(command("mutants", "show which faults and which honest changes the gates let through"))
     _golden(command("golden", "record what the baseline does on your public texts and questions"))
     _private(command("private", "build, check, store and pin the hidden bundle"))
-    questions = command("questions", "print a question file as JSON")
-    questions.add_argument("file", metavar="FILE", help="a CSV or TSV table, JSON, or JSON Lines")
+    questions = _reading(command("questions", "print a question file as JSON"))
+    questions.add_argument("file", metavar="FILE", help="a table, JSON, JSON Lines or Parquet")
     _prepare(command("prepare", "make the goldens and a time estimate on this machine"))
     _upgrade(command("upgrade", "move a challenge from a tolerance to the accuracy budget"))
     _comment(command("comment", "publish a workflow run's result on its pull request"))
     review.add_arguments(command("review", "check a drafter's provenance, weights and code"))
     board.add_arguments(command("board", "keep the leaderboard, and build its site"))
+    check_github.add_arguments(command("check-github", "check the repository's settings on GitHub"))
     doctor = command("doctor", "try the sandbox, the device, the BLAS and a tiny model")
     doctor.add_argument("--report", action="store_true", help="print what a bug report needs")
     _clean(command("clean", "remove cached transforms and abandoned run folders"))
@@ -108,7 +109,7 @@ def _run(parser: ArgumentParser, single_job: bool) -> None:
     parser.add_argument("--private", metavar="PATH_OR_URL", help=f"for an official run: {_STORE}")
     default = "the run folder's public/" if single_job else "DIR/results"
     parser.add_argument("--out", metavar="PATH", help=f"the public folder (default: {default})")
-    parser.add_argument("--quick", action="store_true", help="a short rehearsal")
+    parser.add_argument("--quick", action="store_true", help="a short run that is never official")
     parser.add_argument(
         "--shard", metavar="I/N", type=flags.shard, help="time one share of the sessions"
     )
@@ -199,6 +200,19 @@ def _mutants(parser: ArgumentParser) -> None:
     parser.add_argument("--write", action="store_true", help="keep that in challenge.toml")
 
 
+def _reading(parser: ArgumentParser) -> ArgumentParser:
+    parser.add_argument(
+        "--encoding", metavar="NAME", help="of the files that you name, if not Unicode: cp1251, say"
+    )
+    parser.add_argument(
+        "--answers-from",
+        metavar="N",
+        type=int,
+        help="a numeric answer is an option's position, and the first is N (0 in MMLU)",
+    )
+    return parser
+
+
 def _golden(parser: ArgumentParser) -> None:
     flags.add_challenge(parser)
     source = parser.add_mutually_exclusive_group()
@@ -212,6 +226,7 @@ def _golden(parser: ArgumentParser) -> None:
         "--cases", metavar="N", type=flags.at_least_one, default=2, help="full cases (default: 2)"
     )
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the fed tokens")
+    _reading(parser)
 
 
 def _private(parser: ArgumentParser) -> None:
@@ -230,6 +245,7 @@ def _private(parser: ArgumentParser) -> None:
         type=flags.at_least_one,
         help="full cases (default: twice the sessions)",
     )
+    _reading(parser)
 
 
 def _prepare(parser: ArgumentParser) -> None:
@@ -245,6 +261,9 @@ def _comment(parser: ArgumentParser) -> None:
     )
     source.add_argument(
         "--from", dest="folder", metavar="PATH", help="only print a public folder's"
+    )
+    source.add_argument(
+        "--conflicts", action="store_true", help="tell open entries of their merge conflicts"
     )
     for kind in ("preview", "official"):
         parser.add_argument(f"--{kind}-workflow", metavar="FILE", help=f"default: NAME-{kind}.yml")

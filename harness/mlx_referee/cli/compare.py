@@ -36,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--texts", metavar="PATH", nargs="+", action="extend", help="your texts or conversations"
     )
+    parser.add_argument("--encoding", metavar="NAME", help="of those files, if not Unicode")
     parser.add_argument(
         "--sessions", metavar="N", type=flags.at_least_one, help="more give narrower intervals"
     )
@@ -153,6 +154,7 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
         max_slowdown=arguments.max_slowdown,
         device=arguments.device or "auto",
         bisect=arguments.bisect,
+        encoding=arguments.encoding if arguments.texts else None,
     )
     comparison = compare(options, terminal)
     report.write_report(comparison, out := out or _report_folder())

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
 
-from mlx_referee.cli import board, compare, review
+from mlx_referee.cli import board, check_github, compare, review
 from mlx_referee.cli.flags import optional_path
 from mlx_referee.cli.terminal import Terminal
 from mlx_referee.errors import Code, Exit, RefereeError, RunError, UsageError
+from mlx_referee.formats import input_warnings
 from mlx_referee.interrupts import Interrupted
 
 
@@ -22,7 +23,8 @@ def dispatch(arguments: Namespace) -> int:
     if "verbose" in arguments or os.environ.get("RUNNER_DEBUG") == "1":  # Actions' debug switch
         terminal.show_log()
     try:
-        return _COMMANDS.get(arguments.command, _jobs)(arguments, terminal)
+        with input_warnings.shown_on(terminal):
+            return _COMMANDS.get(arguments.command, _jobs)(arguments, terminal)
     except Interrupted as interruption:
         terminal.error(f"Stopped by {interruption}. No worker is left running.")
         raise
@@ -191,6 +193,8 @@ def _golden(arguments: Namespace, terminal: Terminal) -> int:
         out=optional_path(arguments.out),
         cases=arguments.cases,
         seed=arguments.seed,
+        encoding=arguments.encoding,
+        answers_from=arguments.answers_from,
     )
     golden.make(Path(arguments.dir), order, terminal)
     return Exit.PASSED
@@ -198,13 +202,17 @@ def _golden(arguments: Namespace, terminal: Terminal) -> int:
 
 def _private(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.contest.commands import private
+    from mlx_referee.services.store import workflow_advice
 
+    if advice := workflow_advice(arguments.private):
+        terminal.warn(advice)
     source = Path(arguments.dir)
     if arguments.check:
         private.check(source, arguments.private, terminal)
         return Exit.PASSED
+    texts, questions = list(map(Path, arguments.texts)), optional_path(arguments.questions)
     sources = private.read_sources(
-        source, list(map(Path, arguments.texts)), optional_path(arguments.questions)
+        source, texts, questions, arguments.encoding, arguments.answers_from
     )
     if arguments.defer:
         private.defer(source, arguments.private, sources, terminal)
@@ -221,9 +229,11 @@ def _prepare(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _comment(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.contest.comment import publish
+    from mlx_referee.contest.comment import conflicts, publish
 
-    if arguments.folder is not None:
+    if arguments.conflicts:
+        conflicts.tell_of_conflicts(Path(arguments.dir), arguments.author, terminal)
+    elif arguments.folder is not None:
         print(publish.render_folder(Path(arguments.dir), Path(arguments.folder)), end="")
     else:
         bot = publish.Bot(arguments.preview_workflow, arguments.official_workflow, arguments.author)
@@ -235,7 +245,8 @@ def _questions(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.formats.documents import encode
     from mlx_referee.formats.question_files import read_questions
 
-    print(encode(read_questions(Path(arguments.file))).decode(), end="")
+    questions = read_questions(Path(arguments.file), arguments.encoding, arguments.answers_from)
+    print(encode(questions).decode(), end="")
     return Exit.PASSED
 
 
@@ -298,6 +309,7 @@ _COMMANDS: dict[str, Callable[[Namespace, Terminal], int]] = {
     "comment": _comment,
     "review": review.run,
     "board": board.run,
+    "check-github": check_github.run,
     "doctor": _doctor,
     "clean": _clean,
 }

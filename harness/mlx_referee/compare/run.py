@@ -51,6 +51,7 @@ class CompareOptions:
     max_slowdown: float
     device: Literal["auto", "cpu", "gpu"]
     bisect: bool
+    encoding: str | None = None
 
 
 class Testbed:
@@ -58,7 +59,7 @@ class Testbed:
 
     def __init__(self, options: CompareOptions, progress: Progress) -> None:
         self._work, self._progress = options.work, progress
-        self._corpus = Corpus.of(read_material(options.texts or PROMPTS))
+        self._corpus = Corpus.of(read_material(options.texts or PROMPTS, options.encoding))
         if not self._corpus.prose:
             raise UsageError("--texts: they hold no text. Name other files, or leave it out.")
         if len(names := list(dict.fromkeys(options.models))) > MAX_MODELS:

@@ -1,6 +1,7 @@
 """The Python that runs inside a sandbox: where its files are, and how it starts."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -53,4 +54,5 @@ def prime_read_only_caches() -> None:
         return
     with suppress(subprocess.TimeoutExpired):
         command = [sys.executable, "-P", "-c", "import mlx_lm"]
-        subprocess.run(command, capture_output=True, timeout=300)
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # many container images set it
+        subprocess.run(command, env=env, capture_output=True, timeout=300)

@@ -35,7 +35,7 @@ class Sandbox(ABC):
     remedy: ClassVar[str]
     """What to do when this sandbox does not work."""
     known_gaps: ClassVar[frozenset[str]] = frozenset()
-    """Self-test escapes that it cannot stop. With any, it serves rehearsals only."""
+    """Self-test escapes that it cannot stop. With any, it cannot take official runs."""
     serves: ClassVar[bool] = True
     """Whether it can give a tree a loopback port, and still no network."""
     helpers: ClassVar[int] = 0

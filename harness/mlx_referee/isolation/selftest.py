@@ -54,7 +54,7 @@ class Trial:
         if unexpected := self.escaped - self.sandbox.known_gaps:
             return f"It did not stop: {', '.join(sorted(unexpected))}. {self.sandbox.remedy}"
         if official and self.sandbox.known_gaps:
-            return "It serves rehearsals only."
+            return "It serves only local runs and previews."
         if official and self.not_run:
             return (
                 f"Not run, since they fail outside it too: {', '.join(sorted(self.not_run))}."

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
@@ -12,16 +11,14 @@ from filelock import FileLock
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import FILE_NAME, Model
 from mlx_referee.formats.settings import config_setting
+from mlx_referee.formats.text import LFS_POINTER
 from mlx_referee.progress import Progress
 from mlx_referee.services import hub
+from mlx_referee.services.model_files import INDEX, is_wanted, require_model, stray_weights
 from mlx_referee.storage.cache import cache_area, require_room
 from mlx_referee.storage.digests import known_sha256
-from mlx_referee.storage.files import write_atomically
+from mlx_referee.storage.files import read_file_up_to, write_atomically
 from mlx_referee.storage.trees import digest_of
-
-# What mlx-lm reads, less the Python files: a checkpoint's own code never runs.
-_WEIGHTS = "model*.safetensors"
-_WANTED = (_WEIGHTS, "*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt")
 
 
 @dataclass(frozen=True)
@@ -66,12 +63,11 @@ def peek_at_model(model: Model, challenge_folder: Path) -> tuple[int, Path | Non
         return sum(path.stat().st_size for path in files.values()), files["config.json"]
     with _hub_folder(model.id, model.revision) as (folder, remote):
         (config,) = (file for file in remote if file.name == "config.json")
-        size = sum(file.size for file in remote)
         try:
             hub.fetch(config, folder / config.name, Progress())
         except hub.NotOnHubError:
-            return size, None
-    return size, folder / config.name
+            return sum(file.size for file in remote), None
+        return sum(file.size for file in _without_strays(folder, remote)), folder / config.name
 
 
 def _local_files(model: Model, challenge_folder: Path) -> dict[str, Path]:
@@ -79,15 +75,37 @@ def _local_files(model: Model, challenge_folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         source = challenge_folder / FILE_NAME
         raise UsageError(f"{source}: model.path: {folder} is not a folder. Correct the path.")
-    files = {p.name: p.resolve() for p in folder.iterdir() if _wanted(p.name) and p.is_file()}
-    _require_model(list(files), folder)
-    return files
+    entries = {path.name: path for path in sorted(folder.iterdir())}
+    wanted = {name: path for name, path in entries.items() if is_wanted(name)}
+    files = {name: path.resolve() for name, path in wanted.items() if path.is_file()}
+    if wanted and all(path.is_symlink() and not path.exists() for path in wanted.values()):
+        raise UsageError(
+            f"{folder}: its files are links that lead nowhere. Copy the model again with `cp -RL`."
+        )
+    require_model([name for name in entries if name in files or name not in wanted], folder)
+    for name, path in files.items():
+        if read_file_up_to(path, len(LFS_POINTER)) == LFS_POINTER:
+            raise UsageError(
+                f"{folder / name}: is only a git LFS pointer. To fetch the model's files, run"
+                " `git lfs install` and then `git lfs pull` in that folder."
+            )
+    strays = stray_weights(files, files.get(INDEX), folder)
+    return {name: path for name, path in files.items() if name not in strays}
 
 
 def remote_files(repo: str, revision: str) -> list[hub.RemoteFile]:
-    remote = [file for file in hub.list_files(repo, revision) if _wanted(file.name)]
-    _require_model([file.name for file in remote], repo)
-    return remote
+    remote = hub.list_files(repo, revision)
+    require_model([file.name for file in remote], repo)
+    return [file for file in remote if is_wanted(file.name)]
+
+
+def _without_strays(folder: Path, remote: list[hub.RemoteFile]) -> list[hub.RemoteFile]:
+    """Fetch the index, if there is one, and keep only the weights that it lists."""
+    files = {file.name: file for file in remote}
+    if INDEX in files:
+        hub.fetch(files[INDEX], folder / INDEX, Progress())
+    strays = stray_weights(files, folder / INDEX if INDEX in files else None, remote[0].repo)
+    return [file for file in remote if file.name not in strays]
 
 
 @contextmanager
@@ -109,21 +127,9 @@ def _hub_folder(repo: str, revision: str) -> Iterator[tuple[Path, list[hub.Remot
 
 
 def _from_hub(repo: str, revision: str, progress: Progress) -> Checkpoint:
-    with _hub_folder(repo, revision) as (folder, remote):
+    with _hub_folder(repo, revision) as (folder, listing):
+        remote = _without_strays(folder, listing)
         missing = sum(hub.bytes_to_fetch(file, folder / file.name) for file in remote)
         require_room(folder, missing, f"Downloading {repo}")
         digests = {file.name: hub.fetch(file, folder / file.name, progress) for file in remote}
     return Checkpoint({name: folder / name for name in digests}, digest_of(digests))
-
-
-def _wanted(name: str) -> bool:
-    plain = "/" not in name and not name.startswith(".")
-    return plain and any(fnmatchcase(name, pattern) for pattern in _WANTED)
-
-
-def _require_model(names: list[str], where: object) -> None:
-    if "config.json" not in names or not any(fnmatchcase(name, _WEIGHTS) for name in names):
-        raise UsageError(
-            f"{where}: has no config.json or no {_WEIGHTS}, so mlx-lm cannot load it."
-            " Convert the model with `mlx_lm.convert`."
-        )

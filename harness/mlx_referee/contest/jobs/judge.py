@@ -61,9 +61,10 @@ def _judge(answers: Sequence[Answer], rules: Semantic, key: str, progress: Progr
     ]
     claude = Claude(key, rules.model, rules.concurrency, rules.retries, rules.total_seconds)
     replies = claude.ask_each(SYSTEM, messages, Verdict)
-    missing = Counter(reply.reason for reply in replies if isinstance(reply, NoVerdict))
+    missing = Counter(reply for reply in replies if isinstance(reply, NoVerdict))
     if missing:
-        reasons = ", ".join(f"{reason} ({count})" for reason, count in sorted(missing.items()))
-        progress.warn(f"The judge gave no verdict on {missing.total()} answers: {reasons}.")
+        reasons = ", ".join(sorted(f"{why.reason} ({count})" for why, count in missing.items()))
+        summary = f"The judge gave no verdict on {missing.total()} answers: {reasons}."
+        progress.warn(" ".join([summary, *sorted({why.remedy for why in missing if why.remedy})]))
     empty = [False] * (len(answers) - len(messages))
     return empty + [reply.matches for reply in replies if isinstance(reply, Verdict)]

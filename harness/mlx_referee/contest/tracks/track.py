@@ -65,6 +65,8 @@ class GoldenOptions:
     min_prompts: int
     seed: int = 0
     hidden: bool = False
+    public: AnyGolden | None = None
+    """The public golden, from which hidden cases must stay apart."""
 
 
 ScoringRules = Mapping[int, Callable[[Challenge, Records], "Assessment"]]
@@ -100,7 +102,8 @@ class Traits(Generic[G, B]):
     required_files: tuple[str, ...]
     public_texts: str
     """What the public golden is made from, within the challenge's folder."""
-    read_texts: Callable[[Sequence[Path]], Mapping[str, str]]
+    read_texts: Callable[[Sequence[Path], str | None], Mapping[str, str]]
+    """Takes the files or folders, and their encoding if the user has named one."""
     read_golden: Callable[[Path], G]
     bundle_kind: type[B]
     timed: bool

@@ -99,7 +99,8 @@ def judge_checks(
             if isinstance(reply, ReviewerAnswer):
                 answers[check] = reply
             else:
-                progress.warn(f"The reviewer gave no verdict on {check}: {reply.reason}.")
+                why = f"{reply.reason}. {reply.remedy}".strip()
+                progress.warn(f"The reviewer gave no verdict on {check}: {why}")
 
     checks = {}
     for check, found in findings.items():
