@@ -86,7 +86,7 @@ def enlarged(public: Path, root: Path, scale: int) -> Callable[[], None]:
     def work() -> None:
         run.reset()
         read_questions(root / "questions.csv")
-        run.write(replace(setup, challenge=challenge, digests=digests), *jobs, *sessions)
+        run.checkpoint(replace(setup, challenge=challenge, digests=digests), *jobs, *sessions)
         if faults := validate(run.public, private=str(root / "bundle.json")).faults:
             raise SystemExit(faults)
 
