@@ -19,6 +19,7 @@ def test_the_example_spells_out_exactly_the_defaults(tmp_path):
     assert example == Challenge(name="dense", model=example.model)
 
 
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_it_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):

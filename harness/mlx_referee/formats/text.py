@@ -48,7 +48,7 @@ def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
     That reads what Excel saves, and one damaged byte does no harm to the text around it.
     """
     content = read_bytes(path, max_bytes)
-    codec = json.detect_encoding(content)  # always one of UTF-8, UTF-16 and UTF-32
+    codec: str = json.detect_encoding(content)  # always one of UTF-8, UTF-16 and UTF-32
     if encoding and codec not in _MARKED:
         codec = encoding
     errors = "surrogateescape" if codec.startswith("utf-8") and not encoding else "strict"
