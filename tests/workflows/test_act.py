@@ -14,8 +14,11 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from mlx_referee.contest.commands.workflows import Hosting, workflow_files
 from support import hidden
+from support.board import Contest
 from support.challenges import ROOT, ChallengeFolder, commit_all, git, read_public, referee, tool
+from support.comparing import DRIFTS, write_engine, write_library
 from support.github import TOKEN, zipped
 from support.hub import REPO, REVISION, Hub
 from support.s3 import BUCKET
@@ -40,6 +43,8 @@ def run_title(challenge, inputs):
 
 
 class Repository:
+    prefix = "contest-"
+
     def __init__(self, challenge, github, home, root):
         self.challenge, self.path, self.github, self.home, self.root = (
             challenge,
@@ -79,7 +84,7 @@ class Repository:
             tool("act"),
             event,
             "-W",
-            f".github/workflows/contest-{kind}.yml",
+            f".github/workflows/{self.prefix}{kind}.yml",
             "-e",
             self.root / "event.json",
         ]
@@ -115,6 +120,7 @@ class Repository:
         outside = {
             **os.environ,
             "ACT_DISABLE_VERSION_CHECK": "1",
+            "PIP_COMPILE": "0",  # most of the bytecode, and of the time, is for files that never load
             "XDG_CONFIG_HOME": str(self.home),
         }
         result = subprocess.run(
@@ -141,7 +147,7 @@ class Repository:
 def test_a_forks_preview_and_its_comment(
     challenge, github, runner_home, tmp_path, httpserver, tiny_model
 ):
-    """With init's default: a copy of the referee. The model comes from a hub, and is cached."""
+    """With init's default: a copy of the referee. The model comes from the default branch's cache."""
     hub = Hub(httpserver, tiny_model)
     file = challenge.path / "challenge.toml"
     file.write_text(
@@ -149,9 +155,17 @@ def test_a_forks_preview_and_its_comment(
     )
     repository = Repository(challenge, github, runner_home, tmp_path)
     commit = repository.open_pull_request(7, lambda: challenge.append("# faster"))
+    github.add_pull(8, "8" * 40, branch="behind")
+    github.conflicting.add(8)
+
+    result = repository.act("upkeep", "push", {"ref": "refs/heads/main"}, env=hub.env)
+    assert result.returncode == 0, result.text
+    assert ["previews have stopped" in body for body in github.bodies(8)] == [True]
+    shutil.rmtree(runner_home / "tool_cache/mlx-referee/models")  # each job gets a new machine
+    hub.server.clear_log()
 
     result = repository.preview(7, commit, env=hub.env)
-    assert result.returncode == 0, result.text
+    assert (result.returncode, hub.server.log) == (0, []), result.text
     score = read_public(repository.artifact)["score.json"]
     assert (score["status"], score["mode"], score["metrics"]["commit"]) == (
         "passed",
@@ -164,7 +178,7 @@ def test_a_forks_preview_and_its_comment(
         if line.startswith("save")
     ]
     assert saved[-1].endswith("/models")
-    assert result.text.index("Save the models") < result.text.index("Run Main referee transform")
+    assert "Save the models" not in result.text
     assert not [path for folder in saved for path in Path(folder).rglob("fused.safetensors")]
 
     repository.comment(github.add_preview(commit, zipped(repository.artifact)))
@@ -173,6 +187,42 @@ def test_a_forks_preview_and_its_comment(
         in github.bodies()[0]
     )
     assert github.statuses == [(commit, "referee/contest/preview", "success")]
+
+
+def test_a_forks_pull_request_is_compared_with_its_merge_base_over_a_matrix(
+    github, runner_home, tmp_path, tiny_model
+):
+    clone = write_engine(write_library(tmp_path / "clone"))
+    git(clone, "init", "--quiet", "--initial-branch=main")
+    models = tiny_model, shutil.copytree(tiny_model, tmp_path / "second")
+    flags = ("--engine", ".", "--scenario", "long", "--max-slowdown", 1000)
+    referee("compare-workflows", clone, "--model", *models, *flags, expect=0)
+    workflow = clone / ".github/workflows/compare.yml"
+    short = "          quick: true\n          sessions: 2\n"
+    workflow.write_text(
+        workflow.read_text().replace("          engine:", f"{short}          engine:")
+    )
+    repository = Repository(ChallengeFolder(clone), github, runner_home, tmp_path)
+    repository.prefix, parted = "", git(clone, "rev-parse", "main")
+    commit = repository.open_pull_request(7, lambda: write_library(clone, DRIFTS))
+    main = git(clone, "rev-parse", "main")
+    merge = git(clone, "commit-tree", "-p", main, "-p", commit, "-m", "Merge", f"{commit}^{{tree}}")
+    git(clone, "push", "--quiet", tmp_path / "origin.git", f"{merge}:refs/pull/7/merge")
+
+    pull = {"number": 7, "head": {"sha": commit, "ref": "x"}, "base": {"sha": main, "ref": "main"}}
+    result = repository.act("compare", "pull_request", {"number": 7, "pull_request": pull})
+    assert result.returncode == 0, result.text
+    folders = sorted((tmp_path / "artifacts").iterdir())
+    assert [folder.name for folder in folders] == ["compare-0-1", "compare-1-1"], result.text
+    report = json.loads((folders[0] / "compare.json").read_text())
+    assert (report["base"]["commit"], report["head"]["commit"]) == (parted, commit)
+
+    run = github.add_comparison(commit, {folder.name: zipped(folder) for folder in folders})
+    result = repository.act("compare-comment", "workflow_run", {"workflow_run": {"id": run}})
+    assert result.returncode == 0, result.text
+    (body,) = github.bodies()
+    assert ("**Failed: HEAD is another model.**" in body, body.count("| NO |")) == (True, 2)
+    assert github.statuses == [(commit, "referee/compare", "failure")]
 
 
 def test_a_refused_overlay_is_explained_by_a_runner_without_mlx(
@@ -276,6 +326,40 @@ def test_prepare_then_a_sharded_official_run_from_s3(
     )
     assert "### contest: official result\n\n**Passed" in github.bodies()[0]
     assert github.statuses == [(commit, "referee/contest/official", "success")]
+
+
+def test_a_run_over_the_limit_of_attempts_stops_at_once_and_its_comment_says_why(
+    github, runner_home, tmp_path
+):
+    contest = Contest.at(tmp_path / "contest")
+    contest.set(board={"attempts": 1})
+    for name, content in workflow_files("contest", ".", Hosting(None, "a", "ubuntu-24.04")).items():
+        (contest.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (contest.path / name).write_bytes(
+            content.replace(b'runner: "ubuntu-24.04"', b"runner: timing")
+        )
+    repository = Repository(contest, github, runner_home, tmp_path)
+    git(contest.path, "remote", "add", "origin", tmp_path / "origin.git")
+    earlier = ["--from", contest.result("a", 1.2), "--author", "author", "--branch", "leaderboard"]
+    referee("board", "add", contest.path, *earlier, expect=0)
+
+    commit = repository.open_pull_request(7, lambda: contest.append("# faster"))
+    inputs = {"pull-request": "7", "commit": commit}
+    options = {"env": {"RUNNER_ENVIRONMENT": "self-hosted"}}
+    result = repository.act("official", "workflow_dispatch", {"inputs": inputs}, **options)
+    assert (result.returncode, "Run Main referee setup" in result.text) == (1, False), result.text
+
+    run = github.add_official(7, commit, None, conclusion="failure")
+    github.other_artifacts[run] = [path.name for path in (tmp_path / "artifacts").iterdir()]
+    referee(
+        "comment",
+        contest.path,
+        "--run-id",
+        run,
+        env={**github.env, "GITHUB_TOKEN": TOKEN},
+        expect=0,
+    )
+    assert "has used all of their attempts" in github.bodies()[0]
 
 
 def test_an_official_draft_run_is_reviewed_before_it_ends(drafting, github, runner_home, tmp_path):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tomllib
 from importlib import metadata
+from itertools import dropwhile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,7 +18,7 @@ from mlx_referee.contest.commands.workflows import Hosting, installed_from, work
 from support.challenges import ROOT, git, referee, tool
 
 PIN = "c" * 40
-RUNS_SUBMISSIONS = {"transform", "benchmark", "review"}
+RUNS_SUBMISSIONS = {"transform", "benchmark", "review", "compare"}
 
 
 @pytest.fixture(scope="module", params=["this repository", "copied", "published"])
@@ -38,6 +39,8 @@ def repository(request, tmp_path_factory):
             *flags * (request.param == "published"),
             expect=0,
         )
+    published = flags[:2] * (request.param == "published")
+    referee("compare-workflows", root, "--model", "a/b", "c/d@v1", *published, expect=0)
     return root
 
 
@@ -48,7 +51,7 @@ def workflows(root):
 
 
 def action_of(step):
-    found = re.search(r"/actions/(\w+)(@|$)", step.get("uses", ""))
+    found = re.search(r"/actions/([\w-]+)(@|$)", step.get("uses", ""))
     return found and found[1]
 
 
@@ -72,7 +75,7 @@ def test_no_job_has_both_submission_code_and_a_write_token(repository):
             if "write" in job["permissions"].values():
                 checkout, writer = job["steps"]
                 assert checkout["with"] == {"persist-credentials": False}
-                assert action_of(writer) in ("comment", "board")
+                assert action_of(writer) in ("comment", "compare-comment", "conflicts", "board")
                 seen.add("writes")
             if actions & RUNS_SUBMISSIONS:
                 assert job["permissions"] == {"contents": "read"}
@@ -113,11 +116,34 @@ def test_the_review_step_that_runs_the_server_has_no_secret():
     assert [step["run"].split("=")[-1] for step in steps if "api-key" in str(step)] == ["judge"]
 
 
+def test_the_models_are_cached_before_any_submission_code_has_run(repository):
+    savers = {
+        path.parent.name
+        for path in ROOT.glob("actions/*/action.yml")
+        for step in yaml.safe_load(path.read_text())["runs"]["steps"]
+        if re.match("actions/cache(/save)?@", step.get("uses", ""))
+        and "models" in step["with"]["path"]
+    }
+    assert "setup" in savers
+    for job in (job for w in workflows(repository).values() for job in w["jobs"].values()):
+        actions = [action_of(step) for step in job["steps"]]
+        assert savers.isdisjoint(dropwhile(lambda name: name not in RUNS_SUBMISSIONS, actions))
+
+
+@pytest.mark.parametrize(("score", "output"), [(0.0, "0.0"), (1.25, "1.25"), (None, "")])
+def test_only_a_run_with_no_score_has_an_empty_output(tmp_path, score, output):
+    (tmp_path / "score.json").write_text(json.dumps({"status": "passed", "score": score}))
+    env = {"INPUT_PATH": tmp_path, "GITHUB_OUTPUT": tmp_path / "output"}
+    command = [sys.executable, "-I", ROOT / "actions/launch.py", "verdict", "validate"]
+    subprocess.run(command, env=env, check=True)
+    assert (tmp_path / "output").read_text() == f"status=passed\nscore={output}\n"
+
+
 def test_workflows_are_short_pinned_and_never_drop_an_official_run(repository):
     for path, workflow in workflows(repository).items():
         assert len(path.read_text().splitlines()) <= 120
         assert ("concurrency" in json.dumps(workflow, default=str)) == path.name.endswith(
-            ("preview.yml", "ci.yml")
+            ("preview.yml", "compare.yml", "ci.yml")
         )
         for uses in re.findall(r" uses: (\S+)", path.read_text()):
             assert (repository / uses / "action.yml").exists() or re.search(r"@[0-9a-f]{40}$", uses)
@@ -127,7 +153,8 @@ def test_workflows_are_short_pinned_and_never_drop_an_official_run(repository):
     "path", sorted(ROOT.glob("actions/*/action.yml")), ids=lambda path: path.parent.name
 )
 def test_an_action_passes_its_documented_inputs_through_the_environment(path):
-    action, page = yaml.safe_load(path.read_text()), (ROOT / "docs/actions.md").read_text()
+    name = "compare" if path.parent.name.startswith("compare") else "actions"
+    action, page = yaml.safe_load(path.read_text()), (ROOT / f"docs/{name}.md").read_text()
     steps = action["runs"]["steps"]
     assert not any("${{" in step.get("run", "") for step in steps)
     assert all(re.search(r"@[0-9a-f]{40}$", step["uses"]) for step in steps if "uses" in step)
@@ -190,13 +217,18 @@ def test_an_unsafe_option_is_refused_before_anything_is_written(tmp_path, flags)
 
 def test_init_takes_the_runners_and_ends_with_the_remaining_steps(tmp_path):
     flags = ["--preview-runner", "macos-15", "--official-runner", "group:Timing"]
-    assert '"contest-official"' in referee("init", tmp_path / "contest", *flags, expect=0).stdout
+    steps = referee("init", tmp_path / "contest", *flags, expect=0).stdout
+    needed = ('"contest-official"', "first-time", "private repository", "REFEREE_PRIVATE")
+    assert [words for words in (*needed, "referee check-github") if words not in steps] == []
     runners = {
         path.stem: job["runs-on"]
         for path, w in workflows(tmp_path / "contest").items()
         for job in w["jobs"].values()
     }
-    assert runners["contest-preview"] == "macos-15"
+    upkeep = workflows(tmp_path / "contest")[
+        tmp_path / "contest/.github/workflows/contest-upkeep.yml"
+    ]
+    assert runners["contest-preview"] == upkeep["jobs"]["cache"]["runs-on"] == "macos-15"
     assert runners["contest-official"] == runners["contest-prepare"] == {"group": "Timing"}
 
 
