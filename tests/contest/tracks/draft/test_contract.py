@@ -155,9 +155,10 @@ def test_requests_overlap_up_to_the_concurrency(drafting):
 def test_a_server_that_never_gets_healthy_is_explained(drafting, script, detail):
     drafting.set(draft={"health_seconds": 1 if "sleep" in script else 60})
     (drafting.path / "submission/serve.sh").write_text(script)
-    failure = drafting.run("--private", drafting.store, expect=1).failure
-    assert failure["code"] == "unhealthy"
-    assert detail in failure["detail"]
+    result = drafting.run("--private", drafting.store, expect=1)
+    assert result.failure["code"] == "unhealthy"
+    assert detail in result.text
+    assert detail not in result.failure["detail"]  # a hidden run keeps it to the log
 
 
 @pytest.mark.parametrize(
