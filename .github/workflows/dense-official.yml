@@ -23,8 +23,7 @@ on:
 
 permissions: {}
 
-# There is no concurrency group, because one would drop queued runs. Timed runs that share a
-# machine wait for each other on a lock.
+# A concurrency group would drop queued runs. Timed runs on one machine wait on a lock instead.
 
 jobs:
   official:
@@ -60,11 +59,13 @@ jobs:
       - uses: ./actions/review # zizmor: ignore[self-repository]
         with:
           anthropic-api-key: ${{ secrets.ANTHROPIC_API_KEY }}
+          anthropic-workspace-id: ${{ vars.ANTHROPIC_WORKSPACE_ID }}
           verdicts: ${{ inputs.verdicts }}
           digest: ${{ inputs.digest }}
       - uses: ./actions/judge # zizmor: ignore[self-repository]
         with:
           anthropic-api-key: ${{ secrets.ANTHROPIC_API_KEY }}
+          anthropic-workspace-id: ${{ vars.ANTHROPIC_WORKSPACE_ID }}
       - id: validate
         if: ${{ !cancelled() }}
         uses: ./actions/validate # zizmor: ignore[self-repository]
