@@ -60,7 +60,7 @@ def contest(tmp_path_factory, tiny_model):
     plan = {"decode_tokens": STEPS, "prefills": 1}
     folder.set(
         worker={"device": "cpu"},
-        workload={"prompt_tokens": 24, "chunk_tokens": 16},
+        workload={"prompt_tokens": 24, "chunk_tokens": 16, "question_tokens": 40},
         official=plan,
         preview=plan,
         quick=plan,

@@ -16,7 +16,7 @@ from mlx_referee.formats.documents import encode, read_document
 from mlx_referee.formats.faults import load_schema
 from mlx_referee.formats.public import kind_of
 from mlx_referee.validation.validate import validate
-from support.challenges import ROOT, SUBMISSIONS, referee
+from support.challenges import ROOT, SUBMISSIONS, ChallengeFolder, referee
 
 RELEASES = sorted(path for path in (ROOT / "tests/releases").glob("[0-9]*/"))
 RUNS = [run for release in RELEASES for run in sorted(release.glob("runs/*"))]
@@ -152,6 +152,7 @@ def test_a_release_that_adds_keys_and_changes_a_default_and_the_scoring_keeps_it
     standings = (contest / "speed-standings.txt").read_text()
     assert board(contest, "speed", "show", env=env) == standings
 
+    ChallengeFolder(contest / "speed").use("faster", "baseline")  # it is quicker to start
     entry = ["--submission", SUBMISSIONS / "faster", "--out", contest / "new"]
     referee("run", contest / "speed", "--quick", *entry, env=env, expect=0)
     assert json.loads((contest / "new/score.json").read_text())["score"] == 123

@@ -55,15 +55,23 @@ def browser():
         yield playwright.chromium.launch(executable_path=found)
 
 
-@pytest.fixture
-def visit(browser):
-    """No page may log an error, open a dialog, or ask for anything but a local file."""
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One for all tests, since each new one starts a renderer. It notes any trouble."""
     context, trouble = browser.new_context(offline=True), []
     context.set_default_timeout(120_000)
     page = context.new_page()
     page.on("console", lambda message: trouble.append(message.text))
     page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
     page.on("requestfailed", lambda request: trouble.append(request.url))
+    return page, trouble
+
+
+@pytest.fixture
+def visit(tab):
+    """No page may log an error, open a dialog, or ask for anything but a local file."""
+    page, trouble = tab
+    trouble.clear()
 
     def visit(path, width=1200, scheme="light"):
         page.set_viewport_size({"width": width, "height": 800})
@@ -72,7 +80,7 @@ def visit(browser):
         return page
 
     yield visit
-    context.close()
+    page.goto("about:blank")
     assert trouble == []
 
 

@@ -112,6 +112,7 @@ def _preload():
     """Loads all that any command could. `referee doctor` thus keeps what `findings` replaces."""
     import mlx_referee
     from mlx_referee.formats import faults
+    from mlx_referee.storage.bundled import harness_digest
 
     for name in _LIBRARIES:
         importlib.import_module(name)
@@ -120,6 +121,7 @@ def _preload():
             importlib.import_module(module.name)
     for schema in faults.SCHEMAS.glob("*.schema.json"):
         faults._validator(schema.name.removesuffix(".schema.json"))
+    harness_digest()
 
 
 def serve(folder):
