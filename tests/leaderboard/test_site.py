@@ -1,19 +1,18 @@
 """The site in real Chromium, opened from the disk."""
 
-import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
-from playwright.sync_api import sync_playwright
 
 from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.errors import Code
 from mlx_referee.formats import records as r
 from mlx_referee.formats.board import Fact, Origin
+from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import document_digest, encode
 from mlx_referee.formats.score import Row
 from mlx_referee.formats.timings import Token, Trace
@@ -23,7 +22,7 @@ from mlx_referee.leaderboard.site.charts import record_chart, value_axis
 from mlx_referee.leaderboard.site.pages import Site, directory_page, write_run_page
 from mlx_referee.leaderboard.standings import PARITY
 from support.board import SEASON, Contest, Log, sha
-from support.challenges import ROOT, need, referee
+from support.challenges import ROOT, referee
 from support.records import CHALLENGE, DIGESTS, MACHINE, run_with
 
 pytestmark = pytest.mark.xdist_group("site")
@@ -45,14 +44,6 @@ CONTRAST = """() => {
     .map(e => light(getComputedStyle(e)[e.tagName === "text" ? "fill" : "color"]) / light(behind(e)));
   return [Math.min(...ratios.map(r => Math.max(r, 1 / r))), light(behind(document.body))];
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    found = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-    need(found, "Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found)
 
 
 @pytest.fixture(scope="module")
@@ -287,6 +278,14 @@ def test_the_record_steps_up_at_its_entry_and_down_at_a_withdrawal():
     holders = [mark.points[0] for mark in marks if mark.style == "candidate"]
     assert [line[2], line[4]] == holders
     assert line[6] == (holders[1][0] + 3600, 1.25)
+
+
+def test_a_command_in_a_message_is_set_as_code_and_no_backtick_shows(tmp_path):
+    log, contest = Log(), Contest.at(tmp_path / "contest")
+    runs = {code: log.run(code, fault=code) for code in Code}
+    pages = dict(Site(read_challenge(contest.path), replay(log), None).files())
+    assert [name for name, page in pages.items() if name.endswith(".html") and "`" in page] == []
+    assert "Run <code>referee check</code> to see" in pages[f"runs/{runs[Code.CRASHED]}.html"]
 
 
 def test_a_tie_across_pages_keeps_its_sign(tmp_path):
