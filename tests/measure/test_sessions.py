@@ -18,7 +18,12 @@ from support.records import CHALLENGE, MACHINE, worker_run
 
 @pytest.mark.parametrize(
     ("machine", "schedule"),
-    [({}, "interleaved"), ({"device": "metal"}, "exclusive"), ({"memory_gb": 6}, "exclusive")],
+    [
+        ({}, "interleaved"),
+        ({"device": "metal"}, "interleaved"),
+        ({"memory_gb": 6}, "exclusive"),
+        ({"device": "cuda", "card_memory_gb": 6}, "exclusive"),
+    ],
 )
 def test_the_schedule_suits_the_machine(machine, schedule):
     assert choose_schedule(CHALLENGE, replace(MACHINE, **machine)) == schedule
