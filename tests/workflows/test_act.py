@@ -398,11 +398,12 @@ def test_an_official_generate_run_reaches_its_comment_and_the_board(
     hidden.assert_nothing_leaked(SimpleNamespace(text=result.text, files=files), generating.bundle)
 
     title = run_title(generating, inputs)
-    run = github.add_official(7, commit, zipped(repository.artifact), display_title=title)
+    public = shutil.copytree(repository.artifact, tmp_path / "public")  # the next run clears it
+    run = github.add_official(7, commit, zipped(public), display_title=title)
     repository.comment(run)
     assert "### contest: official result\n\n**Passed" in github.bodies()[0]
     assert "turns: latency" in github.bodies()[0]
-    board = ["--data", tmp_path / "board", "--from", repository.artifact, "--author", "author-1"]
+    board = ["--data", tmp_path / "board", "--from", public, "--author", "author-1"]
     referee("board", "add", generating.path, *board, expect=0)
     assert "author-1" in (tmp_path / "board/contest/index.html").read_text()
     assert any(
