@@ -32,5 +32,6 @@ def test_a_home_that_cannot_hold_the_cache_names_the_variable_that_moves_it(tmp_
     """The home is a file, since root could write to a read-only folder."""
     (home := tmp_path / "home").touch()
     env = {"HOME": str(home), "XDG_CACHE_HOME": "", "MLX_REFEREE_CACHE": ""}
+    env["COLUMNS"] = "1000"  # or the length of the home's path decides where doctor's table wraps
     result = referee(command, env=env, cwd=ROOT / "fixtures/examples/dense", expect=3)
     assert "Set MLX_REFEREE_CACHE to a writable folder" in " ".join(result.text.split())
