@@ -124,7 +124,10 @@ def test_lengths_are_fitted_to_a_short_context():
     changes = track_of(challenge).fit_lengths(challenge, 200)["scenario"]
     for scenario, change in zip(challenge.scenario, changes, strict=True):
         fitted = msgspec.convert({**msgspec.to_builtins(scenario), **change}, type(scenario))
-        assert 160 <= fitted.shape.max_tokens <= 200
+        if scenario.shape.max_tokens <= 200:
+            assert fitted == scenario
+        else:
+            assert 160 <= fitted.shape.max_tokens <= 200
 
 
 @pytest.mark.parametrize("name", ["prompt-lookup", "draft-model", "lean-turns"])
