@@ -11,4 +11,7 @@ runs:
       env: {FOLDER: "${{ inputs.path }}", KEY: "${{ inputs.key }}", REF: "${{ github.ref }}"}
       run: |
         echo "save $KEY $FOLDER" >> "$STAND_INS/cache.log"
-        mkdir -p "$STAND_INS/caches/$REF" && cp -alT "$FOLDER" "$STAND_INS/caches/$REF/$KEY"
+        mkdir -p "$STAND_INS/caches/$REF"
+        # As on GitHub, the first job to reserve a key saves it, and the others go on.
+        mkdir "$STAND_INS/caches/$REF/$KEY" || exit 0
+        cp -alT "$FOLDER" "$STAND_INS/caches/$REF/$KEY"
