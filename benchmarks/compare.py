@@ -115,5 +115,6 @@ if __name__ == "__main__":
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--faults", nargs="+", choices=PLACES, default=list(PLACES))
-    known, known.flags = parser.parse_known_args()
+    known, flags = parser.parse_known_args()
+    known.flags = flags
     sys.exit(0 if MEASUREMENTS[known.name](known) else 1)

@@ -62,8 +62,9 @@ def make_plan(
 ) -> Plan:
     """`context` is the most tokens that the model holds."""
     sizes = _ON_A_GPU if on_gpu else _ON_A_CPU
+    usual: dict[str, Any] = {"temperature": TEMPERATURE}
     wanted: dict[Scenario, int | None] = {
-        _within(Scenario(name=kind, **{"temperature": TEMPERATURE} | sizes[kind]), context): None
+        _within(Scenario(name=kind, **usual | sizes[kind]), context): None
         for kind in kinds or (() if sweep else USUAL)
     }
     for tokens in sorted(sweep):

@@ -31,7 +31,7 @@ def write_workflows(
             raise UsageError(f"{value!a}: a workflow takes only letters, digits and . / @ + - _")
     source = actions or workflows.installed_from()
     values = {
-        "models": json.dumps(models),
+        "models": [json.dumps(model) for model in models],
         "inputs": {key: json.dumps(value) for key, value in inputs.items() if value},
         "runner": workflows.runs_on(runner, "--runner"),
         "action": workflows.uses(source or f"./{workflows.COPY}").format,

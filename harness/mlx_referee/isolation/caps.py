@@ -72,7 +72,9 @@ def usable_cores() -> int:
 
 def reserved_cores(count: int) -> tuple[int, ...]:
     """Choose cores for the workers, or none if that would be all. macOS cannot pin a process."""
-    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+    cores: list[int] = []
+    if sys.platform == "linux":
+        cores = sorted(os.sched_getaffinity(0))
     return tuple(cores[-count:]) if 0 < count < len(cores) else ()
 
 

@@ -12,7 +12,6 @@ from time import monotonic, sleep
 from typing import TypeVar
 
 from mlx_referee.formats.timings import Schedule, Settling
-from mlx_referee.isolation.caps import keeping_off
 from mlx_referee.measure.engine import Bench, Engine
 from mlx_referee.measure.runtime import LOAD_WORK, LoadedRuntime, start_runtime
 from mlx_referee.stats import significant
@@ -62,6 +61,8 @@ class Pairing:
 
         On a GPU each also runs `prime`, on public data, so that both compile at the same time.
         """
+        from mlx_referee.isolation.caps import keeping_off  # scoring has no need of the sandboxes
+
         bench = self.bench
 
         def prepare(runtime: LoadedRuntime) -> None:

@@ -1,5 +1,6 @@
 """Finds the bundled files: in the checkout for an editable install, else in the wheel."""
 
+from functools import cache
 from pathlib import Path
 
 from mlx_referee.storage.trees import digest_of, tree_digest
@@ -15,8 +16,9 @@ PROMPTS = [EXAMPLES / "generate/public" / name for name in ("texts", "conversati
 """What `referee compare` cuts its prompts from."""
 
 
+@cache
 def harness_digest() -> str:
-    """Identifies the referee's code and schemas, however it was installed."""
+    """Identify the referee's code and schemas, however it was installed."""
     code = [path.relative_to(PACKAGE).as_posix() for path in PACKAGE.rglob("*.py")]
     code = [name for name in code if not name.startswith("_bundled/")]
     schemas = [path.name for path in SCHEMAS.glob("*.json")]
