@@ -42,6 +42,8 @@ def allow_skips(replace):
                 for note in folder.glob("skip-*"):
                     skipped.append(float(note.name.removeprefix("skip-")))
                     note.unlink()
+                    if now() > deadline:  # or a quick reply could still win the race
+                        return False
         return honest(self, descriptor, deadline)
 
     replace(tree.ProcessTree, "_wait", wait)

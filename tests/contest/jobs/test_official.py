@@ -267,7 +267,8 @@ def test_a_holder_cannot_tell_that_it_is_the_rival(official):
 
 
 def test_a_label_that_holds_hidden_text_ends_the_run_at_setup_and_leaves_no_file(official):
-    out, label = official.path / "results", hidden.sentence("text 0", 12)
+    words = json.loads(official.bundle.read_text())["texts"][0].split()
+    out, label = official.path / "results", " ".join(words[1:13])
     out.mkdir()
     (out / "score.json").write_text("an earlier run's")
     work = ["--work", official.path.parent / "work", "--out", out]

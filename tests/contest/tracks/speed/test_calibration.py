@@ -72,6 +72,7 @@ def test_a_prompt_has_the_chat_template_and_exactly_one_bos(tiny_model, template
     handler = Handler()
     handler.load(str(tiny_model))
     handler.tokenizer.chat_template = template
+    handler.tokenizer.has_chat_template = template is not None
     (prompt,) = handler.chat([question])
     assert handler.decode([prompt]) == [
         "<s>[user] Why?</s>[assistant]" if template else "<s>Why?\nAnswer:"
