@@ -69,7 +69,7 @@ def test_a_submission_that_stops_answering_fails(challenge, fixture, code):
 @pytest.mark.parametrize(
     ("code", "failure", "detail"),
     [
-        ("logits = logits * 1.01", "logit_drift", "the limit is 0.02"),
+        ("logits = logits * 1.01", "logit_drift", "the limit is 0.015"),
         ("logits = logits[None]", "invalid_logits", "shape (1, 512)"),
         ("logits = dict(best=1)", "invalid_logits", "returned dict"),
         ("logits = logits[:4]", "invalid_logits", "too few"),

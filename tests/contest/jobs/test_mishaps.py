@@ -88,7 +88,7 @@ def test_a_full_disk_in_any_job_is_incomplete_and_the_next_run_succeeds(challeng
                 (disk / "filler").write_bytes(bytes(40 << 20))
             result = referee(job, *flags, expect=3, command=REFEREE)
             assert "environment_broken" in result.text and "Traceback" not in result.text, result.text
-            assert not (disk / "work/private").exists()
+            assert not (disk / "work/private").exists(), result.text
             assert psutil.Process().children(recursive=True) == server
             os.remove(disk / "filler")
         referee("run", flags[0], "--quick", expect=0)

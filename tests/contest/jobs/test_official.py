@@ -1,6 +1,7 @@
 """Runs on hidden data. Every path is searched for the markers planted in the private material."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -267,8 +268,8 @@ def test_a_holder_cannot_tell_that_it_is_the_rival(official):
 
 
 def test_a_label_that_holds_hidden_text_ends_the_run_at_setup_and_leaves_no_file(official):
-    words = json.loads(official.bundle.read_text())["texts"][0].split()
-    out, label = official.path / "results", " ".join(words[1:13])
+    text = json.loads(official.bundle.read_text())["texts"][0]
+    out, label = official.path / "results", re.search("[a-z][a-z ]{40,150}", text)[0]
     out.mkdir()
     (out / "score.json").write_text("an earlier run's")
     work = ["--work", official.path.parent / "work", "--out", out]
