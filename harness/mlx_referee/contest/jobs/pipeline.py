@@ -32,12 +32,12 @@ def run_jobs(jobs: Sequence[Job], options: RunOptions, progress: Progress) -> Sc
     if options.out is not None:
         check_destination(options.out)
     with open_run_folder(options.work) as folder:
-        if jobs[0] == "setup":
-            folder.reset()
-        elif not awaits_a_job(score := _resume(jobs[0], options, folder)):
+        if jobs[0] != "setup" and not awaits_a_job(score := _resume(jobs[0], options, folder)):
             return score
         keep = False
         try:
+            if jobs[0] == "setup":
+                folder.reset()  # on a full disk, even this can fail halfway
             for job in jobs:
                 score = _run_job(job, options, folder, progress)
                 if not awaits_a_job(score):
