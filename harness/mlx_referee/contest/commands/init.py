@@ -287,7 +287,7 @@ def _misfit(challenge: Challenge, size: ModelSize, runner: HostedRunner) -> str 
 
 def _lengths(staging: Path) -> dict[str, dict[str, int]]:
     """Return each length that the challenge's own file sets, by table. Tracks name them alike."""
-    tables = tomllib.loads((staging / FILE_NAME).read_text())
+    tables = tomllib.loads((staging / FILE_NAME).read_text(encoding="utf-8"))
     return {
         name: {key: table[key] for key in ("prompt_tokens", *_DECODE_KEYS) if key in table}
         for name, table in tables.items()
