@@ -7,6 +7,7 @@ from mlx_referee.formats.challenge import Model
 from mlx_referee.formats.input_warnings import InputWarning
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import get_checkpoint, peek_at_model
+from mlx_referee.storage.trees import folder_digest
 from support.challenges import referee
 from support.hub import REPO, Hub
 
@@ -33,7 +34,7 @@ def test_a_stray_file_beside_indexed_shards_is_no_part_of_the_model(tmp_path):
     with pytest.warns(InputWarning, match="left out model.safetensors, which"):
         found = checkpoint(write(tmp_path / "stray", [*names, SINGLE]))
     assert sorted(found.files) == sorted(names)
-    assert found.sha256 == checkpoint(write(tmp_path / "clean", names)).sha256
+    assert found.sha256 == folder_digest(tmp_path / "stray")  # as stored challenges have it
 
 
 def test_a_stray_file_on_the_hub_is_never_downloaded(tmp_path, httpserver, cache):

@@ -23,6 +23,8 @@ from mlx_referee.storage.trees import digest_of
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """`sha256` also covers any stray weight file, so that a stored digest stays right."""
+
     files: dict[str, Path]
     sha256: str
 
@@ -42,8 +44,8 @@ def get_checkpoint(model: Model, challenge_folder: Path, progress: Progress) -> 
         except hub.NotOnHubError as error:
             raise UsageError(f"{source}: model.id: {error}") from None
     else:
-        files = _local_files(model, challenge_folder)
-        digests = {name: known_sha256(path) for name, path in files.items()}
+        files, strays = _local_files(model, challenge_folder)
+        digests = {name: known_sha256(path) for name, path in (files | strays).items()}
         checkpoint = Checkpoint(files, digest_of(digests))
     if model.sha256 not in (None, checkpoint.sha256):
         raise UsageError(
@@ -59,7 +61,7 @@ def peek_at_model(model: Model, challenge_folder: Path) -> tuple[int, Path | Non
     A gated model shows anyone its size, but its config.json only to those with access.
     """
     if model.id is None or model.revision is None:
-        files = _local_files(model, challenge_folder)
+        files, _ = _local_files(model, challenge_folder)
         return sum(path.stat().st_size for path in files.values()), files["config.json"]
     with _hub_folder(model.id, model.revision) as (folder, remote):
         (config,) = (file for file in remote if file.name == "config.json")
@@ -70,7 +72,8 @@ def peek_at_model(model: Model, challenge_folder: Path) -> tuple[int, Path | Non
         return sum(file.size for file in _without_strays(folder, remote)), folder / config.name
 
 
-def _local_files(model: Model, challenge_folder: Path) -> dict[str, Path]:
+def _local_files(model: Model, challenge_folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
+    """Return the model's files, and the stray weight files beside them."""
     folder = challenge_folder / Path(model.path or "").expanduser()
     if not folder.is_dir():
         source = challenge_folder / FILE_NAME
@@ -89,8 +92,8 @@ def _local_files(model: Model, challenge_folder: Path) -> dict[str, Path]:
                 f"{folder / name}: is only a git LFS pointer. To fetch the model's files, run"
                 " `git lfs install` and then `git lfs pull` in that folder."
             )
-    strays = stray_weights(files, files.get(INDEX), folder)
-    return {name: path for name, path in files.items() if name not in strays}
+    strays = {name: files.pop(name) for name in stray_weights(files, files.get(INDEX), folder)}
+    return files, strays
 
 
 def remote_files(repo: str, revision: str) -> list[hub.RemoteFile]:
@@ -132,4 +135,5 @@ def _from_hub(repo: str, revision: str, progress: Progress) -> Checkpoint:
         missing = sum(hub.bytes_to_fetch(file, folder / file.name) for file in remote)
         require_room(folder, missing, f"Downloading {repo}")
         digests = {file.name: hub.fetch(file, folder / file.name, progress) for file in remote}
-    return Checkpoint({name: folder / name for name in digests}, digest_of(digests))
+    strays = {file.name: file.checksum for file in listing if file not in remote}  # in LFS
+    return Checkpoint({name: folder / name for name in digests}, digest_of(digests | strays))
