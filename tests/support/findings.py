@@ -9,6 +9,7 @@ import pickle
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from mlx_referee.compare import run
 from mlx_referee.contest.jobs import context
 from mlx_referee.isolation import selftest
 from mlx_referee.isolation.launcher import Launcher
