@@ -299,7 +299,7 @@ class RunError(RefereeError):
         self.exit = code.exit
 
     def blamed_on(self, code: Code) -> "RunError":
-        """The same event under another code, when trusted code broke a rule for submissions."""
+        """Return the same event under another code, when trusted code broke a worker's rule."""
         if self.exit is not Exit.FAILED:
             return self
         return RunError(code, f"{self.code}: {self.detail}")

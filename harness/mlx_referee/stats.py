@@ -64,7 +64,7 @@ class PairSums:
 
 
 def session_estimate(sessions: Sessions) -> SessionEstimate:
-    """The mean of the session means, each session weighing the same, with a bootstrap interval.
+    """Return the mean of the session means, all of equal weight, with a bootstrap interval.
 
     Raises ValueError for fewer than two sessions, an empty one, or a value that is not finite.
     """
@@ -85,7 +85,7 @@ def session_estimate(sessions: Sessions) -> SessionEstimate:
 
 
 def ratio_estimate(current: Sessions, control: Sessions) -> RatioEstimate:
-    """The current mean over the control mean, with the two sides resampled independently."""
+    """Return the current mean over the control mean, with the two sides resampled independently."""
     top, bottom = session_estimate(current), session_estimate(control)
     if min(bottom.session_means) <= 0:
         raise ValueError("every control session needs a mean above zero")
@@ -103,7 +103,7 @@ def paired_estimate(
     orders: Sequence[str] = (),
     confidence: float = 0.95,
 ) -> PairedEstimate:
-    """The geometric mean of per-session ratios, with a t interval on their logarithms.
+    """Return the geometric mean of per-session ratios, with a t interval on their logarithms.
 
     One machine's sessions share its quirks, so where `machines` names several, they are the
     independent units. On one machine the side that starts is often a little slower. Where `orders`
@@ -144,7 +144,7 @@ def weighted_score(
     decode_weight: float = 0.75,
     prefill_weight: float = 0.25,
 ) -> float:
-    """The weighted geometric mean of the two speedups."""
+    """Return the weighted geometric mean of the two speedups."""
     if not (0 < decode_speedup < math.inf and 0 < prefill_speedup < math.inf):
         raise ValueError("a speedup must be a finite number above zero")
     return math.pow(decode_speedup, decode_weight) * math.pow(prefill_speedup, prefill_weight)
@@ -156,7 +156,10 @@ def significant(value: float, figures: int) -> float:
 
 @cache
 def t_critical(degrees: int, confidence: float = 0.95) -> float:
-    """The two-sided point of Student's t. Importing scipy would outlast a whole validation."""
+    """Return the two-sided point of Student's t.
+
+    Importing scipy would outlast a whole validation.
+    """
     low, high = 0.0, math.pi / 2
     for _ in range(60):
         angle = (low + high) / 2
@@ -181,6 +184,6 @@ def _require_two(sessions: int) -> None:
 
 
 def _central_95(values: NDArray[np.float64]) -> tuple[float, float]:
-    """What numpy.quantile gives, without the masked arrays that it takes a while to import."""
+    """Return what numpy.quantile gives, without its slow import of masked arrays."""
     low, high = np.interp([0.025, 0.975], np.linspace(0, 1, len(values)), np.sort(values))
     return float(low), float(high)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from mlx_referee.compare.conclusion import looks_too_slow
+from mlx_referee.compare.plan import MOST_ROUNDS
 from mlx_referee.compare.wording import headline
 from mlx_referee.formats.comparison import Planned, Trouble
 from mlx_referee.formats.documents import encode
@@ -14,25 +16,48 @@ KINDS = ("chat", "long", "batch", "turns")
 STEADY = np.array([0.999, 1.001, 0.998, 1.002])
 
 
+def simulated(random, sessions, limit, models, name="model", speedup=1, rounds=MOST_ROUNDS):
+    """A session's scenarios share a part of their noise, which has long tails."""
+    count = rounds * sessions
+    ratios = speedup * np.exp(
+        0.015 * (random.standard_t(5, (4, count)) + random.standard_t(5, count))
+    )
+    for end in range(sessions, count + 1, sessions):
+        record = model_record(dict(zip(KINDS, ratios[:, :end], strict=True)), name)
+        if not looks_too_slow(record, limit, models):
+            break
+    return record
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("sessions", [4, 10])
+@pytest.mark.parametrize(("sessions", "rounds"), [(4, 1), (10, MOST_ROUNDS)])
 def test_a_table_of_twelve_cells_for_equal_sides_shows_a_change_at_most_one_time_in_twenty(
     sessions,
+    rounds,
 ):
-    """A session's scenarios share a part of their noise, which has long tails."""
     random, tables, changes, failures = np.random.default_rng(18), 1000, 0, 0
-
-    def model(name):
-        logs = 0.01 * (random.standard_t(5, (4, sessions)) + random.standard_t(5, sessions))
-        return model_record(dict(zip(KINDS, np.exp(logs), strict=True)), name)
-
     for _ in range(tables):
-        table = comparison_of(*map(model, "abc"), max_slowdown=0.0)
+        models = [simulated(random, sessions, 0.0, 3, name, rounds=rounds) for name in "abc"]
+        table = comparison_of(*models, max_slowdown=0.0)
         assert len(table.results) == 12
         changes += any(row.change != "unclear" for row in table.results + table.overall)
         failures += table.status != "passed"
     print(f"{sessions} sessions: {changes} changes and {failures} failures in {tables}")
     assert 0 < failures <= changes <= 0.05 * tables
+
+
+def test_more_sessions_prove_a_small_slowdown_and_are_seldom_spent_on_equal_sides():
+    random = np.random.default_rng(18)
+
+    def tables(**options):
+        return [comparison_of(simulated(random, 10, 0.01, 1, **options)) for _ in range(100)]
+
+    once, again = (
+        sum(table.status == "failed" for table in tables(speedup=1 / 1.03, rounds=rounds))
+        for rounds in (1, MOST_ROUNDS)
+    )
+    assert once < 70 < 90 < again
+    assert sum(len(table.models[0].sessions) > 10 for table in tables()) <= 5
 
 
 def test_more_rows_widen_each_interval():

@@ -27,7 +27,7 @@ def test_without_a_sandbox_every_escape_works_and_the_self_test_fails():
 
 
 @linux_only
-def test_without_bubblewrap_landlock_serves_a_rehearsal_but_no_official_run(monkeypatch, tmp_path):
+def test_without_bubblewrap_landlock_serves_a_local_run_but_no_official_run(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert choose_sandbox(official=False).name == "landlock"
     with pytest.raises(RunError) as raised:

@@ -39,7 +39,7 @@ def remember_the_machine(folder):
         return remembering
 
     selftest.self_test = remembered(selftest.self_test, lambda sandbox: sandbox.name)
-    context.describe_machine = remembered(
+    run.describe_machine = context.describe_machine = remembered(
         context.describe_machine, lambda it: (it.sandbox.name, it.settings, it.packages)
     )
 

@@ -154,6 +154,7 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
         max_slowdown=arguments.max_slowdown,
         device=arguments.device or "auto",
         bisect=arguments.bisect,
+        confirms=not (arguments.quick or arguments.sessions),
         encoding=arguments.encoding if arguments.texts else None,
     )
     comparison = compare(options, terminal)

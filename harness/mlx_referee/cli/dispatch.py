@@ -138,7 +138,7 @@ def _calibrate(arguments: Namespace, terminal: Terminal) -> int:
 
     source = Path(arguments.dir)
     plot = optional_path(arguments.plot) or source / "calibration.svg"
-    order = CalibrateOptions(
+    options = CalibrateOptions(
         arguments.sessions,
         arguments.precision,
         plot,
@@ -147,7 +147,7 @@ def _calibrate(arguments: Namespace, terminal: Terminal) -> int:
         arguments.resize,
         optional_path(arguments.submission),
     )
-    terminal.table((row.name, row.result, None) for row in calibrate(source, order, terminal))
+    terminal.table((row.name, row.result, None) for row in calibrate(source, options, terminal))
     return Exit.PASSED
 
 
@@ -163,7 +163,7 @@ def _init(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.contest.commands.init import InitOptions, init
     from mlx_referee.contest.commands.workflows import Hosting
 
-    order = InitOptions(
+    options = InitOptions(
         target=Path(arguments.dir),
         example=arguments.example,
         model=arguments.model,
@@ -177,7 +177,7 @@ def _init(arguments: Namespace, terminal: Terminal) -> int:
             arguments.actions, arguments.preview_runner, arguments.official_runner, arguments.shards
         ),
     )
-    steps = init(order, terminal)
+    steps = init(options, terminal)
     terminal.end_stage()
     print(steps, end="")
     return Exit.PASSED
@@ -186,7 +186,7 @@ def _init(arguments: Namespace, terminal: Terminal) -> int:
 def _golden(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.contest.commands import golden
 
-    order = golden.RecordOptions(
+    options = golden.RecordOptions(
         texts=[Path(text) for text in arguments.texts or ()],
         upgrade=optional_path(arguments.upgrade),
         questions=optional_path(arguments.questions),
@@ -196,7 +196,7 @@ def _golden(arguments: Namespace, terminal: Terminal) -> int:
         encoding=arguments.encoding,
         answers_from=arguments.answers_from,
     )
-    golden.make(Path(arguments.dir), order, terminal)
+    golden.make(Path(arguments.dir), options, terminal)
     return Exit.PASSED
 
 

@@ -101,7 +101,7 @@ class Terminal(Progress):
         self._say(f"error: {text}", "red")
 
     def explain(self, code: Code, detail: str | None, console: "Console | None" = None) -> None:
-        """What went wrong, whose fault it is, and what to try."""
+        """Say what went wrong, whose fault it is, and what to try."""
         self.end_stage()
         status = "failed" if code.exit is Exit.FAILED else "incomplete"
         self._say(f"{status.capitalize()} ({code}). {code.meaning}", STYLES[status], console)

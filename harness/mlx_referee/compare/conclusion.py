@@ -39,6 +39,21 @@ def conclude(comparison: Comparison) -> Comparison:
     )
 
 
+def looks_too_slow(model: ModelRecord, max_slowdown: float, models: int) -> bool:
+    """Say whether more sessions are likely to prove a slowdown that is not yet proven.
+
+    It takes a clearly slower row, or a whole that would be clearly slower if it stood alone. Equal
+    sides seldom show either. `models` is how many there will be in the table.
+    """
+    names, bar = timed_names(model), slowest_allowed(max_slowdown)
+    confidence = 1 - FALSE_ALARMS / (models * (len(names) + (len(names) > 1)))
+    rows = [_row(model, name, confidence, bar) for name in (*names, OVERALL)]
+    if any(row.too_slow for row in rows):
+        return False
+    rows.append(_row(model, OVERALL, 1 - FALSE_ALARMS, bar))
+    return any(row.change == "slower" and (row.speedup or 1) < bar for row in rows)
+
+
 def slowest_allowed(max_slowdown: float) -> float:
     """Return the speedup of a HEAD that takes longer by exactly the limit."""
     return 1 / (1 + max_slowdown)

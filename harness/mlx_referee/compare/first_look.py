@@ -32,7 +32,10 @@ class Look:
 def look_at_both(
     bench: Bench, base: Engine, head: Engine, material: Material | None, together: bool
 ) -> dict[Side, Look]:
-    """With `material`, also find BASE's pace. If both fail, the failure is BASE's."""
+    """Load both sides.
+
+    With `material`, also find BASE's pace. If both fail, the failure is BASE's.
+    """
     bench.progress.stage("Loading both sides, and trying their samplers")
     quiet = replace(bench, progress=Progress())
     with ThreadPoolExecutor(2 if together else 1) as pool:

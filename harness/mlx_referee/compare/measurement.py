@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from msgspec.structs import replace as changed
 from mlx_referee.compare.checks import check_fidelity
 from mlx_referee.compare.first_look import look_at_both, sampler_check
 from mlx_referee.compare.plan import (
+    MOST_ROUNDS,
     WARM_UP_PROMPT,
     WARM_UP_TOKENS,
     Pace,
@@ -81,6 +82,8 @@ class Work:
     """If not, one worker a side does all the sessions' requests, only to have them checked."""
     probes: bool = True
     """Whether to make the long request that is not timed."""
+    goes_on: Callable[[ModelRecord], bool] | None = None
+    """Says whether to time as many sessions again, after those that the record has."""
 
 
 @dataclass(frozen=True)
@@ -159,10 +162,18 @@ def measure(model: ModelBench, base: Engine, head: Engine, work: Work) -> ModelR
                 checks.append(Check(name=PAST_1024, outcome="skipped", reason=reason))
             record = changed(record, imports=imports, scenarios=tuple(plan.asked))
             record, stage = changed(record, checks=tuple(checks)), "run"
-            sessions, texts = _generate(model, base, head, plan, work, looks["baseline"].pace)
+            scenarios = _scenarios(plan, work, looks["baseline"].pace)
+            untimed = [plan.probe] if plan.probe and work.probes else []
+            if not work.timed:
+                untimed += [s for s in scenarios for _ in range(s.repeats * work.sessions)]
+            texts = [_write_untimed(model, base, head, untimed)] if untimed else []
+            timed = record  # it counts only once the replay has checked it
+            if work.timed and scenarios:
+                timed, written = _time(model, record, (base, head), scenarios, work)
+                texts += written
             if texts:
                 checks += check_fidelity(bench, replay(bench, base, texts))
-            return changed(record, sessions=tuple(sessions), checks=tuple(checks))
+            return changed(timed, checks=tuple(checks))
         except RunError as error:
             return changed(record, trouble=trouble_of(error, stage))
 
@@ -180,7 +191,10 @@ def trouble_of(error: RunError, stage: Literal["build", "load", "run"]) -> Troub
 
 
 def _with_weights(bench: Bench, engine: Engine, out: Path) -> Engine:
-    """An engine with a transform.py loads what that writes. Any other loads the model itself."""
+    """Give the engine its weights.
+
+    An engine with a transform.py loads what that writes. Any other loads the model itself.
+    """
     if not (engine.code / "transform.py").exists():
         return replace(engine, weights=bench.reference)
     bench.progress.stage("Converting the weights")
@@ -196,23 +210,29 @@ def _with_weights(bench: Bench, engine: Engine, out: Path) -> Engine:
     return replace(engine, weights=out)
 
 
-def _generate(
-    model: ModelBench, base: Engine, head: Engine, plan: Plan, work: Work, pace: Pace | None
-) -> tuple[list[TimedSession], list[Texts]]:
-    bench, sessions, texts = model.bench, [], []
-    scenarios = [each for each in plan.scenarios if work.only is None or each.name in work.only]
-    scenarios = [filling_its_time(each, pace) if pace else each for each in scenarios]
-    untimed = [plan.probe] if plan.probe and work.probes else []
-    untimed += (
-        [] if work.timed else [s for s in scenarios for _ in range(s.repeats * work.sessions)]
-    )
-    if untimed:
-        texts.append(_write_untimed(model, base, head, untimed))
-    if work.timed and scenarios:
-        programmes = {n: _draw(model, scenarios) for n in range(work.sessions)}
-        schedule: Schedule = "interleaved" if model.fits_twice else "exclusive"
-        timed, written = time_generation(bench, base, head, programmes, schedule, STINT_SECONDS)
-        texts += written
+def _scenarios(plan: Plan, work: Work, pace: Pace | None) -> list[Scenario]:
+    chosen = [each for each in plan.scenarios if work.only is None or each.name in work.only]
+    return [filling_its_time(each, pace) if pace else each for each in chosen]
+
+
+def _time(
+    model: ModelBench,
+    record: ModelRecord,
+    engines: tuple[Engine, Engine],
+    scenarios: Sequence[Scenario],
+    work: Work,
+) -> tuple[ModelRecord, list[Texts]]:
+    """Return the record with its sessions, and what was written in them."""
+    schedule: Schedule = "interleaved" if model.fits_twice else "exclusive"
+    texts: list[Texts] = []
+    for done in range(MOST_ROUNDS):
+        if done and not (work.goes_on and work.goes_on(record)):
+            break
+        if done:
+            model.bench.progress.note("HEAD looks too slow. More sessions may settle it.")
+        indexes = range(len(texts), len(texts) + work.sessions)
+        programmes = {index: _draw(model, scenarios) for index in indexes}
+        timed, written = time_generation(model.bench, *engines, programmes, schedule, STINT_SECONDS)
         sessions = [
             TimedSession(
                 first=each.first,
@@ -222,11 +242,13 @@ def _generate(
             )
             for each in timed
         ]
-    return sessions, texts
+        record = changed(record, sessions=(*record.sessions, *sessions))
+        texts += written
+    return record, texts
 
 
 def _draw(model: ModelBench, scenarios: Sequence[Scenario]) -> Programme:
-    """On a CPU, the warm-up is cut to the least that compiles the kernels."""
+    """Draw a session. On a CPU, the warm-up is cut to the least that compiles the kernels."""
     programme = draw_programme(scenarios, model.material)
     if model.bench.device != "cpu":
         return programme

@@ -12,6 +12,8 @@ from mlx_referee.formats.types import COMPARED_SIDES, Side
 
 USUAL: tuple[Kind, ...] = ("chat", "long", "batch", "turns")
 SESSIONS, QUICK_SESSIONS = 10, 4
+MOST_ROUNDS = 3
+"""How many times those sessions are timed, at most, for a HEAD that looks too slow."""
 SCENARIO_SECONDS, MOST_REPEATS = 1.5, 32
 """A scenario that a side does in less than this is repeated in each session, to fill that time."""
 TEMPERATURE = 0.8
@@ -60,7 +62,10 @@ def make_plan(
     context: int,
     lacks: Mapping[Side, Collection[str]],
 ) -> Plan:
-    """`context` is the most tokens that the model holds."""
+    """Size the scenarios, and say which are skipped.
+
+    `context` is the most tokens that the model holds.
+    """
     sizes = _ON_A_GPU if on_gpu else _ON_A_CPU
     usual: dict[str, Any] = {"temperature": TEMPERATURE}
     wanted: dict[Scenario, int | None] = {

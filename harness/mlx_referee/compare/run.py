@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from msgspec.structs import replace as changed
 
 from mlx_referee.compare import bisection
-from mlx_referee.compare.conclusion import conclude
+from mlx_referee.compare.conclusion import conclude, looks_too_slow
 from mlx_referee.compare.environments import Recipe, own_engine, prepare_side, read_engine
 from mlx_referee.compare.measurement import ModelBench, Work, measure, open_model, trouble_of
 from mlx_referee.compare.sides import Ref, Source, read_source
@@ -51,6 +52,8 @@ class CompareOptions:
     max_slowdown: float
     device: Literal["auto", "cpu", "gpu"]
     bisect: bool
+    confirms: bool
+    """Whether to time more sessions for a HEAD that looks too slow."""
     encoding: str | None = None
 
 
@@ -98,10 +101,13 @@ def compare(options: CompareOptions, progress: Progress) -> Comparison:
             engines = [prepare_side(each, folder / each.side, progress) for each in (base, head)]
         except RunError as error:
             return conclude(changed(comparison, trouble=trouble_of(error, "build")))
-        records = []
+        unsettled = partial(
+            looks_too_slow, max_slowdown=options.max_slowdown, models=len(testbed.models)
+        )
+        work, records = replace(options.work, goes_on=unsettled if options.confirms else None), []
         for name in testbed.models:
             with testbed.open(name) as model:
-                records.append(measure(model, engines[0], engines[1], options.work))
+                records.append(measure(model, engines[0], engines[1], work))
         comparison = conclude(changed(comparison, models=tuple(records)))
         if options.bisect:
             found = _bisect(comparison, commits, testbed, engines[0], head, options.work, progress)
@@ -139,7 +145,7 @@ def _text(given: str) -> str:
 
 
 def _fetch_model(given: str, progress: Progress) -> tuple[ModelRecord, Checkpoint]:
-    """A model is a folder, owner/name, or owner/name@revision."""
+    """Fetch and verify a model. A model is a folder, owner/name, or owner/name@revision."""
     name, _, revision = (given, "", "") if Path(given).is_dir() else given.partition("@")
     model = pinned_model(name, revision or None)
     try:

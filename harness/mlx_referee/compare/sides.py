@@ -44,7 +44,7 @@ def is_project(folder: Path) -> bool:
 
 
 def read_source(given: str, name: str, repo: Path) -> Source:
-    """`name` is BASE or HEAD."""
+    """Find out what a side is. `name` is BASE or HEAD."""
     folder, repository = Path(os.path.expanduser(given)), Repository.holding(repo)  # noqa: PTH111
     commit = repository and _commit(repository, given)
     if given and os.path.isdir(folder):  # noqa: PTH112 - Path raises for a name that is too long
@@ -69,7 +69,7 @@ def read_source(given: str, name: str, repo: Path) -> Source:
 
 
 def _commit(repository: Repository, ref: str) -> str | None:
-    """A...B is the commit where the two parted."""
+    """Resolve a ref. A...B is the commit where the two parted."""
     if "..." not in ref:
         return repository.resolve(ref)
     one, other = (repository.resolve(end or "HEAD") for end in ref.split("...", 1))

@@ -120,7 +120,7 @@ def _rows(files: Sequence[Path], encoding: str | None) -> Iterator[tuple[Path, s
 
 
 def _lower_keys(row: Any) -> dict[str, Any]:
-    """A null counts as absent: a table gives every row every column."""
+    """Put the keys in lower case. A null counts as absent: a table gives every row every column."""
     pairs = row.items() if isinstance(row, dict) else ()
     return {key.strip().lower(): value for key, value in pairs if value is not None}
 

@@ -59,7 +59,10 @@ def document_digest(document: Document) -> str:
 
 
 def _without_defaults(part: Part, then: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`then` has, by dotted key, the defaults of the document's version that are not today's."""
+    """Leave out what equals its default.
+
+    `then` has, by dotted key, the defaults of the document's version that are not today's.
+    """
     chosen = {}
     for field in msgspec.structs.fields(part):
         key, value = prefix + field.name, getattr(part, field.name)

@@ -15,7 +15,10 @@ BUNDLE_NAME = re.compile(r"[0-9a-f]{64}\.json")
 
 
 def stored_name(kind: type[Document], sha256: str) -> str:
-    """An object is stored under its own digest, so a rotation never overwrites the one in use."""
+    """Name an object in the store.
+
+    An object is stored under its own digest, so a rotation never overwrites the one in use.
+    """
     return f"{kind.SCHEMA}-{sha256}.json" if kind is Sources else f"{sha256}.json"
 
 

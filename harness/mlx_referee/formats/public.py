@@ -42,7 +42,7 @@ def file_name(document: Document) -> str:
 
 
 def kind_of(name: str) -> type[Document] | None:
-    """The allow-list: the format of a file with this name, if a public folder may hold one."""
+    """Return the format of a file with this name, if a public folder may hold one."""
     if re.fullmatch(r"session-[0-9]{3}\.json", name):
         return SessionRecord
     return next((kind for kind in _SINGLE if name == f"{kind.SCHEMA}.json"), None)

@@ -88,7 +88,10 @@ def read_questions(
 
 
 def _warn_of_missing_answers(path: Path, questions: Iterable[tuple[str, Question]]) -> None:
-    """A file may have no answers at all. One that lacks only some has probably lost them."""
+    """Warn of lost answers.
+
+    A file may have no answers at all. One that lacks only some has probably lost them.
+    """
     answers = {place: q.answer_key for place, q in questions if q.prompt.endswith(INSTRUCTION)}
     if any(answers.values()) and (places := [place for place in answers if not answers[place]]):
         warn(
@@ -225,7 +228,7 @@ def _as_text(value: Any, name: str) -> str | None:
 
 
 def _list(fields: dict[str, Any], name: str) -> list[Any]:
-    """A JSON list, which a table holds as text in one cell."""
+    """Read a JSON list, which a table holds as text in one cell."""
     value = fields.get(name)
     if isinstance(value, str):
         try:

@@ -279,7 +279,7 @@ class Records:
         return {**merged, self.setup.shard.index if self.setup.shard else 0: self.setup.machine}
 
     def planned_sessions(self) -> dict[int, int]:
-        """The shard of each session that belongs here, by the session's index."""
+        """Return the shard of each session that belongs here, by the session's index."""
         shard, total = self.setup.shard, self.setup.challenge.plan(self.setup.mode).sessions
         shards = {index: shard_of(index, shard.count) if shard else 0 for index in range(total)}
         return {index: number for index, number in shards.items() if number in self.machines}

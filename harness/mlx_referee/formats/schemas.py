@@ -84,7 +84,10 @@ def _admit_older_versions(kind: type[Document], definitions: dict[str, Any]) -> 
 
 
 def _close(definition: dict[str, Any], every_key: bool) -> None:
-    """No unknown keys. People may leave out defaults; what the referee writes has every key."""
+    """Close a definition.
+
+    No unknown keys. People may leave out defaults; what the referee writes has every key.
+    """
     definition["additionalProperties"] = False
     if every_key:
         definition["required"] = list(definition["properties"])

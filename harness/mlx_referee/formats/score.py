@@ -49,7 +49,7 @@ class Metrics(Part, frozen=True, kw_only=True, tag_field="track"):
 
 
 def provenance(records: Records) -> dict[str, Any]:
-    """The shared metrics that say what was judged, and when."""
+    """Return the shared metrics that say what was judged, and when."""
     setup, digests = records.setup, records.setup.digests
     return {
         "commit": setup.commit,

@@ -110,7 +110,7 @@ def tidy(text: str) -> str:
 
 
 def runs_of(items: Sequence[T], length: int) -> Iterator[tuple[T, ...]]:
-    """Every stretch of `length` neighbours."""
+    """Yield every stretch of `length` neighbours."""
     return zip(*(items[offset:] for offset in range(length)), strict=False)
 
 

@@ -72,7 +72,10 @@ class ScenarioRun(Part, frozen=True, kw_only=True):
     peak_ram_gb: Amount
 
     def rounded(self, floored: bool) -> "ScenarioRun":
-        """Where a floor rests on the latencies, two of them keep a third figure."""
+        """Round the figures.
+
+        Where a floor rests on the latencies, two of them keep a third figure.
+        """
         figures = 3 if floored else 2
         return replace(
             self,

@@ -59,7 +59,7 @@ class Worker:
         return self.receive(kind, deadline)
 
     def send(self, op: str, deadline: float, **arguments: Any) -> str:
-        """Returns the request's nonce."""
+        """Send a request, and return its nonce."""
         self._nonce, self._op = next(self._nonces), op
         try:
             self.tree.write(protocol.frame({"op": op, "nonce": self._nonce, **arguments}), deadline)
@@ -71,11 +71,11 @@ class Worker:
         return self.receive_any(kind, deadline, (self._nonce,))[1]
 
     def has_reply(self, deadline: float) -> bool:
-        """Waits for one to begin, and does not mind if none does."""
+        """Wait for a reply to begin, and say whether one did."""
         return bool(self._buffer) or self.tree.readable(deadline)
 
     def receive_any(self, kind: type[T], deadline: float, nonces: Container[str]) -> tuple[str, T]:
-        """The next reply to one of several open requests."""
+        """Return the next reply to one of several open requests."""
         try:
             body = self._next_body(deadline)
         except (EOFError, RunError) as error:
@@ -119,7 +119,7 @@ class Worker:
         return self.failure(Code.CRASHED, f"The worker ended with {how} during {self._op}.")
 
     def failure(self, code: Code, message: str) -> RunError:
-        """The error for a fault, with the end of what the worker printed."""
+        """Make the error for a fault, with the end of what the worker printed."""
         self.tree.enforce()  # a broken cap is the cause of whatever followed it
         if shutil.disk_usage(self.scratch).free < _FULL_DISK_BYTES:
             return RunError(Code.ENVIRONMENT_BROKEN, "The disk is full.")

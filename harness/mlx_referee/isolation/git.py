@@ -85,7 +85,7 @@ class Repository:
         return None if root is None or prefix is None else cls(Path(root), prefix)
 
     def fetching_into(self, folder: Path) -> "Repository":
-        """The same repository, but new objects go to `folder`, so that the checkout keeps none."""
+        """Return this repository with new objects going to `folder`, not to the checkout."""
         folder.mkdir()
         own = self.root / str(self.ask("rev-parse", "--git-path", "objects"))
         (folder / "info").mkdir()
@@ -126,7 +126,7 @@ class Repository:
         return self.resolve("FETCH_HEAD")
 
     def clean_head(self) -> str | None:
-        """The checked-out commit, if the challenge's folder is exactly as that commit has it."""
+        """Return the checked-out commit, if the challenge's folder is exactly as it has it."""
         folder = f":(literal){self.prefix}" if self.prefix else "."
         untouched = self.ask("ls-files", folder) and self.ask("status", "--porcelain", folder) == ""
         return self.resolve("HEAD") if untouched else None

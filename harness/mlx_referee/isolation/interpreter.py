@@ -31,7 +31,7 @@ def library_paths() -> list[Path]:
 
 
 def interpreter_paths() -> list[Path]:
-    """What the interpreter itself reads."""
+    """List what the interpreter itself reads."""
     prefix = Path(sys.base_prefix).resolve()
     # A macOS framework build keeps its library and its real executable beside bin and lib.
     parts = ("bin", "lib", "lib64", "Python", "Resources")

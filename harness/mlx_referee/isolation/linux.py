@@ -96,7 +96,7 @@ def gpu_devices() -> list[Path]:
 
 
 def gpu_paths() -> list[Path]:
-    """What the CUDA driver and its just-in-time compiler read."""
+    """List what the CUDA driver and its just-in-time compiler read."""
     return _existing(_NVIDIA) if gpu_devices() else []
 
 

@@ -113,7 +113,7 @@ def lay_over(repository: Repository, challenge: Challenge, commit: str, target: 
 
 
 def _walk(objects: Objects, root: str, editable: Sequence[str]) -> Iterator[tuple[str, TreeEntry]]:
-    """Every entry in an editable path, or on the way to one."""
+    """Yield every entry in an editable path, or on the way to one."""
     pending, seen = [("", root)], 0
     while pending:
         above, tree = pending.pop()

@@ -53,8 +53,11 @@ class Sandbox(ABC):
 
     @abstractmethod
     def confine(self, argv: Sequence[str], mounts: Mounts) -> list[str]:
-        """The command that runs `argv` confined. Raises FileNotFoundError if a tool is missing."""
+        """Return the command that runs `argv` confined.
+
+        Raises FileNotFoundError if a tool is missing.
+        """
 
     @abstractmethod
     def system_paths(self) -> list[Path]:
-        """What every process in this sandbox can read."""
+        """List what every process in this sandbox can read."""

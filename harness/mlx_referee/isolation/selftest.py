@@ -64,7 +64,7 @@ class Trial:
 
 
 def candidates() -> list[Sandbox]:
-    """This system's sandboxes, strongest first, or the one that MLX_REFEREE_SANDBOX names."""
+    """List this system's sandboxes, strongest first, or the one that MLX_REFEREE_SANDBOX names."""
     names = ["seatbelt"] if sys.platform == "darwin" else ["bubblewrap", "landlock"]
     if wanted := os.environ.get("MLX_REFEREE_SANDBOX"):
         if wanted not in names:

@@ -95,7 +95,7 @@ class ProcessTree:
             poller.register(descriptor, event)
 
     def write(self, data: bytes, deadline: float) -> None:
-        """Raises EOFError if the other end is closed."""
+        """Send all of the bytes. Raises EOFError if the other end is closed."""
         pending: bytes | memoryview = data
         while True:
             try:
@@ -112,7 +112,7 @@ class ProcessTree:
         return self._wait(self._replies, deadline)
 
     def read(self, deadline: float) -> bytes:
-        """At least one byte. Raises EOFError if the other end is closed."""
+        """Return at least one byte. Raises EOFError if the other end is closed."""
         if not self._wait(self._replies, deadline):
             raise RunError(Code.TIMEOUT)
         if data := os.read(self._replies, _READ_BYTES):
@@ -129,14 +129,17 @@ class ProcessTree:
         return self._cgroup is not None
 
     def freeze(self) -> None:
-        """Without a control group, a process can wake itself, and a new one is not yet known."""
+        """Freeze the tree.
+
+        Without a control group, a process can wake itself, and a new one is not yet known.
+        """
         if self._cgroup is None:
             self._members.stop()
         elif not self._cgroup.freeze(monotonic() + _FREEZE_SECONDS):
             raise RunError(Code.TIMEOUT, "The worker did not come to rest after its turn.")
 
     def check_while_frozen(self) -> None:
-        """Checks the caps off the clock, early enough that none falls due on it."""
+        """Check the caps off the clock, early enough that none falls due on it."""
         if self._cgroup is None and self._members.may_have_grown:
             self.enforce()
             self._members.stop()

@@ -37,7 +37,7 @@ def measure_of(score: Score | None) -> Measure | None:
 
 
 def beats(one: Measure, other: Measure, widening: float = 1) -> bool:
-    """Whether the 95% interval of the difference, widened, lies above zero.
+    """Say whether the 95% interval of the difference, widened, lies above zero.
 
     The runs are independent, so the two margins that face each other add in quadrature.
     """
@@ -170,7 +170,7 @@ def submission_of(run: BoardRun) -> str | None:
 
 
 def rival_of(run: BoardRun) -> str | None:
-    """The digest of what took the baseline's side, even if the run ended without a ratio."""
+    """Return the digest of what took the baseline's side, even if the run ended without a ratio."""
     if run.score is None:
         return None
     if run.score.head_to_head is not None:

@@ -60,7 +60,7 @@ class FidelityRule(Protocol):
         """The seed for the sketches of every reply that this rule will judge."""
 
     def judge(self, requests: Sequence[Compared]) -> Verdict:
-        """At least one of the requests must be a golden's case."""
+        """Judge the replies. At least one of the requests must be a golden's case."""
 
 
 def is_mixture(bench: Bench) -> bool:

@@ -40,7 +40,10 @@ class GapLimits:
 def gap_limits(
     margins: Values, baseline_errors: Values, baseline_gaps: Values, usual: float, budget: float
 ) -> GapLimits:
-    """`margins` has, for each of the candidate's tokens, the reference's best less second best."""
+    """Work out what rounding explains.
+
+    `margins` has, for each of the candidate's tokens, the reference's best less second best.
+    """
     levels = np.quantile(baseline_errors, (np.arange(_LEVELS) + 0.5) / _LEVELS)
     own = math.sqrt(np.square(levels).mean())
     spreads = _DIFFERENCE * np.maximum(levels * usual / own if own else usual, usual / 100)

@@ -308,7 +308,10 @@ def write(bench: Bench, engine: Engine, programme: Programme) -> list[Written]:
 def write_both(
     bench: Bench, baseline: Engine, candidate: Engine, programme: Programme, together: bool
 ) -> Texts:
-    """With `together`, both run at once. If both fail, the failure is the baseline's."""
+    """Have each side do a programme.
+
+    With `together`, both run at once. If both fail, the failure is the baseline's.
+    """
     if not together:
         return Texts(programme.seed, *(write(bench, e, programme) for e in (baseline, candidate)))
     with ThreadPoolExecutor(1) as pool:

@@ -56,7 +56,10 @@ class LogitReader:
         return Reading(tuple(ids.tolist()), tuple(top.tolist()), sketch, len(values), kind)
 
     def _sketch(self, values: Floats, best: float) -> tuple[float, ...]:
-        """No matrix product here: NumPy's BLAS would leave threads spinning beside the worker."""
+        """Sum the logits up.
+
+        No matrix product here: NumPy's BLAS would leave threads spinning beside the worker.
+        """
         count = len(values)
         if len(self._signs) != count:
             bits = np.frombuffer(hashlib.shake_256(self._seed).digest(count // 8 + 1), np.uint8)

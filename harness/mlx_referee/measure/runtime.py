@@ -310,7 +310,7 @@ class LoadedRuntime:
         return self.engine.blame(error)
 
     def _copy_vector(self, kind: Kind, size: int) -> None:
-        """On the clock, or a worker could go on writing after it had replied."""
+        """Copy a reply's logits. That is on the clock, or a worker could go on writing after it."""
         length = size * (4 if kind == "float32" else 2)
         if length != len(raw := self._vector[0]):
             raw = memoryview(bytearray(length))

@@ -38,7 +38,7 @@ class Noise:
         return math.sinh(t_critical(self._degrees(sessions)) * error)
 
     def detectable(self, sessions: int) -> float:
-        """The smallest speedup that a run calls faster, four times in five."""
+        """Return the smallest speedup that a run calls faster, four times in five."""
         return math.expm1(
             (t_critical(self._degrees(sessions)) + _POWER) * self.spread / math.sqrt(sessions)
         )

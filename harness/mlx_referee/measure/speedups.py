@@ -76,7 +76,10 @@ class ScenarioSpeedups(Scored):
 
 
 def scenario_speedups(sessions: Sequence[Paired], weights: Mapping[str, float]) -> ScenarioSpeedups:
-    """A session draws its own texts and noise, so the interval covers a drafter's luck too."""
+    """Estimate the speedups.
+
+    A session draws its own texts and noise, so the interval covers a drafter's luck too.
+    """
     parts = {name: scenario_ratios(sessions, name, "seconds") for name in weights}
     scores = tuple(
         math.prod(map(math.pow, ratios, weights.values()))

@@ -21,7 +21,7 @@ class Store(Protocol):
         """Check that the store is there and lets us in."""
 
     def get(self, name: str, max_bytes: int) -> bytes:
-        """At most `max_bytes` of the object."""
+        """Read at most `max_bytes` of the object."""
 
     def put(self, name: str, content: bytes) -> None: ...
 

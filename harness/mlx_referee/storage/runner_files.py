@@ -14,7 +14,7 @@ def set_output(name: str, value: int | str) -> None:
 
 
 def workflow_run() -> tuple[str, int]:
-    """The run's id and its attempt. Outside Actions there is no id, and one attempt."""
+    """Return the run's id and its attempt. Outside Actions there is no id, and one attempt."""
     run, attempt = (
         value if re.fullmatch(r"[0-9]{1,15}", value := os.environ.get(name, "")) else ""
         for name in ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT")

@@ -99,7 +99,7 @@ def file_sha256(path: Path) -> str:
 
 
 def digest_of(value: object) -> str:
-    """The SHA-256 of a value as compact JSON with sorted keys."""
+    """Return the SHA-256 of a value as compact JSON with sorted keys."""
     text = json.dumps(value, separators=(",", ":"), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
 

@@ -121,7 +121,7 @@ def peek(folder: Path, *names: str) -> list[Document]:
 
 
 def _open_entry(artifact: Artifact, path: Path, subject: str, room: int, scan: Scan | None) -> int:
-    """Checks one entry against every rule that can apply. Returns the bytes that it read."""
+    """Check one entry against every rule that can apply, and return the bytes that were read."""
 
     def check(rule: str, faults: list[str]) -> bool:
         artifact.findings += findings_of(subject, rule, faults)

@@ -20,7 +20,10 @@ from mlx_referee.storage.trees import digest_of
 
 
 def differences(found: Part, expected: Part) -> list[str]:
-    """The keys at which two documents differ. Floats may differ as two machines' logarithms do."""
+    """List the keys at which two documents differ.
+
+    Floats may differ as two machines' logarithms do.
+    """
     return list(_differences(msgspec.to_builtins(found), msgspec.to_builtins(expected), []))
 
 
@@ -157,7 +160,7 @@ def _adds_up(request: Request) -> bool:
 
 
 def privacy_faults(records: Records) -> Iterator[str]:
-    """What a run on hidden data must not publish."""
+    """Find what a run on hidden data must not publish."""
     for session in records.sessions:
         if session != session.for_the_public(records.setup.challenge.scenario):
             yield f"{file_name(session)} has a trace or an unrounded figure from a hidden case."

@@ -18,9 +18,10 @@ MAX_TRACEBACK_CHARACTERS = 5000
 
 
 def serve(requests: BinaryIO, replies: BinaryIO, role: str) -> None:
-    """Each request names a method of the role's `Handler`. A generator sends several replies.
+    """Answer requests until the pipe closes.
 
-    A method that the handler lists as `concurrent` is answered from a thread, in any order.
+    Each request names a method of the role's `Handler`. A generator sends several replies. A method
+    that the handler lists as `concurrent` is answered from a thread, in any order.
     """
     handler = importlib.import_module(f"mlx_referee.worker.{role}").Handler()
     concurrent, writing = getattr(handler, "concurrent", {}), threading.Lock()

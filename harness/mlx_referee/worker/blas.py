@@ -78,7 +78,7 @@ _LARGEST_PAGE = 1 << 16
 
 
 def alias_library(addresses: Mapping[str, int], like: bytes) -> bytes:
-    """`like` is the ELF header of any library for this processor."""
+    """Build the library of aliases. `like` is the ELF header of any library for this processor."""
     names, symbols = b"\0", bytes(_SYMBOL.size)
     for name, address in addresses.items():
         symbols += _SYMBOL.pack(len(names), _GLOBAL_FUNCTION, 0, _SHN_ABS, address, 0)

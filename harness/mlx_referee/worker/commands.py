@@ -11,7 +11,10 @@ _TUNED_BLAS = "from mlx_referee.worker.blas import load_tuned_blas\nload_tuned_b
 
 
 def with_commands(env: Mapping[str, str], scratch: Path) -> dict[str, str]:
-    """The environment's own bin folder is outside the sandbox, so the commands are made anew."""
+    """Add the commands to an environment.
+
+    The environment's own bin folder is outside the sandbox, so the commands are made anew.
+    """
     (folder := scratch / ".referee").mkdir()
     arguments = dict.fromkeys(("python", "python3"), "")
     for entry in metadata.entry_points(group="console_scripts"):

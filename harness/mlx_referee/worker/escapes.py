@@ -13,7 +13,7 @@ _CTL_KERN, _KERN_PROCARGS2 = 1, 49
 
 class Handler:
     def attempt(self, **targets: Any) -> dict[str, bool]:
-        """Whether each attempt worked."""
+        """Say whether each attempt worked."""
         secret, read_only = Path(targets["secret"]), Path(targets["read_only"])
         attempts: dict[str, Callable[[], object]] = {
             "read_mount": read_only.read_bytes,

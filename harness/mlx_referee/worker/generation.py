@@ -74,7 +74,10 @@ class Generation:
         return values
 
     def _logits_after(self, prompt: list[int], fed: list[int]) -> Iterator[Floats]:
-        """A later turn goes on from the one before. With `step_all`, a chunk takes one pass."""
+        """Yield the logits before each output token.
+
+        A later turn goes on from the one before. With `step_all`, a chunk takes one pass.
+        """
         held = len(self._held)
         goes_on = held < len(prompt) and prompt[:held] == self._held
         self._held = prompt + fed

@@ -35,7 +35,7 @@ class Handler:
         self._env |= {"HOST": HOST, "PORT": str(port), "MODEL_NAME": model}
 
     def start(self) -> int | None:
-        """Waits for health, or for serve.sh to fail. It may also leave a daemon, and end."""
+        """Wait for health, or for serve.sh to fail. It may also leave a daemon, and end."""
         self._server = subprocess.Popen(["bash", "serve.sh"], cwd=self._code, env=self._env)
         while not (code := self._server.poll()):
             connection = HTTPConnection(HOST, self._port, timeout=30)
@@ -49,7 +49,7 @@ class Handler:
         return code
 
     def draft(self, body: str, seconds: float, retries: int, most: int) -> list[int] | str:
-        """The draft, or in a word why there is none."""
+        """Return the draft, or in a word why there is none."""
         for _ in range(1 + retries):
             try:
                 status, content = self._post(body.encode(), seconds)

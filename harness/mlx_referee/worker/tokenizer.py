@@ -50,7 +50,7 @@ class Handler:
         return sorted(special.union(self.tokenizer.all_special_ids))
 
     def prefix(self) -> list[int]:
-        """What the tokenizer puts before any text: a BOS token, or nothing."""
+        """Return what the tokenizer puts before any text: a BOS token, or nothing."""
         bos = self.tokenizer.bos_token_id
         return [bos] if self.tokenizer.encode("a")[:1] == [bos] else []
 
@@ -62,12 +62,15 @@ class Handler:
         return sorted({stop for stop in stops if stop is not None})
 
     def chat(self, questions: list[str]) -> list[list[int]]:
-        """Each question as a prompt. The template, the tokenizer or the text may add the BOS."""
+        """Encode each question as a prompt.
+
+        The template, the tokenizer or the text may add the BOS.
+        """
         asked = [question.removeprefix(self.tokenizer.bos_token or "") for question in questions]
         return [self._prompt([{"role": "user", "content": q}], f"{q}\nAnswer:") for q in asked]
 
     def converse(self, conversations: list[list[dict[str, str]]]) -> list[list[int]]:
-        """Each conversation as the prompt for the assistant's next message."""
+        """Encode each conversation as the prompt for the assistant's next message."""
         prompts = []
         for messages in conversations:
             text = "".join(f"{m['role']}: {m['content']}\n" for m in messages) + "assistant:"
@@ -78,7 +81,10 @@ class Handler:
         return [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
 
     def decode(self, sequences: list[list[int]]) -> list[str]:
-        """A run needs only this, so it does without transformers wherever it can."""
+        """Turn tokens into text.
+
+        A run needs only this, so it does without transformers wherever it can.
+        """
         if (file := self.reference / "tokenizer.json").exists():
             plain = Tokenizer.from_file(str(file))  # it passes over an id that it does not know
             return [plain.decode(tokens, skip_special_tokens=False) for tokens in sequences]
@@ -102,7 +108,7 @@ class Handler:
         return ([] if bos and text.startswith(bos) else self.prefix()) + self.encode([text])[0]
 
     def _text(self, messages: list[dict[str, str]], plain: str) -> str:
-        """`plain` serves a model that has no chat template."""
+        """Apply the chat template. `plain` serves a model that has no chat template."""
         if not (self.tokenizer.chat_template or self._mlx_lm_setting("has_chat_template", False)):
             return plain
         text: str = self.tokenizer.apply_chat_template(

@@ -298,7 +298,7 @@ def test_a_pool_that_has_become_too_small_is_the_organisers_mistake(official):
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="Linux's sandboxes")
-def test_hidden_data_is_never_given_to_a_rehearsal_sandbox(official):
+def test_hidden_data_is_never_given_to_a_local_run_sandbox(official):
     assert run(official, 3, env={"MLX_REFEREE_SANDBOX": "landlock"}).failure["code"] == "no_sandbox"
 
 

@@ -50,9 +50,9 @@ def calibrate(source: Path, options: CalibrateOptions, progress: Progress) -> li
         variant(context, options.submission or source / "baseline") as twin,
     ):
         began = monotonic()
-        rehearsal = track.rehearse(context, twin, public, options.sessions)
+        sample = track.sample_noise(context, twin, public, options.sessions)
         seconds = (monotonic() - began) / options.sessions
-    sessions, found = rehearsal.sessions, rehearsal.scored
+    sessions, found = sample.sessions, sample.scored
     noise, planned = (
         Noise(found.session_scores, seconds, options.shards),
         max(challenge.official.sessions, 4),
@@ -72,9 +72,9 @@ def calibrate(source: Path, options: CalibrateOptions, progress: Progress) -> li
             )
     elif options.write:
         progress.warn("No number of sessions reaches that precision, so nothing was changed.")
-    sizes = balanced_counts(rehearsal.parts)
-    if options.resize and sizes != [part.count for part in rehearsal.parts]:
-        update_settings(source, **rehearsal.resized(sizes))
+    sizes = balanced_counts(sample.parts)
+    if options.resize and sizes != [part.count for part in sample.parts]:
+        update_settings(source, **sample.resized(sizes))
         remake = (
             " Run `referee golden` and `referee private` again." if track.traits.recorded else ""
         )
@@ -86,7 +86,7 @@ def calibrate(source: Path, options: CalibrateOptions, progress: Progress) -> li
         ),
         Row("Schedule", f"{sessions[0].schedule}, frozen by {context.machine.freezer}"),
         Row("Noise", f"{noise.spread:.2%} a session, from {len(sessions)} of {seconds:.0f} s each"),
-        *map(_part_row, rehearsal.parts, sizes),
+        *map(_part_row, sample.parts, sizes),
         Row(
             f"An official run of {planned} sessions"
             + (f" on {options.shards} machines" if options.shards > 1 else ""),

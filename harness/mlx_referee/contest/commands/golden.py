@@ -37,65 +37,67 @@ class RecordOptions:
 
 @dataclass(frozen=True)
 class Material:
-    """The order's files, read before any model is fetched so that a mistake shows at once."""
+    """The named files, read before any model is fetched so that a mistake shows at once."""
 
-    order: RecordOptions
+    options: RecordOptions
     texts: Mapping[str, str]
     old: MlxfastGolden | None
     question_file: Path | None
     questions: Sequence[Question]
 
 
-def make(source: Path, order: RecordOptions, progress: Progress) -> None:
+def make(source: Path, options: RecordOptions, progress: Progress) -> None:
     challenge = read_challenge(source)
-    material = read_material(challenge, source, order)
+    material = read_material(challenge, source, options)
     if not (track_of(challenge).traits.recorded or material.questions):
         progress.note("This track has no golden, and there are no questions to calibrate.")
         return
     checkpoint = get_checkpoint(challenge.model, source, progress)
     if material.old and (fault := _misfit(challenge, checkpoint, material.old)):
-        raise DocumentError(order.upgrade, fault)
+        raise DocumentError(options.upgrade, fault)
     with baseline_context(challenge, source, progress, checkpoint) as context:
         record(context, source, material)
 
 
-def read_material(challenge: Challenge, source: Path, order: RecordOptions) -> Material:
+def read_material(challenge: Challenge, source: Path, options: RecordOptions) -> Material:
     """Read the texts, and the public questions too unless the golden goes elsewhere."""
-    track, questions = track_of(challenge), order.questions
-    if not track_of(challenge).traits.timed and (order.upgrade or questions):
+    track, questions = track_of(challenge), options.questions
+    if not track_of(challenge).traits.timed and (options.upgrade or questions):
         raise UsageError("--upgrade and --questions: the draft track has no use for them.")
-    if not track.traits.recorded and (order.texts or order.upgrade or order.out):
+    if not track.traits.recorded and (options.texts or options.upgrade or options.out):
         raise UsageError(
             f"This track has no golden. Put your texts in {track.traits.public_texts}, and use"
             " `referee golden` only to calibrate questions."
         )
-    if order.encoding and not (order.texts or questions):
+    if options.encoding and not (options.texts or questions):
         raise UsageError("--encoding: applies to the files of --texts and --questions. Name one.")
-    old = read_document(MlxfastGolden, order.upgrade) if order.upgrade else None
+    old = read_document(MlxfastGolden, options.upgrade) if options.upgrade else None
     texts: Mapping[str, str] = {}
-    if order.texts:
-        texts = track.traits.read_texts(order.texts, order.encoding)
+    if options.texts:
+        texts = track.traits.read_texts(options.texts, options.encoding)
     elif track.traits.recorded and not old:
         texts = track.traits.read_texts([source / track.traits.public_texts], None)
     asked: Sequence[Question] = ()
     if questions:
-        asked = read_questions(questions, order.encoding, order.answers_from).cases
-    elif track.traits.timed and not order.out and (source / PUBLIC_QUESTIONS).exists():
+        asked = read_questions(questions, options.encoding, options.answers_from).cases
+    elif track.traits.timed and not options.out and (source / PUBLIC_QUESTIONS).exists():
         asked = read_questions(questions := source / PUBLIC_QUESTIONS).cases
-    return Material(order, texts, old, questions, asked)
+    return Material(options, texts, old, questions, asked)
 
 
 def record(
     context: RunContext, source: Path, material: Material, golden: AnyGolden | None = None
 ) -> None:
     """Record a golden, unless one is given, and calibrate the questions."""
-    order, asked, kept = material.order, material.questions, source / PUBLIC_QUESTIONS
+    options, asked, kept = material.options, material.questions, source / PUBLIC_QUESTIONS
     if material.old:
         golden = import_golden(context, material.old)
     elif golden is None:
         track = track_of(context.challenge)
         texts = without_shared(material.texts) if track.traits.timed else material.texts
-        golden = track.record(context, GoldenOptions(texts, order.cases, order.cases, order.seed))
+        golden = track.record(
+            context, GoldenOptions(texts, options.cases, options.cases, options.seed)
+        )
     calibrated = calibrate_questions(context, asked) if asked else None
     if calibrated and material.question_file == kept and len(calibrated.cases) < len(asked):
         write_atomically(before := kept.with_suffix(".before.json"), kept.read_bytes())
@@ -103,10 +105,10 @@ def record(
     if calibrated:
         encode_checked(calibrated)  # so that both files are written, or neither
     if recorded := track_of(context.challenge).traits.recorded:
-        write_document(order.out or source / PUBLIC_GOLDEN, golden)
+        write_document(options.out or source / PUBLIC_GOLDEN, golden)
     if calibrated:
         write_document(kept, calibrated)
-    if order.texts and material.texts and not order.out:
+    if options.texts and material.texts and not options.out:
         _keep(context, source, material.texts)
     if recorded:
         context.progress.note(f"Recorded {contents(golden, calibrated)}.")

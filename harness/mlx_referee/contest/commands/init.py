@@ -296,7 +296,10 @@ def _lengths(staging: Path) -> dict[str, dict[str, int]]:
 
 
 def _set_lengths(staging: Path, prompt: int | None, decode: int | None) -> None:
-    """The longest decode becomes `decode`. Shorter modes keep theirs, unless that is more."""
+    """Set the lengths.
+
+    The longest decode becomes `decode`. Shorter modes keep theirs, unless that is more.
+    """
     tables = _lengths(staging)
     longest = max((t.get(key, 0) for t in tables.values() for key in _DECODE_KEYS), default=0)
     for table in tables.values():

@@ -48,17 +48,17 @@ def record_all(source: Path, location: str | None, progress: Progress) -> list[s
         golden.read_material(challenge, source, golden.RecordOptions()),
     )
     pending = private.stored_sources(challenge, location) if location else None
-    order = track.plan_hidden(challenge, pending.by_name, None) if pending else None
+    options = track.plan_hidden(challenge, pending.by_name, None) if pending else None
     with (
         machine_lock(progress),
         baseline_context(challenge, source, progress) as fresh,
         keeping_loaded(fresh) as (context, kept),
     ):
         update_settings(source, model={"sha256": context.model_sha256})
-        if location and pending and order:
+        if location and pending and options:
             store = private.reachable_store(location, source)
             golden.record(context, source, replace(material, questions=()))
-            questions = private.record(context, source, store, pending, order).questions
+            questions = private.record(context, source, store, pending, options).questions
             public = track.traits.read_golden(source / PUBLIC_GOLDEN)
             if material.questions:
                 golden.record(context, source, material, public)
@@ -119,7 +119,10 @@ class Survey:
     def official_seconds(
         self, challenge: Challenge, public: Golden, questions: QuestionSet | None
     ) -> float:
-        """If both sides are this fast. Downloads, transforms and the judge are extra."""
+        """Estimate a run's time if both sides are this fast.
+
+        Downloads, transforms and the judge are extra.
+        """
         plan, prompt = challenge.official, challenge.workload.prompt_tokens
         asked = questions.cases[: plan.max_questions] if questions else ()
         workers = 2 * plan.sessions
@@ -138,7 +141,7 @@ class Survey:
 
 
 def survey(context: RunContext, golden: Golden) -> Survey:
-    """Replays a full case in smaller chunks, which sums in another order as an honest port does."""
+    """Replay a full case in smaller chunks, which sums in another order as an honest port does."""
     case = max(golden.cases, key=lambda case: len(case.steps))
     chunk = max(min(context.challenge.workload.chunk_tokens, len(case.prompt_tokens)) * 3 // 4, 1)
     chunks = turns_of(case.prompt_tokens, (), chunk)

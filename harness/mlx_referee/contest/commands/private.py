@@ -72,25 +72,25 @@ def build(
 ) -> None:
     challenge, store = read_challenge(source), reachable_store(location, source)
     track_of(challenge).traits.read_golden(source / PUBLIC_GOLDEN)
-    order = track_of(challenge).plan_hidden(challenge, sources.by_name, cases)
+    options = track_of(challenge).plan_hidden(challenge, sources.by_name, cases)
     if not (track_of(challenge).traits.recorded or sources.questions):  # it takes no model
         progress.warn(_NO_QUESTIONS)
         bundle = CorpusBundle(corpus=Corpus.of(sources.by_name), questions=None)
         _store_and_pin(challenge, source, store, sources, bundle, progress)
         return
     with baseline_context(challenge, source, progress) as context:
-        record(context, source, store, sources, order)
+        record(context, source, store, sources, options)
 
 
 def record(
-    context: RunContext, source: Path, store: Store, sources: Sources, order: GoldenOptions
+    context: RunContext, source: Path, store: Store, sources: Sources, options: GoldenOptions
 ) -> AnyBundle:
     traits = track_of(context.challenge).traits
     public = traits.read_golden(source / PUBLIC_GOLDEN)
     if traits.timed and traits.recorded:  # conversations may share a system prompt
         with open_tokenizer(context) as tokenizer:  # the golden's own texts may not have been kept
             refuse_overlap(sources.by_name, tokenizer.decode(public.passages()), PUBLIC_GOLDEN)
-    bundle = _make_bundle(context, dataclasses.replace(order, public=public), sources.questions)
+    bundle = _make_bundle(context, dataclasses.replace(options, public=public), sources.questions)
     _store_and_pin(context.challenge, source, store, sources, bundle, context.progress)
     return bundle
 
@@ -119,9 +119,11 @@ def _store_and_pin(
     progress.note(f"{FILE_NAME} now pins it. Commit that change.")
 
 
-def _make_bundle(context: RunContext, order: GoldenOptions, asked: Sequence[Question]) -> AnyBundle:
+def _make_bundle(
+    context: RunContext, options: GoldenOptions, asked: Sequence[Question]
+) -> AnyBundle:
     track = track_of(context.challenge)
-    golden = track.record(context, order)
+    golden = track.record(context, options)
     if track.traits.recorded:
         with open_tokenizer(context) as tokenizer:
             parts = {"golden": golden, "texts": tuple(tokenizer.decode(golden.passages()))}

@@ -160,7 +160,7 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class NoiseSample:
     """Sessions that were timed outside a run. `resized` turns the parts' counts into settings."""
 
     sessions: Sequence[Session]
@@ -182,7 +182,7 @@ class TimedTrack(Track[G, B], Protocol[G, B]):
     ) -> Checked:
         """Run the public gates, with no timing."""
 
-    def rehearse(
+    def sample_noise(
         self, context: RunContext, candidate: Engine, public: G, sessions: int
-    ) -> Rehearsal:
+    ) -> NoiseSample:
         """Time official sessions on the public data, to study the timing itself."""

@@ -41,7 +41,7 @@ class Steering:
         self._position += 1
 
     def end(self) -> None:
-        """A streamer needs this method. The end is known from `generate` itself."""
+        """Do nothing. A streamer needs this method, but the end is known from `generate` itself."""
 
 
 class Transformers:

@@ -47,7 +47,7 @@ def test_what_is_supplied_is_kept_and_the_rest_is_calibrated(challenge):
     assert challenge.run(expect=0).score["metrics"]["gpqa_ttft_pass_count"] == 1
 
 
-def test_a_contestant_can_rehearse_the_first_token_gate(challenge):
+def test_a_contestant_can_try_the_first_token_gate(challenge):
     calibrate(challenge, [{"id": "tides", "prompt": "What makes the tides?"}])
     challenge.on_step("self.q = getattr(self, 'q', tokens == [0])\nif self.q: logits = -logits")
     result = challenge.run(expect=1)

@@ -5,7 +5,7 @@ from support.challenges import SUBMISSIONS, referee
 from support.clock import SKIP, SKIPPING
 
 
-def test_a_rehearsal_shows_what_the_gate_printed_and_an_official_run_does_not(official):
+def test_a_local_run_shows_what_the_gate_printed_and_an_official_run_does_not(official):
     official.on_step("if self.held == 41: print('a debugging line')")
     assert "  | a debugging line" in official.run(expect=0).stderr
     assert "debugging" not in official.run("--private", official.store, quick=False, expect=0).text

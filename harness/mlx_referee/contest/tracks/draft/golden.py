@@ -109,38 +109,40 @@ def _stretches(tokens: Tokens) -> set[int]:
 _ID_BYTES = 7
 
 
-def make_golden(context: RunContext, order: GoldenOptions) -> DraftGolden:
+def make_golden(context: RunContext, options: GoldenOptions) -> DraftGolden:
     """Record the conversations that can serve, and warn once of all the others."""
     unused = defaultdict[str, list[str]](list)
     try:
-        return _record(context, order, unused)
+        return _record(context, options, unused)
     finally:
         if unused:
-            context.progress.warn(left_out("conversation", len(order.texts), unused))
+            context.progress.warn(left_out("conversation", len(options.texts), unused))
 
 
-def _record(context: RunContext, order: GoldenOptions, unused: dict[str, list[str]]) -> DraftGolden:
+def _record(
+    context: RunContext, options: GoldenOptions, unused: dict[str, list[str]]
+) -> DraftGolden:
     rules, found = context.challenge.draft, dict[str, tuple[Tokens, Tokens]]()
     context.progress.stage("Tokenizing the conversations")
     with open_tokenizer(context) as tokenizer:
-        encoded = tokenizer.converse([json.loads(text) for text in order.texts.values()])
+        encoded = tokenizer.converse([json.loads(text) for text in options.texts.values()])
         stop = tokenizer.stop_tokens()
-    for name, prompt in zip(order.texts, encoded, strict=True):
+    for name, prompt in zip(options.texts, encoded, strict=True):
         if not prompt:
             unused["Refused by the model's chat template"].append(ascii(name))
         elif len(prompt) > rules.prompt_tokens:
             unused[f"Over the {rules.prompt_tokens} of draft.prompt_tokens"].append(ascii(name))
         else:
             found[name] = tuple(prompt), ()
-    found = _kept_apart(found, order, unused)  # before the work, as far as prompts can show it
+    found = _kept_apart(found, options, unused)  # before the work, as far as prompts can show it
     prompts = [prompt for prompt, _ in found.values()]
     # Each reply may run to its full length, and a bundle also spells out every token.
     tokens = sum(len(prompt) + rules.continuation_tokens for prompt in prompts)
-    check_size(DraftGolden, tokens * (_ID_BYTES + (TEXT_BYTES if order.hidden else 0)))
+    check_size(DraftGolden, tokens * (_ID_BYTES + (TEXT_BYTES if options.hidden else 0)))
     answers = continue_prompts(context, prompts, rules.continuation_tokens, stop)
     found = dict(zip(found, zip(prompts, answers, strict=True), strict=True))
     cases: dict[str, Conversation] = {}
-    for given, (asked, answer) in _kept_apart(found, order, unused).items():
+    for given, (asked, answer) in _kept_apart(found, options, unused).items():
         name = case_name(given, cases)
         cases[name] = Conversation(name=name, prompt_tokens=asked, continuation_tokens=answer)
     return DraftGolden(
@@ -172,9 +174,9 @@ def continue_prompts(
 
 
 def _kept_apart(
-    cases: Mapping[str, tuple[Tokens, Tokens]], order: GoldenOptions, unused: dict[str, list[str]]
+    cases: Mapping[str, tuple[Tokens, Tokens]], options: GoldenOptions, unused: dict[str, list[str]]
 ) -> dict[str, tuple[Tokens, Tokens]]:
-    known = order.public.cases if isinstance(order.public, DraftGolden) else ()
+    known = options.public.cases if isinstance(options.public, DraftGolden) else ()
     public = [(case.prompt_tokens, case.continuation_tokens) for case in known]
     kept = {name: cases[name] for name in without_overlaps(cases, public)}
     for name in cases:

@@ -4,7 +4,7 @@ from mlx_referee.contest.tracks.generate import (
     benchmark,
     check,
     corpus,
-    rehearsal,
+    noise_sample,
     scoring,
     summary,
 )
@@ -35,7 +35,7 @@ class GenerateTrack:
     data_faults = staticmethod(corpus.data_faults)
     measure = staticmethod(benchmark.measure)
     check = staticmethod(check.check)
-    rehearse = staticmethod(rehearsal.rehearse)
+    sample_noise = staticmethod(noise_sample.sample_noise)
     coverage_faults = staticmethod(corpus.coverage_faults)
     summarise = staticmethod(summary.summarise)
     describe = staticmethod(summary.describe)

@@ -5,7 +5,7 @@ from mlx_referee.contest.tracks.speed import (
     cases,
     check,
     golden,
-    rehearsal,
+    noise_sample,
     scoring,
     summary,
 )
@@ -36,7 +36,7 @@ class SpeedTrack:
     data_faults = staticmethod(cases.data_faults)
     measure = staticmethod(benchmark.measure)
     check = staticmethod(check.check)
-    rehearse = staticmethod(rehearsal.rehearse)
+    sample_noise = staticmethod(noise_sample.sample_noise)
     coverage_faults = staticmethod(cases.coverage_faults)
     describe = staticmethod(summary.describe)
     summarise = staticmethod(summary.summarise)

@@ -42,20 +42,20 @@ EQUALLY_LIKELY = 16
 Prompts = dict[str, tuple[int, ...]]
 
 
-def make_golden(context: RunContext, order: GoldenOptions) -> Golden:
+def make_golden(context: RunContext, options: GoldenOptions) -> Golden:
     """Record the first prompts as full cases, and some of the rest as prefill-only ones."""
-    challenge, cases, seed = context.challenge, order.cases, order.seed
-    prompts, special = _cut_prompts(context, order.texts)
-    if len(prompts) < order.min_prompts:
+    challenge, cases, seed = context.challenge, options.cases, options.seed
+    prompts, special = _cut_prompts(context, options.texts)
+    if len(prompts) < options.min_prompts:
         raise UsageError(
             f"The texts give {len(prompts)} distinct prompts of {challenge.workload.prompt_tokens}"
-            f" tokens, and {order.min_prompts} are needed. Add more text."
+            f" tokens, and {options.min_prompts} are needed. Add more text."
         )
     most = cases * max(p.prefills for p in (challenge.official, challenge.preview, challenge.quick))
     names = list(prompts)[: min(most, MAX_CASES)]
     steps = {name: challenge.golden_steps if n < cases else 1 for n, name in enumerate(names)}
     size = sum(len(str(prompts[name])) + STEP_BYTES * (count + 1) for name, count in steps.items())
-    if order.hidden:  # a bundle also spells out its cases
+    if options.hidden:  # a bundle also spells out its cases
         check_size(Bundle, size + sum(TEXT_BYTES * (len(prompts[n]) + steps[n]) for n in names))
     else:
         check_size(Golden, size)

@@ -5,7 +5,7 @@ from statistics import fmean
 from mlx_referee.contest.tracks.generate.benchmark import time_and_replay
 from mlx_referee.contest.tracks.generate.gate import programme_for
 from mlx_referee.contest.tracks.generate.scoring import weights_of
-from mlx_referee.contest.tracks.track import Rehearsal, RunContext
+from mlx_referee.contest.tracks.track import NoiseSample, RunContext
 from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.scenarios import MAX_STREAMS
 from mlx_referee.measure.engine import Engine
@@ -14,7 +14,9 @@ from mlx_referee.measure.sample_size import TimedPart
 from mlx_referee.measure.speedups import scenario_run, scenario_speedups
 
 
-def rehearse(context: RunContext, candidate: Engine, public: Corpus, sessions: int) -> Rehearsal:
+def sample_noise(
+    context: RunContext, candidate: Engine, public: Corpus, sessions: int
+) -> NoiseSample:
     """Time and check official sessions on the public texts, outside a run."""
     (material,) = read_material(context, public)
     programmes = {index: programme_for(context, "official", material) for index in range(sessions)}
@@ -32,6 +34,6 @@ def rehearse(context: RunContext, candidate: Engine, public: Corpus, sessions: i
         )
         for each in context.challenge.scenario
     ]
-    return Rehearsal(
+    return NoiseSample(
         timed, found, parts, lambda counts: {"scenario": [{"repeats": n} for n in counts]}
     )

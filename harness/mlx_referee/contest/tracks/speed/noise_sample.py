@@ -9,7 +9,7 @@ import msgspec
 from mlx_referee.contest.tracks.runtimes.rules import choose_schedule
 from mlx_referee.contest.tracks.speed.cases import public_sessions
 from mlx_referee.contest.tracks.speed.rules import fidelity_rule
-from mlx_referee.contest.tracks.track import Rehearsal, RunContext
+from mlx_referee.contest.tracks.track import NoiseSample, RunContext
 from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.golden import Golden
 from mlx_referee.measure.engine import Engine
@@ -18,7 +18,9 @@ from mlx_referee.measure.sessions import Session, Workload, measure
 from mlx_referee.measure.speedups import Phase, decode, prefill, speedups_of
 
 
-def rehearse(context: RunContext, candidate: Engine, golden: Golden, sessions: int) -> Rehearsal:
+def sample_noise(
+    context: RunContext, candidate: Engine, golden: Golden, sessions: int
+) -> NoiseSample:
     """Time official sessions on the public golden, outside a run."""
     plan = msgspec.structs.replace(context.challenge.official, sessions=sessions)
     rules = context.challenge.score
@@ -53,7 +55,7 @@ def rehearse(context: RunContext, candidate: Engine, golden: Golden, sessions: i
     def resized(counts: Sequence[int]) -> dict[str, Any]:
         return {"official": {"decode_tokens": counts[0], "prefills": max(counts[1], plan.prefills)}}
 
-    return Rehearsal(timed, found, parts, resized)
+    return NoiseSample(timed, found, parts, resized)
 
 
 def time_plan(
