@@ -5,6 +5,7 @@ It has to suit many releases, so it looks for what has moved, and says what a re
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from inspect import signature
 from itertools import count
@@ -67,7 +68,7 @@ class MlxLm:
         responses = self._stream_generate(
             self._model,
             self._tokenizer,
-            mx.array(rest),
+            list(rest),
             max_tokens=request.max_tokens,
             sampler=self._sampler(request),
             prompt_cache=cache,
@@ -130,6 +131,9 @@ class MlxLm:
 
 def load(weights: Path, context: Context) -> MlxLm:
     sys.modules["torch"] = None  # type: ignore[assignment]  # transformers would load it, slowly
+    if not mx.metal.is_available():  # early releases take Metal for granted, to wire its memory
+        for name in ("mlx_lm.utils", "mlx_lm.generate"):
+            vars(import_module(name))["wired_limit"] = lambda *_, **__: nullcontext()
     model, tokenizer = import_module("mlx_lm").load(str(weights), lazy=True)
     tokenizer._eos_token_ids = set()  # as mlx_lm.benchmark does: each request has its full length
     if context.float32 or not context.on_gpu:  # a CPU's BLAS speeds up no other type
