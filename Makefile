@@ -20,12 +20,13 @@ test-quick: lint
 	$(BIN)/python -m compileall -q harness
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m quick
 
-lint: .venv/installed-dev
+lint: types-linux types-darwin
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --platform linux
-	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/lint-imports
+
+types-%: .venv/installed-dev
+	$(BIN)/mypy --platform $* --cache-dir .mypy_cache/$*
 
 schemas: .venv/installed
 	$(BIN)/python -m mlx_referee.formats.schemas
