@@ -51,7 +51,7 @@ def compare(base: str, head: str, *flags: str) -> tuple[Comparison, float]:
 def releases(arguments: Namespace) -> bool:
     pins = [[f"mlx-lm=={each}" for each in MLX_LM], [f"mlx=={each}" for each in MLX]]
     pairs = [pair for versions in pins for pair in pairwise(versions)]
-    found = [compare(base, head, "--model", arguments.model) for base, head in pairs]
+    found = [compare(*pair, "--model", arguments.model, *arguments.flags) for pair in pairs]
     for (base, head), (table, seconds) in zip(pairs, found, strict=True):
         cells = " | ".join(row[1] for row in wording.sections(table)[0].rows)
         print(f"| {base} | {head} | {cells} | {table.same_model} | {seconds:.0f} s |")
@@ -100,7 +100,8 @@ def faults(arguments: Namespace) -> bool:
         planted.make_repository(Path(folder))
         for fault in arguments.faults:
             commits = planted.plant(Path(folder), fault, {PLACES[fault]: fault})
-            flags = ["--repo", folder, "--model", arguments.model, "--bisect", *arguments.flags]
+            flags = ["--repo", folder, "--model", arguments.model, *arguments.flags]
+            flags += [] if arguments.only_catch else ["--bisect"]
             table, seconds = compare("main", fault, *flags)
             suspects = [each.commit for each in table.bisection.suspects] if table.bisection else []
             named += (right := suspects == [commits[PLACES[fault]]])
@@ -115,6 +116,7 @@ if __name__ == "__main__":
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--faults", nargs="+", choices=PLACES, default=list(PLACES))
+    parser.add_argument("--only-catch", action="store_true", help="do not bisect")
     known, flags = parser.parse_known_args()
     known.flags = flags
     sys.exit(0 if MEASUREMENTS[known.name](known) else 1)

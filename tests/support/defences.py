@@ -264,7 +264,7 @@ def withheld_details(scene):
 
 def rounding(scene):
     _last_scan(scene)
-    scene.patch.setattr("mlx_referee.formats.timings.WorkerRun.rounded", lambda record: record)
+    scene.patch.setattr("mlx_referee.formats.timings.WorkerRun.rounded", lambda run, *_: run)
     scene.patch.setattr("mlx_referee.measure.sessions.significant", lambda value, figures: value)
 
 
