@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from mlx_referee.compare.conclusion import looks_too_slow
-from mlx_referee.compare.plan import MOST_ROUNDS
+from mlx_referee.compare.plan import MOST_ROUNDS, QUICK_SESSIONS, SESSIONS
 from mlx_referee.compare.wording import headline
 from mlx_referee.formats.comparison import Planned, Trouble
 from mlx_referee.formats.documents import encode
@@ -30,7 +30,7 @@ def simulated(random, sessions, limit, models, name="model", speedup=1, rounds=M
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("sessions", "rounds"), [(4, 1), (10, MOST_ROUNDS)])
+@pytest.mark.parametrize(("sessions", "rounds"), [(QUICK_SESSIONS, 1), (SESSIONS, MOST_ROUNDS)])
 def test_a_table_of_twelve_cells_for_equal_sides_shows_a_change_at_most_one_time_in_twenty(
     sessions,
     rounds,
@@ -50,14 +50,14 @@ def test_more_sessions_prove_a_small_slowdown_and_are_seldom_spent_on_equal_side
     random = np.random.default_rng(18)
 
     def tables(**options):
-        return [comparison_of(simulated(random, 10, 0.01, 1, **options)) for _ in range(100)]
+        return [comparison_of(simulated(random, SESSIONS, 0.01, 1, **options)) for _ in range(100)]
 
     once, again = (
         sum(table.status == "failed" for table in tables(speedup=1 / 1.03, rounds=rounds))
         for rounds in (1, MOST_ROUNDS)
     )
     assert once < 70 < 90 < again
-    assert sum(len(table.models[0].sessions) > 10 for table in tables()) <= 5
+    assert sum(len(table.models[0].sessions) > SESSIONS for table in tables()) <= 5
 
 
 def test_more_rows_widen_each_interval():

@@ -11,7 +11,7 @@ from mlx_referee.formats.scenarios import Kind, Scenario
 from mlx_referee.formats.types import COMPARED_SIDES, Side
 
 USUAL: tuple[Kind, ...] = ("chat", "long", "batch", "turns")
-SESSIONS, QUICK_SESSIONS = 10, 4
+SESSIONS, QUICK_SESSIONS = 8, 4
 MOST_ROUNDS = 3
 """How many times those sessions are timed, at most, for a HEAD that looks too slow."""
 SCENARIO_SECONDS, MOST_REPEATS = 1.5, 32
@@ -23,7 +23,7 @@ WARM_UP_PROMPT, WARM_UP_TOKENS = 12, 3
 _ON_A_CPU: dict[Kind, dict[str, Any]] = {
     "chat": {"prompt_tokens": (44, 52), "output_tokens": 14},
     "edit": {"prompt_tokens": 128, "output_tokens": 32, "temperature": 0.0},
-    "long": {"prompt_tokens": 192, "output_tokens": 2},
+    "long": {"prompt_tokens": 160, "output_tokens": 2},
     "batch": {"prompt_tokens": (16, 28), "output_tokens": (5, 7), "concurrency": 3},
     "turns": {"prompt_tokens": (20, 28), "output_tokens": 4, "turns": 2},
 }
