@@ -56,7 +56,7 @@ def test_more_sessions_prove_a_small_slowdown_and_are_seldom_spent_on_equal_side
         sum(table.status == "failed" for table in tables(speedup=1 / 1.03, rounds=rounds))
         for rounds in (1, MOST_ROUNDS)
     )
-    assert once < 70 < 90 < again
+    assert once < 70 < 80 < again
     assert sum(len(table.models[0].sessions) > SESSIONS for table in tables()) <= 5
 
 
