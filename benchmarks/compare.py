@@ -100,8 +100,7 @@ def faults(arguments: Namespace) -> bool:
         planted.make_repository(Path(folder))
         for fault in arguments.faults:
             commits = planted.plant(Path(folder), fault, {PLACES[fault]: fault})
-            flags = ["--repo", folder, "--model", arguments.model, *arguments.flags]
-            flags += [] if arguments.only_catch else ["--bisect"]
+            flags = ["--repo", folder, "--model", arguments.model, "--bisect", *arguments.flags]
             table, seconds = compare("main", fault, *flags)
             suspects = [each.commit for each in table.bisection.suspects] if table.bisection else []
             named += (right := suspects == [commits[PLACES[fault]]])
@@ -116,7 +115,6 @@ if __name__ == "__main__":
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--faults", nargs="+", choices=PLACES, default=list(PLACES))
-    parser.add_argument("--only-catch", action="store_true", help="do not bisect")
     known, flags = parser.parse_known_args()
     known.flags = flags
     sys.exit(0 if MEASUREMENTS[known.name](known) else 1)
