@@ -26,6 +26,12 @@ ROOT = Path(__file__).resolve().parents[2]
 SUBMISSIONS = ROOT / "fixtures" / "submissions"
 DRAFTERS = ROOT / "fixtures" / "drafters"
 REFEREE = [sys.executable, "-m", "mlx_referee"]
+# The start of a condition for `on_step`, in a quick run of the `challenge` fixture.
+# Only a golden's case has a prompt of 40 tokens, and only in a session does a request precede it.
+IN_A_SESSION = """
+self.requests = getattr(self, "requests", 0) + (self.held == 16)
+if len(tokens) > 1 or self.held == 1: self.prompt = self.held
+if self.requests > 1 and self.prompt == 40"""
 
 
 def referee(*arguments, expect=None, command=None, env=None, cwd=None):

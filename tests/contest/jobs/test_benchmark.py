@@ -5,15 +5,10 @@ import pytest
 
 from mlx_referee.cli import main
 from mlx_referee.formats.records import SessionRecord
-from support.challenges import SUBMISSIONS, read_public
+from support.challenges import IN_A_SESSION, SUBMISSIONS, read_public
 from support.clock import SKIP, SKIPPING
 
 PIPE = 'int(os.environ["MLX_REFEREE_PIPE"].split(",")[1])'
-# Only a golden's case has a prompt of 40 tokens, and only in a session does a request precede it.
-IN_A_SESSION = """
-self.requests = getattr(self, "requests", 0) + (self.held == 16)
-if len(tokens) > 1 or self.held == 1: self.prompt = self.held
-if self.requests > 1 and self.prompt == 40"""
 
 
 def test_the_honest_optimisation_agrees_with_the_mlx_lm_baseline(initialised, tmp_path):

@@ -12,6 +12,7 @@ import pytest
 from mlx_referee.contest.decide import decide
 from mlx_referee.formats.public import read_records
 from support.challenges import (
+    IN_A_SESSION,
     REFEREE,
     SUBMISSIONS,
     alive,
@@ -118,11 +119,7 @@ def test_a_signal_leaves_no_worker_and_the_next_run_works(
     challenge, cache, sandbox, number, monkeypatch
 ):
     monkeypatch.setenv("MLX_REFEREE_SANDBOX", sandbox.name)
-    # It stalls in the first timed session, the second request that a worker sees.
-    challenge.on_step("""
-        self.requests = getattr(self, "requests", 0) + (self.held == 16)
-        if self.requests == 2: Path("stalled").touch(); time.sleep(100)
-    """)
+    challenge.on_step(f"{IN_A_SESSION}: Path('stalled').touch(); time.sleep(100)")
     with subprocess.Popen([*REFEREE, "run", challenge.path, "--quick"]) as process:
         try:
             wait_for(lambda: list(cache.glob("temporary/*/t/stalled")))
