@@ -226,6 +226,6 @@ def test_a_pause_of_the_referee_is_not_the_workers_timeout(start, monkeypatch):
         return []
 
     monkeypatch.setattr("mlx_referee.isolation.tree.monotonic", lambda: monotonic() + sum(paused))
-    tree._pollers[tree._replies] = SimpleNamespace(poll=poll)
+    tree._pollers[tree._replies] = SimpleNamespace(poll=poll, unregister=poller.unregister)
     assert read(tree) == b"x"
     assert tree.stalled_seconds > 990
