@@ -7,7 +7,8 @@ import signal
 import stat
 import sys
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,8 +31,9 @@ class Unlinked:
 
 
 class Members:
-    def __init__(self, root: int) -> None:
-        self._root = psutil.Process(root)
+    def __init__(self, root: int, older: Set[tuple[int, int]]) -> None:
+        """`older` is what `running_processes` gave before the root began. None of it can join."""
+        self._root, self._older = psutil.Process(root), older
         self._known: list[psutil.Process] = []
         self._newest: bytes | None = None
         self._hiding: set[psutil.Process] = set()
@@ -47,11 +49,13 @@ class Members:
 
     def look(self) -> None:
         self._newest = _newest_process()
-        with suppress(psutil.Error):
-            if sys.platform == "darwin":  # there psutil asks about every process on the machine
-                self._known = descendants(self._root, _child_ids)
-            else:
-                self._known = self._root.children(recursive=True)
+        # psutil's own walk would ask about every process on the machine.
+        children: defaultdict[int, list[int]] = defaultdict(list)
+        for pid, _ in running_processes() - self._older:
+            with suppress(psutil.Error):
+                children[psutil.Process(pid).ppid()].append(pid)
+        child_ids = _child_ids if sys.platform == "darwin" else children.__getitem__
+        self._known = descendants(self._root, child_ids)
 
     def signal(self, number: int) -> None:
         for member in self._known:
@@ -133,6 +137,14 @@ class Members:
             sum(size for in_memory, size in files.values() if not in_memory),
             hidden=bool(hiding & self._hiding),
         )
+
+
+def running_processes() -> set[tuple[int, int]]:
+    """On Linux, list each process by id and by inode in /proc, which a reused id does not keep."""
+    if not psutil.LINUX:
+        return set()
+    with os.scandir("/proc") as entries:
+        return {(int(entry.name), entry.inode()) for entry in entries if entry.name.isdigit()}
 
 
 def _newest_process() -> bytes | None:

@@ -20,7 +20,7 @@ from mlx_referee.interrupts import uninterrupted
 from mlx_referee.isolation.caps import Caps, Usage, enforce_caps
 from mlx_referee.isolation.cgroup import new_cgroup
 from mlx_referee.isolation.interpreter import module_command
-from mlx_referee.isolation.members import Members
+from mlx_referee.isolation.members import Members, running_processes
 from mlx_referee.protocol import LOGITS_BYTES
 
 WATCH_SECONDS = 0.5
@@ -70,6 +70,7 @@ class ProcessTree:
             "cores": limits.cores,
             "file_bytes": int(max(limits.disk_bytes.values())) + (1 << 20),
         }
+        older = running_processes()
         try:
             self._supervisor = subprocess.Popen(
                 module_command("mlx_referee.isolation.supervisor", json.dumps(spec)),
@@ -84,7 +85,7 @@ class ProcessTree:
         finally:
             for descriptor in (their_in, their_out, their_prints, their_lifeline):
                 os.close(descriptor)
-        self._members = Members(self._supervisor.pid)
+        self._members = Members(self._supervisor.pid, older)
         for descriptor in (self._requests, self._replies, self._prints):
             os.set_blocking(descriptor, False)
         self._pollers = {self._requests: select.poll(), self._replies: select.poll()}
