@@ -32,7 +32,8 @@ def remember_the_machine(folder):
 
     def remembered(find, describe):
         def remembering(subject):
-            settings = [os.environ.get(f"MLX_REFEREE_{name}") for name in ("BLAS", "CGROUP")]
+            names = "MLX_REFEREE_BLAS", "MLX_REFEREE_CGROUP", "MLX_DISABLE_COMPILE"
+            settings = list(map(os.environ.get, names))
             question = find.__name__, describe(subject), settings
             return _recall(folder, question, lambda: find(subject))
 

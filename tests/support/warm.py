@@ -20,7 +20,6 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
-from mlx_referee.isolation import launcher
 from support import findings
 
 NO_COMPILER = "MLX_DISABLE_COMPILE"
@@ -33,6 +32,7 @@ _READ_LATE = (
     "COLUMNS",
     "MLXFAST_",
     NO_COMPILER,
+    "PIP_",
     "MLX_REFEREE_",
     "PYTEST_CURRENT_TEST",
     "R2_",
@@ -44,7 +44,6 @@ _runs = Counter()
 def leave_out_the_compiler():
     """Running g++ would be much of each mlx-lm worker's cost. The `compiler` fixture undoes this."""
     os.environ[NO_COMPILER] = "1"
-    launcher._PASSED_ON += (NO_COMPILER,)
 
 
 def _read_early(env):
@@ -126,7 +125,6 @@ def _preload():
 
 def serve(folder):
     _preload()
-    leave_out_the_compiler()
     findings.remember_the_machine(folder)
     findings.remember_tokens(folder)
     gc.freeze()  # or each fork would copy every page that a collection touches

@@ -1,8 +1,12 @@
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
+
+from support.challenges import need
+from support.warm import NO_COMPILER
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="macOS has Accelerate")
 
@@ -20,7 +24,8 @@ print(facts["blas_tuned"], facts["compile"])
 
 def bindings(**env):
     """What the program printed, and the libraries that the loader bound MLX's products to."""
-    env = {**os.environ, "LD_DEBUG": "bindings", **env}
+    usual = {name: value for name, value in os.environ.items() if name != NO_COMPILER}
+    env = {**usual, "LD_DEBUG": "bindings", **env}
     result = subprocess.run(
         [sys.executable, "-c", PROGRAM], env=env, capture_output=True, text=True
     )
@@ -33,6 +38,11 @@ def test_mlx_multiplies_with_the_tuned_blas_even_with_no_compiler_on_the_path(tm
     assert printed == ["True", "False"]
     assert len(bound) == 3
     assert all(f" to {tmp_path}/" in line for line in bound)
+
+
+def test_mlxs_own_switch_for_the_compiler_is_recorded():
+    need(shutil.which("g++"), "g++")
+    assert [bindings(**env)[0][1] for env in ({}, {NO_COMPILER: "1"})] == ["True", "False"]
 
 
 def test_otherwise_it_would_use_the_wheels_own():

@@ -1,5 +1,6 @@
 """Finds out what workers really run on, by asking one."""
 
+import os
 import platform
 import re
 import subprocess
@@ -43,7 +44,8 @@ def describe_machine(launcher: Launcher) -> Machine:
 
 def machine_warnings(machine: Machine) -> list[str]:
     warnings = [SLOW_BLAS] if machine.device == "cpu" and not machine.blas_tuned else []
-    return warnings + ([NO_COMPILER] if not machine.compile and sys.platform == "linux" else [])
+    wants_compiler = sys.platform == "linux" and "MLX_DISABLE_COMPILE" not in os.environ
+    return warnings + ([NO_COMPILER] if wants_compiler and not machine.compile else [])
 
 
 def _processor() -> str:

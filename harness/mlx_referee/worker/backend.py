@@ -63,6 +63,7 @@ def _configure(mx: Any, wanted: str) -> dict[str, Any]:
 
     # On the CPU, mx.compile runs g++. Apple's g++ is a stub that needs the developer tools.
     compiles = device != "cpu" or (platform.system() == "Linux" and bool(shutil.which("g++")))
+    compiles = compiles and "MLX_DISABLE_COMPILE" not in os.environ
     if not compiles:
         mx.disable_compile()
     name = "" if device == "cpu" else str(mx.device_info().get("device_name", ""))
