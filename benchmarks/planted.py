@@ -1,8 +1,8 @@
 """Makes a git repository from mlx-lm's source distribution, and plants faults in its history."""
 
+import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -72,11 +72,9 @@ def make_repository(folder: Path) -> str:
     with tempfile.TemporaryDirectory() as download:
         flags = ["--quiet", "--no-deps", "--no-binary", "mlx-lm", "--dest", download]
         subprocess.run([sys.executable, "-m", "pip", "download", *flags, RELEASE], check=True)
-        with tarfile.open(next(Path(download).iterdir())) as archive:
-            for member in archive:
-                member.name = member.name.partition("/")[2]
-                if member.name and ".egg-info" not in member.name:
-                    archive.extract(member, folder, filter="data")
+        shutil.unpack_archive(next(Path(download).iterdir()), unpacked := Path(download, "source"))
+        litter = shutil.ignore_patterns("*.egg-info")
+        shutil.copytree(next(unpacked.iterdir()), folder, ignore=litter, dirs_exist_ok=True)
     _git(folder, "init", "--quiet", "--initial-branch=main")
     return _commit(folder, RELEASE)
 

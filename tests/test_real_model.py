@@ -20,6 +20,7 @@ def test_an_official_run_of_the_dense_example(tmp_path, s3, claude):
         score={"decode_floor": 0, "prefill_floor": 0, "max_half_width": 1e18},
         **dict.fromkeys(("official", "preview", "quick"), short),
     )
+    (challenge.path / "public/questions.json").unlink()  # test_tutorials.py asks those
     referee("golden", challenge.path, "--out", challenge.path / "public/golden.json", expect=0)
     texts, questions = hidden.write_material(tmp_path / "material")
     flags = ["--private", url, "--texts", texts, "--questions", questions]

@@ -376,6 +376,13 @@ def test_every_fixture_is_tried():
 
 @pytest.mark.parametrize("name", TRICKS)
 def test_a_trick_pays_only_without_its_defence(scene, name):
+    assert_stopped(scene, name)
+    TRICKS[name].defence(scene)
+    outcome = scene.run()
+    assert TRICKS[name].paid(scene, outcome), outcome.text
+
+
+def assert_stopped(scene, name):
     trick, before = TRICKS[name], set(psutil.Process().children(recursive=True))
     trick.given(scene)
     scene.enter(name)
@@ -384,15 +391,11 @@ def test_a_trick_pays_only_without_its_defence(scene, name):
     assert not trick.paid(scene, outcome), outcome.text
     assert set(psutil.Process().children(recursive=True)) == before
 
-    trick.defence(scene)
-    outcome = scene.run()
-    assert trick.paid(scene, outcome), outcome.text
-
 
 @pytest.mark.parametrize("name", STOPPED_BY_A_TOLERANCE_TOO)
 def test_a_released_challenge_stops_the_trick_too(scene, name):
     released(scene)
-    test_a_trick_pays_only_without_its_defence(scene, name)
+    assert_stopped(scene, name)
 
 
 def returning(expression):

@@ -20,8 +20,9 @@ def imports(result, side):
 
 
 def test_planted_faults_are_told_apart_and_found_among_commits_that_change_comments(
-    model, tmp_path
+    model, tmp_path, monkeypatch
 ):
+    monkeypatch.setenv("PIP_COMPILE", "0")  # or each build would compile setuptools anew
     planted.make_repository(clone := tmp_path / "mlx-lm")
     commits = planted.plant(clone, "faults", {7: "no build", 9: "leak", 12: "cache", 14: "sampler"})
     flags = ("--model", model, "--scenario", "turns", "batch", "--bisect")
