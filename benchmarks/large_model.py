@@ -31,7 +31,8 @@ def transform(reference, out, context):
 def write_challenge(folder: Path, model: Path, gigabytes: float) -> float:
     """Write the dense example around a synthetic model. Return the seconds that hashing takes."""
     model.mkdir()
-    (model / "config.json").write_text("{}")
+    for name in ("config.json", "tokenizer.json"):
+        (model / name).write_text("{}")
     for shard in range(SHARDS):
         block = os.urandom(BLOCK_BYTES)
         with (model / f"model-{shard}.safetensors").open("wb") as file:

@@ -81,6 +81,7 @@ def write_model(folder: Path) -> None:
     model.set_dtype(mx.bfloat16)
     mx.save_safetensors(str(folder / "model.safetensors"), dict(tree_flatten(model.parameters())))
     (folder / "config.json").write_text(json.dumps(CONFIG))
+    (folder / "tokenizer.json").write_text("{}")  # a model must have one, but no text is read
 
 
 def step_seconds(runtime: LoadedRuntime, way: int) -> float:
