@@ -1,7 +1,9 @@
 """What the benchmarks share: the dense example's baseline, and how a result is reported."""
 
 import os
+import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +27,19 @@ def dense_context() -> Iterator[tuple[RunContext, Golden]]:
         machine = context.machine
         print(f"{machine.processor}, {machine.cores} cores, {machine.blas}, {machine.sandbox}")
         yield context, read_golden(DENSE / PUBLIC_GOLDEN)
+
+
+@contextmanager
+def converted(context: RunContext) -> Iterator[str]:
+    """Give a copy of the model in the baseline's type, for mlx-lm's own benchmark.
+
+    Another process makes it, since memory that was freed before a load changes the model's speed.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        kind = ["--dtype", "float32"] if context.machine.device == "cpu" else []
+        paths = ["--hf-path", str(context.reference), "--mlx-path", f"{folder}/model"]
+        subprocess.run([sys.executable, "-m", "mlx_lm", "convert", *paths, *kind], check=True)
+        yield f"{folder}/model"
 
 
 def like_a_worker(context: RunContext) -> dict[str, str]:

@@ -17,9 +17,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from statistics import geometric_mean
 from time import monotonic
 
-from benchmarks.bench import ROOT, at_least, at_most, like_a_worker
+from benchmarks.bench import ROOT, at_least, at_most, converted, like_a_worker
 from mlx_referee.contest.commands import private
 from mlx_referee.contest.commands.baseline import baseline_context, variant
 from mlx_referee.contest.jobs.options import RunOptions
@@ -135,21 +136,25 @@ def speculation(sessions: int = 6) -> bool:
     )
 
 
-def overhead(trials: int = 4) -> bool:
+def overhead(pairs: int = 6) -> bool:
+    """Each pair of processes is fresh, since one process can be a little faster for life."""
     met = []
-    with example_context() as context:
+    with example_context() as context, converted(context) as model:
         for streams, tokens in ((1, 64), (4, 32)):
-            estimate = paired_estimate(list(_against_mlx_lm(context, streams, tokens, trials)))
+            ratios = (_against_mlx_lm(context, model, streams, tokens) for _ in range(pairs))
+            estimate = paired_estimate(list(map(geometric_mean, ratios)))
             print(f"{streams} at once: {estimate.ci95[0]:.3f} to {estimate.ci95[1]:.3f}")
             met.append(at_least("Sandboxed over mlx_lm.benchmark", estimate.ratio, 0.97))
     return all(met)
 
 
-def _against_mlx_lm(context: RunContext, streams: int, tokens: int, trials: int) -> Iterator[float]:
+def _against_mlx_lm(
+    context: RunContext, model: str, streams: int, tokens: int, trials: int = 2
+) -> Iterator[float]:
     """Yield each trial's ratio. Prompts are 64 random tokens, and both are timed from outside."""
     size, stint = vocabulary_of(context), context.challenge.workload.stint_seconds
     sizes = ["-p", "64", "-g", str(tokens), "-b", str(streams), "-n", str(trials)]
-    command, env = [*PLAIN, "mlx_lm", str(context.reference), *sizes], like_a_worker(context)
+    command, env = [*PLAIN, "mlx_lm", "--model", model, *sizes], like_a_worker(context)
 
     def exchange() -> Exchange:
         draws = [

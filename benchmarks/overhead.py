@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from statistics import geometric_mean
 
-from benchmarks.bench import ROOT, at_least, dense_context, like_a_worker
+from benchmarks.bench import ROOT, at_least, converted, dense_context, like_a_worker
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.golden import Golden
 from mlx_referee.measure.runtime import Turn, load_runtime, turns_of
@@ -86,9 +86,9 @@ def one_pair(context: RunContext, golden: Golden, number: int) -> dict[tuple[str
 
 
 def main() -> bool:
-    with dense_context() as (context, golden):
+    with dense_context() as (context, golden), converted(context) as model:
         pairs = [one_pair(context, golden, number) for number in range(PAIRS)]
-        command = [*PLAIN, "mlx_lm", str(context.reference), "-p", "512", "-g", "256", "-n", "3"]
+        command = [*PLAIN, "mlx_lm", "--model", model, "-p", "512", "-g", "256", "-n", "3"]
         theirs = subprocess.run(
             command,
             cwd=ROOT,

@@ -52,16 +52,10 @@ def generate(code: str, weights: str, vocabulary: str) -> None:
     print(json.dumps(speedups))
 
 
-def mlx_lm_benchmark(reference: str, *arguments: str) -> None:
-    """mlx-lm's own benchmark, on the same BLAS and in the same type."""
-    import mlx.core as mx
-
-    kind = "float32" if mx.default_device() == mx.Device(mx.cpu) else None
-    with tempfile.TemporaryDirectory() as folder:
-        model = f"{folder}/model"
-        importlib.import_module("mlx_lm").convert(reference, model, dtype=kind)
-        sys.argv = ["benchmark", "--model", model, *arguments]
-        runpy.run_module("mlx_lm.benchmark", run_name="__main__")
+def mlx_lm_benchmark(*arguments: str) -> None:
+    """mlx-lm's own benchmark, on the same BLAS."""
+    sys.argv = ["benchmark", *arguments]
+    runpy.run_module("mlx_lm.benchmark", run_name="__main__")
 
 
 if __name__ == "__main__":
