@@ -18,6 +18,7 @@ from mlx_referee.storage.bundled import EXAMPLES
 ROOT = Path(__file__).resolve().parent.parent
 DENSE = EXAMPLES / "dense"
 REFEREE = str(Path(sys.executable).with_name("referee"))
+PLAIN = [sys.executable, "-u", "-B", "-m", "benchmarks.plain_loop"]
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from time import monotonic
 
-from benchmarks.bench import ROOT, at_least, at_most, converted, like_a_worker
+from benchmarks.bench import PLAIN, ROOT, at_least, at_most, converted, like_a_worker
 from mlx_referee.contest.commands import private
 from mlx_referee.contest.commands.baseline import baseline_context, variant
 from mlx_referee.contest.jobs.options import RunOptions
@@ -47,7 +47,6 @@ from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.storage.trees import copy_files, list_files
 
 EXAMPLE = EXAMPLES / "generate"
-PLAIN = [sys.executable, "-u", "-B", "-m", "benchmarks.plain_loop"]
 
 
 class Stopwatch(Progress):

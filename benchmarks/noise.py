@@ -22,7 +22,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from benchmarks.bench import ROOT, at_least, at_most, like_a_worker
+from benchmarks.bench import PLAIN, ROOT, at_least, at_most, converted, like_a_worker
 from benchmarks.ledger import Ledger
 from benchmarks.short_cases import PAIR, PROMPT_TOKENS, altered, short_context
 from mlx_referee.contest.tracks.speed.noise_sample import time_plan
@@ -118,19 +118,13 @@ def _neighbour(seed: int) -> Iterator[None]:
 
 
 def _stock(context: RunContext) -> dict[str, float]:
-    command = [
-        sys.executable,
-        "-B",
-        "-m",
-        "benchmarks.plain_loop",
-        "mlx_lm",
-        str(context.reference),
-    ]
-    command += ["-p", str(PROMPT_TOKENS), "-g", str(PAIR.decode_tokens), "-n", str(STOCK_TRIALS)]
-    began = monotonic()
-    printed = subprocess.check_output(command, cwd=ROOT, text=True, env=like_a_worker(context))
+    sizes = ["-p", str(PROMPT_TOKENS), "-g", str(PAIR.decode_tokens), "-n", str(STOCK_TRIALS)]
+    with converted(context) as model:
+        began, command = monotonic(), [*PLAIN, "mlx_lm", "--model", model, *sizes]
+        printed = subprocess.check_output(command, cwd=ROOT, text=True, env=like_a_worker(context))
+        seconds = monotonic() - began
     prefill, decode = map(float, re.findall(r"_tps=([0-9.]+)", printed.splitlines()[-1]))
-    return {"seconds": monotonic() - began, "score": decode**0.75 * prefill**0.25}
+    return {"seconds": seconds, "score": decode**0.75 * prefill**0.25}
 
 
 def runs_of(name: str) -> list[Speedups]:

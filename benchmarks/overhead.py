@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from statistics import geometric_mean
 
-from benchmarks.bench import ROOT, at_least, converted, dense_context, like_a_worker
+from benchmarks.bench import PLAIN, ROOT, at_least, converted, dense_context, like_a_worker
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.golden import Golden
 from mlx_referee.measure.runtime import Turn, load_runtime, turns_of
@@ -21,7 +21,6 @@ from mlx_referee.stats import paired_estimate
 
 PAIRS = 8
 BLOCK_TOKENS = 8
-PLAIN = [sys.executable, "-B", "-m", "benchmarks.plain_loop"]
 Runner = Callable[[Sequence[Turn]], float]
 
 
