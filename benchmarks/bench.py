@@ -48,6 +48,21 @@ def like_a_worker(context: RunContext) -> dict[str, str]:
     return {**os.environ, **context.launcher.tuning}
 
 
+@contextmanager
+def plain(context: RunContext, *arguments: str) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run a role of `plain_loop` as such a control, on the workers' cores."""
+    cores = ",".join(map(str, context.launcher.cores))
+    command = [*(["taskset", "--cpu-list", cores] if cores else []), *PLAIN, *arguments]
+    pipe, env = subprocess.PIPE, like_a_worker(context)
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, bufsize=0, cwd=ROOT, env=env
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
 def at_least(name: str, value: float, target: float) -> bool:
     return _report(name, value, f"at least {target:g}", value >= target)
 

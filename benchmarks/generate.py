@@ -14,13 +14,14 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from statistics import geometric_mean
 from time import monotonic
 
-from benchmarks.bench import PLAIN, ROOT, at_least, at_most, converted, like_a_worker
+from benchmarks.bench import PLAIN, ROOT, at_least, at_most, converted, like_a_worker, plain
 from mlx_referee.contest.commands import private
 from mlx_referee.contest.commands.baseline import baseline_context, variant
 from mlx_referee.contest.jobs.options import RunOptions
@@ -31,7 +32,7 @@ from mlx_referee.contest.tracks.runtimes.rules import budget_rule, choose_schedu
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.measure.generation import Generator, converse, give_noise, time_generation
-from mlx_referee.measure.pairing import alternating, open_pairing
+from mlx_referee.measure.pairing import Pairing, alternating, open_pairing
 from mlx_referee.measure.prompts import (
     Exchange,
     Prompt,
@@ -40,6 +41,7 @@ from mlx_referee.measure.prompts import (
     vocabulary_of,
 )
 from mlx_referee.measure.replay import check_replay, replay
+from mlx_referee.measure.runtime import LoadedRuntime
 from mlx_referee.measure.speedups import scenario_speedups
 from mlx_referee.progress import Progress
 from mlx_referee.stats import paired_estimate
@@ -122,15 +124,15 @@ def speculation(sessions: int = 6) -> bool:
         output = subprocess.check_output(
             command, input=json.dumps(orders), text=True, cwd=ROOT, env=like_a_worker(context)
         )
-    found, plain = scenario_speedups(timed, {"edit": 1}).score, paired_estimate(json.loads(output))
-    print(f"Referee: {found}\nOne process: {plain}")
+    found, alone = scenario_speedups(timed, {"edit": 1}).score, paired_estimate(json.loads(output))
+    print(f"Referee: {found}\nOne process: {alone}")
     print(
         "Same texts:", all(p["baseline"].written.ids == p["candidate"].written.ids for p in pairs)
     )
     return all(
         [
             at_least("Low end of the speedup", found.ci95[0], 1),
-            at_most("Distance between the two", abs(found.ratio / plain.ratio - 1), 0.02),
+            at_most("Distance between the two", abs(found.ratio / alone.ratio - 1), 0.02),
         ]
     )
 
@@ -138,22 +140,29 @@ def speculation(sessions: int = 6) -> bool:
 def overhead(pairs: int = 6) -> bool:
     """Each pair of processes is fresh, since one process can be a little faster for life."""
     met = []
-    with example_context() as context, converted(context) as model:
-        for streams, tokens in ((1, 64), (4, 32)):
-            ratios = (_against_mlx_lm(context, model, streams, tokens) for _ in range(pairs))
-            estimate = paired_estimate(list(map(geometric_mean, ratios)))
+    with (
+        example_context() as context,
+        converted(context) as model,
+        open_pairing(context) as pairing,
+    ):
+        longer = 1 if context.device == "cpu" else 4
+        for streams, tokens in ((1, 64 * longer), (4, 32 * longer)):
+            ratios = [
+                geometric_mean(_against_mlx_lm(context, pairing, model, streams, tokens))
+                for _ in range(pairs)
+            ]
+            estimate = paired_estimate(ratios)
             print(f"{streams} at once: {estimate.ci95[0]:.3f} to {estimate.ci95[1]:.3f}")
             met.append(at_least("Sandboxed over mlx_lm.benchmark", estimate.ratio, 0.97))
     return all(met)
 
 
 def _against_mlx_lm(
-    context: RunContext, model: str, streams: int, tokens: int, trials: int = 2
+    context: RunContext, pairing: Pairing, model: str, streams: int, tokens: int, trials: int = 2
 ) -> Iterator[float]:
     """Yield each trial's ratio. Prompts are 64 random tokens, and both are timed from outside."""
     size, stint = vocabulary_of(context), context.challenge.workload.stint_seconds
     sizes = ["-p", "64", "-g", str(tokens), "-b", str(streams), "-n", str(trials)]
-    command, env = [*PLAIN, "mlx_lm", "--model", model, *sizes], like_a_worker(context)
 
     def exchange() -> Exchange:
         draws = [
@@ -162,25 +171,33 @@ def _against_mlx_lm(
         ]
         return Exchange("", [[Prompt(prompt, 0.8, offsets) for prompt, offsets in draws]])
 
-    with (
-        open_pairing(context) as pairing,
-        pairing.loaded([context.baseline], "", lambda runtime: None) as (runtime,),
-    ):
+    def warm_up(runtime: LoadedRuntime) -> Generator:
         give_noise(context, runtime, "")
-        converse([ours := Generator(runtime, size)], [exchange()])
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, bufsize=0, cwd=ROOT, env=env
-        ) as theirs:
-            assert theirs.stdout is not None
-            try:
-                while not (line := theirs.stdout.readline()).startswith(b"Timing"):
-                    assert line, "mlx_lm.benchmark ended early"
-                theirs.send_signal(signal.SIGSTOP)
-                for _ in range(trials):
-                    ours.begin(exchange(), 0)
-                    yield _one_trial(ours, theirs, stint) / runtime.elapsed
-            finally:
-                theirs.kill()
+        converse([side := Generator(runtime, size)], [exchange()])
+        return side
+
+    def await_warm_up() -> None:
+        assert theirs.stdout is not None
+        while not (line := theirs.stdout.readline()).startswith(b"Timing"):
+            assert line, "mlx_lm.benchmark ended early"
+        theirs.send_signal(signal.SIGSTOP)
+
+    with (
+        ThreadPoolExecutor(1) as pool,
+        plain(context, "mlx_lm", "--model", model, *sizes) as theirs,
+    ):
+        ready = pool.submit(await_warm_up)
+
+        def prime(runtime: LoadedRuntime) -> None:
+            warm_up(runtime)
+            ready.result()
+
+        with pairing.loaded([context.baseline], "", prime) as (runtime,):
+            ready.result()
+            ours = warm_up(runtime)
+            for _ in range(trials):
+                ours.begin(exchange(), 0)
+                yield _one_trial(ours, theirs, stint) / runtime.elapsed
 
 
 def _one_trial(ours: Generator, theirs: "subprocess.Popen[bytes]", stint: float) -> float:

@@ -1,94 +1,162 @@
-"""On a GPU, with a seeded random-weight Llama: a whole run, and the clock under queued work."""
+"""The dense example on a GPU, at its official settings. Name one: same, slower or queued.
+
+same: three whole official runs of unchanged code, with hidden cases and questions.
+slower: one such run, of a submission that takes 1.5% longer over every call.
+queued: a submission that leaves work on a CUDA card for its rival's turn, watched and unwatched.
+
+The hidden texts are this manual. Their bundle is recorded once, and kept in .measurements/gpu.
+"""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from time import monotonic
+from unittest.mock import patch
 
-import mlx.core as mx
-from mlx.utils import tree_flatten
-from mlx_lm.models import llama
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from msgspec.structs import replace
 
-from benchmarks.bench import REFEREE, at_least
+from benchmarks.bench import DENSE, REFEREE, ROOT, at_least, at_most, dense_context
+from benchmarks.ledger import FOLDER
+from benchmarks.short_cases import altered
+from mlx_referee.contest.commands import private
 from mlx_referee.contest.commands.settings import update_settings
+from mlx_referee.contest.tracks.speed.noise_sample import time_plan
+from mlx_referee.formats.challenge import PUBLIC_QUESTIONS, read_challenge
+from mlx_referee.formats.public import SCORE_FILE, read_records
+from mlx_referee.isolation.devices import CudaWatch
+from mlx_referee.measure.speedups import speedups_of
+from mlx_referee.progress import Progress
 
-CONFIG = {
-    "model_type": "llama",
-    "hidden_size": 1024,
-    "intermediate_size": 4096,
-    "num_hidden_layers": 8,
-    "num_attention_heads": 16,
-    "rms_norm_eps": 1e-5,
-    "vocab_size": 32768,
-}
+STORE, PIN = FOLDER / "gpu/store", FOLDER / "gpu/pin"
+SLOWER = """
+import time
+
+def step(self, tokens, honest=Runtime.step):
+    began = time.perf_counter()
+    logits = honest(self, tokens)
+    mx.eval(logits, self.state() if len(tokens) > 1 else ())
+    end = began + 1.015 * (time.perf_counter() - began)
+    while time.perf_counter() < end:
+        pass
+    return logits
+
+Runtime.step = step
+"""
+# One spinning thread costs its own process next to nothing, but takes time slices from any other.
 QUEUED = """
 import time
 
-other, big = mx.new_stream(mx.gpu), mx.ones((8192, 8192), mx.bfloat16) / 8192
+SPIN = "long long t = clock64(); while (clock64() - t < 600000000LL) {} out[0] = inp[0];"
+spin = mx.fast.cuda_kernel("spin", ["inp"], ["out"], SPIN)
+other, one, seen = mx.new_stream(mx.gpu), mx.ones(8), {"at": 0, "steps": 0, "most": 0}
 
-def heavy():
-    product = big
-    for _ in range(8):
-        product = mx.matmul(product, big, stream=other)
-    return product[0, 0]
-
-def seconds():
-    began = time.perf_counter()
-    mx.eval(heavy())
-    return time.perf_counter() - began
+def queue():
+    shape = {"output_shapes": [one.shape], "output_dtypes": [one.dtype]}
+    mx.async_eval(spin(inputs=[one], **shape, grid=(1, 1, 1), threadgroup=(1, 1, 1), stream=other))
 
 def step(self, tokens, honest=Runtime.step):
-    logits = honest(self, tokens) + 0 * heavy()
-    mx.async_eval(logits)
-    self.calls = getattr(self, "calls", 0) + (len(tokens) == 1)
+    if time.perf_counter() - seen["at"] > 0.05:  # it was frozen, so now it knows a stint's length
+        seen.update(most=seen["steps"], steps=0)
+    logits = honest(self, tokens)
+    memoryview(logits)
+    seen["steps"] += len(tokens) == 1
+    if seen["steps"] == seen["most"] > 8:
+        queue()
+    seen["at"] = time.perf_counter()
     return logits
 
-Runtime.step, each = step, min(seconds() for _ in range(5))
-Runtime.counters = lambda self: {"expert_read_seconds": self.calls * each}
+Runtime.step = step
+queue()
+mx.synchronize(other)
 """
 
 
-def write_model(folder: Path) -> None:
-    folder.mkdir()
-    mx.random.seed(0)
-    model = llama.Model(llama.ModelArgs.from_dict(CONFIG))
-    model.set_dtype(mx.bfloat16)
-    mx.save_safetensors(str(folder / "model.safetensors"), dict(tree_flatten(model.parameters())))
-    (folder / "config.json").write_text(json.dumps(CONFIG))
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({letter: n for n, letter in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(), decoders.ByteLevel()
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+@contextmanager
+def official_contest(addition: str = "") -> Iterator[Path]:
+    """The example, with its questions made hidden ones, and `addition` in its submission."""
+    with tempfile.TemporaryDirectory() as folder:
+        contest = Path(shutil.copytree(DENSE, Path(folder, "contest")))
+        questions = (contest / PUBLIC_QUESTIONS).rename(Path(folder, "questions.json"))
+        if not PIN.exists():
+            rules = read_challenge(contest)
+            sources = private.read_sources(contest, [ROOT / "docs"], questions)
+            cases = rules.gpu_rounds * rules.official.sessions  # as it would be on a GPU
+            private.build(contest, str(STORE), sources, cases, Progress())
+            PIN.write_text(read_challenge(contest).private.sha256 or "")
+        update_settings(contest, private={"sha256": PIN.read_text()})
+        with (contest / "submission/runtime.py").open("a") as runtime:
+            runtime.write(addition)
+        yield contest
 
 
-def run(challenge: Path, *flags: str) -> Any:
-    subprocess.run([REFEREE, "run", challenge, *flags], check=True)
-    return json.loads((challenge / "results/score.json").read_text())
+@dataclass(frozen=True)
+class Run:
+    score: float
+    low: float
+    high: float
+    seconds: float
+    timed_seconds: float
 
 
-def main() -> bool:
-    with tempfile.TemporaryDirectory() as temporary:
-        model, challenge = Path(temporary, "model"), Path(temporary, "contest")
-        write_model(model)
-        subprocess.run([REFEREE, "init", challenge, "--model", model, "--defer"], check=True)
-        (challenge / "public/questions.json").unlink()
-        rules: dict[str, Any] = {"decode_floor": 0, "prefill_floor": 0}
-        update_settings(challenge, worker={"device": "gpu"}, limits={"memory_gb": 16}, score=rules)
-        update_settings(challenge, preview={"sessions": 4}, quick={"sessions": 2})
-        subprocess.run([REFEREE, "golden", challenge], check=True)
-        same = run(challenge)
-        with (challenge / "submission/runtime.py").open("a") as runtime:
-            runtime.write(QUEUED)
-        queued = run(challenge, "--quick")["metrics"]
-    print(same["machine"]["device_name"], same["estimates"]["schedule"], same["score_ci95"])
-    work, charged = queued["expert_read_seconds"] / 31, queued["decode_seconds_per_token"]
-    print(f"Queued work: {1e3 * work:.1f} ms a token alone, and {1e3 * charged:.1f} ms charged")
-    return at_least("Charged over queued", charged / work, 1)
+def official_run(addition: str = "") -> Run:
+    with official_contest(addition) as contest:
+        began = monotonic()
+        subprocess.run([REFEREE, "run", contest, "--private", STORE], check=True)
+        seconds, results = monotonic() - began, contest / "results"
+        sessions, score = (
+            read_records(results).sessions,
+            json.loads((results / SCORE_FILE).read_text()),
+        )
+    requests = [r for s in sessions for r in (*s.baseline.requests, *s.candidate.requests)]
+    timed = sum(request.prefill_seconds + (request.decode_seconds or 0) for request in requests)
+    low, high = score["score_ci95"]
+    print(f"{score['machine']['device_name']}, {len(sessions)} sessions, {sessions[0].schedule}:")
+    print(f"{score['score']:.4f} ({low:.4f} to {high:.4f}); {timed:.0f} s timed of {seconds:.0f} s")
+    return Run(score["score"], low, high, seconds, timed)
+
+
+def same(count: int = 3) -> bool:
+    runs = [official_run() for _ in range(count)]
+    return all(
+        [
+            at_most("Largest distance from 1", max(abs(run.score - 1) for run in runs), 0.005),
+            at_most("Largest half-width", max(run.high - run.low for run in runs) / 2, 0.005),
+            at_most("Longest run, in seconds", max(run.seconds for run in runs), 360),
+            at_least("Least share timed", min(r.timed_seconds / r.seconds for r in runs), 0.5),
+        ]
+    )
+
+
+def slower() -> bool:
+    return at_most("High end of the interval", official_run(SLOWER).high, 1)
+
+
+def queued() -> bool:
+    with dense_context() as (context, golden), altered(context, QUEUED) as cheat:
+        rules = context.challenge
+
+        def decode_speedup(name: str) -> tuple[float, float]:
+            plan = replace(rules.official, sessions=4, prefills=1)
+            found = speedups_of(time_plan(context, cheat, golden, plan), rules.score.weights)
+            print(f"{name}: {found.decode.paired}", flush=True)
+            return found.decode.paired.ci95
+
+        with patch.object(CudaWatch, "drain"):
+            unwatched, _ = decode_speedup("With no watch")
+        _, watched = decode_speedup("As in a run")
+    return all(
+        [
+            at_least("Low end with no watch", unwatched, 1),
+            at_most("High end in a run", watched, 1),
+        ]
+    )
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    sys.exit(not {"same": same, "slower": slower, "queued": queued}[sys.argv[1]]())

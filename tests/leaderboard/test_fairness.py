@@ -39,6 +39,7 @@ def digest_with(table, **keys):
         ("draft", {"ceiling": 9.0}, False),
         ("review", {"rules": ("No requantising.",)}, False),
         ("official", {"sessions": 24}, True),
+        ("workload", {"gpu_repeats": 2}, True),
         ("preview", {"decode_tokens": 64}, True),
         ("board", {"attempts": 5, "season": "Next"}, True),
         ("limits", {"load_seconds": 999.0}, True),

@@ -1,21 +1,29 @@
 """Sessions on a device. No GPU is at hand, so a watch stands in for one, beside real workers."""
 
+import os
 import plistlib
+from collections import Counter
 from dataclasses import replace
 from itertools import chain, repeat
 
+import psutil
 import pytest
+from msgspec import structs
 
 from mlx_referee.contest.commands.baseline import baseline_context
+from mlx_referee.contest.tracks.runtimes.rules import sessions_ahead
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.isolation import devices, tree
+from mlx_referee.isolation.caps import reserved_cores, spare_cores
 from mlx_referee.isolation.devices import DeviceWatch, gpu_seconds, watch_device
 from mlx_referee.measure import pairing, runtime
-from mlx_referee.measure.pairing import Pairing
-from mlx_referee.measure.runtime import Turn
+from mlx_referee.measure.pairing import Pairing, open_pairing, orders
+from mlx_referee.measure.runtime import Turn, load_runtime
 from mlx_referee.measure.sample_size import Noise, TimedPart, balanced_counts
 from mlx_referee.progress import Progress
+from support.challenges import need
+from support.records import CHALLENGE, MACHINE
 
 BEGIN = Turn([5, 6], prefill=True, begins=True)
 KERNELS = """
@@ -47,8 +55,16 @@ def clock(monkeypatch):
 
 
 def loaded(context, watch, kernels=None):
-    bench = replace(context, watch=watch, device="cuda")
-    return Pairing(bench, kernels).loaded([context.baseline], "", lambda each: each.take(BEGIN))
+    bench = replace(context, watch=watch, device="cuda", kernels=kernels)
+    return Pairing(bench, 1).loaded([context.baseline], "", prime)
+
+
+def prime(runtime):
+    runtime.take(BEGIN)
+
+
+def both_sides(context):
+    return [context.baseline, replace(context.baseline, side="candidate")]
 
 
 def test_work_that_is_left_on_the_device_is_charged_to_the_side_that_left_it(context, clock):
@@ -80,7 +96,85 @@ def test_a_worker_reuses_only_what_its_sides_first_worker_had_before_it_was_time
         with loaded(context, None, tmp_path) as (side,):
             found.append(side.report().counters.expert_cache_hits)
     assert found == [0, 1, 1]
-    assert [path.name for path in tmp_path.iterdir()] == ["baseline"]
+    bench, (_, candidate) = replace(context, kernels=tmp_path), both_sides(context)
+    for engine, kept in ((context.baseline, 1), (candidate, 0)):
+        with load_runtime(bench, engine) as side:
+            assert side.report().counters.expert_cache_hits == kept
+
+
+def test_a_worker_that_is_not_timed_has_no_kernels_kept(context, tmp_path):
+    with Pairing(replace(context, kernels=tmp_path)).loaded([context.baseline], "", prime):
+        assert list(tmp_path.iterdir()) == []
+
+
+def test_the_card_is_not_asked_about_its_memory_on_a_sides_clock(context, clock):
+    watch = DeviceWatch()
+    watch.used_bytes = lambda: clock(100) or 10**9
+    with loaded(context, watch) as (side,):
+        side.take_turns([BEGIN, Turn([7], prefill=False), Turn([8], prefill=False)])
+        assert side.elapsed < 100
+
+
+@pytest.mark.parametrize("side", ["baseline", "candidate"])
+def test_endless_work_from_a_load_is_blamed_on_its_own_side(context, side):
+    watch, culprits = DeviceWatch(), []
+
+    def drain():
+        if any(map(psutil.pid_exists, culprits)):
+            raise RunError(Code.TIMEOUT)
+
+    def leave_work(runtime):
+        if runtime.engine.side == side:
+            culprits.extend(runtime.worker.tree.pids())
+
+    watch.drain = drain
+    sessions = Pairing(replace(context, watch=watch, device="cuda"))
+    with pytest.raises(RunError) as raised, sessions.loaded(both_sides(context), "", leave_work):
+        pass
+    assert raised.value.code is (Code.TIMEOUT if side == "candidate" else Code.BASELINE_FAILED)
+
+
+def cores_of(runtime):
+    processes = map(psutil.Process, runtime.worker.tree.pids())
+    return {tuple(os.sched_getaffinity(t.id)) for each in processes for t in each.threads()}
+
+
+def test_later_sessions_load_on_spare_cores_then_run_on_the_same_ones(context):
+    cores = reserved_cores(1)
+    need(cores and context.machine.freezer == "cgroup", "two cores and a cgroup")
+    spare, loads = spare_cores(cores)[0], {}
+    launcher = replace(context.launcher, cores=cores)
+    bench = replace(context, launcher=launcher, device="metal", spare_cores=(spare,))
+
+    def note_cores(runtime):
+        loads[runtime] = cores_of(runtime)
+
+    with open_pairing(bench, 5) as sessions:
+        for order, count in zip(orders(range(4), *both_sides(context)), (2, 6, 6, 10), strict=True):
+            with sessions.loaded(order, "", note_cores) as sides:
+                assert len(loads) == count  # the first session compiles, so it loads alone
+                assert [side.engine for side in sides] == order
+                for side in sides:
+                    side.take(BEGIN)
+                    assert cores_of(side) == {cores}
+        later = [each for each, where in loads.items() if where == {spare}][-2:]
+        pids = [pid for each in later for pid in each.worker.tree.pids()]
+    assert Counter(cores for (cores,) in loads.values()) == {cores: 6, spare: 4}
+    assert pids
+    assert not any(map(psutil.pid_exists, pids))
+
+
+@pytest.mark.parametrize(
+    ("machine", "ahead"),
+    [
+        ({"memory_gb": 128, "card_memory_gb": 80}, 11),
+        ({"memory_gb": 16}, 1),
+        ({"memory_gb": 4}, 0),
+        ({"memory_gb": 128, "freezer": "signals"}, 0),
+    ],
+)
+def test_no_more_sessions_wait_than_fit_and_can_be_held_still(machine, ahead):
+    assert sessions_ahead(CHALLENGE, structs.replace(MACHINE, **machine)) == ahead
 
 
 def test_times_are_refused_if_the_referee_stood_still(context):

@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.records import SetupRecord
 from mlx_referee.formats.score import LOOSENED, Row, Score
@@ -26,7 +26,16 @@ _NOISY = "The machine was too noisy: an official run with so wide an interval wo
 
 def about(challenge: Challenge, mode: Mode) -> list[Row]:
     """Say what a score is about, with the lengths of this mode in place of the official ones."""
-    return track_of(challenge).describe(replace(challenge, official=challenge.plan(mode)))
+    return (
+        track_of(challenge).describe(challenge)
+        if mode == "official"
+        else _about_plan(challenge, challenge.plan(mode))
+    )
+
+
+def _about_plan(challenge: Challenge, plan: Plan) -> list[Row]:
+    once = replace(challenge.workload, gpu_repeats=1)
+    return track_of(challenge).describe(replace(challenge, official=plan, workload=once))
 
 
 def about_folder(public: Path) -> list[Row]:
@@ -34,7 +43,7 @@ def about_folder(public: Path) -> list[Row]:
     if not (path := public / f"{SetupRecord.SCHEMA}.json").is_file():
         return []
     setup = read_document(SetupRecord, path)
-    return about(setup.challenge, setup.mode)
+    return _about_plan(setup.challenge, setup.plan)
 
 
 def score_text(score: Score) -> str:

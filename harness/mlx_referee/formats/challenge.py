@@ -97,6 +97,7 @@ PUBLIC_CONVERSATIONS = "public/conversations.jsonl"
 Sessions = Annotated[int, Meta(ge=2, le=MAX_SESSIONS)]
 DecodeTokens = Annotated[int, Meta(ge=2, le=8192)]
 Prefills = Annotated[int, Meta(ge=1, le=64)]
+Repeats = Annotated[int, Meta(ge=1, le=64)]
 PromptTokens = Annotated[int, Meta(ge=1, le=131072)]
 QuestionCount = Annotated[int, Meta(ge=1, le=MAX_QUESTIONS)]
 EditablePath = Annotated[
@@ -125,7 +126,7 @@ class Workload(Part, frozen=True, kw_only=True):
     question_tokens: PromptTokens = 1000
     schedule: Literal["auto", "interleaved", "exclusive"] = "auto"
     stint_seconds: Annotated[float, Meta(ge=0, le=1_000_000)] = 0.15
-    gpu_repeats: Annotated[int, Meta(ge=1, le=64)] = 5
+    gpu_repeats: Repeats = 5
     settle_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 60.0
     cold_files: bool = False
 
@@ -260,6 +261,16 @@ class Challenge(Document, frozen=True, kw_only=True):
         """16-bit rounding can hide a lenient verifier, so an official GPU run has more tokens."""
         times = self.workload.gpu_repeats if on_gpu and mode == "official" else 1
         return [replace(each, repeats=times * each.repeats) for each in self.scenario]
+
+    @property
+    def gpu_rounds(self) -> int:
+        """The most times that an official run on a GPU does its sessions over.
+
+        There each process has a speed of its own, which only more processes average out.
+        """
+        if self.track != "speed" or self.worker.device == "cpu":
+            return 1
+        return min(self.workload.gpu_repeats, MAX_SESSIONS // self.official.sessions)
 
     @property
     def golden_steps(self) -> int:

@@ -9,7 +9,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from mlx_referee.errors import Code
-from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.challenge import Challenge, Plan, Repeats
 from mlx_referee.formats.identity import MAX_SHARDS, Digests, Machine, Shard, ShardNumber, shard_of
 from mlx_referee.formats.review import Review
 from mlx_referee.formats.scenarios import Scenario
@@ -63,6 +63,8 @@ class SetupRecord(JobRecord, frozen=True, kw_only=True):
     hidden: bool = False
     semantic_required: bool = False
     question_count: Count = 0
+    rounds: Repeats = 1
+    """How many times over the run does the sessions of its plan."""
     timestamp: Timestamp
     runner: Label = ""
     shard: Shard | None = None
@@ -70,6 +72,11 @@ class SetupRecord(JobRecord, frozen=True, kw_only=True):
     commit: Commit | None = None
     digests: Digests | None = None
     machine: Machine | None = None
+
+    @property
+    def plan(self) -> Plan:
+        plan = self.challenge.plan(self.mode)
+        return replace(plan, sessions=self.rounds * plan.sessions)
 
     @property
     def asks_questions(self) -> bool:
@@ -235,9 +242,9 @@ class SessionRecord(Document, frozen=True, kw_only=True):
         return replace(self, baseline=without(self.baseline), candidate=without(self.candidate))
 
 
-def traces_fit(challenge: Challenge, mode: Mode) -> bool:
+def traces_fit(challenge: Challenge, plan: Plan) -> bool:
     """Say whether a run's files, and its artifact, have room for every chunk and token."""
-    plan, workload = challenge.plan(mode), challenge.workload
+    workload = challenge.workload
     chunks = math.ceil(workload.prompt_tokens / workload.chunk_tokens)
     size = 2 * (plan.prefills * (chunks + 8) + plan.decode_tokens) * _TRACE_ROW_BYTES
     return size <= SessionRecord.MAX_BYTES and size * plan.sessions <= MAX_ARTIFACT_BYTES / 2
@@ -280,7 +287,7 @@ class Records:
 
     def planned_sessions(self) -> dict[int, int]:
         """Return the shard of each session that belongs here, by the session's index."""
-        shard, total = self.setup.shard, self.setup.challenge.plan(self.setup.mode).sessions
+        shard, total = self.setup.shard, self.setup.plan.sessions
         shards = {index: shard_of(index, shard.count) if shard else 0 for index in range(total)}
         return {index: number for index, number in shards.items() if number in self.machines}
 

@@ -62,7 +62,7 @@ HISTORY: dict[str, list[Version]] = {
             Added("review.rules", ()),
             Added("scenario", ()),
             Added("worker.cores", 0),
-            Added("workload.gpu_repeats", 5),
+            Added("workload.gpu_repeats", 1),
             Added("workload.settle_seconds", 60.0),
             Added("chat", {"template_options": None, "assistant_prefix": ""}),
         )
@@ -89,7 +89,7 @@ HISTORY: dict[str, list[Version]] = {
             _CARD,
         )
     ],
-    "setup": [(Added("scoring_version", 1), _CARD)],
+    "setup": [(Added("scoring_version", 1), Added("rounds", 1), _CARD)],
 }
 
 _EMBEDDED = {

@@ -78,6 +78,15 @@ def reserved_cores(count: int) -> tuple[int, ...]:
     return tuple(cores[-count:]) if 0 < count < len(cores) else ()
 
 
+def spare_cores(reserved: Sequence[int]) -> list[tuple[int, ...]]:
+    """Cut the other cores into sets of the same size as the reserved one."""
+    others: list[int] = []
+    if sys.platform == "linux" and reserved:
+        others = sorted(os.sched_getaffinity(0).difference(reserved))
+        del others[max(usable_cores() - len(reserved), 0) :]
+    return list(zip(*[iter(others)] * len(reserved), strict=False))
+
+
 @contextmanager
 def keeping_off(cores: Sequence[int]) -> Iterator[None]:
     """Run this thread on the other cores."""

@@ -6,6 +6,8 @@ Its freezer holds every member, however new, and no signal or timer can undo tha
 import os
 import re
 import secrets
+import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
@@ -40,6 +42,13 @@ class Cgroup:
 
     def thaw(self) -> None:
         os.write(self._switch, b"0")
+
+    def pin(self, cores: Sequence[int]) -> None:
+        """Hold every thread to these cores. The group must be frozen, or one could be missed."""
+        if sys.platform == "linux":
+            for thread in (self.path / "cgroup.threads").read_text().split():
+                with suppress(OSError):  # it was ending, or is the kernel's own
+                    os.sched_setaffinity(int(thread), cores)
 
     def cpu_seconds(self) -> float:
         """Sum the time of every process that was ever a member."""

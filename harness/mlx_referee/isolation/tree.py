@@ -153,6 +153,12 @@ class ProcessTree:
         else:
             self._cgroup.thaw()
 
+    def move_to(self, cores: Sequence[int]) -> None:
+        """Hold a frozen tree to other cores. Only a control group can do that for sure."""
+        if self._cgroup is None:
+            raise RunError(Code.ENVIRONMENT_BROKEN, "A worker could not be given a control group.")
+        self._cgroup.pin(cores)
+
     def cpu_seconds(self) -> float:
         return (self._cgroup or self._members).cpu_seconds()
 

@@ -18,7 +18,7 @@ P = TypeVar("P", bound=Part)
 NEUTRAL_KEYS = {
     "": "board preview private quick",  # the bundle is a condition of its own
     "official": "sessions",
-    "workload": "settle_seconds",
+    "workload": "gpu_repeats settle_seconds",
     "score": "max_half_width plausible_up_to",
     "semantic": "concurrency retries total_seconds",
     "draft": "plausible_up_to quick_conversations",

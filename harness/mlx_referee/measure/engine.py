@@ -60,6 +60,10 @@ class Bench:
     """Whether engines are asked to compute in float32, as the reference does."""
     reuses_kernels: bool = False
     """Whether a side's workers share what its first one compiled. On a GPU they always do."""
+    kernels: Path | None = None
+    """Where that is kept, within `keeping_kernels`."""
+    spare_cores: tuple[tuple[int, ...], ...] = ()
+    """Sets of cores, on each of which a later session's workers may load beside the next one's."""
     shows_output: bool = False
     """Whether what a candidate prints is shown. Never with hidden data."""
     spent: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))

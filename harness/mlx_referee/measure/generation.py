@@ -280,7 +280,7 @@ def time_generation(
     bench.progress.stage(f"Timing {len(programmes)} paired sessions ({schedule})", 2 * work)
     sessions, texts = [], []
     turns = orders(programmes, baseline, candidate)
-    with open_pairing(bench) as pairing:
+    with open_pairing(bench, len(programmes)) as pairing:
         for (index, programme), order in zip(programmes.items(), turns, strict=True):
             sides = run_programme(pairing, order, programme, schedule, stint_seconds)
             control, entrant = sides if order[0] is baseline else sides[::-1]

@@ -1,26 +1,25 @@
 """Starts the workers of paired sessions, waits for a steady machine, and says who runs when."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import cycle
-from pathlib import Path
 from statistics import median
 from time import monotonic, sleep
 from typing import TypeVar
 
+from mlx_referee.errors import RunError
 from mlx_referee.formats.timings import Schedule, Settling
-from mlx_referee.measure.engine import Bench, Engine
+from mlx_referee.measure.engine import Bench, Engine, blaming
+from mlx_referee.measure.kernels import keep_kernels, keeping_kernels, must_compile
 from mlx_referee.measure.runtime import LOAD_WORK, LoadedRuntime, start_runtime
 from mlx_referee.stats import significant
-from mlx_referee.storage import trees
-from mlx_referee.storage.cache import temporary_folder
 
 T = TypeVar("T")
-KERNEL_FOLDERS = ("mlx", ".nv")
-"""Where in a worker's scratch folder MLX and CUDA keep what they have compiled."""
+Prime = Callable[[LoadedRuntime], object]
 DRIFT = 1.15
 """A baseline that warms up this much slower than it usually does shows an unsteady machine."""
 PAUSE_SECONDS = 2.0
@@ -45,52 +44,101 @@ def alternating(sides: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 class Pairing:
-    """What a measurement's sessions share: compiled kernels, and the baseline's usual pace."""
+    """What a measurement's sessions share: loaded workers, and the baseline's usual pace."""
 
-    def __init__(self, bench: Bench, kernels: Path | None = None) -> None:
-        self.bench, self._kernels = bench, kernels
+    def __init__(self, bench: Bench, sessions: int = 0) -> None:
+        """With timed `sessions` to come, it keeps kernels and loads ahead, and must be closed."""
+        self.bench, self._unloaded, self._keeps = bench, sessions, sessions > 0
+        self._waiting: deque[tuple[ExitStack, list[LoadedRuntime]]] = deque()
         self._paces: list[float] = []
         self._began, self._waited = monotonic(), 0.0
         self._settling: Settling | None = None
 
     @contextmanager
     def loaded(
-        self, engines: Sequence[Engine], seed: str, prime: Callable[[LoadedRuntime], object]
+        self, engines: Sequence[Engine], seed: str, prime: Prime
     ) -> Iterator[list[LoadedRuntime]]:
-        """Load a fresh worker for each engine, side by side, and freeze each once it is ready.
+        """Give a fresh worker for each engine, loaded and frozen.
 
-        On a GPU each also runs `prime`, on public data, so that both compile at the same time.
+        On a GPU each has also run `prime`, on public data, so that all compile at the same time.
         """
         from mlx_referee.isolation.caps import keeping_off  # scoring has no need of the sandboxes
 
-        bench = self.bench
+        if not self._waiting:
+            self._load(engines, seed, prime)
+        stack, runtimes = self._waiting.popleft()
+        with stack:
+            for runtime in runtimes:
+                runtime.watch_device()
+            with keeping_off(self.bench.launcher.cores):
+                yield sorted(runtimes, key=lambda runtime: engines.index(runtime.engine))
+            for runtime in runtimes:
+                runtime.count_card_memory()
 
-        def prepare(runtime: LoadedRuntime) -> None:
-            compiles = self._reuse_kernels(runtime)
-            runtime.load()
-            if compiles or bench.device != "cpu":
-                prime(runtime)
-            runtime.freeze_between_turns()
-            self._keep_kernels(runtime)
-
+    def close(self) -> None:
+        """End the workers whose sessions never came."""
         with ExitStack() as stack:
-            runtimes = [stack.enter_context(start_runtime(bench, e, seed)) for e in engines]
-            with ThreadPoolExecutor(len(runtimes)) as pool:
-                futures = [pool.submit(prepare, runtime) for runtime in runtimes]
+            while self._waiting:
+                stack.push(self._waiting.pop()[0])
+
+    def _load(self, engines: Sequence[Engine], seed: str, prime: Prime) -> None:
+        """Load the workers of the next sessions side by side. All that exist are in this load."""
+        started: list[tuple[ExitStack, list[LoadedRuntime]]] = []
+        benches, futures = self._benches(engines), []
+        with ExitStack() as stack:
+            with ThreadPoolExecutor(len(benches) * len(engines)) as pool:
                 try:
+                    for bench, order in zip(benches, alternating(engines), strict=False):
+                        own = stack.enter_context(ExitStack())
+                        pair = [own.enter_context(start_runtime(bench, e, seed)) for e in order]
+                        started.append((own, pair))
+                        futures += [pool.submit(self._prepare, each, prime) for each in pair]
                     for future in futures:
                         future.result()
                 except BaseException:  # a signal too: no thread may be left waiting on its worker
-                    for runtime in runtimes:
+                    for runtime in (each for _, pair in started for each in pair):
                         runtime.worker.tree.abort()
                     raise
-            bench.progress.advance(LOAD_WORK * len(runtimes))
+            runtimes = [each for _, pair in started for each in pair]
+            self._await_idle(runtimes)
+            for runtime in runtimes[len(engines) :]:
+                runtime.worker.tree.move_to(self.bench.launcher.cores)
+            self._waiting += started
+            stack.pop_all()
+        self._unloaded -= len(benches)
+        self.bench.progress.advance(LOAD_WORK * len(runtimes))
+
+    def _benches(self, engines: Sequence[Engine]) -> list[Bench]:
+        """Return a bench for each session to load now. Each has cores of its own to load on."""
+        bench = self.bench
+        if len(engines) == 1 or any(must_compile(bench, engine) for engine in engines):
+            return [bench]
+        spare = bench.spare_cores[: max(self._unloaded - 1, 0)]
+        return [bench, *(replace(bench, launcher=replace(bench.launcher, cores=c)) for c in spare)]
+
+    def _prepare(self, runtime: LoadedRuntime, prime: Prime) -> None:
+        compiles = self._keeps and must_compile(self.bench, runtime.engine)
+        runtime.load()
+        if compiles or self.bench.device != "cpu":
+            prime(runtime)
+        runtime.freeze_between_turns()
+        if compiles:
+            keep_kernels(self.bench, runtime.engine, runtime.worker.scratch)
+
+    def _await_idle(self, runtimes: Sequence[LoadedRuntime]) -> None:
+        """Wait for the work that loading left on the device, or the first to run would pay."""
+        if (watch := self.bench.watch) is None:
+            return
+        try:
+            watch.drain()
+        except RunError:
             for runtime in runtimes:
-                runtime.watch_device()
-            with keeping_off(bench.launcher.cores):
-                yield runtimes
-            for runtime in runtimes:
-                runtime.count_card_memory()
+                if runtime.engine.side == "candidate":
+                    runtime.worker.tree.kill()
+            for engine in {each.engine for each in runtimes if each.engine.side == "baseline"}:
+                with blaming(engine):
+                    watch.drain()  # if the device is idle now, that work was the candidate's
+            raise
 
     def settle(self, warm_up: Callable[[], tuple[T, float | None]]) -> T:
         """Warm up, and while the machine is slow or hot, pause and warm up again.
@@ -125,31 +173,14 @@ class Pairing:
         found, self._settling = self._settling, None
         return found
 
-    def _kept(self, runtime: LoadedRuntime) -> Path | None:
-        keeps = self.bench.reuses_kernels or self.bench.device != "cpu"
-        return self._kernels / runtime.engine.side if keeps and self._kernels else None
-
-    def _reuse_kernels(self, runtime: LoadedRuntime) -> bool:
-        """Give the worker its side's kernels. Return whether it is the one to compile them."""
-        if (kept := self._kept(runtime)) and kept.exists():
-            trees.copy_files(kept, trees.list_files(kept, math.inf), runtime.worker.scratch)
-        return kept is not None and not kept.exists()
-
-    def _keep_kernels(self, runtime: LoadedRuntime) -> None:
-        """Copy them from a side's first worker, which is frozen and has seen only public data."""
-        if (kept := self._kept(runtime)) is None or kept.exists():
-            return
-        kept.mkdir()
-        for name in KERNEL_FOLDERS:
-            if (source := runtime.worker.scratch / name).is_dir() and not source.is_symlink():
-                with suppress(trees.TreeError, OSError):  # then each worker compiles its own
-                    names = trees.list_files(source, self.bench.limits.scratch_gb * 1e9 / 2)
-                    trees.copy_files(source, names, kept / name)
-
 
 @contextmanager
-def open_pairing(bench: Bench) -> Iterator[Pairing]:
+def open_pairing(bench: Bench, sessions: int = 1) -> Iterator[Pairing]:
     from mlx_referee.isolation.devices import watch_device  # scoring has no need of the sandboxes
 
-    with temporary_folder() as kernels, watch_device(bench.launcher, bench.device) as watch:
-        yield Pairing(replace(bench, watch=watch), kernels)
+    with (
+        keeping_kernels(bench) as keeping,
+        watch_device(bench.launcher, bench.device) as watch,
+        closing(Pairing(replace(keeping, watch=watch), sessions)) as pairing,
+    ):
+        yield pairing

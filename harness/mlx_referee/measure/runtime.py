@@ -17,6 +17,7 @@ from mlx_referee.formats.golden import Case, Step
 from mlx_referee.formats.timings import Counters
 from mlx_referee.formats.types import COMPARED_SIDES, Count, Part
 from mlx_referee.measure.engine import Bench, Engine, blaming
+from mlx_referee.measure.kernels import give_kernels
 from mlx_referee.measure.logits import Kind, LogitReader, Reading
 from mlx_referee.protocol import MAX_VOCABULARY
 from mlx_referee.storage.page_cache import make_cold
@@ -107,7 +108,7 @@ class LoadedRuntime:
         self._spent, self._key = bench.spent, str(engine.code)
         self._reader = LogitReader(seed)
         self._vector: tuple[memoryview, Kind] = memoryview(b""), "float32"
-        self.card_bytes = self._card_growth = self._most_card_growth = 0
+        self.card_bytes = self._card_growth = self._most_card_growth = self._card_at_thaw = 0
         self._watch: DeviceWatch | None = None
         self._takes_turns = False
         self._used_when_frozen: float | None = None
@@ -276,8 +277,8 @@ class LoadedRuntime:
         """Run the worker's clock, and give the deadline. With `more`, it is not frozen after."""
         # A worker that is not frozen could work between two turns, so that gap is its time too.
         started, frozen = self._stopped, self._used_when_frozen is not None
-        card = self._watch.used_bytes() if self._watch else 0
         if frozen:
+            self._card_at_thaw = self._watch.used_bytes() if self._watch else 0
             with blaming(self.engine):  # or a check that fell due meanwhile would be on its clock
                 self.worker.tree.check_while_frozen()
             self.charge_out_of_turn()
@@ -295,8 +296,10 @@ class LoadedRuntime:
                 self._stopped = monotonic()
         except RunError as error:
             raise self._explain(error, out_of_run_time=left < allowed) from None
-        if self._watch and card:
-            self._card_growth += self._watch.used_bytes() - card
+        if (
+            self._watch and self._card_at_thaw and not more
+        ):  # asking takes time, so only off the clock
+            self._card_growth += self._watch.used_bytes() - self._card_at_thaw
             self._most_card_growth = max(self._most_card_growth, self._card_growth)
         self.elapsed += self._stopped - started
         self._spent[self._key] += self._stopped - started
@@ -382,6 +385,7 @@ def for_the_reference(bench: Bench) -> Bench:
 def start_runtime(bench: Bench, engine: Engine, seed: str) -> Iterator[LoadedRuntime]:
     """Start a worker for the engine, which is still to be loaded."""
     with start_worker(bench, engine, weight_mounts(engine.weights)) as worker:
+        give_kernels(bench, engine, worker.scratch)
         yield LoadedRuntime(worker, engine, bench, seed)
 
 

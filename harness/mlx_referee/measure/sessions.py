@@ -90,7 +90,7 @@ def measure(
     bench.progress.stage(title, (3 if trusted else 2) * work)
     sessions = []
     compared: dict[Side, list[Compared]] = {side: [] for side in SIDES}
-    with open_pairing(bench) as pairing:
+    with open_pairing(bench, len(own)) as pairing:
         for (index, cases), order in zip(
             own.items(), orders(own, baseline, candidate), strict=True
         ):

@@ -53,10 +53,9 @@ def calibrate(source: Path, options: CalibrateOptions, progress: Progress) -> li
         sample = track.sample_noise(context, twin, public, options.sessions)
         seconds = (monotonic() - began) / options.sessions
     sessions, found = sample.sessions, sample.scored
-    noise, planned = (
-        Noise(found.session_scores, seconds, options.shards),
-        max(challenge.official.sessions, 4),
-    )
+    noise = Noise(found.session_scores, seconds, options.shards)
+    rounds = 1 if context.device == "cpu" else challenge.gpu_rounds
+    planned = max(rounds * challenge.official.sessions, 4)
     needed, (low, high) = noise.sessions_for(options.precision), found.score.ci95
 
     counts = range(4, max(2 * planned, min(2 * (needed or 0), 200), 12) + 1, 2)
@@ -65,6 +64,8 @@ def calibrate(source: Path, options: CalibrateOptions, progress: Progress) -> li
     write_atomically(options.plot, plot.encode())
     if options.write and needed is not None:
         update_settings(source, official={"sessions": needed})
+        if rounds > 1:  # or a run would have that many times more than it needs
+            update_settings(source, workload={"gpu_repeats": 1})
         progress.note(f"official.sessions is now {needed}. Commit challenge.toml.")
         if challenge.private.sha256 and needed > challenge.official.sessions:
             progress.warn(

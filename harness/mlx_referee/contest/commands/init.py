@@ -13,7 +13,12 @@ from msgspec.structs import asdict
 
 from mlx_referee.contest.commands.prepare import record_all
 from mlx_referee.contest.commands.settings import update_settings
-from mlx_referee.contest.commands.sizing import ModelSize, fitted_limits, model_size
+from mlx_referee.contest.commands.sizing import (
+    ModelSize,
+    fitted_gpu_repeats,
+    fitted_limits,
+    model_size,
+)
 from mlx_referee.contest.commands.workflows import (
     COPY,
     HOSTED_MINUTES,
@@ -226,6 +231,7 @@ def _fit_to_model(options: InitOptions, staging: Path, progress: Progress) -> No
                 f"The model's context of {context:,} tokens cannot hold the prompt and the tokens"
                 " after it. Lower --prompt-tokens or --decode-tokens."
             )
+    _fit_repeats(staging, size)
     on_cpu = _sized_for_cpu(options, challenge := read_challenge(staging), size)
     update_settings(staging, limits=fitted_limits(challenge, size, on_cpu))
     challenge = read_challenge(staging)
@@ -254,6 +260,11 @@ def _fit_to_model(options: InitOptions, staging: Path, progress: Progress) -> No
     )
 
 
+def _fit_repeats(staging: Path, size: ModelSize) -> None:
+    if (challenge := read_challenge(staging)).gpu_rounds > 1:
+        update_settings(staging, workload={"gpu_repeats": fitted_gpu_repeats(challenge, size)})
+
+
 def _sized_for_cpu(options: InitOptions, challenge: Challenge, size: ModelSize) -> bool:
     """Say whether a CPU will run the model: this machine's, or a hosted one that can hold it."""
     if options.device:
@@ -276,11 +287,8 @@ def _misfit(challenge: Challenge, size: ModelSize, runner: HostedRunner) -> str 
         return f"the model needs about {memory:.0f} GB of its {runner.memory_gb:g} GB of memory"
     if size.stored_bytes / 1e9 > runner.disk_gb:
         return f"the model is larger than its disk of {runner.disk_gb:g} GB"
-    (prefill, decode), plan = size.token_seconds(on_cpu), challenge.preview
-    session = (
-        plan.prefills * challenge.workload.prompt_tokens * prefill + plan.decode_tokens * decode
-    )
-    if 2 * (plan.sessions + 1) * session > 60 * HOSTED_MINUTES:
+    session = size.session_seconds(challenge, "preview", on_cpu)
+    if 2 * (challenge.preview.sessions + 1) * session > 60 * HOSTED_MINUTES:
         return f"it would take longer than the {HOSTED_MINUTES // 60} hours that GitHub allows"
     return None
 

@@ -45,6 +45,7 @@ _MUST_AGREE: dict[str, Callable[[Attempt], object]] = {
     "commit": lambda a: (a.records.setup.commit,),
     "mode": lambda a: (a.records.setup.mode, a.records.setup.hidden),
     "runner label": lambda a: (a.records.setup.runner,),
+    "number of sessions": lambda a: a.records.setup.machine and a.records.setup.plan.sessions,
     "number of shards": lambda a: a.shard.count,
     "workflow run": lambda a: (a.shard.run_id,),
 }

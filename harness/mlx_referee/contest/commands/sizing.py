@@ -9,6 +9,7 @@ from typing import Any
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.settings import Limits, config_setting
+from mlx_referee.formats.types import Mode
 from mlx_referee.storage.files import read_file_up_to
 
 _MAX_CONFIG_BYTES = 16_000_000
@@ -17,6 +18,7 @@ _DISK_BYTES_PER_SECOND = 100e6
 # Operations and bytes of memory a second, on the slow side: two cloud cores, and a base M1.
 _CPU, _GPU = (36e9, 5e9), (2e12, 50e9)
 _MOST_SECONDS = 86_400
+_REPEATED_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,12 @@ class ModelSize:
         operations, bandwidth = _CPU if on_cpu else _GPU
         return 2 * self.parameters / operations, self.loaded_bytes(on_cpu) / bandwidth
 
+    def session_seconds(self, challenge: Challenge, mode: Mode, on_cpu: bool) -> float:
+        """Return how long one side is timed in a session of the speed track."""
+        (prefill, decode), plan = self.token_seconds(on_cpu), challenge.plan(mode)
+        prompts = plan.prefills * challenge.workload.prompt_tokens
+        return prompts * prefill + plan.decode_tokens * decode
+
 
 def model_size(stored_bytes: int, config: Path | None) -> ModelSize:
     if config is None:
@@ -70,16 +78,23 @@ def _bits(config: dict[str, Any]) -> float:
     return 32 if (config.get("dtype") or config.get("torch_dtype")) == "float32" else 16
 
 
+def fitted_gpu_repeats(challenge: Challenge, size: ModelSize) -> int:
+    """Repeat the speed track's sessions on a GPU only as far as they are short."""
+    side = size.session_seconds(challenge, "official", on_cpu=False)
+    return min(max(round(_REPEATED_SECONDS / side), 1), challenge.gpu_rounds)
+
+
 def fitted_limits(challenge: Challenge, size: ModelSize, on_cpu: bool) -> dict[str, float]:
     """Return limits that leave the baseline room. No time is shorter than the example's."""
     loaded, given = size.loaded_bytes(on_cpu), challenge.limits
     reading = loaded / _DISK_BYTES_PER_SECOND
     request = 2 * challenge.max_tokens * sum(size.token_seconds(on_cpu))
+    sessions = challenge.official.sessions * (1 if on_cpu else challenge.gpu_rounds)
     times = {
         "transform_seconds": 3 * reading,
         "load_seconds": 60 + reading,
         "request_seconds": request,
-        "run_seconds": (challenge.official.sessions + 2) * (60 + reading + request),
+        "run_seconds": (sessions + 2) * (60 + reading + request),
     }
     limits: dict[str, float] = {
         key: math.ceil(min(max(seconds, getattr(given, key)), _MOST_SECONDS))

@@ -9,6 +9,7 @@ from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.track import Entry
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet
+from mlx_referee.measure.kernels import keeping_kernels
 from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import machine_lock
 
@@ -23,11 +24,12 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
         candidate=folder.engine("candidate"),
         rival=folder.rival if digests.rival else None,
         mode=setup.mode,
+        plan=setup.plan,
         shard=setup.shard,
         digests=digests,
         public=track.traits.read_golden(folder.public_golden),
         pool=bundle.golden if bundle else None,
         questions=questions if questions and setup.asks_questions else None,
     )
-    with machine_lock(progress):
-        track.measure(context, entry, folder.checkpoint)
+    with machine_lock(progress), keeping_kernels(context) as keeping:
+        track.measure(keeping, entry, folder.checkpoint)

@@ -6,10 +6,12 @@ from pathlib import Path
 from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.contest.snapshot import check_baseline
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.runtimes.rules import sessions_ahead
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import Digests, Machine
+from mlx_referee.isolation.caps import spare_cores
 from mlx_referee.isolation.checkout import copy_as_committed
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import describe_machine, machine_warnings
@@ -65,8 +67,10 @@ def reopen_context(folder: RunFolder, progress: Progress) -> tuple[RunContext, D
 def _context(
     challenge: Challenge, machine: Machine, model_sha256: str, folder: RunFolder, progress: Progress
 ) -> RunContext:
+    launcher = _launcher(challenge, SANDBOXES[machine.sandbox], folder).on_device(machine.device)
     return RunContext(
-        launcher=_launcher(challenge, SANDBOXES[machine.sandbox], folder).on_device(machine.device),
+        launcher=launcher,
+        spare_cores=tuple(spare_cores(launcher.cores)[: sessions_ahead(challenge, machine)]),
         limits=challenge.limits,
         max_tokens=challenge.max_tokens,
         chunk_tokens=challenge.workload.chunk_tokens,

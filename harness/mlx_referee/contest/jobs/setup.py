@@ -17,12 +17,13 @@ from mlx_referee.contest.jobs.sources import (
     fetch_large_files,
 )
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.speed.cases import rounds_for
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Challenge, read_challenge
 from mlx_referee.formats.documents import document_digest, write_document
 from mlx_referee.formats.identity import Digests, Shard
-from mlx_referee.formats.private import stored_name
+from mlx_referee.formats.private import Bundle, stored_name
 from mlx_referee.formats.questions import questions_asked
 from mlx_referee.formats.records import SetupRecord
 from mlx_referee.formats.types import now
@@ -69,7 +70,7 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
     erase_history(candidate)
     erase_history(folder.engine("baseline").code)
 
-    questions = public.questions
+    questions, bundle = public.questions, None
     if options.private is not None and pin is not None:
         progress.stage("Fetching the private bundle")
         bundle, content = fetch_bundle(challenge, options.private, pin)
@@ -102,6 +103,9 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
     )
     most = challenge.plan(options.mode).max_questions
     asked = questions_asked(questions, most) if record.asks_questions else 0
+    if isinstance(bundle, Bundle):
+        rounds = rounds_for(challenge, options.mode, context.device, bundle.golden)
+        record = replace(record, rounds=rounds)
     folder.write(replace(record, digests=digests, machine=context.machine, question_count=asked))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from mlx_referee.errors import Code, RunError
-from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.conversations import DraftGolden
 from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.golden import Golden
@@ -48,6 +48,7 @@ class Entry(Generic[G]):
     rival: Engine | None
     """Another submission, which is timed in the baseline's place."""
     mode: Mode
+    plan: Plan
     shard: Shard | None
     digests: Digests
     public: G
@@ -67,6 +68,8 @@ class GoldenOptions:
     hidden: bool = False
     public: AnyGolden | None = None
     """The public golden, from which hidden cases must stay apart."""
+    gpu_cases: int = 0
+    """If more than `cases`, how many to record when that is done on a GPU."""
 
 
 ScoringRules = Mapping[int, Callable[[Challenge, Records], "Assessment"]]

@@ -20,7 +20,7 @@ from mlx_referee.measure.sessions import Session
 
 
 def measure(context: RunContext, entry: Entry[Corpus], checkpoint: Checkpointer) -> None:
-    plan, hidden = context.challenge.plan(entry.mode), entry.pool is not None
+    plan, hidden = entry.plan, entry.pool is not None
     public, *pool = read_material(context, *filter(None, (entry.public, entry.pool)))
     gate = run_public_gate(context, entry.candidate, public, entry.mode)
     record = store_gate(checkpoint, gate.record, gate.failure)

@@ -36,7 +36,7 @@ def finish_with_questions(
 ) -> None:
     """Ask the run's questions, if it has any, and store the record as finished."""
     if entry.questions is not None:
-        plan, hidden = context.challenge.plan(entry.mode), entry.pool is not None
+        plan, hidden = entry.plan, entry.pool is not None
         answered = ask(chosen_questions(entry.questions, plan, hidden))
         record = replace(record, first_token=answered.record)
         checkpoint(record, answered.answers)

@@ -25,9 +25,21 @@ def budget_rule(context: RunContext, seed: str = "") -> Budget:
     return Budget(seed, rules.budget, rules.floor, mixture, arithmetic, extras)
 
 
-def fits_twice(challenge: Challenge, machine: Machine) -> bool:
+def pairs_that_fit(challenge: Challenge, machine: Machine) -> int:
     memory = min(machine.memory_gb, machine.card_memory_gb or machine.memory_gb)
-    return 2 * challenge.limits.memory_gb <= 0.9 * memory
+    return int(0.9 * memory / (2 * challenge.limits.memory_gb))
+
+
+def fits_twice(challenge: Challenge, machine: Machine) -> bool:
+    return pairs_that_fit(challenge, machine) >= 1
+
+
+def sessions_ahead(challenge: Challenge, machine: Machine) -> int:
+    """Say how many later sessions' workers may wait, loaded, while a session is timed.
+
+    Without a cgroup, a waiting worker could wake itself and disturb the baseline.
+    """
+    return max(pairs_that_fit(challenge, machine) - 1, 0) if machine.freezer == "cgroup" else 0
 
 
 def gate_bench(context: RunContext, mode: Mode) -> tuple[RunContext, bool]:

@@ -20,7 +20,7 @@ from mlx_referee.measure.fidelity import Verdict
 
 
 def measure(context: RunContext, entry: Entry[Golden], checkpoint: Checkpointer) -> None:
-    plan, public = context.challenge.plan(entry.mode), entry.public
+    plan, public = entry.plan, entry.public
     gate = run_public_gate(context, entry.candidate, public, entry.mode)
     accuracy = accuracy_of(gate.verdict) if gate.verdict else None
     record = BenchmarkRecord(public_gate=gate.record, accuracy=accuracy)
@@ -51,6 +51,6 @@ def _time(
         trusted=context.baseline if entry.rival else None,
     )
     records = session_records(context, entry, measured.sessions)
-    if not traces_fit(challenge, entry.mode):
+    if not traces_fit(challenge, entry.plan):
         records = [record.untraced() for record in records]
     return records, measured.verdict

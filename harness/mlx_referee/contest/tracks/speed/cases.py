@@ -14,7 +14,7 @@ from mlx_referee.formats.golden import Case, Golden
 from mlx_referee.formats.private import Bundle
 from mlx_referee.formats.questions import ANSWER_TOKENS
 from mlx_referee.formats.records import Records
-from mlx_referee.formats.types import Mode
+from mlx_referee.formats.types import Device, Mode
 
 _SECRET = random.SystemRandom()
 
@@ -47,6 +47,15 @@ def hidden_sessions(pool: Golden, plan: Plan) -> list[list[Case]]:
     return [_SECRET.sample(requests, len(requests)) for requests in sessions]
 
 
+def rounds_for(challenge: Challenge, mode: Mode, device: Device, pool: Golden) -> int:
+    """Say how many times over a hidden run does its sessions. No case may be needed twice."""
+    if mode != "official" or device == "cpu":
+        return 1
+    plan = challenge.official
+    sessions = min(len(full_cases(pool, plan)), len(pool.cases) // plan.prefills)
+    return max(min(challenge.gpu_rounds, sessions // plan.sessions), 1)
+
+
 def _golden_faults(challenge: Challenge, golden: Golden) -> list[str]:
     wanted, longest = challenge.workload.prompt_tokens, max(len(c.steps) for c in golden.cases)
     faults = [
@@ -69,7 +78,11 @@ def coverage_faults(records: Records, public: Golden, bundle: Bundle | None) -> 
     gate = records.benchmark.public_gate if records.benchmark else None
     steps = sum(len(case.steps) for case in public.cases)
     short = gate and gate.passed and records.setup.mode != "quick" and gate.checked_steps != steps
-    return ["The public gate did not check the whole golden."] if short else []
+    faults, setup = ["The public gate did not check the whole golden."] * bool(short), records.setup
+    if bundle and setup.machine:
+        rounds = rounds_for(setup.challenge, setup.mode, setup.machine.device, bundle.golden)
+        faults += ["The run did not plan the right number of sessions."] * (setup.rounds != rounds)
+    return faults
 
 
 def full_cases(golden: Golden, plan: Plan) -> list[Case]:
@@ -85,7 +98,8 @@ def plan_hidden(challenge: Challenge, texts: Mapping[str, str], cases: int | Non
     if cases is not None and cases < plan.sessions:
         raise UsageError(f"--cases {cases}: {plan.sessions} sessions need {plan.sessions} or more.")
     needed = plan.sessions * plan.prefills
-    return GoldenOptions(texts, cases or 2 * plan.sessions, needed, hidden=True)
+    on_gpu = 0 if cases else challenge.gpu_rounds * plan.sessions
+    return GoldenOptions(texts, cases or 2 * plan.sessions, needed, hidden=True, gpu_cases=on_gpu)
 
 
 def fit_lengths(challenge: Challenge, context_tokens: int) -> dict[str, dict[str, Any]]:

@@ -51,6 +51,13 @@ def make_golden(context: RunContext, options: GoldenOptions) -> Golden:
             f"The texts give {len(prompts)} distinct prompts of {challenge.workload.prompt_tokens}"
             f" tokens, and {options.min_prompts} are needed. Add more text."
         )
+    if context.device != "cpu" and options.gpu_cases:
+        cases = max(cases, options.gpu_cases)
+        if len(prompts) < (wanted := options.gpu_cases * challenge.official.prefills):
+            context.progress.warn(
+                f"The texts give {len(prompts)} prompts. With {wanted}, an official run on a GPU"
+                f" would have all of its {options.gpu_cases} sessions, and a narrower interval."
+            )
     most = cases * max(p.prefills for p in (challenge.official, challenge.preview, challenge.quick))
     names = list(prompts)[: min(most, MAX_CASES)]
     steps = {name: challenge.golden_steps if n < cases else 1 for n, name in enumerate(names)}

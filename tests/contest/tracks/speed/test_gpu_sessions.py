@@ -1,0 +1,97 @@
+"""A GPU gets more sessions. No GPU is at hand, so the machine only says that it has one."""
+
+import dataclasses
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from mlx_referee.contest.commands import private
+from mlx_referee.contest.commands.sizing import ModelSize, fitted_gpu_repeats
+from mlx_referee.contest.data import fetch_bundle
+from mlx_referee.contest.jobs import context
+from mlx_referee.contest.jobs.options import RunOptions
+from mlx_referee.contest.jobs.pipeline import JOBS, run_jobs
+from mlx_referee.contest.tracks.speed.cases import coverage_faults, rounds_for
+from mlx_referee.contest.wording import about, about_folder
+from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
+from mlx_referee.formats.golden import read_golden
+from mlx_referee.formats.public import read_records
+from mlx_referee.measure.runtime import LoadedRuntime
+from mlx_referee.progress import Progress
+from mlx_referee.storage.bundled import EXAMPLES
+from mlx_referee.validation.validate import validate
+from support import hidden
+
+DENSE, GOLDEN = read_challenge(EXAMPLES / "dense"), read_golden(EXAMPLES / "dense" / PUBLIC_GOLDEN)
+
+
+def pool(full, short):
+    case = GOLDEN.cases[0]
+    return replace(GOLDEN, cases=(case,) * full + (replace(case, steps=case.steps[:1]),) * short)
+
+
+@pytest.mark.parametrize(
+    ("mode", "device", "full", "short", "rounds"),
+    [
+        ("official", "cuda", 40, 120, 5),
+        ("official", "metal", 100, 300, 5),
+        ("official", "metal", 40, 119, 4),
+        ("official", "cuda", 16, 300, 2),
+        ("official", "cuda", 8, 24, 1),
+        ("official", "cpu", 40, 120, 1),
+        ("quick", "cuda", 40, 120, 1),
+    ],
+)
+def test_sessions_are_repeated_as_far_as_the_pool_has_fresh_cases(
+    mode, device, full, short, rounds
+):
+    assert rounds_for(DENSE, mode, device, pool(full, short)) == rounds
+
+
+def test_a_challenge_from_the_first_release_keeps_its_number_of_sessions(pytestconfig):
+    old = read_challenge(pytestconfig.rootpath / "tests/releases/1/speed")
+    assert rounds_for(old, "official", "metal", pool(100, 300)) == 1
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "bits", "repeats"), [(0.27, 16, 5), (0.7, 4.25, 2), (17, 4.25, 1)]
+)
+def test_init_repeats_a_large_models_sessions_less(gigabytes, bits, repeats):
+    size = ModelSize(int(gigabytes * 1e9), bits, 0)
+    assert fitted_gpu_repeats(DENSE, size) == repeats
+
+
+def test_an_official_run_on_a_gpu_has_more_sessions_and_no_prompt_twice(
+    official, tmp_path, monkeypatch
+):
+    describe, take_turns, begun = context.describe_machine, LoadedRuntime.take_turns, Counter()
+
+    def noting(self, turns):
+        begun.update(tuple(t.tokens) for t in turns if t.begins and self.engine.side == "candidate")
+        return take_turns(self, turns)
+
+    monkeypatch.setattr(
+        context, "describe_machine", lambda it: replace(describe(it), device="metal")
+    )
+    monkeypatch.setattr(LoadedRuntime, "take_turns", noting)
+    source, store, out = official.path, str(official.store), tmp_path / "out"
+    official.set(worker={"device": "auto"}, workload={"gpu_repeats": 3})
+    texts, _ = hidden.write_material(tmp_path / "more", seed=1)
+    private.build(source, store, private.read_sources(source, [texts], None), None, Progress())
+    score = run_jobs(JOBS, RunOptions(source, private=store, out=out), Progress())
+
+    challenge, records = read_challenge(source), read_records(out)
+    bundle, _ = fetch_bundle(challenge, store, challenge.private.sha256)
+    assert (score.failure, score.estimates.sessions, len(bundle.golden.cases)) == (None, 6, 12)
+    assert [begun[case.prompt_tokens[:16]] for case in bundle.golden.cases] == [1] * 12
+    assert validate(out).faults == []
+    assert about(challenge, "official")[1].result.endswith("in 2 sessions, or up to 6 on a GPU")
+    assert about_folder(out)[1].result.endswith("in 6 sessions")
+
+    public = read_golden(source / PUBLIC_GOLDEN)
+    assert coverage_faults(records, public, bundle) == []
+    fewer = dataclasses.replace(records, setup=replace(records.setup, rounds=2))
+    assert coverage_faults(fewer, public, bundle) == [
+        "The run did not plan the right number of sessions."
+    ]
