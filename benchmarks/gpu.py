@@ -4,7 +4,7 @@ same: three whole official runs of unchanged code, with hidden cases and questio
 slower: one such run, of a submission that takes 1.5% longer over every call.
 queued: a submission that leaves work on a CUDA card for its rival's turn, watched and unwatched.
 
-The hidden texts are this manual. Their bundle is recorded once, and kept in .measurements/gpu.
+The hidden text is the referee's own code. Its bundle is recorded once, and kept in .measurements/gpu.
 """
 
 import json
@@ -21,7 +21,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from benchmarks.bench import DENSE, REFEREE, ROOT, at_least, at_most, dense_context
+from benchmarks.bench import DENSE, REFEREE, at_least, at_most, dense_context
 from benchmarks.ledger import FOLDER
 from benchmarks.short_cases import altered
 from mlx_referee.contest.commands import private
@@ -32,6 +32,7 @@ from mlx_referee.formats.public import SCORE_FILE, read_records
 from mlx_referee.isolation.devices import CudaWatch
 from mlx_referee.measure.speedups import speedups_of
 from mlx_referee.progress import Progress
+from mlx_referee.storage.bundled import PACKAGE
 
 STORE, PIN = FOLDER / "gpu/store", FOLDER / "gpu/pin"
 SLOWER = """
@@ -85,7 +86,9 @@ def official_contest(addition: str = "") -> Iterator[Path]:
         questions = (contest / PUBLIC_QUESTIONS).rename(Path(folder, "questions.json"))
         if not PIN.exists():
             rules = read_challenge(contest)
-            sources = private.read_sources(contest, [ROOT / "docs"], questions)
+            code = (path.read_text() for path in sorted(PACKAGE.rglob("*.py")))
+            (text := Path(folder, "code.txt")).write_text("".join(code))
+            sources = private.read_sources(contest, [text], questions)
             cases = rules.gpu_rounds * rules.official.sessions  # as it would be on a GPU
             private.build(contest, str(STORE), sources, cases, Progress())
             PIN.write_text(read_challenge(contest).private.sha256 or "")
@@ -147,7 +150,7 @@ def queued() -> bool:
             print(f"{name}: {found.decode.paired}", flush=True)
             return found.decode.paired.ci95
 
-        with patch.object(CudaWatch, "drain"):
+        with patch.object(CudaWatch, "drain", return_value=False):
             unwatched, _ = decode_speedup("With no watch")
         _, watched = decode_speedup("As in a run")
     return all(

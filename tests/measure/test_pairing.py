@@ -4,7 +4,7 @@ import os
 import plistlib
 from collections import Counter
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain, cycle, repeat
 
 import psutil
 import pytest
@@ -22,6 +22,7 @@ from mlx_referee.measure.pairing import Pairing, open_pairing, orders
 from mlx_referee.measure.runtime import Turn, load_runtime
 from mlx_referee.measure.sample_size import Noise, TimedPart, balanced_counts
 from mlx_referee.progress import Progress
+from mlx_referee.worker import card
 from support.challenges import need
 from support.records import CHALLENGE, MACHINE
 
@@ -69,13 +70,31 @@ def both_sides(context):
 
 def test_work_that_is_left_on_the_device_is_charged_to_the_side_that_left_it(context, clock):
     watch, used = DeviceWatch(), [0]
-    watch.drain, watch.busy_seconds = lambda: clock(30), lambda tree: used[0]
+    watch.drain, watch.busy_seconds = lambda: clock(30) or True, lambda tree: used[0]
     with loaded(context, watch) as (side,):
         side.take(BEGIN)
         assert 30 < side.elapsed < 60
         used[0] = 100  # as Metal's accounts would show it
         side.charge_out_of_turn()
         assert side.elapsed > 130
+
+
+def test_the_time_that_it_takes_to_find_the_device_idle_is_no_ones(context, clock):
+    watch = DeviceWatch()
+    watch.drain = lambda: clock(30) or False
+    with loaded(context, watch) as (side,):
+        side.take(BEGIN)
+        assert side.elapsed < 30
+
+
+@pytest.mark.parametrize(
+    ("waits", "busy"),
+    [([0, 0], False), ([1, 0, 0], True), ([0, 1, 0, 0], True), (cycle([0, 1]), None)],
+)
+def test_the_card_is_idle_once_it_has_answered_at_once_twice_in_a_row(waits, busy):
+    probe = card.Handler()
+    probe._quiet, probe._probe = 0.5, iter(waits).__next__
+    assert probe.wait_until_idle(patience=1 if busy is None else 60) is busy
 
 
 def test_the_cards_memory_counts_against_the_cap_even_if_it_is_freed_again(context):
@@ -209,7 +228,7 @@ def test_the_card_probe_runs_and_takes_no_blame_for_a_side(context):
     assert raised.value.code is Code.CRASHED
 
 
-def settle(context, clock, paces, hot=(), limit=60):
+def settle(context, clock, paces, hot=(), limit=60, count=3):
     watch = DeviceWatch()
     watch.throttling = chain(hot, repeat(False)).__next__
     sessions, paces, found = (
@@ -217,7 +236,7 @@ def settle(context, clock, paces, hot=(), limit=60):
         iter(paces),
         [],
     )
-    for _ in range(3):
+    for _ in range(count):
         clock(100)
         sessions.settle(lambda: (None, next(paces)))
         each = sessions.take_settling()
@@ -235,6 +254,11 @@ def test_a_session_waits_for_a_slow_or_hot_machine_within_a_limit(context, clock
         (0, False, True),
         (0, False, True),
     ]
+
+
+def test_a_host_that_jumps_between_two_speeds_is_not_waited_for(context, clock):
+    paces = [5.4, 8.1, 8.1, 5.4, 5.4, 8.1, 5.4, 8.1, 8.1]
+    assert settle(context, clock, paces, count=9) == [(0, False, False)] * 9
 
 
 def test_metals_accounts_are_read_for_a_trees_own_processes():

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.types import Device
@@ -14,6 +15,7 @@ from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.tree import ProcessTree
 
 _DRAIN_SECONDS = 60
+_BUSY: Any = bool | None
 _NVIDIA_BRAKES = 0x08 | 0x20 | 0x40 | 0x80
 """NVML's reasons for a lower clock that mean trouble: slowdown, two kinds of heat, power brake."""
 
@@ -24,8 +26,9 @@ class DeviceWatch:
     def __init__(self) -> None:
         self._throttlings = _throttlings()
 
-    def drain(self) -> None:
-        """Wait until the device has done the work that a frozen worker left on it."""
+    def drain(self) -> bool:
+        """Wait for any work that a frozen worker left on the device. Say whether there was any."""
+        return False
 
     def busy_seconds(self, tree: ProcessTree) -> float:
         """Return the device's running total of the time that it has worked for a tree."""
@@ -46,14 +49,15 @@ class CudaWatch(DeviceWatch):
         super().__init__()
         self._probe = probe
 
-    def drain(self) -> None:
+    def drain(self) -> bool:
         with _no_contestants_fault():
-            self._probe.tree.skip_checks()  # it is trusted, and this wait is on a side's clock
-            idle = self._probe.call(
-                "wait_until_idle", bool, 2 * _DRAIN_SECONDS, patience=_DRAIN_SECONDS
+            self._probe.tree.skip_checks()  # it is trusted, and a side may pay for this wait
+            busy: bool | None = self._probe.call(
+                "wait_until_idle", _BUSY, 2 * _DRAIN_SECONDS, patience=_DRAIN_SECONDS
             )
-        if not idle:
+        if busy is None:
             raise RunError(Code.TIMEOUT, "The work that it left on the GPU did not end.")
+        return busy
 
     def used_bytes(self) -> int:
         with _no_contestants_fault():

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import cycle
-from statistics import median
 from time import monotonic, sleep
 from typing import TypeVar
 
@@ -146,9 +145,12 @@ class Pairing:
         `warm_up` also returns the baseline's pace, if it is there. Nothing that is timed has a say.
         """
         began, before, watch = None, self._settling, self.bench.watch
+        # On a busy host, paces jump between a fast and a slow kind. Both of them are usual.
+        usual = sorted(self._paces)[len(self._paces) * 3 // 4] if len(self._paces) > 1 else math.inf
         while True:
             result, pace = warm_up()
-            slowdown = pace / median(self._paces) if pace and len(self._paces) > 1 else 1.0
+            self._paces += [pace] if pace and began is None else []
+            slowdown = (pace or 0) / usual
             throttled = watch is not None and watch.throttling()
             limit = math.inf if throttled else PATIENCE * (monotonic() - self._began)
             waited = 0.0 if began is None else monotonic() - began
@@ -160,7 +162,6 @@ class Pairing:
             began = began or monotonic()
             sleep(PAUSE_SECONDS)
         self._waited += waited
-        self._paces += [pace] if pace else []
         self._settling = Settling(
             waited_seconds=significant(waited + (before.waited_seconds if before else 0), 2),
             slow=slowdown > DRIFT or bool(before and before.slow),

@@ -323,9 +323,12 @@ class LoadedRuntime:
     def _freeze(self) -> None:
         tree = self.worker.tree
         tree.freeze()
-        if self._watch:
-            self._watch.drain()  # on its clock: work that it has queued goes on while it is frozen
-        self._stopped, self._used_when_frozen = monotonic(), self._used_seconds()
+        self._stopped = monotonic()
+        if (
+            self._watch and self._watch.drain()
+        ):  # work that it has queued goes on while it is frozen
+            self._stopped = monotonic()
+        self._used_when_frozen = self._used_seconds()
         tree.check_while_frozen()  # a process that this finds is charged for all that it has done
 
     def _used_seconds(self) -> float:

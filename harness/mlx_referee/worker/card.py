@@ -21,11 +21,14 @@ class Handler:
         self._one = mx.ones(1)
         self._quiet = max(3 * median(self._probe() for _ in range(50)), QUIET_SECONDS)
 
-    def wait_until_idle(self, patience: float) -> bool:
-        end, quiet = monotonic() + patience, 0
-        while quiet < QUIET_TRIES and monotonic() < end:
-            quiet = quiet + 1 if self._probe() < self._quiet else 0
-        return quiet == QUIET_TRIES
+    def wait_until_idle(self, patience: float) -> bool | None:
+        """Say whether the card was busy, or return None if it still is."""
+        end, quiet, tries = monotonic() + patience, 0, 0
+        while quiet < QUIET_TRIES:
+            if monotonic() > end:
+                return None
+            quiet, tries = quiet + 1 if self._probe() < self._quiet else 0, tries + 1
+        return tries > QUIET_TRIES
 
     def used_bytes(self) -> int:
         info = self._mx.device_info()
