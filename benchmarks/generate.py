@@ -104,7 +104,7 @@ def speculation(sessions: int = 6) -> bool:
         edit = [each for each in context.challenge.scenario if each.name == "edit"]
         programmes = {index: draw_programme(edit, material) for index in range(sessions)}
         schedule = choose_schedule(context.challenge, context.machine)
-        stint = context.challenge.workload.stint_seconds
+        stint = context.stint_seconds
         timed, texts = time_generation(
             context, context.baseline, lookup, programmes, schedule, stint
         )
@@ -161,7 +161,7 @@ def _against_mlx_lm(
     context: RunContext, pairing: Pairing, model: str, streams: int, tokens: int, trials: int = 2
 ) -> Iterator[float]:
     """Yield each trial's ratio. Prompts are 64 random tokens, and both are timed from outside."""
-    size, stint = vocabulary_of(context), context.challenge.workload.stint_seconds
+    size, stint = vocabulary_of(context), context.stint_seconds
     sizes = ["-p", "64", "-g", str(tokens), "-b", str(streams), "-n", str(trials)]
 
     def exchange() -> Exchange:

@@ -4,7 +4,7 @@ same: three whole official runs of unchanged code, with hidden cases and questio
 slower: one such run, of a submission that takes 1.5% longer over every call.
 queued: a submission that leaves work on a CUDA card for its rival's turn, watched and unwatched.
 
-The hidden text is the referee's own code. Its bundle is recorded once, and kept in .measurements/gpu.
+The hidden text is the referee's code. Its bundle is recorded once, and kept in .measurements/gpu.
 """
 
 import json
@@ -30,6 +30,7 @@ from mlx_referee.contest.tracks.speed.noise_sample import time_plan
 from mlx_referee.formats.challenge import PUBLIC_QUESTIONS, read_challenge
 from mlx_referee.formats.public import SCORE_FILE, read_records
 from mlx_referee.isolation.devices import CudaWatch
+from mlx_referee.measure.kernels import keeping_kernels
 from mlx_referee.measure.speedups import speedups_of
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import PACKAGE
@@ -53,7 +54,7 @@ Runtime.step = step
 QUEUED = """
 import time
 
-SPIN = "long long t = clock64(); while (clock64() - t < 600000000LL) {} out[0] = inp[0];"
+SPIN = "long long t = clock64(); while (clock64() - t < 300000000LL) {} out[0] = inp[0];"
 spin = mx.fast.cuda_kernel("spin", ["inp"], ["out"], SPIN)
 other, one, seen = mx.new_stream(mx.gpu), mx.ones(8), {"at": 0, "steps": 0, "most": 0}
 
@@ -141,7 +142,11 @@ def slower() -> bool:
 
 
 def queued() -> bool:
-    with dense_context() as (context, golden), altered(context, QUEUED) as cheat:
+    with (
+        dense_context() as (fresh, golden),
+        keeping_kernels(fresh) as context,
+        altered(context, QUEUED) as cheat,
+    ):
         rules = context.challenge
 
         def decode_speedup(name: str) -> tuple[float, float]:

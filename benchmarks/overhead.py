@@ -66,7 +66,7 @@ def one_pair(
         pace = Pace.of(warm_up, [end - start for start, end in pairwise(clock)])
         directions = alternating(list(sides))
         for turns in requests:
-            ends = accumulate(stints(turns, pace, workload.stint_seconds), initial=0)
+            ends = accumulate(stints(turns, pace, context.stint_seconds), initial=0)
             for block in (turns[start:end] for start, end in pairwise(ends)):
                 for name in next(directions):
                     seconds[name, block[0].prefill] += sides[name](block)

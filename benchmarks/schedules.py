@@ -31,7 +31,7 @@ CHANGES = {
 def decode_speedups(context: RunContext, sides: list[Engine], case: Case) -> dict[str, list[float]]:
     found: dict[str, list[float]] = {"interleaved": [], "exclusive": []}
     warm_up = [Turn([0], True, True), *[Turn([0], False)] * 20]
-    stint = context.challenge.workload.stint_seconds
+    stint = context.stint_seconds
     for session in range(SESSIONS):
         for schedule in ("interleaved", "exclusive"):
             order = sides[:: -1 if session % 2 else 1]

@@ -33,7 +33,7 @@ def speedups(context: RunContext, work: str) -> tuple[list[float], list[float]]:
         for runtime in (baseline, candidate):
             runtime.freeze_between_turns()
         pace = fmean(stint(baseline, 1) for _ in range(50))
-        steps, slowed, gained = round(context.challenge.workload.stint_seconds / 2 / pace), [], []
+        steps, slowed, gained = round(context.stint_seconds / 2 / pace), [], []
         for number in range(ROUNDS):
             times = {
                 sweeps: (stint(candidate, steps, sweeps), stint(baseline, steps))

@@ -112,13 +112,13 @@ LATER_RELEASE = {
     "formats/records.py": ("class AnswersRecord(JobRecord, frozen=True, kw_only=True):\n", "    word_count: Count = 5\n"),
     "formats/timings.py": ("class Request(Part, frozen=True, kw_only=True):\n", "    joules: Amount | None = None\n"),
     # A changed default, for a key that the stored challenges leave out
-    "formats/challenge.py": ("    stint_seconds: Annotated[float, Meta(ge=0, le=1_000_000)] = 0.15", "25\n    pause: bool = True"),
+    "formats/challenge.py": ("    attempts: Attempts = 20", "0\n    pause: bool = True"),
 }  # fmt: skip
 LATER_HISTORY = """
 SCORING_VERSION += 1
 HISTORY["answer-count"] = [(Added("word_count", 0),)]
 HISTORY["session"].append(tuple(Added(f"{side}.requests.*.joules") for side in ("baseline", "candidate")))
-HISTORY["challenge"].append((NewDefault("workload.stint_seconds", 0.15), Added("workload.pause", False)))
+HISTORY["challenge"].append((NewDefault("board.attempts", 20), Added("board.pause", False)))
 """
 LATER_SCORING = """
 import dataclasses
@@ -157,7 +157,7 @@ def test_a_release_that_adds_keys_and_changes_a_default_and_the_scoring_keeps_it
     referee("run", contest / "speed", "--quick", *entry, env=env, expect=0)
     assert json.loads((contest / "new/score.json").read_text())["score"] == 123
     rules = json.loads((contest / "new/setup.json").read_text())["challenge"]
-    assert rules["workload"]["stint_seconds"] == 0.15
+    assert rules["board"]["attempts"] == 20
 
 
 def test_the_same_changes_without_their_history_break_a_stored_run(contest):

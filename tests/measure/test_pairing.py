@@ -57,7 +57,7 @@ def clock(monkeypatch):
 
 def loaded(context, watch, kernels=None):
     bench = replace(context, watch=watch, device="cuda", kernels=kernels)
-    return Pairing(bench, 1).loaded([context.baseline], "", prime)
+    return Pairing(bench).loaded([context.baseline], "", prime)
 
 
 def prime(runtime):
@@ -119,11 +119,6 @@ def test_a_worker_reuses_only_what_its_sides_first_worker_had_before_it_was_time
     for engine, kept in ((context.baseline, 1), (candidate, 0)):
         with load_runtime(bench, engine) as side:
             assert side.report().counters.expert_cache_hits == kept
-
-
-def test_a_worker_that_is_not_timed_has_no_kernels_kept(context, tmp_path):
-    with Pairing(replace(context, kernels=tmp_path)).loaded([context.baseline], "", prime):
-        assert list(tmp_path.iterdir()) == []
 
 
 def test_the_card_is_not_asked_about_its_memory_on_a_sides_clock(context, clock):

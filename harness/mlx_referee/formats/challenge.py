@@ -125,7 +125,7 @@ class Workload(Part, frozen=True, kw_only=True):
     chunk_tokens: PromptTokens = 128
     question_tokens: PromptTokens = 1000
     schedule: Literal["auto", "interleaved", "exclusive"] = "auto"
-    stint_seconds: Annotated[float, Meta(ge=0, le=1_000_000)] = 0.15
+    stint_seconds: Literal["auto"] | Annotated[float, Meta(ge=0, le=1_000_000)] = "auto"
     gpu_repeats: Repeats = 5
     settle_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 60.0
     cold_files: bool = False

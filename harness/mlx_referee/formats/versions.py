@@ -63,6 +63,7 @@ HISTORY: dict[str, list[Version]] = {
             Added("scenario", ()),
             Added("worker.cores", 0),
             Added("workload.gpu_repeats", 1),
+            NewDefault("workload.stint_seconds", 0.15),
             Added("workload.settle_seconds", 60.0),
             Added("chat", {"template_options": None, "assistant_prefix": ""}),
         )

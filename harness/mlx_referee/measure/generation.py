@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.timings import Counters, ScenarioRun, Schedule, WorkerRun
 from mlx_referee.measure.engine import Bench, Engine, blaming
+from mlx_referee.measure.kernels import must_compile
 from mlx_referee.measure.pairing import Pairing, alternating, groups, open_pairing, orders
 from mlx_referee.measure.prompts import Exchange, Programme, Prompt, vocabulary_of
 from mlx_referee.measure.runtime import LOAD_WORK, PREFILL_TOKEN_WORK, LoadedRuntime
@@ -242,13 +243,18 @@ def run_programme(
         converse([side := Generator(runtime, vocabulary)], programme.warm_up)
         return side
 
+    def rehearse(runtime: LoadedRuntime) -> None:
+        side = prime(runtime)
+        if bench.device != "cpu" and must_compile(bench, runtime.engine):
+            converse([side], programme.rehearsal)
+
     def warm_up(runtimes: Sequence[LoadedRuntime]) -> tuple[list[Generator], float | None]:
         sides = list(map(prime, runtimes))
         paces = {side.runtime.engine.side: side.end_warm_up() for side in sides}
         return sides, paces.get("baseline")
 
     for group in groups(order, schedule):
-        with pairing.loaded(group, "", prime) as runtimes:
+        with pairing.loaded(group, "", rehearse) as runtimes:
             sides = pairing.settle(partial(warm_up, runtimes))
             bench.progress.advance(len(sides) * work_of(programme.warm_up))
             for runtime in runtimes if bench.cold_files else ():

@@ -37,7 +37,7 @@ def give_kernels(bench: Bench, engine: Engine, scratch: Path) -> None:
 
 
 def keep_kernels(bench: Bench, engine: Engine, scratch: Path) -> None:
-    """Copy them from a worker that is frozen, and has seen only the public warm-up."""
+    """Copy them from a worker that is frozen, and has seen only public data."""
     if (kept := _place(bench, engine)) is None:
         return
     kept.mkdir()

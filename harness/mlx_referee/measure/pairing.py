@@ -45,9 +45,9 @@ def alternating(sides: Sequence[T]) -> Iterator[Sequence[T]]:
 class Pairing:
     """What a measurement's sessions share: loaded workers, and the baseline's usual pace."""
 
-    def __init__(self, bench: Bench, sessions: int = 0) -> None:
-        """With timed `sessions` to come, it keeps kernels and loads ahead, and must be closed."""
-        self.bench, self._unloaded, self._keeps = bench, sessions, sessions > 0
+    def __init__(self, bench: Bench, sessions: int = 1) -> None:
+        """With several `sessions`, workers may be loaded ahead, and `close` must be called."""
+        self.bench, self._unloaded = bench, sessions
         self._waiting: deque[tuple[ExitStack, list[LoadedRuntime]]] = deque()
         self._paces: list[float] = []
         self._began, self._waited = monotonic(), 0.0
@@ -116,7 +116,7 @@ class Pairing:
         return [bench, *(replace(bench, launcher=replace(bench.launcher, cores=c)) for c in spare)]
 
     def _prepare(self, runtime: LoadedRuntime, prime: Prime) -> None:
-        compiles = self._keeps and must_compile(self.bench, runtime.engine)
+        compiles = must_compile(self.bench, runtime.engine)
         runtime.load()
         if compiles or self.bench.device != "cpu":
             prime(runtime)

@@ -68,6 +68,8 @@ class Programme:
     seed: str
     warm_up: Sequence[Exchange]
     timed: Sequence[Exchange]
+    rehearsal: Sequence[Exchange] = ()
+    """Each scenario on public text, for a GPU's first worker. It compiles what a warm-up misses."""
 
 
 @dataclass(frozen=True)
@@ -201,4 +203,5 @@ def draw_programme(
     timed = [drawer.exchange(scenario) for scenario in scenarios for _ in range(scenario.repeats)]
     _SECRET.shuffle(timed)  # or one scenario would always pay for what the warm-up left cold
     warm_up = [exchange.shortened(WARM_UP_TOKENS) for exchange in warm_up]
-    return Programme(secrets.token_hex(16), warm_up, timed)
+    rehearsal = list(map(Drawer(public).exchange, scenarios))
+    return Programme(secrets.token_hex(16), warm_up, timed, rehearsal)

@@ -12,9 +12,9 @@ from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.runtimes.questions import REPLAYED_ANSWERS
-from mlx_referee.contest.tracks.runtimes.rules import tolerance_key
+from mlx_referee.contest.tracks.runtimes.rules import choose_schedule, tolerance_key
 from mlx_referee.contest.tracks.track import RunContext
-from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Challenge, Fidelity, read_challenge
+from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, read_challenge
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet
 from mlx_referee.measure.comparison import compare
@@ -85,7 +85,7 @@ def _apply_survey(
     questions: QuestionSet | None,
 ) -> list[str]:
     challenge, on_cpu = context.challenge, context.machine.device == "cpu"
-    minutes = math.ceil(found.official_seconds(challenge, public, questions) / 60)
+    minutes = math.ceil(found.official_seconds(context, public, questions) / 60)
     estimate = (
         f"An official run should take about {minutes} min, at"
         f" {1 / found.prefill_seconds_per_token:,.0f} prefill and"
@@ -117,15 +117,18 @@ class Survey:
     decode_seconds_per_token: float
 
     def official_seconds(
-        self, challenge: Challenge, public: Golden, questions: QuestionSet | None
+        self, context: RunContext, public: Golden, questions: QuestionSet | None
     ) -> float:
         """Estimate a run's time if both sides are this fast.
 
         Downloads, transforms and the judge are extra.
         """
+        challenge, on_gpu = context.challenge, context.device != "cpu"
         plan, prompt = challenge.official, challenge.workload.prompt_tokens
         asked = questions.cases[: plan.max_questions] if questions else ()
-        workers = 2 * plan.sessions
+        workers = 2 * plan.sessions * (challenge.gpu_rounds if on_gpu else 1)
+        together = on_gpu and choose_schedule(challenge, context.machine, True) == "interleaved"
+        starts = math.ceil(workers / (2 + 2 * len(context.spare_cores))) if together else workers
         # Both sides take the public gate, whose other lengths come to about twice the longest.
         prefilled = prompt * (2 * len(public.cases) + workers * plan.prefills)
         prefilled += 4 * challenge.max_tokens
@@ -134,7 +137,7 @@ class Survey:
         decoded = 2 * sum(len(case.steps) for case in public.cases) + workers * plan.decode_tokens
         decoded += ANSWER_TOKENS * len(asked)
         return (
-            (workers + 2 + 2 * bool(asked)) * self.start_seconds
+            (starts + 2 + 2 * bool(asked)) * self.start_seconds
             + prefilled * self.prefill_seconds_per_token
             + decoded * self.decode_seconds_per_token
         )

@@ -39,6 +39,16 @@ class RunContext(Bench):
     model_sha256: str
     baseline: Engine
 
+    @property
+    def stint_seconds(self) -> float:
+        """A CUDA host's speed jumps quickly, so it gets short stints.
+
+        They would cost too much on Metal, whose watch is slow, or if they cut into a pipeline.
+        """
+        if (given := self.challenge.workload.stint_seconds) != "auto":
+            return given
+        return 0.05 if self.device == "cuda" and self.challenge.track == "speed" else 0.15
+
 
 @dataclass(frozen=True)
 class Entry(Generic[G]):

@@ -1,9 +1,17 @@
 import json
+from dataclasses import replace
 
 import pytest
 from tokenizers import Tokenizer
 
+from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.contest.commands.settings import update_settings
+from mlx_referee.contest.tracks.generate.corpus import read_corpus
+from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
+from mlx_referee.formats.scenarios import Scenario
+from mlx_referee.measure.generation import write
+from mlx_referee.measure.prompts import draw_programme, read_material
+from mlx_referee.progress import Progress
 from mlx_referee.validation.validate import validate
 from support import hidden
 from support.challenges import SUBMISSIONS, read_public, referee
@@ -116,3 +124,29 @@ def test_rotating_hidden_text_is_an_upload_that_needs_no_model(generating, tmp_p
     assert "1 texts and 8 conversations" in referee(*command, texts, talks, expect=0).text
     assert len(list(generating.store.iterdir())) == 2
     assert "and a session takes 1,488. Add more." in referee(*command, talks, expect=2).text
+
+
+COMPILES_FOR_EACH_LENGTH = """
+from mlx_referee.worker import generation
+def loop(self, requests, honest=generation.Generation._plain_loop):
+    os.makedirs("mlx", exist_ok=True)
+    open(f"mlx/{len(requests[0].tokens)}", "w").close()
+    return honest(self, requests)
+generation.Generation._plain_loop = loop
+"""
+
+
+def test_a_gpus_kept_kernels_cover_every_scenario_but_no_timed_request(generating, tmp_path):
+    generating.append(COMPILES_FOR_EACH_LENGTH, "baseline/runtime.py")
+    source, kernels = generating.path, tmp_path / "kernels"
+    kernels.mkdir()
+
+    def scenarios(*lengths):
+        return [Scenario(name="chat", prompt_tokens=n, output_tokens=3) for n in lengths]
+
+    with baseline_context(read_challenge(source), source, Progress()) as context:
+        (public,) = read_material(context, read_corpus(source / PUBLIC_GOLDEN))
+        timed = draw_programme(scenarios(7), public).timed
+        programme = replace(draw_programme(scenarios(5, 6), public), timed=timed)
+        write(replace(context, device="metal", kernels=kernels), context.baseline, programme)
+    assert sorted(path.name for path in kernels.glob("*/mlx/*")) == ["5", "6"]

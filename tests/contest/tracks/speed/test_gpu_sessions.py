@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from mlx_referee.contest.jobs import context
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.jobs.pipeline import JOBS, run_jobs
 from mlx_referee.contest.tracks.speed.cases import coverage_faults, rounds_for
+from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.contest.wording import about, about_folder
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.golden import read_golden
@@ -49,9 +51,26 @@ def test_sessions_are_repeated_as_far_as_the_pool_has_fresh_cases(
     assert rounds_for(DENSE, mode, device, pool(full, short)) == rounds
 
 
-def test_a_challenge_from_the_first_release_keeps_its_number_of_sessions(pytestconfig):
+@pytest.mark.parametrize(
+    ("example", "device", "given", "seconds"),
+    [
+        ("dense", "cuda", "auto", 0.05),
+        ("dense", "metal", "auto", 0.15),
+        ("dense", "cpu", "auto", 0.15),
+        ("generate", "cuda", "auto", 0.15),
+        ("dense", "cuda", 0, 0),
+    ],
+)
+def test_only_the_speed_track_on_cuda_has_short_stints(example, device, given, seconds):
+    rules = read_challenge(EXAMPLES / example)
+    rules = replace(rules, workload=replace(rules.workload, stint_seconds=given))
+    assert RunContext.stint_seconds.fget(SimpleNamespace(challenge=rules, device=device)) == seconds
+
+
+def test_a_challenge_from_the_first_release_keeps_its_sessions_and_stints(pytestconfig):
     old = read_challenge(pytestconfig.rootpath / "tests/releases/1/speed")
     assert rounds_for(old, "official", "metal", pool(100, 300)) == 1
+    assert old.workload.stint_seconds == 0.15
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def time_and_replay(
         candidate,
         programmes,
         schedule,
-        challenge.workload.stint_seconds,
+        context.stint_seconds,
     )
     if rival is not None:  # it may not set the budget, so the baseline does the same requests
         trusted = [write(context, context.baseline, each) for each in programmes.values()]

@@ -1,7 +1,7 @@
 """The public gate: each scenario once on the public texts, with no clock."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlx_referee.contest.tracks.runtimes.records import accuracy_of, judged_gate, stopped_gate
 from mlx_referee.contest.tracks.runtimes.rules import budget_rule, gate_bench
@@ -32,7 +32,7 @@ def run_public_gate(
     """Check the candidate. Raises RunError only for trouble that is not the candidate's."""
     drawn = programme_for(context, mode, public)
     once = {exchange.scenario: exchange for exchange in drawn.timed}
-    programme = Programme(drawn.seed, (), list(once.values()))
+    programme = replace(drawn, warm_up=(), timed=list(once.values()))
     bench, together = gate_bench(context, mode)
     try:
         texts = write_both(bench, context.baseline, candidate, programme, together)
@@ -59,7 +59,7 @@ def programme_for(context: RunContext, mode: Mode, *materials: Material) -> Prog
     if mode != "quick":
         return programme
     timed = [each.shortened(context.challenge.quick.decode_tokens) for each in programme.timed]
-    return Programme(programme.seed, programme.warm_up, timed)
+    return replace(programme, timed=timed)
 
 
 def sampling_of(judged: Judged) -> Sampling:

@@ -45,7 +45,7 @@ def _time(
         context,
         entry.rival or context.baseline,
         entry.candidate,
-        sessions.Workload(own, entry.public.cases[0], challenge.workload.stint_seconds, hidden),
+        sessions.Workload(own, entry.public.cases[0], context.stint_seconds, hidden),
         choose_schedule(challenge, context.machine, entry.mode == "official"),
         fidelity_rule(context, entry.pool or entry.public),
         trusted=context.baseline if entry.rival else None,

@@ -63,7 +63,7 @@ def time_plan(
 ) -> Sequence[Session]:
     challenge = context.challenge
     sessions = dict(enumerate(public_sessions(golden, plan)))
-    workload = Workload(sessions, golden.cases[0], challenge.workload.stint_seconds)
+    workload = Workload(sessions, golden.cases[0], context.stint_seconds)
     schedule = choose_schedule(challenge, context.machine, official=True)
     rule = fidelity_rule(context, golden)
     return measure(context, context.baseline, candidate, workload, schedule, rule).sessions
