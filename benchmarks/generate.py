@@ -147,10 +147,11 @@ def overhead(pairs: int = 6) -> bool:
     ):
         longer = 1 if context.device == "cpu" else 4
         for streams, tokens in ((1, 64 * longer), (4, 32 * longer)):
-            ratios = [
-                geometric_mean(_against_mlx_lm(context, pairing, model, streams, tokens))
-                for _ in range(pairs)
-            ]
+            ratios = []
+            for _ in range(pairs):
+                trials = _against_mlx_lm(context, pairing, model, streams, tokens)
+                ratios.append(geometric_mean(trials))
+                print(f"One pair: {ratios[-1]:.3f}", flush=True)
             estimate = paired_estimate(ratios)
             print(f"{streams} at once: {estimate.ci95[0]:.3f} to {estimate.ci95[1]:.3f}")
             met.append(at_least("Sandboxed over mlx_lm.benchmark", estimate.ratio, 0.97))
