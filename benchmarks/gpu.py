@@ -4,7 +4,7 @@ same: three whole official runs of unchanged code, with hidden cases and questio
 slower: one such run, of a submission that takes 1.5% longer over every call.
 queued: a submission that leaves work on a CUDA card for its rival's turn, watched and unwatched.
 
-The hidden text is the referee's code. Its bundle is recorded once, and kept in .measurements/gpu.
+The hidden text is Python's built-in help. Its bundle is recorded once, and kept in .measurements/gpu.
 """
 
 import json
@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from pydoc_data.topics import topics
 from time import monotonic
 from unittest.mock import patch
 
@@ -33,7 +34,6 @@ from mlx_referee.isolation.devices import CudaWatch
 from mlx_referee.measure.kernels import keeping_kernels
 from mlx_referee.measure.speedups import speedups_of
 from mlx_referee.progress import Progress
-from mlx_referee.storage.bundled import PACKAGE
 
 STORE, PIN = FOLDER / "gpu/store", FOLDER / "gpu/pin"
 SLOWER = """
@@ -87,8 +87,7 @@ def official_contest(addition: str = "") -> Iterator[Path]:
         questions = (contest / PUBLIC_QUESTIONS).rename(Path(folder, "questions.json"))
         if not PIN.exists():
             rules = read_challenge(contest)
-            code = (path.read_text() for path in sorted(PACKAGE.rglob("*.py")))
-            (text := Path(folder, "code.txt")).write_text("".join(code))
+            (text := Path(folder, "python.txt")).write_text("\n".join(topics.values()), "utf-8")
             sources = private.read_sources(contest, [text], questions)
             cases = rules.gpu_rounds * rules.official.sessions  # as it would be on a GPU
             private.build(contest, str(STORE), sources, cases, Progress())
