@@ -4,7 +4,7 @@ same: three whole official runs of unchanged code, with hidden cases and questio
 slower: one such run, of a submission that takes 1.5% longer over every call.
 queued: a submission that leaves work on a CUDA card for its rival's turn, watched and unwatched.
 
-The hidden text is Python's built-in help. Its bundle is recorded once, and kept in .measurements/gpu.
+The hidden text is Python's own help. Its bundle is recorded once, and kept in .measurements/gpu.
 """
 
 import json

@@ -81,7 +81,7 @@ class Pairing:
                 stack.push(self._waiting.pop()[0])
 
     def _load(self, engines: Sequence[Engine], seed: str, prime: Prime) -> None:
-        """Load the workers of the next sessions side by side. All that exist are in this load."""
+        """Load the workers of the next sessions side by side. No other worker is alive by now."""
         started: list[tuple[ExitStack, list[LoadedRuntime]]] = []
         benches, futures = self._benches(engines), []
         with ExitStack() as stack:

@@ -296,9 +296,7 @@ class LoadedRuntime:
                 self._stopped = monotonic()
         except RunError as error:
             raise self._explain(error, out_of_run_time=left < allowed) from None
-        if (
-            self._watch and self._card_at_thaw and not more
-        ):  # asking takes time, so only off the clock
+        if self._watch and self._card_at_thaw and not more:  # off the clock, as asking takes time
             self._card_growth += self._watch.used_bytes() - self._card_at_thaw
             self._most_card_growth = max(self._most_card_growth, self._card_growth)
         self.elapsed += self._stopped - started
@@ -324,9 +322,7 @@ class LoadedRuntime:
         tree = self.worker.tree
         tree.freeze()
         self._stopped = monotonic()
-        if (
-            self._watch and self._watch.drain()
-        ):  # work that it has queued goes on while it is frozen
+        if self._watch and self._watch.drain():  # work that it queued goes on while it is frozen
             self._stopped = monotonic()
         self._used_when_frozen = self._used_seconds()
         tree.check_while_frozen()  # a process that this finds is charged for all that it has done

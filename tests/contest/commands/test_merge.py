@@ -105,6 +105,7 @@ def test_the_first_complete_attempt_stands(shard, merge):
         ({"digests": {"golden": "b" * 64}}, "differ in their golden"),
         ({"rules": {"decode_floor": 0.5}}, "differ in their challenge"),
         ({"runner": "another"}, "differ in their runner label"),
+        ({"rounds": 2}, "differ in their number of sessions"),
     ],
 )
 def test_shards_that_are_not_of_one_run_are_refused(shard, merge, change, fault):

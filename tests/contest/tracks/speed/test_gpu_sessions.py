@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from mlx_referee.contest.commands import private
+from mlx_referee.contest.commands.calibrate import CalibrateOptions, calibrate
 from mlx_referee.contest.commands.sizing import ModelSize, fitted_gpu_repeats
 from mlx_referee.contest.data import fetch_bundle
 from mlx_referee.contest.jobs import context
@@ -81,18 +82,33 @@ def test_init_repeats_a_large_models_sessions_less(gigabytes, bits, repeats):
     assert fitted_gpu_repeats(DENSE, size) == repeats
 
 
-def test_an_official_run_on_a_gpu_has_more_sessions_and_no_prompt_twice(
-    official, tmp_path, monkeypatch
+@pytest.fixture
+def gpu(monkeypatch):
+    describe = context.describe_machine
+    monkeypatch.setattr(
+        context, "describe_machine", lambda it: replace(describe(it), device="metal")
+    )
+
+
+def test_calibrate_counts_a_gpus_sessions_and_writes_no_more_than_it_needs(
+    gpu, challenge, tmp_path
 ):
-    describe, take_turns, begun = context.describe_machine, LoadedRuntime.take_turns, Counter()
+    challenge.set(worker={"device": "auto"}, workload={"gpu_repeats": 3})
+    options = CalibrateOptions(sessions=4, precision=10, plot=tmp_path / "plot.svg", write=True)
+    rows = calibrate(challenge.path, options, Progress())
+    assert "An official run of 6 sessions" in [row.name for row in rows]
+    assert read_challenge(challenge.path).gpu_rounds == 1
+
+
+def test_an_official_run_on_a_gpu_has_more_sessions_and_no_prompt_twice(
+    gpu, official, tmp_path, monkeypatch
+):
+    take_turns, begun = LoadedRuntime.take_turns, Counter()
 
     def noting(self, turns):
         begun.update(tuple(t.tokens) for t in turns if t.begins and self.engine.side == "candidate")
         return take_turns(self, turns)
 
-    monkeypatch.setattr(
-        context, "describe_machine", lambda it: replace(describe(it), device="metal")
-    )
     monkeypatch.setattr(LoadedRuntime, "take_turns", noting)
     source, store, out = official.path, str(official.store), tmp_path / "out"
     official.set(worker={"device": "auto"}, workload={"gpu_repeats": 3})
