@@ -19,7 +19,7 @@ from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.golden import Golden
 from mlx_referee.measure.pairing import Pairing, alternating, open_pairing
 from mlx_referee.measure.runtime import LoadedRuntime, Turn, turns_of
-from mlx_referee.measure.sessions import Pace, stints, warm_up_turns
+from mlx_referee.measure.sessions import stints, warm_up_side, warm_up_turns
 from mlx_referee.stats import paired_estimate
 
 Runner = Callable[[Sequence[Turn]], float]
@@ -62,8 +62,7 @@ def one_pair(
     ):
         sides = {"plain": control_runner(process), "sandboxed": worker_runner(runtime)}
         sides["plain"](warm_up)
-        clock = [0.0, *(at for _, at in runtime.take_turns(warm_up))]
-        pace = Pace.of(warm_up, [end - start for start, end in pairwise(clock)])
+        pace = warm_up_side(runtime, warm_up).pace
         directions = alternating(list(sides))
         for turns in requests:
             ends = accumulate(stints(turns, pace, context.stint_seconds), initial=0)

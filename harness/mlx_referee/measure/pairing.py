@@ -134,8 +134,8 @@ class Pairing:
             for runtime in runtimes:
                 if runtime.engine.side == "candidate":
                     runtime.worker.tree.kill()
-            for engine in {each.engine for each in runtimes if each.engine.side == "baseline"}:
-                with blaming(engine):
+            if baselines := [each.engine for each in runtimes if each.engine.side == "baseline"]:
+                with blaming(baselines[0]):
                     watch.drain()  # if the device is idle now, that work was the candidate's
             raise
 

@@ -298,11 +298,11 @@ def run_session(
 def _warm_up_all(
     runtimes: Sequence[LoadedRuntime], turns: Sequence[Turn]
 ) -> tuple[list[SideResult], float | None]:
-    sides = [_warm_up(runtime, turns) for runtime in runtimes]
+    sides = [warm_up_side(runtime, turns) for runtime in runtimes]
     return sides, next((s.pace.decode for s in sides if s.runtime.engine.side == "baseline"), None)
 
 
-def _warm_up(runtime: LoadedRuntime, turns: Sequence[Turn]) -> SideResult:
+def warm_up_side(runtime: LoadedRuntime, turns: Sequence[Turn]) -> SideResult:
     clock = [0.0]
     for turn in turns:
         runtime.take(turn)

@@ -77,11 +77,13 @@ def _golden_faults(challenge: Challenge, golden: Golden) -> list[str]:
 def coverage_faults(records: Records, public: Golden, bundle: Bundle | None) -> list[str]:
     gate = records.benchmark.public_gate if records.benchmark else None
     steps = sum(len(case.steps) for case in public.cases)
-    short = gate and gate.passed and records.setup.mode != "quick" and gate.checked_steps != steps
-    faults, setup = ["The public gate did not check the whole golden."] * bool(short), records.setup
+    faults, setup = [], records.setup
+    if gate and gate.passed and setup.mode != "quick" and gate.checked_steps != steps:
+        faults.append("The public gate did not check the whole golden.")
     if bundle and setup.machine:
         rounds = rounds_for(setup.challenge, setup.mode, setup.machine.device, bundle.golden)
-        faults += ["The run did not plan the right number of sessions."] * (setup.rounds != rounds)
+        if setup.rounds != rounds:
+            faults.append("The run did not plan the right number of sessions.")
     return faults
 
 

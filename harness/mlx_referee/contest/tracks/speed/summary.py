@@ -10,14 +10,13 @@ from mlx_referee.formats.timings import PhaseEstimates
 def describe(challenge: Challenge) -> list[Row]:
     plan, rules = challenge.official, challenge.score
     most = challenge.gpu_rounds * plan.sessions
+    on_gpu = f", or up to {most} on a GPU" if most > plan.sessions else ""
     return [
         model_row(challenge.model),
         Row(
             "Lengths",
             f"{challenge.workload.prompt_tokens:,} prompt tokens, then {plan.decode_tokens:,}"
-            f" decoded, in {plan.sessions} sessions"
-            + f", or up to {most} on a GPU"
-            * (most > plan.sessions),
+            f" decoded, in {plan.sessions} sessions{on_gpu}",
         ),
         Row(
             "Formula",
