@@ -29,8 +29,9 @@ from mlx_referee.contest.tracks.speed.noise_sample import time_plan
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.challenge import Scoring
 from mlx_referee.formats.golden import Golden
-from mlx_referee.formats.records import SessionRecord
+from mlx_referee.isolation.caps import reserved_cores
 from mlx_referee.measure.sample_size import Noise
+from mlx_referee.measure.sessions import Session
 from mlx_referee.measure.speedups import Speedups, speedups_of
 
 THREE_PERCENT_SLOWER = """
@@ -69,6 +70,7 @@ class Scenario:
     addition: str = ""
     prefills: int = PAIR.prefills
     neighbour: bool = False
+    cores: int = 0
     workload: dict[str, Any] = field(default_factory=dict)
 
 
@@ -76,6 +78,7 @@ SCENARIOS = {
     "same": Scenario(10, 10),
     "planted": Scenario(10, 6, THREE_PERCENT_SLOWER, prefills=3),
     "neighbour": Scenario(10, 6, neighbour=True),
+    "one-core": Scenario(6, 10, cores=1),
     "whole-requests": Scenario(1, 8, workload={"stint_seconds": 1e6}),
     "exclusive": Scenario(1, 8, workload={"schedule": "exclusive"}),
 }
@@ -94,7 +97,12 @@ def add_piece(context: RunContext, golden: Golden, name: str) -> None:
         return
     scenario = SCENARIOS[name]
     workload = replace(context.challenge.workload, **scenario.workload)
-    context = dataclasses.replace(context, challenge=replace(context.challenge, workload=workload))
+    cores = reserved_cores(scenario.cores) or context.launcher.cores
+    context = dataclasses.replace(
+        context,
+        challenge=replace(context.challenge, workload=workload),
+        launcher=dataclasses.replace(context.launcher, cores=cores),
+    )
     context.spent.clear()
     with altered(context, scenario.addition) as candidate:
 
@@ -130,7 +138,7 @@ def _stock(context: RunContext) -> dict[str, float]:
 def runs_of(name: str) -> list[Speedups]:
     ledger, size = Ledger(name), SCENARIOS[name].sessions
     stored = [session for piece in ledger.pieces for session in piece["sessions"]]
-    sessions = msgspec.convert(stored, list[SessionRecord])
+    sessions = msgspec.convert(stored, list[Session])
     runs = [
         speedups_of(sessions[n - size : n], Scoring().weights)
         for n in range(size, len(stored) + 1, size)
@@ -165,8 +173,11 @@ def report() -> bool:
             sum(abs(r.score.ratio - 1) <= 0.02 for r in disturbed),
             9,
         ),
-        at_most("Beside a neighbour, failed on a floor", floored, 0),
     ]
+    if disturbed:
+        met.append(at_most("Beside a neighbour, failed on a floor", floored, 0))
+    else:
+        print("Beside a neighbour, failed on a floor: skipped")
     stock = Ledger("stock").pieces
     if len(stock) < 3 or len(same) < 2:
         return False
