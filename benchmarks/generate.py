@@ -18,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from pydoc_data.topics import topics
 from statistics import geometric_mean
 from time import monotonic
 
@@ -64,11 +65,12 @@ class Stopwatch(Progress):
 
 
 def same() -> bool:
-    """The hidden texts are the mixture example's and the manual's, which this example lacks."""
+    """The hidden texts are the mixture example's and Python's help, which this example lacks."""
     with tempfile.TemporaryDirectory() as folder:
         source, store, watch = Path(folder, "contest"), f"{folder}/store", Stopwatch()
         copy_files(EXAMPLE, list_files(EXAMPLE, 1e9), source)
-        texts = [EXAMPLES / "moe/public/texts", ROOT / "docs"]
+        (python := Path(folder, "python.txt")).write_text("\n".join(topics.values()), "utf-8")
+        texts = [EXAMPLES / "moe/public/texts", python]
         private.build(source, store, private.read_sources(source, texts, None), None, Progress())
         score = run_jobs(JOBS, RunOptions(source, private=store, out=source / "results"), watch)
     watch.stage("End")
