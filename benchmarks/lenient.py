@@ -11,7 +11,9 @@ import importlib
 import sys
 import tempfile
 from collections.abc import Sequence
+from math import prod
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -20,14 +22,14 @@ from benchmarks.bench import at_most
 from benchmarks.generate import EXAMPLE, example_context
 from mlx_referee import Context
 from mlx_referee.contest.tracks.generate.corpus import read_corpus
-from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, Workload
+from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, read_challenge
 from mlx_referee.measure.comparison import rms
 from mlx_referee.measure.gaps import gap_limits
 from mlx_referee.measure.prompts import Drawer, Prompt, read_material, vocabulary_of
 from mlx_referee.worker.backend import StartMlxOnImport
 from mlx_referee.worker.generation import Generation
 
-OFFICIAL_TOKENS, RUNS, DEPTH, CANDIDATES = 2400, 200, 4, 64
+RUNS, DEPTH, CANDIDATES = 200, 4, 64
 DELTAS = (0, 0.002, 0.005, 0.01, 0.04, 0.06, 0.07, 0.08, 0.09, 0.1, 0.11, 0.12, 0.13, 0.15, 0.2)
 
 
@@ -91,12 +93,22 @@ def tokens_a_pass(accepted: Any) -> float:
     return len(accepted) / passes
 
 
+def official_tokens(on_gpu: bool) -> int:
+    """How many tokens a side writes in an official run of the example, on average."""
+    rules = read_challenge(EXAMPLE)
+    session = 0.0
+    for each in rules.scenarios_for("official", on_gpu):
+        ranges = (each.shape.concurrency, each.shape.turns, each.shape.output_tokens)
+        session += each.repeats * prod(map(fmean, ranges))
+    return round(rules.official.sessions * session)
+
+
 def study(logits: dict[str, Any], temperatures: Any, baseline: str, cheat: str) -> float:
     """Print each delta's gain and how often it passes. Return the best gain that mostly does."""
     random, rules = np.random.default_rng(0), Fidelity()
     errors = (logits[baseline] - logits["float32"])[:, :8].std(axis=1)
     passed, speeds = np.zeros(len(DELTAS)), np.zeros(len(DELTAS))
-    each = np.arange(OFFICIAL_TOKENS * (1 if baseline == "float32" else Workload().gpu_repeats))
+    each = np.arange(official_tokens(on_gpu=baseline != "float32"))
 
     def draw() -> tuple[Any, dict[str, Any]]:
         at = (random.integers(len(errors)) + each) % len(errors)
@@ -122,7 +134,7 @@ def study(logits: dict[str, Any], temperatures: Any, baseline: str, cheat: str) 
     gains = speeds / speeds[0] - 1
     print(
         f"Baseline in {baseline} (error {rms(errors):.3g}), verifier in {cheat},"
-        f" {speeds[0]:.2f} tokens a pass"
+        f" {len(each):,} tokens a run, {speeds[0]:.2f} a pass"
     )
     for delta, gain, share in zip(DELTAS, gains, passed, strict=True):
         print(f"  delta {delta:g}: gains {gain:.1%}, passes {share:.1%}")
