@@ -11,15 +11,16 @@ import pytest
 from msgspec import structs
 
 from mlx_referee.contest.commands.baseline import baseline_context
-from mlx_referee.contest.tracks.runtimes.rules import sessions_ahead
+from mlx_referee.contest.tracks.runtimes.rules import gate_bench, sessions_ahead
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.isolation import devices, tree
 from mlx_referee.isolation.caps import reserved_cores, spare_cores
 from mlx_referee.isolation.devices import DeviceWatch, gpu_seconds, watch_device
 from mlx_referee.measure import pairing, runtime
+from mlx_referee.measure.gate import answer, answer_both
 from mlx_referee.measure.pairing import Pairing, open_pairing, orders
-from mlx_referee.measure.runtime import Turn, load_runtime
+from mlx_referee.measure.runtime import LoadedRuntime, Script, Turn, load_runtime
 from mlx_referee.measure.sample_size import Noise, TimedPart, balanced_counts
 from mlx_referee.progress import Progress
 from mlx_referee.worker import card
@@ -119,6 +120,66 @@ def test_a_worker_reuses_only_what_its_sides_first_worker_had_before_it_was_time
     for engine, kept in ((context.baseline, 1), (candidate, 0)):
         with load_runtime(bench, engine) as side:
             assert side.report().counters.expert_cache_hits == kept
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_the_public_gates_kernels_are_kept_and_no_other_checks_are(context, tmp_path, together):
+    bench, sides = replace(context, kernels=tmp_path), both_sides(context)
+    requests = [Script("one", (5, 6), (7,))]
+
+    def kernels_found():
+        for engine in sides:
+            with load_runtime(bench, engine) as side:
+                yield side.report().counters.expert_cache_hits
+
+    for engine in sides:
+        answer(bench, engine, requests, "").whole()
+    assert list(kernels_found()) == [0, 0]
+    answer_both(bench, *sides, requests, "", together)
+    assert list(kernels_found()) == [1, 1]
+
+
+def test_a_baseline_that_failed_beside_the_candidate_is_asked_again_alone(context, monkeypatch):
+    requests, honest = [Script(name, (5, 6), (7,)) for name in "abc"], LoadedRuntime.answer
+    pids, asked = [], []
+
+    def starved_once(self, request):
+        if self.engine.side == "candidate":
+            pids.extend(self.worker.tree.pids())
+        else:
+            asked.append(request.name)
+            if asked == ["a", "b"]:
+                raise RunError(Code.BASELINE_FAILED)
+            assert len(asked) < 2 or not any(map(psutil.pid_exists, pids))
+        return honest(self, request)
+
+    monkeypatch.setattr(LoadedRuntime, "answer", starved_once)
+    trusted, given = answer_both(context, *both_sides(context), requests, "", together=True)
+    assert asked == ["a", "b", "b", "c"]
+    assert trusted.whole() == given.whole()
+
+
+@pytest.mark.parametrize(
+    ("mode", "device", "machine", "schedule", "together"),
+    [
+        ("official", "cuda", {}, "auto", True),
+        ("official", "cuda", {}, "exclusive", False),
+        ("official", "cuda", {"card_memory_gb": 4}, "interleaved", False),
+        ("official", "metal", {"freezer": "signals"}, "auto", False),
+        ("official", "cpu", {}, "auto", False),
+        ("preview", "cpu", {"freezer": "signals"}, "auto", True),
+        ("preview", "cpu", {"memory_gb": 4}, "auto", False),
+    ],
+)
+def test_an_official_gate_is_taken_together_only_on_a_gpu_that_the_sessions_share(
+    context, mode, device, machine, schedule, together
+):
+    rules = structs.replace(
+        CHALLENGE, workload=structs.replace(CHALLENGE.workload, schedule=schedule)
+    )
+    facts = structs.replace(MACHINE, **{"memory_gb": 128, "freezer": "cgroup", **machine})
+    here = replace(context, challenge=rules, machine=facts, device=device)
+    assert gate_bench(here, mode)[1] is together
 
 
 def test_the_card_is_not_asked_about_its_memory_on_a_sides_clock(context, clock):

@@ -4,12 +4,14 @@ import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from threading import Event
 
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.golden import Case
 from mlx_referee.measure.comparison import Compared, compare
 from mlx_referee.measure.engine import Bench, Engine
+from mlx_referee.measure.kernels import keep_kernels, must_compile
 from mlx_referee.measure.logits import Reading
 from mlx_referee.measure.runtime import LOAD_WORK, Script, load_runtime, turns_of
 from mlx_referee.progress import Progress
@@ -37,9 +39,17 @@ def work_of(bench: Bench, requests: Requests) -> float:
 
 
 def answer(
-    bench: Bench, engine: Engine, requests: Requests, seed: str, stop: Event | None = None
+    bench: Bench,
+    engine: Engine,
+    requests: Requests,
+    seed: str,
+    stop: Event | None = None,
+    public: bool = False,
 ) -> Answers:
-    """Put the requests to one fresh worker, a token at a time, just as a timed session does."""
+    """Put the requests to one fresh worker, a token at a time, just as a timed session does.
+
+    If they are `public`, the engine's later workers may be given the kernels that it compiled.
+    """
     answers = Answers()
     try:
         with load_runtime(bench, engine, seed) as runtime:
@@ -50,6 +60,9 @@ def answer(
                 runtime.enforce_caps()
                 answers.readings.append(readings)
                 bench.progress.advance(work_of(bench, [request]) - LOAD_WORK)
+            if public and must_compile(bench, engine):
+                runtime.freeze_between_turns()
+                keep_kernels(bench, engine, runtime.worker.scratch)
     except RunError as error:
         if error.exit is not Exit.FAILED and error.code is not Code.BASELINE_FAILED:
             raise
@@ -61,19 +74,23 @@ def answer(
 def answer_both(
     bench: Bench, baseline: Engine, candidate: Engine, requests: Requests, seed: str, together: bool
 ) -> tuple[Answers, Answers]:
-    """Return the baseline's answers and the candidate's. With `together`, both run at once."""
+    """Return both sides' answers to public requests. With `together`, both run at once."""
+    ask = partial(answer, seed=seed, public=True)
     if not together:
-        trusted = answer(bench, baseline, requests, seed)
+        trusted = ask(bench, baseline, requests)
         done = requests[: len(trusted.readings)]
-        return trusted, answer(bench, candidate, done, seed) if done else Answers()
+        return trusted, ask(bench, candidate, done) if done else Answers()
     with ThreadPoolExecutor(1) as pool:
         quiet, stop = replace(bench, progress=Progress()), Event()
-        future = pool.submit(answer, quiet, baseline, requests, seed, stop)
+        future = pool.submit(ask, quiet, baseline, requests, stop=stop)
         try:
-            given = answer(bench, candidate, requests, seed)
-            return future.result(), given
+            given, trusted = ask(bench, candidate, requests), future.result()
         finally:
             stop.set()
+    if trusted.failure is not None:  # or a candidate could starve it, to have a request skipped
+        alone = ask(quiet, baseline, requests[len(trusted.readings) :])
+        trusted = Answers(trusted.readings + alone.readings, alone.failure)
+    return trusted, given
 
 
 def compare_answers(

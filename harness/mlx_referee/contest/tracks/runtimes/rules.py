@@ -45,13 +45,16 @@ def sessions_ahead(challenge: Challenge, machine: Machine) -> int:
 def gate_bench(context: RunContext, mode: Mode) -> tuple[RunContext, bool]:
     """Return the bench for a public gate, and whether both sides take it at the same time.
 
-    Outside an official run, it matters more to be quick than that neither can disturb the other.
+    In an official run they do so only on a GPU that they will share in the sessions too, since
+    compiling there takes much of the run.
     """
-    shown = replace(context, shows_output=mode != "official")
-    if mode == "official" or not fits_twice(context.challenge, context.machine):
+    challenge, machine, official = context.challenge, context.machine, mode == "official"
+    shown = replace(context, shows_output=not official)
+    shared = context.device != "cpu" and choose_schedule(challenge, machine, True) == "interleaved"
+    if (official and not shared) or not fits_twice(challenge, machine):
         return shown, False
     # BLAS threads spin, so more of them than there are cores is very slow.
-    threads = min(context.launcher.threads, max(context.machine.cores // 2, 1))
+    threads = min(context.launcher.threads, max(machine.cores // 2, 1))
     return replace(shown, launcher=context.launcher.with_threads(threads)), True
 
 
