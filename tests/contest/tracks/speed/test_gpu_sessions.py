@@ -130,3 +130,34 @@ def test_an_official_run_on_a_gpu_has_more_sessions_and_no_prompt_twice(
     assert coverage_faults(fewer, public, bundle) == [
         "The run did not plan the right number of sessions."
     ]
+
+
+REMEMBERS = """
+def load(weights, context, honest=load):
+    (cache := context.scratch / "mlx").mkdir(exist_ok=True)
+    found, begin = len(list(cache.iterdir())), Runtime.begin
+    Runtime.begin = lambda self, tokens: (cache / str(hash(tuple(tokens)))).touch() or begin(
+        self, tokens
+    )
+    Runtime.counters = lambda self: {"expert_cache_hits": found}
+    return honest(weights, context)
+"""
+
+
+@pytest.mark.parametrize("on_hidden_cases", [True, False])
+def test_the_gates_kernels_reach_the_sessions_only_if_those_time_other_cases(
+    gpu, official, monkeypatch, on_hidden_cases
+):
+    report, found = LoadedRuntime.report, set()
+
+    def noting(self):
+        given = report(self)
+        found.add(given.counters.expert_cache_hits or 0)
+        return given
+
+    monkeypatch.setattr(LoadedRuntime, "report", noting)
+    official.set(worker={"device": "auto"}, workload={"gpu_repeats": 1})
+    official.append(REMEMBERS)
+    store = str(official.store) if on_hidden_cases else None
+    assert run_jobs(JOBS, RunOptions(official.path, private=store), Progress()).failure is None
+    assert max(found) > 2 if on_hidden_cases else max(found) == 1  # 1 is the warm-up's prompt

@@ -1,5 +1,6 @@
 """The speed track's benchmark: the public gate, the paired sessions, then the questions."""
 
+import dataclasses
 from collections.abc import Sequence
 from functools import partial
 
@@ -21,7 +22,9 @@ from mlx_referee.measure.fidelity import Verdict
 
 def measure(context: RunContext, entry: Entry[Golden], checkpoint: Checkpointer) -> None:
     plan, public = entry.plan, entry.public
-    gate = run_public_gate(context, entry.candidate, public, entry.mode)
+    # If the gate's cases are also the timed ones, its worker could hide answers among its kernels.
+    gating = context if entry.pool else dataclasses.replace(context, kernels=None)
+    gate = run_public_gate(gating, entry.candidate, public, entry.mode)
     accuracy = accuracy_of(gate.verdict) if gate.verdict else None
     record = BenchmarkRecord(public_gate=gate.record, accuracy=accuracy)
     record = store_gate(checkpoint, record, gate.failure)
