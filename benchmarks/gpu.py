@@ -8,6 +8,7 @@ The hidden text is Python's own help. Its bundle is recorded once, and kept in .
 """
 
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
+from statistics import stdev
 from time import monotonic
 from unittest.mock import patch
 
@@ -119,7 +121,11 @@ def official_run(addition: str = "") -> Run:
     requests = [r for s in sessions for r in (*s.baseline.requests, *s.candidate.requests)]
     timed = sum(request.prefill_seconds + (request.decode_seconds or 0) for request in requests)
     low, high = score["score_ci95"]
-    print(f"{score['machine']['device_name']}, {len(sessions)} sessions, {sessions[0].schedule}:")
+    step = 1e3 * score["metrics"]["baseline_decode_seconds_per_token"]
+    print(f"{score['machine']['device_name']}, {len(sessions)} sessions, {step:.1f} ms a step")
+    for phase in ("decode", "prefill"):
+        noise = stdev(map(math.log, score["estimates"][phase]["session_speedups"]))
+        print(f"One session's noise in {phase}: {noise:.2%}")
     print(f"{score['score']:.4f} ({low:.4f} to {high:.4f}); {timed:.0f} s timed of {seconds:.0f} s")
     return Run(score["score"], low, high, seconds, timed)
 
