@@ -11,14 +11,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from support import hidden, tiny
+from mlx_referee.contest.commands.settings import update_settings
+from support import comparing, hidden, tiny
 from support.challenges import DRAFTERS, ROOT, SUBMISSIONS, ChallengeFolder, git, referee
+
+PINNED_ACTIONS = ["--actions", f"example/mlx-referee@{git(ROOT, 'rev-parse', 'HEAD')}"]
 
 
 def challenge(root, name, example, **settings):
-    actions = f"example/mlx-referee@{git(ROOT, 'rev-parse', 'HEAD')}"
-    flags = ["--example", example, "--model", root / "model", "--defer", "--actions", actions]
-    shards = ["--shards", 2] if name == "speed" else []
+    flags = ["--example", example, "--model", root / "model", "--defer", *PINNED_ACTIONS]
+    shards = [] if name == "draft" else ["--shards", 2]
     referee("init", root / name, *flags, *shards, "--repository", root, expect=0)
     folder = ChallengeFolder(root / name)
     folder.set(model={"path": "../model"}, worker={"threads": 1, "device": "cpu"}, **settings)
@@ -67,6 +69,7 @@ def write_speed(root, scratch):
     referee("merge", *shards, "--out", root / "runs/speed-sharded", expect=0)
     official_run(root, folder, "speed-passed", *faster)
     official_run(root, folder, "speed-failed", "--submission", SUBMISSIONS / "wrong", expect=1)
+    official_run(root, folder, "speed-rival", *faster, "--against", folder.path / "baseline")
     referee("run", folder.path, *faster, "--out", root / "runs/speed-preview", expect=0)
     for run in ("speed-sharded", "speed-passed", "speed-failed"):
         board(root, folder, "add", "--from", root / "runs" / run, "--author", run, "--title", run)
@@ -94,6 +97,53 @@ def write_draft(root, scratch):
     (root / "draft-standings.txt").write_text(board(root, folder, "show").stdout)
 
 
+def write_generate(root, scratch):
+    folder = challenge(
+        root,
+        "generate",
+        "generate",
+        official={"sessions": 4},
+        preview={"sessions": 4},
+        score={"max_half_width": 1e6, "plausible_up_to": 1e6},
+    )
+    short = {"floor": 0, "output_tokens": [20, 30]}
+    latency_floors = {"first_token_floor": 0.001, "between_tokens_floor": 0.001}
+    update_settings(folder.path, scenario=[short | latency_floors, *[short] * 4])
+    (folder.path / "public/questions.json").unlink()
+    texts, questions = hidden.write_material(scratch / "generate-material", seed=1, words=1500)
+    material = ["--texts", texts, "--questions", questions]
+    referee("private", folder.path, "--private", root / "store", *material, expect=0)
+
+    faster = ["--submission", SUBMISSIONS / "faster"]
+    shards = [
+        official_run(root, folder, f"generate-shard-{n}", "--shard", f"{n}/2") for n in (1, 2)
+    ]
+    referee("merge", *shards, "--out", root / "runs/generate-sharded", expect=0)
+    official_run(root, folder, "generate-passed", *faster)
+    official_run(root, folder, "generate-failed", "--submission", SUBMISSIONS / "wrong", expect=1)
+    referee("run", folder.path, *faster, "--out", root / "runs/generate-preview", expect=0)
+    for run in ("generate-sharded", "generate-passed", "generate-failed"):
+        board(root, folder, "add", "--from", root / "runs" / run, "--author", run, "--title", run)
+    (root / "generate-standings.txt").write_text(board(root, folder, "show").stdout)
+
+
+def write_comparisons(root, scratch):
+    engine = comparing.write_engine(scratch / "engine")
+    comparing.write_library(scratch / "base")
+    comparing.write_library(scratch / "same")
+    comparing.write_library(scratch / "drifts", comparing.DRIFTS)
+    flags = ["--model", "model", "--engine", "engine", "--scenario", "chat", "turns"]
+    shutil.copytree(root / "model", engine.with_name("model"))
+    for name, head, exit_code in (("passed", "./same", 0), ("failed", "./drifts", 1)):
+        out = root / "comparisons" / name
+        sweep = ["--sweep", 16, 64]
+        comparing.compare("./base", head, *flags, *sweep, out=out, expect=exit_code, cwd=scratch)
+    model = ["--model", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+    git(root, "init", "--quiet", "--initial-branch=main")
+    referee("compare-workflows", root, *model, *PINNED_ACTIONS, expect=0)
+    shutil.rmtree(root / ".git")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:  # outside any repository, as a user's would be
         os.environ["MLX_REFEREE_CACHE"] = f"{temporary}/cache"
@@ -101,4 +151,6 @@ if __name__ == "__main__":
         tiny.write_model(contest / "model")
         write_speed(contest, Path(temporary))
         write_draft(contest, Path(temporary))
+        write_generate(contest, Path(temporary))
+        write_comparisons(contest, Path(temporary))
         shutil.copytree(contest, sys.argv[1])
