@@ -74,6 +74,22 @@ class Token(NamedTuple):
         return cls(request, id, ids.tolist(), values[ids].tolist())
 
 
+class ReplayRow(NamedTuple):
+    """What the reference makes of one token that a side wrote.
+
+    `gap` is how far that token's noisy score lies under the `sample`'s, and `margin` how far the
+    second best does.
+    """
+
+    sample: int
+    sample_logit: float
+    written_logit: float
+    gap: float
+    margin: float
+    top_ids: list[int]
+    top_logits: list[float]
+
+
 def verify(
     requests: Sequence[Request], index: int, position: int, logits: Any, draft: Sequence[int] = ()
 ) -> list[Token]:

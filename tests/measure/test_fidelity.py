@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from mlx_referee.contest.tracks.runtimes.rules import tolerance_key
 from mlx_referee.errors import Code, RunError
 from mlx_referee.measure.fidelity import Allowed, Budget, Tolerance
-from support.replies import SEED, compared
+from support.replies import OFFSETS, SCALES, SEED, compared
 
 LOGITS = np.array([9, 8.99, 7, 6, 5, 4, 3, 2, 1.995, *[0] * 991])
 BUDGET = Budget(SEED, 1.05, 0.001)
@@ -130,6 +130,27 @@ def test_only_a_mixture_may_have_a_rare_flipped_expert(rounding, mixture, flips,
         candidate[step, reference[step].argmax()] += size
     rule = Budget(SEED, 1.05, 0.001, mixture)
     assert bool(code_of(rule, compared(reference, baseline, candidate))) == refused
+
+
+@pytest.mark.parametrize("rounding", [ROUNDING, 1e-6])
+def test_a_flipped_expert_does_not_excuse_a_best_token_that_the_model_ranks_low(rounding):
+    reference, baseline, candidate = sides(rounding, rounding=rounding)
+    rule = Budget(SEED, 1.05, 0.001, mixture=True)
+    for rank, refused in ((10, False), (599, True)):
+        moved = candidate.copy()
+        moved[100, np.argsort(-reference[100])[rank]] = reference[100].max() + 0.3
+        assert bool(code_of(rule, compared(reference, baseline, moved))) == refused
+
+
+@given(SCALES, OFFSETS, st.sampled_from([1e-6, ROUNDING]), st.booleans())
+@example(0, 2.0**80, 1e-6, False)
+def test_a_reply_that_says_nothing_about_the_logits_never_passes(scale, offset, rounding, mixture):
+    reference, baseline, _ = sides(0, steps=8, rounding=rounding)
+    unrelated = offset + scale * np.random.default_rng(1).normal(size=reference.shape)
+    request = compared(reference, baseline, unrelated)
+    assert request.candidate["top"].min() > 0.1  # by the top tokens alone, without the sketch
+    assert code_of(Budget(SEED, 1.05, 0.001, mixture), request)
+    assert code_of(Tolerance(SEED, 0.2), request)
 
 
 def test_one_bad_request_is_not_diluted_by_many_good_ones():

@@ -1,6 +1,7 @@
 """Made-up vectors of logits, read and compared as a worker's would be."""
 
 import numpy as np
+from hypothesis import strategies as st
 
 from mlx_referee.formats.golden import Case, Step
 from mlx_referee.measure.comparison import compare
@@ -8,6 +9,9 @@ from mlx_referee.measure.logits import LogitReader
 
 SEED = "0" * 64
 READER = LogitReader(SEED)
+_MAGNITUDES = st.just(0.0) | st.integers(-40, 99).map(lambda power: 2.0**power)
+SCALES = _MAGNITUDES.map(lambda size: size / 32)
+OFFSETS = st.tuples(_MAGNITUDES, st.sampled_from([-1, 1])).map(lambda pair: pair[0] * pair[1])
 
 
 def read(vector):

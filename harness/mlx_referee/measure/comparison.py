@@ -5,9 +5,10 @@ that was drawn for this run, the baseline's reply to the same tokens stands in.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,7 @@ ERRORS = np.dtype(
         ("largest", float),  # the largest error in either top list, less that mean difference
         ("absolute", float),  # the same with nothing taken off
         ("gap", float),  # how far the chosen token lies under the right one, at least
+        ("unexplained", float),  # the part of that gap which the reply's own logits do not explain
         ("expected", int),
         ("chosen", int),
     ]
@@ -66,31 +68,81 @@ def compare(
         ids, logits = (step.top_ids, step.top_logits) if step else (trusted.ids, trusted.logits)
         top = dict(zip(ids[:TOP_LOGITS], logits, strict=False))
         sketch = step.sketch if step and step.sketch else trusted.sketch
-        ours.append(errors_of(top, sketch, given))
-        theirs.append(errors_of(top, sketch, trusted))
+        ours.append(errors_of(top, sketch, given, trusted))
+        theirs.append(errors_of(top, sketch, trusted, trusted))
     in_golden = np.array([step is not None for step in steps])
     return Compared(request, positions, in_golden, np.array(ours, ERRORS), np.array(theirs, ERRORS))
 
 
-def errors_of(top: dict[int, float], sketch: Sequence[float], given: Reading) -> tuple[float, ...]:
-    """Return one row of ERRORS."""
-    # A token that one list lacks is known only to lie at or under that list's last logit.
-    logits, last = dict(zip(given.ids, given.logits, strict=True)), min(top.values())
-    differences = [logits.get(token, given.logits[-1]) - logit for token, logit in top.items()]
-    intruders = [logits[token] - last for token in given.ids[:TOP_LOGITS] if token not in top]
-    mean, expected = sum(differences) / TOP_LOGITS, next(iter(top))
+@dataclass(frozen=True)
+class TopErrors:
+    """How a reply's best logits differ from the right ones.
 
-    def largest(offset: float) -> float:
-        return max(*(abs(d - offset) for d in differences), *(d - offset for d in intruders))
+    The reply's are first counted from the one that it gives for the right best token. Subtracted as
+    they came, values that are large enough would swallow the right logits in rounding, and every
+    difference would be the same.
+    """
 
+    origin: float
+    reported: dict[int, float]
+    """The reply's logits, best first, less the origin."""
+    differences: list[float]
+    """For each of the right top tokens, the reported logit less the right one."""
+    intruders: list[float]
+    """The least such difference for each of the reply's top tokens that is not among them."""
+
+    @classmethod
+    def of(
+        cls, right: Mapping[int, float], ids: Sequence[int], logits: Sequence[float]
+    ) -> "TopErrors":
+        # A token that one list lacks is known only to lie at or under that list's last logit.
+        given = dict(zip(ids, logits, strict=True))
+        origin = given.get(next(iter(right)), logits[-1])
+        reported = {token: logit - origin for token, logit in given.items()}
+        last_reported = reported[ids[-1]]
+        last_right = min(right.values())
+        return cls(
+            origin=origin,
+            reported=reported,
+            differences=[reported.get(t, last_reported) - logit for t, logit in right.items()],
+            intruders=[reported[t] - last_right for t in ids[:TOP_LOGITS] if t not in right],
+        )
+
+    @property
+    def offset(self) -> float:
+        return fmean(self.differences)
+
+    @property
+    def root_mean_square(self) -> float:
+        return math.dist(self.differences, [self.offset] * TOP_LOGITS) / math.sqrt(TOP_LOGITS)
+
+    def largest(self, offset: float) -> float:
+        known = (abs(difference - offset) for difference in self.differences)
+        return max(*known, *(difference - offset for difference in self.intruders))
+
+
+def errors_of(
+    top: dict[int, float], sketch: Sequence[float], given: Reading, trusted: Reading
+) -> tuple[float, ...]:
+    """Return one row of ERRORS, for a reply whose choice is its own best token."""
+    errors = TopErrors.of(top, given.ids, given.logits)
+    expected = next(iter(top))
+    chosen = given.ids[0]
+    gap = top[expected] - top.get(chosen, min(top.values()))
+    unexplained = 0.0
+    if chosen not in top:  # the baseline's list is longer, so it knows more
+        further = dict(zip(trusted.ids, trusted.logits, strict=True))
+        gap = max(gap, trusted.logits[0] - further.get(chosen, trusted.logits[-1]))
+        unexplained = 0.0 if chosen in further else math.inf
     return (
-        math.dist(differences, [mean] * TOP_LOGITS) / math.sqrt(TOP_LOGITS),
+        errors.root_mean_square,
         math.dist(sketch, given.sketch) / math.sqrt(len(sketch)),
-        largest(mean),
-        largest(0),
-        top[expected] - top.get(given.ids[0], last),
+        errors.largest(errors.offset),
+        errors.largest(-errors.origin),
+        gap,
+        unexplained,
         expected,
-        given.ids[0],
+        chosen,
     )
 
 

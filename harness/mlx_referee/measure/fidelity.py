@@ -232,11 +232,18 @@ def _worst_group(
 
 
 def _without_flips(errors: Errors, limit: float) -> Errors:
-    """Leave out the few largest errors, if a flipped expert could explain them."""
+    """Leave out the few largest errors, if a flipped expert could explain them.
+
+    A flip moves logits, and the token follows those. It is no excuse for any other token.
+    """
     kept = errors.copy()
     for reply in np.argsort(-errors["largest"])[: 1 + len(errors) // REPLIES_A_FLIP]:
         error = errors[reply]
-        if limit / 4 < error["largest"] <= FLIP_LIMIT and error["tail"] <= FLIP_TAIL_LIMIT:
+        like_a_flip = (
+            limit / 4 < error["largest"] <= FLIP_LIMIT and error["tail"] <= FLIP_TAIL_LIMIT
+        )
+        token_follows = error["gap"] <= FLIP_LIMIT and error["unexplained"] <= limit
+        if like_a_flip and token_follows:
             for kind in ("top", "tail", "largest", "gap"):
                 kept[kind][reply] = np.median(errors[kind])
     return kept

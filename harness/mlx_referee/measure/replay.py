@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,11 @@ from numpy.typing import NDArray
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.types import SIDES, Side
-from mlx_referee.measure.comparison import ERRORS, Compared, Errors, errors_of
+from mlx_referee.measure.comparison import ERRORS, Compared, Errors, TopErrors
 from mlx_referee.measure.engine import Bench, Engine
 from mlx_referee.measure.fidelity import Budget, Fault, Verdict, joined
 from mlx_referee.measure.gaps import GapLimits, gap_limits
 from mlx_referee.measure.generation import Texts, Written, give_noise
-from mlx_referee.measure.logits import Reading
 from mlx_referee.measure.runtime import (
     LOAD_WORK,
     PREFILL_TOKEN_WORK,
@@ -24,12 +24,17 @@ from mlx_referee.measure.runtime import (
     load_runtime,
 )
 from mlx_referee.measure.tokenizer import open_tokenizer
+from mlx_referee.sampling import ReplayRow
 
 PART_ROOM = 1.2
 """The budget for one scenario, or for the later turns, over that for the whole."""
 SHOWN_TOKENS = 24
-_Row = tuple[int, float, float, list[int], list[float]]
-_ROWS: Any = list[_Row]
+STRAY = 10
+"""How far a logit that a reply leaves out may have moved, over the second largest listed move.
+
+A flipped expert moves every logit. So one that has moved alone says nothing about the others.
+"""
+_ROWS: Any = list[ReplayRow]
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,10 @@ def replay(bench: Bench, trusted: Engine, sessions: Sequence[Texts]) -> list[Pai
                 same = all(baseline.ids == candidate.ids for baseline, candidate in stream)
                 theirs = ours if same else [_rows(reference, candidate) for _, candidate in stream]
                 for (baseline, candidate), our, their in zip(stream, ours, theirs, strict=True):
-                    sides = _compare(baseline, our), _compare(candidate, their)
+                    sides = (
+                        compare_with_replay(baseline, our),
+                        compare_with_replay(candidate, their),
+                    )
                     pairs.append(dict(zip(SIDES, sides, strict=True)))
                     bench.progress.advance(_work(candidate))
     return pairs
@@ -76,8 +84,8 @@ def _streams(texts: Texts) -> list[list[tuple[Written, Written]]]:
     return list(streams.values())
 
 
-def _rows(reference: LoadedRuntime, written: Written) -> list[_Row]:
-    rows: list[_Row] = []
+def _rows(reference: LoadedRuntime, written: Written) -> list[ReplayRow]:
+    rows: list[ReplayRow] = []
     reference.restart_clock()
     with reference.turn(more=False) as deadline:
         order = written.prompt.order(written.history)
@@ -87,18 +95,38 @@ def _rows(reference: LoadedRuntime, written: Written) -> list[_Row]:
     return rows
 
 
-def _compare(written: Written, rows: Sequence[_Row]) -> Replayed:
-    tops = zip(written.top_ids.tolist(), written.top_logits.tolist(), rows, strict=True)
-    errors = np.array(
-        [
-            errors_of(dict(zip(*row[3:], strict=True)), [0], Reading(ids, top, (0,), 0, "float32"))
-            for ids, top, row in tops
-        ],
-        ERRORS,
-    )
-    errors["expected"], errors["gap"], margins, *_ = zip(*rows, strict=True)
-    errors["chosen"] = written.ids
-    return Replayed(written, errors, np.array(margins))
+def compare_with_replay(written: Written, rows: Sequence[ReplayRow]) -> Replayed:
+    errors = np.zeros(len(rows), ERRORS)
+    for position, (error, row) in enumerate(zip(errors, rows, strict=True)):
+        chosen = written.ids[position]
+        top = TopErrors.of(
+            right=dict(zip(row.top_ids, row.top_logits, strict=True)),
+            ids=written.top_ids[position].tolist(),
+            logits=written.top_logits[position].tolist(),
+        )
+        error["top"] = top.root_mean_square
+        error["largest"] = top.largest(top.offset)
+        error["gap"] = row.gap
+        error["expected"] = row.sample
+        error["chosen"] = chosen
+        if chosen != row.sample:
+            error["unexplained"] = row.gap - _explained_gap(top, row, chosen)
+    return Replayed(written, errors, np.array([row.margin for row in rows]))
+
+
+def _explained_gap(top: TopErrors, row: ReplayRow, chosen: int) -> float:
+    """Return how far the reported logits move the written token up, and the right one down."""
+    offset = median(top.differences)
+    moves = sorted(abs(difference - offset) for difference in top.differences)
+    stray = STRAY * moves[-2]
+    last = min(top.reported.values())
+
+    def moved(token: int, right_logit: float, if_unlisted: float) -> float:
+        if token in top.reported:
+            return top.reported[token] - right_logit - offset
+        return min(if_unlisted, last - right_logit - offset)
+
+    return moved(chosen, row.written_logit, stray) - moved(row.sample, row.sample_logit, -stray)
 
 
 @dataclass(frozen=True)

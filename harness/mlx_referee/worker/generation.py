@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mlx_referee import protocol, sampling
-from mlx_referee.sampling import Floats, Request, Token
+from mlx_referee.sampling import Floats, ReplayRow, Request, Token
 from mlx_referee.worker.interface import Context
 from mlx_referee.worker.logits import InvalidLogitsError
 
 _ROWS_A_REPLY = 128
+_FAR = 1e9
+"""In the place of infinity, which JSON lacks."""
 
 
 class InvalidTokenError(Exception):
@@ -33,16 +35,26 @@ class Generation:
                 raise InvalidTokenError(f"generate() yielded a malformed {type(token)}.") from None
         yield None
 
-    def replay(self, order: dict[str, Any], written: list[int]) -> Iterator[list[Any]]:
-        """For each written token, yield the sample, the gap to it, its margin and the top."""
+    def replay(self, order: dict[str, Any], written: list[int]) -> Iterator[list[ReplayRow]]:
+        """For each written token, yield a `ReplayRow`."""
         request, rows = self._request(**order), []
         for position, logits in enumerate(self._logits_after(request.tokens, written[:-1])):
             scores = sampling.noisy_scores(request, position, logits)
             best = Token.from_logits(0, int(scores.argmax()), logits)
-            gap = min(float(scores[best.id] - scores[written[position]]), 1e9)
-            first, scores[best.id] = float(scores[best.id]), -math.inf
-            margin = min(first - float(scores.max()), 1e9)
-            rows.append((best.id, gap, margin, best.top_ids, best.top_logits))
+            best_score = float(scores[best.id])
+            gap = best_score - float(scores[written[position]])
+            scores[best.id] = -math.inf
+            rows.append(
+                ReplayRow(
+                    sample=best.id,
+                    sample_logit=float(logits[best.id]),
+                    written_logit=max(float(logits[written[position]]), -_FAR),
+                    gap=min(gap, _FAR),
+                    margin=min(best_score - float(scores.max()), _FAR),
+                    top_ids=list(best.top_ids),
+                    top_logits=list(best.top_logits),
+                )
+            )
             if len(rows) == _ROWS_A_REPLY or position == len(written) - 1:
                 yield rows
                 rows = []
