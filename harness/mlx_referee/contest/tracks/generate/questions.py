@@ -7,11 +7,12 @@ from itertools import takewhile
 from mlx_referee.contest.tracks.generate.gate import GateResult
 from mlx_referee.contest.tracks.runtimes.first_token import (
     Answered,
+    answers_to_check,
     ask_the_candidate,
     missed_questions,
     question_records,
 )
-from mlx_referee.contest.tracks.runtimes.questions import answers_to_replay, tie_limit
+from mlx_referee.contest.tracks.runtimes.questions import tie_limit
 from mlx_referee.contest.tracks.runtimes.rules import budget_rule
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import RunError
@@ -41,7 +42,7 @@ def run_question_gate(
     if missed:
         failure: RunError | None = missed_questions(missed)
     else:
-        again = answers_to_replay(len(cases))
+        again = answers_to_check(cases, [each.ids[0] for each in given], limit)
         right = ask(context.baseline, [cases[n] for n in again])
         pairs = replay(context, context.baseline, [Texts(seed, right, [given[n] for n in again])])
         # The public gate's replay comes along because it shows what the baseline's own error is.

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
-from mlx_referee.contest.tracks.runtimes.questions import accepted_first_tokens
+from mlx_referee.contest.tracks.runtimes.questions import accepted_first_tokens, answers_to_replay
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.private import Answer, Answers
 from mlx_referee.formats.questions import CalibratedQuestion
-from mlx_referee.formats.records import FirstTokenGate
+from mlx_referee.formats.records import FirstTokenGate, Outcome
 from mlx_referee.measure.engine import Engine
+from mlx_referee.measure.fidelity import near_ties
 from mlx_referee.stats import significant
 
 A = TypeVar("A")
@@ -23,6 +24,31 @@ class Answered(NamedTuple):
     record: FirstTokenGate
     answers: Answers
     failure: RunError | None
+
+
+def judge_first_token(question: CalibratedQuestion, token: int, limit: float) -> Outcome:
+    """Accept what the question accepts, and whatever nearly ties with the baseline's token.
+
+    A question records only the best few tokens. If all of those tie, so may any other, and the
+    outcome is "skipped". The check on the answer's logits then has to decide.
+    """
+    step = question.baseline_first_step
+    tied = near_ties(step, limit)
+    if token in tied or token in accepted_first_tokens(question, limit):
+        return "passed"
+    return "skipped" if len(tied) == len(step.top_ids) else "failed"
+
+
+def answers_to_check(
+    cases: Sequence[CalibratedQuestion], first_tokens: Sequence[int], limit: float
+) -> list[int]:
+    """Draw the answers whose logits are checked, and add each whose first token is undecided."""
+    undecided = [
+        number
+        for number, (case, token) in enumerate(zip(cases, first_tokens, strict=True))
+        if judge_first_token(case, token, limit) == "skipped"
+    ]
+    return sorted({*answers_to_replay(len(cases)), *undecided})
 
 
 def ask_the_candidate(
@@ -42,7 +68,7 @@ def ask_the_candidate(
         return [
             case
             for case, answer in zip(asked, given, strict=True)
-            if first_token(answer) not in accepted_first_tokens(case, limit)
+            if judge_first_token(case, first_token(answer), limit) == "failed"
         ]
 
     try:

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 
 from mlx_referee.contest.tracks.runtimes.first_token import (
     Answered,
+    answers_to_check,
     ask_the_candidate,
+    judge_first_token,
     missed_questions,
     question_records,
 )
-from mlx_referee.contest.tracks.runtimes.questions import (
-    accepted_first_tokens,
-    answers_to_replay,
-    greedy_answers,
-    tie_limit,
-)
+from mlx_referee.contest.tracks.runtimes.questions import greedy_answers, tie_limit
 from mlx_referee.contest.tracks.speed.gate import GateResult
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, RunError
@@ -54,8 +51,8 @@ def first_token_failure(
     missed = []
     for case, replies in zip(questions.cases, compared, strict=False):
         first = replies.candidate[replies.steps == 0][0]
-        accepted = accepted_first_tokens(case, limit)
-        if first["expected"] in accepted and first["chosen"] not in accepted:
+        baseline_missed = judge_first_token(case, first["expected"], limit) == "failed"
+        if judge_first_token(case, first["chosen"], limit) == "failed" and not baseline_missed:
             missed.append(case)
     return missed_questions(missed) if missed else None
 
@@ -66,7 +63,9 @@ def _check_answers(
     """Hold the logits of the answers to the baseline's, when it is fed the same tokens."""
     if any(reading.size != gate.vocabulary for each in given for reading in each.readings):
         return RunError(Code.INVALID_LOGITS, f"A reply does not have {gate.vocabulary:,} logits.")
-    chosen = [(questions.cases[n], given[n]) for n in answers_to_replay(len(given))]
+    limit = tie_limit(context, questions.device, gate.record.tolerance)
+    numbers = answers_to_check(questions.cases, [each.first.ids[0] for each in given], limit)
+    chosen = [(questions.cases[number], given[number]) for number in numbers]
     scripts = []
     for case, each in chosen:
         chunks = math.ceil(len(case.prompt_tokens) / context.chunk_tokens)
