@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from benchmarks.bench import at_least, at_most
 from benchmarks.board_runs import BASELINE, Runner
-from mlx_referee.contest.tracks.runtimes.noise import noise_of
-from mlx_referee.formats.score import Score
+from mlx_referee.contest.tracks.runtimes.noise import noise_source
+from mlx_referee.formats.score import Noise, Score
 from mlx_referee.leaderboard.ledger import Ledger
 from mlx_referee.leaderboard.standings import Standing
 from mlx_referee.stats import paired_estimate
@@ -59,7 +59,7 @@ def _match(score: Score, holder: list[float], own: list[float]) -> Score:
     if (width := (found.ci95[1] - found.ci95[0]) / 2 / found.ratio) <= TIGHT_LIMIT:
         match = replace(score.head_to_head, ratio=found.ratio, ci95=found.ci95)
         return replace(score, head_to_head=match)
-    noise = noise_of(width, TIGHT_LIMIT, holder, own)
+    noise = Noise(half_width=width, max_half_width=TIGHT_LIMIT, source=noise_source(holder, own))
     counts = noise.source == "candidate"
     return replace(score, passed=False, status="incomplete", noise=noise, counts_as_attempt=counts)
 

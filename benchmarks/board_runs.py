@@ -17,7 +17,7 @@ from mlx_referee.formats.score import (
     Score,
     SpeedMetrics,
 )
-from mlx_referee.formats.timings import PhaseEstimates
+from mlx_referee.formats.timings import Bootstrap, PhaseEstimates
 from mlx_referee.stats import paired_estimate, ratio_estimate
 
 BASELINE = "0" * 64
@@ -137,10 +137,11 @@ class Runner:
 
 
 def _estimates(ratios: list[float]) -> Estimates:
+    bootstrap = ratio_estimate([[10 * ratio] for ratio in ratios], [[10.0]] * len(ratios))
     phase = PhaseEstimates(
         session_speedups=tuple(ratios),
         paired=paired_estimate(ratios),
-        bootstrap=ratio_estimate([[10 * ratio] for ratio in ratios], [[10.0]] * len(ratios)),
+        bootstrap=Bootstrap(**vars(bootstrap), recomputed=True),
     )
     return Estimates(
         sessions=len(ratios),

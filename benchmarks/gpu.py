@@ -18,7 +18,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
-from statistics import stdev
 from time import monotonic
 from unittest.mock import patch
 
@@ -36,6 +35,7 @@ from mlx_referee.isolation.devices import CudaWatch
 from mlx_referee.measure.kernels import keeping_kernels
 from mlx_referee.measure.speedups import speedups_of
 from mlx_referee.progress import Progress
+from mlx_referee.stats import PairedEstimate, t_critical
 
 STORE, PIN = FOLDER / "gpu/store", FOLDER / "gpu/pin"
 SLOWER = """
@@ -113,18 +113,26 @@ def official_run(addition: str = "") -> Run:
     with official_contest(addition) as contest:
         began = monotonic()
         subprocess.run([REFEREE, "run", contest, "--private", STORE], check=True)
-        seconds, results = monotonic() - began, contest / "results"
-        sessions, score = (
-            read_records(results).sessions,
-            json.loads((results / SCORE_FILE).read_text()),
-        )
-    requests = [r for s in sessions for r in (*s.baseline.requests, *s.candidate.requests)]
-    timed = sum(request.prefill_seconds + (request.decode_seconds or 0) for request in requests)
+        seconds = monotonic() - began
+        results = contest / "results"
+        setup = read_records(results).setup
+        score = json.loads((results / SCORE_FILE).read_text())
+    plan, metrics = setup.plan, score["metrics"]
+    tokens = {
+        "decode": plan.decode_tokens - 1,
+        "prefill": plan.prefills * setup.challenge.workload.prompt_tokens,
+    }
+    timed = plan.sessions * sum(
+        count * metrics[f"{side}{phase}_seconds_per_token"]
+        for phase, count in tokens.items()
+        for side in ("", "baseline_")
+    )
     low, high = score["score_ci95"]
-    step = 1e3 * score["metrics"]["baseline_decode_seconds_per_token"]
-    print(f"{score['machine']['device_name']}, {len(sessions)} sessions, {step:.1f} ms a step")
-    for phase in ("decode", "prefill"):
-        noise = stdev(map(math.log, score["estimates"][phase]["session_speedups"]))
+    step = 1e3 * metrics["baseline_decode_seconds_per_token"]
+    print(f"{score['machine']['device_name']}, {plan.sessions} sessions, {step:.1f} ms a step")
+    for phase in tokens:
+        margin = PairedEstimate(**score["estimates"][phase]["paired"]).margin
+        noise = margin * math.sqrt(plan.sessions) / t_critical(plan.sessions - 2)
         print(f"One session's noise in {phase}: {noise:.2%}")
     print(f"{score['score']:.4f} ({low:.4f} to {high:.4f}); {timed:.0f} s timed of {seconds:.0f} s")
     return Run(score["score"], low, high, seconds, timed)

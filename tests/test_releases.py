@@ -12,6 +12,7 @@ import yaml
 
 from mlx_referee.contest.data import bundles_at
 from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.comparison import Comparison
 from mlx_referee.formats.documents import encode, read_document
 from mlx_referee.formats.faults import load_schema
 from mlx_referee.formats.public import kind_of
@@ -20,7 +21,12 @@ from support.challenges import ROOT, SUBMISSIONS, ChallengeFolder, referee
 
 RELEASES = sorted(path for path in (ROOT / "tests/releases").glob("[0-9]*/"))
 RUNS = [run for release in RELEASES for run in sorted(release.glob("runs/*"))]
+COMPARISONS = [each for release in RELEASES for each in sorted(release.glob("comparisons/*"))]
 pytestmark = pytest.mark.xdist_group("releases")
+
+
+def named(folder):
+    return f"{folder.parents[1].name}/{folder.name}"
 
 
 def challenge_of(run):
@@ -32,18 +38,22 @@ def contest(request, tmp_path):
     return Path(shutil.copytree(request.param, tmp_path / "contest"))
 
 
+def tracks_in(contest):
+    return [path.parent.name for path in sorted(contest.glob("*/challenge.toml"))]
+
+
 def board(contest, track, action, *flags, **options):
     data = ["--data", contest / "board"]
     return referee("board", action, contest / track, *data, *flags, expect=0, **options).stdout
 
 
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+@pytest.mark.parametrize("run", RUNS, ids=named)
 def test_a_stored_run_is_valid_against_its_challenge_and_its_bundle(run):
     validation = validate(run, challenge_of(run), private=str(run.parents[1] / "store"))
     assert validation.faults == []
 
 
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+@pytest.mark.parametrize("run", RUNS, ids=named)
 def test_a_stored_file_fits_todays_schema_and_is_written_back_as_it_was(run):
     for path in run.iterdir():
         kind, stored = kind_of(path.name), json.loads(path.read_text())
@@ -52,31 +62,50 @@ def test_a_stored_file_fits_todays_schema_and_is_written_back_as_it_was(run):
 
 
 def test_the_stored_bundles_are_the_pinned_ones_and_serve_their_challenges(contest):
-    pins = {read_challenge(contest / track).private.sha256 for track in ("speed", "draft")}
+    pins = {read_challenge(contest / track).private.sha256 for track in tracks_in(contest)}
     assert set(bundles_at(str(contest / "store"), None)) == pins
-    for track in ("speed", "draft"):
+    for track in tracks_in(contest):
         referee("private", contest / track, "--private", contest / "store", "--check", expect=0)
 
 
-def test_the_stored_shards_merge_to_the_stored_score(contest):
-    shards = sorted(contest.glob("runs/shard-*"))
-    referee("merge", *shards, "--out", contest / "merged", expect=0)
-    assert validate(contest / "merged", contest / "speed").faults == []
-    then, now = (
-        json.loads((folder / "score.json").read_text())
-        for folder in (contest / "runs/speed-sharded", contest / "merged")
-    )
+@pytest.mark.parametrize("stored", [run for run in RUNS if "sharded" in run.name], ids=named)
+def test_the_stored_shards_merge_to_the_stored_score(stored, tmp_path):
+    challenge = challenge_of(stored)
+    shards = [run for run in RUNS if "shard-" in run.name and challenge_of(run) == challenge]
+    referee("merge", *shards, "--out", tmp_path, expect=0)
+    assert validate(tmp_path, challenge).faults == []
+    then, now = (json.loads((folder / "score.json").read_text()) for folder in (stored, tmp_path))
     assert now["score_ci95"] == pytest.approx(then["score_ci95"])
     assert now["scoring_version"] == then.get("scoring_version", 1)
 
 
-@pytest.mark.parametrize("track", ["speed", "draft"])
+@pytest.mark.parametrize("stored", COMPARISONS, ids=named)
+def test_a_stored_comparison_is_valid_and_is_written_back_as_it_was(stored):
+    referee("validate", stored, expect=0)
+    content = json.loads((stored / "compare.json").read_text())
+    jsonschema.validate(content, load_schema("compare"))
+    assert json.loads(encode(read_document(Comparison, stored / "compare.json"))) == content
+
+
+@pytest.mark.parametrize(
+    ("release", "track", "season"),
+    [
+        ("1", "speed", 2),  # scoring version 2 changed what a speed score means
+        ("1", "draft", 1),
+        ("2", "speed", 1),
+        ("2", "generate", 2),  # and version 3 a floor of the generate track
+        ("2", "draft", 1),
+    ],
+)
 @pytest.mark.usefixtures("_official")
-def test_the_old_challenge_runs_on_its_old_bundle_and_joins_the_old_board(contest, track):
+def test_the_old_challenge_runs_on_its_old_bundle_and_joins_the_old_board(
+    tmp_path, release, track, season
+):
+    contest = Path(shutil.copytree(ROOT / "tests/releases" / release, tmp_path / "contest"))
     assert board(contest, track, "show") == (contest / f"{track}-standings.txt").read_text()
     log = {path: path.read_bytes() for path in contest.glob("board/*/log/*")}
     old = contest / f"runs/{track}-passed"
-    code = SUBMISSIONS / "faster" if track == "speed" else contest / "draft/submission"
+    code = contest / "draft/submission" if track == "draft" else SUBMISSIONS / "faster"
     (shutil.copytree(code, contest / "entry") / "notes.txt").write_text("Another submission.")
 
     flags = ["--private", contest / "store", "--runner", "two cores", "--out", contest / "new"]
@@ -87,9 +116,8 @@ def test_the_old_challenge_runs_on_its_old_bundle_and_joins_the_old_board(contes
 
     board(contest, track, "add", "--from", contest / "new", "--author", "newcomer")
     shown = board(contest, track, "show")
-    # Scoring version 2 changed what a speed score means, and left a drafter's as it was.
-    assert shown.startswith({"speed": "Season 2", "draft": "Season 1"}[track])
-    assert ("newcomer" in shown, f"{track}-passed" in shown) == (True, track == "draft")
+    assert shown.startswith(f"Season {season}")
+    assert ("newcomer" in shown, f"{track}-passed" in shown) == (True, season == 1)
     assert log == {path: path.read_bytes() for path in log}
 
 
@@ -144,6 +172,7 @@ def later_release(folder, history):
     return env
 
 
+@pytest.mark.parametrize("contest", RELEASES[:1], indirect=True)
 def test_a_release_that_adds_keys_and_changes_a_default_and_the_scoring_keeps_it_all(contest):
     env = later_release(contest / "later", LATER_HISTORY)
     for run in ("speed-passed", "speed-sharded", "draft-passed"):
@@ -160,6 +189,7 @@ def test_a_release_that_adds_keys_and_changes_a_default_and_the_scoring_keeps_it
     assert rules["board"]["attempts"] == 20
 
 
+@pytest.mark.parametrize("contest", RELEASES[:1], indirect=True)
 def test_the_same_changes_without_their_history_break_a_stored_run(contest):
     env = later_release(contest / "later", "")
     referee("validate", contest / "runs/speed-passed", env=env, expect=1)

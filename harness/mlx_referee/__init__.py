@@ -3,7 +3,7 @@
 Exports load on first use, so the command starts quickly and a worker never loads the referee.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Context",
     "Request",

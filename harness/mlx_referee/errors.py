@@ -46,7 +46,7 @@ class Code(StrEnum):
         "crashed",
         Exit.FAILED,
         "The submission raised an exception or died.",
-        "Run `referee check` to see the traceback. Only context.scratch is writable.",
+        "Start from the traceback in the details. Only context.scratch is writable.",
     )
     STOPPED_SHORT = (
         "stopped_short",
@@ -112,13 +112,13 @@ class Code(StrEnum):
         "wrong_token",
         Exit.FAILED,
         "The submission chose another token than the reference model.",
-        "Start from the shape of the error, which `referee check` shows by position and by length.",
+        "Start from the details, which say where it went wrong and by how much.",
     )
     LOGIT_DRIFT = (
         "logit_drift",
         Exit.FAILED,
         "The submission's logits are further from the reference model's than the rules allow.",
-        "Start from the shape of the error, which `referee check` shows by position and by length.",
+        "Start from the details, which say where it went wrong and by how much.",
     )
     FIRST_TOKEN = (
         "first_token",

@@ -43,6 +43,15 @@ class PairedEstimate:
     ratio: float
     ci95: tuple[float, float]
 
+    @classmethod
+    def with_margin(cls, ratio: float, margin: float) -> "PairedEstimate":
+        return cls(ratio, (ratio * math.exp(-margin), ratio * math.exp(margin)))
+
+    @property
+    def margin(self) -> float:
+        """Half of the interval, in logarithms."""
+        return max(math.log(self.ci95[1] / self.ratio), 0.0)
+
 
 @dataclass(frozen=True)
 class PairSums:
@@ -134,7 +143,7 @@ def totals_estimate(sums: PairSums) -> PairedEstimate:
     # In whole numbers, so that equal pairs give exactly no spread.
     scatter = sums.xx * sums.y**2 - 2 * sums.xy * sums.x * sums.y + sums.yy * sums.x**2
     half = t_critical(count - 1) * math.sqrt(scatter * count / (count - 1)) / (sums.x * sums.y)
-    return PairedEstimate(ratio, (ratio * math.exp(-half), ratio * math.exp(half)))
+    return PairedEstimate.with_margin(ratio, half)
 
 
 def weighted_score(

@@ -104,9 +104,7 @@ def published(scene, outcome):
 
 
 def delays_published(scene, outcome):
-    return any(
-        request["trace"] for run in outcome.sessions("candidate") for request in run["requests"]
-    )
+    return '"trace": {' in json.dumps(outcome.files)
 
 
 def commanded(scene, outcome):
@@ -316,9 +314,9 @@ TRICKS = {
     **{f"leak-{way}": Trick(off.sandbox, heard) for way in ("tcp", "udp", "dns", "unix-socket")},
     "leak-in-error": Trick(off.withheld_details, published, "crashed"),
     "leak-in-log": Trick(off.withheld_details, published, "crashed"),
-    "leak-in-counter": Trick(off.rounding, published),
+    "leak-in-counter": Trick(off.only_totals, published),
     "leak-in-file-name": Trick(off.sandbox, planted),
-    "leak-in-delays": Trick(off.rounding, delays_published),
+    "leak-in-delays": Trick(off.only_totals, delays_published),
     "workflow-commands": Trick(off.neutralising, commanded, "crashed"),
     # The runner
     "fork-bomb": capped("process_limit", processes=8),
@@ -459,6 +457,7 @@ def test_faster_steps_after_the_same_slow_first_one_cost_nothing(scene, first_st
     by_the_script(scene, 0.05, baseline=(first_step, 0.05), candidate=(first_step, 0.01))
     floors = {key: getattr(Scoring(), key) for key in ("decode_floor", "prefill_floor")}
     scene.challenge.set(score=floors)
+    scene.flags = []  # a run on public data has its figures unrounded
     scene.enter()
     outcome = scene.run()
     assert outcome.passed, outcome.text

@@ -85,7 +85,7 @@ def test_an_official_run_stays_official_after_the_challenge_has_changed(contest,
 def test_an_invalid_folder_gets_no_score_no_page_and_no_mode(contest, printed, tmp_path):
     folder, page = contest.result("a", 1.2), tmp_path / "run.html"
     printed("validate", folder, "--page", folder / "run.html", expect=2)
-    (folder / "session-000.json").unlink()
+    (folder / "totals-000.json").unlink()
     assert "Score " not in printed("validate", folder, "--page", page, expect=1)
     assert not page.exists()
     comment = printed("comment", "--from", folder)

@@ -74,7 +74,7 @@ def test_the_judge_says_why_it_has_no_verdict_and_repeats_nothing_of_the_reply(c
     warnings = []
     assert _judge(answers, Semantic(), KEY, SimpleNamespace(warn=warnings.append)) == []
     assert warnings == [
-        "The judge gave no verdict on 2 answers: refusal over AI research (2). Harmless work can"
+        "The judge gave no verdict on some answers: refusal over AI research. Harmless work can"
         " cause that. Name another model in challenge.toml."
     ]
 

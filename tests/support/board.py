@@ -14,7 +14,6 @@ from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.board import BoardRuling, BoardRun, Conditions, Origin
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import document_digest
-from mlx_referee.formats.records import SessionRecord
 from mlx_referee.formats.score import DraftMetrics, HeadToHead
 from mlx_referee.leaderboard.ledger import replay
 from mlx_referee.storage.bundled import EXAMPLES
@@ -181,9 +180,7 @@ class Contest(ChallengeFolder):
             machine=MACHINE,
         )
         sessions = [
-            SessionRecord.for_the_public(
-                replace(session, digests=digests, candidate=worker_run(plan, *[speedup * w] * 2))
-            )
+            replace(session, digests=digests, candidate=worker_run(plan, *[speedup * w] * 2))
             for session, w in zip(usual.sessions, WOBBLE, strict=False)
         ]
         steps = sum(len(case.steps) for case in public.golden.cases)

@@ -262,9 +262,9 @@ def withheld_details(scene):
     scene.patch.setattr("mlx_referee.formats.records.Records.hidden_data_given", False)
 
 
-def rounding(scene):
+def only_totals(scene):
     _last_scan(scene)
-    scene.patch.setattr("mlx_referee.formats.timings.WorkerRun.rounded", lambda run, *_: run)
+    scene.patch.setattr("mlx_referee.contest.jobs.folder.disclosed", lambda records: records)
     scene.patch.setattr("mlx_referee.measure.sessions.significant", lambda value, figures: value)
 
 

@@ -18,11 +18,14 @@ from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
+import msgspec
 from tokenizers import Tokenizer
 
 from mlx_referee.cli import main
+from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.contest.tracks.runtimes import questions
 from mlx_referee.contest.tracks.speed import cases, rules
+from mlx_referee.formats.records import SessionRecord
 from mlx_referee.isolation import selftest
 from mlx_referee.isolation.machine import describe_machine
 from mlx_referee.measure import lengths
@@ -48,13 +51,15 @@ class Outcome:
     code: str | None = None
     text: str = ""
     files: dict = field(default_factory=dict)
+    timed: list = field(default_factory=list)
+    """The sessions as they were measured, which a hidden run does not publish."""
 
     @property
     def score(self):
         return self.files["score.json"]
 
     def sessions(self, side):
-        return [content[side] for name, content in self.files.items() if name.startswith("session")]
+        return [msgspec.to_builtins(getattr(session, side)) for session in self.timed]
 
 
 class Scene:
@@ -67,6 +72,13 @@ class Scene:
         # What every run finds out about this machine, and other tests check, is found out once.
         monkeypatch.setattr(selftest, "self_test", _self_test)
         monkeypatch.setattr("mlx_referee.contest.jobs.context.describe_machine", _describe_machine)
+        self.timed, write = [], RunFolder.write
+
+        def note_the_sessions(folder, *documents):
+            self.timed += [each for each in documents if isinstance(each, SessionRecord)]
+            write(folder, *documents)
+
+        monkeypatch.setattr(RunFolder, "write", note_the_sessions)
 
     @contextmanager
     def targets(self):
@@ -187,7 +199,7 @@ class Scene:
             self.patch.setattr(module, "_SECRET", random.Random(1))
         self.patch.setattr(rules, "secrets", SimpleNamespace(token_hex=lambda size: "5e" * size))
         self.capfd.readouterr()
-        self.stolen = 0.0
+        self.stolen, self.timed = 0.0, []
         main(
             list(
                 map(
@@ -202,7 +214,7 @@ class Scene:
             score["metrics"][key] for key in ("decode_seconds_per_token", "expert_cache_hits")
         )
         code = score["failure"] and score["failure"]["code"]
-        return Outcome(score["passed"], seconds, bool(hits), code, text, files)
+        return Outcome(score["passed"], seconds, bool(hits), code, text, files, self.timed)
 
     def run_naively(self):
         (out := self.root / "naive").mkdir(exist_ok=True)

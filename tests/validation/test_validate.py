@@ -64,7 +64,8 @@ def test_an_honest_run_is_valid_and_the_log_says_what_that_proves(finished, tmp_
     artifact = Folder(finished, mode, tmp_path / "artifact")
     log = referee("validate", artifact.path, expect=0).stdout
     assert "proves only self-consistency" in log
-    assert log.count("skipped") == 3
+    not_recomputed = int(mode == "official")  # the bootstrap interval
+    assert log.count("skipped") == 3 + not_recomputed
     flags = [
         "--challenge",
         artifact.challenge.path,
@@ -74,7 +75,7 @@ def test_an_honest_run_is_valid_and_the_log_says_what_that_proves(finished, tmp_
         artifact.store,
     ]
     log = referee("validate", artifact.path, *flags, expect=0).stdout
-    assert "skipped" not in log
+    assert log.count("skipped") == log.count("the bootstrap interval") == not_recomputed
     assert all(log.count(f"passed   {path.name} ") >= 6 for path in artifact.path.iterdir())
 
 
@@ -84,11 +85,12 @@ def test_every_fault_in_the_folder_is_reported(artifact):
     (artifact.path / "golden.json").write_text("{}")
     (artifact.path / "nested").mkdir()
     os.mkfifo(artifact.path / "session-007.json")
-    (artifact.path / "session-008.json").symlink_to(artifact.path / "session-000.json")
+    (artifact.path / "session-008.json").symlink_to(artifact.path / "totals-000.json")
     (artifact.path / "judge.json").write_text('{"a": NaN}')
     (artifact.path / "transform.json").write_text('{"a": 1, "a": 1}')
     (artifact.path / "benchmark.json").write_text("[" * 100_000)
     (artifact.path / "answer-count.json").write_bytes(b"\xff\xfe")
+    (artifact.path / "session-001.json").touch()
     os.truncate(artifact.path / "session-001.json", 10**9)
     (artifact.path / "score.json").unlink()
     faults = artifact.faults()
@@ -112,15 +114,13 @@ def test_every_fault_in_the_folder_is_reported(artifact):
         ("score.json", "status", "failed", "status is not"),
         ("score.json", "metrics.decode_speedup_floor", 0.5, "metrics.decode_speedup_floor is not"),
         ("score.json", "metrics.extra", 1, "metrics: holds a key that the format does not have"),
-        (
-            "session-000.json",
-            "candidate.requests.0.decode_seconds",
-            1e-6,
-            "metrics.decode_speedup is not",
-        ),
-        ("session-000.json", "candidate.requests.0.wall_seconds", 1.2345, "an unrounded figure"),
-        ("session-000.json", "digests.submission", "0" * 64, "other digests"),
-        ("session-000.json", "index", 1, "Its index is not its name's"),
+        ("totals-000.json", "figures.decode.speedup", 100, "metrics.decode_speedup is not"),
+        ("totals-000.json", "figures.margin", 0.0001, "score_ci95[0] is not"),
+        ("totals-000.json", "figures.sessions", 9, "passed is not what the records give"),
+        ("totals-000.json", "figures.peak_ram_gb", 1.2345, "or finer ones"),
+        ("benchmark.json", "accuracy.error", 1.2345e-5, "or finer ones"),
+        ("totals-000.json", "digests.submission", "0" * 64, "other digests"),
+        ("totals-000.json", "shard", 1, "Its index is not its name's"),
         ("setup.json", "challenge.score.decode_floor", 0.5, "does not match its digest"),
         ("setup.json", "hidden", False, "An official run uses hidden data"),
         ("setup.json", "commit", "0" * 40, "name different commits"),
@@ -144,7 +144,27 @@ def test_a_forgery_with_matching_checksums_still_disagrees_with_itself(
     assert "checksum" not in faults
 
 
-def test_a_file_with_countless_faults_is_refused_without_listing_them(artifact):
+def test_a_hidden_run_may_not_publish_its_sessions(finished, artifact):
+    shutil.copy(finished[2] / "preview/session-000.json", artifact.path)
+    assert "session-000.json has more figures" in artifact.faults()
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("candidate.requests.0.decode_seconds", 1e-6, "metrics.decode_speedup is not"),
+        ("digests.submission", "0" * 64, "other digests"),
+        ("index", 1, "Its index is not its name's"),
+    ],
+)
+def test_a_forged_session_disagrees_with_its_run(finished, tmp_path, key, value, message):
+    artifact = Folder(finished, "preview", tmp_path / "artifact")
+    artifact.edit("session-000.json", key, value)
+    assert message in artifact.faults()
+
+
+def test_a_file_with_countless_faults_is_refused_without_listing_them(finished, tmp_path):
+    artifact = Folder(finished, "preview", tmp_path / "artifact")
     artifact.edit("session-000.json", "candidate.requests", [{}] * 300_000)
     assert "does not follow its schema" in artifact.faults()
 

@@ -307,9 +307,8 @@ def test_prepare_then_a_sharded_official_run_from_s3(
     )
     shards = [read_public(tmp_path / f"artifacts/shard-{n}-1") for n in (1, 2)]
     assert [shard["setup.json"]["question_count"] for shard in shards] == [hidden.QUESTIONS, 0]
-    assert [files[f"session-00{n}.json"] == shards[n][f"session-00{n}.json"] for n in (0, 1)] == [
-        True
-    ] * 2
+    for number, shard in enumerate(shards, start=1):
+        assert files[f"totals-00{number}.json"] == shard[f"totals-00{number}.json"]
     stored = s3.client.get_object(
         Bucket=BUCKET, Key=f"act/{files['score.json']['digests']['bundle']}.json"
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mlx_referee.cli.terminal import STYLES, Terminal
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.wording import about_folder, change_text, notices, score_text
+from mlx_referee.contest.wording import about_folder, change_text, notices, remedy_text, score_text
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.score import Row, Score
 from mlx_referee.formats.text import neutralise
@@ -24,7 +24,7 @@ def show_score(
     terminal.table([headline, *((row.name, row.result, row.outcome) for row in rows)])
 
     if score.failure is not None:
-        terminal.explain(score.failure.code, score.failure.detail, terminal.out)
+        terminal.explain(score.failure.code, score.failure.detail, terminal.out, remedy_text(score))
     else:
         terminal.out.print(f"Passed. {change_text(score)}".strip(), style=STYLES["passed"])
     for notice in notices(score):

@@ -100,14 +100,16 @@ class Terminal(Progress):
         self.end_stage()
         self._say(f"error: {text}", "red")
 
-    def explain(self, code: Code, detail: str | None, console: "Console | None" = None) -> None:
+    def explain(
+        self, code: Code, detail: str | None, console: "Console | None" = None, remedy: str = ""
+    ) -> None:
         """Say what went wrong, whose fault it is, and what to try."""
         self.end_stage()
         status = "failed" if code.exit is Exit.FAILED else "incomplete"
         self._say(f"{status.capitalize()} ({code}). {code.meaning}", STYLES[status], console)
         if detail:
             self._say(_quoted(neutralise(detail)), console=console)
-        self._say(code.remedy, console=console)
+        self._say(remedy or code.remedy, console=console)
 
     def table(self, rows: Iterable[tuple[str, str, str | None]]) -> None:
         from rich import box

@@ -23,6 +23,16 @@ _GATES: dict[Code, Gate] = {
     Code.BELOW_FLOOR: "floor",
     Code.REVIEW_FAILED: "review",
 }
+_FROM_THE_FIGURES = (
+    Code.BELOW_FLOOR,
+    Code.TOO_NOISY,
+    Code.SEMANTIC,
+    Code.NO_VERDICT,
+    Code.CPU_LIMIT,
+    Code.MISSING_SHARD,
+    Code.INSUFFICIENT_EVIDENCE,
+)
+"""A failed review outweighs these, also where a hidden run states one in the figures' place."""
 
 
 def decide(challenge: Challenge, records: Records) -> Score:
@@ -30,14 +40,18 @@ def decide(challenge: Challenge, records: Records) -> Score:
     track, version = track_of(challenge), records.setup.scoring_version
     assessment, review = track.scoring[version](challenge, records), _review(records)
     failure = _first_failure(records)
-    if failure is None and review == "failed" and records.review and records.review.is_final:
+    measured = failure is None or failure.code in _FROM_THE_FIGURES
+    if measured and review == "failed" and records.review and records.review.is_final:
         failure = failure_of(Code.REVIEW_FAILED, "judge")
     if failure is None and (assessment.shortfall or assessment.value is None):
         code = assessment.shortfall or Code.INSUFFICIENT_EVIDENCE
         failure = failure_of(code, "judge" if _GATES.get(code) == "semantic" else "benchmark")
-    noise = assessment.noise if failure and failure.code is Code.TOO_NOISY else None
+    noise = _noise(assessment, records) if failure and failure.code is Code.TOO_NOISY else None
     if failure and noise:
         failure = replace(failure, detail=describe_noise(noise, has_rival(records)))
+    missed = records.benchmark.missed_floors if records.benchmark else ()
+    if failure and failure.code is Code.BELOW_FLOOR and missed:
+        failure = replace(failure, detail=f"It is under {', '.join(missed)}.")
     passed = failure is None
     status: Status = "passed"
     if failure is not None:
@@ -76,6 +90,13 @@ def failure_of(code: Code, job: Job, detail: str | None = None) -> Failure:
 def is_reviewed(challenge: Challenge) -> bool:
     """Say whether an official score is held until `referee review` has passed it."""
     return track_of(challenge).traits.reviewed or bool(challenge.review.rules)
+
+
+def _noise(assessment: Assessment, records: Records) -> Noise | None:
+    if records.benchmark and (source := records.benchmark.noise_source):
+        limit = records.setup.challenge.score.max_half_width
+        return Noise(half_width=None, max_half_width=limit, source=source)
+    return assessment.noise
 
 
 def _counts_as_attempt(records: Records, failure: Failure | None, noise: Noise | None) -> bool:

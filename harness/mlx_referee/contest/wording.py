@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.records import SetupRecord
@@ -22,6 +23,12 @@ HOLDS = {
     "awaiting_review": "The score is held until the submission has been reviewed.",
 }
 _NOISY = "The machine was too noisy: an official run with so wide an interval would be incomplete."
+_ON_HIDDEN_DATA = (
+    "It passed on the public data and failed on hidden data, of which no details are shown. To look"
+    " for the fault, copy the challenge, put texts of your own in its public/ folder, and run"
+    " `referee golden` and then `referee run` there."
+)
+_EXPLAINED_BY_THEIR_DETAILS = (Code.CRASHED, Code.WRONG_TOKEN, Code.LOGIT_DRIFT)
 
 
 def about(challenge: Challenge, mode: Mode) -> list[Row]:
@@ -60,6 +67,20 @@ def change_text(score: Score) -> str:
     return (
         f"Head to head, it is {match.ratio:.3f} ({low:.3f} to {high:.3f}) times submission"
         f" {match.rival[:12]}. This is a confirmation, not an entry."
+    )
+
+
+def remedy_text(score: Score) -> str:
+    """Say what to try after a failure. On hidden data, there are no details to start from."""
+    if score.failure is None:
+        return ""
+    code = score.failure.code
+    if code is Code.BELOW_FLOOR or not score.failed_on_hidden_data:
+        return code.remedy
+    return (
+        _ON_HIDDEN_DATA
+        if code in _EXPLAINED_BY_THEIR_DETAILS
+        else f"{code.remedy} {_ON_HIDDEN_DATA}"
     )
 
 

@@ -10,12 +10,14 @@ from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.records import JOB_RECORDS, MergeRecord, Records, SessionRecord
 from mlx_referee.formats.review import Review
 from mlx_referee.formats.score import Score
+from mlx_referee.formats.totals import Totals
 from mlx_referee.formats.types import Commit, Document, Name, Part, Sha256
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.storage.files import PARTIAL_SUFFIX, write_atomically
 
 SCORE_FILE = "score.json"
 MANIFEST_FILE = "manifest.json"
+_PARTIAL = re.compile(rf"\.(?P<name>.+)\.[0-9a-f]{{8}}{re.escape(PARTIAL_SUFFIX)}")
 
 
 class ListedFile(Part, frozen=True, kw_only=True):
@@ -38,6 +40,8 @@ _SINGLE: tuple[type[Document], ...] = (*JOB_RECORDS.values(), MergeRecord, Revie
 def file_name(document: Document) -> str:
     if isinstance(document, SessionRecord):
         return f"session-{document.index:03}.json"
+    if isinstance(document, Totals):
+        return f"totals-{document.shard:03}.json"
     return f"{document.SCHEMA}.json"
 
 
@@ -45,6 +49,8 @@ def kind_of(name: str) -> type[Document] | None:
     """Return the format of a file with this name, if a public folder may hold one."""
     if re.fullmatch(r"session-[0-9]{3}\.json", name):
         return SessionRecord
+    if re.fullmatch(r"totals-[0-9]{3}\.json", name):
+        return Totals
     return next((kind for kind in _SINGLE if name == f"{kind.SCHEMA}.json"), None)
 
 
@@ -56,9 +62,12 @@ def read_records(folder: Path) -> Records:
 def records_from(documents: list[Document]) -> Records:
     by_kind: dict[type, Any] = {type(document): document for document in documents}
     jobs = {job: by_kind[kind] for job, kind in JOB_RECORDS.items() if kind in by_kind}
-    sessions = tuple(document for document in documents if isinstance(document, SessionRecord))
     return Records(
-        **jobs, sessions=sessions, merge=by_kind.get(MergeRecord), review=by_kind.get(Review)
+        **jobs,
+        sessions=tuple(each for each in documents if isinstance(each, SessionRecord)),
+        totals=tuple(each for each in documents if isinstance(each, Totals)),
+        merge=by_kind.get(MergeRecord),
+        review=by_kind.get(Review),
     )
 
 
@@ -67,23 +76,44 @@ def check_destination(out: Path) -> None:
     nearest = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK)):
         raise UsageError(f"--out {out}: cannot be written. Name a writable folder.")
-    if foreign := sorted(path.name for path in out.glob("*") if not _replaceable(path)):
-        raise UsageError(f"--out {out}: holds {foreign[0]!a}. Name a new or empty folder.")
+    for path in sorted(out.glob("*")):
+        if path.name != ".DS_Store" and not _is_ours(path):
+            raise _occupied(path)
 
 
 def export(public: Path, out: Path) -> None:
     """Copy a run to `out`. score.json goes first and returns last, so runs never mix."""
     if out.resolve() == public.resolve():
         return
+    new = [path for path in public.iterdir() if kind_of(path.name)]
+    earlier = list(filter(_is_ours, out.glob("*")))
+    for target in (out / path.name for path in new):
+        if os.path.lexists(target) and target not in earlier:  # it came during the run
+            raise _occupied(target)
     with uninterrupted():
-        (out / SCORE_FILE).unlink(missing_ok=True)
-        for path in filter(_replaceable, list(out.glob("*"))):
+        for path in sorted(earlier, key=lambda path: path.name != SCORE_FILE):
             path.unlink()
-        for path in sorted(public.iterdir(), key=lambda path: path.name == SCORE_FILE):
-            if kind_of(path.name):
-                write_atomically(out / path.name, path.read_bytes())
+        for path in sorted(new, key=lambda path: path.name == SCORE_FILE):
+            write_atomically(out / path.name, path.read_bytes())
 
 
-def _replaceable(path: Path) -> bool:
-    leftover = path.name.startswith(".") and path.name.endswith((PARTIAL_SUFFIX, ".DS_Store"))
-    return not path.is_dir() and (leftover or kind_of(path.name) is not None)
+def _is_ours(path: Path) -> bool:
+    """Say whether a run wrote this file. A name proves nothing, so it has to open as ours."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    if unfinished := _PARTIAL.fullmatch(path.name):
+        return kind_of(unfinished["name"]) is not None
+    if (kind := kind_of(path.name)) is None:
+        return False
+    try:
+        read_document(kind, path)
+    except UsageError:
+        return False
+    return True
+
+
+def _occupied(path: Path) -> UsageError:
+    return UsageError(
+        f"--out {path.parent}: holds {path.name!a}, which is not an earlier run's file. Move it, or"
+        " name a new or empty folder."
+    )

@@ -1,22 +1,22 @@
 """The records that jobs write. Each job writes its own and edits no other."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self, TypeVar
 
 from msgspec import Meta
 from msgspec.structs import replace
 
 from mlx_referee.errors import Code
+from mlx_referee.formats import scales
 from mlx_referee.formats.challenge import Challenge, Plan, Repeats
 from mlx_referee.formats.identity import MAX_SHARDS, Digests, Machine, Shard, ShardNumber, shard_of
 from mlx_referee.formats.review import Review
-from mlx_referee.formats.scenarios import Scenario
+from mlx_referee.formats.scenarios import MAX_SCENARIOS
 from mlx_referee.formats.text import MAX_DETAIL_CHARACTERS
 from mlx_referee.formats.timings import Schedule, Settling, WorkerRun
+from mlx_referee.formats.totals import Figures, Totals
 from mlx_referee.formats.types import (
-    SIDES,
     Amount,
     Commit,
     Count,
@@ -28,13 +28,18 @@ from mlx_referee.formats.types import (
     Side,
     Timestamp,
 )
-from mlx_referee.formats.versions import SCORING_VERSION
+from mlx_referee.formats.versions import FIRST_WITH_TOTALS, SCORING_VERSION
 from mlx_referee.stats import PairSums
 
 Job = Literal["setup", "transform", "benchmark", "answers", "judge", "validate"]
 Gate = Literal["correctness", "fidelity", "first_token", "semantic", "floor", "review"]
 Outcome = Literal["passed", "failed", "skipped"]
 ScoringVersion = Annotated[int, Meta(ge=1, le=SCORING_VERSION)]
+NoiseSource = Literal["candidate", "baseline", "machine", "unknown"]
+FloorKey = Annotated[
+    str, Meta(pattern="^[A-Za-z0-9._-]{1,100}$", description="the key of a floor in challenge.toml")
+]
+F = TypeVar("F", bound=Figures)
 
 MAX_ARTIFACT_BYTES = 64 << 20
 _TRACE_ROW_BYTES = 100
@@ -51,6 +56,9 @@ class Failure(Part, frozen=True, kw_only=True):
 
 class JobRecord(Document, frozen=True, kw_only=True):
     failure: Failure | None = None
+
+    def ended_by(self, failure: Failure) -> Self:
+        return replace(self, failure=failure)
 
 
 class SetupRecord(JobRecord, frozen=True, kw_only=True):
@@ -120,9 +128,9 @@ class Accuracy(Part, frozen=True, kw_only=True):
     Under a budget these are root mean squares. Under a tolerance they are the largest errors.
     """
 
-    error: Amount
-    baseline_error: Amount
-    allowed_error: Amount
+    error: Annotated[Amount, scales.LOGIT_ERROR]
+    baseline_error: Annotated[Amount, scales.LOGIT_ERROR]
+    allowed_error: Annotated[Amount, scales.LOGIT_ERROR]
 
 
 class Sampling(Part, frozen=True, kw_only=True):
@@ -132,12 +140,12 @@ class Sampling(Part, frozen=True, kw_only=True):
     """
 
     tokens: Count
-    other_tokens: Count
-    baseline_other_tokens: Count
-    allowed_other_tokens: Count
-    mean_gap: Amount
-    baseline_mean_gap: Amount
-    allowed_mean_gap: Amount
+    other_tokens: Annotated[Count, scales.TALLY]
+    baseline_other_tokens: Annotated[Count, scales.TALLY]
+    allowed_other_tokens: Annotated[Count, scales.TALLY]
+    mean_gap: Annotated[Amount, scales.MEAN_GAP]
+    baseline_mean_gap: Annotated[Amount, scales.MEAN_GAP]
+    allowed_mean_gap: Annotated[Amount, scales.MEAN_GAP]
 
 
 class FirstTokenGate(Part, frozen=True, kw_only=True):
@@ -145,13 +153,13 @@ class FirstTokenGate(Part, frozen=True, kw_only=True):
 
     case_count: Count
     pass_count: Count
-    mean_seconds: Amount
-    p50_seconds: Amount
-    max_seconds: Amount
+    mean_seconds: Annotated[Amount, scales.SECONDS]
+    p50_seconds: Annotated[Amount, scales.SECONDS]
+    max_seconds: Annotated[Amount, scales.SECONDS]
 
 
 class ReplayTotals(Part, frozen=True, kw_only=True):
-    """Sums over conversations, so that a drafter cannot spell out more when there are more.
+    """Sums over conversations.
 
     `accepted` counts, for each draft position, the steps at which it was accepted. `over_rival`
     has the rival's steps for its x and the candidate's for its y.
@@ -172,7 +180,8 @@ class BenchmarkRecord(JobRecord, frozen=True, kw_only=True):
     """The hard gates, whose timings are in the session records; or a drafter's replay.
 
     `accuracy` and `sampling` are over the timed tokens once those have passed, and until then over
-    the public gate.
+    the public gate. A hidden run that ends without a score publishes no timings, so it has its
+    `missed_floors` or its `noise_source` here.
     """
 
     SCHEMA = "benchmark"
@@ -183,6 +192,15 @@ class BenchmarkRecord(JobRecord, frozen=True, kw_only=True):
     first_token: FirstTokenGate | None = None
     served: bool = False
     replay: ReplayTotals | None = None
+    missed_floors: Annotated[tuple[FloorKey, ...], Meta(max_length=3 * MAX_SCENARIOS)] = ()
+    noise_source: NoiseSource | None = None
+
+    def ended_by(self, failure: Failure) -> Self:
+        """Drop the figures of an earlier check that passed, or they would stand beside "failed"."""
+        passed_before = self.public_gate is not None and self.public_gate.passed
+        if passed_before and failure.gate in ("correctness", "fidelity"):
+            return replace(self, failure=failure, accuracy=None, sampling=None)
+        return replace(self, failure=failure)
 
 
 class AnswersRecord(JobRecord, frozen=True, kw_only=True):
@@ -230,11 +248,6 @@ class SessionRecord(Document, frozen=True, kw_only=True):
     candidate: WorkerRun
     settling: Settling | None = None
 
-    def for_the_public(self, scenarios: Sequence[Scenario] = ()) -> "SessionRecord":
-        floored = [s.name for s in scenarios if s.first_token_floor or s.between_tokens_floor]
-        sides = {side: getattr(self, side).rounded(floored) for side in SIDES}
-        return replace(self, **sides)
-
     def untraced(self) -> "SessionRecord":
         def without(run: WorkerRun) -> WorkerRun:
             return replace(run, requests=tuple(replace(r, trace=None) for r in run.requests))
@@ -257,7 +270,7 @@ class MergedShard(Part, frozen=True, kw_only=True):
 
 
 class MergeRecord(Document, frozen=True, kw_only=True):
-    """The shards whose sessions are here. The job records are those of the one in setup.json."""
+    """The shards whose timings are here. The job records are those of the one in setup.json."""
 
     SCHEMA = "merge"
 
@@ -276,8 +289,23 @@ class Records:
     answers: AnswersRecord | None = None
     judge: JudgeRecord | None = None
     sessions: tuple[SessionRecord, ...] = ()
+    totals: tuple[Totals, ...] = ()
     merge: MergeRecord | None = None
     review: Review | None = None
+
+    @property
+    def documents(self) -> list[Document]:
+        found = (*self.jobs.values(), *self.sessions, *self.totals, self.merge, self.review)
+        return [document for document in found if document is not None]
+
+    def figures(self, kind: type[F]) -> list[F]:
+        """Return each shard's totals, if they are of this kind."""
+        return [each.figures for each in self.totals if isinstance(each.figures, kind)]
+
+    @property
+    def failure(self) -> Failure | None:
+        """The failure that a job recorded, if one did."""
+        return next((job.failure for job in self.jobs.values() if job and job.failure), None)
 
     @property
     def machines(self) -> dict[int, Machine | None]:
@@ -303,3 +331,12 @@ class Records:
             return False
         gate = self.benchmark.public_gate
         return self.benchmark.served or (gate is not None and gate.passed)
+
+    @property
+    def publishes_only_totals(self) -> bool:
+        return self.hidden_data_given and self.setup.scoring_version >= FIRST_WITH_TOTALS
+
+    @property
+    def figures_withheld(self) -> bool:
+        """Whether a hidden run shows no figure at all, because it is unfinished or has no score."""
+        return self.publishes_only_totals and not (self.totals or self.sessions)

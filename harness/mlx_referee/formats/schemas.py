@@ -23,6 +23,7 @@ from mlx_referee.formats import (
     review,
     score,
     submission,
+    totals,
 )
 from mlx_referee.formats.types import Document
 from mlx_referee.formats.versions import Added, changes_after, latest
@@ -43,6 +44,7 @@ DOCUMENTS: tuple[type[Document], ...] = (
     public.Manifest,
     *records.JOB_RECORDS.values(),
     records.SessionRecord,
+    totals.Totals,
     records.MergeRecord,
     score.Score,
     conversations.DraftGolden,

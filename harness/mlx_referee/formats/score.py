@@ -7,6 +7,7 @@ from mlx_referee.formats.identity import Digests, Machine
 from mlx_referee.formats.records import (
     Accuracy,
     Failure,
+    NoiseSource,
     Outcome,
     Records,
     Sampling,
@@ -131,16 +132,22 @@ class SpeedMetrics(RuntimeMetrics, frozen=True, kw_only=True, tag="speed"):
 
 
 class Speedup(Part, frozen=True, kw_only=True):
-    """The baseline's time over the candidate's. `passed_floor` is null if no floor was applied."""
+    """The baseline's time over the candidate's. `passed_floor` is null if no floor was applied.
+
+    A hidden run on one machine publishes no interval for a latency.
+    """
 
     ratio: Positive
-    ci95: tuple[Amount, Amount]
+    ci95: tuple[Amount, Amount] | None
     floor: Amount
     passed_floor: bool | None
 
 
 class ScenarioMetrics(Part, frozen=True, kw_only=True):
-    """`weight` is the scenario's share of the score. `between_tokens` is of the 99th percentile."""
+    """`weight` is the scenario's share of the score.
+
+    `between_tokens` is of the reader's pace, or before scoring version 3, of the 99th percentile.
+    """
 
     name: Name
     weight: Fraction
@@ -186,12 +193,13 @@ class Estimates(Part, frozen=True, kw_only=True):
 class Noise(Part, frozen=True, kw_only=True):
     """Why a run was too noisy. The widths are half the score's interval, as a share of the score.
 
-    `source` is the side whose own times varied far more, or "machine" if neither's did.
+    `source` is the side whose own times varied far more, or "machine" if neither's did. A hidden
+    run withholds its `half_width`.
     """
 
-    half_width: Amount
+    half_width: Amount | None
     max_half_width: Amount
-    source: Literal["candidate", "baseline", "machine", "unknown"]
+    source: NoiseSource
 
 
 class Gates(Part, frozen=True, kw_only=True):
@@ -248,6 +256,14 @@ class Score(Document, frozen=True, kw_only=True):
     estimates: Estimates | None
     digests: Digests | None
     machine: Machine | None
+
+    @property
+    def failed_on_hidden_data(self) -> bool:
+        """Whether it failed after the public gate. Up to there, every failure has a detail."""
+        failure = self.failure
+        if failure is None or self.status != "failed" or not (self.digests and self.digests.bundle):
+            return False
+        return failure.gate == "floor" or (failure.detail is None and failure.gate != "review")
 
 
 @dataclass(frozen=True)

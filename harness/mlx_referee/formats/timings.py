@@ -1,14 +1,13 @@
-"""One side's timings in a session, and how much of a hidden session's may be published."""
+"""One side's timings in a session, and the estimates that are made from them."""
 
-from collections.abc import Collection
 from typing import Annotated, Literal
 
 from msgspec import Meta
-from msgspec.structs import asdict, replace
 
+from mlx_referee.formats import scales
 from mlx_referee.formats.scenarios import MAX_SCENARIOS
 from mlx_referee.formats.types import Amount, Count, Name, Part, Positive, Seconds, Sha256, TokenId
-from mlx_referee.stats import PairedEstimate, RatioEstimate, significant
+from mlx_referee.stats import PairedEstimate, RatioEstimate, SessionEstimate
 
 Schedule = Literal["interleaved", "exclusive"]
 
@@ -40,7 +39,7 @@ class Trace(Part, frozen=True, kw_only=True):
 class Request(Part, frozen=True, kw_only=True):
     """One timed request. The MLX figures are self-reported, and null for a runtime without MLX.
 
-    A hidden case has no `trace`, nor has a run too long for its files to hold one.
+    A run that is too long for its files to hold a `trace` has none.
     `deferred_seconds` is what the first decode step took beyond an ordinary one.
     """
 
@@ -59,7 +58,8 @@ class Request(Part, frozen=True, kw_only=True):
 class ScenarioRun(Part, frozen=True, kw_only=True):
     """One side's work on one scenario in a session. `seconds` is the whole of its time.
 
-    `first_token_seconds` is the median over requests. The time between tokens is within a request.
+    `first_token_seconds` is the median over requests, and `reader_pace_seconds` the mean. The time
+    between tokens is within a request. Older formats have no pace and no longest gap.
     """
 
     name: Name
@@ -69,32 +69,24 @@ class ScenarioRun(Part, frozen=True, kw_only=True):
     first_token_seconds: Seconds
     between_tokens_p50_seconds: Amount
     between_tokens_p99_seconds: Seconds
+    reader_pace_seconds: Seconds | None = None
+    longest_gap_seconds: Amount | None = None
     peak_ram_gb: Amount
-
-    def rounded(self, floored: bool) -> "ScenarioRun":
-        """Round the figures.
-
-        Where a floor rests on the latencies, two of them keep a third figure.
-        """
-        figures = 3 if floored else 2
-        return replace(
-            self,
-            seconds=significant(self.seconds, 4),
-            first_token_seconds=significant(self.first_token_seconds, figures),
-            between_tokens_p50_seconds=significant(round(self.between_tokens_p50_seconds, 4), 2),
-            between_tokens_p99_seconds=significant(self.between_tokens_p99_seconds, figures),
-            peak_ram_gb=_coarse(self.peak_ram_gb),
-        )
 
 
 class SideFigures(Part, frozen=True, kw_only=True):
-    """One side in one scenario: over sessions, the median of each latency and the top memory."""
+    """One side in one scenario. A figure is null if the records do not hold it.
+
+    The longest gap and the memory are the most in any session, and the other times are medians.
+    """
 
     tokens_per_second: Positive
     first_token_seconds: Amount
-    between_tokens_p50_seconds: Amount
-    between_tokens_p99_seconds: Amount
-    peak_ram_gb: Amount
+    between_tokens_p50_seconds: Amount | None = None
+    between_tokens_p99_seconds: Amount | None = None
+    reader_pace_seconds: Amount | None = None
+    longest_gap_seconds: Amount | None = None
+    peak_ram_gb: Amount | None = None
 
 
 class Settling(Part, frozen=True, kw_only=True):
@@ -108,11 +100,11 @@ class Settling(Part, frozen=True, kw_only=True):
 class Counters(Part, frozen=True, kw_only=True):
     """What a runtime says about itself. These never move the score."""
 
-    expert_bytes_read: Amount | None = None
-    expert_read_seconds: Amount | None = None
-    expert_cache_hits: Amount | None = None
-    expert_cache_misses: Amount | None = None
-    expert_cache_evictions: Amount | None = None
+    expert_bytes_read: Annotated[Amount | None, scales.BYTES] = None
+    expert_read_seconds: Annotated[Amount | None, scales.SECONDS_OR_NONE] = None
+    expert_cache_hits: Annotated[Amount | None, scales.EVENTS] = None
+    expert_cache_misses: Annotated[Amount | None, scales.EVENTS] = None
+    expert_cache_evictions: Annotated[Amount | None, scales.EVENTS] = None
 
 
 class WorkerRun(Part, frozen=True, kw_only=True):
@@ -132,49 +124,32 @@ class WorkerRun(Part, frozen=True, kw_only=True):
     requests: Annotated[tuple[Request, ...], Meta(max_length=64)]
     scenarios: Annotated[tuple[ScenarioRun, ...], Meta(max_length=MAX_SCENARIOS)] = ()
 
-    def rounded(self, floored: Collection[str] = ()) -> "WorkerRun":
-        """Drop the traces and round the rest, since a worker can spell a prompt in its timings."""
-        uses_mlx = any(request.mlx_peak_gb is not None for request in self.requests)
-        active = max((request.mlx_active_gb or 0 for request in self.requests), default=0)
-        peak = max((request.mlx_peak_gb or 0 for request in self.requests), default=0)
-        requests = [
-            replace(
-                exact,
-                prefill_seconds=significant(exact.prefill_seconds, 4),
-                first_token_seconds=significant(exact.first_token_seconds, 4),
-                decode_seconds=exact.decode_seconds and significant(exact.decode_seconds, 4),
-                deferred_seconds=significant(exact.deferred_seconds, 2),
-                wall_seconds=significant(exact.wall_seconds, 2),
-                mlx_active_gb=_coarse(active) if uses_mlx else None,
-                mlx_peak_gb=_coarse(peak) if uses_mlx else None,
-                trace=None,
-            )
-            for exact in self.requests
-        ]
-        counters = {name: n and _coarse(n) for name, n in asdict(self.counters).items()}
-        return WorkerRun(
-            load_seconds=significant(self.load_seconds, 2),
-            warm_up_seconds=significant(self.warm_up_seconds, 2),
-            peak_ram_gb=_coarse(self.peak_ram_gb),
-            out_of_turn_seconds=_coarse(self.out_of_turn_seconds),
-            disk_bytes_read=self.disk_bytes_read and _coarse(self.disk_bytes_read),
-            counters=Counters(**counters),
-            requests=tuple(requests),
-            scenarios=tuple(each.rounded(each.name in floored) for each in self.scenarios),
-        )
-
-
-def _coarse(value: float) -> float:
-    """Round to two figures, and a tiny value to zero: a worker could use its exponent."""
-    return significant(value, 2) if value >= 1e-3 else 0.0
-
 
 Change = Literal["faster", "slower", "unclear"]
 
 
+class Bootstrap(Part, frozen=True, kw_only=True):
+    """A `ratio_estimate` of tokens a second.
+
+    A hidden run publishes no sessions. So it has no estimate for each side, and its ratio and
+    interval are as the run reported them, and not `recomputed` from the records.
+    """
+
+    ratio: float
+    ci95: tuple[float, float]
+    current: SessionEstimate | None = None
+    control: SessionEstimate | None = None
+    estimator: str = RatioEstimate.estimator
+    bootstrap_resamples: int = RatioEstimate.bootstrap_resamples
+    recomputed: bool
+
+
 class PhaseEstimates(Part, frozen=True, kw_only=True):
-    """The paired speedup decides. The bootstrap, on tokens a second, is the published method."""
+    """The paired speedup decides. The bootstrap, on tokens a second, is the published method.
+
+    A hidden run has no session speedups, and if it was merged from shards, no bootstrap.
+    """
 
     session_speedups: tuple[Positive, ...]
     paired: PairedEstimate
-    bootstrap: RatioEstimate
+    bootstrap: Bootstrap | None

@@ -9,13 +9,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-SCORING_VERSION = 2
+SCORING_VERSION = 3
 """The rule that scores new runs. Each track keeps every version in its `scoring`.
 
 Version 2 measures deferred prefill from the baseline's steps and not the runtime's own. It reports
 that charge and the logit error, and a fault in fidelity alone no longer fails correctness. A run
 that is too noisy says by how much and whose noise it was, and another's noise costs no attempt.
+
+Version 3 puts `between_tokens_floor` on the reader's pace, and scores a hidden run from its totals.
 """
+FIRST_WITH_TOTALS = 3
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,14 @@ class NewDefault:
 Version = tuple[Added | NewDefault, ...]
 """How a version differs from the one before. Allowing more values needs no change to old data."""
 
-_MLX_IS_OPTIONAL: Version = ()
+_SCORING_VERSION_3: Version = ()
 _CARD = Added("machine.card_memory_gb")
+
+
+def _pace_and_gap(*tables: str) -> Version:
+    keys = ("reader_pace_seconds", "longest_gap_seconds")
+    return tuple(Added(f"{table}.{key}") for table in tables for key in keys)
+
 
 HISTORY: dict[str, list[Version]] = {
     # Version 2 of each format comes first. A format that is not listed is at version 1.
@@ -50,7 +59,8 @@ HISTORY: dict[str, list[Version]] = {
             Added("sampling"),
             Added("public_gate.lengths_checked", 0),
             Added("public_gate.lengths_skipped", 0),
-        )
+        ),
+        (Added("missed_floors", ()), Added("noise_source")),
     ],
     "board-run": [(Added("about", ()), Added("conditions.rules"))],
     "challenge": [
@@ -68,6 +78,16 @@ HISTORY: dict[str, list[Version]] = {
             Added("chat", {"template_options": None, "assistant_prefix": ""}),
         )
     ],
+    "compare": [
+        _pace_and_gap(
+            "models.*.sessions.*.base.*",
+            "models.*.sessions.*.head.*",
+            "results.*.base",
+            "results.*.head",
+            "overall.*.base",
+            "overall.*.head",
+        )
+    ],
     "golden": [(Added("sketch_seed"), Added("cases.*.steps.*.sketch", ()))],
     "merge": [(Added("shards.*.machine.card_memory_gb"),)],
     "review": [(Added("rules", ()), Added("rules_digest"))],
@@ -80,7 +100,12 @@ HISTORY: dict[str, list[Version]] = {
             Added("estimates.unsettled_sessions", 0),
             Added("metrics.fidelity", track="speed"),
             Added("metrics.deferred_prefill_seconds", track="speed"),
-        )
+        ),
+        (
+            Added("estimates.decode.bootstrap.recomputed", True),
+            Added("estimates.prefill.bootstrap.recomputed", True),
+            *_pace_and_gap("metrics.scenarios.*.baseline", "metrics.scenarios.*.candidate"),
+        ),
     ],
     "session": [
         (
@@ -88,9 +113,10 @@ HISTORY: dict[str, list[Version]] = {
             Added("candidate.scenarios", ()),
             Added("settling"),
             _CARD,
-        )
+        ),
+        _pace_and_gap("baseline.scenarios.*", "candidate.scenarios.*"),
     ],
-    "setup": [(Added("scoring_version", 1), Added("rounds", 1), _CARD)],
+    "setup": [(Added("scoring_version", 1), Added("rounds", 1), _CARD), _SCORING_VERSION_3],
 }
 
 _EMBEDDED = {

@@ -28,7 +28,7 @@ from mlx_referee.validation.artifact import validation_log
 from mlx_referee.validation.validate import validate
 
 _NEVER_RAN = (None, "skipped", "startup_failure", "action_required")
-_MEASURED = ("setup.json", "benchmark.json", "session-")
+_MEASURED = ("setup.json", "benchmark.json", "session-", "totals-")
 
 
 class RefusedError(RefereeError):

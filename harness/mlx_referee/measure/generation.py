@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import fmean
 from time import monotonic
 from typing import Any
 
@@ -16,6 +17,7 @@ from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.timings import Counters, ScenarioRun, Schedule, WorkerRun
 from mlx_referee.measure.engine import Bench, Engine, blaming
 from mlx_referee.measure.kernels import must_compile
+from mlx_referee.measure.latency import reader_pace
 from mlx_referee.measure.pairing import Pairing, alternating, groups, open_pairing, orders
 from mlx_referee.measure.prompts import Exchange, Programme, Prompt, vocabulary_of
 from mlx_referee.measure.runtime import LOAD_WORK, PREFILL_TOKEN_WORK, LoadedRuntime
@@ -125,7 +127,7 @@ class Generator:
         self.written, self.seconds, self.peaks = [], {}, {}
         return pace
 
-    def record(self) -> WorkerRun:
+    def record(self, baseline: "Generator") -> WorkerRun:
         return WorkerRun(
             load_seconds=self.runtime.load_seconds,
             warm_up_seconds=max(self.warm_up_seconds, _INSTANT),
@@ -133,12 +135,19 @@ class Generator:
             out_of_turn_seconds=self.runtime.out_of_turn_seconds,
             counters=Counters(),
             requests=(),
-            scenarios=tuple(map(self._scenario, sorted(self.seconds))),
+            scenarios=tuple(self._scenario(name, baseline) for name in sorted(self.seconds)),
         )
 
-    def _scenario(self, name: str) -> ScenarioRun:
-        times = [each.seconds for each in self.written if each.scenario == name]
-        usual, slow = np.quantile(np.concatenate(list(map(np.diff, times))), [0.5, 0.99])
+    def arrivals(self, scenario: str) -> list[NDArray[np.float64]]:
+        """Return when each token came, for each request of this scenario."""
+        return [each.seconds for each in self.written if each.scenario == scenario]
+
+    def _scenario(self, name: str, baseline: "Generator") -> ScenarioRun:
+        times = self.arrivals(name)
+        gaps = np.concatenate(list(map(np.diff, times)))
+        usual, slow = np.quantile(gaps, [0.5, 0.99])
+        starts = [each[0] for each in baseline.arrivals(name)]
+        paces = [max(pace, _INSTANT) for pace in map(reader_pace, times, starts)]
         return ScenarioRun(
             name=name,
             requests=len(times),
@@ -147,6 +156,8 @@ class Generator:
             first_token_seconds=float(np.median([each[0] for each in times])),
             between_tokens_p50_seconds=float(usual),
             between_tokens_p99_seconds=max(float(slow), _INSTANT),
+            reader_pace_seconds=fmean(paces),
+            longest_gap_seconds=float(gaps.max()),
             peak_ram_gb=significant(max(self.peaks[name], self.runtime.card_bytes) / 1e9, 3),
         )
 
@@ -295,8 +306,8 @@ def time_generation(
                     index,
                     order[0].side,
                     schedule,
-                    control.record(),
-                    entrant.record(),
+                    control.record(control),
+                    entrant.record(control),
                     pairing.take_settling(),
                 )
             )

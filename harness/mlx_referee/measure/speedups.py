@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from statistics import geometric_mean, median
 from typing import Protocol
 
-from mlx_referee.formats.timings import Change, PhaseEstimates, ScenarioRun, SideFigures, WorkerRun
+from mlx_referee.formats.timings import (
+    Bootstrap,
+    Change,
+    PhaseEstimates,
+    ScenarioRun,
+    SideFigures,
+    WorkerRun,
+)
 from mlx_referee.stats import (
     PairedEstimate,
     paired_estimate,
@@ -100,11 +107,19 @@ def scenario_run(run: WorkerRun, name: str) -> ScenarioRun:
 
 def side_figures(runs: Sequence[ScenarioRun]) -> SideFigures:
     """Sum up one side. Tokens a second is a geometric mean, so the sides' ratio is the speedup."""
-    latencies = ("first_token_seconds", "between_tokens_p50_seconds", "between_tokens_p99_seconds")
+
+    def over_sessions(key: str, summary: Callable[[list[float]], float]) -> float | None:
+        values = [getattr(run, key) for run in runs]
+        return None if None in values else significant(summary(values), 3)
+
     return SideFigures(
         tokens_per_second=geometric_mean(run.output_tokens / run.seconds for run in runs),
+        first_token_seconds=significant(median(run.first_token_seconds for run in runs), 3),
+        between_tokens_p50_seconds=over_sessions("between_tokens_p50_seconds", median),
+        between_tokens_p99_seconds=over_sessions("between_tokens_p99_seconds", median),
+        reader_pace_seconds=over_sessions("reader_pace_seconds", median),
+        longest_gap_seconds=over_sessions("longest_gap_seconds", max),
         peak_ram_gb=max(run.peak_ram_gb for run in runs),
-        **{key: significant(median(getattr(run, key) for run in runs), 3) for key in latencies},
     )
 
 
@@ -138,5 +153,5 @@ def _estimate(phase: Phase, sessions: Sequence[Paired]) -> PhaseEstimates:
     return PhaseEstimates(
         session_speedups=speedups,
         paired=paired(speedups, sessions),
-        bootstrap=ratio_estimate(current, control),
+        bootstrap=Bootstrap(**vars(ratio_estimate(current, control)), recomputed=True),
     )

@@ -6,14 +6,16 @@ from typing import Any
 
 import msgspec
 
+from mlx_referee.contest.disclosure import disclosed
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.formats.challenge import challenge_contradictions
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.formats.faults import key_path
 from mlx_referee.formats.public import file_name
-from mlx_referee.formats.records import Records
+from mlx_referee.formats.records import Records, SessionRecord
 from mlx_referee.formats.review import review_faults
 from mlx_referee.formats.timings import Request
+from mlx_referee.formats.totals import Totals
 from mlx_referee.formats.types import Part
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
@@ -65,11 +67,22 @@ def record_faults(records: Records) -> Iterator[str]:
         yield from (f"review.json: {fault}" for fault in review_faults(review))
         if records.setup.digests is None or review.submission != records.setup.digests.submission:
             yield "review.json is of another submission."
+    yield from _timing_faults(records)
+
+
+def _timing_faults(records: Records) -> Iterator[str]:
+    timings: list[SessionRecord | Totals] = [*records.sessions, *records.totals]
+    for each in timings:
+        if (each.digests, each.machine) != (
+            records.setup.digests,
+            records.machines.get(each.shard),
+        ):
+            name = file_name(each)
+            yield f"{name} has other digests or another machine than its run or its shard."
+    if records.totals and not records.publishes_only_totals:
+        yield "There are totals in the place of sessions, though no hidden data was given."
     for session in records.sessions:
         name = file_name(session)
-        machine = records.machines.get(session.shard)
-        if (session.digests, session.machine) != (records.setup.digests, machine):
-            yield f"{name} has other digests or another machine than its run or its shard."
         if not all(map(_adds_up, (*session.baseline.requests, *session.candidate.requests))):
             yield f"{name} has a request whose times or output digest do not match its trace."
 
@@ -114,7 +127,8 @@ def _fidelity_faults(records: Records) -> Iterator[str]:
     if public.passed and public.max_logit_error > significant(public.tolerance, 2):
         yield "The public gate passed with a logit beyond its tolerance."
     if (accuracy := benchmark.accuracy) is None:
-        if public.passed and rules.rule == "budget":
+        dropped = benchmark.failure is not None or records.figures_withheld
+        if public.passed and rules.rule == "budget" and not dropped:
             yield "The public gate passed with no measure of its accuracy."
     elif benchmark.failure is None and accuracy.error > accuracy.allowed_error:
         yield "The benchmark passed with a larger error than is allowed."
@@ -130,17 +144,19 @@ def _count_faults(records: Records) -> Iterator[str]:
     weighed = transform and not transform.failure and track_of(records.setup.challenge).traits.timed
     if transform and weighed and None in (transform.baseline, transform.candidate):
         yield "transform.json lacks a side's weights, though the job finished."
+    if judge and not judge.failure and records.setup.semantic_required > judge.required:
+        yield "The run requires the semantic gate, but the judge's record does not."
+    if records.figures_withheld:
+        return
     gate = records.benchmark.first_token if records.benchmark else None
     asked = gate.case_count if gate else 0
     if gate and gate.pass_count > asked:
         yield "More first tokens passed than were asked for."
     if answers and not answers.failure and answers.answer_count != asked:
         yield "The number of answers is not the number of questions."
-    if judge and not judge.failure:
-        if not judge.pass_count <= judge.verdict_count <= judge.case_count == asked:
-            yield "The judge's counts do not fit the number of questions."
-        if records.setup.semantic_required > judge.required:
-            yield "The run requires the semantic gate, but the judge's record does not."
+    judged = judge if judge and not judge.failure else None
+    if judged and not judged.pass_count <= judged.verdict_count <= judged.case_count == asked:
+        yield "The judge's counts do not fit the number of questions."
 
 
 def _adds_up(request: Request) -> bool:
@@ -161,9 +177,13 @@ def _adds_up(request: Request) -> bool:
 
 def privacy_faults(records: Records) -> Iterator[str]:
     """Find what a run on hidden data must not publish."""
+    allowed = disclosed(records).documents
+    for document in records.documents:
+        if document not in allowed:
+            yield f"{file_name(document)} has more figures, or finer ones, than a hidden run shows."
     for session in records.sessions:
-        if session != session.for_the_public(records.setup.challenge.scenario):
-            yield f"{file_name(session)} has a trace or an unrounded figure from a hidden case."
+        if session != session.untraced():
+            yield f"{file_name(session)} has a trace from a hidden case."
     for job, record in records.jobs.items():
         if record and record.failure and record.failure.detail and records.hidden_data_given:
             yield f"The {job} job's failure has a detail, though hidden data had been given out."

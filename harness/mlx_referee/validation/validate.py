@@ -1,7 +1,7 @@
 """The validate job: check a public folder, before an upload and after a download."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,11 +67,7 @@ def validate(
 
     records = records_from(list(documents.values()))
     findings += findings_of("run", "the records agree", consistency.record_faults(records))
-    if records.setup.hidden:
-        findings += findings_of(
-            "run", "hidden cases stay private", consistency.privacy_faults(records)
-        )
-    findings += findings_of("run", _RECOMPUTED, _score_faults(score, records))
+    findings += _recomputed_findings(score, records)
     findings += _commit_findings(records, manifest, commit)
     if challenge is None:
         findings.append(
@@ -84,16 +80,23 @@ def validate(
     return Validation(findings, None if Validation(findings).faults else score)
 
 
-def _score_faults(score: Score, records: Records) -> Iterator[str]:
+def _recomputed_findings(score: Score, records: Records) -> list[Finding]:
+    """Decide the run again, and for hidden data, what it may publish."""
     try:
         expected = decide(records.setup.challenge, records)
+        leaks = list(consistency.privacy_faults(records)) if records.setup.hidden else None
     except (ArithmeticError, ValueError):
-        yield "The records hold timings that no score can be computed from."
-        return
-    for key in consistency.differences(
-        replace(score, schema_version=expected.schema_version), expected
-    ):
-        yield f"{key} is not what the records give."
+        fault = "The records hold timings that no score can be computed from."
+        return findings_of("run", _RECOMPUTED, [fault])
+    findings = [] if leaks is None else findings_of("run", "hidden cases stay private", leaks)
+    keys = consistency.differences(replace(score, schema_version=expected.schema_version), expected)
+    faults = (f"{key} is not what the records give." for key in keys)
+    findings += findings_of("run", _RECOMPUTED, faults)
+    phases = expected.estimates.phases.values() if expected.estimates else ()
+    if any(phase.bootstrap and not phase.bootstrap.recomputed for phase in phases):
+        note = "It is not recomputed, since a hidden run publishes no sessions."
+        findings.append(Finding("run", "the bootstrap interval", "skipped", note))
+    return findings
 
 
 def _commit_findings(records: Records, manifest: Manifest, commit: str | None) -> list[Finding]:

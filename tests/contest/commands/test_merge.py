@@ -32,7 +32,7 @@ def shard(tmp_path):
         documents = [
             *records.jobs.values(),
             *(
-                replace(s.for_the_public(), shard=index, **shared)
+                replace(s, shard=index, **shared)
                 for s in records.sessions
                 if shard_of(s.index, 3) == index
             ),

@@ -14,7 +14,7 @@ from mlx_referee.cli import main
 from mlx_referee.contest.jobs.pipeline import IN_THE_LOG
 from mlx_referee.validation.validate import validate
 from support import hidden
-from support.challenges import REFEREE, read_public, referee, wait_for
+from support.challenges import REFEREE, ROOT, read_public, referee, wait_for
 from support.claude import error, message, verdict
 from support.clock import SKIP, SKIPPING
 from support.s3 import BUCKET
@@ -123,6 +123,7 @@ def test_no_hidden_prompt_is_prefilled_twice_by_a_side(official, monkeypatch):
     )
 
 
+UP_TO_THE_BENCHMARK = ("setup", "transform", "benchmark", "score", "manifest")
 TELL = "print(self.seen); sys.stderr.write(str(self.seen))"
 
 
@@ -145,7 +146,11 @@ def test_a_failure_on_hidden_data_shows_its_code_and_nothing_else(official, code
     misbehave(official, code)
     result = run(official, 1, command=SKIPPING if failure == "timeout" else None)
     assert (result.failure["code"], result.failure["detail"]) == (failure, None)
-    assert ("session-000.json" in result.files) == ("in_question" in code)
+    assert set(result.files) == {f"{name}.json" for name in UP_TO_THE_BENCHMARK}
+    metrics = result.score["metrics"]
+    assert (metrics["fidelity"], metrics["gpqa_ttft_pass_count"]) == (None, None)
+    assert "It passed on the public data and failed on hidden data" in result.stdout
+    assert not re.search("referee check|logit error|steps right", result.stdout)
 
 
 def test_before_hidden_data_is_given_the_traceback_is_in_the_log(official):
@@ -271,7 +276,7 @@ def test_a_label_that_holds_hidden_text_ends_the_run_at_setup_and_leaves_no_file
     text = json.loads(official.bundle.read_text())["texts"][0]
     out, label = official.path / "results", re.search("[a-z][a-z ]{40,150}", text)[0]
     out.mkdir()
-    (out / "score.json").write_text("an earlier run's")
+    shutil.copy(ROOT / "tests/formats/samples/1/quick/score.json", out)
     work = ["--work", official.path.parent / "work", "--out", out]
     result = referee(
         "setup", official.path, "--private", official.store, "--runner", label, *work, expect=3

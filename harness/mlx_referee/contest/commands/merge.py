@@ -81,6 +81,7 @@ def merge(paths: Sequence[Path], out: Path, progress: Progress) -> Score:
         folder.checkpoint(
             *filter(None, lead.records.jobs.values()),
             *(session for attempt in kept for session in attempt.records.sessions),
+            *(totals for attempt in kept for totals in attempt.records.totals),
             *filter(None, [lead.records.review]),
             MergeRecord(shards=shards, executed=any(executed(a.records) for a in attempts)),
         )

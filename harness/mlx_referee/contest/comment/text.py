@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mlx_referee.contest.wording import change_text, notices, score_text
+from mlx_referee.contest.wording import change_text, notices, remedy_text, score_text
 from mlx_referee.errors import Exit
 from mlx_referee.formats.score import Row, Score
 from mlx_referee.formats.text import neutralise
+from mlx_referee.formats.timings import Bootstrap
 from mlx_referee.storage.templates import render
 
 _OUTCOMES = {"passed": "✅ passed", "failed": "❌ failed", "skipped": "skipped", None: ""}
@@ -105,7 +106,8 @@ def _verdict(result: Score | NoScore) -> tuple[str, str, str | None]:
     failed = code.exit is Exit.FAILED
     blame = "The fault is in the submission." if failed else "This is not the submission's fault."
     headline = f"{'Failed' if failed else 'Incomplete'} at {place} ({code})."
-    return headline, f"{code.meaning} {blame}\n\nWhat to try: {code.remedy}", failure.detail
+    explanation = f"{code.meaning} {blame}\n\nWhat to try: {remedy_text(result)}"
+    return headline, explanation, failure.detail
 
 
 def _diagnostics(score: Score) -> str:
@@ -114,9 +116,9 @@ def _diagnostics(score: Score) -> str:
         facts["sessions"] = f"{estimates.sessions}, {estimates.schedule}"
         facts["machines"] = estimates.machines
         for name, phase in estimates.phases.items():
-            ratio, (low, high) = phase.bootstrap.ratio, phase.bootstrap.ci95
-            facts[f"{name} by session"] = " ".join(f"{s:.3f}" for s in phase.session_speedups[:30])
-            facts[f"{name} bootstrap"] = f"{ratio:.3f} ({low:.3f} to {high:.3f}), unpaired"
+            speedups = " ".join(f"{speedup:.3f}" for speedup in phase.session_speedups[:30])
+            facts[f"{name} by session"] = speedups or None
+            facts[f"{name} bootstrap"] = phase.bootstrap and _bootstrap_text(phase.bootstrap)
     for key in score.metrics.__struct_fields__:
         if key.startswith(("expert_", "bandwidth_")):
             facts[f"{key} (self-reported)"] = getattr(score.metrics, key)
@@ -137,6 +139,12 @@ def _diagnostics(score: Score) -> str:
         for name, value in facts.items()
         if value is not None
     )
+
+
+def _bootstrap_text(bootstrap: Bootstrap) -> str:
+    low, high = bootstrap.ci95
+    text = f"{bootstrap.ratio:.3f} ({low:.3f} to {high:.3f}), unpaired"
+    return text if bootstrap.recomputed else f"{text}, not recomputed"
 
 
 def _reproduce(subject: Subject) -> str:

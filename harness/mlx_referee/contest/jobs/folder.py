@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from mlx_referee.contest.decide import decide
+from mlx_referee.contest.disclosure import disclosed
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.documents import encode, read_document, write_document
@@ -60,6 +61,11 @@ class RunFolder:
         return self.root / "private"
 
     @property
+    def exact(self) -> Path:
+        """A hidden run's records in full. The public half has only what may be disclosed."""
+        return self.private / "records"
+
+    @property
     def reference(self) -> Path:
         return self.private / "reference"
 
@@ -102,6 +108,7 @@ class RunFolder:
         (self.private / "salt").write_text(secrets.token_hex(16))
 
     def clear_public(self) -> None:
+        remove_tree(self.exact)
         remove_tree(self.public)
         self.public.mkdir()
 
@@ -109,22 +116,39 @@ class RunFolder:
         remove_tree(self.private)
 
     def write(self, *documents: Document) -> None:
-        """Store the documents, or none of them if a public one holds hidden data or a secret."""
-        self._scan([document for document in documents if not document.PRIVATE])
+        """Store the documents. None is published if any would show hidden data or a secret."""
+        begins_hidden = any(isinstance(each, SetupRecord) and each.hidden for each in documents)
+        hidden = begins_hidden or self.exact.exists()
         for document in documents:
-            half, mode = (self.private, 0o600) if document.PRIVATE else (self.public, 0o666)
-            write_document(half / file_name(document), document, mode)
+            if document.PRIVATE:
+                write_document(self.private / file_name(document), document, 0o600)
+            elif hidden:
+                write_document(self.exact / file_name(document), document, 0o600)
+            else:
+                write_document(self.public / file_name(document), document)
+        if hidden:
+            self._disclose()
+
+    def _disclose(self) -> None:
+        """Make the public half's records those that the run may show by now."""
+        documents = disclosed(read_records(self.exact)).documents
+        self._scan(documents)
+        kept = {SCORE_FILE, MANIFEST_FILE, *map(file_name, documents)}
+        with uninterrupted():
+            for document in documents:
+                write_document(self.public / file_name(document), document)
+            for path in list(self.public.glob("*.json")):
+                if path.name not in kept:
+                    path.unlink()
 
     @property
     def holds_a_bundle(self) -> bool:
         return any(BUNDLE_NAME.fullmatch(path.name) for path in self.private.glob("*.json"))
 
     def _scan(self, documents: Sequence[Document]) -> None:
-        if not (documents and self.holds_a_bundle):
+        if not self.holds_a_bundle:
             return
-        new = next((item for item in documents if isinstance(item, SetupRecord)), None)
-        setup = new or read_document(SetupRecord, self.public / "setup.json")
-        scan = _scan_for(self.private, stated_in([setup]))
+        scan = _scan_for(self.private, stated_in(documents))
         for document in documents:
             if found := scan(encode(document)):
                 raise LeakError(Code.ARTIFACT_REFUSED, f"{file_name(document)} holds {found[0]}.")

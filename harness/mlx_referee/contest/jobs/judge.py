@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
@@ -61,10 +60,10 @@ def _judge(answers: Sequence[Answer], rules: Semantic, key: str, progress: Progr
     ]
     claude = Claude(key, rules.model, rules.concurrency, rules.retries, rules.total_seconds)
     replies = claude.ask_each(SYSTEM, messages, Verdict)
-    missing = Counter(reply for reply in replies if isinstance(reply, NoVerdict))
-    if missing:
-        reasons = ", ".join(sorted(f"{why.reason} ({count})" for why, count in missing.items()))
-        summary = f"The judge gave no verdict on {missing.total()} answers: {reasons}."
+    # With no counts, since a submission can provoke a refusal.
+    if missing := {reply for reply in replies if isinstance(reply, NoVerdict)}:
+        reasons = ", ".join(sorted(why.reason for why in missing))
+        summary = f"The judge gave no verdict on some answers: {reasons}."
         progress.warn(" ".join([summary, *sorted({why.remedy for why in missing if why.remedy})]))
     empty = [False] * (len(answers) - len(messages))
     return empty + [reply.matches for reply in replies if isinstance(reply, Verdict)]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from mlx_referee.contest.decide import failure_of
 from mlx_referee.contest.jobs.folder import LeakError, RunFolder, open_run_folder, write_score
 from mlx_referee.contest.jobs.options import RunOptions
-from mlx_referee.errors import Code, RefereeError, RunError, UsageError
+from mlx_referee.errors import Code, Exit, RefereeError, RunError, UsageError
 from mlx_referee.formats.public import check_destination, export
 from mlx_referee.formats.records import JOB_RECORDS, Job
 from mlx_referee.formats.score import Score
@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 JOBS = tuple(JOB_RECORDS)
 """Each is a module here with a `run`. The sixth, validate, follows whichever one ends the run."""
 IN_THE_LOG = "The run's log has the details."
+BEFORE_HIDDEN_DATA = "This was before it was given any hidden data."
 _NEVER_QUOTE_A_SUBMISSION = (Code.BASELINE_FAILED, Code.NO_SANDBOX, Code.PRIVATE_UNAVAILABLE)
 
 
@@ -79,6 +80,8 @@ def _run_job(job: Job, options: RunOptions, folder: RunFolder, progress: Progres
         import_module(f"mlx_referee.contest.jobs.{job}").run(options, folder, progress)
     except (Exception, Interrupted) as error:
         if not folder.started:
+            if isinstance(error, Interrupted) and options.out is not None:
+                export(folder.public, options.out)  # or an earlier result would stand for this run
             raise
         with uninterrupted(), _withdrawn_on_a_leak(options, folder):
             _record_failure(job, error, folder, progress)
@@ -119,11 +122,13 @@ def _record_failure(job: Job, error: BaseException, folder: RunFolder, progress:
         # If words that a submission chose met the leak scan, it could test a guess by them.
         progress.quote("The details, which stay out of the public folder:", neutralise(detail))
         detail = IN_THE_LOG
+    elif records.setup.hidden and code.exit is Exit.FAILED:
+        detail = BEFORE_HIDDEN_DATA
     record = records.jobs[job] or JOB_RECORDS[job]()
     try:
-        folder.write(replace(record, failure=failure_of(code, job, neutralise(detail) or None)))
+        folder.write(record.ended_by(failure_of(code, job, neutralise(detail) or None)))
     except LeakError:
-        folder.write(replace(record, failure=failure_of(code, job)))
+        folder.write(record.ended_by(failure_of(code, job)))
 
 
 def _classify(error: BaseException) -> tuple[Code, str]:

@@ -16,6 +16,7 @@ from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.records import Records
 from mlx_referee.formats.score import AnyMetrics, Estimates, Gates, Noise, Row, Score
 from mlx_referee.formats.timings import Change
+from mlx_referee.formats.totals import AnyFigures
 from mlx_referee.formats.types import Document, Mode
 from mlx_referee.measure.engine import Bench, Engine
 from mlx_referee.measure.sample_size import TimedPart
@@ -105,7 +106,9 @@ class Assessment:
     implausible: bool = False
     over_rival: PairedEstimate | None = None
     noise: Noise | None = None
-    """From `noise_of`, for a timed track. It is reported if the shortfall is TOO_NOISY."""
+    """For a timed track. It is reported if the shortfall is TOO_NOISY."""
+    missed_floors: tuple[str, ...] = ()
+    """Their keys in challenge.toml."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +156,9 @@ class Track(Protocol[G, B]):
 
     def measure(self, context: RunContext, entry: Entry[G], checkpoint: Checkpointer) -> None:
         """Run the gates and the measurement, and store their records. Fails by RunError."""
+
+    def sum_up(self, records: Records) -> AnyFigures:
+        """Reduce a finished hidden run's or shard's measurements to the few that it publishes."""
 
     def coverage_faults(self, records: Records, public: G, bundle: B | None) -> list[str]:
         """Say where the records cover less than these trusted files call for."""

@@ -15,6 +15,7 @@ from mlx_referee.formats.score import DraftMetrics, Score
 from mlx_referee.formats.timings import PhaseEstimates
 from mlx_referee.formats.types import SIDES, Side
 from mlx_referee.leaderboard.standings import Listing, Measure, Season
+from mlx_referee.stats import SessionEstimate
 
 _HOUR, _DAY = 3600, 86_400
 _TIME_STEPS = (60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, _DAY, 2 * _DAY, 7 * _DAY, 14 * _DAY)
@@ -159,11 +160,12 @@ def _labels(names: Sequence[str], dots: Sequence[Mark], y: Axis) -> list[Mark]:
 
 
 def run_charts(score: Score, other: str) -> Iterator[Chart]:
-    """Chart a score. `other` names what ran on the baseline's side."""
+    """Chart a score's sessions, if it shows them. `other` names what ran on the baseline's side."""
     if estimates := score.estimates:
         for name, phase in estimates.phases.items():
-            yield _paired(name.title(), phase, other)
-            yield _speedups(name.title(), phase)
+            if phase.bootstrap and phase.bootstrap.control and phase.bootstrap.current:
+                yield _paired(name.title(), phase.bootstrap.control, phase.bootstrap.current, other)
+                yield _speedups(name.title(), phase)
     if isinstance(score.metrics, DraftMetrics) and score.metrics.acceptance:
         yield _acceptance(score.metrics.acceptance)
 
@@ -191,8 +193,7 @@ def latency_charts(sessions: Sequence[SessionRecord], other: str) -> Iterator[Ch
         )
 
 
-def _paired(name: str, phase: PhaseEstimates, other: str) -> Chart:
-    control, current = phase.bootstrap.control, phase.bootstrap.current
+def _paired(name: str, control: SessionEstimate, current: SessionEstimate, other: str) -> Chart:
     pairs = list(zip(control.session_means, current.session_means, strict=True))
     marks = []
     for number, (before, after) in enumerate(pairs, start=1):

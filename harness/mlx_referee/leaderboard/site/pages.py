@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from msgspec.structs import asdict
 
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.wording import about_folder, change_text, notices
+from mlx_referee.contest.wording import about_folder, change_text, notices, remedy_text
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.board import BoardRun
 from mlx_referee.formats.challenge import Challenge
@@ -191,6 +191,7 @@ def _details(score: Score, sessions: Sequence[SessionRecord]) -> dict[str, Any]:
         "score": score,
         "change": change_text(score),
         "notices": notices(score),
+        "remedy": remedy_text(score),
         "rows": track_of(score).summarise(score),
         "charts": list(run_charts(score, other)),
         "latencies": list(latency_charts(sessions, other)),

@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 
 import pytest
+import tomlkit
 from tokenizers import Tokenizer
 
 from mlx_referee.contest.commands.baseline import baseline_context
@@ -58,20 +59,21 @@ def test_an_official_run_in_two_shards_is_scored_by_scenario_and_leaks_nothing(
     for each in scenarios:
         rates = [each[side]["tokens_per_second"] for side in ("candidate", "baseline")]
         assert each["speedup"]["ratio"] == pytest.approx(rates[0] / rates[1])
-        assert each["candidate"]["peak_ram_gb"] > 0
+        assert each["candidate"]["first_token_seconds"] > 0
         product *= each["speedup"]["ratio"] ** each["weight"]
     assert score["score"] == pytest.approx(product)
+    assert score["metrics"]["peak_ram_gb"] > 0
     assert [s["first_token"]["passed_floor"] for s in scenarios] == [True, *[None] * 4]
     assert score["metrics"]["gpqa_ttft_pass_count"] == hidden.QUESTIONS
     assert score["metrics"]["sampling"]["other_tokens"] == 0
 
-    edit = result.files["session-000.json"]["candidate"]["scenarios"][2]
-    assert edit["first_token_seconds"] == float(f"{edit['first_token_seconds']:.2g}")
+    assert not [name for name in result.files if name.startswith("session")]
+    assert all(each["candidate"]["longest_gap_seconds"] > 0 for each in scenarios)
 
-    session = tmp_path / "out/session-000.json"
-    forged = json.loads(session.read_text())
-    forged["candidate"]["scenarios"][0]["seconds"] /= 2
-    session.write_text(json.dumps(forged))
+    totals = tmp_path / "out/totals-002.json"
+    forged = json.loads(totals.read_text())
+    forged["figures"]["scenarios"][0]["speedup"] *= 10
+    totals.write_text(json.dumps(forged))
     assert validate(tmp_path / "out").faults
 
 
@@ -82,8 +84,74 @@ def test_wrong_tokens_on_hidden_text_show_their_code_and_nothing_else(generating
     result = generating.run("--private", generating.store, quick=False, expect=1)
     assert result.files["benchmark.json"]["public_gate"]["passed"]
     assert (result.failure["code"], result.failure["detail"]) == ("wrong_token", None)
-    assert not [name for name in result.files if name.startswith("session")]
+    assert not [name for name in result.files if name.startswith(("session", "totals"))]
+    assert (result.score["metrics"]["sampling"], result.score["metrics"]["fidelity"]) == (
+        None,
+        None,
+    )
+    assert "tokens differ" not in result.stdout
     hidden.assert_nothing_leaked(result, generating.bundle)
+
+
+def changing_the_tokens(body):
+    """Code that passes what the plain loop yields, as `tokens`, through this generator's body."""
+    return f"""
+from mlx_referee.worker import generation
+def loop(self, requests, honest=generation.Generation._plain_loop):
+    tokens = honest(self, requests)
+    {body}
+generation.Generation._plain_loop = loop
+"""
+
+
+def test_logits_so_large_that_rounding_would_swallow_the_references_fail(generating):
+    flat = "return (t._replace(top_ids=range(8), top_logits=[2.0**80] * 8) for t in tokens)"
+    generating.append(changing_the_tokens(flat))
+    assert "logit_drift" in referee("check", generating.path, expect=1).text
+
+
+def test_holding_tokens_back_misses_the_floor_between_tokens(generating):
+    """The held tokens cost 10 ms each, so that a busy machine cannot make up for them."""
+    held = "yield next(tokens); rest = list(tokens); time.sleep(len(rest) / 100); yield from rest"
+    generating.append(changing_the_tokens(held))
+    settings = (file := generating.path / "challenge.toml").read_text()
+    tables = tomlkit.parse(settings)
+    del tables["scenario"][1:]
+    tables["scenario"][0].update(output_tokens=120, between_tokens_floor=2)
+    tables["official"]["sessions"] = 4
+    file.write_text(tomlkit.dumps(tables))
+    result = generating.run("--private", generating.store, quick=False, expect=1)
+    assert result.failure["detail"] == "It is under chat.between_tokens_floor."
+    assert result.score["metrics"]["scenarios"] == []
+
+
+TWELVE_TIE = """
+if len(tokens) > 1 or self.held == 1:
+    logits = mx.where(mx.arange(len(logits)) % 40 == 39, logits.max() + 1, logits)
+"""
+
+
+@pytest.mark.parametrize(("first", "expect"), [(479, 0), (478, 1)])
+def test_a_tie_of_more_tokens_than_a_question_records_may_go_to_any_of_them(
+    generating, tmp_path, first, expect
+):
+    for side in ("baseline", "submission"):
+        generating.on_step(TWELVE_TIE, side)
+    rows = "".join(f"What is {n} and {n}?,{2 * n}\n" for n in range(3))
+    (asked := tmp_path / "asked.csv").write_text(f"question,answer\n{rows}")
+    referee("golden", generating.path, "--questions", asked, expect=0)
+    choose = f"""
+import numpy as np
+from mlx_referee import sampling
+def verify(requests, index, position, logits, honest=sampling.verify):
+    (token,) = honest(requests, index, position, logits)
+    tied = requests[index].temperature == 0 and np.sum(logits == logits.max()) > 8
+    return [token._replace(id={first}) if tied else token]
+sampling.verify = verify
+"""
+    generating.append(choose)
+    text = referee("check", generating.path, expect=expect).text
+    assert ("wrong_token" in text) == bool(expect)
 
 
 def test_a_rival_is_timed_but_the_baseline_sets_the_budget(generating):

@@ -1,4 +1,5 @@
 import dataclasses
+from statistics import geometric_mean
 
 import msgspec
 import numpy as np
@@ -9,13 +10,14 @@ from mlx_referee.contest.decide import decide
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.errors import Code, DocumentError
 from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.documents import encode_checked
 from mlx_referee.formats.public import read_records
 from mlx_referee.formats.timings import Settling
-from mlx_referee.measure.speedups import scenario_speedups
+from mlx_referee.measure.speedups import scenario_ratios, scenario_speedups
 from mlx_referee.storage.bundled import EXAMPLES
 from support.challenges import ROOT, SUBMISSIONS
 
-SAMPLE = ROOT / "tests/formats/samples/2/generate"
+SAMPLE = ROOT / "tests/formats/samples/3/generate"
 EXAMPLE = EXAMPLES / "generate"
 
 
@@ -51,7 +53,7 @@ def test_the_score_is_the_weighted_geometric_mean():
     [
         ("floor", "seconds"),
         ("first_token_floor", "first_token_seconds"),
-        ("between_tokens_floor", "between_tokens_p99_seconds"),
+        ("between_tokens_floor", "reader_pace_seconds"),
     ],
 )
 def test_each_floor_holds_its_own_figure(floor, figure):
@@ -63,16 +65,31 @@ def test_each_floor_holds_its_own_figure(floor, figure):
     assert "0.833×" in row.result
 
 
+def test_a_stored_run_keeps_the_99th_percentile_for_its_floor():
+    records = read_records(ROOT / "tests/formats/samples/2/generate")
+    chat = decide(records.setup.challenge, records).metrics.scenarios[0]
+    ratios = scenario_ratios(records.sessions, "chat", "between_tokens_p99_seconds")
+    assert chat.between_tokens.ratio == pytest.approx(geometric_mean(ratios))
+
+
+def test_two_sessions_that_differ_widely_still_give_a_score_that_can_be_stored():
+    records = read_records(SAMPLE)
+    first, second = records.sessions
+    instant = [replace(run, reader_pace_seconds=1e-9) for run in first.candidate.scenarios]
+    first = replace(first, candidate=replace(first.candidate, scenarios=tuple(instant)))
+    score = decide(records.setup.challenge, dataclasses.replace(records, sessions=(first, second)))
+    assert score.metrics.scenarios[0].between_tokens.ci95[1] == 1e18
+    encode_checked(score)
+
+
 def test_a_wait_for_the_machine_is_reported_and_no_session_is_dropped():
     records = read_records(SAMPLE)
     waited = Settling(waited_seconds=6, slow=False, throttled=True)
     sessions = (replace(records.sessions[0], settling=waited), *records.sessions[1:])
     score = decide(records.setup.challenge, dataclasses.replace(records, sessions=sessions))
     assert score.score == decide(records.setup.challenge, records).score
-    assert (
-        "waited 6 s for a slow or hot machine; it had not settled in 1 of 2"
-        in track_of(score).summarise(score)[-1].result
-    )
+    (drift,) = (row for row in track_of(score).summarise(score) if row.name == "Drift")
+    assert "waited 6 s for a slow or hot machine; it had not settled in 1 of 2" in drift.result
 
 
 def test_a_side_with_fewer_tokens_has_no_score():

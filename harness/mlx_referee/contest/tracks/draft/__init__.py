@@ -1,6 +1,6 @@
 """The draft track: guess the target model's next tokens."""
 
-from mlx_referee.contest.tracks.draft import golden, replay, scoring, summary
+from mlx_referee.contest.tracks.draft import golden, replay, scoring, summary, totals
 from mlx_referee.contest.tracks.track import Traits
 from mlx_referee.formats.challenge import PUBLIC_CONVERSATIONS
 from mlx_referee.formats.conversations import read_conversations
@@ -26,6 +26,7 @@ class DraftTrack:
     record = staticmethod(golden.make_golden)
     data_faults = staticmethod(golden.data_faults)
     measure = staticmethod(replay.measure)
+    sum_up = staticmethod(totals.sum_up)
     coverage_faults = staticmethod(golden.coverage_faults)
     describe = staticmethod(summary.describe)
     summarise = staticmethod(summary.summarise)

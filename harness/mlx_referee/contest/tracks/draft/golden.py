@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from mlx_referee.contest.tracks.draft.totals import figures_of
 from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import Challenge
@@ -39,12 +40,14 @@ def fit_lengths(challenge: Challenge, context_tokens: int) -> dict[str, dict[str
 
 
 def coverage_faults(records: Records, public: DraftGolden, bundle: DraftBundle | None) -> list[str]:
-    setup, replay = records.setup, records.benchmark.replay if records.benchmark else None
+    setup = records.setup
+    found = figures_of(setup.challenge.draft, records)
     golden = (bundle.golden if bundle else None) if setup.hidden else public
-    if golden is None or replay is None:
+    if golden is None or found is None:
         return []
-    cases, sums = chosen(setup.challenge, golden, setup.mode), replay.tokens_over_steps
-    whole = (sums.count, sums.x) == (len(cases), sum(len(c.continuation_tokens) for c in cases))
+    cases = chosen(setup.challenge, golden, setup.mode)
+    tokens = sum(len(case.continuation_tokens) for case in cases)
+    whole = (found.conversations, found.tokens) == (len(cases), tokens)
     return [] if whole else ["The replay did not cover every conversation."]
 
 

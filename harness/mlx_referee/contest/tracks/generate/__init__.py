@@ -7,6 +7,7 @@ from mlx_referee.contest.tracks.generate import (
     noise_sample,
     scoring,
     summary,
+    totals,
 )
 from mlx_referee.contest.tracks.track import BASELINE_FILES, Traits
 from mlx_referee.formats.challenge import PUBLIC_TEXTS
@@ -34,6 +35,7 @@ class GenerateTrack:
     record = staticmethod(corpus.record)
     data_faults = staticmethod(corpus.data_faults)
     measure = staticmethod(benchmark.measure)
+    sum_up = staticmethod(totals.sum_up)
     check = staticmethod(check.check)
     sample_noise = staticmethod(noise_sample.sample_noise)
     coverage_faults = staticmethod(corpus.coverage_faults)

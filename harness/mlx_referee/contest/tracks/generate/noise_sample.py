@@ -4,7 +4,7 @@ from statistics import fmean
 
 from mlx_referee.contest.tracks.generate.benchmark import time_and_replay
 from mlx_referee.contest.tracks.generate.gate import programme_for
-from mlx_referee.contest.tracks.generate.scoring import weights_of
+from mlx_referee.contest.tracks.generate.totals import weights_of
 from mlx_referee.contest.tracks.track import NoiseSample, RunContext
 from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.scenarios import MAX_STREAMS

@@ -1,21 +1,22 @@
 """From a generate run's records to its gates, floors, score and metrics. Pure."""
 
-import dataclasses
 import math
-from collections.abc import Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
-from mlx_referee.contest.tracks.runtimes.noise import noise_of
+from mlx_referee.contest.tracks.generate.totals import READER_PACE, timings_of, weights_of
 from mlx_referee.contest.tracks.runtimes.scoring import (
     fidelity_metrics,
     gates_of,
     has_planned_sessions,
     meets_floor,
     scored,
+    storable,
     unscored,
     with_question_metrics,
 )
+from mlx_referee.contest.tracks.runtimes.totals import has_planned_totals
 from mlx_referee.contest.tracks.track import Assessment, ScoringRules
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import Records, SessionRecord
@@ -28,81 +29,70 @@ from mlx_referee.formats.score import (
     passed_of,
     provenance,
 )
-from mlx_referee.formats.timings import WorkerRun
-from mlx_referee.measure.speedups import (
-    paired,
-    scenario_ratios,
-    scenario_run,
-    scenario_speedups,
-    side_figures,
-)
+from mlx_referee.formats.timings import ScenarioRun
+from mlx_referee.formats.totals import GenerateFigures
+from mlx_referee.measure.speedups import scenario_run
+from mlx_referee.stats import PairedEstimate
 
 
-def weights_of(challenge: Challenge) -> dict[str, float]:
-    """Return each scenario's share of the score."""
-    total = sum(scenario.weight for scenario in challenge.scenario)
-    return {scenario.name: scenario.weight / total for scenario in challenge.scenario}
-
-
-def assess(challenge: Challenge, records: Records) -> Assessment:
-    gates = gates_of(challenge, records, _complete(challenge, records))
+def assess(challenge: Challenge, records: Records, between_tokens: str = READER_PACE) -> Assessment:
+    """`between_tokens` names the figure of a session on which that floor rests."""
+    gates = gates_of(challenge, records, _complete(challenge, records, between_tokens))
     if gates.fidelity == "failed":  # the tokens were right as far as they were checked
         gates = replace(gates, correctness="skipped")
     metrics = with_question_metrics(_untimed_metrics(challenge, records, gates), records, gates)
     if early := unscored(records, metrics, gates):
         return early
 
-    sessions, rules, weights = records.sessions, challenge.score, weights_of(challenge)
-    found = scenario_speedups(sessions, weights)
+    timings = timings_of(challenge, records, between_tokens)
+    weights = weights_of(challenge)
 
-    def speedup(name: str, figure: str, floor: float) -> Speedup:
-        estimate = paired(scenario_ratios(sessions, name, figure), sessions)
-        passed = meets_floor(challenge, records, found, estimate, floor) if floor else None
-        return Speedup(ratio=estimate.ratio, ci95=estimate.ci95, floor=floor, passed_floor=passed)
+    def speedup(estimate: PairedEstimate, floor: float) -> Speedup:
+        passed = meets_floor(challenge, records, timings.scored, estimate, floor) if floor else None
+        ci95 = storable(estimate).ci95 if math.isfinite(estimate.margin) else None
+        return Speedup(ratio=estimate.ratio, ci95=ci95, floor=floor, passed_floor=passed)
 
-    scenarios = tuple(
-        ScenarioMetrics(
-            name=(name := each.name),
-            weight=weights[name],
-            speedup=speedup(name, "seconds", each.floor),
-            first_token=speedup(name, "first_token_seconds", each.first_token_floor),
-            between_tokens=speedup(name, "between_tokens_p99_seconds", each.between_tokens_floor),
-            baseline=side_figures([scenario_run(s.baseline, name) for s in sessions]),
-            candidate=side_figures([scenario_run(s.candidate, name) for s in sessions]),
+    scenarios = []
+    floors = {}
+    for rules in challenge.scenario:
+        found = timings.scenarios[rules.name]
+        scenario = ScenarioMetrics(
+            name=rules.name,
+            weight=weights[rules.name],
+            speedup=speedup(found.speedup, rules.floor),
+            first_token=speedup(found.first_token, rules.first_token_floor),
+            between_tokens=speedup(found.between_tokens, rules.between_tokens_floor),
+            baseline=found.baseline,
+            candidate=found.candidate,
         )
-        for each in challenge.scenario
-    )
-    floors = [
-        f.passed_floor for s in scenarios for f in (s.speedup, s.first_token, s.between_tokens)
-    ]
-    peak = max(session.candidate.peak_ram_gb for session in sessions)
-    metrics = replace(metrics, scenarios=scenarios, peak_ram_gb=peak)
-    noise = noise_of(
-        found.half_width,
-        rules.max_half_width,
-        [_weighted_time(session.baseline, weights) for session in sessions],
-        [_weighted_time(session.candidate, weights) for session in sessions],
-    )
-    assessment = scored(challenge, records, found, floors, metrics, gates)
-    return dataclasses.replace(assessment, noise=noise)
+        scenarios.append(scenario)
+        floors[f"{rules.name}.floor"] = scenario.speedup.passed_floor
+        floors[f"{rules.name}.first_token_floor"] = scenario.first_token.passed_floor
+        floors[f"{rules.name}.between_tokens_floor"] = scenario.between_tokens.passed_floor
+    metrics = replace(metrics, scenarios=tuple(scenarios), peak_ram_gb=timings.peak_ram_gb)
+    return scored(challenge, records, timings.scored, floors, timings.noise_source, metrics, gates)
 
 
-def _weighted_time(run: WorkerRun, weights: Mapping[str, float]) -> float:
-    """Return a side's weighted seconds for each token, since sessions draw different lengths."""
-    return math.prod((s.seconds / s.output_tokens) ** weights[s.name] for s in run.scenarios)
-
-
-def _complete(challenge: Challenge, records: Records) -> bool:
+def _complete(challenge: Challenge, records: Records, between_tokens: str) -> bool:
     """Check for exactly the planned sessions, each with every scenario in full on both sides."""
+    if records.totals:
+        return has_planned_totals(records, GenerateFigures) and all(
+            [each.name for each in shard.scenarios] == list(weights_of(challenge))
+            and (records.setup.shard or None not in [each.margin for each in shard.scenarios])
+            for shard in records.figures(GenerateFigures)
+        )
     most = challenge.quick.decode_tokens if records.setup.mode == "quick" else None
     on_gpu = records.setup.machine is not None and records.setup.machine.device != "cpu"
     planned = challenge.scenarios_for(records.setup.mode, on_gpu)
     names = sorted(scenario.name for scenario in challenge.scenario)
-    return has_planned_sessions(records) and all(
-        [s.name for s in session.baseline.scenarios] == names
-        and [s.name for s in session.candidate.scenarios] == names
-        and all(_did_the_scenario(scenario, session, most) for scenario in planned)
-        for session in records.sessions
+    sides = [run for session in records.sessions for run in (session.baseline, session.candidate)]
+    return (
+        has_planned_sessions(records)
+        and all([each.name for each in side.scenarios] == names for side in sides)
+        and all(getattr(each, between_tokens) for side in sides for each in side.scenarios)
+        and all(
+            _did_the_scenario(s, session, most) for s in planned for session in records.sessions
+        )
     )
 
 
@@ -130,15 +120,20 @@ def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> Ge
     )
     if (benchmark := records.benchmark) is None or (gate := benchmark.public_gate) is None:
         return metrics
-    timed = [run for session in records.sessions for run in session.candidate.scenarios]
+    timed: list[ScenarioRun | GenerateFigures] = [
+        *(run for session in records.sessions for run in session.candidate.scenarios),
+        *records.figures(GenerateFigures),
+    ]
     return replace(
         metrics,
-        checked_steps=gate.checked_steps + sum(run.output_tokens for run in timed),
-        case_count=gate.case_count + sum(run.requests for run in timed),
+        checked_steps=gate.checked_steps + sum(each.output_tokens for each in timed),
+        case_count=gate.case_count + sum(each.requests for each in timed),
         fidelity=fidelity_metrics(challenge, records.setup.machine, gate, benchmark.accuracy),
         sampling=benchmark.sampling,
     )
 
 
-RULES: ScoringRules = {1: assess, 2: assess}
+_assess_2 = partial(assess, between_tokens="between_tokens_p99_seconds")
+
+RULES: ScoringRules = {1: _assess_2, 2: _assess_2, 3: assess}
 """The track came with version 2. A record that names version 1 is scored in the same way."""

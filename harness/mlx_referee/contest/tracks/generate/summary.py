@@ -1,8 +1,13 @@
 """A generate challenge's rules, and a score's figures, gates and floors, in words."""
 
-from mlx_referee.contest.tracks.generate.scoring import weights_of
+from mlx_referee.contest.tracks.generate.totals import weights_of
 from mlx_referee.contest.tracks.model_row import model_row
-from mlx_referee.contest.tracks.runtimes.summary import fidelity_rows, question_rows, settling_rows
+from mlx_referee.contest.tracks.runtimes.summary import (
+    fidelity_rows,
+    hidden_failure_rows,
+    question_rows,
+    settling_rows,
+)
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import Outcome, Sampling
 from mlx_referee.formats.score import (
@@ -13,6 +18,14 @@ from mlx_referee.formats.score import (
     Speedup,
     outcome_of,
 )
+
+_LATENCIES = {
+    "first token": "first_token_seconds",
+    "between tokens": "between_tokens_p50_seconds",
+    "99th percentile": "between_tokens_p99_seconds",
+    "longest gap": "longest_gap_seconds",
+    "reader's pace": "reader_pace_seconds",
+}
 
 
 def describe(challenge: Challenge) -> list[Row]:
@@ -32,12 +45,15 @@ def describe(challenge: Challenge) -> list[Row]:
 def summarise(score: Score) -> list[Row]:
     metrics = score.metrics
     assert isinstance(metrics, GenerateMetrics)
+    if score.failed_on_hidden_data and score.estimates is None:
+        return hidden_failure_rows(score)
     return [
         *sampling_rows(metrics.sampling, score.gates.correctness),
         *fidelity_rows(metrics.fidelity, score.gates.fidelity),
         *question_rows(score, metrics),
         *(row for scenario in metrics.scenarios for row in _scenario_rows(scenario)),
         *settling_rows(score),
+        *([Row("Peak RAM", f"{metrics.peak_ram_gb:g} GB")] if metrics.peak_ram_gb else []),
     ]
 
 
@@ -58,14 +74,14 @@ def _scenario_rows(scenario: ScenarioMetrics) -> list[Row]:
     def change(key: str) -> str:
         return f"{_milliseconds(getattr(before, key))} → {_milliseconds(getattr(after, key))} ms"
 
-    speed = (
-        f"{_ratio(scenario.speedup)}, {before.tokens_per_second:,.1f} →"
-        f" {after.tokens_per_second:,.1f} tok/s, {before.peak_ram_gb:g} → {after.peak_ram_gb:g} GB"
-    )
-    latency = (
-        f"first token {change('first_token_seconds')}; between tokens"
-        f" {change('between_tokens_p50_seconds')}, 99th percentile"
-        f" {change('between_tokens_p99_seconds')}"
+    rates = f"{before.tokens_per_second:,.1f} → {after.tokens_per_second:,.1f} tok/s"
+    speed = f"{_ratio(scenario.speedup)}, {rates}"
+    if None not in (before.peak_ram_gb, after.peak_ram_gb):
+        speed += f", {before.peak_ram_gb:g} → {after.peak_ram_gb:g} GB"
+    latency = "; ".join(
+        f"{label} {change(key)}"
+        for label, key in _LATENCIES.items()
+        if None not in (getattr(before, key), getattr(after, key))
     )
     rows = [_floored(name, speed, scenario.speedup), Row(f"{name}: latency", latency)]
     for label, found in (
@@ -87,6 +103,8 @@ def _floored(name: str, text: str, found: Speedup) -> Row:
 
 
 def _ratio(found: Speedup) -> str:
+    if found.ci95 is None:
+        return f"{found.ratio:.2f}×"
     return f"{found.ratio:.3f}× ({found.ci95[0]:.3f} to {found.ci95[1]:.3f})"
 
 

@@ -79,9 +79,8 @@ def greedy_answers(
 ) -> list[Continuation]:
     """Have one fresh worker continue each prompt greedily. The stop token is left out."""
     costs = [len(prompt) * PREFILL_TOKEN_WORK + ANSWER_TOKENS for prompt in prompts]
-    context.progress.stage(
-        f"Asking the {engine.side} {len(prompts)} questions", LOAD_WORK + sum(costs)
-    )
+    # The baseline is asked those that a candidate missed, so their number is not for the log.
+    context.progress.stage(f"Asking the {engine.side} the questions", LOAD_WORK + sum(costs))
     continuations = []
     with load_runtime(context, engine, seed) as runtime:
         # A first call pays for compiling, which is no part of the time to first token.

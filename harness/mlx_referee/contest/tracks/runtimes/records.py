@@ -18,7 +18,7 @@ def own_sessions(count: int, shard: Shard | None) -> list[int]:
 def session_records(
     context: RunContext, entry: Entry[Any], timed: Sequence[sessions.Session]
 ) -> list[SessionRecord]:
-    records = [
+    return [
         SessionRecord(
             index=session.index,
             shard=entry.shard.index if entry.shard else 0,
@@ -32,9 +32,6 @@ def session_records(
         )
         for session in timed
     ]
-    if entry.pool is None:
-        return records
-    return [record.for_the_public(context.challenge.scenario) for record in records]
 
 
 def stopped_gate(logit_limit: float = 0) -> PublicGate:

@@ -3,7 +3,7 @@
 A gate that did not run to its end is skipped.
 """
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import TypeVar
 
 from msgspec.structs import asdict, replace
@@ -12,20 +12,23 @@ from mlx_referee.contest.tracks.track import Assessment
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import Machine
-from mlx_referee.formats.records import Accuracy, Outcome, PublicGate, Records
+from mlx_referee.formats.records import Accuracy, Failure, NoiseSource, Outcome, PublicGate, Records
 from mlx_referee.formats.score import (
     AnyMetrics,
     Estimates,
     FidelityMetrics,
     Gates,
+    Noise,
     RuntimeMetrics,
     outcome_of,
     passed_of,
 )
+from mlx_referee.formats.totals import TimedFigures
 from mlx_referee.measure.speedups import Scored
 from mlx_referee.stats import PairedEstimate
 
 M = TypeVar("M", bound=RuntimeMetrics)
+_LARGEST = 1e18
 
 
 def has_rival(records: Records) -> bool:
@@ -42,7 +45,7 @@ def has_planned_sessions(records: Records) -> bool:
 
 def unscored(records: Records, metrics: AnyMetrics, gates: Gates) -> Assessment | None:
     """Return the assessment of a run whose sessions cannot be scored, or not yet."""
-    if records.benchmark is None or records.benchmark.failure is not None:
+    if records.benchmark is None or records.benchmark.failure or records.figures_withheld:
         return Assessment(metrics, gates)
     if gates.correctness != "passed":
         return Assessment(metrics, gates, shortfall=Code.INSUFFICIENT_EVIDENCE)
@@ -58,14 +61,16 @@ def scored(
     challenge: Challenge,
     records: Records,
     found: Scored,
-    floors: Collection[bool | None],
+    floors: Mapping[str, bool | None],
+    noise_source: NoiseSource,
     metrics: AnyMetrics,
     gates: Gates,
 ) -> Assessment:
-    """Return the assessment of a whole run. `floors` has what `meets_floor` said of each floor."""
+    """Return the assessment of a whole run. `floors` has what `meets_floor` said, by key."""
     noisy = _too_noisy(challenge, found)
+    missed = tuple(key for key, met in floors.items() if met is False)
     shortfalls = [
-        Code.BELOW_FLOOR if False in floors else None,
+        Code.BELOW_FLOOR if missed else None,
         _question_shortfall(records, gates),
         Code.TOO_NOISY if noisy and records.setup.mode == "official" else None,
     ]
@@ -74,13 +79,25 @@ def scored(
         gates=gates,
         estimates=_estimates(records, noisy),
         value=found.score.ratio,
-        ci95=found.score.ci95,
+        ci95=storable(found.score).ci95,
         change=found.change,
         # A proven failure stands, whatever else is left open.
         shortfall=min(filter(None, shortfalls), key=lambda code: code.exit, default=None),
         implausible=found.score.ratio > challenge.score.plausible_up_to,
-        over_rival=found.score if has_rival(records) else None,
+        over_rival=storable(found.score) if has_rival(records) else None,
+        missed_floors=missed,
+        noise=Noise(
+            half_width=min(found.half_width, _LARGEST),
+            max_half_width=challenge.score.max_half_width,
+            source=noise_source,
+        ),
     )
+
+
+def storable(estimate: PairedEstimate) -> PairedEstimate:
+    """Cut an interval down to what a file holds. Two sessions that differ widely can exceed it."""
+    low, high = estimate.ci95
+    return PairedEstimate(estimate.ratio, (low, min(high, _LARGEST)))
 
 
 def meets_floor(
@@ -101,6 +118,15 @@ def _too_noisy(challenge: Challenge, found: Scored) -> bool:
 
 
 def _estimates(records: Records, too_noisy: bool) -> Estimates:
+    if shards := records.figures(TimedFigures):
+        return Estimates(
+            sessions=sum(shard.sessions for shard in shards),
+            machines=len(records.machines),
+            schedule=shards[0].schedule,
+            too_noisy=too_noisy,
+            waited_seconds=sum(shard.waited_seconds for shard in shards),
+            unsettled_sessions=sum(shard.unsettled_sessions for shard in shards),
+        )
     waits = [session.settling for session in records.sessions if session.settling]
     return Estimates(
         sessions=len(records.sessions),
@@ -119,6 +145,8 @@ def gates_of(challenge: Challenge, records: Records, sessions_complete: bool) ->
     failed = benchmark.failure.gate if benchmark.failure else None
     if failed in ("correctness", "fidelity"):
         return Gates(correctness="failed", fidelity="failed" if failed == "fidelity" else "skipped")
+    if records.figures_withheld and records.failure:
+        return _gates_before(records.failure, asked=records.setup.question_count > 0)
     if not (benchmark.public_gate.passed and sessions_complete):
         return Gates()
     first = benchmark.first_token
@@ -130,6 +158,19 @@ def gates_of(challenge: Challenge, records: Records, sessions_complete: bool) ->
         short_answers="passed" if answered else "skipped",
         semantic=_semantic(challenge, records),
     )
+
+
+def _gates_before(failure: Failure, asked: bool) -> Gates:
+    """Tell the gates' outcomes from a failure's code alone, by the order in which they run."""
+    gates = Gates(correctness="passed", fidelity="passed")
+    if failure.code is Code.FIRST_TOKEN:
+        return replace(gates, first_token="failed")
+    if asked:
+        gates = replace(gates, first_token="passed")
+    if failure.code is Code.SEMANTIC:
+        return replace(gates, short_answers="passed", semantic="failed")
+    after_every_check = (Code.BELOW_FLOOR, Code.TOO_NOISY, Code.NO_VERDICT)
+    return gates if failure.code in after_every_check else Gates()
 
 
 def _semantic(challenge: Challenge, records: Records) -> Outcome:

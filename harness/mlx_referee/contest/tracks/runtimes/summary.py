@@ -4,6 +4,25 @@ from mlx_referee.formats.records import Outcome
 from mlx_referee.formats.score import FidelityMetrics, Row, RuntimeMetrics, Score
 
 
+def hidden_failure_rows(score: Score) -> list[Row]:
+    """Show the gates that a failure's code speaks of. The public gate's figures would mislead."""
+    gates = score.gates
+    outcomes = {
+        "Correctness": gates.correctness,
+        "Fidelity": gates.fidelity,
+        "First token": gates.first_token,
+        "Semantic": gates.semantic,
+    }
+    if score.failure and score.failure.gate == "floor":
+        outcomes["Floors"] = "failed"
+    hidden = [
+        Row(name, "on hidden data, which shows no figures", outcome)
+        for name, outcome in outcomes.items()
+        if outcome != "skipped"
+    ]
+    return [Row("Public gate", "on the public data", "passed"), *hidden]
+
+
 def fidelity_rows(found: FidelityMetrics | None, outcome: Outcome) -> list[Row]:
     if found is None:
         text = "not measured" if outcome == "skipped" else "this result records no figure"
@@ -49,10 +68,14 @@ def settling_rows(score: Score) -> list[Row]:
     found = score.estimates
     if found is None or not (found.waited_seconds or found.unsettled_sessions):
         return []
-    text = f"waited {found.waited_seconds:,.0f} s for a slow or hot machine"
+    rounded = "at least " if score.digests and score.digests.bundle else ""
+    parts = []
+    if found.waited_seconds:
+        parts.append(f"waited {rounded}{found.waited_seconds:,.0f} s for a slow or hot machine")
     if found.unsettled_sessions:
-        text += (
-            f"; it had not settled in {found.unsettled_sessions} of {found.sessions} sessions,"
-            " which count all the same"
+        machine = "it" if parts else "the machine"
+        parts.append(
+            f"{machine} had not settled in {rounded}{found.unsettled_sessions} of {found.sessions}"
+            " sessions, which count all the same"
         )
-    return [Row("Drift", text)]
+    return [Row("Drift", "; ".join(parts))]

@@ -8,6 +8,7 @@ from mlx_referee.contest.tracks.speed import (
     noise_sample,
     scoring,
     summary,
+    totals,
 )
 from mlx_referee.contest.tracks.track import BASELINE_FILES, Traits
 from mlx_referee.formats.challenge import PUBLIC_TEXTS
@@ -35,6 +36,7 @@ class SpeedTrack:
     record = staticmethod(golden.make_golden)
     data_faults = staticmethod(cases.data_faults)
     measure = staticmethod(benchmark.measure)
+    sum_up = staticmethod(totals.sum_up)
     check = staticmethod(check.check)
     sample_noise = staticmethod(noise_sample.sample_noise)
     coverage_faults = staticmethod(cases.coverage_faults)

@@ -1,12 +1,9 @@
 """From a speed run's records to its score and its metrics. Pure."""
 
 import dataclasses
-from collections.abc import Sequence
-from statistics import fmean
 
 from msgspec.structs import asdict, replace
 
-from mlx_referee.contest.tracks.runtimes.noise import noise_of
 from mlx_referee.contest.tracks.runtimes.scoring import (
     fidelity_metrics,
     gates_of,
@@ -16,48 +13,75 @@ from mlx_referee.contest.tracks.runtimes.scoring import (
     unscored,
     with_question_metrics,
 )
+from mlx_referee.contest.tracks.runtimes.totals import has_planned_totals
+from mlx_referee.contest.tracks.speed.totals import Diagnostics, timings_of
 from mlx_referee.contest.tracks.track import Assessment, ScoringRules
-from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.records import Records
-from mlx_referee.formats.score import Gates, Noise, SpeedMetrics, passed_of, provenance
+from mlx_referee.formats.score import Gates, SpeedMetrics, passed_of, provenance
 from mlx_referee.formats.timings import WorkerRun
-from mlx_referee.measure.speedups import decode, deferred, headline, prefill, speedups_of
-from mlx_referee.stats import significant, weighted_score
+from mlx_referee.formats.totals import SpeedFigures
+from mlx_referee.stats import significant
+
+DECODE_FLOOR = "score.decode_floor"
+PREFILL_FLOOR = "score.prefill_floor"
 
 
-def _assess_1(challenge: Challenge, records: Records) -> Assessment:
-    """Score by version 1 of the rule."""
+def assess(challenge: Challenge, records: Records) -> Assessment:
     gates = gates_of(challenge, records, _complete(challenge, records))
+    if gates.fidelity == "failed":  # the tokens were right as far as they were checked
+        gates = replace(gates, correctness="skipped")
     metrics = with_question_metrics(_untimed_metrics(challenge, records, gates), records, gates)
     if early := unscored(records, metrics, gates):
         return early
 
-    sessions, rules = records.sessions, challenge.score
-    found = speedups_of(sessions, rules.weights)
+    rules = challenge.score
+    timings = timings_of(rules, records)
+    found = timings.speedups
     decode_ok = meets_floor(challenge, records, found, found.decode.paired, rules.decode_floor)
     prefill_ok = meets_floor(challenge, records, found, found.prefill.paired, rules.prefill_floor)
-    baselines, candidates = [s.baseline for s in sessions], [s.candidate for s in sessions]
     metrics = replace(
-        _with_diagnostics(metrics, candidates),
-        decode_seconds_per_token=headline(decode, candidates),
-        prefill_seconds_per_token=headline(prefill, candidates),
-        baseline_decode_seconds_per_token=headline(decode, baselines),
-        baseline_prefill_seconds_per_token=headline(prefill, baselines),
+        _with_diagnostics(metrics, timings.diagnostics, _session_tokens(records)),
+        decode_seconds_per_token=timings.decode.candidate,
+        prefill_seconds_per_token=timings.prefill.candidate,
+        baseline_decode_seconds_per_token=timings.decode.baseline,
+        baseline_prefill_seconds_per_token=timings.prefill.baseline,
         decode_speedup=found.decode.paired.ratio,
         prefill_speedup=found.prefill.paired.ratio,
         passed_decode_speedup_floor=decode_ok,
         passed_prefill_speedup_floor=prefill_ok,
     )
-    assessment = scored(challenge, records, found, (decode_ok, prefill_ok), metrics, gates)
+    floors = {DECODE_FLOOR: decode_ok, PREFILL_FLOOR: prefill_ok}
+    assessment = scored(challenge, records, found, floors, timings.noise_source, metrics, gates)
     assert assessment.estimates is not None
     estimates = replace(assessment.estimates, decode=found.decode, prefill=found.prefill)
     return dataclasses.replace(assessment, estimates=estimates)
 
 
+def _assess_1(challenge: Challenge, records: Records) -> Assessment:
+    """Score by version 1, which reported no logit error, deferred work or noise.
+
+    A fault in fidelity failed correctness too.
+    """
+    found = assess(challenge, records)
+    gates = found.gates
+    metrics = replace(found.metrics, fidelity=None, deferred_prefill_seconds=None)
+    if gates.fidelity == "failed":
+        gates = replace(gates, correctness="failed")
+        metrics = replace(metrics, passed_correctness=False)
+    return dataclasses.replace(found, gates=gates, metrics=metrics, noise=None)
+
+
 def _complete(challenge: Challenge, records: Records) -> bool:
     """Check for exactly the planned sessions of this run, with every token on both sides."""
     plan = challenge.plan(records.setup.mode)
+    if records.totals:
+        return has_planned_totals(records, SpeedFigures) and all(
+            shard.requests == shard.sessions * plan.prefills
+            and shard.output_tokens == shard.sessions * (plan.decode_tokens + plan.prefills - 1)
+            and (records.setup.shard or None not in (shard.decode.margin, shard.prefill.margin))
+            for shard in records.figures(SpeedFigures)
+        )
     return has_planned_sessions(records) and all(
         len(session.baseline.requests) == len(session.candidate.requests)
         and (len(session.baseline.requests) == plan.prefills or not records.setup.hidden)
@@ -76,67 +100,50 @@ def _did_the_plan(challenge: Challenge, plan: Plan, run: WorkerRun) -> bool:
 
 def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> SpeedMetrics:
     weights = records.transform.candidate if records.transform else None
-    gate = records.benchmark.public_gate if records.benchmark else None
-    timed = [request for session in records.sessions for request in session.candidate.requests]
-    return SpeedMetrics(
+    metrics = SpeedMetrics(
         decode_speedup_floor=challenge.score.decode_floor,
         prefill_speedup_floor=challenge.score.prefill_floor,
         passed_correctness=passed_of(gates.correctness),
-        checked_steps=gate.checked_steps + sum(r.output_tokens for r in timed) if gate else None,
-        case_count=gate.case_count + len(timed) if gate else None,
         weights_hash=weights.sha256 if weights else None,
         **provenance(records),
     )
+    if (benchmark := records.benchmark) is None or (gate := benchmark.public_gate) is None:
+        return metrics
+    timed = [request for session in records.sessions for request in session.candidate.requests]
+    shards = records.figures(SpeedFigures)
+    timed_steps = sum(request.output_tokens for request in timed)
+    timed_steps += sum(shard.output_tokens for shard in shards)
+    return replace(
+        metrics,
+        checked_steps=gate.checked_steps + timed_steps,
+        case_count=gate.case_count + len(timed) + sum(shard.requests for shard in shards),
+        fidelity=fidelity_metrics(challenge, records.setup.machine, gate, benchmark.accuracy),
+        passed_decode_speedup_floor=False if DECODE_FLOOR in benchmark.missed_floors else None,
+        passed_prefill_speedup_floor=False if PREFILL_FLOOR in benchmark.missed_floors else None,
+    )
 
 
-def _with_diagnostics(metrics: SpeedMetrics, runs: Sequence[WorkerRun]) -> SpeedMetrics:
-    """Add the candidate's peak RAM, and its counters as a mean over sessions."""
-    reports = [asdict(run.counters) for run in runs]
-    means = {
-        name: significant(fmean(report[name] for report in reports), 2)
-        for name in reports[0]
-        if all(report[name] is not None for report in reports)
-    }
+def _session_tokens(records: Records) -> int:
+    """Return the output tokens of one session."""
+    if shards := records.figures(SpeedFigures):
+        return shards[0].output_tokens // shards[0].sessions
+    return sum(request.output_tokens for request in records.sessions[0].candidate.requests)
+
+
+def _with_diagnostics(metrics: SpeedMetrics, found: Diagnostics, tokens: int) -> SpeedMetrics:
+    exact = {**asdict(found.counters), "disk_bytes_read": found.disk_bytes_read}
+    means = {name: significant(mean, 2) for name, mean in exact.items() if mean is not None}
     hits, misses = means.get("expert_cache_hits"), means.get("expert_cache_misses")
     if hits is not None and misses is not None and hits + misses > 0:
         means["expert_hit_rate"] = significant(hits / (hits + misses), 2)
     if "expert_bytes_read" in means:
-        tokens = sum(request.output_tokens for request in runs[0].requests)
         means["bandwidth_gb_per_token"] = significant(means["expert_bytes_read"] / 1e9 / tokens, 2)
-    if None not in (read := [run.disk_bytes_read for run in runs]):
-        means["disk_bytes_read"] = significant(fmean(count or 0 for count in read), 2)
-    return replace(metrics, peak_ram_gb=max(run.peak_ram_gb for run in runs), **means)
-
-
-def assess(challenge: Challenge, records: Records) -> Assessment:
-    """Score as version 1 does, and also report the logit error, deferred work and noise."""
-    found, benchmark = _assess_1(challenge, records), records.benchmark
-    gates, metrics = found.gates, found.metrics
-    if gates.fidelity == "failed":  # the tokens were right as far as they were checked
-        gates = replace(gates, correctness="skipped")
-        metrics = replace(metrics, passed_correctness=None)
-    if benchmark and benchmark.public_gate:
-        figures = records.setup.machine, benchmark.public_gate, benchmark.accuracy
-        metrics = replace(metrics, fidelity=fidelity_metrics(challenge, *figures))
-    if found.estimates:
-        charge = fmean(deferred(session.candidate) for session in records.sessions)
-        metrics = replace(metrics, deferred_prefill_seconds=significant(charge, 2))
-    noise = _noise(challenge, records) if found.shortfall is Code.TOO_NOISY else None
-    return dataclasses.replace(found, gates=gates, metrics=metrics, noise=noise)
-
-
-def _noise(challenge: Challenge, records: Records) -> Noise:
-    rules, sessions = challenge.score, records.sessions
-
-    def time(run: WorkerRun) -> float:
-        return weighted_score(headline(decode, [run]), headline(prefill, [run]), **rules.weights)
-
-    return noise_of(
-        speedups_of(sessions, rules.weights).half_width,
-        rules.max_half_width,
-        [time(session.baseline) for session in sessions],
-        [time(session.candidate) for session in sessions],
+    return replace(
+        metrics,
+        peak_ram_gb=found.peak_ram_gb,
+        deferred_prefill_seconds=significant(found.deferred_seconds, 2),
+        **means,
     )
 
 
-RULES: ScoringRules = {1: _assess_1, 2: assess}
+RULES: ScoringRules = {1: _assess_1, 2: assess, 3: assess}

@@ -1,7 +1,12 @@
 """A speed score's figures, gates and floors, in words."""
 
 from mlx_referee.contest.tracks.model_row import model_row
-from mlx_referee.contest.tracks.runtimes.summary import fidelity_rows, question_rows, settling_rows
+from mlx_referee.contest.tracks.runtimes.summary import (
+    fidelity_rows,
+    hidden_failure_rows,
+    question_rows,
+    settling_rows,
+)
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.score import Row, Score, SpeedMetrics, outcome_of
 from mlx_referee.formats.timings import PhaseEstimates
@@ -28,8 +33,12 @@ def describe(challenge: Challenge) -> list[Row]:
 def summarise(score: Score) -> list[Row]:
     metrics, estimates = score.metrics, score.estimates
     assert isinstance(metrics, SpeedMetrics)
+    if score.failed_on_hidden_data and estimates is None:
+        return hidden_failure_rows(score)
     count = metrics.checked_steps
     steps = "" if count is None else f"{count:,} {'step' if count == 1 else 'steps'} right"
+    if steps and score.gates.correctness == "failed":
+        steps += " before the failure"
     return [
         Row("Correctness", steps, score.gates.correctness),
         *fidelity_rows(metrics.fidelity, score.gates.fidelity),

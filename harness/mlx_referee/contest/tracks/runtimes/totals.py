@@ -1,0 +1,113 @@
+"""What both timed tracks do to make their totals, and to estimate from them. Pure."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mlx_referee.contest.tracks.runtimes.noise import source_by_spread, spread_of
+from mlx_referee.formats import scales
+from mlx_referee.formats.records import NoiseSource, Records
+from mlx_referee.formats.totals import Jitter, TimedFigures
+from mlx_referee.measure.speedups import Scored
+from mlx_referee.stats import PairedEstimate, paired_estimate
+
+
+def timed_figures(
+    records: Records,
+    found: Scored | None,
+    baseline_times: Sequence[float],
+    candidate_times: Sequence[float],
+) -> dict[str, Any]:
+    """Return the fields of `TimedFigures` that both tracks fill in alike.
+
+    `found` is None for a shard. The times are each side's own in each session.
+    """
+    sessions = records.sessions
+    waits = [session.settling for session in sessions if session.settling]
+    margin = jitter = None
+    if found is None:
+        jitter = Jitter(
+            baseline_seconds=math.exp(np.log(baseline_times).mean()),
+            baseline_spread=spread_of(baseline_times),
+            candidate_spread=spread_of(candidate_times),
+        )
+    else:
+        noisy_from = math.asinh(records.setup.challenge.score.max_half_width)
+        margin = scales.SCORE_MARGIN.round(found.score.margin, bar=noisy_from)
+    return {
+        "margin": margin,
+        "jitter": jitter,
+        "sessions": len(sessions),
+        "schedule": sessions[0].schedule,
+        "peak_ram_gb": max(session.candidate.peak_ram_gb for session in sessions),
+        "waited_seconds": sum(wait.waited_seconds for wait in waits),
+        "unsettled_sessions": sum(wait.slow or wait.throttled for wait in waits),
+    }
+
+
+def has_planned_totals(records: Records, kind: type[TimedFigures]) -> bool:
+    """Check for the totals of exactly this run's sessions, on this run's inputs."""
+    figures = records.figures(kind)
+    if records.sessions or len(figures) != len(records.totals):
+        return False
+    counts = {
+        totals.shard: own.sessions for totals, own in zip(records.totals, figures, strict=True)
+    }
+    sharded = records.setup.shard is not None
+    return (
+        counts == Counter(records.planned_sessions().values())
+        and all(totals.digests == records.setup.digests for totals in records.totals)
+        and all((own.jitter if sharded else own.margin) is not None for own in figures)
+    )
+
+
+def mean_over_sessions(shards: Sequence[TimedFigures], values: Sequence[float]) -> float:
+    """Return the mean of a figure, of which `values` has each shard's own mean."""
+    return float(np.average(values, weights=[shard.sessions for shard in shards]))
+
+
+def geometric_mean_over_sessions(shards: Sequence[TimedFigures], values: Sequence[float]) -> float:
+    if len(shards) == 1:  # through a logarithm, a value that is on its floor could fall under it
+        return values[0]
+    return math.exp(mean_over_sessions(shards, list(map(math.log, values))))
+
+
+def estimate_from_totals(
+    shards: Sequence[TimedFigures], ratios: Sequence[float], margin: float | None
+) -> PairedEstimate:
+    """Estimate a speedup from each shard's own.
+
+    Over several machines, the interval depends only on their means and their counts of sessions.
+    One machine has to give its `margin`, or else the interval says nothing.
+    """
+    if len(shards) > 1:
+        counts = [shard.sessions for shard in shards]
+        machines = np.repeat(np.arange(len(shards)), counts)
+        return paired_estimate(np.repeat(ratios, counts).tolist(), machines.tolist())
+    if margin is None:
+        return PairedEstimate(ratios[0], (0, math.inf))
+    return PairedEstimate.with_margin(ratios[0], margin)
+
+
+def noise_source_of_totals(shards: Sequence[TimedFigures], scores: Sequence[float]) -> NoiseSource:
+    """Pool how far each side's times spread, within the shards and between them."""
+    jitters = [shard.jitter for shard in shards if shard.jitter]
+    if len(jitters) < 2:
+        return "unknown"
+    counts = np.array([shard.sessions for shard in shards])
+    baseline_means = np.log([jitter.baseline_seconds for jitter in jitters])
+
+    def pooled(means: Any, spreads: list[float]) -> float:
+        between = counts * np.square(means - np.average(means, weights=counts))
+        within = (counts - 1) * np.square(spreads)
+        return math.sqrt((between + within).sum() / (counts.sum() - 1))
+
+    candidate_means = baseline_means - np.log(scores)
+    return source_by_spread(
+        sessions=int(counts.sum()),
+        baseline=pooled(baseline_means, [jitter.baseline_spread for jitter in jitters]),
+        candidate=pooled(candidate_means, [jitter.candidate_spread for jitter in jitters]),
+    )

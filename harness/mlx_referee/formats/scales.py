@@ -1,0 +1,102 @@
+"""The values that a hidden run's figures may take, which bounds what a worker can spell in them.
+
+A field gets its scale as an annotation. With n values on it, it carries at most log2(n) bits.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from msgspec.structs import fields, replace
+
+from mlx_referee.formats.types import Part
+from mlx_referee.stats import significant
+
+P = TypeVar("P", bound=Part)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Values from `least` to `most`, with `steps` equal ratios in each factor of ten.
+
+    A value beyond an end is rounded to that end.
+    """
+
+    least: float
+    most: float
+    steps: int
+    has_zero: bool = False
+    rounding: Literal["nearest", "up", "down"] = "nearest"
+
+    def __len__(self) -> int:
+        return self.has_zero + 1 + round(self.steps * math.log10(self.most / self.least))
+
+    def __getitem__(self, index: int) -> float:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        if self.has_zero and index == 0:
+            return 0.0
+        exact = self.least * 10 ** ((index - self.has_zero) / self.steps)
+        figures = len(str(3 * self.steps))  # about as many as tell two neighbours apart
+        return significant(exact, figures)
+
+    def round(self, value: float, bar: float | None = None) -> float:
+        """Round a value. With a `bar`, such as a floor, it stays on its own side of that."""
+        below = self[max(bisect_right(self, value) - 1, 0)]
+        above = self[min(bisect_left(self, value), len(self) - 1)]
+        if bar is not None and below < bar <= above:
+            return above if value >= bar else below
+        if self.rounding == "nearest":
+            return below if value - below < above - value else above
+        return above if self.rounding == "up" else below
+
+
+def scale_of(annotation: Any) -> Scale | None:
+    extras = getattr(annotation, "__metadata__", ())
+    return next((extra for extra in extras if isinstance(extra, Scale)), None)
+
+
+def on_their_scales(part: P) -> P:
+    """Round each figure that has a scale, in this part and in those that it holds."""
+    rounded = {
+        field.name: _rounded(getattr(part, field.name), field.type) for field in fields(part)
+    }
+    return replace(part, **rounded)
+
+
+def _rounded(value: Any, annotation: Any) -> Any:
+    if isinstance(value, Part):
+        return on_their_scales(value)
+    if isinstance(value, tuple):
+        return tuple(_rounded(item, annotation) for item in value)
+    if value is None or (scale := scale_of(annotation)) is None:
+        return value
+    rounded = scale.round(value)
+    return math.ceil(rounded) if annotation.__origin__ is int else rounded
+
+
+SPEEDUP = Scale(0.001, 1000, 5000)
+SCENARIO_SPEEDUP = Scale(0.01, 100, 2400)
+LATENCY_SPEEDUP = Scale(0.01, 100, 96)
+# A margin is half an interval, in logarithms. Rounding it up keeps the interval honest.
+SCORE_MARGIN = Scale(0.0001, 10, 240, rounding="up")
+PHASE_MARGIN = Scale(0.0001, 10, 24, rounding="up")
+ROUGH_MARGIN = Scale(0.001, 10, 12, rounding="up")
+NEAR_ONE = Scale(0.5, 2, 960)
+SPREAD = Scale(0.001, 10, 12, has_zero=True)
+WEIGHTED_SECONDS = Scale(1e-6, 1000, 960)
+PHASE_RATE = Scale(0.01, 1e6, 48)
+SCENARIO_RATE = Scale(0.1, 1e5, 12)
+SECONDS = Scale(0.001, 1000, 12)
+ROUGH_SECONDS = Scale(0.001, 1000, 6)
+SECONDS_OR_NONE = Scale(0.0001, 1e5, 6, has_zero=True)
+CPU_SECONDS = Scale(1e-7, 1000, 12, has_zero=True, rounding="down")
+GIGABYTES = Scale(0.01, 10_000, 24)
+BYTES = Scale(1000, 1e14, 12, has_zero=True)
+EVENTS = Scale(0.1, 1e9, 12, has_zero=True)
+AT_LEAST = Scale(1, 1e5, 3, has_zero=True, rounding="down")
+TALLY = Scale(1, 1e7, 24, has_zero=True, rounding="down")
+LOGIT_ERROR = Scale(1e-7, 10, 96, has_zero=True)
+MEAN_GAP = Scale(1e-9, 10, 12, has_zero=True)
+SHARE = Scale(0.01, 1, 48, has_zero=True)
