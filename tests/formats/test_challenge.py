@@ -19,12 +19,17 @@ def test_the_example_spells_out_exactly_the_defaults(tmp_path):
     assert example == Challenge(name="dense", model=example.model)
 
 
-@pytest.mark.filterwarnings("ignore:.*Windows-1252")
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_it_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     saved = f"# Café rules\n\n{CLEAN}".replace("\n", newline).encode(encoding)
     assert read(tmp_path, saved) == read(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-be"])
+def test_another_encoding_is_refused_with_a_remedy_that_needs_no_flag(tmp_path, encoding):
+    with pytest.raises(UsageError, match=r"toml: line 2: .* save the file as UTF-8\.$"):
+        read(tmp_path, f"\n# Café rules\n{CLEAN}".encode(encoding))
 
 
 @pytest.mark.parametrize(

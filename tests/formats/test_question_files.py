@@ -63,7 +63,6 @@ CLEAN = table([HEADER, *ROWS])
 SAVED = {
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16 with tabs": table([HEADER, *ROWS], "\t").replace("\n", "\r\n").encode("utf-16"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "no-break spaces": CLEAN.replace("Which gas", "Which\xa0gas"),
     "semicolons": "sep=;\n" + table([HEADER, *ROWS], ";"),
@@ -78,7 +77,6 @@ SAVED = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*Windows-1252")
 @pytest.mark.parametrize("form", SAVED)
 def test_a_file_reads_the_same_however_it_was_saved(read, form):
     assert read(SAVED[form]) == read(CLEAN)
@@ -298,11 +296,12 @@ def test_parquet_that_cannot_be_read_says_why(read, tmp_path, monkeypatch):
         read(content, "test.parquet")
 
 
-def test_the_command_warns_of_another_encoding_and_takes_its_name(tmp_path):
+def test_the_command_refuses_another_encoding_and_takes_its_name(tmp_path):
     (file := tmp_path / "q.csv").write_bytes(
         "question,A,B,answer\nМост?,да,нет,1\n".encode("cp1251")
     )
-    guessed = referee("questions", file, "--answers-from", 0, expect=0)
-    assert f"WARNING: {file}: line 2: bytes that are not UTF-8" in guessed.stderr
+    refused = referee("questions", file, "--answers-from", 0, expect=2)
+    assert f"{file}: line 2: is not utf-8 text" in refused.stderr
+    assert "--encoding" in refused.stderr
     named = referee("questions", file, "--answers-from", 0, "--encoding", "cp1251", expect=0)
     assert (json.loads(named.stdout)["cases"][0]["expected_response"], named.stderr) == ("нет", "")

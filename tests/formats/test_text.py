@@ -61,38 +61,45 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("named", [None, "cp1251"])
 @pytest.mark.parametrize("codec", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-def test_unicode_is_read_with_no_warning(read, codec, mark):
-    assert read(f"{mark}At 5 °C,\r\n“Ω” 🙂".encode(codec)) == "At 5 °C,\n“Ω” 🙂"
+def test_a_byte_order_mark_decides_the_encoding(read, codec, named):
+    assert read("\ufeffAt 5 °C,\r\n“Ω” 🙂".encode(codec), named) == "At 5 °C,\n“Ω” 🙂"
+
+
+def test_a_file_with_no_mark_is_utf_8(read):
+    assert read("At 5 °C,\r“Ω” 🙂".encode()) == "At 5 °C,\n“Ω” 🙂"
 
 
 @pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
-def test_a_damaged_byte_is_named_by_its_line_and_spoils_nothing_else(read, mark):
-    content = mark + "5 °C\r“λ”\r\n9 °C, ".encode() + b"\xce and \x81"
-    with pytest.warns(InputWarning, match="line 3: .* Windows-1252.* --encoding"):
-        assert read(content) == "5 °C\n“λ”\n9 °C, Î and \ufffd"
+def test_a_damaged_byte_is_refused_by_its_line(read, mark):
+    content = mark + "5 °C\r“λ”\r\n".encode() + b"\xce and\nmore"
+    with pytest.raises(UsageError, match=r"line 3: is not utf-8 text.* --encoding"):
+        read(content)
 
 
-def test_windows_1252_is_read_with_a_warning_and_a_named_encoding_with_none(read, recwarn):
-    assert read("Мост\nодин".encode("cp1251"), "cp1251") == "Мост\nодин"
-    assert read("Мост".encode("utf-8-sig"), "cp1251") == "Мост"
-    assert not recwarn
-    with pytest.warns(InputWarning, match="lines 1, 3: "):
-        assert read("“Café”\nfor\n5 €".encode("cp1252")) == "“Café”\nfor\n5 €"
-
-
-def test_a_named_encoding_that_would_garble_sound_utf_8_is_warned_of(read):
-    with pytest.warns(InputWarning, match="is sound UTF-8"):
-        read("Мост".encode(), "cp1251")
+@pytest.mark.parametrize(
+    ("codec", "text", "line"),
+    [
+        ("cp1251", "Bridge\nМост", 2),
+        ("cp1252", "One\nfor\n5 €", 3),
+        ("shift_jis", "Bridge\n橋", 2),
+        ("utf-16-le", "One\ntwo", 1),
+        ("utf-32-be", "One\ntwo", 1),
+    ],
+)
+def test_another_encoding_is_never_guessed_and_is_read_once_it_is_named(read, codec, text, line):
+    with pytest.raises(UsageError, match=f"line {line}: .* --encoding"):
+        read(text.encode(codec))
+    assert read(text.encode(codec), codec) == text
 
 
 @pytest.mark.parametrize(
     ("content", "encoding", "message"),
     [
         (b"one\ntwo \xce", "utf-8", "line 2: is not utf-8 text"),
-        ("one\ntwo".encode("utf-16")[:-1], None, "line 2: is not utf-16 text"),
+        ("one\ntwo".encode("utf-16")[:-1], None, "line 2: is not utf-16-le text"),
+        (b"one\n\x98", "cp1251", "line 2: is not cp1251 text"),
         (b"one\ntwo\0", None, "line 2: has a NUL byte"),
         (b"one", "klingon", "--encoding klingon: is not a known encoding"),
         (b"one", "hex", "--encoding hex: is not a known encoding"),
@@ -104,10 +111,11 @@ def test_what_cannot_be_decoded_is_refused_with_its_cause(read, content, encodin
         read(content, encoding)
 
 
-def test_a_file_that_is_read_twice_is_warned_of_once(read):
+def test_a_file_that_is_read_twice_is_warned_of_once(tmp_path):
+    (tmp_path / "empty.txt").touch()
     shown, progress = [], Progress()
     progress.warn = shown.append
     with shown_on(progress):
-        read(b"caf\xe9")
-        read(b"caf\xe9")
+        read_texts([tmp_path])
+        read_texts([tmp_path])
     assert len(shown) == 1

@@ -202,7 +202,7 @@ def _mutants(parser: ArgumentParser) -> None:
 
 def _reading(parser: ArgumentParser) -> ArgumentParser:
     parser.add_argument(
-        "--encoding", metavar="NAME", help="of the files that you name, if not Unicode: cp1251, say"
+        "--encoding", metavar="NAME", help="of the files that you name, if not UTF-8: cp1251, say"
     )
     parser.add_argument(
         "--answers-from",

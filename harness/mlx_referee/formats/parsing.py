@@ -10,7 +10,7 @@ from typing import Any
 
 from mlx_referee.errors import DocumentError
 from mlx_referee.formats.faults import key_path
-from mlx_referee.formats.text import read_text
+from mlx_referee.formats.text import read_unicode
 from mlx_referee.formats.versions import is_newer
 
 MAX_NESTING = 16
@@ -27,7 +27,7 @@ _CASELESS = (
 
 
 def read_data(path: Path, max_bytes: int) -> Any:
-    text = read_text(path, max_bytes)
+    text = read_unicode(path, max_bytes)
     return parse_toml(text, path) if path.suffix.lower() == ".toml" else parse_json(text, path)
 
 

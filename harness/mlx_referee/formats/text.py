@@ -1,7 +1,6 @@
 """Reads text as people save it, and makes a stranger's text safe to show."""
 
 import codecs
-import json
 import re
 import unicodedata
 from collections.abc import Container, Iterator, Sequence
@@ -9,20 +8,24 @@ from pathlib import Path
 from typing import TypeVar
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.input_warnings import listed, warn
+from mlx_referee.formats.input_warnings import warn
 from mlx_referee.storage.files import read_file_up_to
 
 T = TypeVar("T")
 MAX_DETAIL_CHARACTERS = 6000
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 """How the stand-in begins that git leaves for a large file which it has not fetched."""
-_MARKED = ("utf-8-sig", "utf-16", "utf-32")
-_STRAY = re.compile("[\udc80-\udcff]")
-"""What `surrogateescape` makes of a byte that is not UTF-8."""
-_WINDOWS_1252 = dict(enumerate(bytes(range(128, 256)).decode("cp1252", "replace"), start=0xDC80))
-_REMEDY = (
-    "save the file as UTF-8. For texts, conversations and questions, you can instead name the"
-    " encoding, as in --encoding cp1251."
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16's, with which it begins
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+_SAVE_AS_UTF_8 = "Check the text there, and save the file as UTF-8."
+_OR_NAME_THE_ENCODING = (
+    " If you name the file on the command line and it has no byte-order mark, you can instead give"
+    " its encoding, as in --encoding cp1251."
 )
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 MAX_TOTAL_BYTES = 32 << 20
@@ -42,53 +45,41 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
-    """Read a file as text with `\\n` line ends. A byte-order mark overrules `encoding`.
+    """Read texts, conversations or questions, which `--encoding` may say are not UTF-8."""
+    return _read(path, max_bytes, encoding or "utf-8", _SAVE_AS_UTF_8 + _OR_NAME_THE_ENCODING)
 
-    With no encoding named, a byte that is not UTF-8 is read as Windows-1252, with a warning.
-    That reads what Excel saves, and one damaged byte does no harm to the text around it.
-    """
+
+def read_unicode(path: Path, max_bytes: int) -> str:
+    """Read a file that no `--encoding` applies to, such as challenge.toml."""
+    return _read(path, max_bytes, "utf-8", _SAVE_AS_UTF_8)
+
+
+def _read(path: Path, max_bytes: int, encoding: str, remedy: str) -> str:
+    """Decode a file strictly, with `\\n` line ends. A byte-order mark overrules `encoding`."""
     content = read_bytes(path, max_bytes)
-    codec: str = json.detect_encoding(content)  # always one of UTF-8, UTF-16 and UTF-32
-    if encoding and codec not in _MARKED:
-        codec = encoding
-    errors = "surrogateescape" if codec.startswith("utf-8") and not encoding else "strict"
+    marked = (codec for mark, codec in _BYTE_ORDER_MARKS.items() if content.startswith(mark))
+    codec = next(marked, encoding)
     try:
-        text = _with_plain_line_ends(content.decode(codec, errors).lstrip("\ufeff"))
+        text = content.decode(codec)
     except UnicodeDecodeError as error:
-        before = _with_plain_line_ends(content[: error.start].decode(codec, "replace"))
-        raise _unreadable(path, before, f"is not {codec} text") from None
+        line = _last_line(content[: error.start].decode(codec, "replace"))
+        raise UsageError(f"{path}: line {line}: is not {codec} text. {remedy}") from None
     except (LookupError, ValueError):
         raise UsageError(
             f"--encoding {codec}: is not a known encoding. Name one such as cp1251 or shift_jis."
         ) from None
     if "\0" in text:
-        raise _unreadable(path, text[: text.index("\0")], "has a NUL byte, so it is not plain text")
-    if encoding and not codecs.lookup(codec).name.startswith("utf") and _is_also_utf_8(content):
-        warn(
-            f"{path}: is sound UTF-8, so reading it as {codec} has probably garbled it. Save the"
-            " other files as UTF-8 too, and leave out --encoding."
-        )
-    if not _STRAY.search(text):
-        return text
-    lines = [number for number, line in enumerate(text.split("\n"), 1) if _STRAY.search(line)]
-    warn(
-        f"{path}: line{'s' if len(lines) > 1 else ''} {listed(lines)}: bytes that are not UTF-8"
-        f" were read as Windows-1252. Check the text there, and {_REMEDY}"
-    )
-    return text.translate(_WINDOWS_1252)
-
-
-def _is_also_utf_8(content: bytes) -> bool:
-    return not content.isascii() and content.decode(errors="ignore").encode() == content
+        line = _last_line(text[: text.index("\0")])
+        raise UsageError(f"{path}: line {line}: has a NUL byte, so it is not plain text. {remedy}")
+    return _with_plain_line_ends(text.lstrip("\ufeff"))
 
 
 def _with_plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _unreadable(path: Path, before: str, fault: str) -> UsageError:
-    line = before.count("\n") + 1
-    return UsageError(f"{path}: line {line}: {fault}. Check the text there, and {_REMEDY}")
+def _last_line(text: str) -> int:
+    return _with_plain_line_ends(text).count("\n") + 1
 
 
 def neutralise(text: str, limit: int = MAX_DETAIL_CHARACTERS) -> str:

@@ -15,7 +15,7 @@ import yaml  # type: ignore[import-untyped]
 from mlx_referee.contest.commands.workflows import KINDS, hosted_runner
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.formats.text import read_text
+from mlx_referee.formats.text import read_unicode
 from mlx_referee.services.github import GitHub, GitHubError
 
 State = Literal["ok", "warning", "failed", "skipped"]
@@ -225,7 +225,7 @@ class SettingsCheck:
     def _official_runner(self) -> Any:
         path = self.root / ".github" / "workflows" / f"{self.challenge.name}-official.yml"
         try:
-            workflow = yaml.safe_load(read_text(path, _MAX_WORKFLOW_BYTES))
+            workflow = yaml.safe_load(read_unicode(path, _MAX_WORKFLOW_BYTES))
             return workflow["jobs"]["official"]["runs-on"]
         except (yaml.YAMLError, KeyError, TypeError):
             raise UsageError(

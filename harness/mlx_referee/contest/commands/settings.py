@@ -9,13 +9,13 @@ from tomlkit.items import AoT
 from mlx_referee.formats.challenge import FILE_NAME, Challenge
 from mlx_referee.formats.documents import to_document
 from mlx_referee.formats.parsing import parse_toml
-from mlx_referee.formats.text import read_text
+from mlx_referee.formats.text import read_unicode
 from mlx_referee.storage.files import write_atomically
 
 
 def update_settings(source: Path, **changes: Any) -> None:
     """Set top-level values, or values within a table. None removes a key."""
-    settings: Any = tomlkit.parse(read_text(source / FILE_NAME, Challenge.MAX_BYTES))
+    settings: Any = tomlkit.parse(read_unicode(source / FILE_NAME, Challenge.MAX_BYTES))
     _change(settings, changes)
     content = tomlkit.dumps(settings)
     to_document(Challenge, parse_toml(content, source / FILE_NAME), f"the new {FILE_NAME}")
