@@ -223,9 +223,9 @@ def _golden(parser: ArgumentParser) -> None:
     parser.add_argument("--questions", metavar="FILE", help="new public questions to calibrate")
     parser.add_argument("--out", metavar="FILE", help="default: DIR/public/golden.json")
     parser.add_argument(
-        "--cases", metavar="N", type=flags.at_least_one, default=2, help="full cases (default: 2)"
+        "--cases", metavar="N", type=flags.at_least_one, help="full cases (default: 2)"
     )
-    parser.add_argument("--seed", metavar="N", type=int, default=0, help="for the fed tokens")
+    parser.add_argument("--seed", metavar="N", type=int, help="for the fed tokens (default: 0)")
     _reading(parser)
 
 

@@ -1,7 +1,7 @@
 """challenge.toml: the organiser's rules."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,7 +9,8 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from mlx_referee.errors import DocumentError, UsageError
-from mlx_referee.formats.documents import read_document
+from mlx_referee.formats.documents import read_document, to_document
+from mlx_referee.formats.parsing import read_data
 from mlx_referee.formats.questions import ANSWER_TOKENS, MAX_QUESTIONS
 from mlx_referee.formats.scenarios import MAX_SCENARIOS, Scenario, scenario_contradictions
 from mlx_referee.formats.settings import MAX_SESSIONS, ChatSettings, Limits, WorkerSettings
@@ -28,6 +29,7 @@ from mlx_referee.formats.types import (
     Sha256,
     TrackName,
 )
+from mlx_referee.formats.unused_keys import unused_key_faults, written_keys
 
 Attempts = Annotated[int, Meta(ge=1, le=1_000_000)]
 SeasonName = Annotated[str, Meta(max_length=60)]
@@ -287,13 +289,34 @@ class Challenge(Document, frozen=True, kw_only=True):
 
 
 def read_challenge(folder: Path) -> Challenge:
+    """Read the rules in order to judge or show a stored run, whatever keys they have."""
+    path = _challenge_file(folder)
+    challenge = read_document(Challenge, path)
+    _refuse(path, challenge_contradictions(challenge))
+    return challenge
+
+
+def read_challenge_to_run(folder: Path) -> Challenge:
+    """Read the rules in order to run, check or prepare them. A key that does nothing is refused."""
+    path = _challenge_file(folder)
+    data = read_data(path, Challenge.MAX_BYTES)
+    keys = written_keys(data)  # before an older version is given the keys of later ones
+    challenge = to_document(Challenge, data, path)
+    _refuse(path, unused_key_faults(challenge.track, keys))
+    _refuse(path, challenge_contradictions(challenge))
+    return challenge
+
+
+def _challenge_file(folder: Path) -> Path:
     path = folder / FILE_NAME
     if not path.is_file():
         raise UsageError(f"{path}: not found. Name a challenge folder, or run `referee init DIR`.")
-    challenge = read_document(Challenge, path)
-    if faults := list(challenge_contradictions(challenge)):
-        raise DocumentError(path, *faults)
-    return challenge
+    return path
+
+
+def _refuse(path: Path, faults: Iterable[str]) -> None:
+    if found := list(faults):
+        raise DocumentError(path, *found)
 
 
 def challenge_contradictions(challenge: Challenge) -> Iterator[str]:

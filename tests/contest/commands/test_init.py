@@ -6,7 +6,7 @@ import yaml
 
 from mlx_referee.contest.commands import init
 from mlx_referee.contest.commands.workflows import Hosting
-from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.challenge import read_challenge, read_challenge_to_run
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.progress import Progress
 from support import tiny
@@ -163,3 +163,10 @@ def test_a_stopped_init_keeps_the_challenge_and_says_how_to_finish(
         init.init(options, progress := Warnings())
     assert read_challenge(tmp_path).model.path == str(tiny_model)
     assert f"referee prepare {tmp_path}" in progress.text
+
+
+@pytest.mark.parametrize("example", ["dense", "moe", "generate", "draft"])
+def test_fitting_to_a_short_context_writes_only_keys_that_the_track_reads(tmp_path, example):
+    model = tiny.write_model(tmp_path / "model", context=80)
+    referee("init", tmp_path / "new", "--example", example, "--model", model, "--defer", expect=0)
+    assert read_challenge_to_run(tmp_path / "new").max_tokens <= 80

@@ -11,7 +11,7 @@ from mlx_referee.contest.jobs.transform import transform_side
 from mlx_referee.contest.snapshot import snapshot_code
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, RunError, UsageError
-from mlx_referee.formats.challenge import Challenge, read_challenge
+from mlx_referee.formats.challenge import Challenge, read_challenge_to_run
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.text import neutralise
 from mlx_referee.measure.engine import Engine
@@ -21,7 +21,7 @@ from mlx_referee.storage.cache import temporary_folder
 
 
 def speed_challenge(source: Path, command: str) -> tuple[Challenge, Golden]:
-    challenge = read_challenge(source)
+    challenge = read_challenge_to_run(source)
     if not isinstance(golden := read_public_data(challenge, source).golden, Golden):
         raise UsageError(f"`referee {command}` is for the speed track, and {source} is not on it.")
     return challenge, golden

@@ -10,7 +10,7 @@ from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.tracks import timed_track
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.challenge import read_challenge_to_run
 from mlx_referee.formats.identity import MAX_SHARDS
 from mlx_referee.formats.score import Row
 from mlx_referee.formats.settings import MAX_SESSIONS
@@ -37,7 +37,7 @@ class CalibrateOptions:
 
 
 def calibrate(source: Path, options: CalibrateOptions, progress: Progress) -> list[Row]:
-    challenge = read_challenge(source)
+    challenge = read_challenge_to_run(source)
     track, public = timed_track(challenge, "calibrate"), read_public_data(challenge, source).golden
     if options.sessions % 2 or not 4 <= options.sessions <= MAX_SESSIONS:
         raise UsageError(f"--sessions must be an even number from 4 to {MAX_SESSIONS}.")

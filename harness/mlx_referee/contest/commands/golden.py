@@ -12,7 +12,12 @@ from mlx_referee.contest.tracks.runtimes.questions import calibrate_questions
 from mlx_referee.contest.tracks.speed.golden import import_golden
 from mlx_referee.contest.tracks.track import AnyGolden, GoldenOptions, RunContext
 from mlx_referee.errors import DocumentError, UsageError
-from mlx_referee.formats.challenge import PUBLIC_GOLDEN, PUBLIC_QUESTIONS, Challenge, read_challenge
+from mlx_referee.formats.challenge import (
+    PUBLIC_GOLDEN,
+    PUBLIC_QUESTIONS,
+    Challenge,
+    read_challenge_to_run,
+)
 from mlx_referee.formats.documents import encode_checked, read_document, write_document
 from mlx_referee.formats.golden import MlxfastGolden
 from mlx_referee.formats.question_files import read_questions
@@ -21,6 +26,8 @@ from mlx_referee.progress import Progress
 from mlx_referee.services.models import Checkpoint, get_checkpoint
 from mlx_referee.storage.files import write_atomically
 
+FULL_CASES = 2
+
 
 @dataclass(frozen=True)
 class RecordOptions:
@@ -28,8 +35,8 @@ class RecordOptions:
     upgrade: Path | None = None
     questions: Path | None = None
     out: Path | None = None
-    cases: int = 2
-    seed: int = 0
+    cases: int | None = None
+    seed: int | None = None
     encoding: str | None = None
     answers_from: int | None = None
     """Both apply to the files that `texts` and `questions` name, never to the challenge's own."""
@@ -47,7 +54,7 @@ class Material:
 
 
 def make(source: Path, options: RecordOptions, progress: Progress) -> None:
-    challenge = read_challenge(source)
+    challenge = read_challenge_to_run(source)
     material = read_material(challenge, source, options)
     if not (track_of(challenge).traits.recorded or material.questions):
         progress.note("This track has no golden, and there are no questions to calibrate.")
@@ -68,6 +75,12 @@ def read_material(challenge: Challenge, source: Path, options: RecordOptions) ->
         raise UsageError(
             f"This track has no golden. Put your texts in {track.traits.public_texts}, and use"
             " `referee golden` only to calibrate questions."
+        )
+    cuts_prompts = track.traits.timed and track.traits.recorded and not options.upgrade
+    if not cuts_prompts and (options.cases is not None or options.seed is not None):
+        raise UsageError(
+            "--cases and --seed: apply only to a golden that the speed track makes from texts."
+            " Leave them out."
         )
     if options.encoding and not (options.texts or questions):
         raise UsageError("--encoding: applies to the files of --texts and --questions. Name one.")
@@ -95,9 +108,8 @@ def record(
     elif golden is None:
         track = track_of(context.challenge)
         texts = without_shared(material.texts) if track.traits.timed else material.texts
-        golden = track.record(
-            context, GoldenOptions(texts, options.cases, options.cases, options.seed)
-        )
+        cases = options.cases or FULL_CASES
+        golden = track.record(context, GoldenOptions(texts, cases, cases, options.seed or 0))
     calibrated = calibrate_questions(context, asked) if asked else None
     if calibrated and material.question_file == kept and len(calibrated.cases) < len(asked):
         write_atomically(before := kept.with_suffix(".before.json"), kept.read_bytes())

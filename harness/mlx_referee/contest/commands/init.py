@@ -35,7 +35,7 @@ from mlx_referee.formats.challenge import (
     PUBLIC_QUESTIONS,
     Challenge,
     Model,
-    read_challenge,
+    read_challenge_to_run,
 )
 from mlx_referee.formats.settings import CONTEXT_SETTINGS, config_setting
 from mlx_referee.interrupts import uninterrupted
@@ -84,12 +84,13 @@ def init(options: InitOptions, progress: Progress) -> str:
     _check_places(options, target, root, progress)
     name = re.sub(r"[^A-Za-z0-9]+", "-", target.name).strip("-")[:64] or options.example
     example = EXAMPLES / options.example
-    traits = track_of(rules := read_challenge(example)).traits
+    traits = track_of(rules := read_challenge_to_run(example)).traits
     if options.hosting.shards > (rules.official.sessions if traits.timed else 1):
         raise UsageError("--shards: a run has no more shards than it has sessions. Use fewer.")
     if rules.scenario and (options.prompt_tokens or options.decode_tokens):
         raise UsageError(
-            "Each scenario has its own lengths. Set them in challenge.toml afterwards."
+            "--prompt-tokens and --decode-tokens: do nothing on the generate track. Leave them out,"
+            " and set each scenario's prompt_tokens and output_tokens in challenge.toml."
         )
     if 1 < options.hosting.shards < 4:
         progress.warn("An interval over fewer than 4 machines is wide. Use more shards, or one.")
@@ -105,7 +106,7 @@ def init(options: InitOptions, progress: Progress) -> str:
         _unclaimed(files | _contents(staging, target))  # before asking the hub
         if options.records:
             _fit_to_model(options, staging, progress)
-        limits = read_challenge(staging).limits
+        limits = read_challenge_to_run(staging).limits
         workflows = workflow_files(name, inside, options.hosting, traits.reviewed, limits)
         files = {root / path: content for path, content in workflows.items()}
         files |= _contents(staging, target)
@@ -211,7 +212,7 @@ def pinned_model(model: str, revision: str | None) -> Model:
 
 def _fit_to_model(options: InitOptions, staging: Path, progress: Progress) -> None:
     """Set the model, the lengths and the limits, from the size of the files and config.json."""
-    model, target = read_challenge(staging).model, options.target.resolve()
+    model, target = read_challenge_to_run(staging).model, options.target.resolve()
     if options.model is not None:
         model = pinned_model(options.model, options.revision)
     update_settings(staging, model=asdict(model))
@@ -232,9 +233,9 @@ def _fit_to_model(options: InitOptions, staging: Path, progress: Progress) -> No
                 " after it. Lower --prompt-tokens or --decode-tokens."
             )
     _fit_repeats(staging, size)
-    on_cpu = _sized_for_cpu(options, challenge := read_challenge(staging), size)
+    on_cpu = _sized_for_cpu(options, challenge := read_challenge_to_run(staging), size)
     update_settings(staging, limits=fitted_limits(challenge, size, on_cpu))
-    challenge = read_challenge(staging)
+    challenge = read_challenge_to_run(staging)
     for flag, label, what in (
         ("--preview-runner", options.hosting.preview_runner, "Previews"),
         ("--official-runner", options.hosting.official_runner, "Official runs"),
@@ -261,7 +262,7 @@ def _fit_to_model(options: InitOptions, staging: Path, progress: Progress) -> No
 
 
 def _fit_repeats(staging: Path, size: ModelSize) -> None:
-    if (challenge := read_challenge(staging)).gpu_rounds > 1:
+    if (challenge := read_challenge_to_run(staging)).gpu_rounds > 1:
         update_settings(staging, workload={"gpu_repeats": fitted_gpu_repeats(challenge, size)})
 
 
@@ -320,9 +321,9 @@ def _set_lengths(staging: Path, prompt: int | None, decode: int | None) -> None:
 
 
 def _fit_lengths(staging: Path, context: int, progress: Progress) -> None:
-    challenge = read_challenge(staging)
+    challenge = read_challenge_to_run(staging)
     update_settings(staging, **track_of(challenge).fit_lengths(challenge, context))
-    short = read_challenge(staging).workload.question_tokens < _LONGEST_QUESTION
+    short = read_challenge_to_run(staging).workload.question_tokens < _LONGEST_QUESTION
     if short and (staging / PUBLIC_QUESTIONS).exists():
         progress.warn("The model's context is too short for the example's questions.")
         (staging / PUBLIC_QUESTIONS).unlink()

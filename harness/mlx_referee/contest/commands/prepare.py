@@ -14,7 +14,7 @@ from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.runtimes.questions import REPLAYED_ANSWERS
 from mlx_referee.contest.tracks.runtimes.rules import choose_schedule, tolerance_key
 from mlx_referee.contest.tracks.track import RunContext
-from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, read_challenge
+from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, read_challenge_to_run
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet
 from mlx_referee.measure.comparison import compare
@@ -42,7 +42,7 @@ def record_all(source: Path, location: str | None, progress: Progress) -> list[s
 
     The model is verified once, and loaded once in float32 and then once in its own type.
     """
-    challenge = read_challenge(source)
+    challenge = read_challenge_to_run(source)
     track, material = (
         track_of(challenge),
         golden.read_material(challenge, source, golden.RecordOptions()),

@@ -29,7 +29,7 @@ from mlx_referee.formats.challenge import (
     PUBLIC_QUESTIONS,
     PUBLIC_TEXTS,
     Challenge,
-    read_challenge,
+    read_challenge_to_run,
 )
 from mlx_referee.formats.conversations import read_conversations
 from mlx_referee.formats.corpus import CONVERSATION_MARK, Corpus
@@ -54,7 +54,7 @@ def read_sources(
     answers_from: int | None = None,
 ) -> Sources:
     """Read the hidden material, less whatever the challenge has published."""
-    traits = track_of(read_challenge(source)).traits
+    traits = track_of(read_challenge_to_run(source)).traits
     if questions and not traits.timed:
         raise UsageError("--questions: the draft track asks none. Leave it out.")
     given = traits.read_texts(texts, encoding)
@@ -70,7 +70,7 @@ def read_sources(
 def build(
     source: Path, location: str, sources: Sources, cases: int | None, progress: Progress
 ) -> None:
-    challenge, store = read_challenge(source), reachable_store(location, source)
+    challenge, store = read_challenge_to_run(source), reachable_store(location, source)
     track_of(challenge).traits.read_golden(source / PUBLIC_GOLDEN)
     options = track_of(challenge).plan_hidden(challenge, sources.by_name, cases)
     if not (track_of(challenge).traits.recorded or sources.questions):  # it takes no model
@@ -139,7 +139,7 @@ def _make_bundle(
 
 def defer(source: Path, location: str, sources: Sources, progress: Progress) -> None:
     """Store the texts for `referee prepare`. Its log may be public, so names become numbers."""
-    read_challenge(source)
+    read_challenge_to_run(source)
     numbered = Sources(
         texts=tuple(_numbered(text, n) for n, text in enumerate(sources.texts, 1)),
         questions=tuple(replace(q, id=f"q{n}") for n, q in enumerate(sources.questions, 1)),
@@ -162,7 +162,7 @@ def stored_sources(challenge: Challenge, location: str) -> Sources | None:
 
 
 def check(source: Path, location: str, progress: Progress) -> None:
-    challenge = read_challenge(source)
+    challenge = read_challenge_to_run(source)
     digest = pinned_digest(challenge, source)
     bundle, _ = fetch_bundle(challenge, location, digest)
     check_bundle(challenge, bundle, track_of(challenge).traits.read_golden(source / PUBLIC_GOLDEN))

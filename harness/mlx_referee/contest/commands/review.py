@@ -39,7 +39,7 @@ from mlx_referee.contest.tracks.review.judgement import (
 from mlx_referee.contest.tracks.review.reviewer import Brief
 from mlx_referee.contest.tracks.review.runtime import runtime_brief
 from mlx_referee.errors import DocumentError, UsageError
-from mlx_referee.formats.challenge import FILE_NAME, Challenge, read_challenge
+from mlx_referee.formats.challenge import FILE_NAME, Challenge, read_challenge_to_run
 from mlx_referee.formats.conversations import DraftGolden
 from mlx_referee.formats.documents import read_document, write_document
 from mlx_referee.formats.private import DraftBundle
@@ -81,7 +81,7 @@ class ReviewOptions:
 
 def review_alone(run: RunOptions, options: ReviewOptions, progress: Progress) -> Review:
     """Review in a run of its own, which never gets as far as a score."""
-    _require_a_review(read_challenge(run.challenge), run.challenge / FILE_NAME)
+    _require_a_review(read_challenge_to_run(run.challenge), run.challenge / FILE_NAME)
     with open_run_folder(None) as folder:
         folder.reset()
         setup.run(run, folder, progress)

@@ -16,7 +16,7 @@ from mlx_referee.formats.challenge import (
     PUBLIC_GOLDEN,
     Challenge,
     Fidelity,
-    read_challenge,
+    read_challenge_to_run,
 )
 from mlx_referee.formats.documents import write_document
 from mlx_referee.formats.golden import read_golden
@@ -28,7 +28,7 @@ from mlx_referee.storage.cache import machine_lock
 
 def upgrade(source: Path, location: str | None, progress: Progress) -> None:
     """Record the same cases again in float32. The rule changes last, so a failure harms nothing."""
-    old = read_challenge(source)
+    old = read_challenge_to_run(source)
     if not ((traits := track_of(old).traits).timed and traits.recorded):
         progress.note("This challenge records no logits, so there is nothing to upgrade.")
         return

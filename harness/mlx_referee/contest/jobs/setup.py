@@ -20,7 +20,7 @@ from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.speed.cases import rounds_for
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, RunError, UsageError
-from mlx_referee.formats.challenge import Challenge, read_challenge
+from mlx_referee.formats.challenge import Challenge, read_challenge_to_run
 from mlx_referee.formats.documents import document_digest, write_document
 from mlx_referee.formats.identity import Digests, Shard
 from mlx_referee.formats.private import Bundle, stored_name
@@ -40,7 +40,7 @@ from mlx_referee.storage.trees import folder_digest
 
 def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
     source, hidden = options.challenge, options.private is not None
-    challenge = read_challenge(source)
+    challenge = read_challenge_to_run(source)
     public = read_public_data(challenge, source)
     pin = pinned_digest(challenge, source) if hidden else None
     repository = Repository.holding(source)
