@@ -3,17 +3,17 @@
 import random
 import secrets
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle, islice, takewhile
+from itertools import takewhile
 from operator import eq
 from typing import Any
 
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.corpus import Corpus
-from mlx_referee.formats.input_warnings import left_out, warn
 from mlx_referee.formats.scenarios import Kind, Scenario, Shape
 from mlx_referee.measure.engine import Bench
+from mlx_referee.measure.tokenized import TokenizedConversations, TokenizedText
 from mlx_referee.measure.tokenizer import Tokenizer, open_tokenizer
 from mlx_referee.sampling import NOISE_OFFSETS
 
@@ -81,16 +81,11 @@ class Frame:
 
 
 class Material:
-    """A corpus in one model's tokens."""
+    """A corpus in one model's tokens. Drawing from a large one may start the bench's tokenizer."""
 
-    def __init__(self, corpus: Corpus, tokenizer: Tokenizer) -> None:
-        texts = tokenizer.encode([f"{text}\n\n" for text in corpus.prose])
-        self.text = array("i", (token for text in texts for token in text))
-        talks = [[{"role": m.role, "content": m.content} for m in t] for t in corpus.conversations]
-        prompts = tokenizer.converse(talks)
-        self.conversations = [array("i", prompt) for prompt in prompts if prompt]
-        if refused := [f"number {n}" for n, prompt in enumerate(prompts, 1) if not prompt]:
-            warn(left_out("conversation", len(talks), {"Refused by the chat template": refused}))
+    def __init__(self, corpus: Corpus, bench: Bench, tokenizer: Tokenizer) -> None:
+        self.text = TokenizedText(corpus.prose, bench, tokenizer)
+        self.conversations = TokenizedConversations(corpus.conversations, bench, tokenizer)
         self.stop_tokens = tuple(tokenizer.stop_tokens())
         self.frames = {kind: _first_frame(tokenizer, text) for kind, text in _INSTRUCTIONS.items()}
         self.later_frame = _later_frame(tokenizer)
@@ -99,7 +94,7 @@ class Material:
 def read_material(bench: Bench, *corpora: Corpus) -> list[Material]:
     bench.progress.stage("Tokenizing the texts")
     with open_tokenizer(bench) as tokenizer:
-        return [Material(corpus, tokenizer) for corpus in corpora]
+        return [Material(corpus, bench, tokenizer) for corpus in corpora]
 
 
 def vocabulary_of(bench: Bench) -> int:
@@ -141,9 +136,9 @@ class Drawer:
 
     def __init__(self, material: Material) -> None:
         self._material = material
-        start = _SECRET.randrange(len(material.text))
-        self._text: Iterator[int] = cycle(material.text[start:] + material.text[:start])
-        self._talks = _SECRET.sample(material.conversations, len(material.conversations))
+        self._place = material.text.choose_start(_SECRET)
+        count = len(material.conversations)
+        self._unseen = _SECRET.sample(range(count), count)
 
     def exchange(self, scenario: Scenario) -> Exchange:
         shape = scenario.shape
@@ -171,16 +166,19 @@ class Drawer:
         return Prompt(tokens, temperature, array("i", offsets), self._material.stop_tokens)
 
     def _conversation(self, shape: Shape) -> Tokens | None:
-        least, most = shape.prompt_tokens
-        fitting = (n for n, talk in enumerate(self._talks) if least <= len(talk) <= most)
-        return None if (number := next(fitting, None)) is None else self._talks.pop(number)
+        return self._material.conversations.take(self._unseen, *shape.prompt_tokens)
+
+    def _next_text(self, count: int) -> Tokens:
+        tokens = self._material.text.read(self._place, count)
+        self._place += count
+        return tokens
 
     def _passage(self, frame: Frame, length: int, echo: int) -> Tokens:
         """Return exactly `length` tokens. A prompt too short for the template is bare text."""
         room = length - len(frame.head) - len(frame.tail) - echo
         if room < max(echo, 1):
-            return array("i", islice(self._text, length))
-        text = list(islice(self._text, room))
+            return self._next_text(length)
+        text = self._next_text(room)
         return array("i", [*frame.head, *text, *frame.tail, *text[:echo]])
 
 

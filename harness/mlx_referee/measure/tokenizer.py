@@ -29,18 +29,21 @@ class Tokenizer:
     def stop_tokens(self) -> list[int]:
         return self._worker.call("stop_tokens", list[int], _SECONDS)
 
-    def chat(self, questions: Sequence[str]) -> list[list[int]]:
-        prompts = self._worker.call("chat", list[list[int]], _SECONDS, questions=questions)
+    def chat(self, questions: Sequence[str], most: int | None = None) -> list[list[int]]:
+        """Return each one's prompt. One of over `most` tokens is cut, but is still over that."""
+        prompts = self._worker.call(
+            "chat", list[list[int]], _SECONDS, questions=questions, most=most
+        )
         if [] in prompts:
             self.require_sound()
             number = prompts.index([]) + 1
             raise UsageError(f"The model's chat template refuses question {number}. Remove it.")
         return prompts
 
-    def converse(self, conversations: Sequence[object]) -> list[list[int]]:
-        """Return each one's prompt, which is empty if the chat template refuses it."""
+    def converse(self, conversations: Sequence[object], most: int | None = None) -> list[list[int]]:
+        """Return each one's prompt, as `chat` does. It is empty if the chat template refuses it."""
         prompts = self._worker.call(
-            "converse", list[list[int]], _SECONDS, conversations=conversations
+            "converse", list[list[int]], _SECONDS, conversations=conversations, most=most
         )
         if prompts and not any(prompts):
             self.require_sound()

@@ -9,6 +9,10 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+_CHARACTERS_A_TOKEN = 8
+_UNSETTLED_TOKENS = 64
+"""This many tokens before a cut in a text may differ from those of the whole text."""
+
 
 class Handler:
     def load(
@@ -61,20 +65,24 @@ class Handler:
             stops += named if isinstance(named, list) else [named]
         return sorted({stop for stop in stops if stop is not None})
 
-    def chat(self, questions: list[str]) -> list[list[int]]:
+    def chat(self, questions: list[str], most: int | None = None) -> list[list[int]]:
         """Encode each question as a prompt.
 
         The template, the tokenizer or the text may add the BOS.
         """
         asked = [question.removeprefix(self.tokenizer.bos_token or "") for question in questions]
-        return [self._prompt([{"role": "user", "content": q}], f"{q}\nAnswer:") for q in asked]
+        return [
+            self._prompt([{"role": "user", "content": q}], f"{q}\nAnswer:", most) for q in asked
+        ]
 
-    def converse(self, conversations: list[list[dict[str, str]]]) -> list[list[int]]:
+    def converse(
+        self, conversations: list[list[dict[str, str]]], most: int | None = None
+    ) -> list[list[int]]:
         """Encode each conversation as the prompt for the assistant's next message."""
         prompts = []
         for messages in conversations:
             text = "".join(f"{m['role']}: {m['content']}\n" for m in messages) + "assistant:"
-            prompts.append(self._prompt(messages, text))
+            prompts.append(self._prompt(messages, text, most))
         return prompts
 
     def encode(self, texts: list[str]) -> list[list[int]]:
@@ -98,14 +106,27 @@ class Handler:
             else otherwise
         )
 
-    def _prompt(self, messages: list[dict[str, str]], plain: str) -> list[int]:
+    def _prompt(self, messages: list[dict[str, str]], plain: str, most: int | None) -> list[int]:
         """Return the prompt, or no tokens if the chat template raises on these messages."""
         bos = self.tokenizer.bos_token
         try:
             text = self._text(messages, plain) + self.assistant_prefix
         except Exception:  # noqa: BLE001 - a template is a program, and may raise anything
             return []
-        return ([] if bos and text.startswith(bos) else self.prefix()) + self.encode([text])[0]
+        prefix = [] if bos and text.startswith(bos) else self.prefix()
+        return prefix + self._encode_up_to(text, most)
+
+    def _encode_up_to(self, text: str, most: int | None) -> list[int]:
+        """Encode a text, or only as much of it as shows that it has over `most` tokens."""
+        if most is None:
+            return self.encode([text])[0]
+        enough = most + _UNSETTLED_TOKENS
+        characters = _CHARACTERS_A_TOKEN * enough
+        while True:
+            (tokens,) = self.encode([text[:characters]])
+            if len(tokens) > enough or characters >= len(text):
+                return tokens[: most + 1]
+            characters *= 2
 
     def _text(self, messages: list[dict[str, str]], plain: str) -> str:
         """Apply the chat template. `plain` serves a model that has no chat template."""

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.input_warnings import warn
-from mlx_referee.formats.text import runs_of
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.storage.files import write_atomically
 
@@ -20,6 +19,8 @@ SHARED_WORDS = 20
 MOST_SHARED = 0.8
 """Up to this share of a text may be a passage such as a licence. With more, it is a copy."""
 _SHOWN_CHARACTERS = 160
+_MIXER = 0x5851F42D4C957F2D
+"""A large odd number, which makes a run's hash depend on the order of its words."""
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 """In Thai, Japanese and Chinese, which have no spaces, each character counts as a word."""
@@ -75,6 +76,8 @@ def without_published(
 
 def without_shared(texts: Mapping[str, str]) -> dict[str, str]:
     """Cut out the passages that several texts have, as books have a licence. A copy stays whole."""
+    if len(set(texts.values())) < 2:
+        return dict(texts)
     runs = {text: _runs(text) for text in texts.values()}
     every, counts = np.unique(_all_runs(map(np.unique, runs.values())), return_counts=True)
     shared, kept = every[counts > 1], dict(texts)
@@ -101,8 +104,12 @@ def refuse_overlap(hidden: Mapping[str, str], public: Iterable[str], where: str)
 
 def _runs(text: str) -> Runs:
     """Hash each run of words, whatever their case and punctuation."""
-    words = [word.casefold() for word in _WORD.findall(text)]
-    return np.fromiter(map(hash, runs_of(words, SHARED_WORDS)), np.int64)
+    words = np.fromiter((hash(word[0].casefold()) for word in _WORD.finditer(text)), np.int64)
+    runs = np.zeros(max(len(words) - SHARED_WORDS + 1, 0), np.int64)
+    for offset in range(SHARED_WORDS):
+        runs *= _MIXER
+        runs += words[offset : offset + len(runs)]
+    return runs
 
 
 def _all_runs(each: Iterable[Runs]) -> Runs:

@@ -125,7 +125,8 @@ def _record(
     rules, found = context.challenge.draft, dict[str, tuple[Tokens, Tokens]]()
     context.progress.stage("Tokenizing the conversations")
     with open_tokenizer(context) as tokenizer:
-        encoded = tokenizer.converse([json.loads(text) for text in options.texts.values()])
+        conversations = [json.loads(text) for text in options.texts.values()]
+        encoded = tokenizer.converse(conversations, most=rules.prompt_tokens)
         stop = tokenizer.stop_tokens()
     for name, prompt in zip(options.texts, encoded, strict=True):
         if not prompt:

@@ -37,6 +37,10 @@ from mlx_referee.stats import significant
 
 REPLAYED_ANSWERS = 16
 """The baseline replays this many answers, drawn in secret after all have been given."""
+_COUNTED_LIMITS = 4
+"""A long prompt is counted up to this many times the limit, to say how far over it is."""
+_RESPONSE_START = 200
+"""The characters of an accepted response that settle its first token."""
 _SECRET = random.SystemRandom()
 
 
@@ -111,14 +115,15 @@ def calibrate_questions(context: RunContext, questions: Sequence[Question]) -> Q
     context.progress.stage("Tokenizing the questions")
     with open_tokenizer(context) as tokenizer:
         fitting = []
-        for question, prompt in zip(
-            questions, tokenizer.chat([q.prompt for q in questions]), strict=True
-        ):
+        counted = _COUNTED_LIMITS * limit
+        prompts = tokenizer.chat([question.prompt for question in questions], most=counted)
+        for question, prompt in zip(questions, prompts, strict=True):
             if len(prompt) <= limit:
                 fitting.append((question, prompt))
             else:
                 fix = "Raise workload.question_tokens to keep it."
-                _leave_out(context, question, f"its prompt has {len(prompt)} tokens. {fix}")
+                length = len(prompt) if len(prompt) <= counted else f"over {counted}"
+                _leave_out(context, question, f"its prompt has {length} tokens. {fix}")
         sizes = (len(json.dumps([asdict(q), prompt])) + 3 * STEP_BYTES for q, prompt in fitting)
         check_size(QuestionSet, sum(sizes))
         stop = tokenizer.stop_tokens()
@@ -144,7 +149,7 @@ def _supplied_first_tokens(question: Question, tokenizer: Tokenizer) -> tuple[in
     """Return the first tokens of the accepted sequences, or else of the accepted responses."""
     sequences: Sequence[Sequence[int]] = question.accepted_token_sequences
     if not sequences and question.accepted_responses:
-        responses = question.accepted_responses
+        responses = [text[:_RESPONSE_START] for text in question.accepted_responses]
         spaced = [s for s in tokenizer.encode([f" {text}" for text in responses]) if s]
         # Where the space is a token by itself, it would accept any answer at all.
         starts = tokenizer.decode([sequence[:1] for sequence in spaced])

@@ -2,15 +2,14 @@
 
 import math
 import random
-from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
-from itertools import zip_longest
 
 from msgspec.structs import asdict
 
 from mlx_referee.contest.tracks.runtimes.questions import choice_of
 from mlx_referee.contest.tracks.speed.copying import Copier, degeneracy_warning
+from mlx_referee.contest.tracks.speed.prompts import cut_prompts
 from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.documents import check_size
@@ -39,26 +38,31 @@ from mlx_referee.storage.trees import digest_of
 
 EQUALLY_LIKELY = 16
 """No token is fed more often than the one of this rank, so no guess is right over 1 time in 16."""
-Prompts = dict[str, tuple[int, ...]]
 
 
 def make_golden(context: RunContext, options: GoldenOptions) -> Golden:
     """Record the first prompts as full cases, and some of the rest as prefill-only ones."""
-    challenge, cases, seed = context.challenge, options.cases, options.seed
-    prompts, special = _cut_prompts(context, options.texts)
+    challenge = context.challenge
+    seed = options.seed
+    gpu_cases = 0 if context.device == "cpu" else options.gpu_cases
+    cases = max(options.cases, gpu_cases)
+    most = cases * max(p.prefills for p in (challenge.official, challenge.preview, challenge.quick))
+    length = challenge.workload.prompt_tokens
+    context.progress.stage("Tokenizing the texts")
+    with open_tokenizer(context) as tokenizer:
+        wanted = max(most, options.min_prompts)
+        prompts = cut_prompts(tokenizer, options.texts, length, wanted, context.progress)
+        special = tokenizer.special_tokens()
     if len(prompts) < options.min_prompts:
         raise UsageError(
-            f"The texts give {len(prompts)} distinct prompts of {challenge.workload.prompt_tokens}"
-            f" tokens, and {options.min_prompts} are needed. Add more text."
+            f"The texts give {len(prompts)} distinct prompts of {length} tokens, and"
+            f" {options.min_prompts} are needed. Add more text."
         )
-    if context.device != "cpu" and options.gpu_cases:
-        cases = max(cases, options.gpu_cases)
-        if len(prompts) < (wanted := options.gpu_cases * challenge.official.prefills):
-            context.progress.warn(
-                f"The texts give {len(prompts)} prompts. With {wanted}, an official run on a GPU"
-                f" would have all of its {options.gpu_cases} sessions, and a narrower interval."
-            )
-    most = cases * max(p.prefills for p in (challenge.official, challenge.preview, challenge.quick))
+    if len(prompts) < (for_a_gpu := gpu_cases * challenge.official.prefills):
+        context.progress.warn(
+            f"The texts give {len(prompts)} prompts. With {for_a_gpu}, an official run on a GPU"
+            f" would have all of its {gpu_cases} sessions, and a narrower interval."
+        )
     names = list(prompts)[: min(most, MAX_CASES)]
     steps = {name: challenge.golden_steps if n < cases else 1 for n, name in enumerate(names)}
     size = sum(len(str(prompts[name])) + STEP_BYTES * (count + 1) for name, count in steps.items())
@@ -184,42 +188,6 @@ def _record(
         steps.append(_step(context, top, fed))
         turns = [Turn([fed], prefill=False)]
     return Case(name=name, prompt_tokens=prompt, steps=tuple(steps))
-
-
-def _cut_prompts(context: RunContext, texts: Mapping[str, str]) -> tuple[Prompts, frozenset[int]]:
-    """Return distinct stretches that do not overlap, from each text in turn."""
-    context.progress.stage("Tokenizing the texts")
-    with open_tokenizer(context) as tokenizer:
-        prefix, encoded = tokenizer.prefix(), tokenizer.encode(list(texts.values()))
-        special = tokenizer.special_tokens()
-    size = max(context.challenge.workload.prompt_tokens - len(prefix), 1)
-    by_text = []
-    for name, tokens in zip(texts, encoded, strict=True):
-        starts = list(spread_out(range(0, len(tokens) - size + 1, size)))
-        by_text.append([(name, (*prefix, *tokens[start : start + size])) for start in starts])
-        if not starts:
-            context.progress.warn(f"{name!a} is skipped: it has {len(tokens)} of {size} tokens.")
-    prompts: Prompts = {}
-    seen = set()
-    for stretches in zip_longest(*by_text):
-        for name, prompt in filter(None, stretches):
-            if prompt not in seen:
-                seen.add(prompt)
-                prompts[case_name(name, prompts)] = prompt
-    return prompts, special
-
-
-def spread_out(places: range) -> Iterator[int]:
-    """Yield the middle, then the quarters, and so on, so that the first few cover all of a text.
-
-    A book begins with its title, licence and contents, which are not like the rest of it.
-    """
-    parts = deque([places])
-    while parts:
-        if part := parts.popleft():
-            middle = len(part) // 2
-            yield part[middle]
-            parts += part[:middle], part[middle + 1 :]
 
 
 def _begin_stage(context: RunContext, steps: Collection[int]) -> None:
