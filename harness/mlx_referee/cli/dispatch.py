@@ -93,11 +93,11 @@ def _check(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.contest.jobs.options import RunOptions
     from mlx_referee.contest.jobs.pipeline import JOBS, run_jobs
     from mlx_referee.contest.tracks import track_of
-    from mlx_referee.formats.challenge import read_challenge
+    from mlx_referee.formats.challenge import read_challenge_to_run
 
     source, submission = Path(arguments.dir), optional_path(arguments.submission)
     options = RunOptions(source, submission, arguments.ref, quick=not arguments.full)
-    track = track_of(challenge := read_challenge(source))
+    track = track_of(challenge := read_challenge_to_run(source))
     if not track.traits.timed:  # its whole run is a check
         rows = track.describe(challenge)
         return show_score(terminal, run_jobs(JOBS, options, terminal), None, rows)

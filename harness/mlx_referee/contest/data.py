@@ -74,9 +74,11 @@ def pinned_digest(challenge: Challenge, source: Path) -> str:
 def parse_private(kind: type[D], content: bytes) -> D:
     """Parse a private document. No fault quotes its content."""
     source = f"the private {kind.SCHEMA}"
-    return to_document(
-        kind, parse_json(content.decode(errors="replace"), source), source, quote=False
-    )
+    try:
+        text = content.decode()
+    except UnicodeDecodeError:
+        raise DocumentError(source, "is not UTF-8. Make it again.") from None
+    return to_document(kind, parse_json(text, source), source, quote=False)
 
 
 def fetch_bundle(challenge: Challenge, location: str, pin: str) -> tuple[AnyBundle, bytes]:
