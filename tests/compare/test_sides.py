@@ -1,9 +1,29 @@
+import re
+import shlex
+import shutil
+
 import pytest
 
-from mlx_referee.compare.sides import Folder, content_digest, copy_out, read_source
-from mlx_referee.errors import UsageError
+from mlx_referee.compare import copies
+from mlx_referee.compare.bisection import commits_between
+from mlx_referee.compare.sides import Folder, read_source
+from mlx_referee.errors import Exit, RunError, UsageError
+from mlx_referee.isolation.git import GitError
+from mlx_referee.progress import Progress
+from mlx_referee.storage.trees import content_digest
 from support.challenges import commit_all, git
 from support.comparing import write_library
+
+LOCAL = ("-c", "protocol.file.allow=always")
+
+
+def copy_out(source, target):
+    return copies.copy_out(source, target, Progress())
+
+
+def follow(advice, folder):
+    """Run the first git command that a message gives."""
+    git(folder, *LOCAL, *shlex.split(re.search(r"`git ([^`]+)`", advice)[1]))
 
 
 @pytest.fixture
@@ -87,3 +107,152 @@ def test_a_folder_brings_its_edits_and_new_files_but_not_what_git_ignores(clone,
         "new.py",
     ]
     assert content_digest(copy) != before
+
+
+@pytest.mark.parametrize("cut", ["--depth=1", "--single-branch"])
+@pytest.mark.parametrize("given", ["old", "origin/old", "old~1", "old...HEAD", "v1"])
+def test_the_advice_for_a_clone_that_lacks_a_ref_works(clone, tmp_path, cut, given):
+    first = git(clone, "rev-parse", "HEAD")
+    git(clone, "checkout", "--quiet", "-b", "old")
+    old = commit_all(write_library(clone, "# old"))
+    git(clone, "tag", "v1")
+    git(clone, "checkout", "--quiet", "main")
+    commit_all(write_library(clone, "# new"))
+    git(tmp_path, "clone", "--quiet", cut, f"file://{clone}", part := tmp_path / "part")
+    with pytest.raises(UsageError) as raised:
+        read_source(given, "BASE", part)
+    follow(str(raised.value), part)
+    wanted = first if given in ("old~1", "old...HEAD") else old
+    assert read_source(given, "BASE", part).commit == wanted
+
+
+def test_the_advice_for_a_bisection_in_a_shallow_clone_works(clone, tmp_path):
+    git(clone, "branch", "old")
+    commits = [commit_all(write_library(clone, f"# {number}")) for number in range(2)]
+    flags = ("--quiet", "--depth=1", "--no-single-branch")
+    git(tmp_path, "clone", *flags, f"file://{clone}", shallow := tmp_path / "shallow")
+    sides = [read_source(given, "BASE", shallow) for given in ("old", "HEAD")]
+    with pytest.raises(UsageError) as raised:
+        commits_between(*sides)
+    follow(str(raised.value), shallow)
+    assert commits_between(*sides) == commits
+
+
+def test_a_remotes_branch_never_stands_in_for_a_local_one(clone, tmp_path):
+    commit_all(write_library(clone, "# later"))
+    git(tmp_path, "clone", "--quiet", clone, other := tmp_path / "other")
+    git(other, "reset", "--quiet", "--hard", "HEAD~1")
+    for given in ("main~1", "HEAD~1"):
+        with pytest.raises(UsageError, match="is not a folder"):
+            read_source(given, "BASE", other)
+
+
+def test_an_older_commit_of_a_partial_clone_is_copied_out(clone, tmp_path):
+    before = (clone / "bigram.py").read_text()
+    commit_all(write_library(clone, "# later"))
+    git(clone, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "--quiet", "--filter=blob:none", f"file://{clone}", "partial")
+    copy = copy_out(read_source("HEAD~1", "BASE", tmp_path / "partial"), tmp_path / "copy")
+    assert (copy / "bigram.py").read_text() == before
+
+
+def test_a_checkout_that_lacks_a_file_is_never_taken_for_the_commit(clone, tmp_path):
+    blob = git(clone, "rev-parse", "HEAD:bigram.py")
+    (clone / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    with pytest.raises(GitError, match=r"bigram\.py"):
+        copy_out(read_source("HEAD", "HEAD", clone), tmp_path / "copy")
+
+
+@pytest.fixture
+def with_submodules(clone, tmp_path):
+    """HEAD~1 and HEAD have two versions of vendor/outer, which has a submodule of its own."""
+    commit_all(inner := write_library(tmp_path / "inner", "# inner"))
+    commit_all(outer := write_library(tmp_path / "outer", "# first"))
+    git(outer, *LOCAL, "submodule", "--quiet", "add", inner, "inner")
+    commit_all(outer)
+    git(clone, *LOCAL, "submodule", "--quiet", "add", outer, "vendor/outer")
+    git(clone, *LOCAL, "submodule", "--quiet", "update", "--init", "--recursive")
+    commit_all(clone)
+    commit_all(write_library(outer, "# second"))
+    git(clone / "vendor/outer", "pull", "--quiet")
+    commit_all(clone)
+    return clone
+
+
+def test_submodules_that_are_checked_out_need_no_remote(with_submodules, tmp_path):
+    shutil.rmtree(tmp_path / "inner")
+    shutil.rmtree(tmp_path / "outer")
+    git(with_submodules, "mv", "vendor/outer", "moved")
+    commit_all(with_submodules)
+    for given, place, version in (
+        ("HEAD~2", "vendor/outer", "# first"),
+        ("HEAD", "moved", "# second"),
+    ):
+        copy = copy_out(read_source(given, "BASE", with_submodules), tmp_path / given)
+        assert (copy / place / "bigram.py").read_text().endswith(version)
+        assert (copy / place / "inner/bigram.py").read_text().endswith("# inner")
+        assert git(copy, "status", "--porcelain") == ""
+
+
+def test_the_advice_for_a_submodule_that_cannot_be_fetched_works(with_submodules, tmp_path):
+    git(tmp_path, "clone", "--quiet", with_submodules, bare := tmp_path / "without")
+    source = read_source("HEAD", "BASE", bare)
+    with pytest.raises(RunError) as raised:  # git itself refuses a submodule in a local folder
+        copy_out(source, tmp_path / "refused")
+    assert raised.value.exit is Exit.INCOMPLETE
+    follow(raised.value.detail, bare)
+    assert (copy_out(source, tmp_path / "copy") / "vendor/outer/inner/bigram.py").exists()
+
+
+@pytest.mark.parametrize("given", [".", "HEAD"])
+@pytest.mark.parametrize("absolute", [False, True])
+def test_what_a_link_leads_to_outside_is_part_of_the_copy(clone, tmp_path, given, absolute):
+    real = write_library(tmp_path / "real")
+    (real / "further.py").symlink_to(write_library(tmp_path / "further") / "bigram.py")
+    (clone / "package").symlink_to(real if absolute else "../real")
+    commit_all(clone)
+    (tmp_path / "copies").mkdir()
+    before = copy_out(read_source(given, "HEAD", clone), tmp_path / "copies/before")
+    write_library(tmp_path / "further", "# edited")
+    after = copy_out(read_source(given, "HEAD", clone), tmp_path / "copies/after")
+    shutil.rmtree(real)
+    shutil.rmtree(tmp_path / "further")
+    assert (after / "package/further.py").read_text().endswith("# edited")
+    assert content_digest(after) != content_digest(before)
+
+
+def test_an_absolute_link_into_the_clone_leads_to_the_commits_file(clone, tmp_path):
+    (clone / "alias.py").symlink_to(clone / "bigram.py")
+    commit_all(clone)
+    write_library(clone, "# uncommitted")
+    copy = copy_out(read_source("HEAD", "HEAD", clone), tmp_path / "copy")
+    assert (copy / "alias.py").resolve() == copy / "bigram.py"
+
+
+def test_a_link_to_what_git_ignores_brings_that(clone, tmp_path):
+    (clone / "made.py").symlink_to("build/bigram.py")
+    write_library(clone / "build", "# made")
+    copy = copy_out(read_source(".", "HEAD", clone), tmp_path / "copy")
+    assert (copy / "made.py").read_text().endswith("# made")
+
+
+def test_links_in_circles_to_nothing_or_to_models_stop_no_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(copies, "MAX_FOLDER_BYTES", 10_000)
+    side = write_library(tmp_path / "parent/side")
+    (tmp_path / "weights").write_bytes(bytes(20_000))
+    links = {"up": "..", "self": side / "self", "gone": "../../gone", "models": "../../weights"}
+    for name, text in links.items():
+        (side / name).symlink_to(text)
+    copy = copy_out(read_source(str(side), "HEAD", side), tmp_path / "copy")
+    assert sorted(path.name for path in copy.iterdir() if path.exists()) == ["bigram.py", "up"]
+    assert (copy / "up/side/up/side/bigram.py").resolve().is_relative_to(copy)
+
+
+def test_a_src_layout_below_the_root_is_the_side_with_what_it_links_to(tmp_path):
+    root = tmp_path / "many"
+    write_library(root / "shared", "# shared")
+    (write_library(root / "engine/src") / "common").symlink_to("../../shared")
+    commit_all(root)
+    copy = copy_out(read_source("HEAD", "HEAD", root / "engine"), tmp_path / "copy")
+    assert (copy / "src/common/bigram.py").resolve().is_relative_to(copy)
+    assert (copy / "src/common/bigram.py").read_text().endswith("# shared")

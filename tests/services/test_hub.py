@@ -167,6 +167,14 @@ def test_a_damaged_cached_file_is_fetched_again(hub, set_up, cache, name):
     assert cached.read_bytes() == hub.files[name]
 
 
+def test_a_damaged_list_of_a_models_files_is_fetched_again(set_up, cache):
+    set_up(0)
+    (listing,) = cache.glob("models/*/*.json")
+    listing.write_text(listing.read_text().replace("tokenizer.json", "tokenizeR.json"))
+    set_up(0)
+    assert "tokenizeR" not in listing.read_text()
+
+
 def test_an_unknown_revision_is_the_organisers_mistake(challenge, set_up):
     challenge.set(model={"revision": "d" * 40})
     assert "challenge.toml: model.id: Hugging Face has no" in set_up(2).stderr

@@ -1,11 +1,13 @@
 import os
+import shutil
 import zipfile
 
 import pytest
 
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.progress import Progress
-from mlx_referee.services.packages import install_packages
+from mlx_referee.services.packages import build_project, cached_packages, install_packages
+from support.comparing import write_project
 
 
 def offline_index(folder):
@@ -55,3 +57,35 @@ def test_an_index_that_is_down_is_not_taken_for_a_missing_wheel(index):
         install_packages(["planted==1.0"], Progress())
     assert raised.value.code is Code.DOWNLOAD_FAILED
     assert raised.value.detail == "pip could not read the package index."
+
+
+@pytest.mark.parametrize("damage", ["edited", "missing", "added", "digest", "a file"])
+def test_damaged_packages_are_made_again(cache, damage):
+    def fill(target):
+        target.mkdir()
+        (target / "planted.py").write_text("VALUE = 7")
+        made.append(target)
+
+    made = []
+    folder = cached_packages("planted", fill)
+    assert cached_packages("planted", fill) == folder
+    assert len(made) == 1
+    if damage == "a file":
+        shutil.rmtree(folder.parent)
+        folder.parent.touch()
+    elif damage == "missing":
+        (folder / "planted.py").unlink()
+    else:
+        names = {"edited": "planted.py", "added": "numpy.py", "digest": "../digest"}
+        (folder / names[damage]).write_text("VALUE = 8")
+    assert [path.read_text() for path in cached_packages("planted", fill).iterdir()] == [
+        "VALUE = 7"
+    ]
+    assert len(made) == 2
+
+
+def test_a_build_that_the_kernel_kills_is_the_machines_fault(tmp_path, cache):
+    project = write_project(tmp_path / "project", "os.kill(os.getpid(), 9)")
+    with pytest.raises(RunError) as raised:
+        build_project(project, tmp_path / "built")
+    assert raised.value.code is Code.ENVIRONMENT_BROKEN

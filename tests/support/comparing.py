@@ -41,6 +41,36 @@ class Runtime:
 def load(weights, context):
     return Runtime()
 """
+PROJECT = """
+[project]
+name = "bigram"
+version = "1.0"
+
+[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+"""
+BACKEND = """
+import os, zipfile
+
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    name, info = "bigram-1.0-py3-none-any.whl", "bigram-1.0.dist-info"
+    with zipfile.ZipFile(os.path.join(folder, name), "w") as wheel:
+        wheel.write("bigram.py")
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\\nName: bigram\\nVersion: 1.0\\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr(f"{info}/RECORD", "bigram.py,,\\n")
+    return name
+"""
+
+
+def write_project(folder, more=""):
+    """Have pip build the folder's bigram.py, with no download. `more` runs as the build starts."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "pyproject.toml").write_text(PROJECT)
+    (folder / "backend.py").write_text(BACKEND + textwrap.dedent(more))
+    return folder
 
 
 def write_library(folder, more=""):

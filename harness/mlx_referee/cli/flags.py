@@ -33,7 +33,9 @@ def add_candidate(parser: ArgumentParser) -> _MutuallyExclusiveGroup:
 
 
 def optional_path(text: str | None) -> Path | None:
-    return None if text is None else Path(text)
+    from mlx_referee.storage.files import expand_home
+
+    return None if text is None else expand_home(text)
 
 
 def commit(text: str) -> str:

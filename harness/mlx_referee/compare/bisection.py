@@ -7,7 +7,7 @@ from statistics import geometric_mean
 
 from mlx_referee.compare.conclusion import same_model, session_speedups, slowest_allowed
 from mlx_referee.compare.measurement import Work
-from mlx_referee.compare.sides import Ref, Source
+from mlx_referee.compare.sides import Ref, Source, fetch_advice, is_shallow
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import (
     MAX_TEXT,
@@ -30,7 +30,7 @@ CONFIDENCE = 0.98
 """Of one look. Three of them, each with the sessions of those before, stay under 5% in all."""
 
 Measure = Callable[[str, Work], ModelRecord | None]
-"""Compares a commit with BASE. It gives None for one that does not build."""
+"""Compares a commit with BASE. It gives None for one that cannot be a side at all."""
 
 
 def commits_between(base: Source, head: Source) -> list[str]:
@@ -39,6 +39,11 @@ def commits_between(base: Source, head: Source) -> list[str]:
         raise UsageError("--bisect needs git refs for both BASE and HEAD.")
     flags = ("--first-parent", "--ancestry-path", "--reverse", f"--max-count={MAX_COMMITS}")
     listing = base.repository.ask("rev-list", *flags, f"{base.commit}..{head.commit}")
+    if not listing and is_shallow(base.repository):
+        raise UsageError(
+            f"--bisect finds no commits from BASE to HEAD in {base.repository.root}."
+            + fetch_advice(base.repository)
+        )
     if not listing:
         raise UsageError(
             "--bisect needs a HEAD that comes after BASE. To start where the two parted, write"

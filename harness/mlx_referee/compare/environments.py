@@ -6,30 +6,27 @@ differ in nothing else, and a second comparison installs nothing.
 
 import json
 import os
-import platform
 import re
-import subprocess
-import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
-from mlx_referee.compare.sides import Pins, Ref, Source, content_digest, copy_out, is_project
+from mlx_referee.compare.copies import copy_folder, copy_out
+from mlx_referee.compare.sides import Pins, Ref, Source, has_src_layout, is_project
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.types import COMPARED_SIDES, Side
 from mlx_referee.isolation.git import GitError
 from mlx_referee.isolation.interpreter import library_paths
 from mlx_referee.measure.engine import Engine, blaming
 from mlx_referee.progress import Progress
-from mlx_referee.services.packages import PIP, run_pip
-from mlx_referee.storage import trees
+from mlx_referee.services.packages import build_project, cached_packages, run_pip
 from mlx_referee.storage.bundled import PACKAGE
-from mlx_referee.storage.cache import area_lock, cache_area, temporary_folder
+from mlx_referee.storage.files import expand_home
+from mlx_referee.storage.trees import content_digest
 
 ENGINES = {"mlx-lm": "mlx_lm_runtime.py", "transformers": "transformers_runtime.py"}
-MAX_ENGINE_BYTES = 4e9
-BUILD_SECONDS = 3 * 3600
+_BUILD_VARIABLE = r"CC|CXX|(C|CPP|CXX|LD|CUDA|RUST)FLAGS|(CMAKE|SKBUILD)_.*|PIP_CONFIG_SETTINGS"
 _MLX_BACKEND = r"mlx-(cpu|metal|cuda.*)"
 
 
@@ -47,12 +44,12 @@ class Recipe:
 def read_engine(given: str, flag: str) -> Path | str:
     if given.lower().replace("_", "-") in ENGINES:
         return given.lower().replace("_", "-")
-    folder = Path(given).expanduser().resolve()
+    folder = expand_home(given)
     if not (folder / "runtime.py").is_file():
         raise UsageError(
             f"{flag} {given}: is not {' or '.join(ENGINES)}, nor a folder with a runtime.py."
         )
-    return folder
+    return folder.resolve()
 
 
 def own_engine(engine: Path | str, sources: Iterable[Source]) -> Path | None:
@@ -76,12 +73,15 @@ def prepare_side(recipe: Recipe, folder: Path, progress: Progress) -> Engine:
             if isinstance(source, Pins):
                 engine = _with_pins(engine, source.requirements, progress)
             else:
-                tree = copy_out(source, folder / "source")
-                engine = _with_files(engine, recipe, tree, progress)
-    except (UsageError, GitError) as error:
+                copy = folder / "source"
+                tree = copy_out(source, copy, progress)
+                engine = _with_files(engine, recipe, copy, tree, progress)
+    except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
+    except GitError as error:  # git knows the commit, so the side is named rightly
+        raise RunError(Code.ENVIRONMENT_BROKEN, f"{name}: {error}") from None
     if not engine.code.exists():
-        _copy_engine(recipe.engine, engine.code)
+        _copy_engine(recipe.engine, engine.code, progress)
     if recipe.engine == "transformers" and "torch" not in _installed(engine.packages):
         raise UsageError(
             f"{name}: the transformers engine needs PyTorch. Run `pip install"
@@ -90,18 +90,14 @@ def prepare_side(recipe: Recipe, folder: Path, progress: Progress) -> Engine:
     return engine
 
 
-def _copy_engine(engine: Path | str, target: Path) -> None:
+def _copy_engine(engine: Path | str, target: Path, progress: Progress) -> None:
     if isinstance(engine, str):
         target.mkdir()
         (target / "runtime.py").write_bytes(
             (PACKAGE / "worker/engines" / ENGINES[engine]).read_bytes()
         )
-        return
-    try:
-        names = trees.list_files(engine, MAX_ENGINE_BYTES, skip=trees.LITTER)
-    except trees.TreeError as error:
-        raise UsageError(f"--engine {engine}: {error}. Keep it in a folder of its own.") from None
-    trees.copy_files(engine, names, target)
+    else:
+        copy_folder(engine, target, progress)
 
 
 def _with_pins(engine: Engine, pins: Sequence[str], progress: Progress) -> Engine:
@@ -109,13 +105,21 @@ def _with_pins(engine: Engine, pins: Sequence[str], progress: Progress) -> Engin
     return replace(engine, packages=(layer,), modules=_modules(layer, set(map(_name, pins))))
 
 
-def _with_files(engine: Engine, recipe: Recipe, tree: Path, progress: Progress) -> Engine:
+def _with_files(
+    engine: Engine, recipe: Recipe, copy: Path, tree: Path, progress: Progress
+) -> Engine:
+    """`copy` has all of the side's files, and `tree` is the project's folder."""
     name, source = COMPARED_SIDES[engine.side], recipe.source
+
+    def build(target: Path) -> None:
+        progress.stage(f"Building {name}. A build runs its code outside the sandbox")
+        build_project(tree, target)
+
     if is_project(tree):
-        identity = (
-            [source.commit, str(source.path)] if isinstance(source, Ref) else content_digest(tree)
-        )
-        built = _cached(identity, lambda target: _build(tree, target, name, progress))
+        commit = source.commit if isinstance(source, Ref) else None
+        files = [commit, str(tree.relative_to(copy)), content_digest(copy)]
+        identity = ["build", files, _build_settings()]
+        built = cached_packages(identity, build)
         projects = list(metadata.distributions(path=[str(built)]))
         needs = sorted(need for project in projects for need in project.requires or ())
         packages: tuple[Path, ...] = built, _wheels(needs, (), name, progress)
@@ -123,10 +127,15 @@ def _with_files(engine: Engine, recipe: Recipe, tree: Path, progress: Progress) 
             engine, packages=packages, modules=_modules(built, _installed([built], alone=True))
         )
     else:
-        modules = {path.name.partition(".")[0] for path in tree.iterdir() if _holds_code(path)}
+        roots = (tree, tree / "src") if has_src_layout(tree) else (tree,)
+        found = [path for root in roots for path in root.iterdir() if _holds_code(path)]
+        modules = {path.name.partition(".")[0] for path in found}
         if not modules:
-            raise UsageError(f"{source.given} has no pyproject.toml and no Python module.")
-        engine = replace(engine, packages=(tree,), modules=frozenset(modules))
+            raise UsageError(
+                f"{source.given} has no pyproject.toml and no Python module. Name the folder that"
+                " holds the library."
+            )
+        engine = replace(engine, packages=roots, modules=frozenset(modules))
     if recipe.own_engine and (tree / recipe.own_engine / "runtime.py").is_file():
         progress.note(f"{name} runs its own {recipe.own_engine / 'runtime.py'}.")
         code, modules = tree / recipe.own_engine, {*engine.modules, "runtime"}
@@ -135,29 +144,14 @@ def _with_files(engine: Engine, recipe: Recipe, tree: Path, progress: Progress) 
     return engine
 
 
+def _build_settings() -> dict[str, str]:
+    """A side that was built with other flags is not to be compared with one that is built now."""
+    return {key: value for key, value in os.environ.items() if re.fullmatch(_BUILD_VARIABLE, key)}
+
+
 def _holds_code(path: Path) -> bool:
     inside = [path] if path.is_file() else path.rglob("*")
     return path.name[0] != "." and any(each.suffix in (".py", ".so") for each in inside)
-
-
-def _build(tree: Path, target: Path, name: str, progress: Progress) -> None:
-    progress.stage(f"Building {name}. A build runs its code outside the sandbox")
-    try:
-        done = subprocess.run(
-            [*PIP, "--no-deps", "--target", str(target), str(tree)],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            timeout=BUILD_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise RunError(Code.TIMEOUT, f"It took over {BUILD_SECONDS // 3600} hours.") from None
-    if done.returncode != 0:
-        said = "\n".join(line for line in done.stdout.splitlines() if "://" not in line)
-        offline = "Retrying (Retry(" in done.stdout and "build dependencies" in said
-        raise RunError(Code.DOWNLOAD_FAILED if offline else Code.CRASHED, said[-4000:])
 
 
 def _wheels(needs: Sequence[str], named: Sequence[str], name: str, progress: Progress) -> Path:
@@ -186,20 +180,7 @@ def _wheels(needs: Sequence[str], named: Sequence[str], name: str, progress: Pro
         if rest := [pin for package, pin in chosen.items() if package not in present]:
             run_pip("--no-deps", "--target", str(target), "--", *rest)
 
-    return _cached([sorted(needs), sorted(named), ours], install)
-
-
-def _cached(identity: object, fill: Callable[[Path], None]) -> Path:
-    system = [sys.implementation.cache_tag, sys.platform, platform.machine()]
-    folder = cache_area("packages") / trees.digest_of(["compare", identity, system])
-    if not folder.exists():
-        with temporary_folder() as staging:
-            fill(staging / "packages")
-            with area_lock("packages"):
-                if not folder.exists():
-                    (staging / "packages").rename(folder)
-    os.utime(folder)
-    return folder
+    return cached_packages(["wheels", sorted(needs), sorted(named), ours], install)
 
 
 def _installed(first: Sequence[Path] = (), alone: bool = False) -> dict[str, str]:

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from mlx_referee import __version__
+from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.identity import Machine
 from mlx_referee.isolation.caps import usable_cores, usable_memory_bytes
 from mlx_referee.isolation.interpreter import prime_read_only_caches
@@ -25,11 +26,24 @@ SLOW_BLAS = (
 NO_COMPILER = "There is no g++, so mx.compile is off for both sides. Install g++ to turn it on."
 
 
+class NoGpuError(RunError):
+    def __init__(self) -> None:
+        super().__init__(
+            Code.ENVIRONMENT_BROKEN,
+            'worker.device is "gpu", but MLX finds neither Metal nor CUDA here. Run this on a'
+            " machine with a GPU, or change that setting.",
+        )
+
+
 def describe_machine(launcher: Launcher) -> Machine:
     prime_read_only_caches()
+    wanted = launcher.settings.device
+    device = "cpu" if wanted == "cpu" else "auto"  # a worker that lacks its GPU would crash
     with launcher.trusted("backend") as worker:
-        facts = worker.call("describe", dict[str, Any], 120, device=launcher.settings.device)
+        facts = worker.call("describe", dict[str, Any], 120, device=device)
         facts["freezer"] = "cgroup" if worker.tree.has_cgroup else "signals"
+    if wanted == "gpu" and facts["device"] == "cpu":
+        raise NoGpuError
     facts["versions"]["referee"] = __version__
     facts |= {
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",

@@ -1,4 +1,4 @@
-"""The trusted parent of a sandboxed tree. It runs outside the sandbox, as its own process.
+"""The trusted parent of a sandboxed tree, or of pip. It is a process outside the sandbox.
 
 It kills the whole tree when the command ends, or when the referee's end of the lifeline closes.
 The kernel closes that end however the referee dies, so nothing outlives a run, frozen or not.
@@ -58,21 +58,26 @@ def _become_command(spec: dict[str, Any]) -> NoReturn:
             Path(spec["cgroup"], "cgroup.procs").write_text("0")
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
             signal.signal(number, signal.SIG_DFL)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        with suppress(ValueError):  # a lower limit is already in force
-            resource.setrlimit(resource.RLIMIT_FSIZE, (spec["file_bytes"], spec["file_bytes"]))
-        with suppress(OSError, ValueError):  # it counts all of the user's tasks, and spares root
-            running = int(Path("/proc/loadavg").read_text().split()[3].split("/")[1])
-            resource.setrlimit(resource.RLIMIT_NPROC, (running + spec["tasks"],) * 2)
-        with suppress(OSError):  # if memory runs out between two checks, the worker dies first
-            Path("/proc/self/oom_score_adj").write_text("1000")
-        if spec["cores"]:
-            _pin(spec["cores"])
-        os.execve(spec["argv"][0], spec["argv"], spec["env"])
+        if spec["caps"]:
+            _apply_caps(spec["caps"])
+        os.execve(spec["argv"][0], spec["argv"], spec["env"] or os.environ)
     except OSError as error:
         print(f"cannot start {spec['argv'][0]}: {error}", file=sys.stderr)
     finally:
         os._exit(CANNOT_START)
+
+
+def _apply_caps(caps: dict[str, Any]) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError):  # a lower limit is already in force
+        resource.setrlimit(resource.RLIMIT_FSIZE, (caps["file_bytes"], caps["file_bytes"]))
+    with suppress(OSError, ValueError):  # it counts all of the user's tasks, and spares root
+        running = int(Path("/proc/loadavg").read_text().split()[3].split("/")[1])
+        resource.setrlimit(resource.RLIMIT_NPROC, (running + caps["tasks"],) * 2)
+    with suppress(OSError):  # if memory runs out between two checks, the worker dies first
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    if caps["cores"]:
+        _pin(caps["cores"])
 
 
 def _pin(cores: list[int]) -> None:

@@ -66,9 +66,11 @@ class ProcessTree:
             "pipe": [their_in, their_out, self._logits],
             "lifeline": their_lifeline,
             "cgroup": self._cgroup and str(self._cgroup.path),
-            "tasks": tasks,
-            "cores": limits.cores,
-            "file_bytes": int(max(limits.disk_bytes.values())) + (1 << 20),
+            "caps": {
+                "tasks": tasks,
+                "cores": limits.cores,
+                "file_bytes": int(max(limits.disk_bytes.values())) + (1 << 20),
+            },
         }
         older = running_processes()
         try:

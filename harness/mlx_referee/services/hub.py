@@ -94,7 +94,7 @@ def fetch(file: RemoteFile, path: Path, progress: Progress) -> str:
     if digest := _verified(file, path):
         _log.debug("%s of %s is cached and intact.", file.name, file.repo)
         return digest
-    path.unlink(missing_ok=True)
+    remove_tree(path)
     try:
         return _download(file, path, progress)
     except RunError as error:  # the library resumes a cut connection, but not a server's error

@@ -15,10 +15,10 @@ from mlx_referee.formats.text import LFS_POINTER
 from mlx_referee.progress import Progress
 from mlx_referee.services import hub
 from mlx_referee.services.model_files import INDEX, is_wanted, require_model, stray_weights
-from mlx_referee.storage.cache import cache_area, require_room
+from mlx_referee.storage.cache import cache_area, require_room, use_entry
 from mlx_referee.storage.digests import known_sha256
-from mlx_referee.storage.files import read_file_up_to, write_atomically
-from mlx_referee.storage.trees import digest_of
+from mlx_referee.storage.files import expand_home, read_file_up_to, write_atomically
+from mlx_referee.storage.trees import digest_of, file_sha256
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def peek_at_model(model: Model, challenge_folder: Path) -> tuple[int, Path | Non
 
 def _local_files(model: Model, challenge_folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
     """Return the model's files, and the stray weight files beside them."""
-    folder = challenge_folder / Path(model.path or "").expanduser()
+    folder = challenge_folder / expand_home(model.path or "")
     if not folder.is_dir():
         source = challenge_folder / FILE_NAME
         raise UsageError(f"{source}: model.path: {folder} is not a folder. Correct the path.")
@@ -114,19 +114,30 @@ def _without_strays(folder: Path, remote: list[hub.RemoteFile]) -> list[hub.Remo
 @contextmanager
 def _hub_folder(repo: str, revision: str) -> Iterator[tuple[Path, list[hub.RemoteFile]]]:
     """Lock a model's folder in the cache, and list the files that belong in it."""
-    folder = cache_area("models") / repo.replace("/", "--") / revision
-    folder.mkdir(parents=True, exist_ok=True)
+    entry = cache_area("models") / repo.replace("/", "--")
+    use_entry("models", entry)
+    folder = entry / revision
+    folder.mkdir(exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         listing = folder.with_suffix(".json")  # a commit never changes, so later runs stay offline
-        try:
-            remote = msgspec.json.decode(listing.read_bytes(), type=list[hub.RemoteFile])
-        except (FileNotFoundError, msgspec.DecodeError):
-            remote = []
+        remote = _stored_listing(listing)
         if not remote or any(file.masked for file in remote):  # the first release stored those
             remote = remote_files(repo, revision)
             if not any(file.masked for file in remote):
                 write_atomically(listing, msgspec.json.encode(remote))
+                write_atomically(listing.with_suffix(".sha256"), file_sha256(listing).encode())
         yield folder, remote
+
+
+def _stored_listing(listing: Path) -> list[hub.RemoteFile]:
+    """Return nothing if it is damaged, since it would then ask the hub for what it has not."""
+    digest = listing.with_suffix(".sha256")
+    try:
+        if digest.exists() and digest.read_bytes() != file_sha256(listing).encode():
+            return []
+        return msgspec.json.decode(listing.read_bytes(), type=list[hub.RemoteFile])
+    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+        return []
 
 
 def _from_hub(repo: str, revision: str, progress: Progress) -> Checkpoint:

@@ -1,47 +1,125 @@
-"""Installs packages with pip, and a challenge's extra ones into a cached folder of their own."""
+"""Installs packages with pip, into cached folders that are checked before each use.
+
+An entry of the cache holds:
+
+    files/   the packages
+    digest   what they were when they were installed
+    users/   a link to a folder of each run that needs them
+"""
 
 import platform
 import re
+import signal
 import subprocess
 import sys
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mlx_referee.errors import Code, RefereeError, RunError, UsageError
+from mlx_referee.isolation.commands import run_supervised
 from mlx_referee.progress import Progress
-from mlx_referee.storage.cache import area_lock, cache_area, temporary_folder
-from mlx_referee.storage.trees import digest_of
+from mlx_referee.storage.cache import area_lock, cache_area, temporary_folder, use_entry
+from mlx_referee.storage.digests import known_sha256
+from mlx_referee.storage.files import tells_of_a_full_disk, write_atomically
+from mlx_referee.storage.trees import content_digest, digest_of, remove_tree
 
-PIP = (sys.executable, "-P", "-m", "pip", "install", "--quiet", "--no-input")
+BUILD_SECONDS = 3 * 3600
+_PIP = (sys.executable, "-P", "-m", "pip", "install", "--quiet", "--no-input")
+_OUT_OF_MEMORY = r"Cannot allocate memory|Killed signal terminated program|exit code: -9\b"
+"""What the C library says, and what gcc and pip say when the kernel has killed a child."""
 
 
 def install_packages(requirements: Sequence[str], progress: Progress) -> Path:
-    key = digest_of([sorted(requirements), sys.implementation.cache_tag, platform.machine()])
-    folder = cache_area("packages") / key
-    with area_lock("packages"), temporary_folder() as staging:
-        if not folder.exists():
-            progress.stage("Installing the worker packages")
-            run_pip("--target", str(staging / key), *requirements)
-            (staging / key).rename(folder)
-    return folder
+    """Return a folder with a challenge's extra packages."""
+
+    def install(target: Path) -> None:
+        progress.stage("Installing the worker packages")
+        run_pip("--target", str(target), *requirements)
+
+    return cached_packages(["worker", sorted(requirements)], install)
+
+
+def cached_packages(identity: object, fill: Callable[[Path], None]) -> Path:
+    """Return the folder that `fill` makes for `identity`. It is made again if it is damaged."""
+    system = [sys.implementation.cache_tag, sys.platform, platform.machine()]
+    entry = cache_area("packages") / digest_of({"identity": identity, "system": system})
+    use_entry("packages", entry)
+    files = entry / "files"
+    if not is_damaged(files):
+        return files
+    with temporary_folder() as staging:
+        fill(staging / "files")
+        with area_lock("packages"):
+            if is_damaged(files):  # or else another run was quicker, and may be using them
+                remove_tree(entry / "digest")
+                remove_tree(files)
+                (staging / "files").rename(files)
+                write_atomically(entry / "digest", content_digest(files, known_sha256).encode())
+    return files
+
+
+def is_damaged(packages: Path) -> bool:
+    """Say whether a folder of the cache is no longer as it was installed. No other folder is."""
+    if not packages.is_relative_to(cache_area("packages")):
+        return False
+    try:
+        installed = packages.with_name("digest").read_bytes()
+        return content_digest(packages, known_sha256).encode() != installed
+    except OSError:
+        return True
+
+
+def build_project(project: Path, target: Path) -> None:
+    """Build a folder of source and install it, without its dependencies."""
+    try:
+        done = _pip("--no-deps", "--target", str(target), str(project), seconds=BUILD_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise RunError(Code.TIMEOUT, f"It took over {BUILD_SECONDS // 3600} hours.") from None
+    if done.returncode != 0:
+        said = "\n".join(_lines_to_show(done.stdout))
+        offline = "Retrying (Retry(" in done.stdout and "build dependencies" in said
+        raise RunError(Code.DOWNLOAD_FAILED if offline else Code.CRASHED, said[-4000:])
 
 
 def run_pip(*arguments: str) -> None:
     """Install wheels only: building from source would run a package's code outside the sandbox."""
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "pip.log")  # only it tells an index that is down from a missing wheel
-        flags = ["--only-binary=:all:", "--disable-pip-version-check", "--log", str(log)]
-        command = [*PIP, *flags, *arguments]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if result.returncode != 0:
-            raise _failure(result.stderr, log.read_bytes() if log.exists() else b"")
+    with temporary_folder() as folder:
+        log = folder / "pip.log"  # only it tells an index that is down from a missing wheel
+        done = _pip("--only-binary=:all:", "--log", str(log), *arguments)
+        if done.returncode != 0:
+            raise _failure(done.stdout, log.read_bytes() if log.exists() else b"")
+
+
+def _pip(*arguments: str, seconds: float | None = None) -> subprocess.CompletedProcess[str]:
+    """Run pip. Raise RunError if it is the machine that made it fail."""
+    command = [*_PIP, "--disable-pip-version-check", *arguments]
+    with temporary_folder() as scratch:  # a pip that is killed cannot clear up
+        done = run_supervised(command, {"TMPDIR": str(scratch)}, seconds)
+    if done.returncode == 0:
+        return done
+    if tells_of_a_full_disk(done.stdout):
+        raise RunError(
+            Code.ENVIRONMENT_BROKEN,
+            "The disk filled up while pip ran. Free some space, or set MLX_REFEREE_CACHE to a"
+            " larger disk.",
+        )
+    stopped = done.returncode < 0 or done.returncode - 128 in (signal.SIGKILL, signal.SIGTERM)
+    if stopped or re.search(_OUT_OF_MEMORY, done.stdout):
+        raise RunError(
+            Code.ENVIRONMENT_BROKEN,
+            "pip or its compiler was killed, or ran out of memory. Free some, and run again.",
+        )
+    return done
+
+
+def _lines_to_show(printed: str) -> list[str]:
+    """Leave out each line with a URL, since an index's can hold a password."""
+    return [line for line in printed.strip().splitlines() if "://" not in line]
 
 
 def _failure(printed: str, log: bytes) -> RefereeError:
     """Blame the requirements only if every index answered."""
-    # No line with a URL is passed on, since an index's can hold a password.
-    lines = [line for line in printed.strip().splitlines() if "://" not in line]
+    lines = _lines_to_show(printed)
     if re.search(rb"Could not fetch URL \S+: (?!404 )", log):
         return RunError(Code.DOWNLOAD_FAILED, "pip could not read the package index.")
     if missing := re.search(r"No matching distribution found for (.+)", "\n".join(lines)):

@@ -1,12 +1,14 @@
 """The cache between runs, temporary folders that clean up after a kill, and shared locks."""
 
+import atexit
 import fcntl
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +17,8 @@ from platformdirs import user_cache_path
 
 from mlx_referee.errors import Code, RefereeError, RunError
 from mlx_referee.progress import Progress
-from mlx_referee.storage.trees import disk_use, remove_tree
+from mlx_referee.storage.files import expand_home
+from mlx_referee.storage.trees import digest_of, disk_use, remove_tree
 
 Area = Literal["models", "packages", "files", "transforms", "digests", "reports", "temporary"]
 USERS = "users"
@@ -28,13 +31,17 @@ class CacheError(RefereeError, OSError):
     """The cache cannot be written. The message names the variable that moves it."""
 
 
-def cache_area(area: Area) -> Path:
-    variable = "MLX_REFEREE_CACHE"
-    root = os.environ.get(variable) or user_cache_path("mlx-referee")
-    path = Path(root).expanduser().resolve() / area
+def _place_of(area: Area) -> tuple[Path, str]:
+    """Return an area's folder, and the variable that moves it."""
     if area == "models" and (own := os.environ.get("MLX_REFEREE_MODELS")):
-        variable = "MLX_REFEREE_MODELS"
-        path = Path(own).expanduser().resolve() / "mlx-referee-models"  # `clean` empties only this
+        folder = expand_home(own).resolve() / "mlx-referee-models"  # `clean` empties only this
+        return folder, "MLX_REFEREE_MODELS"
+    root = os.environ.get("MLX_REFEREE_CACHE") or str(user_cache_path("mlx-referee"))
+    return expand_home(root).resolve() / area, "MLX_REFEREE_CACHE"
+
+
+def cache_area(area: Area) -> Path:
+    path, variable = _place_of(area)
     try:
         path.mkdir(parents=True, exist_ok=True)
         problem = None if os.access(path, os.W_OK) else "it is read-only"
@@ -87,6 +94,53 @@ def _remove_holder(holder: Path) -> None:
     remove_tree(holder)
 
 
+def use_entry(area: Area, entry: Path) -> None:
+    """Make an entry if need be, and keep it from being dropped until this process ends."""
+    user = _folder_of_this_process(cache_area("temporary"))
+    with area_lock(area):
+        if not entry.is_dir():
+            entry.unlink(missing_ok=True)
+            entry.mkdir()
+        add_user(entry, user)
+
+
+def keep_for(user: Path, paths: Collection[Path]) -> None:
+    """Keep the models and packages that hold these paths, for as long as the folder `user` is."""
+    areas: tuple[Area, ...] = ("models", "packages")
+    for area in areas:
+        root, _ = _place_of(area)
+        for name in {p.relative_to(root).parts[0] for p in paths if p.is_relative_to(root)}:
+            with area_lock(area):
+                add_user(root / name, user)
+
+
+def add_user(entry: Path, user: Path) -> None:
+    """Keep an entry for as long as the folder `user` is there. The caller holds the area's lock."""
+    users = entry / USERS
+    users.mkdir(exist_ok=True)
+    for link in users.iterdir():
+        if not _is_there(link):
+            link.unlink()
+    with suppress(FileExistsError):
+        (users / digest_of(str(user))).symlink_to(user.absolute())
+    os.utime(entry)
+
+
+def _is_there(user: Path) -> bool:
+    try:
+        return user.is_dir()
+    except PermissionError:  # another account's, in a folder of models that both share
+        return True
+
+
+@cache
+def _folder_of_this_process(area: Path) -> Path:
+    """Return a temporary folder that lasts until the exit. There is one for each cache."""
+    until_exit = ExitStack()
+    atexit.register(until_exit.close)
+    return until_exit.enter_context(temporary_folder())
+
+
 def keep_newest(area: Area, count: int) -> None:
     """Drop all but the most recently used idle entries. The caller holds the area's lock."""
     for entry in _idle_entries(area)[count:]:
@@ -135,7 +189,7 @@ def last_used(path: Path) -> int:
 def _idle_entries(area: Area) -> list[Path]:
     """List the entries that no run is using, the most recently used first."""
     entries = sorted(cache_area(area).iterdir(), key=last_used, reverse=True)
-    return [entry for entry in entries if not any(map(Path.is_dir, entry.glob(f"{USERS}/*")))]
+    return [entry for entry in entries if not any(map(_is_there, entry.glob(f"{USERS}/*")))]
 
 
 # Not TMPDIR, which differs between users and between runners.

@@ -24,7 +24,7 @@ _TICK_NS = 10_000_000
 def known_sha256(path: Path) -> str:
     """Return a file's SHA-256, reading it only if it may have changed since it was last read."""
     path = path.resolve()
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, TypeError):
         stamp, digest = json.loads(_note(path).read_bytes())
         if stamp == _stamp(path):
             return str(digest)

@@ -1,20 +1,44 @@
 """Writes that leave the old file or the whole new one, and reads that trust no length."""
 
+import errno
 import os
 import secrets
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from mlx_referee.errors import UsageError
+from mlx_referee.errors import RefereeError, UsageError
 
 PARTIAL_SUFFIX = ".partial"
+_PROBE_BYTES = 1 << 16
+"""About the size of a report."""
+
+
+def expand_home(path: str) -> Path:
+    """Expand a leading ~ as a shell does: that of an unknown user stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises for an unknown user
+
+
+def tells_of_a_full_disk(printed: str) -> bool:
+    """Say whether what a program printed has the system's words for a full disk or quota."""
+    return any(os.strerror(number) in printed for number in (errno.ENOSPC, errno.EDQUOT))
 
 
 def check_writable_file(path: Path, flag: str) -> None:
-    """Refuse an unwritable path now, not after minutes of work."""
-    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    """Refuse an unwritable path or a full disk now, not after minutes of work."""
+    nearest = next(filter(os.path.lexists, path.absolute().parents))
     if path.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UsageError(f"{flag} {path}: cannot be written. Name a file in a writable folder.")
+    try:
+        with tempfile.TemporaryFile(dir=nearest) as probe:
+            probe.write(os.urandom(_PROBE_BYTES))  # zeros would take no room on some disks
+            probe.flush()
+            os.fsync(probe.fileno())
+    except OSError as error:
+        raise RefereeError(
+            f"{flag} {path}: cannot be written ({error.strerror}). Free some space, or name a"
+            " place on another disk."
+        ) from None
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:

@@ -7,7 +7,7 @@ import math
 import os
 import shutil
 import stat
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -114,6 +114,25 @@ def tree_digest(root: Path, names: Collection[str]) -> str:
 
 def folder_digest(root: Path) -> str:
     return tree_digest(root, list_files(root, math.inf, skip=LITTER))
+
+
+def content_digest(root: Path, sha256: Callable[[Path], str] = file_sha256) -> str:
+    """Identify all under a folder but git's own files. A link counts as its text."""
+    contents: dict[str, object] = {}
+    pending = [root]
+    while pending:
+        for path in pending.pop().iterdir():
+            if path.name == ".git":
+                continue
+            name = path.relative_to(root).as_posix()
+            mode = path.lstat().st_mode
+            if stat.S_ISLNK(mode):
+                contents[name] = str(path.readlink())
+            elif stat.S_ISDIR(mode):
+                pending.append(path)
+            elif stat.S_ISREG(mode):
+                contents[name] = [sha256(path), bool(mode & stat.S_IXUSR)]
+    return digest_of(contents)
 
 
 def copy_files(source: Path, names: Collection[str], target: Path) -> None:

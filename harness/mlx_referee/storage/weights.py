@@ -18,7 +18,7 @@ from pathlib import Path
 import msgspec
 
 from mlx_referee.storage import trees
-from mlx_referee.storage.cache import USERS, area_lock, cache_area, keep_bytes, last_used
+from mlx_referee.storage.cache import add_user, area_lock, cache_area, keep_bytes, last_used
 from mlx_referee.storage.digests import forget_oldest, known_sha256, move_known
 from mlx_referee.storage.files import write_atomically
 
@@ -137,10 +137,4 @@ def _link(entry: Path, output: Output, folder: Path, reference: Path) -> None:
     for name, file in output.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).symlink_to(_place(entry, reference, name, file))
-    (users := entry / USERS).mkdir(exist_ok=True)
-    for user in users.iterdir():
-        if not user.exists():
-            user.unlink()
-    with suppress(FileExistsError):
-        (users / trees.digest_of(str(folder))).symlink_to(folder.absolute())
-    os.utime(entry)
+    add_user(entry, folder)

@@ -7,7 +7,10 @@ from mlx_referee.storage.cache import Area, area_lock, keep_newest, remove_aband
 
 
 def clean(work: Path | None, everything: bool) -> None:
-    """Remove whatever a submission touched. Models and packages go only with `everything`."""
+    """Remove whatever a submission touched. Models and packages go only with `everything`.
+
+    What a run is using stays.
+    """
     if work is not None and RunFolder(work).is_run:
         with open_run_folder(work) as folder:
             folder.wipe()

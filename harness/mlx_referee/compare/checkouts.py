@@ -1,0 +1,87 @@
+"""Checks a commit out in a new folder, with its submodules, from what is on this machine."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlx_referee.compare.sides import main_remote
+from mlx_referee.errors import Code, RunError
+from mlx_referee.isolation.git import GitError, Repository, run_git
+from mlx_referee.storage.files import tells_of_a_full_disk
+
+
+@dataclass(frozen=True)
+class Submodule:
+    name: str
+    path: str
+    commit: str
+
+
+def clone(root: Path, commit: str, target: Path) -> None:
+    """Make a real repository, since many builds read their version from git."""
+    run_git(target.parent, "clone", "--quiet", "--shared", "--no-checkout", str(root), str(target))
+    if Repository(target, "").resolve(commit) is None:  # a shallow clone shares no objects
+        run_git(target, "fetch", "--quiet", "--update-shallow", "origin", commit)
+
+
+def check_out(root: Path, commit: str, target: Path) -> None:
+    original = Repository(root, "")
+    clone(root, commit, target)
+    remote = main_remote(original)
+    if original.ask("config", "--bool", f"remote.{remote}.promisor") == "true":
+        _follow_remote(original, target)  # a partial clone gets older files from there
+        run_git(target, "config", "remote.origin.promisor", "true")
+    # Without --force, git can leave out a file that it cannot read or write, and still succeed.
+    run_git(target, "checkout", "--quiet", "--force", "--detach", commit)
+    _follow_remote(original, target)  # a submodule's address may be relative to it
+    for submodule in _submodules(Repository(target, "")):
+        if local := _local_copy(original, submodule):
+            run_git(target, "submodule", "--quiet", "init", "--", submodule.path)
+            check_out(local, submodule.commit, target / submodule.path)
+        else:
+            _fetch(submodule, original, target)
+
+
+def _follow_remote(original: Repository, target: Path) -> None:
+    """Make the original's remote the copy's origin."""
+    remote = main_remote(original)
+    if address := remote and original.ask("remote", "get-url", remote):
+        run_git(target, "remote", "set-url", "--", "origin", address)
+
+
+def _submodules(checkout: Repository) -> Iterator[Submodule]:
+    paths = ("--file", ".gitmodules", "--null", "--get-regexp", r"^submodule\..*\.path$")
+    for setting in filter(None, (checkout.ask("config", *paths) or "").split("\0")):
+        key, _, path = setting.partition("\n")
+        entry = checkout.ask("ls-tree", "-z", "HEAD", "--", path) or ""
+        facts, _, listed = entry.rstrip("\0").partition("\t")
+        if listed == path and facts.startswith("160000 commit "):  # .gitmodules may be out of date
+            name = key.removeprefix("submodule.").removesuffix(".path")
+            yield Submodule(name, path, commit=facts.split()[2])
+
+
+def _local_copy(original: Repository, submodule: Submodule) -> Path | None:
+    """Find the commit in the work tree's submodule, or in what git keeps of one that has moved."""
+    places = []
+    if (original.root / submodule.path / ".git").exists():
+        places.append(original.root / submodule.path)
+    kept = original.ask("rev-parse", "--git-path", f"modules/{submodule.name}")
+    if kept and (original.root / kept / "HEAD").is_file():
+        places.append(original.root / kept)
+    return next((each for each in places if Repository(each, "").resolve(submodule.commit)), None)
+
+
+def _fetch(submodule: Submodule, original: Repository, target: Path) -> None:
+    update = ("submodule", "--quiet", "update", "--init", "--recursive")
+    try:
+        run_git(target, *update, "--", submodule.path)
+    except GitError as error:
+        if tells_of_a_full_disk(str(error)):
+            raise
+        commit = run_git(target, "rev-parse", "--short=12", "HEAD")
+        raise RunError(
+            Code.DOWNLOAD_FAILED,
+            f"{error}\nThe submodule {submodule.path} is not on this machine at the commit that is"
+            f" needed. In {original.root}, check out {commit} and run `git submodule update --init"
+            " --recursive`. You may then switch back.",
+        ) from None

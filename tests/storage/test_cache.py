@@ -1,0 +1,21 @@
+from mlx_referee.contest.commands.clean import clean
+from mlx_referee.storage.cache import cache_area, keep_for
+
+
+def test_clean_leaves_what_a_runs_folder_needs_until_that_is_gone(cache, tmp_path):
+    model = cache_area("models") / "owner--used/revision"
+    packages = cache_area("packages") / "used/files"
+    for folder in (model, packages, cache / "models/owner--idle", run := tmp_path / "run"):
+        folder.mkdir(parents=True)
+    keep_for(run, [model / "config.json", packages, tmp_path / "a local model"])
+    clean(None, everything=True)
+    assert [*cache.glob("models/*"), *cache.glob("packages/*")] == [model.parent, packages.parent]
+    run.rmdir()
+    clean(None, everything=True)
+    assert [*cache.glob("models/*"), *cache.glob("packages/*")] == []
+
+
+def test_a_cache_under_an_unknown_users_home_is_named_as_a_shell_would(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLX_REFEREE_CACHE", "~nouser/cache")
+    assert cache_area("files") == tmp_path / "~nouser/cache/files"
