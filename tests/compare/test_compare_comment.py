@@ -8,7 +8,7 @@ from mlx_referee.formats.comparison import ComparedSide, Trouble
 from mlx_referee.formats.documents import encode
 from support.challenges import git, referee
 from support.comparing import COMMIT, comparison_of, model_record
-from support.github import TOKEN
+from support.github import MAIN, TOKEN
 
 EQUAL, SLOWER = [0.999, 1.001, 0.998, 1.002], [0.899, 0.901, 0.898, 0.902]
 
@@ -100,3 +100,65 @@ def test_a_workflow_of_the_same_name_is_not_overwritten(tmp_path):
     other.write_text("name: mine")
     assert "Rename it" in referee("compare-workflows", tmp_path, "--model", "a/b", expect=2).stderr
     assert other.read_text() == "name: mine"
+
+
+RELEASE, PARTED = "e" * 40, "f" * 40
+
+
+def against(tip, speedups=EQUAL, parted=None):
+    """The artifacts of a run whose BASE is the action's default, for a target at `tip`."""
+    base = ComparedSide(given=f"{tip}...{COMMIT}", commit=parted or tip, engine="mlx-lm")
+    return {"compare-0-1": archive(of("one", speedups, base=base))}
+
+
+def test_a_pull_request_into_another_branch_gets_a_status_of_its_own(github, publish):
+    github.add_pull(7, COMMIT, base={"ref": "release/1.x", "sha": RELEASE})
+    publish(against(RELEASE, SLOWER))
+    assert github.statuses == [(COMMIT, "referee/compare/release/1.x", "failure")]
+    assert "Failed: HEAD is slower" in github.bodies()[0]
+
+
+def test_a_pass_against_another_branch_never_turns_the_default_green(github, publish):
+    github.add_pull(6, COMMIT, base={"ref": "release", "sha": RELEASE})
+    publish(against(MAIN, SLOWER))
+    publish(against(RELEASE))
+    assert github.statuses == [
+        (COMMIT, "referee/compare", "failure"),
+        (COMMIT, "referee/compare/release", "success"),
+    ]
+    assert "Failed" in github.bodies(7)[0]
+    assert "Passed" in github.bodies(6)[0]
+
+
+def test_a_run_from_before_the_target_was_changed_is_no_result(github, publish):
+    assert publish(against(RELEASE)) == "error"
+    assert "another branch than this pull request's target" in github.bodies()[0]
+
+
+def test_a_target_that_has_moved_on_keeps_its_result(github, publish):
+    github.merge_bases[MAIN] = PARTED
+    publish(against("c" * 40, parted=PARTED))
+    assert github.statuses == [(COMMIT, "referee/compare", "success")]
+
+
+@pytest.mark.parametrize(
+    ("given", "contexts"),
+    [
+        ("v1.0", ["referee/compare/release", "referee/compare"]),
+        ("origin/main", ["referee/compare"]),
+    ],
+)
+def test_a_base_of_the_workflows_own_counts_where_it_applies(github, publish, given, contexts):
+    github.add_pull(6, COMMIT, base={"ref": "release", "sha": RELEASE})
+    base = ComparedSide(given=given, commit=PARTED, engine="mlx-lm")
+    publish({"compare-0-1": archive(of("one", base=base))})
+    assert [context for _, context, _ in github.statuses] == contexts
+
+
+def test_branches_with_names_that_no_status_can_hold_still_get_one_each(github, publish):
+    for number, name in enumerate(["x" * 250, "x" * 251, "fix-🐛", "fix-🚀"], start=7):
+        github.add_pull(number, COMMIT, base={"ref": name, "sha": RELEASE})
+    publish(against(RELEASE))
+    contexts = {context for _, context, _ in github.statuses}
+    assert len(contexts) == 4
+    assert all(each.isascii() and each.startswith("referee/compare/") for each in contexts)

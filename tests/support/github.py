@@ -39,6 +39,8 @@ class GitHub:
         self.runs, self.pulls, self.artifacts, self.comments, self.statuses = {}, {}, {}, [], []
         self.earlier_attempts, self.has_pages, self.pages_builds = {}, False, 0
         self.other_artifacts, self.files, self.conflicting = {}, {}, set()
+        self.merge_bases = {}
+        """By a target's tip, where a pull request parted from it, if not at that tip."""
         self.locked, self._asked_to_merge = set(), set()
         self.repository, self.settings = {"private": False}, {}
         """More fields of the repository, and by its path each setting that exists."""
@@ -54,7 +56,7 @@ class GitHub:
             "number": number,
             "state": state,
             "head": head,
-            "base": {"ref": "main"},
+            "base": {"ref": "main", "sha": MAIN},
             "title": "Go faster",
             "user": AUTHOR,
             "html_url": f"https://github.example/pull/{number}",
@@ -148,10 +150,12 @@ class GitHub:
             case ["GET", "branches", "main"]:
                 return reply({"name": "main", "commit": {"sha": MAIN}})
             case ["GET", "compare", span]:
+                tip = span.partition("...")[0]
                 return reply(
                     {
                         "status": "identical" if span == f"{MAIN}...{MAIN}" else "diverged",
                         "commits": [],
+                        "merge_base_commit": {"sha": self.merge_bases.get(tip, tip)},
                     }
                 )
             case ["GET", "actions", "runs", run]:
@@ -204,6 +208,8 @@ class GitHub:
             case ["DELETE", "issues", "comments", number]:
                 self.comments = [c for c in self.comments if c["id"] != int(number)]
                 return Response(status=204)
+            case ["POST", "statuses", _] if len(request.json["context"]) > 255:
+                return reply({"message": "Validation Failed"}, 422)
             case ["POST", "statuses", sha] if len(request.json["description"]) <= 140:
                 self.statuses.append((sha, request.json["context"], request.json["state"]))
                 return reply(request.json, 201)

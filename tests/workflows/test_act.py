@@ -217,6 +217,7 @@ def test_a_forks_pull_request_is_compared_with_its_merge_base_over_a_matrix(
     report = json.loads((folders[0] / "compare.json").read_text())
     assert (report["base"]["commit"], report["head"]["commit"]) == (parted, commit)
 
+    github.merge_bases[github.pulls[7]["base"]["sha"]] = parted
     run = github.add_comparison(commit, {folder.name: zipped(folder) for folder in folders})
     result = repository.act("compare-comment", "workflow_run", {"workflow_run": {"id": run}})
     assert result.returncode == 0, result.text

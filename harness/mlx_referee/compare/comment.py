@@ -8,69 +8,111 @@ import io
 import re
 import zipfile
 import zlib
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from mlx_referee.compare.conclusion import conclude, record_faults
+from mlx_referee.compare.pulls import compared_pulls, open_or_last, possible_pulls, status_context
 from mlx_referee.compare.report import markdown
 from mlx_referee.compare.validate import validate_comparison
 from mlx_referee.compare.wording import headline
 from mlx_referee.contest.comment.finished_run import connect
-from mlx_referee.contest.comment.publish import pull_of_run
 from mlx_referee.contest.comment.text import STATES, newest, stamp_line, stamp_of
 from mlx_referee.formats.comparison import FILE_NAME, MAX_MODELS, Comparison
 from mlx_referee.progress import Progress
-from mlx_referee.services.github import GitHub, Run
+from mlx_referee.services.github import GitHub, GitHubError, Pull, Run
 from mlx_referee.storage.runner_files import add_to_summary, set_output
 from mlx_referee.validation.artifact import MAX_ARCHIVE_BYTES
 
-MARKER, CONTEXT = "<!-- mlx-referee compare comparison ", "referee/compare"
+MARKER = "<!-- mlx-referee compare comparison "
 _FOOT = (
     "\n<sub>Commit {commit}, in [this run]({url}). A pull request can change how it is compared,"
     " so read its changes too.</sub>\n"
 )
 _MISSING = "A job of this run failed before it had a result, so a model is missing. See its log."
+_ANOTHER_TARGET = (
+    "The run compared with another branch than this pull request's target. To start a new run,"
+    " push a commit, or close the pull request and reopen it."
+)
 
 
 class NoResultError(Exception):
     """Why nothing in a run's artifacts is believed."""
 
 
+@dataclass(frozen=True)
+class Report:
+    """A comment's text, and the state and description of its status."""
+
+    text: str
+    state: str
+    description: str
+    has_result: bool
+
+
 def publish(run_id: int, workflow: str, author: str, progress: Progress) -> None:
     api = connect()
     run = api.run(run_id)
     ours = (run.event, run.workflow) == ("pull_request", workflow)
-    if run.conclusion in (None, "skipped") or not ours or not (pull := pull_of_run(api, run)):
+    if run.conclusion in (None, "skipped") or not ours or not (pulls := possible_pulls(api, run)):
         progress.note("That run is not a finished comparison of a pull request here.")
         return
-    if (superseded := run.sha != pull.sha) and run.conclusion == "cancelled":
+    if run.conclusion == "cancelled" and all(pull.sha != run.sha for pull in pulls):
         progress.note("A newer push cancelled that comparison.")
         return
     try:
         comparison = _joined(_parts(api, run), run.sha)
+        compared = compared_pulls(api, pulls, comparison)
+        if not compared:
+            raise NoResultError(_ANOTHER_TARGET)
     except NoResultError as error:
-        state, description, has_result = "error", "No result.", False
         text = f"### referee compare\n\n**No result.** {error}\n"
+        report = Report(text + _foot(run), "error", "No result.", has_result=False)
     else:
-        state, description, has_result = STATES[comparison.status], headline(comparison), True
-        text = markdown(comparison, [] if run.conclusion == "success" else [_MISSING])
-        if run.conclusion != "success" and state == "success":
-            state, description = "error", "Incomplete: a model is missing."
-            text = text.replace(headline(comparison), description, 1)
-    text += _FOOT.format(commit=run.sha, url=run.url)
-    add_to_summary(text)
-    set_output("pull-request", pull.number)
+        pulls = compared
+        report = _report(comparison, run)
+    pulls = open_or_last(pulls)
+    add_to_summary(report.text)
+    set_output("pull-request", pulls[-1].number)
 
+    refusals = []
+    for pull in pulls:
+        try:
+            _tell(api, run, pull, report, author)
+            progress.note(f"Pull request {pull.number}: {report.description}")
+        except GitHubError as error:  # one that is locked must not keep the others waiting
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
+
+
+def _report(comparison: Comparison, run: Run) -> Report:
+    state = STATES[comparison.status]
+    description = headline(comparison)
+    text = markdown(comparison, [] if run.conclusion == "success" else [_MISSING])
+    if run.conclusion != "success" and state == "success":
+        state = "error"
+        description = "Incomplete: a model is missing."
+        text = text.replace(headline(comparison), description, 1)
+    return Report(text + _foot(run), state, description, has_result=True)
+
+
+def _foot(run: Run) -> str:
+    return _FOOT.format(commit=run.sha, url=run.url)
+
+
+def _tell(api: GitHub, run: Run, pull: Pull, report: Report, author: str) -> None:
     outranked = False
     try:
-        if not superseded:
-            body = stamp_line(MARKER, run.id, run.attempt, run.sha, has_result) + text
+        if pull.sha == run.sha:
+            body = stamp_line(MARKER, run.id, run.attempt, run.sha, report.has_result) + report.text
             standing = api.keep_one_comment(pull.number, author, MARKER, body, newest)
             outranked = standing != body and stamp_of(standing).commit == run.sha
     finally:  # a locked pull request takes no comment, but its commit still takes a status
         if not outranked:
-            api.set_status(run.sha, CONTEXT, state, description, run.url)
-    progress.note(f"Pull request {pull.number}: {description}")
+            context = status_context(pull, api.default_branch)
+            api.set_status(run.sha, context, report.state, report.description, run.url)
 
 
 def _parts(api: GitHub, run: Run) -> list[Comparison]:

@@ -64,6 +64,7 @@ class Pull:
     number: int
     open: bool
     base: str
+    base_sha: str
     branch: str
     sha: str
     head_repository: int | None
@@ -122,6 +123,15 @@ class GitHub:
         """Check a commit's ancestry. A run's branch name could also be a tag's."""
         tip = _with_retries(lambda: self._repo.get_branch(self.default_branch).commit.sha)
         return _with_retries(lambda: self._repo.compare(tip, sha).status) in ("identical", "behind")
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        """Return the commit where two parted, or None if they have none in common."""
+        try:
+            return str(self.get(f"compare/{one}...{other}", per_page=1)["merge_base_commit"]["sha"])
+        except GitHubError as error:
+            if error.status != 404:
+                raise
+            return None
 
     def pull(self, number: int) -> Pull:
         return _pull(_with_retries(lambda: self._repo.get_pull(number)))
@@ -258,6 +268,7 @@ def _pull(pull: PullRequest) -> Pull:
         number=pull.number,
         open=pull.state == "open",
         base=pull.base.ref,
+        base_sha=pull.base.sha,
         branch=head.ref,
         sha=head.sha,
         head_repository=head.repo.id if head.repo else None,

@@ -48,6 +48,20 @@ def connect() -> GitHub:
     return GitHub(api_url(), os.environ["GITHUB_TOKEN"], os.environ["GITHUB_REPOSITORY"])
 
 
+def pulls_of_run(api: GitHub, run: Run) -> list[Pull]:
+    """List the pull requests, into any branch, that a run may be of. The likeliest is last.
+
+    They match by fork and branch: a fork's run lists no pull request, and commits can be copied.
+    """
+    pulls = [
+        pull
+        for pull in api.pulls_from(run.head_owner, run.branch)
+        if (pull.head_repository, pull.branch) == (run.head_repository, run.branch)
+        and (run.head_repository is not None or pull.sha == run.sha)
+    ]
+    return sorted(pulls, key=lambda pull: (pull.sha == run.sha, pull.open, pull.number))
+
+
 def official_target(api: GitHub, run: Run, workflow: str) -> tuple[Pull, str | None] | None:
     """Return an official run's pull request and the commit that it had to score."""
     # The title is written by the default branch's own workflow, from a maintainer's inputs.
