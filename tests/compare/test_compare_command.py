@@ -1,14 +1,30 @@
 """The whole command, on a library so small that its workers start at once."""
 
+import json
 import os
+import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
+from mlx_referee.compare.report_folder import write_report
 from mlx_referee.storage.trees import folder_digest
 from support import tiny
-from support.challenges import commit_all, git, referee
-from support.comparing import DRIFTS, compare, write_engine, write_library
+from support.challenges import REFEREE, alive, commit_all, git, need, referee, wait_for
+from support.comparing import (
+    DRIFTS,
+    compare,
+    comparison_of,
+    model_record,
+    write_engine,
+    write_library,
+    write_project,
+)
+from support.hub import REPO
 
 SLEEPS = "import time\nlogits = lambda tokens, sound=logits: time.sleep(0.04) or sound(tokens)"
 PROJECT = '[project]\nname = "bigram"\nversion = "1.0"\n'
@@ -145,6 +161,10 @@ def test_a_partly_vendored_library_is_not_silently_ignored(run, tmp_path):
         (["--max-slowdown", "-1"], "0 or more"),
         (["--scenario", "code"], "invalid choice"),
         (["--out", os.devnull], "cannot be written"),
+        (["--repo", "~nouser/x"], "--repo ~nouser/x: is not a folder"),
+        (["--engine", "~nouser/x"], "nor a folder with a runtime.py"),
+        (["--model", "~nouser/x"], "--model ~nouser/x: is not a folder"),
+        (["--texts", "~nouser/x"], "~nouser/x"),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
@@ -183,3 +203,160 @@ def test_bisect_finds_a_slowdown_and_steps_over_a_commit_that_cannot_run(run, tm
 
     git(clone, "branch", "old", commits[0])
     assert "main...old" in run("--bisect", sides=("main", "old"), cwd=Path(clone), expect=2).stderr
+
+
+def test_a_gpu_that_is_not_there_is_a_mistake_in_the_command(run):
+    if sys.platform == "darwin":
+        pytest.skip("Metal cannot be hidden")
+    result = run("--device", "gpu", expect=2, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert "--device gpu: MLX finds neither Metal nor CUDA" in result.stderr
+
+
+def test_a_src_layout_a_linked_package_and_a_linked_engine_simply_work(run, tmp_path):
+    write_library(tmp_path / "layout/src")
+    package = write_library(tmp_path / "real/bigram", '__version__ = "2.0"')
+    (package / "bigram.py").rename(package / "__init__.py")
+    (tmp_path / "linked").mkdir()
+    (tmp_path / "linked/bigram").symlink_to("../real/bigram")
+    (tmp_path / "engine/runtime.py").rename(tmp_path / "real/runtime.py")
+    (tmp_path / "engine/runtime.py").symlink_to("../real/runtime.py")
+    result = run("--scenario", "long", sides=("layout", "linked"), expect=0)
+    assert "BASE imported: bigram 1.0 (its own)" in result.stdout
+    assert "HEAD imported: bigram 2.0 (its own)" in result.stdout
+
+
+def test_a_build_is_reused_only_while_it_and_all_that_it_was_made_from_are_the_same(
+    run, tmp_path, cache
+):
+    head = write_project(tmp_path / "built")
+    (head / "bigram.py").symlink_to(tmp_path / "head/bigram.py")
+
+    def builds(expect, **env):
+        result = run("--scenario", "long", sides=("base", "built"), expect=expect, env=env)
+        return "Building HEAD" in result.stderr
+
+    assert builds(expect=0)
+    assert not builds(expect=0)
+    (cached,) = cache.glob("packages/*/files/bigram.py")
+    cached.write_text("raise SystemError")
+    assert builds(expect=0)
+    write_library(tmp_path / "head", DRIFTS)
+    assert builds(expect=1)
+    assert builds(expect=1, CMAKE_ARGS="-DFAST=ON")
+
+
+@pytest.fixture
+def start(run, tmp_path, tiny_model):
+    """Starts a comparison, and returns it while HEAD's build waits for the file `go`."""
+    write_project(
+        tmp_path / "head",
+        f"""
+        import pathlib, time
+        pathlib.Path({str(tmp_path / "waiting")!r}).touch()
+        while not os.path.exists({str(tmp_path / "go")!r}):
+            time.sleep(0.02)
+        """,
+    )
+    started = []
+
+    def start(model=tiny_model, **env):
+        flags = ["--engine=engine", "--scenario=long", "--quick", "--sessions=2", "--out=report"]
+        command = [*REFEREE, "compare", "base", "head", f"--model={model}", "--max-slowdown=1e6"]
+        printing = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        process = subprocess.Popen(
+            [*command, *flags], cwd=tmp_path, env=os.environ | env, **printing
+        )
+        started.append(process)
+        wait_for(lambda: (tmp_path / "waiting").exists() or process.poll() is not None)
+        assert process.poll() is None, process.communicate()[0]
+        return process
+
+    yield start
+    (tmp_path / "go").touch()
+    for process in started:
+        with process:
+            process.kill()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
+def test_a_killed_comparison_leaves_no_pip_and_no_earlier_verdict(start, tmp_path, cache, number):
+    write_report(comparison_of(model_record({"chat": [0.99, 1.01]})), tmp_path / "report")
+    process = start()
+    building = psutil.Process(process.pid).children(recursive=True)
+    assert any("pip" in each.cmdline() for each in building)
+    process.send_signal(number)
+    process.wait()
+    wait_for(lambda: not alive(building))
+    assert list((tmp_path / "report").iterdir()) == []
+    referee("clean", "--all", expect=0)
+    assert [*cache.glob("temporary/*"), *cache.glob("packages/*")] == []
+
+
+def test_clean_beside_a_comparison_leaves_what_that_is_using(start, tmp_path, hub, cache):
+    write_project(tmp_path / "base")
+    process = start(REPO, **hub.env)
+    referee("clean", "--all", expect=0)
+    (tmp_path / "go").touch()
+    assert "Passed: HEAD is the same model" in process.communicate()[0]
+    referee("clean", "--all", expect=0)
+    assert [*cache.glob("models/*"), *cache.glob("packages/*")] == []
+
+
+def test_a_cache_that_is_damaged_during_a_comparison_is_no_sides_fault(start, tmp_path, cache):
+    write_project(tmp_path / "base")
+    process = start()
+    (cached,) = cache.glob("packages/*/files/bigram.py")
+    cached.write_text(f"{cached.read_text()}\n{DRIFTS}")
+    (tmp_path / "go").touch()
+    assert "removed or damaged during the comparison" in process.communicate()[0]
+    assert process.returncode == 3
+
+
+def test_a_result_that_cannot_go_to_its_folder_is_shown_and_kept(start, tmp_path, cache):
+    process = start()
+    (tmp_path / "report").mkdir()
+    (tmp_path / "report/compare.md").write_text("Mine.")
+    (tmp_path / "go").touch()
+    printed = process.communicate()[0]
+    assert printed.index("Passed: HEAD is the same model") < printed.index("could not be written")
+    assert (process.returncode, (tmp_path / "report/compare.md").read_text()) == (3, "Mine.")
+    (kept,) = cache.glob("reports/*/compare.json")
+    assert json.loads(kept.read_text())["status"] == "passed"
+
+
+@pytest.fixture
+def on_a_small_disk(run, tmp_path, tiny_model):
+    """Compares with a memory file system at `disk`, which only that command sees."""
+
+    def on_a_small_disk(size, *flags, **env):
+        (tmp_path / "disk").mkdir()
+        mount = ["bwrap", "--dev-bind", "/", "/", "--size", str(size), "--tmpfs", tmp_path / "disk"]
+        need(shutil.which("bwrap") and not subprocess.call([*mount, "true"]), "bubblewrap 0.7")
+        usual = ("--model", tiny_model, "--engine=engine", "--scenario=long", "--quick")
+        options = {"command": [*mount, *REFEREE], "cwd": tmp_path, "env": env}
+        return referee("compare", "base", "head", *usual, *flags, expect=3, **options)
+
+    return on_a_small_disk
+
+
+def test_a_full_folder_for_the_report_is_found_before_the_work(on_a_small_disk):
+    result = on_a_small_disk(4096, "--out", "disk/report")
+    assert "No space left on device" in result.stderr
+    assert "Testing the sandbox" not in result.stderr
+
+
+@pytest.mark.parametrize("step", ["build", "checkout", "load"])
+def test_a_disk_that_fills_up_is_not_heads_fault_or_the_users(on_a_small_disk, tmp_path, step):
+    fills = "import tempfile\nwith tempfile.TemporaryFile() as file: file.write(bytes(9 << 20))"
+    if step == "load":
+        write_library(tmp_path / "head", fills)
+    elif step == "build":
+        write_project(tmp_path / "head", fills)
+    else:
+        (tmp_path / "head").rename(clone := tmp_path / "clone")
+        (clone / "large").write_bytes(b"x" * (9 << 20))
+        commit_all(clone)
+        git(clone, "branch", "head")
+    flags = ("--repo", "clone") if step == "checkout" else ()
+    result = on_a_small_disk(8 << 20, *flags, MLX_REFEREE_CACHE=str(tmp_path / "disk"))
+    assert "Incomplete: this machine could not finish the comparison." in result.stdout

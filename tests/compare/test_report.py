@@ -5,7 +5,8 @@ import pytest
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from mlx_referee.compare.report import MAX_MARKDOWN, markdown, sweep_plot, write_report
+from mlx_referee.compare.report import MAX_MARKDOWN, markdown, sweep_plot
+from mlx_referee.compare.report_folder import write_report
 from mlx_referee.formats.comparison import Bisection, ComparedSide, Imported, Suspect, Trouble
 from support.comparing import COMMIT, comparison_of, model_record
 
@@ -63,6 +64,7 @@ def test_the_plot_puts_a_slowdown_below_the_line_of_equal_speed():
 
 def test_a_report_with_no_sweep_leaves_no_plot_of_an_earlier_one(hostile, tmp_path):
     write_report(hostile, tmp_path)
+    assert ET.parse(tmp_path / "sweep.svg").getroot().tag.endswith("svg")
     write_report(comparison_of(model_record(SWEEP)), tmp_path)
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".html", ".json", ".md"]
 

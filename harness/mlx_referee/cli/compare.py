@@ -1,11 +1,12 @@
 """`referee compare` and its two commands for GitHub: their flags, and what they print."""
 
+import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mlx_referee.cli import flags
-from mlx_referee.errors import Exit, UsageError
+from mlx_referee.errors import Exit, RefereeError, UsageError
 
 if TYPE_CHECKING:
     from mlx_referee.cli.terminal import Terminal
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 _EXITS = {"passed": Exit.PASSED, "failed": Exit.FAILED, "incomplete": Exit.INCOMPLETE}
 _KINDS = ("chat", "edit", "long", "batch", "turns")
-_MOST_SWEPT, _KEPT_REPORTS = 11, 50
+_MOST_SWEPT = 11
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -126,10 +127,11 @@ def _slowdown(text: str) -> float:
 def run(arguments: Namespace, terminal: "Terminal") -> int:
     from mlx_referee.compare import plan, report
     from mlx_referee.compare.measurement import Work
-    from mlx_referee.compare.run import CompareOptions, compare
-    from mlx_referee.formats.comparison import FILE_NAME, MAX_SESSIONS
+    from mlx_referee.compare.report_folder import prepare_folder
+    from mlx_referee.compare.run import CompareOptions, compare, read_sides
+    from mlx_referee.formats.comparison import MAX_SESSIONS
     from mlx_referee.formats.scenarios import MAX_PROMPT_TOKENS
-    from mlx_referee.storage.files import check_writable_file
+    from mlx_referee.storage.files import expand_home
     from mlx_referee.storage.runner_files import add_to_summary, set_output
 
     sweep = sorted(set(arguments.sweep or ()))
@@ -140,43 +142,60 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
         )
     if not 2 <= sessions <= MAX_SESSIONS:
         raise UsageError(f"--sessions must be from 2 to {MAX_SESSIONS}: an interval needs two.")
-    if out := flags.optional_path(arguments.out):
-        check_writable_file(out / FILE_NAME, "--out")
+    repo = expand_home(arguments.repo)
+    if not os.path.isdir(repo):  # noqa: PTH112 - Path raises for a name that is too long
+        raise UsageError(f"--repo {arguments.repo}: is not a folder. Name the library's clone.")
     options = CompareOptions(
         base=arguments.base,
         head=arguments.head,
         models=arguments.model,
-        repo=Path(arguments.repo).expanduser(),
+        repo=repo,
         engine=arguments.engine,
         head_engine=arguments.head_engine,
         work=Work(list(dict.fromkeys(arguments.scenario or ())), sweep, sessions, arguments.quick),
-        texts=list(map(Path, arguments.texts or ())),
+        texts=list(map(expand_home, arguments.texts or ())),
         max_slowdown=arguments.max_slowdown,
         device=arguments.device or "auto",
         bisect=arguments.bisect,
         confirms=not (arguments.quick or arguments.sessions),
         encoding=arguments.encoding if arguments.texts else None,
     )
-    comparison = compare(options, terminal)
-    report.write_report(comparison, out := out or _report_folder())
+    sides = read_sides(options, terminal)
+    out = flags.optional_path(arguments.out)
+    if out:
+        prepare_folder(out, with_plot=bool(sweep))
+    comparison = compare(sides, options, terminal)
+    _show(terminal, comparison)  # first, so that a full disk cannot lose it
+    stored = _store(comparison, out, terminal)
+    status = comparison.status if stored or comparison.status == "failed" else "incomplete"
     add_to_summary(report.markdown(comparison))
-    set_output("status", comparison.status)
-    _show(terminal, comparison)
-    terminal.say(f"{report.MARKDOWN}, {report.PAGE} and {FILE_NAME} are in {out}")
-    return _EXITS[comparison.status]
+    set_output("status", status)
+    return _EXITS[status]
 
 
-def _report_folder() -> Path:
-    """Make one in the cache, since the current folder is usually the user's work tree."""
-    import tempfile
-    import time
+def _store(comparison: "Comparison", out: Path | None, terminal: "Terminal") -> bool:
+    """Write the report, and say whether it is where it was wanted. The cache is the last resort."""
+    from mlx_referee.compare.report import MARKDOWN, PAGE
+    from mlx_referee.compare.report_folder import write_report, write_report_in_cache
+    from mlx_referee.formats.comparison import FILE_NAME
 
-    from mlx_referee.storage.cache import area_lock, cache_area, keep_newest
-
-    with area_lock("reports"):
-        keep_newest("reports", _KEPT_REPORTS - 1)
-        prefix = time.strftime("%Y-%m-%d-%H%M-")
-        return Path(tempfile.mkdtemp(prefix=prefix, dir=cache_area("reports")))
+    folder = None
+    if out:
+        try:
+            write_report(comparison, out)
+            folder = out
+        except (OSError, RefereeError) as error:
+            terminal.error(f"The report could not be written to {out}. {error}")
+    try:
+        folder = folder or write_report_in_cache(comparison)
+    except OSError as error:
+        terminal.error(
+            f"The report could not be written to the cache. {error}. Copy the result from above,"
+            " and free some space."
+        )
+        return False
+    terminal.say(f"{MARKDOWN}, {PAGE} and {FILE_NAME} are in {folder}")
+    return out in (None, folder)
 
 
 def _show(terminal: "Terminal", comparison: "Comparison") -> None:
@@ -207,9 +226,9 @@ def _show(terminal: "Terminal", comparison: "Comparison") -> None:
 
 def validate(file: Path, arguments: Namespace) -> int:
     from mlx_referee.compare import report, wording
-    from mlx_referee.compare.validate import validate_comparison
+    from mlx_referee.compare.validate import validate_comparison, validate_pages
     from mlx_referee.formats.comparison import Comparison
-    from mlx_referee.storage.files import read_file_up_to, write_atomically
+    from mlx_referee.storage.files import expand_home, read_file_up_to, write_atomically
     from mlx_referee.validation.artifact import findings_of, validation_log
 
     if arguments.challenge or arguments.private:
@@ -219,13 +238,17 @@ def validate(file: Path, arguments: Namespace) -> int:
         faults = [] if comparison.head.commit == arguments.commit else ["It is of another."]
         findings += findings_of(findings[0].subject, "HEAD is the commit that was named", faults)
         comparison = None if faults else comparison
+    if comparison and Path(arguments.path).is_dir():
+        of_pages = validate_pages(file.parent, comparison)
+        findings += of_pages
+        comparison = None if any(each.outcome == "failed" for each in of_pages) else comparison
     valid = "Valid: it is consistent. That does not show who measured it."
     print(validation_log(findings, trusted=False, valid=valid))
     if comparison is None:
         return Exit.FAILED
     print(f"\n{wording.headline(comparison)}")
     if arguments.page:
-        write_atomically(Path(arguments.page), report.page(comparison).encode())
+        write_atomically(expand_home(arguments.page), report.report_files(comparison)[report.PAGE])
     return Exit.PASSED
 
 

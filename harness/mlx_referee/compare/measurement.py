@@ -11,6 +11,7 @@ from typing import Literal
 from msgspec.structs import replace as changed
 
 from mlx_referee.compare.checks import check_fidelity
+from mlx_referee.compare.conclusion import same_model
 from mlx_referee.compare.first_look import look_at_both, sampler_check
 from mlx_referee.compare.plan import (
     MOST_ROUNDS,
@@ -22,7 +23,7 @@ from mlx_referee.compare.plan import (
     make_plan,
 )
 from mlx_referee.contest.commands.sizing import model_size
-from mlx_referee.errors import Code, Exit, RunError
+from mlx_referee.errors import Code, Exit, RunError, UsageError
 from mlx_referee.formats.comparison import (
     MAX_DETAIL,
     PAST_1024,
@@ -54,7 +55,9 @@ from mlx_referee.measure.replay import replay
 from mlx_referee.measure.runtime import start_worker
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import Checkpoint
+from mlx_referee.services.packages import is_damaged
 from mlx_referee.storage.cache import machine_lock, temporary_folder
+from mlx_referee.storage.files import tells_of_a_full_disk
 from mlx_referee.storage.trees import TreeError
 from mlx_referee.storage.weights import describe_output
 
@@ -145,6 +148,32 @@ def open_model(
 
 def measure(model: ModelBench, base: Engine, head: Engine, work: Work) -> ModelRecord:
     """Return what was found. If a side or the machine fails, the record's `trouble` says so."""
+    try:
+        record = _measure(model, base, head, work)
+    except UsageError:
+        if trouble := _damage(model.bench, base, head):
+            return changed(model.record, trouble=trouble)
+        raise
+    went_wrong = record.trouble is not None or same_model(record) is False
+    if went_wrong and (trouble := _damage(model.bench, base, head)):
+        return changed(model.record, trouble=trouble)
+    return record
+
+
+def _damage(bench: Bench, *engines: Engine) -> Trouble | None:
+    """Look for files that were lost or spoilt under the workers, which is neither side's fault."""
+    packages = [folder for engine in engines for folder in engine.packages]
+    needed = [*packages, *(engine.code for engine in engines), *bench.reference_mounts]
+    if all(path.exists() for path in needed) and not any(map(is_damaged, packages)):
+        return None
+    detail = (
+        "The model or the cache was removed or damaged during the comparison. Run it again, and"
+        " what the cache lacks is made anew."
+    )
+    return Trouble(side=None, stage="run", detail=detail)
+
+
+def _measure(model: ModelBench, base: Engine, head: Engine, work: Work) -> ModelRecord:
     record, bench = model.record, model.bench
     stage: Literal["load", "run"] = "load"
     with machine_lock(bench.progress), temporary_folder() as folder:
@@ -174,11 +203,15 @@ def measure(model: ModelBench, base: Engine, head: Engine, work: Work) -> ModelR
             if texts:
                 checks += check_fidelity(bench, replay(bench, base, texts))
             return changed(timed, checks=tuple(checks))
-        except RunError as error:
+        except (RunError, OSError) as error:
             return changed(record, trouble=trouble_of(error, stage))
 
 
-def trouble_of(error: RunError, stage: Literal["build", "load", "run"]) -> Trouble:
+def trouble_of(error: RunError | OSError, stage: Literal["build", "load", "run"]) -> Trouble:
+    if isinstance(error, OSError):
+        error = RunError(Code.ENVIRONMENT_BROKEN, str(error))
+    elif tells_of_a_full_disk(error.detail):  # its writer may have made room again as it ended
+        error = RunError(Code.ENVIRONMENT_BROKEN, f"The disk was full.\n{error.detail}")
     side: Side | None = None
     if error.code is Code.BASELINE_FAILED:
         side, detail = "baseline", error.detail

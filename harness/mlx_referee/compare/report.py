@@ -2,30 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from mlx_referee.compare import wording
+from mlx_referee.compare.seals import sealed
 from mlx_referee.contest.comment.text import fenced
 from mlx_referee.formats.comparison import FILE_NAME, Comparison
-from mlx_referee.formats.documents import write_document
+from mlx_referee.formats.documents import encode_checked
 from mlx_referee.formats.text import neutralise
-from mlx_referee.storage.files import write_atomically
 from mlx_referee.storage.templates import render
 
 MARKDOWN, PAGE, PLOT = "compare.md", "compare.html", "sweep.svg"
+PAGES = (MARKDOWN, PAGE, PLOT)
 MAX_MARKDOWN = 60_000
 """A comment on GitHub holds 65,536 characters."""
 _WIDTH, _HEIGHT, _PANEL = 290, 180, 270
 
 
-def write_report(comparison: Comparison, folder: Path) -> None:
-    write_document(folder / FILE_NAME, comparison)
-    write_atomically(folder / MARKDOWN, markdown(comparison).encode())
-    write_atomically(folder / PAGE, page(comparison).encode())
-    if plot := sweep_plot(comparison):
-        write_atomically(folder / PLOT, plot.encode())
-    else:
-        (folder / PLOT).unlink(missing_ok=True)  # an earlier comparison's
+def report_files(comparison: Comparison) -> dict[str, bytes]:
+    """Return each file by its name. compare.json comes first, since the rest follow from it."""
+    texts = {MARKDOWN: markdown(comparison), PAGE: page(comparison), PLOT: sweep_plot(comparison)}
+    pages = {name: sealed(text, comparison).encode() for name, text in texts.items() if text}
+    return {FILE_NAME: encode_checked(comparison), **pages}
 
 
 def markdown(comparison: Comparison, notices: Sequence[str] = ()) -> str:

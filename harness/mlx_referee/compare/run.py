@@ -30,13 +30,14 @@ from mlx_referee.formats.settings import WorkerSettings
 from mlx_referee.formats.text import neutralise
 from mlx_referee.formats.types import Side, now
 from mlx_referee.isolation.launcher import Launcher
-from mlx_referee.isolation.machine import describe_machine, machine_warnings
+from mlx_referee.isolation.machine import NoGpuError, describe_machine, machine_warnings
 from mlx_referee.isolation.selftest import choose_sandbox
 from mlx_referee.measure.engine import Engine
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import Checkpoint, get_checkpoint
 from mlx_referee.storage.bundled import PROMPTS
 from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.storage.files import expand_home
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,14 @@ class CompareOptions:
     encoding: str | None = None
 
 
+@dataclass(frozen=True)
+class Sides:
+    base: Recipe
+    head: Recipe
+    commits: Sequence[str]
+    """Those that a bisection would search."""
+
+
 class Testbed:
     """The machine, the models and the prompts, which every pair of sides shares."""
 
@@ -73,7 +82,13 @@ class Testbed:
         progress.stage("Testing the sandbox")
         settings = WorkerSettings(device=options.device)
         self._launcher = Launcher(choose_sandbox(official=False), settings)
-        self._machine = machine = describe_machine(self._launcher)
+        try:
+            self._machine = machine = describe_machine(self._launcher)
+        except NoGpuError:
+            raise UsageError(
+                "--device gpu: MLX finds neither Metal nor CUDA here. Leave it out to use the CPU."
+                " For an NVIDIA card, install MLX with its CUDA extra."
+            ) from None
         progress.note(f"Workers run in {machine.sandbox}, on {machine.device} ({machine.backend}).")
         for warning in machine_warnings(machine):
             progress.warn(warning)
@@ -85,9 +100,9 @@ class Testbed:
         return open_model(record, checkpoint, *shared)
 
 
-def compare(options: CompareOptions, progress: Progress) -> Comparison:
-    base, head = _recipes(options, progress)
-    commits = bisection.commits_between(base.source, head.source) if options.bisect else []
+def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Comparison:
+    base = sides.base
+    head = sides.head
     comparison = Comparison(
         created=now(),
         base=_described(base.source, options.engine),
@@ -99,7 +114,7 @@ def compare(options: CompareOptions, progress: Progress) -> Comparison:
     with temporary_folder() as folder:
         try:
             engines = [prepare_side(each, folder / each.side, progress) for each in (base, head)]
-        except RunError as error:
+        except (RunError, OSError) as error:
             return conclude(changed(comparison, trouble=trouble_of(error, "build")))
         unsettled = partial(
             looks_too_slow, max_slowdown=options.max_slowdown, models=len(testbed.models)
@@ -110,12 +125,13 @@ def compare(options: CompareOptions, progress: Progress) -> Comparison:
                 records.append(measure(model, engines[0], engines[1], work))
         comparison = conclude(changed(comparison, models=tuple(records)))
         if options.bisect:
-            found = _bisect(comparison, commits, testbed, engines[0], head, options.work, progress)
+            found = _bisect(comparison, sides, testbed, engines[0], options.work, progress)
             comparison = changed(comparison, bisection=found)
     return comparison
 
 
-def _recipes(options: CompareOptions, progress: Progress) -> tuple[Recipe, Recipe]:
+def read_sides(options: CompareOptions, progress: Progress) -> Sides:
+    """Find out what is to be compared. This is quick, and changes nothing."""
     base = read_source(options.base, "BASE", options.repo)
     head = read_source(options.head, "HEAD", options.repo)
     if (
@@ -129,9 +145,10 @@ def _recipes(options: CompareOptions, progress: Progress) -> tuple[Recipe, Recip
         engine = read_engine(given, flag)
         return Recipe(side, source, engine, own_engine(engine, (base, head)))
 
-    return (
+    return Sides(
         recipe("baseline", base, options.engine, "--engine"),
         recipe("candidate", head, options.head_engine or options.engine, "--head-engine"),
+        bisection.commits_between(base, head) if options.bisect else [],
     )
 
 
@@ -146,7 +163,10 @@ def _text(given: str) -> str:
 
 def _fetch_model(given: str, progress: Progress) -> tuple[ModelRecord, Checkpoint]:
     """Fetch and verify a model. A model is a folder, owner/name, or owner/name@revision."""
-    name, _, revision = (given, "", "") if Path(given).is_dir() else given.partition("@")
+    is_folder = expand_home(given).is_dir()
+    if given.startswith("~") and not is_folder:
+        raise UsageError(f"--model {given}: is not a folder. Check the path.")
+    name, _, revision = (given, "", "") if is_folder else given.partition("@")
     model = pinned_model(name, revision or None)
     try:
         checkpoint = get_checkpoint(model, Path(), progress)
@@ -158,28 +178,29 @@ def _fetch_model(given: str, progress: Progress) -> tuple[ModelRecord, Checkpoin
 
 def _bisect(
     comparison: Comparison,
-    commits: Sequence[str],
+    sides: Sides,
     testbed: Testbed,
     base: Engine,
-    head: Recipe,
     work: Work,
     progress: Progress,
 ) -> Bisection | None:
     if (symptom := bisection.symptom_of(comparison, work)) is None:
         progress.note("There is nothing to bisect: HEAD was not shown to be slower or different.")
         return None
-    ref = head.source
+    ref = sides.head.source
     assert isinstance(ref, Ref)
     with testbed.open(symptom.model) as model:
 
         def measure_commit(commit: str, work: Work) -> ModelRecord | None:
-            recipe = replace(head, source=replace(ref, commit=commit))
-            with temporary_folder() as folder:
-                try:
+            recipe = replace(sides.head, source=replace(ref, commit=commit))
+            try:
+                with temporary_folder() as folder:
                     engine = prepare_side(recipe, folder / "candidate", progress)
                     return measure(model, base, engine, work)
-                except (RunError, UsageError):
-                    return None
+            except (RunError, OSError) as error:
+                return changed(model.record, trouble=trouble_of(error, "build"))
+            except UsageError:
+                return None
 
         limit = comparison.max_slowdown
-        return bisection.bisect(ref, commits, symptom, limit, measure_commit, progress)
+        return bisection.bisect(ref, sides.commits, symptom, limit, measure_commit, progress)

@@ -1,8 +1,13 @@
 """Checks a stored comparison, by working its table and verdict out again from its records."""
 
+import os
 from pathlib import Path
 
 from mlx_referee.compare.conclusion import conclude, record_faults
+from mlx_referee.compare.report import PAGES, PLOT
+from mlx_referee.compare.seals import has_seal
+from mlx_referee.compare.stored_pages import page_fault, read_page
+from mlx_referee.compare.unsealed_pages import swept_lengths
 from mlx_referee.errors import DocumentError
 from mlx_referee.formats.comparison import FILE_NAME, Comparison
 from mlx_referee.formats.documents import to_document
@@ -39,6 +44,20 @@ def validate_comparison(content: bytes) -> tuple[list[Finding], Comparison | Non
         return _findings(1, faults), None
     wrong = [f"{key}: does not." for key in differences(comparison, conclude(comparison))]
     return _findings(2, wrong[:20]), None if wrong else comparison
+
+
+def validate_pages(folder: Path, comparison: Comparison) -> list[Finding]:
+    """Hold each page of a report to its sound compare.json."""
+    findings = []
+    for name in PAGES:
+        if not os.path.lexists(folder / name):
+            continue
+        text = read_page(folder / name)
+        if name == PLOT and not (swept_lengths(comparison) or has_seal(text)):
+            continue  # it is no part of this report, and does not claim to be
+        fault = page_fault(name, text, comparison)
+        findings += findings_of(name, f"It says what {FILE_NAME} says", [fault] if fault else [])
+    return findings
 
 
 def _findings(reached: int, faults: list[str]) -> list[Finding]:

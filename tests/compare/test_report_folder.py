@@ -1,0 +1,134 @@
+"""Which files a report may replace, and which stored reports are valid."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from mlx_referee.compare import wording
+from mlx_referee.compare.report_folder import prepare_folder, write_report
+from mlx_referee.compare.seals import sealed
+from mlx_referee.compare.validate import validate_comparison, validate_pages
+from mlx_referee.errors import UsageError
+from support.challenges import referee
+from support.comparing import comparison_of, model_record
+
+NAMES = ("compare.json", "compare.md", "compare.html", "sweep.svg")
+UNSEALED = Path(__file__).parent / "unsealed"
+"""Reports from a release that sealed no page."""
+PASSED = comparison_of(model_record({"chat": [0.99, 1.01]}))
+FAILED = comparison_of(
+    model_record({"prompt-64": [0.99, 1.01]}, failed=["overall"], sweep={"prompt-64": 64})
+)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def faulty_pages(folder):
+    _, comparison = validate_comparison((folder / "compare.json").read_bytes())
+    findings = validate_pages(folder, comparison)
+    return [finding.subject for finding in findings if finding.outcome == "failed"]
+
+
+@pytest.fixture(params=["sealed", "unsealed"])
+def failed(request, tmp_path):
+    """A failed comparison's report, with a plot."""
+    if request.param == "sealed":
+        write_report(FAILED, tmp_path / "report")
+    else:
+        shutil.copytree(UNSEALED / "failed", tmp_path / "report")
+    return tmp_path / "report"
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("beside_a_report", [False, True])
+def test_a_users_own_file_is_refused_and_nothing_is_removed(failed, name, beside_a_report):
+    for path in () if beside_a_report else failed.iterdir():
+        path.unlink()
+    (failed / name).write_text('{"mine": true}')
+    before = contents(failed)
+    with pytest.raises(UsageError, match=f"its {name}.* would be replaced"):
+        prepare_folder(failed, with_plot=True)
+    assert contents(failed) == before
+
+
+def test_a_users_own_plot_stays_beside_a_report_that_has_none(failed):
+    (failed / "sweep.svg").write_text("<svg/>")
+    prepare_folder(failed, with_plot=False)
+    write_report(PASSED, failed)
+    assert (failed / "sweep.svg").read_text() == "<svg/>"
+    assert faulty_pages(failed) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("compare.md", "**Failed:", "**Passed:"),
+        ("compare.md", "| yes |", "| NO |"),
+        ("compare.md", "All tokens: failed", "All tokens: passed"),
+        ("compare.md", "| 1.000 (", "| 1.900 ("),
+        ("compare.md", "number of rows.\n", "number of rows.\n\nMy notes.\n"),
+        ("compare.md", "\n- Sampler", "\n- My notes.\n- Sampler"),
+        ("compare.html", ">Failed:", ">Passed:"),
+        ("compare.html", "<td>1.000 (", "<td>1.900 ("),
+        ("compare.html", "</table></div>", "</table></div>\n<p>My notes.</p>"),
+        ("sweep.svg", ">64<", ">4,096<"),
+    ],
+)
+def test_an_edited_page_is_neither_valid_nor_replaced(failed, name, old, new):
+    text = (failed / name).read_text()
+    (failed / name).write_text(text.replace(old, new, 1))
+    assert faulty_pages(failed) == [name]
+    with pytest.raises(UsageError, match=name):
+        prepare_folder(failed, with_plot=True)
+
+
+def test_a_report_is_still_ours_after_a_rewording_and_with_other_line_ends(failed, monkeypatch):
+    monkeypatch.setattr(wording, "headline", lambda _: "No good.")
+    monkeypatch.setattr(wording, "LEGEND", "Other words.")
+    for path in failed.iterdir():
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert faulty_pages(failed) == []
+    prepare_folder(failed, with_plot=False)
+    assert contents(failed) == {}
+
+
+@pytest.mark.parametrize("stored", sorted(UNSEALED.iterdir()), ids=lambda path: path.name)
+def test_every_kind_of_unsealed_report_is_valid_and_is_replaced(stored, tmp_path):
+    assert faulty_pages(stored) == []
+    prepare_folder(out := shutil.copytree(stored, tmp_path / "report"), with_plot=True)
+    assert contents(out) == {}
+
+
+def test_sealed_pages_are_ours_without_their_json(tmp_path):
+    write_report(FAILED, tmp_path)
+    (tmp_path / "compare.json").unlink()
+    prepare_folder(tmp_path, with_plot=True)
+    assert contents(tmp_path) == {}
+
+
+def test_a_link_to_a_report_is_the_users_own(tmp_path):
+    write_report(PASSED, tmp_path / "kept")
+    (tmp_path / "compare.md").symlink_to("kept/compare.md")
+    with pytest.raises(UsageError, match=r"compare\.md"):
+        prepare_folder(tmp_path, with_plot=False)
+
+
+def test_pages_of_another_comparison_are_not_valid(tmp_path):
+    write_report(PASSED, tmp_path / "ours")
+    swept = model_record({"prompt-64": [1.1, 1.2]}, sweep={"prompt-64": 64})
+    write_report(comparison_of(swept), tmp_path / "other")
+    shutil.copy(tmp_path / "ours/compare.json", tmp_path / "other")
+    assert faulty_pages(tmp_path / "other") == list(NAMES[1:])
+
+
+def test_validate_refuses_a_page_that_says_passed_of_a_failure_even_with_a_new_seal(tmp_path):
+    write_report(FAILED, tmp_path)
+    referee("validate", tmp_path, "--page", tmp_path / "compare.html", expect=0)
+    referee("validate", tmp_path, expect=0)
+    (tmp_path / "compare.md").write_text(sealed("**Passed: HEAD is the same model.**\n", FAILED))
+    assert (
+        "It says Passed, but the status is failed" in referee("validate", tmp_path, expect=1).stdout
+    )
