@@ -175,6 +175,14 @@ def test_a_damaged_list_of_a_models_files_is_fetched_again(set_up, cache):
     assert "tokenizeR" not in listing.read_text()
 
 
+def test_clean_between_a_runs_jobs_leaves_its_model(hub, set_up, cache, tmp_path):
+    set_up(0)
+    referee("clean", "--all", expect=0)
+    assert {path.name for path in cache.glob(f"models/*/{REVISION}/*")} == set(hub.files)
+    referee("clean", "--all", "--work", tmp_path / "w", expect=0)
+    assert list(cache.glob("models/*")) == []
+
+
 def test_an_unknown_revision_is_the_organisers_mistake(challenge, set_up):
     challenge.set(model={"revision": "d" * 40})
     assert "challenge.toml: model.id: Hugging Face has no" in set_up(2).stderr

@@ -18,6 +18,7 @@ from mlx_referee.formats.parsing import parse_json, read_data
 from mlx_referee.formats.private import BUNDLE_NAME, AnyBundle, Bundle, CorpusBundle, DraftBundle
 from mlx_referee.formats.questions import QuestionSet, question_faults
 from mlx_referee.services.store import fetch_pinned, is_url, open_store
+from mlx_referee.storage.files import expand_home
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def bundles_at(location: str, challenge: Path | None) -> dict[str, AnyBundle]:
             raise UsageError("--private with a URL needs --challenge, which pins the bundle.")
         pin = pinned_digest(rules := read_challenge(challenge), challenge)
         return {pin: fetch_bundle(rules, location, pin)[0]}
-    path = Path(location).expanduser()
+    path = expand_home(location)
     files = (
         [path] if path.is_file() else [p for p in path.glob("*") if BUNDLE_NAME.fullmatch(p.name)]
     )

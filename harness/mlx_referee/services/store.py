@@ -9,7 +9,7 @@ from typing import Protocol
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.private import stored_name
 from mlx_referee.formats.types import Document
-from mlx_referee.storage.files import read_file_up_to, write_atomically
+from mlx_referee.storage.files import expand_home, read_file_up_to, write_atomically
 
 _log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def open_store(location: str) -> Store:
     if not location.strip():
         raise UsageError("The private location is empty. Name a folder, or s3://bucket/prefix.")
     if not is_url(location):
-        return FolderStore(Path(location).expanduser())
+        return FolderStore(expand_home(location))
     from mlx_referee.services.s3 import S3Store  # boto3 is slow to import
 
     return S3Store(location)

@@ -47,7 +47,7 @@ from mlx_referee.services.models import get_checkpoint, peek_at_model
 from mlx_referee.storage import trees
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.storage.cache import temporary_folder
-from mlx_referee.storage.files import write_atomically
+from mlx_referee.storage.files import expand_home, write_atomically
 from mlx_referee.storage.templates import render
 
 _YIELDING = ("README.md", ".gitignore")
@@ -192,7 +192,7 @@ _LONGEST_QUESTION = 400
 
 
 def pinned_model(model: str, revision: str | None) -> Model:
-    folder = Path(model).expanduser()
+    folder = expand_home(model)
     if folder.is_dir():
         if revision is not None:
             raise UsageError("--revision does not apply to a local folder. Leave it out.")

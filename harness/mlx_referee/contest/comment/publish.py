@@ -11,6 +11,7 @@ from mlx_referee.contest.comment.finished_run import (
     ValidResult,
     connect,
     official_target,
+    pulls_of_run,
     result_of,
 )
 from mlx_referee.contest.comment.text import (
@@ -130,15 +131,9 @@ def _target(api: GitHub, run: Run, name: str, bot: Bot) -> tuple[bool, Pull, str
 
 
 def pull_of_run(api: GitHub, run: Run) -> Pull | None:
-    """Match by fork and branch: a fork's run lists no pull request, and commits can be copied."""
-    pulls = [
-        pull
-        for pull in api.pulls_from(run.head_owner, run.branch)
-        if (pull.head_repository, pull.branch) == (run.head_repository, run.branch)
-        and pull.base == api.default_branch
-        and (run.head_repository is not None or pull.sha == run.sha)
-    ]
-    return max(pulls, key=lambda pull: (pull.sha == run.sha, pull.open, pull.number), default=None)
+    """A contest takes only pull requests into the default branch."""
+    pulls = [pull for pull in pulls_of_run(api, run) if pull.base == api.default_branch]
+    return pulls[-1] if pulls else None
 
 
 def _result(

@@ -20,6 +20,7 @@ from mlx_referee.isolation.selftest import SANDBOXES, choose_sandbox
 from mlx_referee.progress import Progress
 from mlx_referee.services.models import Checkpoint
 from mlx_referee.services.packages import install_packages
+from mlx_referee.storage.cache import keep_for
 
 _log = logging.getLogger(__name__)
 
@@ -42,6 +43,8 @@ def prepare_context(
         (folder.reference / name).symlink_to(path)
     if challenge.worker.packages:
         folder.packages.symlink_to(install_packages(challenge.worker.packages, progress))
+    # Later jobs are other processes, and `referee clean --all` may come between them.
+    keep_for(folder.private, [*checkpoint.files.values(), folder.packages.resolve()])
 
     progress.stage("Testing the sandbox")
     sandbox = choose_sandbox(official, serving=not track_of(challenge).traits.timed)

@@ -1,7 +1,5 @@
 """The setup job: check and copy every input, fetch the model and the bundle, prove the sandbox."""
 
-from pathlib import Path
-
 from msgspec.structs import replace
 
 from mlx_referee.contest.data import check_bundle, fetch_bundle, pinned_digest, read_public_data
@@ -33,7 +31,7 @@ from mlx_referee.progress import Progress
 from mlx_referee.services.models import get_checkpoint
 from mlx_referee.services.store import is_url
 from mlx_referee.storage.bundled import harness_digest
-from mlx_referee.storage.files import write_atomically
+from mlx_referee.storage.files import expand_home, write_atomically
 from mlx_referee.storage.runner_files import workflow_run
 from mlx_referee.storage.trees import folder_digest
 
@@ -125,7 +123,7 @@ def _refuse_exposure(context: RunContext, folder: RunFolder, location: str) -> N
     """Refuse to keep anything private among the libraries, which workers can read."""
     places = {"run folder": folder.private}
     if not is_url(location):
-        places["private folder"] = Path(location).expanduser()
+        places["private folder"] = expand_home(location)
     visible = [*context.launcher.sandbox.system_paths(), *context.launcher.python_paths]
     for name, path in places.items():
         if above := [
