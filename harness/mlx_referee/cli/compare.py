@@ -37,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--texts", metavar="PATH", nargs="+", action="extend", help="your texts or conversations"
     )
-    parser.add_argument("--encoding", metavar="NAME", help="of those files, if not Unicode")
+    parser.add_argument("--encoding", metavar="NAME", help="of those files, if not UTF-8")
     parser.add_argument(
         "--sessions", metavar="N", type=flags.at_least_one, help="more give narrower intervals"
     )

@@ -7,6 +7,7 @@ import os
 import traceback
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
@@ -16,6 +17,8 @@ from mlx_referee.cli.terminal import Terminal
 from mlx_referee.errors import Code, Exit, RefereeError, RunError, UsageError
 from mlx_referee.formats import input_warnings
 from mlx_referee.interrupts import Interrupted
+from mlx_referee.storage.cache import remove_abandoned
+from mlx_referee.storage.files import new_or_ours
 
 
 def dispatch(arguments: Namespace) -> int:
@@ -23,6 +26,8 @@ def dispatch(arguments: Namespace) -> int:
     if "verbose" in arguments or os.environ.get("RUNNER_DEBUG") == "1":  # Actions' debug switch
         terminal.show_log()
     try:
+        with suppress(OSError):  # a command that needs the cache will say what is wrong with it
+            remove_abandoned()  # a killed run may have left a hidden bundle there
         with input_warnings.shown_on(terminal):
             return _COMMANDS.get(arguments.command, _jobs)(arguments, terminal)
     except Interrupted as interruption:
@@ -106,14 +111,15 @@ def _check(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _profile(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.contest.commands.profile import profile, run_command
+    from mlx_referee.contest.commands.profile import TRACE_START, profile, run_command
     from mlx_referee.contest.jobs.options import RunOptions
 
     source = Path(arguments.dir)
     options = RunOptions(source, optional_path(arguments.submission), arguments.ref, quick=True)
     if arguments.exec is not None:
         return run_command(options, arguments.exec, terminal)
-    rows = profile(options, optional_path(arguments.out) or source / "profile.json", terminal)
+    out = optional_path(arguments.out) or new_or_ours(source / "profile.json", TRACE_START, "--out")
+    rows = profile(options, out, terminal)
     terminal.table((row.name, row.result, None) for row in rows)
     return Exit.PASSED
 
@@ -135,9 +141,10 @@ def _merge(arguments: Namespace, terminal: Terminal) -> int:
 
 def _calibrate(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.contest.commands.calibrate import CalibrateOptions, calibrate
+    from mlx_referee.contest.commands.calibration_plot import TITLE
 
     source = Path(arguments.dir)
-    plot = optional_path(arguments.plot) or source / "calibration.svg"
+    plot = optional_path(arguments.plot) or new_or_ours(source / "calibration.svg", TITLE, "--plot")
     options = CalibrateOptions(
         arguments.sessions,
         arguments.precision,

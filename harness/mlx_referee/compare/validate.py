@@ -36,8 +36,10 @@ def validate_comparison(content: bytes) -> tuple[list[Finding], Comparison | Non
     try:
         if len(content) > Comparison.MAX_BYTES:
             raise DocumentError(FILE_NAME, f"It is over {Comparison.MAX_BYTES:,} bytes.")
-        data = parse_json(content.decode("utf-8-sig", errors="replace"), FILE_NAME)
+        data = parse_json(content.decode("utf-8-sig"), FILE_NAME)
         comparison = to_document(Comparison, data, FILE_NAME, quote=False)
+    except UnicodeDecodeError:
+        return _findings(0, ["It is not UTF-8."]), None
     except DocumentError as error:
         return _findings(0, list(error.faults)), None
     if faults := list(record_faults(comparison.models)):

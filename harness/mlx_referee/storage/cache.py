@@ -77,15 +77,35 @@ def temporary_folder() -> Iterator[Path]:
 
 
 def remove_abandoned() -> None:
+    """Remove what killed commands left. Where there is no cache yet, make none."""
+    area, _ = _place_of("temporary")
+    if not area.is_dir():
+        return
     with area_lock("temporary"):
         for holder in filter(Path.is_dir, cache_area("temporary").iterdir()):
             with suppress(Timeout), FileLock(holder / "owner.lock", timeout=0):
                 _remove_holder(holder)
 
 
-def remove_with(temporary: Path, other: Path) -> None:
-    """Have a folder elsewhere removed along with one that `temporary_folder` made."""
-    temporary.with_name(f"also-{os.urandom(8).hex()}").symlink_to(other)
+def remove_with(temporary: Path, other: Path) -> Path:
+    """Have a folder elsewhere removed along with one that `temporary_folder` made.
+
+    Return the link that sees to that.
+    """
+    link = temporary.with_name(f"also-{os.urandom(8).hex()}")
+    link.symlink_to(other)
+    return link
+
+
+@contextmanager
+def removed_if_killed(folder: Path) -> Iterator[None]:
+    """Have the next command remove a folder, if this process is killed within the block."""
+    with temporary_folder() as temporary:
+        link = remove_with(temporary, folder)
+        try:
+            yield
+        finally:
+            link.unlink()
 
 
 def _remove_holder(holder: Path) -> None:

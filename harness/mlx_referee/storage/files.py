@@ -12,6 +12,7 @@ from mlx_referee.errors import RefereeError, UsageError
 PARTIAL_SUFFIX = ".partial"
 _PROBE_BYTES = 1 << 16
 """About the size of a report."""
+_SIGN_BYTES = 1000
 
 
 def expand_home(path: str) -> Path:
@@ -39,6 +40,15 @@ def check_writable_file(path: Path, flag: str) -> None:
             f"{flag} {path}: cannot be written ({error.strerror}). Free some space, or name a"
             " place on another disk."
         ) from None
+
+
+def new_or_ours(path: Path, sign: str, flag: str) -> Path:
+    """Return a default path, unless a file is there that lacks our `sign` near its start."""
+    if path.is_file() and sign.encode() not in read_file_up_to(path, _SIGN_BYTES):
+        raise UsageError(
+            f"{path}: was not written by this command. Move it, or name another file with {flag}."
+        )
+    return path
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:

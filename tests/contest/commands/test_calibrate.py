@@ -10,6 +10,15 @@ from mlx_referee.stats import paired_estimate
 from support.challenges import referee
 
 
+@pytest.mark.parametrize(
+    ("command", "name"), [("calibrate", "calibration.svg"), ("profile", "profile.json")]
+)
+def test_a_file_of_the_users_at_the_default_place_is_left_alone(challenge, command, name):
+    (challenge.path / name).write_text("mine")
+    assert "was not written by this command" in referee(command, challenge.path, expect=2).text
+    assert (challenge.path / name).read_text() == "mine"
+
+
 def test_calibration_reports_plots_and_fixes_the_sessions(challenge):
     result = referee(
         "calibrate", challenge.path, "--sessions", 4, "--precision", "50%", "--write", expect=0

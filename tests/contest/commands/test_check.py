@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from mlx_referee.contest.commands.profile import self_seconds
+from mlx_referee.contest.commands.profile import TRACE_START, self_seconds
 from support.challenges import SUBMISSIONS, commit_all, referee
 
 SHORT_LAST_CHUNK = """
@@ -90,6 +90,7 @@ def test_profile_says_where_a_step_goes_and_writes_a_trace(challenge, tmp_path):
     """)
     challenge.on_step("burn()")
     result = referee("profile", challenge.path, "--out", tmp_path / "trace.json", expect=0)
+    assert (tmp_path / "trace.json").read_text().startswith(TRACE_START)
     assert re.search(r"Decode step .* ms: Python .* evaluating .* handing over", result.stdout)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     burns = [event for event in events if event["name"] == "burn (runtime.py)"]

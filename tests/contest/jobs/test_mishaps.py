@@ -57,12 +57,37 @@ def test_after_a_kill_in_any_job_nothing_survives_and_the_next_run_succeeds(
                 run.kill()
         wait_for(lambda workers=workers: not alive(workers))
         assert any((cache / "temporary").iterdir())
-        if job != "setup":
-            referee("validate", official.path / "results", expect=0)
+        referee("validate", official.path / "results", expect=0)
     assert official.run("--private", official.store, quick=False, expect=0, env=claude.env).score[
         "passed"
     ]
     assert list((cache / "temporary").iterdir()) == []
+
+
+@pytest.mark.parametrize("own_folder", [False, True])
+def test_after_a_kill_a_command_of_any_kind_removes_the_bundle(
+    official, cache, tmp_path, own_folder
+):
+    out = shutil.copytree(ROOT / "tests/formats/samples/1/quick", tmp_path / "out")
+    job = ["setup", "--work", tmp_path / "work"] if own_folder else ["run"]
+    flags = [official.path, "--private", official.store, "--out", out]
+    command = [sys.executable, "-c", HELD, STAGES["setup"], *job, *flags]
+
+    def copies():
+        return set(tmp_path.rglob(official.bundle.name)) - {official.bundle}
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+        try:
+            assert "Held\n" in run.stderr
+            workers = psutil.Process(run.pid).children(recursive=True)
+            referee("validate", out, expect=0)
+            assert copies()  # a run that is alive keeps its own
+        finally:
+            run.kill()
+    wait_for(lambda: not alive(workers))
+    assert copies()
+    assert "incomplete (unfinished)" in referee("validate", out, expect=0).stdout
+    assert not copies()
 
 
 def test_a_full_disk_in_any_job_is_incomplete_and_the_next_run_succeeds(challenge, cache, tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mlx_referee.storage.templates import render
 
+TITLE = "The baseline against itself, and the precision that more sessions buy"
 _WIDTH, _HEIGHT, _TICKS = 300, 200, 4
 
 
@@ -24,6 +25,7 @@ def calibration_svg(
     return render(
         "calibration.svg",
         {"px": "{:.1f}".format},
+        title=TITLE,
         width=_WIDTH,
         height=_HEIGHT,
         dots=[

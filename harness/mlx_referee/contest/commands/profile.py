@@ -24,6 +24,7 @@ from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.storage.files import check_writable_file, write_atomically
 
 TIMED_STEPS, SHOWN_FUNCTIONS = 16, 6
+TRACE_START = '{"traceEvents": [{"name": "Prefill chunk"'
 _SITE = """import sys
 from mlx_referee.worker.backend import StartMlxOnImport
 sys.meta_path.insert(0, StartMlxOnImport({device!r}))

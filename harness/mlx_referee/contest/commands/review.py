@@ -62,7 +62,7 @@ from mlx_referee.formats.types import now
 from mlx_referee.isolation.checkout import committed_digest, copy_as_committed
 from mlx_referee.progress import Progress
 from mlx_referee.storage import trees
-from mlx_referee.storage.cache import machine_lock
+from mlx_referee.storage.cache import machine_lock, removed_if_killed
 from mlx_referee.storage.files import write_atomically
 from mlx_referee.validation.leaks import LeakScanner
 
@@ -95,7 +95,7 @@ def review_run(
     work: Path, step: Step | None, options: ReviewOptions, progress: Progress
 ) -> Review | None:
     """Review between two jobs of a run, while its private half is there."""
-    with open_run_folder(work) as folder:
+    with open_run_folder(work) as folder, removed_if_killed(folder.private):
         if not (folder.started and folder.private.exists()):
             raise UsageError(f"--work {work}: holds no unfinished run. Run `referee setup` first.")
         record = folder.records().setup

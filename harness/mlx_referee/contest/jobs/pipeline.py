@@ -18,6 +18,7 @@ from mlx_referee.formats.score import Score
 from mlx_referee.formats.text import neutralise
 from mlx_referee.interrupts import Interrupted, uninterrupted
 from mlx_referee.progress import Progress
+from mlx_referee.storage.cache import removed_if_killed
 from mlx_referee.validation.validate import Validation, validate
 
 _log = logging.getLogger(__name__)
@@ -37,12 +38,14 @@ def run_jobs(jobs: Sequence[Job], options: RunOptions, progress: Progress) -> Sc
             return score
         keep = False
         try:
-            if jobs[0] == "setup":
-                folder.reset()  # on a full disk, even this can fail halfway
-            for job in jobs:
-                score = _run_job(job, options, folder, progress)
-                if not awaits_a_job(score):
-                    break
+            with removed_if_killed(folder.private):
+                if jobs[0] == "setup":
+                    folder.reset()  # on a full disk, even this can fail halfway
+                for job in jobs:
+                    score = _run_job(job, options, folder, progress)
+                    if not awaits_a_job(score):
+                        folder.wipe()  # while a kill would still be cleaned up after
+                        break
             keep = awaits_a_job(score)
         finally:
             if not keep:

@@ -22,6 +22,7 @@ from mlx_referee.formats.challenge import Challenge, read_challenge_to_run
 from mlx_referee.formats.documents import document_digest, write_document
 from mlx_referee.formats.identity import Digests, Shard
 from mlx_referee.formats.private import Bundle, stored_name
+from mlx_referee.formats.public import export
 from mlx_referee.formats.questions import questions_asked
 from mlx_referee.formats.records import SetupRecord
 from mlx_referee.formats.types import now
@@ -56,6 +57,8 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
         commit=candidate_commit(options, repository),
     )
     folder.checkpoint(replace(record, failure=failure_of(Code.UNFINISHED, "setup")))
+    if options.out is not None:  # from here on, no earlier result can be taken for this run's
+        export(folder.public, options.out)
 
     snapshot_baseline(challenge, source, folder)
     candidate, rival = folder.engine("candidate").code, None
