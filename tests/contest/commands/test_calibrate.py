@@ -4,6 +4,7 @@ import tomllib
 from xml.etree import ElementTree
 
 import numpy as np
+import pytest
 
 from mlx_referee.measure.sample_size import Noise
 from mlx_referee.stats import paired_estimate
