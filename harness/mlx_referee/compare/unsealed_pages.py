@@ -128,8 +128,8 @@ def _side_figures(row: Result) -> Iterator[float]:
     sides = [side for side in (row.base, row.head) if side]
     yield from (side.tokens_per_second for side in sides)
     yield from (1000 * side.first_token_seconds for side in sides)
-    yield from (1000 * side.between_tokens_p50_seconds for side in sides)
-    yield from (side.peak_ram_gb for side in sides)
+    yield from (1000 * (side.between_tokens_p50_seconds or 0) for side in sides)
+    yield from (side.peak_ram_gb or 0 for side in sides)
 
 
 def _is_rounded(number: str, figure: float) -> bool:
