@@ -26,6 +26,7 @@ from mlx_referee.formats.challenge import PUBLIC_TEXTS, read_challenge
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.review import Review
 from mlx_referee.formats.text import read_texts
+from mlx_referee.formats.unused_keys import unused_key_faults, written_keys
 from mlx_referee.isolation.git import run_git
 from mlx_referee.leaderboard.backends import BoardFolder
 from mlx_referee.leaderboard.ledger import replay
@@ -70,7 +71,10 @@ class Contest:
         flags = ["--model", model, "--defer"] if model else []
         referee("init", self.source, "--example", self.name, *flags)
         for setting in settings:
-            update_settings(self.source, **tomllib.loads(setting))
+            change = tomllib.loads(setting)
+            track = read_challenge(self.source).track
+            if not any(unused_key_faults(track, written_keys(change))):
+                update_settings(self.source, **change)
         if model or settings:
             referee("golden", self.source)
         referee("private", self.source, *self.private, "--texts", self._hidden_texts())

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 import numpy as np
-from numpy.typing import NDArray
 
 from benchmarks.bench import at_least, at_most
 from benchmarks.generate import EXAMPLE, example_context
@@ -18,20 +17,19 @@ from mlx_referee.contest.tracks.generate.corpus import read_corpus
 from mlx_referee.contest.tracks.runtimes.rules import choose_schedule
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN
 from mlx_referee.measure.generation import Texts, time_generation
-from mlx_referee.measure.latency import reader_pace
+from mlx_referee.measure.latency import Arrivals, reader_pace
 from mlx_referee.measure.prompts import draw_programme, read_material
 from mlx_referee.stats import PairedEstimate, paired_estimate
 
-Arrivals = NDArray[np.float64]
-Pace = Callable[[Arrivals, float], float]
+Pace = Callable[[Arrivals, Arrivals], float]
 
 
-def without_a_head_start(arrivals: Arrivals, start: float) -> float:
-    return float(np.max((arrivals[1:] - start) / np.arange(1, len(arrivals))))
+def without_a_head_start(arrivals: Arrivals, baseline: Arrivals) -> float:
+    return float(np.max((arrivals[1:] - baseline[0]) / np.arange(1, len(arrivals))))
 
 
-def held_back(arrivals: Arrivals, start: float) -> float:
-    return reader_pace(np.where(np.arange(len(arrivals)), arrivals[-1], arrivals[0]), start)
+def held_back(arrivals: Arrivals, baseline: Arrivals) -> float:
+    return reader_pace(np.where(np.arange(len(arrivals)), arrivals[-1], arrivals[0]), baseline)
 
 
 def speedup(
@@ -44,8 +42,8 @@ def speedup(
             for baseline, candidate in zip(texts.baseline, texts.candidate, strict=True)
             if baseline.scenario == scenario
         ]
-        before = fmean(baseline_pace(baseline, baseline[0]) for baseline, _ in pairs)
-        after = fmean(candidate_pace(candidate, baseline[0]) for baseline, candidate in pairs)
+        before = fmean(baseline_pace(baseline, baseline) for baseline, _ in pairs)
+        after = fmean(candidate_pace(candidate, baseline) for baseline, candidate in pairs)
         ratios.append(before / after)
     return paired_estimate(ratios)
 

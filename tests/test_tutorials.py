@@ -90,7 +90,8 @@ def test_an_example_runs_on_the_tuned_blas(example, newcomer, tiny_model, tmp_pa
     model = tiny_moe.write_model(tmp_path / "moe", tiny_model) if example == "moe" else tiny_model
     model = newcomer.receive(model)
     newcomer.run("referee", "init", example, "--example", example, "--model", model)
-    make_short_and_lenient(newcomer.home / example)
+    if example != "draft":  # which has no sessions and no floors
+        make_short_and_lenient(newcomer.home / example)
     newcomer.run("referee", "run", example, "--quick")
     score = json.loads((newcomer.home / example / "results/score.json").read_text())
     assert (score["status"], score["machine"]["blas_tuned"]) == ("passed", True)

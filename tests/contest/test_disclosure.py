@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from mlx_referee.contest.comment.text import Subject, comment_text
 from mlx_referee.contest.decide import decide, failure_of
 from mlx_referee.contest.disclosure import disclosed
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.wording import remedy_text
 from mlx_referee.errors import Code
 from mlx_referee.formats.documents import encode_checked
 from mlx_referee.formats.identity import Shard, shard_of
@@ -314,6 +316,51 @@ def test_a_noisy_machine_costs_no_attempt_though_the_figures_are_withheld(count)
 def test_a_floor_that_is_met_or_missed_by_a_hair_is_so_in_the_totals_too(factor):
     records = speed_run(decode=0.9501 * factor, noise=0, decode_floor=0.9501)
     assert score_of(disclosed(records)).passed == (factor > 1)
+
+
+@pytest.mark.parametrize(("floor", "passes"), [(0.99, True), (1.01, False)])
+def test_a_merged_latency_is_rounded_too_finely_to_miss_a_floor_by_a_percent(floor, passes):
+    for seed in range(10):
+        records = generate_run(
+            40, 1, seed, {"between_tokens_floor": floor}, reader_pace_seconds=1.25
+        )
+        assert score_of(disclosed(merged(records, 4))).passed == passes
+
+
+def test_delaying_one_session_does_not_widen_a_preview_past_a_latency_floor():
+    records = generate_run(4, 1, floors={"between_tokens_floor": 0.95}, reader_pace_seconds=2)
+    first, *rest = records.sessions
+    (run,) = first.candidate.scenarios
+    delayed = (replace(run, reader_pace_seconds=9 * run.reader_pace_seconds),)
+    first = replace(first, candidate=replace(first.candidate, scenarios=delayed))
+    challenge = records.setup.challenge
+    challenge = replace(challenge, preview=replace(challenge.preview, sessions=4))
+    setup = replace(records.setup, mode="preview", hidden=False, challenge=challenge)
+    score = score_of(dataclasses.replace(records, setup=setup, sessions=(first, *rest)))
+    assert score.metrics.scenarios[0].between_tokens.ci95[1] > 0.95
+    assert score.failure.code is Code.BELOW_FLOOR
+
+
+@pytest.mark.parametrize("job", ["validate", "judge"])
+def test_a_record_that_names_another_jobs_failure_is_no_trouble(job):
+    records = disclosed(failing_a_first_token(1))
+    forged = replace(records.benchmark, failure=failure_of(Code.CRASHED, job))
+    assert disclosed(dataclasses.replace(records, benchmark=forged)).benchmark == forged
+
+
+@pytest.mark.parametrize(
+    ("make", "code", "advice"),
+    [
+        (speed_run, Code.WRONG_TOKEN, "passed on the public data.*replace public/texts with"),
+        (generate_run, Code.FIRST_TOKEN, "referee golden --questions FILE"),
+        (draft_run, Code.CRASHED, "^It failed on hidden.*replace public/conversations.jsonl"),
+    ],
+)
+def test_the_advice_after_a_hidden_failure_fits_the_track_and_the_code(make, code, advice):
+    records = make()
+    failed = records.benchmark.ended_by(failure_of(code, "benchmark"))
+    shown = disclosed(dataclasses.replace(records, benchmark=failed, answers=None, judge=None))
+    assert re.search(advice, remedy_text(score_of(shown)))
 
 
 def test_a_run_on_public_data_keeps_every_detail():

@@ -285,7 +285,7 @@ def test_a_command_in_a_message_is_set_as_code_and_no_backtick_shows(tmp_path):
     runs = {code: log.run(code, fault=code) for code in Code}
     pages = dict(Site(read_challenge(contest.path), replay(log), None).files())
     assert [name for name, page in pages.items() if name.endswith(".html") and "`" in page] == []
-    assert "Run <code>referee check</code> to see" in pages[f"runs/{runs[Code.CRASHED]}.html"]
+    assert "Run <code>referee doctor</code> for" in pages[f"runs/{runs[Code.NO_SANDBOX]}.html"]
 
 
 def test_a_tie_across_pages_keeps_its_sign(tmp_path):

@@ -1,3 +1,5 @@
+from statistics import geometric_mean
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,19 +15,30 @@ def steady(tokens, step=STEP, prefill=PREFILL):
     return prefill + step * np.arange(tokens)
 
 
-def speedup(arrivals):
-    return reader_pace(steady(len(arrivals)), PREFILL) / reader_pace(arrivals, PREFILL)
+def speedup(arrivals, baseline=None):
+    baseline = steady(len(arrivals)) if baseline is None else baseline
+    return reader_pace(baseline, baseline) / reader_pace(arrivals, baseline)
 
 
-@given(st.lists(st.tuples(TIMES, TIMES), min_size=2, max_size=40), TIMES)
-def test_no_delay_of_any_tokens_improves_the_pace(gaps_and_delays, start):
-    gaps, delays = np.array(gaps_and_delays).T
-    arrivals = np.cumsum(gaps)
+@given(st.lists(st.tuples(TIMES, TIMES, TIMES), min_size=2, max_size=40))
+def test_no_delay_of_any_tokens_improves_the_pace(rows):
+    baseline_gaps, gaps, delays = np.array(rows).T
+    baseline, arrivals = np.cumsum(baseline_gaps), np.cumsum(gaps)
     delayed = np.maximum.accumulate(arrivals + delays)
-    assert reader_pace(delayed, start) >= reader_pace(arrivals, start)
+    assert reader_pace(delayed, baseline) >= reader_pace(arrivals, baseline)
 
 
-@pytest.mark.parametrize(("tokens", "most"), [(8, 0.65), (100, 0.09), (256, 0.04)])
+def test_one_reply_that_ends_before_the_baselines_begins_cannot_carry_a_run():
+    assert speedup(steady(12, prefill=0.1)) == pytest.approx(10)
+
+
+def test_noise_in_a_prefill_that_is_hundreds_of_steps_long_does_not_fail_unchanged_code():
+    prefills = np.random.default_rng(0).lognormal(np.log(PREFILL), 0.02, size=(400, 2))
+    ratios = [speedup(steady(96, 0.005, own), steady(96, 0.005, other)) for own, other in prefills]
+    assert geometric_mean(ratios) == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize(("tokens", "most"), [(8, 0.7), (100, 0.11), (256, 0.05)])
 @pytest.mark.parametrize("on_time", [0, 1])
 def test_holding_tokens_back_until_the_end_is_far_slower(tokens, most, on_time):
     arrivals = steady(tokens)

@@ -74,13 +74,14 @@ def _without_figures(records: Records, failure: Failure) -> Records:
         return bare
     # The failure may have followed from the figures, so its job's record now has to state it.
     jobs = list(bare.jobs)
-    ended = bare.jobs[failure.job]
+    job = next((name for name, each in bare.jobs.items() if each and each.failure), failure.job)
+    ended = bare.jobs[job]
     assert ended is not None
     ended = replace(ended, failure=replace(failure, detail=None))
     if isinstance(ended, BenchmarkRecord):
         ended = _with_its_cause(ended, records, failure.code)
-    changes: dict[str, Any] = dict.fromkeys(jobs[jobs.index(failure.job) + 1 :])
-    changes[failure.job] = ended
+    changes: dict[str, Any] = dict.fromkeys(jobs[jobs.index(job) + 1 :])
+    changes[job] = ended
     return dataclasses.replace(bare, **changes)
 
 

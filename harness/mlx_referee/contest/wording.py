@@ -23,11 +23,7 @@ HOLDS = {
     "awaiting_review": "The score is held until the submission has been reviewed.",
 }
 _NOISY = "The machine was too noisy: an official run with so wide an interval would be incomplete."
-_ON_HIDDEN_DATA = (
-    "It passed on the public data and failed on hidden data, of which no details are shown. To look"
-    " for the fault, copy the challenge, put texts of your own in its public/ folder, and run"
-    " `referee golden` and then `referee run` there."
-)
+_ABOUT_QUESTIONS = (Code.FIRST_TOKEN, Code.SEMANTIC)
 _EXPLAINED_BY_THEIR_DETAILS = (Code.CRASHED, Code.WRONG_TOKEN, Code.LOGIT_DRIFT)
 
 
@@ -77,11 +73,21 @@ def remedy_text(score: Score) -> str:
     code = score.failure.code
     if code is Code.BELOW_FLOOR or not score.failed_on_hidden_data:
         return code.remedy
-    return (
-        _ON_HIDDEN_DATA
-        if code in _EXPLAINED_BY_THEIR_DETAILS
-        else f"{code.remedy} {_ON_HIDDEN_DATA}"
+    traits = track_of(score).traits
+    sentences = [] if code in _EXPLAINED_BY_THEIR_DETAILS else [code.remedy]
+    if traits.timed:
+        sentences.append("It passed on the public data and failed on hidden data.")
+    else:  # a drafter takes no public gate
+        sentences.append("It failed on hidden data. First see whether `referee run` fails too.")
+    if code in _ABOUT_QUESTIONS:
+        step = "run `referee golden --questions FILE` with questions of your own"
+    else:
+        step = f"replace {traits.public_texts} with your own, run `referee golden`"
+    sentences.append(
+        f"Hidden data gives no details. To get some, copy the challenge, {step}, and then run"
+        " `referee run` there."
     )
+    return " ".join(sentences)
 
 
 def notices(score: Score) -> list[str]:

@@ -114,6 +114,6 @@ def _is_ours(path: Path) -> bool:
 
 def _occupied(path: Path) -> UsageError:
     return UsageError(
-        f"--out {path.parent}: holds {path.name!a}, which is not an earlier run's file. Move it, or"
-        " name a new or empty folder."
+        f"--out {path.parent}: holds {path.name!a}, which is not an earlier run's file. Name a new"
+        " or empty folder, or move that."
     )

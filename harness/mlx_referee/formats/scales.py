@@ -20,12 +20,13 @@ P = TypeVar("P", bound=Part)
 class Scale:
     """Values from `least` to `most`, with `steps` equal ratios in each factor of ten.
 
-    A value beyond an end is rounded to that end.
+    Each is written to so many `figures`. A value beyond an end is rounded to that end.
     """
 
     least: float
     most: float
     steps: int
+    figures: int
     has_zero: bool = False
     rounding: Literal["nearest", "up", "down"] = "nearest"
 
@@ -38,8 +39,7 @@ class Scale:
         if self.has_zero and index == 0:
             return 0.0
         exact = self.least * 10 ** ((index - self.has_zero) / self.steps)
-        figures = len(str(3 * self.steps))  # about as many as tell two neighbours apart
-        return significant(exact, figures)
+        return significant(exact, self.figures)
 
     def round(self, value: float, bar: float | None = None) -> float:
         """Round a value. With a `bar`, such as a floor, it stays on its own side of that."""
@@ -76,27 +76,27 @@ def _rounded(value: Any, annotation: Any) -> Any:
     return math.ceil(rounded) if annotation.__origin__ is int else rounded
 
 
-SPEEDUP = Scale(0.001, 1000, 5000)
-SCENARIO_SPEEDUP = Scale(0.01, 100, 2400)
-LATENCY_SPEEDUP = Scale(0.01, 100, 96)
+SPEEDUP = Scale(0.001, 1000, steps=5000, figures=5)
+SCENARIO_SPEEDUP = Scale(0.01, 100, steps=2400, figures=4)
+LATENCY_SPEEDUP = Scale(0.01, 100, steps=180, figures=4)
 # A margin is half an interval, in logarithms. Rounding it up keeps the interval honest.
-SCORE_MARGIN = Scale(0.0001, 10, 240, rounding="up")
-PHASE_MARGIN = Scale(0.0001, 10, 24, rounding="up")
-ROUGH_MARGIN = Scale(0.001, 10, 12, rounding="up")
-NEAR_ONE = Scale(0.5, 2, 960)
-SPREAD = Scale(0.001, 10, 12, has_zero=True)
-WEIGHTED_SECONDS = Scale(1e-6, 1000, 960)
-PHASE_RATE = Scale(0.01, 1e6, 48)
-SCENARIO_RATE = Scale(0.1, 1e5, 12)
-SECONDS = Scale(0.001, 1000, 12)
-ROUGH_SECONDS = Scale(0.001, 1000, 6)
-SECONDS_OR_NONE = Scale(0.0001, 1e5, 6, has_zero=True)
-CPU_SECONDS = Scale(1e-7, 1000, 12, has_zero=True, rounding="down")
-GIGABYTES = Scale(0.01, 10_000, 24)
-BYTES = Scale(1000, 1e14, 12, has_zero=True)
-EVENTS = Scale(0.1, 1e9, 12, has_zero=True)
-AT_LEAST = Scale(1, 1e5, 3, has_zero=True, rounding="down")
-TALLY = Scale(1, 1e7, 24, has_zero=True, rounding="down")
-LOGIT_ERROR = Scale(1e-7, 10, 96, has_zero=True)
-MEAN_GAP = Scale(1e-9, 10, 12, has_zero=True)
-SHARE = Scale(0.01, 1, 48, has_zero=True)
+SCORE_MARGIN = Scale(0.0001, 10, steps=240, figures=3, rounding="up")
+PHASE_MARGIN = Scale(0.0001, 10, steps=24, figures=2, rounding="up")
+ROUGH_MARGIN = Scale(0.001, 10, steps=12, figures=2, rounding="up")
+NEAR_ONE = Scale(0.5, 2, steps=960, figures=4)
+SPREAD = Scale(0.001, 10, steps=12, figures=2, has_zero=True)
+WEIGHTED_SECONDS = Scale(1e-6, 1000, steps=960, figures=4)
+PHASE_RATE = Scale(0.01, 1e6, steps=48, figures=3)
+SCENARIO_RATE = Scale(0.1, 1e5, steps=12, figures=2)
+SECONDS = Scale(0.001, 1000, steps=12, figures=2)
+ROUGH_SECONDS = Scale(0.001, 1000, steps=6, figures=2)
+SECONDS_OR_NONE = Scale(0.0001, 1e5, steps=6, figures=2, has_zero=True)
+CPU_SECONDS = Scale(1e-7, 1000, steps=12, figures=2, has_zero=True, rounding="down")
+GIGABYTES = Scale(0.01, 10_000, steps=24, figures=2)
+BYTES = Scale(1000, 1e14, steps=12, figures=2, has_zero=True)
+EVENTS = Scale(0.1, 1e9, steps=12, figures=2, has_zero=True)
+AT_LEAST = Scale(1, 1e5, steps=3, figures=1, has_zero=True, rounding="down")
+TALLY = Scale(1, 1e7, steps=24, figures=2, has_zero=True, rounding="down")
+LOGIT_ERROR = Scale(1e-7, 10, steps=96, figures=3, has_zero=True)
+MEAN_GAP = Scale(1e-9, 10, steps=12, figures=2, has_zero=True)
+SHARE = Scale(0.01, 1, steps=48, figures=3, has_zero=True)

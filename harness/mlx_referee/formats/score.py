@@ -263,6 +263,8 @@ class Score(Document, frozen=True, kw_only=True):
         failure = self.failure
         if failure is None or self.status != "failed" or not (self.digests and self.digests.bundle):
             return False
+        if failure.job in ("setup", "transform"):
+            return False
         return failure.gate == "floor" or (failure.detail is None and failure.gate != "review")
 
 

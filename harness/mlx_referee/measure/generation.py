@@ -17,7 +17,7 @@ from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.timings import Counters, ScenarioRun, Schedule, WorkerRun
 from mlx_referee.measure.engine import Bench, Engine, blaming
 from mlx_referee.measure.kernels import must_compile
-from mlx_referee.measure.latency import reader_pace
+from mlx_referee.measure.latency import Arrivals, reader_pace
 from mlx_referee.measure.pairing import Pairing, alternating, groups, open_pairing, orders
 from mlx_referee.measure.prompts import Exchange, Programme, Prompt, vocabulary_of
 from mlx_referee.measure.runtime import LOAD_WORK, PREFILL_TOKEN_WORK, LoadedRuntime
@@ -138,7 +138,7 @@ class Generator:
             scenarios=tuple(self._scenario(name, baseline) for name in sorted(self.seconds)),
         )
 
-    def arrivals(self, scenario: str) -> list[NDArray[np.float64]]:
+    def arrivals(self, scenario: str) -> list[Arrivals]:
         """Return when each token came, for each request of this scenario."""
         return [each.seconds for each in self.written if each.scenario == scenario]
 
@@ -146,8 +146,6 @@ class Generator:
         times = self.arrivals(name)
         gaps = np.concatenate(list(map(np.diff, times)))
         usual, slow = np.quantile(gaps, [0.5, 0.99])
-        starts = [each[0] for each in baseline.arrivals(name)]
-        paces = [max(pace, _INSTANT) for pace in map(reader_pace, times, starts)]
         return ScenarioRun(
             name=name,
             requests=len(times),
@@ -156,7 +154,7 @@ class Generator:
             first_token_seconds=float(np.median([each[0] for each in times])),
             between_tokens_p50_seconds=float(usual),
             between_tokens_p99_seconds=max(float(slow), _INSTANT),
-            reader_pace_seconds=fmean(paces),
+            reader_pace_seconds=fmean(map(reader_pace, times, baseline.arrivals(name))),
             longest_gap_seconds=float(gaps.max()),
             peak_ram_gb=significant(max(self.peaks[name], self.runtime.card_bytes) / 1e9, 3),
         )

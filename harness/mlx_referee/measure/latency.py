@@ -3,19 +3,33 @@
 import numpy as np
 from numpy.typing import NDArray
 
-HEAD_START = 8
-"""How many tokens' time a reader lets pass before the first.
+Arrivals = NDArray[np.float64]
+"""When each of a reply's tokens came, in seconds from its request."""
 
-Without it, the reader's pace would be set by the second token alone. The noise in the time of a
-long prefill, which can be as long as a step, would then fail a runtime that has not changed.
+HEAD_START_TOKENS = 8
+HEAD_START_SHARE = 0.1
+"""A reader lets so many tokens pass, and as many more as fit in this share of the first's wait.
+
+Without that, the second token alone would set the pace. The noise in a prefill's time, which can be
+many steps long, would then fail a runtime that has not changed.
 """
+MOST_SPEEDUP = 10
+"""Or one reply that ends before the baseline's begins would outweigh all the others."""
+_INSTANT = 1e-8
 
 
-def reader_pace(arrivals: NDArray[np.float64], start: float) -> float:
-    """Return the fewest seconds a token at which a reader who sets out at `start` never waits.
+def reader_pace(arrivals: Arrivals, baseline: Arrivals) -> float:
+    """Return the fewest seconds a token at which a reader of a reply never has to wait.
 
-    `start` is the time of the baseline's first token. The runtime has no say in that. So no token
+    The reader sets out at the baseline's first token, in which the runtime has no say. So no token
     can improve the pace by coming later, as it could shorten the gap that follows it.
     """
-    due_after = HEAD_START + np.arange(len(arrivals))
-    return float(np.max((arrivals - start) / due_after))
+    start = baseline[0]
+    usual_step = max((baseline[-1] - start) / (len(baseline) - 1), _INSTANT)
+    head_start = HEAD_START_TOKENS + HEAD_START_SHARE * start / usual_step
+    due_after = head_start + np.arange(len(baseline))
+
+    def pace(times: Arrivals) -> float:
+        return float(np.max((times - start) / due_after))
+
+    return max(pace(arrivals), pace(baseline) / MOST_SPEEDUP, _INSTANT)

@@ -87,30 +87,39 @@ def remove_abandoned() -> None:
                 _remove_holder(holder)
 
 
-def remove_with(temporary: Path, other: Path) -> Path:
-    """Have a folder elsewhere removed along with one that `temporary_folder` made.
-
-    Return the link that sees to that.
-    """
-    link = temporary.with_name(f"also-{os.urandom(8).hex()}")
-    link.symlink_to(other)
-    return link
+def remove_with(temporary: Path, other: Path) -> None:
+    """Have a folder elsewhere removed along with one that `temporary_folder` made."""
+    temporary.with_name(f"also-{os.urandom(8).hex()}").symlink_to(other)
 
 
 @contextmanager
 def removed_if_killed(folder: Path) -> Iterator[None]:
-    """Have the next command remove a folder, if this process is killed within the block."""
+    """Have the next command remove a folder, if this process is killed within the block.
+
+    A mark beside the folder shows that the place is still ours, and not a user's by then.
+    """
     with temporary_folder() as temporary:
-        link = remove_with(temporary, folder)
+        link = temporary.with_name(f"marked-{os.urandom(8).hex()}")
+        link.symlink_to(folder)
+        mark = _mark_for(link)
+        mark.touch()
         try:
             yield
         finally:
-            link.unlink()
+            mark.unlink(missing_ok=True)
+
+
+def _mark_for(link: Path) -> Path:
+    return link.readlink().with_name(f".{link.name}")
 
 
 def _remove_holder(holder: Path) -> None:
     for link in holder.glob("also-*"):
         remove_tree(link.readlink())
+    for link in holder.glob("marked-*"):
+        if (mark := _mark_for(link)).exists():
+            remove_tree(link.readlink())
+            mark.unlink()
     remove_tree(holder)
 
 

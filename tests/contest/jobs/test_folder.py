@@ -23,7 +23,7 @@ def folder(tmp_path):
     golden = read_golden(EXAMPLES / "dense/public/golden.json")
     bundle = Bundle(golden=golden, texts=(), questions=replace(questions, cases=cases))
     write_document(folder.private / f"{HASH}.json", bundle)
-    folder.checkpoint(replace(run_with([(1, 1)] * 2)[1].setup, runner="Apple silicon"))
+    folder.checkpoint(replace(run_with([(1, 1)] * 2)[1].setup, runner="Apple silicon", hidden=True))
     return folder
 
 

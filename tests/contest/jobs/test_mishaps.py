@@ -90,6 +90,21 @@ def test_after_a_kill_a_command_of_any_kind_removes_the_bundle(
     assert not copies()
 
 
+def test_a_folder_that_a_user_made_in_a_killed_runs_place_is_kept(cache, tmp_path):
+    (private := tmp_path / "work/private").mkdir(parents=True)
+    killed = f"""
+        import os, pathlib
+        from mlx_referee.storage.cache import removed_if_killed
+        with removed_if_killed(pathlib.Path({str(private)!r})):
+            os.kill(os.getpid(), 9)
+    """
+    assert subprocess.run([sys.executable, "-c", textwrap.dedent(killed)]).returncode == -9
+    shutil.rmtree(private.parent)
+    private.mkdir(parents=True)
+    referee("clean", expect=0)
+    assert (private.exists(), list((cache / "temporary").iterdir())) == (True, [])
+
+
 def test_a_full_disk_in_any_job_is_incomplete_and_the_next_run_succeeds(challenge, cache, tmp_path):
     """The disk is a small memory file system, which only this test's processes see."""
     if not psutil.LINUX:

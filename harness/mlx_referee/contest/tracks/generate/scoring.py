@@ -5,11 +5,18 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from mlx_referee.contest.tracks.generate.totals import READER_PACE, timings_of, weights_of
+from mlx_referee.contest.tracks.generate.totals import (
+    FIRST_TOKEN,
+    READER_PACE,
+    timings_of,
+    weights_of,
+)
+from mlx_referee.contest.tracks.runtimes.noise import FEWEST_SESSIONS
 from mlx_referee.contest.tracks.runtimes.scoring import (
     fidelity_metrics,
     gates_of,
     has_planned_sessions,
+    has_rival,
     meets_floor,
     scored,
     storable,
@@ -31,12 +38,12 @@ from mlx_referee.formats.score import (
 )
 from mlx_referee.formats.timings import ScenarioRun
 from mlx_referee.formats.totals import GenerateFigures
-from mlx_referee.measure.speedups import scenario_run
+from mlx_referee.measure.speedups import scenario_ratios, scenario_run
 from mlx_referee.stats import PairedEstimate
 
 
-def assess(challenge: Challenge, records: Records, between_tokens: str = READER_PACE) -> Assessment:
-    """`between_tokens` names the figure of a session on which that floor rests."""
+def assess(challenge: Challenge, records: Records, version: int) -> Assessment:
+    between_tokens = READER_PACE if version >= 3 else "between_tokens_p99_seconds"
     gates = gates_of(challenge, records, _complete(challenge, records, between_tokens))
     if gates.fidelity == "failed":  # the tokens were right as far as they were checked
         gates = replace(gates, correctness="skipped")
@@ -52,6 +59,14 @@ def assess(challenge: Challenge, records: Records, between_tokens: str = READER_
         ci95 = storable(estimate).ci95 if math.isfinite(estimate.margin) else None
         return Speedup(ratio=estimate.ratio, ci95=ci95, floor=floor, passed_floor=passed)
 
+    def latency(estimate: PairedEstimate, floor: float, name: str, figure: str) -> Speedup:
+        """Delaying one session widens the interval, so it may not hide that all miss the floor."""
+        found = speedup(estimate, floor)
+        if version < 3 or has_rival(records) or len(records.sessions) < FEWEST_SESSIONS:
+            return found
+        best = max(scenario_ratios(records.sessions, name, figure))
+        return replace(found, passed_floor=False) if best < floor else found
+
     scenarios = []
     floors = {}
     for rules in challenge.scenario:
@@ -60,8 +75,12 @@ def assess(challenge: Challenge, records: Records, between_tokens: str = READER_
             name=rules.name,
             weight=weights[rules.name],
             speedup=speedup(found.speedup, rules.floor),
-            first_token=speedup(found.first_token, rules.first_token_floor),
-            between_tokens=speedup(found.between_tokens, rules.between_tokens_floor),
+            first_token=latency(
+                found.first_token, rules.first_token_floor, rules.name, FIRST_TOKEN
+            ),
+            between_tokens=latency(
+                found.between_tokens, rules.between_tokens_floor, rules.name, between_tokens
+            ),
             baseline=found.baseline,
             candidate=found.candidate,
         )
@@ -133,7 +152,7 @@ def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> Ge
     )
 
 
-_assess_2 = partial(assess, between_tokens="between_tokens_p99_seconds")
+_assess_2 = partial(assess, version=2)
 
-RULES: ScoringRules = {1: _assess_2, 2: _assess_2, 3: assess}
+RULES: ScoringRules = {1: _assess_2, 2: _assess_2, 3: partial(assess, version=3)}
 """The track came with version 2. A record that names version 1 is scored in the same way."""

@@ -15,6 +15,7 @@ from mlx_referee.contest.tracks.runtimes.totals import (
 from mlx_referee.formats import scales
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import NoiseSource, Records, SessionRecord
+from mlx_referee.formats.scales import Scale
 from mlx_referee.formats.scenarios import Scenario
 from mlx_referee.formats.timings import SideFigures, WorkerRun
 from mlx_referee.formats.totals import GenerateFigures, ScenarioTotals
@@ -28,6 +29,7 @@ from mlx_referee.measure.speedups import (
 )
 from mlx_referee.stats import PairedEstimate, significant
 
+FIRST_TOKEN = "first_token_seconds"
 READER_PACE = "reader_pace_seconds"
 
 
@@ -66,7 +68,7 @@ def timings_of(challenge: Challenge, records: Records, between_tokens: str) -> G
     def scenario(name: str) -> ScenarioTimings:
         return ScenarioTimings(
             speedup=paired(scenario_ratios(sessions, name, "seconds"), sessions),
-            first_token=paired(scenario_ratios(sessions, name, "first_token_seconds"), sessions),
+            first_token=paired(scenario_ratios(sessions, name, FIRST_TOKEN), sessions),
             between_tokens=paired(scenario_ratios(sessions, name, between_tokens), sessions),
             baseline=side_figures([scenario_run(each.baseline, name) for each in sessions]),
             candidate=side_figures([scenario_run(each.candidate, name) for each in sessions]),
@@ -112,17 +114,23 @@ def _scenario_totals(
 ) -> ScenarioTotals:
     name = scenario.name
     speedups = scenario_ratios(sessions, name, "seconds")
-    first_token = geometric_mean(scenario_ratios(sessions, name, "first_token_seconds"))
+    first_token = geometric_mean(scenario_ratios(sessions, name, FIRST_TOKEN))
     reader_pace = geometric_mean(scenario_ratios(sessions, name, READER_PACE))
     baseline = side_figures([scenario_run(session.baseline, name) for session in sessions])
     candidate = side_figures([scenario_run(session.candidate, name) for session in sessions])
+
+    def rounded(scale: Scale, speedup: float, floor: float) -> float:
+        return scale.round(speedup, bar=floor if whole else None)  # a bar would bias a merged mean
+
     return ScenarioTotals(
         name=name,
-        speedup=scales.SCENARIO_SPEEDUP.round(geometric_mean(speedups), scenario.floor),
+        speedup=rounded(scales.SCENARIO_SPEEDUP, geometric_mean(speedups), scenario.floor),
         margin=paired(speedups, sessions).margin if whole else None,
-        first_token_speedup=scales.LATENCY_SPEEDUP.round(first_token, scenario.first_token_floor),
-        reader_pace_speedup=scales.LATENCY_SPEEDUP.round(
-            reader_pace, scenario.between_tokens_floor
+        first_token_speedup=rounded(
+            scales.LATENCY_SPEEDUP, first_token, scenario.first_token_floor
+        ),
+        reader_pace_speedup=rounded(
+            scales.LATENCY_SPEEDUP, reader_pace, scenario.between_tokens_floor
         ),
         baseline_tokens_per_second=baseline.tokens_per_second,
         baseline_first_token_seconds=baseline.first_token_seconds,

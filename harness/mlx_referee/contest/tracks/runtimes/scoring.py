@@ -226,7 +226,7 @@ def fidelity_metrics(
     if accuracy is None or machine is None:
         return None
     rules = challenge.fidelity
-    wider = max(gate.tolerance, accuracy.allowed_error) > 1.01 * rules.tolerance  # one is rounded
+    wider = max(gate.tolerance, accuracy.allowed_error) > 1.02 * rules.tolerance  # one is rounded
     return FidelityMetrics(
         **asdict(accuracy),
         rule=rules.rule,

@@ -130,7 +130,7 @@ def _phase_totals(
 ) -> PhaseTotals:
     seconds = _seconds_per_token(phase, sessions)
     exact = found.paired.ratio if found else seconds.baseline / seconds.candidate
-    speedup = scales.SPEEDUP.round(exact, bar=floor)
+    speedup = scales.SPEEDUP.round(exact, bar=floor if found else None)
     bootstrap = None
     if found and found.bootstrap:
         ratio = found.bootstrap.ratio
