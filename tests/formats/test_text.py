@@ -103,6 +103,9 @@ def test_another_encoding_is_never_guessed_and_is_read_once_it_is_named(read, co
         (b"one\ntwo\0", None, "line 2: has a NUL byte"),
         (b"one", "klingon", "--encoding klingon: is not a known encoding"),
         (b"one", "hex", "--encoding hex: is not a known encoding"),
+        (b"one\n\xcf\xf0", "idna", "--encoding idna: is not a known encoding"),
+        (b"one\ntwo +2AA-", "utf-7", "line 2: is not utf-7 text"),
+        (b"one\ntwo \\ud800", "unicode_escape", "line 2: is not unicode_escape text"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", None, "git lfs pull"),
     ],
 )

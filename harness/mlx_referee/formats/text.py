@@ -28,6 +28,8 @@ _OR_NAME_THE_ENCODING = (
     " its encoding, as in --encoding cp1251."
 )
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+"""Half of a character, which UTF-7 and the escape codecs let through."""
 MAX_TOTAL_BYTES = 32 << 20
 SUFFIXES = (".txt", ".md")
 
@@ -60,6 +62,7 @@ def _read(path: Path, max_bytes: int, encoding: str, remedy: str) -> str:
     marked = (codec for mark, codec in _BYTE_ORDER_MARKS.items() if content.startswith(mark))
     codec = next(marked, encoding)
     try:
+        "".encode(codec, "replace")  # a codec that is not for files, such as idna, refuses this
         text = content.decode(codec)
     except UnicodeDecodeError as error:
         line = _last_line(content[: error.start].decode(codec, "replace"))
@@ -68,6 +71,9 @@ def _read(path: Path, max_bytes: int, encoding: str, remedy: str) -> str:
         raise UsageError(
             f"--encoding {codec}: is not a known encoding. Name one such as cp1251 or shift_jis."
         ) from None
+    if half := _SURROGATE.search(text):
+        line = _last_line(text[: half.start()])
+        raise UsageError(f"{path}: line {line}: is not {codec} text. {remedy}")
     if "\0" in text:
         line = _last_line(text[: text.index("\0")])
         raise UsageError(f"{path}: line {line}: has a NUL byte, so it is not plain text. {remedy}")
