@@ -118,10 +118,15 @@ def use_entry(area: Area, entry: Path) -> None:
     """Make an entry if need be, and keep it from being dropped until this process ends."""
     user = _folder_of_this_process(cache_area("temporary"))
     with area_lock(area):
-        if not entry.is_dir():
-            entry.unlink(missing_ok=True)
-            entry.mkdir()
+        _make_folder(entry)
         add_user(entry, user)
+
+
+def _make_folder(path: Path) -> None:
+    """Make a folder of the cache, in place of any file or dangling link that has its name."""
+    if not path.is_dir():
+        path.unlink(missing_ok=True)
+        path.mkdir()
 
 
 def keep_for(user: Path, paths: Collection[Path]) -> None:
@@ -137,7 +142,7 @@ def keep_for(user: Path, paths: Collection[Path]) -> None:
 def add_user(entry: Path, user: Path) -> None:
     """Keep an entry for as long as the folder `user` is there. The caller holds the area's lock."""
     users = entry / USERS
-    users.mkdir(exist_ok=True)
+    _make_folder(users)
     for link in users.iterdir():
         if not _is_there(link):
             link.unlink()
@@ -182,7 +187,7 @@ def make_room(folder: Path, size: float) -> int:
         for entry in reversed(_idle_entries("transforms")):
             if (
                 shutil.disk_usage(folder).free < size
-                and entry.stat().st_dev == folder.stat().st_dev
+                and entry.lstat().st_dev == folder.stat().st_dev
             ):
                 remove_tree(entry)
     return shutil.disk_usage(folder).free
@@ -202,7 +207,7 @@ def last_used(path: Path) -> int:
 
     Otherwise it would outrank every new entry, and those would be dropped as they were made.
     """
-    modified = path.stat().st_mtime_ns
+    modified = path.lstat().st_mtime_ns
     return 0 if modified > time.time_ns() + _CLOCK_SKEW_SECONDS * 10**9 else modified
 
 
