@@ -194,6 +194,14 @@ def test_submodules_that_are_checked_out_need_no_remote(with_submodules, tmp_pat
         assert git(copy, "status", "--porcelain") == ""
 
 
+def test_a_linked_work_tree_has_the_submodules_of_its_clone(with_submodules, tmp_path):
+    shutil.rmtree(tmp_path / "inner")
+    shutil.rmtree(tmp_path / "outer")
+    git(with_submodules, "worktree", "add", "--quiet", "--detach", tmp_path / "linked")
+    copy = copy_out(read_source("HEAD", "HEAD", tmp_path / "linked"), tmp_path / "copy")
+    assert (copy / "vendor/outer/inner/bigram.py").read_text().endswith("# inner")
+
+
 def test_the_advice_for_a_submodule_that_cannot_be_fetched_works(with_submodules, tmp_path):
     git(tmp_path, "clone", "--quiet", with_submodules, bare := tmp_path / "without")
     source = read_source("HEAD", "BASE", bare)

@@ -1,5 +1,6 @@
 """Checks a commit out in a new folder, with its submodules, from what is on this machine."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,14 +62,22 @@ def _submodules(checkout: Repository) -> Iterator[Submodule]:
 
 
 def _local_copy(original: Repository, submodule: Submodule) -> Path | None:
-    """Find the commit in the work tree's submodule, or in what git keeps of one that has moved."""
+    """Find the commit in a work tree's submodule, or in what git keeps of one that has moved."""
     places = []
-    if (original.root / submodule.path / ".git").exists():
-        places.append(original.root / submodule.path)
-    kept = original.ask("rev-parse", "--git-path", f"modules/{submodule.name}")
-    if kept and (original.root / kept / "HEAD").is_file():
-        places.append(original.root / kept)
+    for work_tree in _work_trees(original):
+        if (work_tree / submodule.path / ".git").exists():
+            places.append(work_tree / submodule.path)
+        kept = Repository(work_tree, "").ask("rev-parse", "--git-path", f"modules/{submodule.name}")
+        if kept and (work_tree / kept / "HEAD").is_file():
+            places.append(work_tree / kept)
     return next((each for each in places if Repository(each, "").resolve(submodule.commit)), None)
+
+
+def _work_trees(original: Repository) -> list[Path]:
+    """List a clone's work trees, this one first. Each has submodules of its own."""
+    listing = original.ask("worktree", "list", "--porcelain") or ""
+    listed = map(Path, re.findall(r"(?m)^worktree (.+)$", listing))
+    return list(dict.fromkeys([original.root, *listed]))
 
 
 def _fetch(submodule: Submodule, original: Repository, target: Path) -> None:
