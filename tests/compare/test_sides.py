@@ -1,18 +1,27 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
 from mlx_referee.compare import copies
 from mlx_referee.compare.bisection import commits_between
+from mlx_referee.compare.environments import (
+    Recipe,
+    engine_imports,
+    own_engine,
+    prepare_side,
+    read_engine,
+)
+from mlx_referee.compare.layouts import import_roots, imported_by
 from mlx_referee.compare.sides import Folder, read_source
 from mlx_referee.errors import Exit, RunError, UsageError
 from mlx_referee.isolation.git import GitError
 from mlx_referee.progress import Progress
 from mlx_referee.storage.trees import content_digest
 from support.challenges import commit_all, git
-from support.comparing import write_library
+from support.comparing import write_engine, write_library
 
 LOCAL = ("-c", "protocol.file.allow=always")
 
@@ -261,6 +270,122 @@ def test_a_src_layout_below_the_root_is_the_side_with_what_it_links_to(tmp_path)
     write_library(root / "shared", "# shared")
     (write_library(root / "engine/src") / "common").symlink_to("../../shared")
     commit_all(root)
-    copy = copy_out(read_source("HEAD", "HEAD", root / "engine"), tmp_path / "copy")
+    copy = copy_out(read_source("HEAD", "HEAD", root / "engine", {"bigram"}), tmp_path / "copy")
     assert (copy / "src/common/bigram.py").resolve().is_relative_to(copy)
     assert (copy / "src/common/bigram.py").read_text().endswith("# shared")
+
+
+@pytest.mark.parametrize("given", [".", "HEAD"])
+@pytest.mark.parametrize("place", ["clone/deep", "outside"])
+def test_a_link_that_goes_up_from_another_link_leads_where_it_did(clone, tmp_path, given, place):
+    write_library(tmp_path / place, "# meant")
+    write_library(tmp_path / place / "sub")
+    (clone / "sub").symlink_to("deep/sub" if place == "clone/deep" else "../outside/sub")
+    (clone / "alias.py").symlink_to("sub/../bigram.py")
+    commit_all(clone)
+    if given == "HEAD":  # the commit's links count, and not the work tree's
+        (clone / "sub").unlink()
+        (clone / "sub").mkdir()
+    copy = copy_out(read_source(given, "HEAD", clone), tmp_path / "copy")
+    assert (copy / "alias.py").read_text().endswith("# meant")
+    assert (copy / "alias.py").resolve().is_relative_to(copy)
+
+
+def test_a_link_brings_all_code_and_packages_but_only_the_smallest_data(tmp_path, monkeypatch):
+    monkeypatch.setattr(copies, "MAX_LINKED_DATA_BYTES", 1000)
+    code = {"convert.py": 2000, "lib.so.1": 2000, "kern/__init__.py": 0, "kern/a/table.bin": 2000}
+    data = {"config.json": 10, "1.safetensors": 600, "2.safetensors": 600}
+    for name, size in (code | data).items():
+        (tmp_path / "models" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "models" / name).write_bytes(bytes(size))
+    side = write_library(tmp_path / "side")
+    (side / "models").symlink_to("../models")
+    copy = copy_out(read_source(str(side), "HEAD", side), tmp_path / "copy")
+    assert [name for name in code | data if not (copy / "models" / name).exists()] == [
+        "2.safetensors"
+    ]
+
+
+@pytest.mark.parametrize(("limit", "most"), [("MAX_FOLDER_BYTES", 10_000), ("MAX_FILES", 3)])
+def test_a_linked_package_that_is_too_large_is_a_mistake_and_no_failure(
+    tmp_path, monkeypatch, limit, most
+):
+    monkeypatch.setattr(copies, limit, most)
+    package = write_library(tmp_path / "package")
+    (package / "__init__.py").touch()
+    (package / "weights.bin").write_bytes(bytes(20_000))
+    side = write_library(tmp_path / "side")
+    (side / "package").symlink_to(package)
+    with pytest.raises(UsageError, match=r"The link to .*package' brings code"):
+        copy_out(read_source(str(side), "HEAD", side), tmp_path / "copy")
+
+
+def engines_run(sides, engine, tmp_path):
+    """Return the last line of the runtime.py that each side would run."""
+    sources = [read_source(given, "BASE", Path()) for given in sides]
+    folder = read_engine(engine, "--engine")
+    lines = []
+    for side, source in zip(("baseline", "candidate"), sources, strict=True):
+        recipe = Recipe(side, source, folder, own_engine(folder, sources))
+        code = prepare_side(recipe, tmp_path / side, Progress()).code
+        lines.append((code / "runtime.py").read_text().splitlines()[-1])
+    return lines
+
+
+def test_each_commit_runs_the_engine_that_its_own_link_leads_to(tmp_path, monkeypatch):
+    monkeypatch.chdir(clone := write_library(tmp_path / "clone"))
+    for name in ("old", "new"):
+        (clone / "engine").unlink(missing_ok=True)
+        (clone / "engine").symlink_to(write_engine(clone / name, f"# {name}").name)
+        commit_all(clone)
+    assert engines_run(("HEAD~1", "HEAD"), "engine", tmp_path) == ["# old", "# new"]
+
+
+@pytest.mark.parametrize("head", ["head", "base/inner"])
+@pytest.mark.parametrize(
+    "engine", ["{}/engine", "to-head/engine", "to-engine", "base/../{}/engine"]
+)
+def test_each_folder_runs_its_own_linked_engine_however_it_is_named(
+    tmp_path, monkeypatch, head, engine
+):
+    monkeypatch.chdir(tmp_path)
+    for side, name in (("base", "old"), (head, "new")):
+        write_library(tmp_path / side)
+        (tmp_path / side / "engine").symlink_to(write_engine(tmp_path / name, f"# {name}"))
+    (tmp_path / "to-head").symlink_to(head)
+    (tmp_path / "to-engine").symlink_to(f"{head}/engine")
+    assert engines_run(("base", head), engine.format(head), tmp_path) == ["# old", "# new"]
+
+
+@pytest.mark.parametrize(
+    ("files", "uses_src"),
+    [
+        ({"src/bigram.py": "", "tests/test_it.py": ""}, True),
+        ({"bigram.py": "import kern", "src/kern/__init__.py": ""}, True),
+        ({"bigram.py": "import types", "src/types.py": ""}, False),
+        ({"bigram.py": "import tokenizers", "src/tokenizers.py": ""}, False),
+        ({"bigram.py": "from src.numpy import x", "src/numpy/__init__.py": ""}, False),
+        ({"bigram.py": "", "src/bigram.py": ""}, False),
+    ],
+)
+def test_src_is_on_the_import_path_only_if_the_library_is_there(tmp_path, files, uses_src):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert (tmp_path / "src" in import_roots(tmp_path, {"bigram"})) == uses_src
+
+
+def test_an_engines_imports_are_found_in_every_usual_form(tmp_path):
+    text = "import os, a.b as c, d\nif x:\n    from e.f import g\nimport_module('h.i')\n# import j"
+    (tmp_path / "runtime.py").write_text(text)
+    assert imported_by([tmp_path / "runtime.py"]) == set("adeh")
+    assert "mlx_lm" in engine_imports("mlx-lm")
+
+
+@pytest.mark.parametrize("script", ["plot.py", "bigram.py"])
+def test_a_folder_of_scripts_in_a_flat_clone_is_not_the_side(tmp_path, script):
+    root = write_library(tmp_path / "flat")
+    (root / "bench/src").mkdir(parents=True)
+    (root / "bench/src" / script).touch()
+    commit_all(root)
+    assert read_source("HEAD", "HEAD", root / "bench", {"bigram"}).path == root

@@ -1,12 +1,16 @@
 """Copies a side's files out, so that no work tree is touched and the copy stands alone."""
 
 import os
+import re
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import dropwhile, islice
 from pathlib import Path
 
 from mlx_referee.compare.checkouts import check_out, clone
+from mlx_referee.compare.links import LinkReader, destination_of, link_text
 from mlx_referee.compare.sides import Folder, Ref, is_project
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.text import neutralise
@@ -16,6 +20,9 @@ from mlx_referee.storage import trees
 
 MAX_FOLDER_BYTES = 4e9
 MAX_FILES = 200_000
+MAX_LINKED_DATA_BYTES = 32e6
+"""How much a link brings besides code. It may well lead to a folder of models."""
+_CODE = re.compile(r"\.(py[ix]?|so|dylib|a|metal(lib)?|c|cc|cpp|cu|cuh|h|hpp|mm?|rs)(\.[0-9]+)*$")
 
 
 def copy_out(source: Folder | Ref, target: Path, progress: Progress) -> Path:
@@ -102,38 +109,37 @@ class _Copier:
         self._files_left = MAX_FILES
 
     def copy(self, original: Path, target: Path, ignored: Collection[Path] = ()) -> None:
-        """Copy a file or a folder. If it is too large, nothing of it is copied."""
-        names = [path.relative_to(original) for path in self._within_limits(original, ignored)]
-        for name in names:
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(original / name, target / name, follow_symlinks=False)
-        self._mend_links(_Copied(original, target), names)
+        """Copy a folder. If it is too large, nothing of it is copied."""
+        paths = _files_under(original, lambda path: path in ignored)
+        self._copy_files(original, list(islice(paths, MAX_FILES + 1)), target)
 
     def adopt_checkout(self, work_tree: Path, checkout: Path) -> None:
         """Mend the links in a checkout of one of `work_tree`'s commits."""
-        names = [path.relative_to(checkout) for path in _files_under(checkout, ())]
-        self._mend_links(_Copied(work_tree, checkout, from_a_commit=True), names)
+        links = filter(Path.is_symlink, _files_under(checkout, lambda _: False))
+        texts = {link.relative_to(checkout): link.readlink() for link in links}
+        part = _Copied(work_tree, checkout, from_a_commit=True)
+        self._mend_links(part, texts, partial(_committed_link_text, work_tree, texts))
 
-    def _within_limits(self, original: Path, ignored: Collection[Path]) -> list[Path]:
-        paths = []
-        size = 0
-        for path in _files_under(original, ignored) if original.is_dir() else [original]:
-            paths.append(path)
-            size += path.lstat().st_size
-            if size > self._bytes_left or len(paths) > self._files_left:
-                raise _TooLargeError
+    def _copy_files(self, original: Path, paths: Collection[Path], target: Path) -> None:
+        size = sum(map(_size, paths))
+        if size > self._bytes_left or len(paths) > self._files_left:
+            raise _TooLargeError
         self._bytes_left -= size
         self._files_left -= len(paths)
-        return sorted(paths)
+        names = sorted(path.relative_to(original) for path in paths)
+        for name in names:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(original / name, target / name, follow_symlinks=False)
+        self._mend_links(_Copied(original, target), names, link_text)
 
-    def _mend_links(self, part: _Copied, names: Collection[Path]) -> None:
+    def _mend_links(self, part: _Copied, names: Collection[Path], read_link: LinkReader) -> None:
         self._copied.append(part)
         for name in names:
             link = part.copy / name
             if link.is_symlink() and not _stays_inside(part, name):
-                text = link.readlink()
                 link.unlink()
-                self._replace(link, Path(os.path.realpath(part.original / name.parent / text)))
+                if destination := destination_of(part.original / name, read_link):
+                    self._replace(link, destination)
 
     def _replace(self, link: Path, destination: Path) -> None:
         """Put in a link's place what it led to, or a link to the copy that there is of that."""
@@ -144,30 +150,90 @@ class _Copier:
                 if part.from_a_commit or not was_left_out:
                     link.symlink_to(os.path.relpath(copy, link.parent))
                     return
+        if not _is_unreadable(destination):
+            self._copy_linked(destination, link)
+
+    def _copy_linked(self, destination: Path, link: Path) -> None:
+        """Copy all the code that a link leads to, and as much of the rest as is allowed."""
+        paths = [destination] if destination.is_file() else []
+        if _is_source_folder(destination):
+            paths = list(islice(_files_under(destination, _is_unreadable), MAX_FILES + 1))
+        code = _code_among(paths)
+        shown = repr(neutralise(str(destination)))
+        is_all_listed = len(paths) <= MAX_FILES
+        data = []
+        if is_all_listed:
+            room = min(MAX_LINKED_DATA_BYTES, self._bytes_left - sum(map(_size, code)))
+            data = _smallest(set(paths) - code, room)[: self._files_left - len(code)]
         try:
-            if destination.is_file() or _is_source_folder(destination):
-                self.copy(destination, link)
-        except (_TooLargeError, PermissionError):  # such as a link to a folder of models
+            if code and not is_all_listed:
+                raise _TooLargeError
+            self._copy_files(destination, [*code, *data], link)
+        except _TooLargeError:  # without its code, the side would be blamed for failing
+            raise UsageError(
+                f"The link to {shown} brings code, and takes the side over"
+                f" {MAX_FOLDER_BYTES / 1e9:g} GB or {MAX_FILES:,} files. Remove the link, or move"
+                " models and data out of the packages that it leads to."
+            ) from None
+        if left_out := set(paths).difference(code, data):
+            largest = neutralise(max(left_out, key=_size).name)
             self._progress.warn(
-                f"A link to {neutralise(str(destination))!r} is left out, because that is too large"
-                " to copy or cannot be read."
+                f"The link to {shown} brings too much that is not code. Its largest files are left"
+                f" out, such as {largest!r}."
             )
 
 
+def _committed_link_text(work_tree: Path, texts: Mapping[Path, Path], path: Path) -> Path | None:
+    """Read a link as the commit has it, whatever the work tree has there now."""
+    if path.is_relative_to(work_tree):
+        return texts.get(path.relative_to(work_tree))
+    return link_text(path)
+
+
 def _stays_inside(part: _Copied, name: Path) -> bool:
-    """Say whether a link's own text leads to something else in the same part of the copy."""
-    led_to = Path(os.path.normpath(name.parent / (part.copy / name).readlink()))
+    """Say whether a link's own text is sure to lead to something else in its part of the copy."""
+    text = (part.copy / name).readlink()
+    if ".." in dropwhile(lambda step: step == "..", text.parts):
+        return False  # what comes before it may be a link, whose parent is elsewhere
+    led_to = Path(os.path.normpath(name.parent / text))
     if led_to.is_absolute() or led_to.parts[:1] == ("..",):
         return False
     return part.from_a_commit or os.path.lexists(part.copy / led_to)
 
 
-def _files_under(folder: Path, ignored: Collection[Path]) -> Iterator[Path]:
+def _code_among(paths: Collection[Path]) -> set[Path]:
+    """Choose source files, libraries, and all that lies in a Python package."""
+    packages = {path.parent for path in paths if path.name == "__init__.py"}
+    return {
+        path for path in paths if _CODE.search(path.name) or packages.intersection(path.parents)
+    }
+
+
+def _smallest(paths: Collection[Path], room: float) -> list[Path]:
+    """Choose as many files as fit, the smallest first."""
+    chosen = []
+    for path in sorted(sorted(paths), key=_size):
+        room -= _size(path)
+        if room < 0:
+            break
+        chosen.append(path)
+    return chosen
+
+
+def _size(path: Path) -> int:
+    return path.lstat().st_size
+
+
+def _is_unreadable(path: Path) -> bool:
+    return not os.access(path, os.R_OK)
+
+
+def _files_under(folder: Path, is_left_out: Callable[[Path], bool]) -> Iterator[Path]:
     """Yield files and links, without following any."""
     pending = [folder]
     while pending:
         for path in pending.pop().iterdir():
-            if path.name in trees.LITTER or path in ignored:
+            if path.name in trees.LITTER or is_left_out(path):
                 continue
             if path.is_symlink() or path.is_file():
                 yield path

@@ -13,7 +13,9 @@ from importlib import metadata
 from pathlib import Path
 
 from mlx_referee.compare.copies import copy_folder, copy_out
-from mlx_referee.compare.sides import Pins, Ref, Source, has_src_layout, is_project
+from mlx_referee.compare.layouts import import_roots, imported_by, modules_in
+from mlx_referee.compare.links import spellings
+from mlx_referee.compare.sides import Pins, Ref, Source, is_project
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.types import COMPARED_SIDES, Side
 from mlx_referee.isolation.git import GitError
@@ -45,19 +47,34 @@ def read_engine(given: str, flag: str) -> Path | str:
     if given.lower().replace("_", "-") in ENGINES:
         return given.lower().replace("_", "-")
     folder = expand_home(given)
-    if not (folder / "runtime.py").is_file():
+    if not os.path.isfile(folder / "runtime.py"):  # noqa: PTH113 - Path raises for too long a name
         raise UsageError(
             f"{flag} {given}: is not {' or '.join(ENGINES)}, nor a folder with a runtime.py."
         )
-    return folder.resolve()
+    return folder.absolute()  # not resolved: a link on the way may be a side's own
 
 
 def own_engine(engine: Path | str, sources: Iterable[Source]) -> Path | None:
-    """Find an engine that is part of the code under test. Each side then uses its own copy."""
+    """Find an engine that is part of the code under test. Each side then uses its own copy.
+
+    Its place is where its path first enters a side, since each side may lead on in its own way.
+    """
+    if isinstance(engine, str):
+        return None
     homes = [source.path for source in sources if not isinstance(source, Pins)]
-    if isinstance(engine, Path):
-        return next((engine.relative_to(h) for h in homes if engine.is_relative_to(h)), None)
+    for path in spellings(engine):
+        holders = [home for home in homes if path.is_relative_to(home)]
+        if holders and ".." not in path.parts:
+            return path.relative_to(max(holders))  # the inner one, if one side holds the other
     return None
+
+
+def engine_imports(engine: Path | str) -> frozenset[str]:
+    return imported_by([_shipped(engine)] if isinstance(engine, str) else engine.glob("*.py"))
+
+
+def _shipped(engine: str) -> Path:
+    return PACKAGE / "worker/engines" / ENGINES[engine]
 
 
 def prepare_side(recipe: Recipe, folder: Path, progress: Progress) -> Engine:
@@ -93,9 +110,7 @@ def prepare_side(recipe: Recipe, folder: Path, progress: Progress) -> Engine:
 def _copy_engine(engine: Path | str, target: Path, progress: Progress) -> None:
     if isinstance(engine, str):
         target.mkdir()
-        (target / "runtime.py").write_bytes(
-            (PACKAGE / "worker/engines" / ENGINES[engine]).read_bytes()
-        )
+        (target / "runtime.py").write_bytes(_shipped(engine).read_bytes())
     else:
         copy_folder(engine, target, progress)
 
@@ -115,6 +130,7 @@ def _with_files(
         progress.stage(f"Building {name}. A build runs its code outside the sandbox")
         build_project(tree, target)
 
+    own_code = _own_code(recipe, tree)
     if is_project(tree):
         commit = source.commit if isinstance(source, Ref) else None
         files = [commit, str(tree.relative_to(copy)), content_digest(copy)]
@@ -127,31 +143,33 @@ def _with_files(
             engine, packages=packages, modules=_modules(built, _installed([built], alone=True))
         )
     else:
-        roots = (tree, tree / "src") if has_src_layout(tree) else (tree,)
-        found = [path for root in roots for path in root.iterdir() if _holds_code(path)]
-        modules = {path.name.partition(".")[0] for path in found}
+        roots = import_roots(tree, engine_imports(own_code or recipe.engine))
+        modules = {module for root in roots for module in modules_in(root)}
         if not modules:
             raise UsageError(
                 f"{source.given} has no pyproject.toml and no Python module. Name the folder that"
                 " holds the library."
             )
         engine = replace(engine, packages=roots, modules=frozenset(modules))
-    if recipe.own_engine and (tree / recipe.own_engine / "runtime.py").is_file():
+    if recipe.own_engine and own_code:
         progress.note(f"{name} runs its own {recipe.own_engine / 'runtime.py'}.")
-        code, modules = tree / recipe.own_engine, {*engine.modules, "runtime"}
-        packages = (*engine.packages, code)
-        return replace(engine, code=code, packages=packages, modules=frozenset(modules))
+        packages = (*engine.packages, own_code)
+        return replace(
+            engine, code=own_code, packages=packages, modules=engine.modules | {"runtime"}
+        )
     return engine
+
+
+def _own_code(recipe: Recipe, tree: Path) -> Path | None:
+    """Return the engine's folder in a side's copy, if the side has one."""
+    if recipe.own_engine and (tree / recipe.own_engine / "runtime.py").is_file():
+        return (tree / recipe.own_engine).resolve()
+    return None
 
 
 def _build_settings() -> dict[str, str]:
     """A side that was built with other flags is not to be compared with one that is built now."""
     return {key: value for key, value in os.environ.items() if re.fullmatch(_BUILD_VARIABLE, key)}
-
-
-def _holds_code(path: Path) -> bool:
-    inside = [path] if path.is_file() else path.rglob("*")
-    return path.name[0] != "." and any(each.suffix in (".py", ".so") for each in inside)
 
 
 def _wheels(needs: Sequence[str], named: Sequence[str], name: str, progress: Progress) -> Path:

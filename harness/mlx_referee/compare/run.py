@@ -12,7 +12,13 @@ from msgspec.structs import replace as changed
 
 from mlx_referee.compare import bisection
 from mlx_referee.compare.conclusion import conclude, looks_too_slow
-from mlx_referee.compare.environments import Recipe, own_engine, prepare_side, read_engine
+from mlx_referee.compare.environments import (
+    Recipe,
+    engine_imports,
+    own_engine,
+    prepare_side,
+    read_engine,
+)
 from mlx_referee.compare.measurement import ModelBench, Work, measure, open_model, trouble_of
 from mlx_referee.compare.sides import Ref, Source, read_source
 from mlx_referee.contest.commands.init import pinned_model
@@ -28,7 +34,7 @@ from mlx_referee.formats.comparison import (
 from mlx_referee.formats.corpus import Corpus, read_material
 from mlx_referee.formats.settings import WorkerSettings
 from mlx_referee.formats.text import neutralise
-from mlx_referee.formats.types import Side, now
+from mlx_referee.formats.types import now
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NoGpuError, describe_machine, machine_warnings
 from mlx_referee.isolation.selftest import choose_sandbox
@@ -132,22 +138,19 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
 
 def read_sides(options: CompareOptions, progress: Progress) -> Sides:
     """Find out what is to be compared. This is quick, and changes nothing."""
-    base = read_source(options.base, "BASE", options.repo)
-    head = read_source(options.head, "HEAD", options.repo)
+    base_engine = read_engine(options.engine, "--engine")
+    head_engine = read_engine(options.head_engine or options.engine, "--head-engine")
+    base = read_source(options.base, "BASE", options.repo, engine_imports(base_engine))
+    head = read_source(options.head, "HEAD", options.repo, engine_imports(head_engine))
     if (
         isinstance(head, Ref)
         and head.commit == head.repository.resolve("HEAD")
         and head.repository.ask("status", "--porcelain", "--untracked-files=no")
     ):
         progress.warn("Your uncommitted edits are left out. To include them, give . as HEAD.")
-
-    def recipe(side: Side, source: Source, given: str, flag: str) -> Recipe:
-        engine = read_engine(given, flag)
-        return Recipe(side, source, engine, own_engine(engine, (base, head)))
-
     return Sides(
-        recipe("baseline", base, options.engine, "--engine"),
-        recipe("candidate", head, options.head_engine or options.engine, "--head-engine"),
+        Recipe("baseline", base, base_engine, own_engine(base_engine, (base, head))),
+        Recipe("candidate", head, head_engine, own_engine(head_engine, (base, head))),
         bisection.commits_between(base, head) if options.bisect else [],
     )
 

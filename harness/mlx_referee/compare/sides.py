@@ -3,9 +3,11 @@
 import os
 import re
 import shlex
+from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
 
+from mlx_referee.compare.layouts import modules_in
 from mlx_referee.errors import UsageError
 from mlx_referee.isolation.git import Repository
 from mlx_referee.storage.files import expand_home
@@ -42,12 +44,9 @@ def is_project(folder: Path) -> bool:
     return (folder / "pyproject.toml").is_file() or (folder / "setup.py").is_file()
 
 
-def has_src_layout(folder: Path) -> bool:
-    """Say whether a folder's modules are in src/, which is not itself a package."""
-    return any((folder / "src").rglob("*.py")) and not (folder / "src/__init__.py").exists()
-
-
-def read_source(given: str, name: str, repo: Path) -> Source:
+def read_source(
+    given: str, name: str, repo: Path, engine_imports: Set[str] = frozenset()
+) -> Source:
     """Find out what a side is. `name` is BASE or HEAD."""
     folder = expand_home(given)
     repository = Repository.holding(repo)
@@ -59,7 +58,7 @@ def read_source(given: str, name: str, repo: Path) -> Source:
             )
         return Folder(given, folder.resolve())
     if repository and (commit := _commit(repository, given)):
-        return Ref(given, _project_folder(repository, repo), repository, commit)
+        return Ref(given, _project_folder(repository, repo, engine_imports), repository, commit)
     if "==" in given:
         return Pins(given, _requirements(given, name))
     where = (
@@ -95,12 +94,17 @@ def main_remote(repository: Repository) -> str | None:
     return "origin" if "origin" in remotes else next(iter(remotes), None)
 
 
-def _project_folder(repository: Repository, repo: Path) -> Path:
+def _project_folder(repository: Repository, repo: Path, engine_imports: Set[str]) -> Path:
     """Find the nearest folder, from `repo` outwards, that a library's code begins at."""
     outwards = [repo.resolve(), *repo.resolve().parents]
     within = [path for path in outwards if path.is_relative_to(repository.root)]
-    projects = [*filter(is_project, within), *filter(has_src_layout, within)]
-    return projects[0] if projects else repository.root
+    if project := next(filter(is_project, within), None):
+        return project
+    for folder in within:
+        provided = engine_imports & modules_in(folder / "src")
+        if provided and provided - modules_in(repository.root):
+            return folder
+    return repository.root
 
 
 def _commit(repository: Repository, ref: str) -> str | None:
