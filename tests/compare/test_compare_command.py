@@ -225,6 +225,15 @@ def test_a_src_layout_a_linked_package_and_a_linked_engine_simply_work(run, tmp_
     assert "HEAD imported: bigram 2.0 (its own)" in result.stdout
 
 
+def test_a_side_is_not_blamed_for_a_linked_file_that_was_too_large_to_copy(run, tmp_path):
+    (tmp_path / "large").mkdir()
+    with (tmp_path / "large/table.bin").open("wb") as file:
+        file.truncate(300 << 20)
+    (tmp_path / "head/data").symlink_to("../large")
+    write_library(tmp_path / "head", "open(__file__.replace('bigram.py', 'data/table.bin'))")
+    assert "HEAD needs 'data/table.bin', which was left out" in run(expect=2).stderr
+
+
 def test_a_build_is_reused_only_while_it_and_all_that_it_was_made_from_are_the_same(
     run, tmp_path, cache
 ):

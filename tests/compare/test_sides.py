@@ -27,7 +27,7 @@ LOCAL = ("-c", "protocol.file.allow=always")
 
 
 def copy_out(source, target):
-    return copies.copy_out(source, target, Progress())
+    return copies.copy_out(source, target, Progress(), copies.LeftOut())
 
 
 def follow(advice, folder):
@@ -327,7 +327,7 @@ def engines_run(sides, engine, tmp_path):
     lines = []
     for side, source in zip(("baseline", "candidate"), sources, strict=True):
         recipe = Recipe(side, source, folder, own_engine(folder, sources))
-        code = prepare_side(recipe, tmp_path / side, Progress()).code
+        code = prepare_side(recipe, tmp_path / side, Progress(), copies.LeftOut()).code
         lines.append((code / "runtime.py").read_text().splitlines()[-1])
     return lines
 

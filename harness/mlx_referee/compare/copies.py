@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import dropwhile, islice
 from pathlib import Path
@@ -25,17 +25,33 @@ MAX_LINKED_DATA_BYTES = 32e6
 _CODE = re.compile(r"\.(py[ix]?|so|dylib|a|metal(lib)?|c|cc|cpp|cu|cuh|h|hpp|mm?|rs)(\.[0-9]+)*$")
 
 
-def copy_out(source: Folder | Ref, target: Path, progress: Progress) -> Path:
+@dataclass
+class LeftOut:
+    """The files that a side's links lead to and that its copy lacks, each named from its link."""
+
+    names: set[str] = field(default_factory=set)
+
+    def refuse_if_missed(self, side: str, failure: str) -> None:
+        """Keep a side from being blamed for a file that it was not given."""
+        if missed := next((name for name in sorted(self.names) if name in failure), None):
+            raise UsageError(
+                f"{side} needs {neutralise(missed)!r}, which was left out of its copy: a link brings"
+                f" at most {MAX_LINKED_DATA_BYTES / 1e6:g} MB besides code. Put the file in the side"
+                " itself."
+            )
+
+
+def copy_out(source: Folder | Ref, target: Path, progress: Progress, left_out: LeftOut) -> Path:
     """Put the side's files in `target`, and return the project's folder.
 
     That lies within `target` if it is to be built.
     """
     if isinstance(source, Folder):
-        _copy_work_tree(source.path, target, progress)
+        _copy_work_tree(source.path, target, progress, left_out)
         return target
     root = source.repository.root
     check_out(root, source.commit, target)
-    _Copier(progress).adopt_checkout(root, target)
+    _Copier(progress, left_out).adopt_checkout(root, target)
     inside = source.path.relative_to(root)
     project = target / inside
     if not project.is_dir():
@@ -47,17 +63,21 @@ def copy_out(source: Folder | Ref, target: Path, progress: Progress) -> Path:
         return project
     # A worker sees only this folder, so its links to the rest of the commit must be followed too.
     alone = target.with_name(f"{target.name}-alone")
-    copy_folder(project, alone, progress)
+    copy_folder(project, alone, progress, left_out)
     return alone
 
 
 def copy_folder(
-    folder: Path, target: Path, progress: Progress, ignored: Collection[Path] = ()
+    folder: Path,
+    target: Path,
+    progress: Progress,
+    left_out: LeftOut,
+    ignored: Collection[Path] = (),
 ) -> None:
     """Copy a folder. What a link leads to outside it is copied in that link's place."""
     target.mkdir(exist_ok=True)
     try:
-        _Copier(progress).copy(folder.resolve(), target, ignored)
+        _Copier(progress, left_out).copy(folder.resolve(), target, ignored)
     except _TooLargeError:
         raise UsageError(
             f"{folder}: holds over {MAX_FOLDER_BYTES / 1e9:g} GB or {MAX_FILES:,} files. Name the"
@@ -65,15 +85,15 @@ def copy_folder(
         ) from None
 
 
-def _copy_work_tree(folder: Path, target: Path, progress: Progress) -> None:
+def _copy_work_tree(folder: Path, target: Path, progress: Progress, left_out: LeftOut) -> None:
     if not is_project(folder):
-        copy_folder(folder, target, progress)
+        copy_folder(folder, target, progress, left_out)
         return
     repository = Repository.holding(folder)
     if repository and not repository.prefix and (head := repository.resolve("HEAD")):
         clone(folder, head, target)
         run_git(target, "reset", "--quiet", head)
-    copy_folder(folder, target, progress, _ignored(folder))
+    copy_folder(folder, target, progress, left_out, _ignored(folder))
 
 
 def _ignored(folder: Path) -> set[Path]:
@@ -102,8 +122,9 @@ class _Copier:
     would find nothing there.
     """
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: Progress, left_out: LeftOut) -> None:
         self._progress = progress
+        self._left_out = left_out
         self._copied: list[_Copied] = []
         self._bytes_left = MAX_FOLDER_BYTES
         self._files_left = MAX_FILES
@@ -176,6 +197,8 @@ class _Copier:
                 " models and data out of the packages that it leads to."
             ) from None
         if left_out := set(paths).difference(code, data):
+            for path in left_out:
+                self._left_out.names.add(str(link.name / path.relative_to(destination)))
             largest = neutralise(max(left_out, key=_size).name)
             self._progress.warn(
                 f"The link to {shown} brings too much that is not code. Its largest files are left"

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
-from mlx_referee.compare.copies import copy_folder, copy_out
+from mlx_referee.compare.copies import LeftOut, copy_folder, copy_out
 from mlx_referee.compare.layouts import import_roots, imported_by, modules_in
 from mlx_referee.compare.links import spellings
 from mlx_referee.compare.sides import Pins, Ref, Source, is_project
@@ -77,7 +77,7 @@ def _shipped(engine: str) -> Path:
     return PACKAGE / "worker/engines" / ENGINES[engine]
 
 
-def prepare_side(recipe: Recipe, folder: Path, progress: Progress) -> Engine:
+def prepare_side(recipe: Recipe, folder: Path, progress: Progress, left_out: LeftOut) -> Engine:
     """Fill `folder` with a side's code. The engine still needs weights.
 
     Raises RunError if its build fails, and UsageError if a package that it needs has no wheel.
@@ -91,14 +91,14 @@ def prepare_side(recipe: Recipe, folder: Path, progress: Progress) -> Engine:
                 engine = _with_pins(engine, source.requirements, progress)
             else:
                 copy = folder / "source"
-                tree = copy_out(source, copy, progress)
+                tree = copy_out(source, copy, progress, left_out)
                 engine = _with_files(engine, recipe, copy, tree, progress)
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
     except GitError as error:  # git knows the commit, so the side is named rightly
         raise RunError(Code.ENVIRONMENT_BROKEN, f"{name}: {error}") from None
     if not engine.code.exists():
-        _copy_engine(recipe.engine, engine.code, progress)
+        _copy_engine(recipe.engine, engine.code, progress, left_out)
     if recipe.engine == "transformers" and "torch" not in _installed(engine.packages):
         raise UsageError(
             f"{name}: the transformers engine needs PyTorch. Run `pip install"
@@ -107,12 +107,12 @@ def prepare_side(recipe: Recipe, folder: Path, progress: Progress) -> Engine:
     return engine
 
 
-def _copy_engine(engine: Path | str, target: Path, progress: Progress) -> None:
+def _copy_engine(engine: Path | str, target: Path, progress: Progress, left_out: LeftOut) -> None:
     if isinstance(engine, str):
         target.mkdir()
         (target / "runtime.py").write_bytes(_shipped(engine).read_bytes())
     else:
-        copy_folder(engine, target, progress)
+        copy_folder(engine, target, progress, left_out)
 
 
 def _with_pins(engine: Engine, pins: Sequence[str], progress: Progress) -> Engine:

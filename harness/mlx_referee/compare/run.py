@@ -1,7 +1,7 @@
 """`referee compare`: prepare both sides, measure each model, bisect if asked, and report."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +12,7 @@ from msgspec.structs import replace as changed
 
 from mlx_referee.compare import bisection
 from mlx_referee.compare.conclusion import conclude, looks_too_slow
+from mlx_referee.compare.copies import LeftOut
 from mlx_referee.compare.environments import (
     Recipe,
     engine_imports,
@@ -30,11 +31,12 @@ from mlx_referee.formats.comparison import (
     ComparedSide,
     Comparison,
     ModelRecord,
+    Trouble,
 )
 from mlx_referee.formats.corpus import Corpus, read_material
 from mlx_referee.formats.settings import WorkerSettings
 from mlx_referee.formats.text import neutralise
-from mlx_referee.formats.types import now
+from mlx_referee.formats.types import COMPARED_SIDES, Side, now
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NoGpuError, describe_machine, machine_warnings
 from mlx_referee.isolation.selftest import choose_sandbox
@@ -117,11 +119,17 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
         quick=options.work.quick,
     )
     testbed = Testbed(options, progress)
+    left_out = {side: LeftOut() for side in COMPARED_SIDES}
     with temporary_folder() as folder:
         try:
-            engines = [prepare_side(each, folder / each.side, progress) for each in (base, head)]
+            engines = [
+                prepare_side(each, folder / each.side, progress, left_out[each.side])
+                for each in (base, head)
+            ]
         except (RunError, OSError) as error:
-            return conclude(changed(comparison, trouble=trouble_of(error, "build")))
+            trouble = trouble_of(error, "build")
+            _refuse_if_left_out(trouble, left_out)
+            return conclude(changed(comparison, trouble=trouble))
         unsettled = partial(
             looks_too_slow, max_slowdown=options.max_slowdown, models=len(testbed.models)
         )
@@ -129,11 +137,17 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
         for name in testbed.models:
             with testbed.open(name) as model:
                 records.append(measure(model, engines[0], engines[1], work))
+            _refuse_if_left_out(records[-1].trouble, left_out)
         comparison = conclude(changed(comparison, models=tuple(records)))
         if options.bisect:
             found = _bisect(comparison, sides, testbed, engines[0], options.work, progress)
             comparison = changed(comparison, bisection=found)
     return comparison
+
+
+def _refuse_if_left_out(trouble: Trouble | None, left_out: Mapping[Side, LeftOut]) -> None:
+    if trouble and trouble.side:
+        left_out[trouble.side].refuse_if_missed(COMPARED_SIDES[trouble.side], trouble.detail)
 
 
 def read_sides(options: CompareOptions, progress: Progress) -> Sides:
@@ -198,7 +212,7 @@ def _bisect(
             recipe = replace(sides.head, source=replace(ref, commit=commit))
             try:
                 with temporary_folder() as folder:
-                    engine = prepare_side(recipe, folder / "candidate", progress)
+                    engine = prepare_side(recipe, folder / "candidate", progress, LeftOut())
                     return measure(model, base, engine, work)
             except (RunError, OSError) as error:
                 return changed(model.record, trouble=trouble_of(error, "build"))
