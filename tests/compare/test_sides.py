@@ -1,6 +1,7 @@
 import re
 import shlex
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ from mlx_referee.isolation.git import GitError
 from mlx_referee.progress import Progress
 from mlx_referee.storage.trees import content_digest
 from support.challenges import commit_all, git
-from support.comparing import write_engine, write_library
+from support.comparing import write_engine, write_library, write_project, write_wheel
 
 LOCAL = ("-c", "protocol.file.allow=always")
 
@@ -389,3 +390,28 @@ def test_a_folder_of_scripts_in_a_flat_clone_is_not_the_side(tmp_path, script):
     (root / "bench/src" / script).touch()
     commit_all(root)
     assert read_source("HEAD", "HEAD", root / "bench", {"bigram"}).path == root
+
+
+def installed(side, module, tmp_path):
+    """Prepare a side, and return the text of a module that its worker would import."""
+    recipe = Recipe("candidate", read_source(str(side), "HEAD", side), "mlx-lm")
+    folder = Path(tempfile.mkdtemp(dir=tmp_path)) / "side"
+    engine = prepare_side(recipe, folder, Progress(), copies.LeftOut())
+    (file,) = (file for layer in engine.packages for file in layer.glob(module))
+    return file.read_text()
+
+
+def test_a_dependency_at_an_address_is_installed_as_it_is_now(tmp_path):
+    outer = write_wheel(tmp_path, "outer", needs=[write_wheel(tmp_path, "kern", "# old")])
+    side = write_project(write_library(tmp_path / "side"), needs=[outer])
+    assert installed(side, "kern.py", tmp_path) == "# old"
+    write_wheel(tmp_path, "kern", "# new")
+    assert installed(side, "kern.py", tmp_path) == "# new"
+
+
+def test_a_build_that_needs_a_package_at_an_address_is_not_cached(tmp_path, cache):
+    side = write_project(write_library(tmp_path / "side"), "import kern")
+    project = side / "pyproject.toml"
+    project.write_text(project.read_text().replace("[]", f'["{write_wheel(tmp_path, "kern")}"]'))
+    assert installed(side, "bigram.py", tmp_path)
+    assert list(cache.glob("packages/*/files/bigram.py")) == []

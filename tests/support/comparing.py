@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+import zipfile
 
 import jsonschema
 
@@ -58,19 +59,39 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     name, info = "bigram-1.0-py3-none-any.whl", "bigram-1.0.dist-info"
     with zipfile.ZipFile(os.path.join(folder, name), "w") as wheel:
         wheel.write("bigram.py")
-        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\\nName: bigram\\nVersion: 1.0\\n")
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\\nName: bigram\\nVersion: 1.0\\n" + NEEDS)
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
         wheel.writestr(f"{info}/RECORD", "bigram.py,,\\n")
     return name
 """
 
 
-def write_project(folder, more=""):
+def _requires_dist(needs):
+    return "".join(f"Requires-Dist: {need}\n" for need in needs)
+
+
+def write_project(folder, more="", needs=()):
     """Have pip build the folder's bigram.py, with no download. `more` runs as the build starts."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "pyproject.toml").write_text(PROJECT)
-    (folder / "backend.py").write_text(BACKEND + textwrap.dedent(more))
+    requires = _requires_dist(needs)
+    (folder / "backend.py").write_text(f"NEEDS = {requires!r}{BACKEND}{textwrap.dedent(more)}")
     return folder
+
+
+def write_wheel(folder, name, code="", needs=()):
+    """Return the requirement that names it by its address."""
+    path = folder / f"{name}-1.0-py3-none-any.whl"
+    requires = _requires_dist(needs)
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr(f"{name}.py", code)
+        info = f"{name}-1.0.dist-info"
+        wheel.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{requires}"
+        )
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    return f"{name} @ {path.as_uri()}"
 
 
 def write_library(folder, more=""):

@@ -7,10 +7,12 @@ differ in nothing else, and a second comparison installs nothing.
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+import tomllib
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from mlx_referee.compare.copies import LeftOut, copy_folder, copy_out
 from mlx_referee.compare.layouts import import_roots, imported_by, modules_in
@@ -30,6 +32,8 @@ from mlx_referee.storage.trees import content_digest
 ENGINES = {"mlx-lm": "mlx_lm_runtime.py", "transformers": "transformers_runtime.py"}
 _BUILD_VARIABLE = r"CC|CXX|(C|CPP|CXX|LD|CUDA|RUST)FLAGS|(CMAKE|SKBUILD)_.*|PIP_CONFIG_SETTINGS"
 _MLX_BACKEND = r"mlx-(cpu|metal|cuda.*)"
+_BY_ADDRESS = re.compile(r"[^;@]*@(?!.*;.*\bextra\s*==)")
+"""A requirement such as `name @ file:///path`, unless only an extra needs it."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ def prepare_side(recipe: Recipe, folder: Path, progress: Progress, left_out: Lef
     try:
         with blaming(engine):
             if isinstance(source, Pins):
-                engine = _with_pins(engine, source.requirements, progress)
+                engine = _with_pins(engine, source.requirements, folder, progress)
             else:
                 copy = folder / "source"
                 tree = copy_out(source, copy, progress, left_out)
@@ -115,8 +119,8 @@ def _copy_engine(engine: Path | str, target: Path, progress: Progress, left_out:
         copy_folder(engine, target, progress, left_out)
 
 
-def _with_pins(engine: Engine, pins: Sequence[str], progress: Progress) -> Engine:
-    layer = _wheels(pins, pins, COMPARED_SIDES[engine.side], progress)
+def _with_pins(engine: Engine, pins: Sequence[str], folder: Path, progress: Progress) -> Engine:
+    layer = _wheels(pins, pins, COMPARED_SIDES[engine.side], folder / "wheels", progress)
     return replace(engine, packages=(layer,), modules=_modules(layer, set(map(_name, pins))))
 
 
@@ -135,10 +139,11 @@ def _with_files(
         commit = source.commit if isinstance(source, Ref) else None
         files = [commit, str(tree.relative_to(copy)), content_digest(copy)]
         identity = ["build", files, _build_settings()]
-        built = cached_packages(identity, build)
+        built = _layer(identity, build, _build_needs(tree), copy.with_name("built"))
         projects = list(metadata.distributions(path=[str(built)]))
         needs = sorted(need for project in projects for need in project.requires or ())
-        packages: tuple[Path, ...] = built, _wheels(needs, (), name, progress)
+        wheels = _wheels(needs, (), name, copy.with_name("wheels"), progress)
+        packages: tuple[Path, ...] = built, wheels
         engine = replace(
             engine, packages=packages, modules=_modules(built, _installed([built], alone=True))
         )
@@ -172,7 +177,28 @@ def _build_settings() -> dict[str, str]:
     return {key: value for key, value in os.environ.items() if re.fullmatch(_BUILD_VARIABLE, key)}
 
 
-def _wheels(needs: Sequence[str], named: Sequence[str], name: str, progress: Progress) -> Path:
+def _build_needs(tree: Path) -> list[str]:
+    """If pyproject.toml is malformed, it is pip that says so."""
+    try:
+        settings = tomllib.loads((tree / "pyproject.toml").read_text("utf-8"))
+        return list(map(str, settings["build-system"]["requires"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
+
+def _layer(
+    identity: object, fill: Callable[[Path], None], needs: Iterable[str], uncached: Path
+) -> Path:
+    """Return a folder of packages. What is at an address can change, so that is never cached."""
+    if any(map(_BY_ADDRESS.match, needs)):
+        fill(uncached)
+        return uncached
+    return cached_packages(identity, fill)
+
+
+def _wheels(
+    needs: Sequence[str], named: Sequence[str], name: str, uncached: Path, progress: Progress
+) -> Path:
     """Install the `named` pins, and whatever of `needs` the referee's environment has not."""
     ours = _installed()
 
@@ -181,13 +207,15 @@ def _wheels(needs: Sequence[str], named: Sequence[str], name: str, progress: Pro
         if not needs:
             return
         progress.stage(f"Installing the packages of {name}")
-        run_pip("--dry-run", "--report", str(report := target / "report.json"), "--", *needs)
+        # pip takes an installed package for one at an address, if their versions are the same.
+        addressed = list(filter(_BY_ADDRESS.match, needs))
         chosen = {_name(pin): pin for pin in named}
-        for item in json.loads(report.read_bytes())["install"]:
+        for item in _lacking(needs, target):
             package = _name(item["metadata"]["name"])
-            asked = [need for need in needs if item["is_direct"] and _name(need) == package]
-            chosen[package] = next(iter(asked), f"{package}=={item['metadata']['version']}")
-        report.unlink()
+            if not item["is_direct"]:
+                chosen[package] = f"{package}=={item['metadata']['version']}"
+            elif package not in map(_name, addressed):
+                addressed.append(f"{package} @ {_address(item['download_info'])}")
         # MLX finds its backend, and CUDA's libraries, only in the folder that it is in itself.
         if mlx := chosen.pop("mlx", None):
             backends = [n for n in chosen if re.fullmatch(_MLX_BACKEND, n)]
@@ -195,10 +223,32 @@ def _wheels(needs: Sequence[str], named: Sequence[str], name: str, progress: Pro
             version = mlx.partition("==")[2]
             run_pip("--target", str(target), mlx, *(f"{n}=={version}" for n in backends))
         present = _installed([target], alone=True)
-        if rest := [pin for package, pin in chosen.items() if package not in present]:
-            run_pip("--no-deps", "--target", str(target), "--", *rest)
+        rest = [pin for package, pin in chosen.items() if package not in present]
+        if rest or addressed:
+            anew = ["--no-cache-dir"] if addressed else []  # pip too caches a build by its address
+            run_pip("--no-deps", *anew, "--target", str(target), "--", *rest, *addressed)
 
-    return cached_packages(["wheels", sorted(needs), sorted(named), ours], install)
+    return _layer(["wheels", sorted(needs), sorted(named), ours], install, needs, uncached)
+
+
+def _lacking(needs: Sequence[str], scratch: Path) -> list[dict[str, Any]]:
+    """Ask pip what it would install into the referee's environment."""
+    report = scratch / "report.json"
+    anew = ["--no-cache-dir"] if any(map(_BY_ADDRESS.match, needs)) else []
+    run_pip("--dry-run", *anew, "--report", str(report), "--", *needs)
+    items: list[dict[str, Any]] = json.loads(report.read_bytes())["install"]
+    report.unlink()
+    return items
+
+
+def _address(download: dict[str, Any]) -> str:
+    """Spell out where pip's report says that a package is."""
+    address = str(download["url"])
+    if version_control := download.get("vcs_info"):
+        address = f"{version_control['vcs']}+{address}@{version_control['commit_id']}"
+    if folder := download.get("subdirectory"):
+        address += f"#subdirectory={folder}"
+    return address
 
 
 def _installed(first: Sequence[Path] = (), alone: bool = False) -> dict[str, str]:
