@@ -2,6 +2,7 @@ import io
 import zipfile
 
 import pytest
+import yaml
 from msgspec.structs import replace
 
 from mlx_referee.formats.comparison import ComparedSide, Trouble
@@ -141,18 +142,63 @@ def test_a_target_that_has_moved_on_keeps_its_result(github, publish):
     assert github.statuses == [(COMMIT, "referee/compare", "success")]
 
 
-@pytest.mark.parametrize(
-    ("given", "contexts"),
-    [
-        ("v1.0", ["referee/compare/release", "referee/compare"]),
-        ("origin/main", ["referee/compare"]),
-    ],
-)
-def test_a_base_of_the_workflows_own_counts_where_it_applies(github, publish, given, contexts):
-    github.add_pull(6, COMMIT, base={"ref": "release", "sha": RELEASE})
+def with_base(given, speedups=EQUAL):
+    """The artifacts of a run whose workflow has a BASE of its own."""
     base = ComparedSide(given=given, commit=PARTED, engine="mlx-lm")
-    publish({"compare-0-1": archive(of("one", base=base))})
-    assert [context for _, context, _ in github.statuses] == contexts
+    return {"compare-0-1": archive(of("one", speedups, base=base))}
+
+
+def states(github):
+    return {context: state for _, context, state in github.statuses}
+
+
+def test_targets_with_one_fork_point_keep_their_own_results(github, publish):
+    github.add_pull(8, COMMIT, base={"ref": "release", "sha": RELEASE})
+    github.merge_bases |= {MAIN: PARTED, RELEASE: PARTED}
+    publish(against(MAIN, SLOWER, PARTED))
+    publish(against(RELEASE, EQUAL, PARTED))
+    assert states(github) == {"referee/compare": "failure", "referee/compare/release": "success"}
+    assert "Failed" in github.bodies(7)[0]
+
+
+def test_a_run_for_an_earlier_target_with_the_same_fork_point_is_no_result(github, publish):
+    github.merge_bases |= {MAIN: PARTED, RELEASE: PARTED}
+    assert publish(against(RELEASE, EQUAL, PARTED)) == "error"
+
+
+@pytest.mark.parametrize("given", ["v1.0", "origin/main", f"{MAIN}...{COMMIT}"])
+@pytest.mark.parametrize("state", ["open", "closed"])
+def test_a_pass_that_may_be_another_targets_never_turns_the_default_green(
+    github, publish, given, state
+):
+    github.add_pull(8, COMMIT, state=state, base={"ref": "release", "sha": MAIN})
+    publish(with_base(given))
+    assert states(github)["referee/compare"] == "error"
+    assert "does not say which it was for" in github.bodies(7)[0]
+    publish(with_base(given, SLOWER))
+    publish(with_base(given))
+    assert states(github)["referee/compare"] == "failure"
+    assert "Failed" in github.bodies(7)[0]
+
+
+def test_a_single_pull_request_may_have_a_base_of_the_workflows_own(publish):
+    assert publish(with_base("v1.0")) == "success"
+
+
+def test_the_generated_workflows_title_says_which_target_a_run_was_for(github, publish, tmp_path):
+    git(tmp_path, "init", "--quiet")
+    referee("compare-workflows", tmp_path, "--model=a/b", f"--actions=a/b@{MAIN}", expect=0)
+    workflow = yaml.safe_load((tmp_path / ".github/workflows/compare.yml").read_text())
+
+    def title(number, branch):
+        text = workflow["run-name"].replace("${{ github.base_ref }}", branch)
+        return text.replace("${{ github.event.pull_request.number }}", str(number))
+
+    assert publish(with_base("v1.0"), display_title=title(7, "earlier-target")) == "error"
+    github.add_pull(8, COMMIT, base={"ref": "release", "sha": MAIN})
+    publish(with_base("v2.0"), display_title=title(7, "main"))
+    publish(with_base("v1.0", SLOWER), display_title=title(8, "release"))
+    assert states(github) == {"referee/compare": "success", "referee/compare/release": "failure"}
 
 
 def test_branches_with_names_that_no_status_can_hold_still_get_one_each(github, publish):

@@ -35,6 +35,11 @@ _ANOTHER_TARGET = (
     "The run compared with another branch than this pull request's target. To start a new run,"
     " push a commit, or close the pull request and reopen it."
 )
+_SEVERAL_TARGETS = (
+    "This commit has pull requests into several branches, and the run that passed does not say"
+    " which it was for. Run `referee compare-workflows` again, so that runs are named by their"
+    " target, and push a commit."
+)
 
 
 class NoResultError(Exception):
@@ -63,24 +68,27 @@ def publish(run_id: int, workflow: str, author: str, progress: Progress) -> None
         return
     try:
         comparison = _joined(_parts(api, run), run.sha)
-        compared = compared_pulls(api, pulls, comparison)
+        compared = compared_pulls(api, run, pulls, comparison)
         if not compared:
             raise NoResultError(_ANOTHER_TARGET)
     except NoResultError as error:
-        text = f"### referee compare\n\n**No result.** {error}\n"
-        report = Report(text + _foot(run), "error", "No result.", has_result=False)
+        report = _no_result(str(error), run)
     else:
         pulls = compared
         report = _report(comparison, run)
+    may_be_anothers_pass = len(pulls) > 1 and report.state == "success"
     pulls = open_or_last(pulls)
     add_to_summary(report.text)
     set_output("pull-request", pulls[-1].number)
 
     refusals = []
     for pull in pulls:
+        told = report
+        if may_be_anothers_pass and pull.base == api.default_branch:
+            told = _no_result(_SEVERAL_TARGETS, run)
         try:
-            _tell(api, run, pull, report, author)
-            progress.note(f"Pull request {pull.number}: {report.description}")
+            _tell(api, run, pull, told, author)
+            progress.note(f"Pull request {pull.number}: {told.description}")
         except GitHubError as error:  # one that is locked must not keep the others waiting
             refusals.append(error)
     if refusals:
@@ -96,6 +104,11 @@ def _report(comparison: Comparison, run: Run) -> Report:
         description = "Incomplete: a model is missing."
         text = text.replace(headline(comparison), description, 1)
     return Report(text + _foot(run), state, description, has_result=True)
+
+
+def _no_result(reason: str, run: Run) -> Report:
+    text = f"### referee compare\n\n**No result.** {reason}\n"
+    return Report(text + _foot(run), "error", "No result.", has_result=False)
 
 
 def _foot(run: Run) -> str:

@@ -9,6 +9,10 @@ from mlx_referee.services.github import GitHub, Pull, Run
 
 CONTEXT = "referee/compare"
 _MAX_CONTEXT_BYTES = 255
+_TITLE = re.compile(r"referee compare: #[0-9]+ into (\S+)")
+"""The workflow's `run-name`. A run with none has its pull request's title."""
+_DEFAULT_BASE = re.compile(r"([0-9a-f]{40})\.\.\.[0-9a-f]{40}")
+"""The action's own BASE, which begins with the target's tip."""
 
 
 def status_context(pull: Pull, default_branch: str) -> str:
@@ -26,33 +30,40 @@ def status_context(pull: Pull, default_branch: str) -> str:
 def possible_pulls(api: GitHub, run: Run) -> list[Pull]:
     """List the pull requests that may have started a run: the likeliest into each branch."""
     pulls = pulls_of_run(api, run)
-    at_its_commit = [pull for pull in pulls if pull.sha == run.sha]
-    by_base = {pull.base: pull for pull in at_its_commit or pulls}
-    return list(by_base.values())
+    current = [pull for pull in pulls if pull.open or pull.sha == run.sha]
+    by_base = {pull.base: pull for pull in current or pulls}
+    target = _titled_target(run)
+    return [by_base[target]] if target and target in by_base else list(by_base.values())
 
 
 def open_or_last(pulls: list[Pull]) -> list[Pull]:
     return [pull for pull in pulls if pull.open] or pulls[-1:]
 
 
-def compared_pulls(api: GitHub, pulls: list[Pull], comparison: Comparison) -> list[Pull]:
-    """Keep those whose target is what was compared with.
+def compared_pulls(api: GitHub, run: Run, pulls: list[Pull], comparison: Comparison) -> list[Pull]:
+    """Keep those whose target the run may have been for. Several mean that it cannot be told.
 
     One branch may have pull requests into several, a target may be changed while its run goes on,
     and GitHub does not say which of them a fork's run was for.
     """
-    names_its_target = re.fullmatch(r"[0-9a-f]{40}\.\.\.[0-9a-f]{40}", comparison.base.given)
-    if len(pulls) == 1 and not names_its_target:
+    if target := _titled_target(run):
+        return [pull for pull in pulls if pull.base == target]
+    default_base = _DEFAULT_BASE.fullmatch(comparison.base.given)
+    if default_base is None:  # any branch's workflow may have any BASE of its own
         return pulls
-    fitting = [pull for pull in pulls if _is_against_target(api, pull, comparison)]
-    # Otherwise the workflow has a BASE of its own, such as a release, for every pull request.
-    return fitting if fitting or names_its_target else pulls
+    tip = default_base[1]
+    at_that_tip = [pull for pull in pulls if pull.base_sha == tip]
+    return at_that_tip or [pull for pull in pulls if _has_moved_on(api, pull, tip, comparison)]
 
 
-def _is_against_target(api: GitHub, pull: Pull, comparison: Comparison) -> bool:
-    base = comparison.base
-    named = base.given.partition("...")[0].removeprefix("origin/")
-    if named in (pull.base_sha, pull.base):
-        return True
+def _titled_target(run: Run) -> str | None:
+    title = _TITLE.fullmatch(run.title)
+    return title[1] if title else None
+
+
+def _has_moved_on(api: GitHub, pull: Pull, tip: str, comparison: Comparison) -> bool:
+    """Say whether a target has grown from `tip`, and still parts from HEAD where it did."""
     head = comparison.head.commit
-    return bool(base.commit and head and base.commit == api.merge_base(pull.base_sha, head))
+    if head is None or api.merge_base(tip, pull.base_sha) != tip:
+        return False
+    return api.merge_base(pull.base_sha, head) == comparison.base.commit
