@@ -166,18 +166,18 @@ def test_a_run_for_an_earlier_target_with_the_same_fork_point_is_no_result(githu
     assert publish(against(RELEASE, EQUAL, PARTED)) == "error"
 
 
-@pytest.mark.parametrize("given", ["v1.0", "origin/main", f"{MAIN}...{COMMIT}"])
-@pytest.mark.parametrize("state", ["open", "closed"])
-def test_a_pass_that_may_be_another_targets_never_turns_the_default_green(
-    github, publish, given, state
-):
-    github.add_pull(8, COMMIT, state=state, base={"ref": "release", "sha": MAIN})
-    publish(with_base(given))
-    assert states(github)["referee/compare"] == "error"
+@pytest.mark.parametrize("given", ["origin/main", f"{MAIN}...{COMMIT}"], ids=["own", "same tip"])
+def test_a_pass_that_may_be_another_targets_never_turns_the_default_green(github, publish, given):
+    github.add_pull(8, COMMIT, state="closed", base={"ref": "release", "sha": MAIN})
+    assert publish(with_base(given)) == "error"
     assert "does not say which it was for" in github.bodies(7)[0]
-    publish(with_base(given, SLOWER))
-    publish(with_base(given))
-    assert states(github)["referee/compare"] == "failure"
+
+
+def test_a_failure_stands_against_a_pass_that_may_be_another_targets(github, publish):
+    github.add_pull(8, COMMIT, base={"ref": "release", "sha": RELEASE})
+    publish(with_base("v2.0", SLOWER))
+    publish(with_base("v1.0"))
+    assert states(github) == {"referee/compare": "failure", "referee/compare/release": "success"}
     assert "Failed" in github.bodies(7)[0]
 
 

@@ -35,9 +35,9 @@ class LeftOut:
         """Keep a side from being blamed for a file that it was not given."""
         if missed := next((name for name in sorted(self.names) if name in failure), None):
             raise UsageError(
-                f"{side} needs {neutralise(missed)!r}, which was left out of its copy: a link brings"
-                f" at most {MAX_LINKED_DATA_BYTES / 1e6:g} MB besides code. Put the file in the side"
-                " itself."
+                f"{side} needs {neutralise(missed)!r}, which was left out of its copy: a link"
+                f" brings at most {MAX_LINKED_DATA_BYTES / 1e6:g} MB besides code. Put the file in"
+                " the side itself."
             )
 
 
