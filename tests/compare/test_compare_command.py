@@ -172,6 +172,25 @@ def test_bad_usage_names_its_remedy(run, flags, words):
     assert words in run(*flags, expect=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("head", "flags"), [("mian", []), ("head", ["--engine", "vllm"]), ("head", ["--sessions", 1])]
+)
+def test_a_mistake_in_the_command_leaves_no_earlier_verdict(run, tmp_path, head, flags):
+    write_report(comparison_of(model_record({"chat": [0.99, 1.01]})), tmp_path / "report")
+    run(*flags, sides=("base", head), expect=2)
+    assert list((tmp_path / "report").iterdir()) == []
+
+
+def test_a_result_that_cannot_be_printed_is_still_stored(run, tmp_path):
+    if not Path("/dev/full").exists():
+        pytest.skip("only Linux has /dev/full")
+    write_library(tmp_path / "head", "raise ImportError")
+    result = run(expect=1, command=["sh", "-c", '"$@" >/dev/full', "sh", *REFEREE])
+    assert result.report["status"] == "failed"
+    assert "could not be printed (No space left on device)" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
 def test_a_missing_wheel_names_its_side(run, tmp_path):
     env = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
     result = run(sides=("./base", "mlx-lm==0.0.0.1"), expect=2, env=env)

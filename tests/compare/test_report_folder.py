@@ -1,10 +1,12 @@
 """Which files a report may replace, and which stored reports are valid."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
+from mlx_referee.cli.compare import remove_report_after_refusal
 from mlx_referee.compare import wording
 from mlx_referee.compare.report_folder import prepare_folder, write_report
 from mlx_referee.compare.seals import sealed
@@ -16,6 +18,7 @@ from support.comparing import comparison_of, model_record
 NAMES = ("compare.json", "compare.md", "compare.html", "sweep.svg")
 UNSEALED = Path(__file__).parent / "unsealed"
 """Reports from a release that sealed no page."""
+RELEASED = Path(__file__).parents[1] / "releases/2/comparisons"
 PASSED = comparison_of(model_record({"chat": [0.99, 1.01]}))
 FAILED = comparison_of(
     model_record({"prompt-64": [0.99, 1.01]}, failed=["overall"], sweep={"prompt-64": 64})
@@ -44,14 +47,17 @@ def failed(request, tmp_path):
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("beside_a_report", [False, True])
-def test_a_users_own_file_is_refused_and_nothing_is_removed(failed, name, beside_a_report):
+def test_a_users_own_file_is_refused_and_kept_and_only_what_is_provably_ours_goes(
+    failed, name, beside_a_report
+):
     for path in () if beside_a_report else failed.iterdir():
         path.unlink()
     (failed / name).write_text('{"mine": true}')
     before = contents(failed)
     with pytest.raises(UsageError, match=f"its {name}.* would be replaced"):
         prepare_folder(failed, with_plot=True)
-    assert contents(failed) == before
+    unproven = name == "compare.json" and b"sha256=" not in before.get("compare.md", b"")
+    assert contents(failed) == (before if unproven else {name: before[name]})
 
 
 def test_a_users_own_plot_stays_beside_a_report_that_has_none(failed):
@@ -71,6 +77,9 @@ def test_a_users_own_plot_stays_beside_a_report_that_has_none(failed):
         ("compare.md", "| 1.000 (", "| 1.900 ("),
         ("compare.md", "number of rows.\n", "number of rows.\n\nMy notes.\n"),
         ("compare.md", "\n- Sampler", "\n- My notes.\n- Sampler"),
+        ("compare.md", "\n- Sampler", "\n```text\nMy notes.\n```\n- Sampler"),
+        ("compare.md", "\n- Sampler", "\n| my row | 42 |\n- Sampler"),
+        ("compare.md", "is another model.**", "is a little slow.**"),
         ("compare.html", ">Failed:", ">Passed:"),
         ("compare.html", "<td>1.000 (", "<td>1.900 ("),
         ("compare.html", "</table></div>", "</table></div>\n<p>My notes.</p>"),
@@ -83,11 +92,37 @@ def test_an_edited_page_is_neither_valid_nor_replaced(failed, name, old, new):
     assert faulty_pages(failed) == [name]
     with pytest.raises(UsageError, match=name):
         prepare_folder(failed, with_plot=True)
+    assert new in (failed / name).read_text()
 
 
-def test_a_report_is_still_ours_after_a_rewording_and_with_other_line_ends(failed, monkeypatch):
+def test_an_edited_json_is_kept_however_often_the_command_is_run(failed):
+    document = json.loads((failed / "compare.json").read_text())
+    document["base"]["given"] = "My note."
+    (failed / "compare.json").write_text(json.dumps(document))
+    for _ in range(2):
+        with pytest.raises(UsageError, match=r"its compare\.json"):
+            prepare_folder(failed, with_plot=True)
+    assert "My note." in (failed / "compare.json").read_text()
+
+
+@pytest.mark.parametrize(("command", "is_removed"), [("compare", True), ("run", False)])
+def test_a_command_line_that_is_refused_leaves_no_verdict_of_a_comparison(
+    failed, command, is_removed
+):
+    remove_report_after_refusal(["-v", command, "--scenario", "code", "--out", str(failed)])
+    assert (contents(failed) == {}) == is_removed
+
+
+def test_a_sealed_report_is_still_ours_after_a_rewording(tmp_path, monkeypatch):
+    write_report(FAILED, tmp_path)
     monkeypatch.setattr(wording, "headline", lambda _: "No good.")
     monkeypatch.setattr(wording, "LEGEND", "Other words.")
+    assert faulty_pages(tmp_path) == []
+    prepare_folder(tmp_path, with_plot=False)
+    assert contents(tmp_path) == {}
+
+
+def test_a_report_is_still_ours_with_other_line_ends(failed):
     for path in failed.iterdir():
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     assert faulty_pages(failed) == []
@@ -95,8 +130,13 @@ def test_a_report_is_still_ours_after_a_rewording_and_with_other_line_ends(faile
     assert contents(failed) == {}
 
 
-@pytest.mark.parametrize("stored", sorted(UNSEALED.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "stored",
+    [*sorted(UNSEALED.iterdir()), *sorted(RELEASED.iterdir())],
+    ids=lambda path: f"{path.parent.name}-{path.name}",
+)
 def test_every_kind_of_unsealed_report_is_valid_and_is_replaced(stored, tmp_path):
+    """These are known by being written again, so a new wording must keep a way to write the old."""
     assert faulty_pages(stored) == []
     prepare_folder(out := shutil.copytree(stored, tmp_path / "report"), with_plot=True)
     assert contents(out) == {}

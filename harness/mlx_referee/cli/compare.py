@@ -2,6 +2,8 @@
 
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -134,6 +136,9 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
     from mlx_referee.storage.files import expand_home
     from mlx_referee.storage.runner_files import add_to_summary, set_output
 
+    out = flags.optional_path(arguments.out)
+    if out:  # first, so that no mistake in the command leaves an earlier verdict there
+        prepare_folder(out, with_plot=bool(arguments.sweep))
     sweep = sorted(set(arguments.sweep or ()))
     sessions = arguments.sessions or (plan.QUICK_SESSIONS if arguments.quick else plan.SESSIONS)
     if len(sweep) > _MOST_SWEPT or max(sweep, default=0) > MAX_PROMPT_TOKENS:
@@ -161,16 +166,38 @@ def run(arguments: Namespace, terminal: "Terminal") -> int:
         encoding=arguments.encoding if arguments.texts else None,
     )
     sides = read_sides(options, terminal)
-    out = flags.optional_path(arguments.out)
-    if out:
-        prepare_folder(out, with_plot=bool(sweep))
     comparison = compare(sides, options, terminal)
-    _show(terminal, comparison)  # first, so that a full disk cannot lose it
+    with _printing(terminal):
+        _show(terminal, comparison)  # first, so that a full disk cannot lose it
     stored = _store(comparison, out, terminal)
     status = comparison.status if stored or comparison.status == "failed" else "incomplete"
     add_to_summary(report.markdown(comparison))
     set_output("status", status)
     return _EXITS[status]
+
+
+def remove_report_after_refusal(argv: Sequence[str]) -> None:
+    """Leave no earlier verdict in the --out of a `referee compare` that could not be parsed."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--out", nargs="?")
+    known, rest = parser.parse_known_args(argv)
+    command = next((word for word in rest if not word.startswith("-")), None)
+    if command == "compare" and (out := flags.optional_path(known.out)):
+        from mlx_referee.compare.report_folder import remove_earlier_report
+
+        with suppress(OSError):  # the mistake in the command is what is to be reported
+            remove_earlier_report(out)
+
+
+@contextmanager
+def _printing(terminal: "Terminal") -> Iterator[None]:
+    """Keep an output that cannot be written from costing the report or its verdict."""
+    try:
+        yield
+    except OSError as error:
+        terminal.error(
+            f"The result could not be printed ({error.strerror}). Read it in the report."
+        )
 
 
 def _store(comparison: "Comparison", out: Path | None, terminal: "Terminal") -> bool:
@@ -194,7 +221,8 @@ def _store(comparison: "Comparison", out: Path | None, terminal: "Terminal") -> 
             " and free some space."
         )
         return False
-    terminal.say(f"{MARKDOWN}, {PAGE} and {FILE_NAME} are in {folder}")
+    with _printing(terminal):
+        terminal.say(f"{MARKDOWN}, {PAGE} and {FILE_NAME} are in {folder}")
     return out in (None, folder)
 
 

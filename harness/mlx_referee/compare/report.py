@@ -19,10 +19,17 @@ _WIDTH, _HEIGHT, _PANEL = 290, 180, 270
 
 
 def report_files(comparison: Comparison) -> dict[str, bytes]:
-    """Return each file by its name. compare.json comes first, since the rest follow from it."""
+    """Return each file by its name. compare.json comes last, so that it never stands alone."""
+    pages = {
+        name: sealed(text, comparison).encode() for name, text in page_texts(comparison).items()
+    }
+    return {**pages, FILE_NAME: encode_checked(comparison)}
+
+
+def page_texts(comparison: Comparison) -> dict[str, str]:
+    """Return each page that a comparison has, with no seal."""
     texts = {MARKDOWN: markdown(comparison), PAGE: page(comparison), PLOT: sweep_plot(comparison)}
-    pages = {name: sealed(text, comparison).encode() for name, text in texts.items() if text}
-    return {FILE_NAME: encode_checked(comparison), **pages}
+    return {name: text for name, text in texts.items() if text}
 
 
 def markdown(comparison: Comparison, notices: Sequence[str] = ()) -> str:

@@ -24,15 +24,24 @@ def prepare_folder(folder: Path, with_plot: bool) -> None:
 
     However this comparison then ends, no earlier verdict can be taken for its own.
     """
+    remove_earlier_report(folder)
     if os.access(folder, os.W_OK):
-        _clear(folder, [FILE_NAME, *(PAGES if with_plot else (MARKDOWN, PAGE))])
+        _refuse_others(folder, [FILE_NAME, *(PAGES if with_plot else (MARKDOWN, PAGE))])
     check_writable_file(folder / FILE_NAME, "--out")
+
+
+def remove_earlier_report(folder: Path) -> None:
+    if os.access(folder, os.W_OK):
+        with uninterrupted():
+            for name in _earlier_report(folder):
+                (folder / name).unlink(missing_ok=True)
 
 
 def write_report(comparison: Comparison, folder: Path) -> None:
     files = report_files(comparison)
     with uninterrupted():
-        _clear(folder, files)  # something may have been put there during the work
+        remove_earlier_report(folder)  # something may have been put there during the work
+        _refuse_others(folder, files)
         for name, content in files.items():
             write_atomically(folder / name, content)
 
@@ -47,31 +56,27 @@ def write_report_in_cache(comparison: Comparison) -> Path:
     return folder
 
 
-def _clear(folder: Path, needed: Collection[str]) -> None:
-    """Remove an earlier report, or refuse if any other file has one of the `needed` names."""
-    ours = _earlier_report(folder)
-    if others := [name for name in needed if name not in ours and os.path.lexists(folder / name)]:
+def _refuse_others(folder: Path, needed: Collection[str]) -> None:
+    if others := [name for name in needed if os.path.lexists(folder / name)]:
         raise UsageError(
             f"--out {folder}: its {' and '.join(others)} would be replaced, but only an earlier"
             " report that nobody has edited may be. Move what is there, or name another folder."
         )
-    with uninterrupted():
-        for name in ours:
-            (folder / name).unlink(missing_ok=True)
 
 
 def _earlier_report(folder: Path) -> list[str]:
-    """Name its files, with compare.json last, since that vouches for a page with no seal."""
+    """Name its files. compare.json has no seal, so it is ours only if a page was made from it."""
+    pages = {name: read_page(folder / name) for name in PAGES if _is_plain_file(folder / name)}
     earlier = None
     if _is_plain_file(folder / FILE_NAME):
         content = read_file_up_to(folder / FILE_NAME, Comparison.MAX_BYTES + 1)
         _, earlier = validate_comparison(content)
-    ours = []
-    for name in PAGES:
-        text = read_page(folder / name) if _is_plain_file(folder / name) else ""
-        if sealed_digest(text) or (earlier and page_fault(name, text, earlier) is None):
-            ours.append(name)
-    return [*ours, FILE_NAME] if earlier else ours
+    made_from_it = [
+        name for name, text in pages.items() if earlier and page_fault(name, text, earlier) is None
+    ]
+    ours = [name for name, text in pages.items() if name in made_from_it or sealed_digest(text)]
+    # An unsealed plot shows too little of compare.json to vouch for it.
+    return [FILE_NAME, *ours] if {MARKDOWN, PAGE}.intersection(made_from_it) else ours
 
 
 def _is_plain_file(path: Path) -> bool:

@@ -3,9 +3,8 @@
 import re
 from pathlib import Path
 
-from mlx_referee.compare.report import PLOT
+from mlx_referee.compare.report import PLOT, page_texts
 from mlx_referee.compare.seals import has_seal, sealed_digest
-from mlx_referee.compare.unsealed_pages import is_unsealed_page_of
 from mlx_referee.formats.comparison import Comparison
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.storage.files import read_file_up_to
@@ -29,6 +28,6 @@ def page_fault(name: str, text: str, comparison: Comparison) -> str | None:
         if digest is None:
             return "It has been edited."
         return None if digest == document_digest(comparison) else "It is of another comparison."
-    if is_unsealed_page_of(name, text, comparison):
+    if text == page_texts(comparison).get(name):  # as releases wrote it before there were seals
         return None
     return "It has been edited, or is not a report of this comparison."

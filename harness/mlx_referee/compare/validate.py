@@ -4,10 +4,9 @@ import os
 from pathlib import Path
 
 from mlx_referee.compare.conclusion import conclude, record_faults
-from mlx_referee.compare.report import PAGES, PLOT
+from mlx_referee.compare.report import PAGES, PLOT, sweep_plot
 from mlx_referee.compare.seals import has_seal
 from mlx_referee.compare.stored_pages import page_fault, read_page
-from mlx_referee.compare.unsealed_pages import swept_lengths
 from mlx_referee.errors import DocumentError
 from mlx_referee.formats.comparison import FILE_NAME, Comparison
 from mlx_referee.formats.documents import to_document
@@ -55,7 +54,7 @@ def validate_pages(folder: Path, comparison: Comparison) -> list[Finding]:
         if not os.path.lexists(folder / name):
             continue
         text = read_page(folder / name)
-        if name == PLOT and not (swept_lengths(comparison) or has_seal(text)):
+        if name == PLOT and not (sweep_plot(comparison) or has_seal(text)):
             continue  # it is no part of this report, and does not claim to be
         fault = page_fault(name, text, comparison)
         findings += findings_of(name, f"It says what {FILE_NAME} says", [fault] if fault else [])
