@@ -1,7 +1,7 @@
 """`referee compare`: prepare both sides, measure each model, bisect if asked, and report."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +12,14 @@ from msgspec.structs import replace as changed
 
 from mlx_referee.compare import bisection
 from mlx_referee.compare.conclusion import conclude, looks_too_slow
-from mlx_referee.compare.environments import Recipe, own_engine, prepare_side, read_engine
+from mlx_referee.compare.copies import LeftOut
+from mlx_referee.compare.environments import (
+    Recipe,
+    engine_imports,
+    own_engine,
+    prepare_side,
+    read_engine,
+)
 from mlx_referee.compare.measurement import ModelBench, Work, measure, open_model, trouble_of
 from mlx_referee.compare.sides import Ref, Source, read_source
 from mlx_referee.contest.commands.init import pinned_model
@@ -24,11 +31,12 @@ from mlx_referee.formats.comparison import (
     ComparedSide,
     Comparison,
     ModelRecord,
+    Trouble,
 )
 from mlx_referee.formats.corpus import Corpus, read_material
 from mlx_referee.formats.settings import WorkerSettings
 from mlx_referee.formats.text import neutralise
-from mlx_referee.formats.types import Side, now
+from mlx_referee.formats.types import COMPARED_SIDES, Side, now
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NoGpuError, describe_machine, machine_warnings
 from mlx_referee.isolation.selftest import choose_sandbox
@@ -111,11 +119,17 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
         quick=options.work.quick,
     )
     testbed = Testbed(options, progress)
+    left_out = {side: LeftOut() for side in COMPARED_SIDES}
     with temporary_folder() as folder:
         try:
-            engines = [prepare_side(each, folder / each.side, progress) for each in (base, head)]
+            engines = [
+                prepare_side(each, folder / each.side, progress, left_out[each.side])
+                for each in (base, head)
+            ]
         except (RunError, OSError) as error:
-            return conclude(changed(comparison, trouble=trouble_of(error, "build")))
+            trouble = trouble_of(error, "build")
+            _refuse_if_left_out(trouble, left_out)
+            return conclude(changed(comparison, trouble=trouble))
         unsettled = partial(
             looks_too_slow, max_slowdown=options.max_slowdown, models=len(testbed.models)
         )
@@ -123,6 +137,7 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
         for name in testbed.models:
             with testbed.open(name) as model:
                 records.append(measure(model, engines[0], engines[1], work))
+            _refuse_if_left_out(records[-1].trouble, left_out)
         comparison = conclude(changed(comparison, models=tuple(records)))
         if options.bisect:
             found = _bisect(comparison, sides, testbed, engines[0], options.work, progress)
@@ -130,24 +145,26 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
     return comparison
 
 
+def _refuse_if_left_out(trouble: Trouble | None, left_out: Mapping[Side, LeftOut]) -> None:
+    if trouble and trouble.side:
+        left_out[trouble.side].refuse_if_missed(COMPARED_SIDES[trouble.side], trouble.detail)
+
+
 def read_sides(options: CompareOptions, progress: Progress) -> Sides:
     """Find out what is to be compared. This is quick, and changes nothing."""
-    base = read_source(options.base, "BASE", options.repo)
-    head = read_source(options.head, "HEAD", options.repo)
+    base_engine = read_engine(options.engine, "--engine")
+    head_engine = read_engine(options.head_engine or options.engine, "--head-engine")
+    base = read_source(options.base, "BASE", options.repo, engine_imports(base_engine))
+    head = read_source(options.head, "HEAD", options.repo, engine_imports(head_engine))
     if (
         isinstance(head, Ref)
         and head.commit == head.repository.resolve("HEAD")
         and head.repository.ask("status", "--porcelain", "--untracked-files=no")
     ):
         progress.warn("Your uncommitted edits are left out. To include them, give . as HEAD.")
-
-    def recipe(side: Side, source: Source, given: str, flag: str) -> Recipe:
-        engine = read_engine(given, flag)
-        return Recipe(side, source, engine, own_engine(engine, (base, head)))
-
     return Sides(
-        recipe("baseline", base, options.engine, "--engine"),
-        recipe("candidate", head, options.head_engine or options.engine, "--head-engine"),
+        Recipe("baseline", base, base_engine, own_engine(base_engine, (base, head))),
+        Recipe("candidate", head, head_engine, own_engine(head_engine, (base, head))),
         bisection.commits_between(base, head) if options.bisect else [],
     )
 
@@ -195,7 +212,7 @@ def _bisect(
             recipe = replace(sides.head, source=replace(ref, commit=commit))
             try:
                 with temporary_folder() as folder:
-                    engine = prepare_side(recipe, folder / "candidate", progress)
+                    engine = prepare_side(recipe, folder / "candidate", progress, LeftOut())
                     return measure(model, base, engine, work)
             except (RunError, OSError) as error:
                 return changed(model.record, trouble=trouble_of(error, "build"))
