@@ -173,7 +173,13 @@ def test_bad_usage_names_its_remedy(run, flags, words):
 
 
 @pytest.mark.parametrize(
-    ("head", "flags"), [("mian", []), ("head", ["--engine", "vllm"]), ("head", ["--sessions", 1])]
+    ("head", "flags"),
+    [
+        ("mian", []),
+        ("head", ["--engine", "vllm"]),
+        ("head", ["--sessions", 1]),
+        ("head", ["--scenario", "code"]),
+    ],
 )
 def test_a_mistake_in_the_command_leaves_no_earlier_verdict(run, tmp_path, head, flags):
     write_report(comparison_of(model_record({"chat": [0.99, 1.01]})), tmp_path / "report")
