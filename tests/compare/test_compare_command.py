@@ -253,7 +253,7 @@ def test_a_src_layout_a_linked_package_and_a_linked_engine_simply_work(run, tmp_
 def test_a_side_is_not_blamed_for_a_linked_file_that_was_too_large_to_copy(run, tmp_path):
     (tmp_path / "large").mkdir()
     with (tmp_path / "large/table.bin").open("wb") as file:
-        file.truncate(300 << 20)
+        file.truncate(5 << 30)
     (tmp_path / "head/data").symlink_to("../large")
     write_library(tmp_path / "head", "open(__file__.replace('bigram.py', 'data/table.bin'))")
     assert "HEAD needs 'data/table.bin', which was left out" in run(expect=2).stderr

@@ -11,7 +11,7 @@ from mlx_referee.compare.bisection import commits_between
 from mlx_referee.compare.environments import (
     Recipe,
     engine_imports,
-    own_engine,
+    engine_places,
     prepare_side,
     read_engine,
 )
@@ -292,19 +292,21 @@ def test_a_link_that_goes_up_from_another_link_leads_where_it_did(clone, tmp_pat
     assert (copy / "alias.py").resolve().is_relative_to(copy)
 
 
-def test_a_link_brings_all_code_and_packages_but_only_the_smallest_data(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("limit", "left_out"), [(10_000, []), (5500, ["2.safetensors"])])
+def test_a_link_brings_everything_or_else_its_code_and_the_smallest_data(
+    tmp_path, monkeypatch, limit, left_out
+):
+    monkeypatch.setattr(copies, "MAX_FOLDER_BYTES", limit)
     monkeypatch.setattr(copies, "MAX_LINKED_DATA_BYTES", 1000)
-    code = {"convert.py": 2000, "lib.so.1": 2000, "kern/__init__.py": 0, "kern/a/table.bin": 2000}
-    data = {"config.json": 10, "1.safetensors": 600, "2.safetensors": 600}
+    code = {"convert.py": 2000, "lib.so.1": 2000, "kern/__init__.py": 0}
+    data = {"config.json": 10, "1.safetensors": 600, "2.safetensors": 2000}
     for name, size in (code | data).items():
         (tmp_path / "models" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "models" / name).write_bytes(bytes(size))
     side = write_library(tmp_path / "side")
     (side / "models").symlink_to("../models")
     copy = copy_out(read_source(str(side), "HEAD", side), tmp_path / "copy")
-    assert [name for name in code | data if not (copy / "models" / name).exists()] == [
-        "2.safetensors"
-    ]
+    assert [name for name in code | data if not (copy / "models" / name).exists()] == left_out
 
 
 @pytest.mark.parametrize(("limit", "most"), [("MAX_FOLDER_BYTES", 10_000), ("MAX_FILES", 3)])
@@ -314,7 +316,7 @@ def test_a_linked_package_that_is_too_large_is_a_mistake_and_no_failure(
     monkeypatch.setattr(copies, limit, most)
     package = write_library(tmp_path / "package")
     (package / "__init__.py").touch()
-    (package / "weights.bin").write_bytes(bytes(20_000))
+    (package / "kernels.so").write_bytes(bytes(20_000))
     side = write_library(tmp_path / "side")
     (side / "package").symlink_to(package)
     with pytest.raises(UsageError, match=r"The link to .*package' brings code"):
@@ -327,7 +329,7 @@ def engines_run(sides, engine, tmp_path):
     folder = read_engine(engine, "--engine")
     lines = []
     for side, source in zip(("baseline", "candidate"), sources, strict=True):
-        recipe = Recipe(side, source, folder, own_engine(folder, sources))
+        recipe = Recipe(side, source, folder, engine_places(folder, sources))
         code = prepare_side(recipe, tmp_path / side, Progress(), copies.LeftOut()).code
         lines.append((code / "runtime.py").read_text().splitlines()[-1])
     return lines
@@ -340,6 +342,22 @@ def test_each_commit_runs_the_engine_that_its_own_link_leads_to(tmp_path, monkey
         (clone / "engine").symlink_to(write_engine(clone / name, f"# {name}").name)
         commit_all(clone)
     assert engines_run(("HEAD~1", "HEAD"), "engine", tmp_path) == ["# old", "# new"]
+
+
+def test_a_commit_that_lacks_the_link_to_its_engine_still_runs_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(clone := write_library(tmp_path / "clone"))
+    for name in ("old", "new"):
+        write_engine(clone / "tools/engine", f"# {name}")
+        commit_all(clone)
+    (clone / "engine").symlink_to("tools/engine")
+    assert engines_run(("HEAD~1", "HEAD"), "engine", tmp_path) == ["# old", "# new"]
+
+
+def test_a_left_out_file_excuses_only_a_failure_that_names_it_as_a_path():
+    left_out = copies.LeftOut({"model"})
+    left_out.refuse_if_missed("HEAD", "ValueError: unsupported model type, in lib/models/x.py")
+    with pytest.raises(UsageError, match="HEAD needs 'model'"):
+        left_out.refuse_if_missed("HEAD", "No such file or directory: '/side/model'")
 
 
 @pytest.mark.parametrize("head", ["head", "base/inner"])

@@ -21,7 +21,7 @@ from mlx_referee.storage import trees
 MAX_FOLDER_BYTES = 4e9
 MAX_FILES = 200_000
 MAX_LINKED_DATA_BYTES = 32e6
-"""How much a link brings besides code. It may well lead to a folder of models."""
+"""How much a link brings besides code, if not all of it fits. It may well lead to models."""
 _CODE = re.compile(r"\.(py[ix]?|so|dylib|a|metal(lib)?|c|cc|cpp|cu|cuh|h|hpp|mm?|rs)(\.[0-9]+)*$")
 
 
@@ -33,12 +33,13 @@ class LeftOut:
 
     def refuse_if_missed(self, side: str, failure: str) -> None:
         """Keep a side from being blamed for a file that it was not given."""
-        if missed := next((name for name in sorted(self.names) if name in failure), None):
-            raise UsageError(
-                f"{side} needs {neutralise(missed)!r}, which was left out of its copy: a link"
-                f" brings at most {MAX_LINKED_DATA_BYTES / 1e6:g} MB besides code. Put the file in"
-                " the side itself."
-            )
+        for name in sorted(self.names):
+            if re.search(rf"[/'\"]{re.escape(name)}(?![\w/-])", failure):  # as the end of a path
+                raise UsageError(
+                    f"{side} needs {neutralise(name)!r}, which was left out of its copy: with all"
+                    f" that its link leads to, the side is over {MAX_FOLDER_BYTES / 1e9:g} GB. Link"
+                    " to only the files that it needs."
+                )
 
 
 def copy_out(source: Folder | Ref, target: Path, progress: Progress, left_out: LeftOut) -> Path:
@@ -175,16 +176,18 @@ class _Copier:
             self._copy_linked(destination, link)
 
     def _copy_linked(self, destination: Path, link: Path) -> None:
-        """Copy all the code that a link leads to, and as much of the rest as is allowed."""
+        """Copy what a link leads to. If that does not fit, copy its code and its small files."""
         paths = [destination] if destination.is_file() else []
         if _is_source_folder(destination):
             paths = list(islice(_files_under(destination, _is_unreadable), MAX_FILES + 1))
-        code = _code_among(paths)
+        code = {path for path in paths if _CODE.search(path.name)}
         shown = repr(neutralise(str(destination)))
         is_all_listed = len(paths) <= MAX_FILES
         data = []
         if is_all_listed:
-            room = min(MAX_LINKED_DATA_BYTES, self._bytes_left - sum(map(_size, code)))
+            room = self._bytes_left - sum(map(_size, code))
+            if sum(map(_size, paths)) > self._bytes_left:
+                room = min(room, MAX_LINKED_DATA_BYTES)
             data = _smallest(set(paths) - code, room)[: self._files_left - len(code)]
         try:
             if code and not is_all_listed:
@@ -193,8 +196,8 @@ class _Copier:
         except _TooLargeError:  # without its code, the side would be blamed for failing
             raise UsageError(
                 f"The link to {shown} brings code, and takes the side over"
-                f" {MAX_FOLDER_BYTES / 1e9:g} GB or {MAX_FILES:,} files. Remove the link, or move"
-                " models and data out of the packages that it leads to."
+                f" {MAX_FOLDER_BYTES / 1e9:g} GB or {MAX_FILES:,} files. Remove the link, or link"
+                " to only the code that the side needs."
             ) from None
         if left_out := set(paths).difference(code, data):
             for path in left_out:
@@ -222,14 +225,6 @@ def _stays_inside(part: _Copied, name: Path) -> bool:
     if led_to.is_absolute() or led_to.parts[:1] == ("..",):
         return False
     return part.from_a_commit or os.path.lexists(part.copy / led_to)
-
-
-def _code_among(paths: Collection[Path]) -> set[Path]:
-    """Choose source files, libraries, and all that lies in a Python package."""
-    packages = {path.parent for path in paths if path.name == "__init__.py"}
-    return {
-        path for path in paths if _CODE.search(path.name) or packages.intersection(path.parents)
-    }
 
 
 def _smallest(paths: Collection[Path], room: float) -> list[Path]:

@@ -43,8 +43,8 @@ class Recipe:
     side: Side
     source: Source
     engine: Path | str
-    own_engine: Path | None = None
-    """Where the engine's folder lies within a side's files, if it does."""
+    engine_places: Sequence[Path] = ()
+    """Where the engine's folder may lie within a side's files. The first that it has counts."""
 
 
 def read_engine(given: str, flag: str) -> Path | str:
@@ -58,19 +58,20 @@ def read_engine(given: str, flag: str) -> Path | str:
     return folder.absolute()  # not resolved: a link on the way may be a side's own
 
 
-def own_engine(engine: Path | str, sources: Iterable[Source]) -> Path | None:
+def engine_places(engine: Path | str, sources: Iterable[Source]) -> list[Path]:
     """Find an engine that is part of the code under test. Each side then uses its own copy.
 
-    Its place is where its path first enters a side, since each side may lead on in its own way.
+    Each link on the way gives a further place, since a side may lack it or lead on in its own way.
     """
     if isinstance(engine, str):
-        return None
+        return []
+    places = []
     homes = [source.path for source in sources if not isinstance(source, Pins)]
     for path in spellings(engine):
         holders = [home for home in homes if path.is_relative_to(home)]
         if holders and ".." not in path.parts:
-            return path.relative_to(max(holders))  # the inner one, if one side holds the other
-    return None
+            places.append(path.relative_to(max(holders)))  # the inner one, if one holds the other
+    return places
 
 
 def engine_imports(engine: Path | str) -> frozenset[str]:
@@ -134,7 +135,8 @@ def _with_files(
         progress.stage(f"Building {name}. A build runs its code outside the sandbox")
         build_project(tree, target)
 
-    own_code = _own_code(recipe, tree)
+    place = next((each for each in recipe.engine_places if _holds_an_engine(tree / each)), None)
+    own_code = (tree / place).resolve() if place else None
     if is_project(tree):
         commit = source.commit if isinstance(source, Ref) else None
         files = [commit, str(tree.relative_to(copy)), content_digest(copy)]
@@ -156,8 +158,8 @@ def _with_files(
                 " holds the library."
             )
         engine = replace(engine, packages=roots, modules=frozenset(modules))
-    if recipe.own_engine and own_code:
-        progress.note(f"{name} runs its own {recipe.own_engine / 'runtime.py'}.")
+    if place and own_code:
+        progress.note(f"{name} runs its own {place / 'runtime.py'}.")
         packages = (*engine.packages, own_code)
         return replace(
             engine, code=own_code, packages=packages, modules=engine.modules | {"runtime"}
@@ -165,11 +167,8 @@ def _with_files(
     return engine
 
 
-def _own_code(recipe: Recipe, tree: Path) -> Path | None:
-    """Return the engine's folder in a side's copy, if the side has one."""
-    if recipe.own_engine and (tree / recipe.own_engine / "runtime.py").is_file():
-        return (tree / recipe.own_engine).resolve()
-    return None
+def _holds_an_engine(folder: Path) -> bool:
+    return (folder / "runtime.py").is_file()
 
 
 def _build_settings() -> dict[str, str]:

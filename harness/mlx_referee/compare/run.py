@@ -16,7 +16,7 @@ from mlx_referee.compare.copies import LeftOut
 from mlx_referee.compare.environments import (
     Recipe,
     engine_imports,
-    own_engine,
+    engine_places,
     prepare_side,
     read_engine,
 )
@@ -163,8 +163,8 @@ def read_sides(options: CompareOptions, progress: Progress) -> Sides:
     ):
         progress.warn("Your uncommitted edits are left out. To include them, give . as HEAD.")
     return Sides(
-        Recipe("baseline", base, base_engine, own_engine(base_engine, (base, head))),
-        Recipe("candidate", head, head_engine, own_engine(head_engine, (base, head))),
+        Recipe("baseline", base, base_engine, engine_places(base_engine, (base, head))),
+        Recipe("candidate", head, head_engine, engine_places(head_engine, (base, head))),
         bisection.commits_between(base, head) if options.bisect else [],
     )
 

@@ -11,7 +11,6 @@ from mlx_referee.contest.tracks.generate.totals import (
     timings_of,
     weights_of,
 )
-from mlx_referee.contest.tracks.runtimes.noise import FEWEST_SESSIONS
 from mlx_referee.contest.tracks.runtimes.scoring import (
     fidelity_metrics,
     gates_of,
@@ -41,6 +40,9 @@ from mlx_referee.formats.totals import GenerateFigures
 from mlx_referee.measure.speedups import scenario_ratios, scenario_run
 from mlx_referee.stats import PairedEstimate
 
+UNANIMOUS_SESSIONS = 4
+"""Where so many all miss a floor, an official run would fail by its estimate too."""
+
 
 def assess(challenge: Challenge, records: Records, version: int) -> Assessment:
     between_tokens = READER_PACE if version >= 3 else "between_tokens_p99_seconds"
@@ -62,7 +64,7 @@ def assess(challenge: Challenge, records: Records, version: int) -> Assessment:
     def latency(estimate: PairedEstimate, floor: float, name: str, figure: str) -> Speedup:
         """Delaying one session widens the interval, so it may not hide that all miss the floor."""
         found = speedup(estimate, floor)
-        if version < 3 or has_rival(records) or len(records.sessions) < FEWEST_SESSIONS:
+        if version < 3 or has_rival(records) or len(records.sessions) < UNANIMOUS_SESSIONS:
             return found
         best = max(scenario_ratios(records.sessions, name, figure))
         return replace(found, passed_floor=False) if best < floor else found
