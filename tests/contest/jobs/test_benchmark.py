@@ -87,6 +87,7 @@ def test_being_right_only_in_the_gate_fails_in_the_timed_sessions(challenge):
     assert result.files["benchmark.json"]["public_gate"]["passed"]
     assert result.failure["code"] == "wrong_token"
     assert "step 7 of 8" in result.failure["detail"]
+    assert result.score["metrics"]["fidelity"] is None  # the gate's figures passed
 
 
 def test_what_a_worker_prints_is_never_a_log_line(challenge):
