@@ -9,6 +9,7 @@ from mlx_referee.compare.plan import TEMPERATURE
 from mlx_referee.errors import RunError
 from mlx_referee.formats.comparison import MAX_DETAIL, OVERALL, SAMPLER, Check
 from mlx_referee.formats.text import neutralise
+from mlx_referee.formats.types import MAX_AMOUNT
 from mlx_referee.measure.engine import Bench
 from mlx_referee.measure.fidelity import Budget, is_mixture
 from mlx_referee.measure.replay import PART_ROOM, Judged, Pair, check_replay, explain, judge
@@ -43,7 +44,7 @@ def _check(name: str, judged: Judged, failure: RunError | None) -> Check:
         name=name,
         outcome="failed" if verdict.fault else "passed",
         tokens=len(judged.gaps),
-        error=significant(min(verdict.error, 1e18), 3),
+        error=significant(min(verdict.error, MAX_AMOUNT), 3),
         base_error=significant(verdict.baseline_error, 3),
         allowed_error=significant(verdict.allowed_error, 3),
         reason=neutralise(failure.detail if failure else "", MAX_DETAIL),

@@ -6,13 +6,12 @@ from statistics import geometric_mean
 from msgspec.structs import replace
 
 from mlx_referee.formats.comparison import OVERALL, SAMPLER, Check, Comparison, ModelRecord, Result
-from mlx_referee.formats.types import Status
+from mlx_referee.formats.types import MAX_AMOUNT, Status
 from mlx_referee.measure.speedups import side_figures
 from mlx_referee.stats import paired_estimate
 
 FALSE_ALARMS = 0.05
 """The chance, at most, that any row of a table for two equal sides shows a change."""
-_EXTREME = 1e18
 
 
 def conclude(comparison: Comparison) -> Comparison:
@@ -88,7 +87,7 @@ def _row(model: ModelRecord, name: str, confidence: float, bar: float) -> Result
         return row
     speedups = session_speedups(model, names if name == OVERALL else [name])
     estimate = paired_estimate(speedups, confidence=confidence)
-    low, high = (min(end, _EXTREME) for end in estimate.ci95)
+    low, high = (min(end, MAX_AMOUNT) for end in estimate.ci95)
     row = replace(
         row,
         speedup=estimate.ratio,

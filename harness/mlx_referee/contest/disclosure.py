@@ -21,9 +21,10 @@ def disclosed(records: Records) -> Records:
     """Return what may be published of these records. What has been disclosed stays as it is."""
     if not records.publishes_only_totals:
         return records
-    if _failure_of(records) is None:
+    failure = _failure_of(records)
+    if failure is None:
         records = _in_totals(records)
-    failure = _failure_of(records)  # asked again, since the totals are what decides
+        failure = _failure_of(records)  # asked again, since the totals are what decides
     return records if failure is None else _without_figures(records, failure)
 
 

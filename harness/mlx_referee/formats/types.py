@@ -48,8 +48,10 @@ Timestamp = Annotated[
 ]
 TokenId = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
-Amount = Annotated[float, Meta(ge=0, le=1e18)]
-Positive = Annotated[float, Meta(gt=0, le=1e18)]
+MAX_AMOUNT = 1e18
+"""The largest figure that a file holds. JSON has no infinity, so larger ones are cut down to it."""
+Amount = Annotated[float, Meta(ge=0, le=MAX_AMOUNT)]
+Positive = Annotated[float, Meta(gt=0, le=MAX_AMOUNT)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Quantity = Annotated[float, Meta(gt=0, le=1_000_000)]
 Seconds = Annotated[float, Meta(ge=1e-9, le=1e9)]

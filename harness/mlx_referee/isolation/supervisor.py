@@ -60,7 +60,8 @@ def _become_command(spec: dict[str, Any]) -> NoReturn:
             signal.signal(number, signal.SIG_DFL)
         if spec["caps"]:
             _apply_caps(spec["caps"])
-        os.execve(spec["argv"][0], spec["argv"], spec["env"] or os.environ)
+        env = os.environ if spec["env"] is None else spec["env"]
+        os.execve(spec["argv"][0], spec["argv"], env)
     except OSError as error:
         print(f"cannot start {spec['argv'][0]}: {error}", file=sys.stderr)
     finally:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
-from mlx_referee.contest.tracks.runtimes.questions import accepted_first_tokens, answers_to_replay
+from mlx_referee.contest.tracks.runtimes.questions import answers_to_replay
 from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.private import Answer, Answers
@@ -34,7 +34,7 @@ def judge_first_token(question: CalibratedQuestion, token: int, limit: float) ->
     """
     step = question.baseline_first_step
     tied = near_ties(step, limit)
-    if token in tied or token in accepted_first_tokens(question, limit):
+    if token in tied or token in question.supplied_first_tokens:
         return "passed"
     return "skipped" if len(tied) == len(step.top_ids) else "failed"
 

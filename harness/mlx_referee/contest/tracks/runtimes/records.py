@@ -6,6 +6,7 @@ from typing import Any
 from mlx_referee.contest.tracks.track import Entry, RunContext
 from mlx_referee.formats.identity import Shard, shard_of
 from mlx_referee.formats.records import Accuracy, PublicGate, SessionRecord
+from mlx_referee.formats.types import MAX_AMOUNT
 from mlx_referee.measure import sessions
 from mlx_referee.measure.fidelity import Verdict
 from mlx_referee.stats import significant
@@ -62,4 +63,4 @@ def accuracy_of(verdict: Verdict) -> Accuracy:
 
 def _storable(error: float, figures: int) -> float:
     """Round an error. JSON has no infinity, so it is capped too."""
-    return significant(min(error, 1e18), figures)
+    return significant(min(error, MAX_AMOUNT), figures)

@@ -24,11 +24,11 @@ from mlx_referee.formats.score import (
     passed_of,
 )
 from mlx_referee.formats.totals import TimedFigures
+from mlx_referee.formats.types import MAX_AMOUNT
 from mlx_referee.measure.speedups import Scored
 from mlx_referee.stats import PairedEstimate
 
 M = TypeVar("M", bound=RuntimeMetrics)
-_LARGEST = 1e18
 
 
 def has_rival(records: Records) -> bool:
@@ -87,7 +87,7 @@ def scored(
         over_rival=storable(found.score) if has_rival(records) else None,
         missed_floors=missed,
         noise=Noise(
-            half_width=min(found.half_width, _LARGEST),
+            half_width=min(found.half_width, MAX_AMOUNT),
             max_half_width=challenge.score.max_half_width,
             source=noise_source,
         ),
@@ -97,7 +97,7 @@ def scored(
 def storable(estimate: PairedEstimate) -> PairedEstimate:
     """Cut an interval down to what a file holds. Two sessions that differ widely can exceed it."""
     low, high = estimate.ci95
-    return PairedEstimate(estimate.ratio, (low, min(high, _LARGEST)))
+    return PairedEstimate(estimate.ratio, (low, min(high, MAX_AMOUNT)))
 
 
 def meets_floor(

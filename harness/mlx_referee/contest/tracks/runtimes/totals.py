@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def timed_figures(
     margin = jitter = None
     if found is None:
         jitter = Jitter(
-            baseline_seconds=math.exp(np.log(baseline_times).mean()),
+            baseline_seconds=geometric_mean(baseline_times),
             baseline_spread=spread_of(baseline_times),
             candidate_spread=spread_of(candidate_times),
         )
@@ -70,7 +71,7 @@ def mean_over_sessions(shards: Sequence[TimedFigures], values: Sequence[float]) 
 
 
 def geometric_mean_over_sessions(shards: Sequence[TimedFigures], values: Sequence[float]) -> float:
-    if len(shards) == 1:  # through a logarithm, a value that is on its floor could fall under it
+    if len(shards) == 1:  # a logarithm and back would change the last digits
         return values[0]
     return math.exp(mean_over_sessions(shards, list(map(math.log, values))))
 
