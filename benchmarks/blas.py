@@ -6,7 +6,7 @@ from statistics import fmean
 from unittest import mock
 
 from benchmarks.bench import at_least, dense_context
-from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.formats.golden import Golden
 from mlx_referee.measure.runtime import load_runtime, turns_of
 

@@ -28,9 +28,9 @@ from mlx_referee.contest.commands.baseline import baseline_context, variant
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.jobs.pipeline import JOBS, run_jobs
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.generate.corpus import read_corpus
 from mlx_referee.contest.tracks.runtimes.rules import budget_rule, choose_schedule
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.measure.generation import Generator, converse, give_noise, time_generation
 from mlx_referee.measure.pairing import Pairing, alternating, open_pairing

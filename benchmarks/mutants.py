@@ -20,20 +20,21 @@ from msgspec.structs import replace
 
 from benchmarks.bench import DENSE, at_most
 from mlx_referee.contest.commands.baseline import baseline_context, variant
-from mlx_referee.contest.commands.init import pinned_model
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.speed.golden import make_golden
 from mlx_referee.contest.tracks.speed.mutants import HONEST, MUTANTS, Trial, try_variant
 from mlx_referee.contest.tracks.speed.rules import fidelity_rule
-from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
-from mlx_referee.formats.challenge import PUBLIC_TEXTS, Model, read_challenge
+from mlx_referee.contest.tracks.track import RecordingPlan
+from mlx_referee.formats.challenge import PUBLIC_TEXTS, read_challenge
 from mlx_referee.formats.golden import Golden
+from mlx_referee.formats.settings import Model
 from mlx_referee.formats.text import read_texts
 from mlx_referee.measure.comparison import Compared
 from mlx_referee.measure.fidelity import FidelityRule
 from mlx_referee.measure.gate import Requests, answer
 from mlx_referee.measure.lengths import draw_scripts
+from mlx_referee.models.checkpoints import get_checkpoint, pinned_model
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import get_checkpoint
 from mlx_referee.storage.bundled import VARIANTS
 
 RESAMPLES = 2000
@@ -44,7 +45,7 @@ RUNS = {"the public gate": 2, "an official run": 8}
 def many_cases(context: RunContext, seeds: int) -> Golden:
     """Record every public prompt with several draws of the tokens that are fed after it."""
     texts = read_texts([DENSE / PUBLIC_TEXTS])
-    goldens = [make_golden(context, GoldenOptions(texts, 4, 2, seed)) for seed in range(seeds)]
+    goldens = [make_golden(context, RecordingPlan(texts, 4, 2, seed)) for seed in range(seeds)]
     cases = [
         replace(c, name=f"{c.name}.{n}")
         for n, g in enumerate(goldens)

@@ -25,8 +25,8 @@ from msgspec.structs import replace
 from benchmarks.bench import PLAIN, ROOT, at_least, at_most, converted, like_a_worker
 from benchmarks.ledger import Ledger
 from benchmarks.short_cases import PAIR, PROMPT_TOKENS, altered, short_context
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.speed.noise_sample import time_plan
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.challenge import Scoring
 from mlx_referee.formats.golden import Golden
 from mlx_referee.isolation.caps import reserved_cores

@@ -15,7 +15,7 @@ from itertools import accumulate, pairwise
 from statistics import geometric_mean
 
 from benchmarks.bench import at_least, dense_context, plain
-from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.formats.golden import Golden
 from mlx_referee.measure.pairing import Pairing, alternating, open_pairing
 from mlx_referee.measure.runtime import LoadedRuntime, Turn, turns_of

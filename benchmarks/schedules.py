@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from benchmarks.bench import at_most, dense_context
 from benchmarks.stand_ins import NEAR, SWEEP, WIDE, stand_ins
-from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.formats.golden import Case
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.pairing import Pairing

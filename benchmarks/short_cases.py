@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from benchmarks.bench import DENSE, dense_context
 from benchmarks.ledger import FOLDER
 from mlx_referee.contest.commands.baseline import variant
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.speed.golden import make_golden
-from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
+from mlx_referee.contest.tracks.track import RecordingPlan
 from mlx_referee.formats.challenge import PUBLIC_TEXTS, Plan
 from mlx_referee.formats.documents import write_document
 from mlx_referee.formats.golden import Golden, read_golden
@@ -38,7 +39,7 @@ def short_context() -> Iterator[tuple[RunContext, Golden]]:
             chunk_tokens=CHUNK_TOKENS,
         )
         if not (path := FOLDER / "golden.json").exists():
-            order = GoldenOptions(read_texts([DENSE / PUBLIC_TEXTS]), cases=2, min_prompts=2)
+            order = RecordingPlan(read_texts([DENSE / PUBLIC_TEXTS]), cases=2, min_prompts=2)
             write_document(path, make_golden(context, order))
         yield context, read_golden(path)
 

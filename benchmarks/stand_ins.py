@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from benchmarks.short_cases import altered
-from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.measure.engine import Engine
 
 NEAR, WIDE = (f"look_up({places})" for places in ("near", "wide"))

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from benchmarks.bench import at_most, dense_context
 from benchmarks.stand_ins import NEAR, SWEEP, WIDE, stand_ins
-from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.measure.runtime import LoadedRuntime, Turn, load_runtime
 from mlx_referee.stats import paired_estimate
 

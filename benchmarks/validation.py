@@ -23,6 +23,7 @@ from msgspec.structs import replace
 from benchmarks.bench import DENSE, REFEREE, at_least, at_most
 from benchmarks.footprint import seconds_of
 from mlx_referee.contest.jobs.folder import RunFolder
+from mlx_referee.contest.validation.validate import private_material, validate
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, PUBLIC_QUESTIONS, PUBLIC_TEXTS
 from mlx_referee.formats.conversations import Conversation, DraftGolden
 from mlx_referee.formats.corpus import Corpus
@@ -33,7 +34,6 @@ from mlx_referee.formats.public import read_records
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.isolation.members import peak_bytes
-from mlx_referee.validation.validate import private_material, validate
 
 STARTS = 25
 USUAL_SESSIONS, USUAL_QUESTIONS = 8, 200

@@ -20,7 +20,8 @@ from msgspec.structs import replace
 from benchmarks.bench import DENSE, at_most
 from benchmarks.short_cases import altered
 from mlx_referee.contest.commands.baseline import baseline_context
-from mlx_referee.formats.challenge import Model, read_challenge
+from mlx_referee.formats.challenge import read_challenge
+from mlx_referee.formats.settings import Model
 from mlx_referee.measure.runtime import LoadedRuntime, Turn, load_runtime
 from mlx_referee.progress import Progress
 from mlx_referee.stats import paired_estimate

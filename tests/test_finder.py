@@ -1,7 +1,7 @@
 import shutil
 
 from mlx_referee.contest.jobs.folder import open_run_folder
-from mlx_referee.validation.validate import validate
+from mlx_referee.contest.validation.validate import validate
 from support.challenges import ROOT
 
 

@@ -14,6 +14,8 @@ from msgspec.structs import replace
 
 from mlx_referee import protocol
 from mlx_referee.contest.jobs.folder import open_run_folder
+from mlx_referee.contest.validation.artifact import unpack
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.errors import Exit, RunError, UsageError
 from mlx_referee.formats.conversations import read_conversations
 from mlx_referee.formats.documents import document_digest
@@ -23,8 +25,6 @@ from mlx_referee.isolation.overlay import lay_over
 from mlx_referee.isolation.selftest import choose_sandbox
 from mlx_referee.measure.logits import LogitReader
 from mlx_referee.measure.runtime import _VECTOR
-from mlx_referee.validation.artifact import unpack
-from mlx_referee.validation.validate import validate
 from support.challenges import commit_all, git
 from support.github import zipped
 from support.records import CHALLENGE, run_with

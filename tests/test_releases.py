@@ -11,12 +11,12 @@ import pytest
 import yaml
 
 from mlx_referee.contest.data import bundles_at
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.comparison import Comparison
 from mlx_referee.formats.documents import encode, read_document
 from mlx_referee.formats.faults import load_schema
 from mlx_referee.formats.public import kind_of
-from mlx_referee.validation.validate import validate
 from support.challenges import ROOT, SUBMISSIONS, ChallengeFolder, referee
 
 RELEASES = sorted(path for path in (ROOT / "tests/releases").glob("[0-9]*/"))
@@ -138,7 +138,7 @@ def test_the_stored_workflows_use_only_actions_inputs_and_outputs_that_exist(con
 LATER_RELEASE = {
     # New keys: in a record, in a list in a record, and in the challenge
     "formats/records.py": ("class AnswersRecord(JobRecord, frozen=True, kw_only=True):\n", "    word_count: Count = 5\n"),
-    "formats/timings.py": ("class Request(Part, frozen=True, kw_only=True):\n", "    joules: Amount | None = None\n"),
+    "formats/timings.py": ("class RequestTiming(Part, frozen=True, kw_only=True):\n", "    joules: Amount | None = None\n"),
     # A changed default, for a key that the stored challenges leave out
     "formats/challenge.py": ("    attempts: Attempts = 20", "0\n    pause: bool = True"),
 }  # fmt: skip

@@ -8,11 +8,11 @@ from mlx_referee.cli.results import show_score
 from mlx_referee.cli.terminal import Terminal
 from mlx_referee.contest.decide import decide
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.contest.wording import about
 from mlx_referee.formats.board import Origin
-from mlx_referee.formats.challenge import Model
+from mlx_referee.formats.settings import Model
 from mlx_referee.leaderboard.intake import from_folder
-from mlx_referee.validation.validate import validate
 from support.board import Contest, sha
 from support.records import CHALLENGE, run_with
 

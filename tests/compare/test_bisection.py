@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlx_referee.compare.bisection import Symptom, first_bad, judge_speed, try_commit
-from mlx_referee.compare.measurement import Work
+from mlx_referee.compare.plan import Work
 from support.comparing import COMMIT, model_record
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.parsing import read_data
 from mlx_referee.formats.public import kind_of
 from mlx_referee.formats.schemas import DOCUMENTS
 from mlx_referee.formats.versions import latest
-from mlx_referee.validation.validate import validate
 
 SAMPLES = Path(__file__).parent / "samples"
 RUNS = sorted(path.parent for path in SAMPLES.glob("*/*/score.json"))

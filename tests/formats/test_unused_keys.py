@@ -4,12 +4,12 @@ import msgspec
 import pytest
 
 from mlx_referee.contest.commands.settings import update_settings
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.errors import DocumentError
 from mlx_referee.formats.challenge import Challenge, read_challenge, read_challenge_to_run
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.formats.unused_keys import UNUSED_KEYS, written_keys
 from mlx_referee.storage.bundled import EXAMPLES
-from mlx_referee.validation.validate import validate
 from support.challenges import ROOT, referee
 
 WRITTEN_BY_INIT = [

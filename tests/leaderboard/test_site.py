@@ -15,7 +15,7 @@ from mlx_referee.formats.board import Fact, Origin
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import document_digest, encode
 from mlx_referee.formats.score import Row
-from mlx_referee.formats.timings import Token, Trace
+from mlx_referee.formats.timings import TokenTiming, Trace
 from mlx_referee.leaderboard.backends import BoardFolder, claim
 from mlx_referee.leaderboard.ledger import replay
 from mlx_referee.leaderboard.site.charts import record_chart, value_axis
@@ -320,7 +320,7 @@ def test_the_demo_has_sessions_a_commit_a_machine_and_one_start_time(visit, tmp_
 def traced(run):
     request = run.requests[0]
     gap = request.decode_seconds / (request.output_tokens - 1)
-    tokens = [Token(index=n, id=0, seconds=1 + n * gap) for n in range(request.output_tokens)]
+    tokens = [TokenTiming(index=n, id=0, seconds=1 + n * gap) for n in range(request.output_tokens)]
     trace = Trace(case="ferry", output_sha256="0" * 64, chunks=(), tokens=tuple(tokens))
     return replace(run, requests=(replace(request, trace=trace), *run.requests[1:]))
 

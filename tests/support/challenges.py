@@ -16,9 +16,9 @@ import psutil
 import pytest
 import tomlkit
 
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.formats.faults import load_schema
 from mlx_referee.formats.public import kind_of
-from mlx_referee.validation.validate import validate
 from support import warm
 from support.clock import SKIPPING
 

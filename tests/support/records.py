@@ -3,10 +3,11 @@
 from msgspec.structs import replace
 
 from mlx_referee.formats import records as r
-from mlx_referee.formats.challenge import Challenge, Model
+from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import Digests, Machine, Versions
 from mlx_referee.formats.records import SessionRecord
-from mlx_referee.formats.timings import Counters, Request, WorkerRun
+from mlx_referee.formats.settings import Model
+from mlx_referee.formats.timings import Counters, RequestTiming, WorkerRun
 
 HASH = "a" * 64
 DIGESTS = Digests(**dict.fromkeys(Digests.__struct_fields__, HASH) | {"rival": None})
@@ -33,7 +34,7 @@ def worker_run(plan, decode_speedup=1.0, prefill_speedup=1.0, drift=1.0):
     """At a speedup of 1, decode takes 0.1 s a token and a prefill takes 2.56 s."""
     prefill = 2.56 * drift / prefill_speedup
     requests = [
-        Request(
+        RequestTiming(
             prompt_tokens=512,
             output_tokens=tokens,
             prefill_seconds=prefill,

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from mlx_referee.formats.golden import Case, Step
+from mlx_referee.formats.golden import Case, GoldenStep
 from mlx_referee.measure.comparison import compare
 from mlx_referee.measure.logits import LogitReader
 
@@ -21,7 +21,7 @@ def read(vector):
 def compared(reference, baseline, candidate, name="case", sketched=True):
     """One case with a prompt of one token. Each argument has a row of logits for each step."""
     steps = [
-        Step(
+        GoldenStep(
             expected=each.ids[0],
             fed=0,
             top_ids=each.ids[:8],

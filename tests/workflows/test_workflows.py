@@ -14,7 +14,8 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from mlx_referee.contest.commands.workflows import Hosting, installed_from, workflow_files
+from mlx_referee.contest.commands.workflows import Hosting, workflow_files
+from mlx_referee.publish.workflows import installed_from
 from support.challenges import ROOT, git, referee, tool
 
 PIN = "c" * 40

@@ -128,9 +128,10 @@ def _slowdown(text: str) -> float:
 
 def run(arguments: Namespace, terminal: "Terminal") -> int:
     from mlx_referee.compare import plan, report
-    from mlx_referee.compare.measurement import Work
+    from mlx_referee.compare.options import CompareOptions
+    from mlx_referee.compare.plan import Work
     from mlx_referee.compare.report_folder import prepare_folder
-    from mlx_referee.compare.run import CompareOptions, compare, read_sides
+    from mlx_referee.compare.run import compare, read_sides
     from mlx_referee.formats.comparison import MAX_SESSIONS
     from mlx_referee.formats.scenarios import MAX_PROMPT_TOKENS
     from mlx_referee.storage.files import expand_home
@@ -256,8 +257,8 @@ def validate(file: Path, arguments: Namespace) -> int:
     from mlx_referee.compare import report, wording
     from mlx_referee.compare.validate import validate_comparison, validate_pages
     from mlx_referee.formats.comparison import Comparison
+    from mlx_referee.publish.findings import findings_of, validation_log
     from mlx_referee.storage.files import expand_home, read_file_up_to, write_atomically
-    from mlx_referee.validation.artifact import findings_of, validation_log
 
     if arguments.challenge or arguments.private:
         raise UsageError("A comparison has no challenge. Leave out --challenge and --private.")

@@ -140,8 +140,9 @@ def _merge(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _calibrate(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.contest.commands.calibrate import CalibrateOptions, calibrate
+    from mlx_referee.contest.commands.calibrate import calibrate
     from mlx_referee.contest.commands.calibration_plot import TITLE
+    from mlx_referee.contest.commands.options import CalibrateOptions
 
     source = Path(arguments.dir)
     plot = optional_path(arguments.plot) or new_or_ours(source / "calibration.svg", TITLE, "--plot")
@@ -167,7 +168,8 @@ def _mutants(arguments: Namespace, terminal: Terminal) -> int:
 
 
 def _init(arguments: Namespace, terminal: Terminal) -> int:
-    from mlx_referee.contest.commands.init import InitOptions, init
+    from mlx_referee.contest.commands.init import init
+    from mlx_referee.contest.commands.options import InitOptions
     from mlx_referee.contest.commands.workflows import Hosting
 
     options = InitOptions(
@@ -192,8 +194,9 @@ def _init(arguments: Namespace, terminal: Terminal) -> int:
 
 def _golden(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.contest.commands import golden
+    from mlx_referee.contest.commands.options import RecordOptions
 
-    options = golden.RecordOptions(
+    options = RecordOptions(
         texts=[Path(text) for text in arguments.texts or ()],
         upgrade=optional_path(arguments.upgrade),
         questions=optional_path(arguments.questions),
@@ -260,8 +263,8 @@ def _questions(arguments: Namespace, terminal: Terminal) -> int:
 def _validate(arguments: Namespace, terminal: Terminal) -> int:
     from mlx_referee.cli.results import result_lines
     from mlx_referee.compare.validate import comparison_at
-    from mlx_referee.validation.artifact import validation_log
-    from mlx_referee.validation.validate import validate
+    from mlx_referee.contest.validation.validate import validate
+    from mlx_referee.publish.findings import validation_log
 
     if comparison := comparison_at(Path(arguments.path)):
         _page(arguments, None)

@@ -9,7 +9,7 @@ from mlx_referee.errors import Exit, UsageError
 
 if TYPE_CHECKING:
     from mlx_referee.cli.terminal import Terminal
-    from mlx_referee.formats.review import Check, Evidence, Place, Review
+    from mlx_referee.formats.review import Evidence, Place, Review, ReviewCheck
 
 _EXITS = {"passed": Exit.PASSED, "failed": Exit.FAILED, "incomplete": Exit.INCOMPLETE}
 _STATES = {True: "passed", False: "failed", None: "incomplete"}
@@ -48,12 +48,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace, terminal: "Terminal") -> int:
     from mlx_referee.contest.commands import review
+    from mlx_referee.contest.commands.options import ReviewOptions
     from mlx_referee.contest.jobs.options import RunOptions
 
     _check_flags(arguments)
     submission = flags.optional_path(arguments.submission)
     verdicts = review.parse_verdicts(arguments.verdicts, arguments.by, arguments.digest, submission)
-    options = review.ReviewOptions(arguments.trajectory, arguments.out, arguments.notes, verdicts)
+    options = ReviewOptions(arguments.trajectory, arguments.out, arguments.notes, verdicts)
     if arguments.work is not None:
         # The run's own last job gives the verdict, so a workflow goes on to it whatever this says.
         if result := review.review_run(arguments.work, arguments.step, options, terminal):
@@ -90,7 +91,7 @@ def _show(terminal: "Terminal", review: "Review") -> None:
     terminal.out.print(ending, soft_wrap=True)
 
 
-def _account(check: "Check") -> str:
+def _account(check: "ReviewCheck") -> str:
     weightiest = sorted(check.evidence, key=lambda item: _EFFECTS.index(item.effect))
     lines = [_sentence(item) for item in weightiest[:_SHOWN]]
     if len(weightiest) > _SHOWN:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
 from mlx_referee.compare.conclusion import same_model, session_speedups, slowest_allowed
-from mlx_referee.compare.measurement import Work
+from mlx_referee.compare.plan import Work
 from mlx_referee.compare.sides import Ref, Source, fetch_advice, is_shallow
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import (
@@ -15,10 +15,10 @@ from mlx_referee.formats.comparison import (
     PAST_1024,
     SAMPLER,
     Bisection,
+    BisectionStep,
+    CommitFinding,
     Comparison,
-    Finding,
     ModelRecord,
-    Step,
     Suspect,
 )
 from mlx_referee.formats.text import neutralise
@@ -89,9 +89,9 @@ def bisect(
     measure: Measure,
     progress: Progress,
 ) -> Bisection:
-    steps: list[Step] = []
+    steps: list[BisectionStep] = []
 
-    def look(index: int) -> Finding:
+    def look(index: int) -> CommitFinding:
         progress.note(f"Bisecting: trying {commits[index][:12]}.")
         steps.append(step := try_commit(commits[index], symptom, max_slowdown, measure))
         progress.note(f"Bisecting: {step.commit[:12]} is {step.finding}.")
@@ -111,7 +111,7 @@ def bisect(
     )
 
 
-def first_bad(count: int, look: Callable[[int], Finding]) -> range:
+def first_bad(count: int, look: Callable[[int], CommitFinding]) -> range:
     """Return where the first bad one of `count` commits can be. The last is known to be bad."""
     good, bad, passed_over = -1, count - 1, set[int]()
     for _ in range(MAX_STEPS):
@@ -128,9 +128,11 @@ def first_bad(count: int, look: Callable[[int], Finding]) -> range:
     return range(good + 1, bad + 1)
 
 
-def try_commit(commit: str, symptom: Symptom, max_slowdown: float, measure: Measure) -> Step:
+def try_commit(
+    commit: str, symptom: Symptom, max_slowdown: float, measure: Measure
+) -> BisectionStep:
     speedups: list[float] = []
-    finding: Finding = "unclear"
+    finding: CommitFinding = "unclear"
     looks = 0
     while finding == "unclear" and looks < MAX_LOOKS:
         record, looks = measure(commit, symptom.work), looks + 1
@@ -148,10 +150,10 @@ def try_commit(commit: str, symptom: Symptom, max_slowdown: float, measure: Meas
             speedups += session_speedups(record, symptom.scenarios)
             finding = judge_speed(speedups, symptom.speedup, max_slowdown)
     speedup = geometric_mean(speedups) if speedups else None
-    return Step(commit=commit, finding=finding, looks=looks, speedup=speedup)
+    return BisectionStep(commit=commit, finding=finding, looks=looks, speedup=speedup)
 
 
-def judge_speed(speedups: Sequence[float], at_head: float, max_slowdown: float) -> Finding:
+def judge_speed(speedups: Sequence[float], at_head: float, max_slowdown: float) -> CommitFinding:
     """Say whether a commit is slower than BASE, or clearly is not as slow as HEAD."""
     estimate = paired_estimate(speedups, confidence=CONFIDENCE)
     (low, high), like_head = estimate.ci95, estimate.ratio < math.sqrt(at_head)

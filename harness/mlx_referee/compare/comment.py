@@ -17,13 +17,13 @@ from mlx_referee.compare.pulls import compared_pulls, open_or_last, possible_pul
 from mlx_referee.compare.report import markdown
 from mlx_referee.compare.validate import validate_comparison
 from mlx_referee.compare.wording import headline
-from mlx_referee.contest.comment.finished_run import connect
 from mlx_referee.contest.comment.text import STATES, newest, stamp_line, stamp_of
+from mlx_referee.contest.validation.artifact import MAX_ARCHIVE_BYTES
 from mlx_referee.formats.comparison import FILE_NAME, MAX_MODELS, Comparison
 from mlx_referee.progress import Progress
+from mlx_referee.publish.runs import connect
 from mlx_referee.services.github import GitHub, GitHubError, Pull, Run
 from mlx_referee.storage.runner_files import add_to_summary, set_output
-from mlx_referee.validation.artifact import MAX_ARCHIVE_BYTES
 
 MARKER = "<!-- mlx-referee compare comparison "
 _FOOT = (

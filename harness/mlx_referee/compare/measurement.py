@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,10 +19,10 @@ from mlx_referee.compare.plan import (
     WARM_UP_TOKENS,
     Pace,
     Plan,
+    Work,
     filling_its_time,
     make_plan,
 )
-from mlx_referee.contest.commands.sizing import model_size
 from mlx_referee.errors import Code, Exit, RunError, UsageError
 from mlx_referee.formats.comparison import (
     MAX_DETAIL,
@@ -34,7 +34,7 @@ from mlx_referee.formats.comparison import (
 )
 from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.identity import Machine
-from mlx_referee.formats.scenarios import MAX_PROMPT_TOKENS, Kind, Scenario
+from mlx_referee.formats.scenarios import MAX_PROMPT_TOKENS, Scenario
 from mlx_referee.formats.settings import CONTEXT_SETTINGS, Limits
 from mlx_referee.formats.text import neutralise
 from mlx_referee.formats.timings import Schedule
@@ -53,8 +53,9 @@ from mlx_referee.measure.prompts import (
 )
 from mlx_referee.measure.replay import replay
 from mlx_referee.measure.runtime import start_worker
+from mlx_referee.models.checkpoints import Checkpoint
+from mlx_referee.models.sizes import model_size
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import Checkpoint
 from mlx_referee.services.packages import is_damaged
 from mlx_referee.storage.cache import machine_lock, temporary_folder
 from mlx_referee.storage.files import tells_of_a_full_disk
@@ -68,25 +69,6 @@ _SLOW_WEIGHTS = (
     "This model is quantised. MLX is some twenty times slower with such weights on a CPU, so the"
     " comparison will take long. A 16-bit model is quicker here."
 )
-
-
-@dataclass(frozen=True)
-class Work:
-    """What to measure. With no `kinds` and no `sweep`, it is the usual scenarios."""
-
-    kinds: Sequence[Kind]
-    sweep: Sequence[int]
-    sessions: int
-    quick: bool
-    """Whether to do each scenario once in a session, however little time that takes."""
-    only: Collection[str] | None = None
-    """The names of the scenarios to do, if not all."""
-    timed: bool = True
-    """If not, one worker a side does all the sessions' requests, only to have them checked."""
-    probes: bool = True
-    """Whether to make the long request that is not timed."""
-    goes_on: Callable[[ModelRecord], bool] | None = None
-    """Says whether to time as many sessions again, after those that the record has."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """Chooses a comparison's scenarios and their sizes. Pure."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
-from mlx_referee.formats.comparison import PAST_1024, Planned
+from mlx_referee.formats.comparison import PAST_1024, ModelRecord, Planned
 from mlx_referee.formats.scenarios import Kind, Scenario
 from mlx_referee.formats.types import COMPARED_SIDES, Side
 
@@ -114,3 +114,22 @@ def _obstacle(
     if (needed := scenario.shape.max_tokens) > context:
         return f"it needs {needed:,} tokens, and the model holds {context:,}"
     return None
+
+
+@dataclass(frozen=True)
+class Work:
+    """What to measure. With no `kinds` and no `sweep`, it is the usual scenarios."""
+
+    kinds: Sequence[Kind]
+    sweep: Sequence[int]
+    sessions: int
+    quick: bool
+    """Whether to do each scenario once in a session, however little time that takes."""
+    only: Collection[str] | None = None
+    """The names of the scenarios to do, if not all."""
+    timed: bool = True
+    """If not, one worker a side does all the sessions' requests, only to have them checked."""
+    probes: bool = True
+    """Whether to make the long request that is not timed."""
+    goes_on: Callable[[ModelRecord], bool] | None = None
+    """Says whether to time as many sessions again, after those that the record has."""

@@ -3,8 +3,8 @@
 import hashlib
 import re
 
-from mlx_referee.contest.comment.finished_run import pulls_of_run
 from mlx_referee.formats.comparison import Comparison
+from mlx_referee.publish.runs import pulls_of_run
 from mlx_referee.services.github import GitHub, Pull, Run
 
 CONTEXT = "referee/compare"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from mlx_referee.compare import wording
 from mlx_referee.compare.seals import sealed
-from mlx_referee.contest.comment.text import fenced
 from mlx_referee.formats.comparison import FILE_NAME, Comparison
 from mlx_referee.formats.documents import encode_checked
 from mlx_referee.formats.text import neutralise
+from mlx_referee.publish.markdown import fenced
 from mlx_referee.storage.templates import render
 
 MARKDOWN, PAGE, PLOT = "compare.md", "compare.html", "sweep.svg"

@@ -1,12 +1,10 @@
 """`referee compare`: prepare both sides, measure each model, bisect if asked, and report."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from msgspec.structs import replace as changed
 
@@ -20,9 +18,10 @@ from mlx_referee.compare.environments import (
     prepare_side,
     read_engine,
 )
-from mlx_referee.compare.measurement import ModelBench, Work, measure, open_model, trouble_of
+from mlx_referee.compare.measurement import ModelBench, measure, open_model, trouble_of
+from mlx_referee.compare.options import CompareOptions
+from mlx_referee.compare.plan import Work
 from mlx_referee.compare.sides import Ref, Source, read_source
-from mlx_referee.contest.commands.init import pinned_model
 from mlx_referee.errors import RunError, UsageError
 from mlx_referee.formats.comparison import (
     MAX_MODELS,
@@ -41,29 +40,11 @@ from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NoGpuError, describe_machine, machine_warnings
 from mlx_referee.isolation.selftest import choose_sandbox
 from mlx_referee.measure.engine import Engine
+from mlx_referee.models.checkpoints import Checkpoint, ModelError, get_checkpoint, pinned_model
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import Checkpoint, get_checkpoint
 from mlx_referee.storage.bundled import PROMPTS
 from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.storage.files import expand_home
-
-
-@dataclass(frozen=True)
-class CompareOptions:
-    base: str
-    head: str
-    models: Sequence[str]
-    repo: Path
-    engine: str
-    head_engine: str | None
-    work: Work
-    texts: Sequence[Path]
-    max_slowdown: float
-    device: Literal["auto", "cpu", "gpu"]
-    bisect: bool
-    confirms: bool
-    """Whether to time more sessions for a HEAD that looks too slow."""
-    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -187,9 +168,8 @@ def _fetch_model(given: str, progress: Progress) -> tuple[ModelRecord, Checkpoin
     model = pinned_model(name, revision or None)
     try:
         checkpoint = get_checkpoint(model, Path(), progress)
-    except UsageError as error:
-        reason = re.sub(r"^challenge\.toml: model\.\w+: ", f"--model {given}: ", str(error))
-        raise UsageError(reason) from None
+    except ModelError as error:
+        raise UsageError(f"--model {given}: {error.reason}") from None
     return ModelRecord(model=_text(given), revision=model.revision), checkpoint
 
 

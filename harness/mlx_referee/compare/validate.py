@@ -9,11 +9,11 @@ from mlx_referee.compare.seals import has_seal
 from mlx_referee.compare.stored_pages import page_fault, read_page
 from mlx_referee.errors import DocumentError
 from mlx_referee.formats.comparison import FILE_NAME, Comparison
+from mlx_referee.formats.differences import differences
 from mlx_referee.formats.documents import to_document
 from mlx_referee.formats.parsing import parse_json
 from mlx_referee.formats.public import SCORE_FILE
-from mlx_referee.validation.artifact import Finding, findings_of
-from mlx_referee.validation.consistency import differences
+from mlx_referee.publish.findings import Finding, findings_of
 
 _RULES = (
     "It follows its schema",

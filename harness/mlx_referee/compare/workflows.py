@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mlx_referee.contest.commands import workflows
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import MAX_MODELS
 from mlx_referee.isolation.git import Repository
+from mlx_referee.publish import workflows
 from mlx_referee.storage import bundled
 from mlx_referee.storage.files import write_atomically
 from mlx_referee.storage.templates import render

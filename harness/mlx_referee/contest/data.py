@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.tracks.track import AnyGolden
+from mlx_referee.contest.tracks.context import AnyGolden
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import (
     FILE_NAME,

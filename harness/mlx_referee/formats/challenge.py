@@ -13,7 +13,15 @@ from mlx_referee.formats.documents import read_document, to_document
 from mlx_referee.formats.parsing import read_data
 from mlx_referee.formats.questions import ANSWER_TOKENS, MAX_QUESTIONS
 from mlx_referee.formats.scenarios import MAX_SCENARIOS, Scenario, scenario_contradictions
-from mlx_referee.formats.settings import MAX_SESSIONS, ChatSettings, Limits, WorkerSettings
+from mlx_referee.formats.settings import (
+    DEFAULT_BUDGET,
+    DEFAULT_FLOOR,
+    MAX_SESSIONS,
+    ChatSettings,
+    Limits,
+    Model,
+    WorkerSettings,
+)
 from mlx_referee.formats.types import (
     Amount,
     Commit,
@@ -111,17 +119,6 @@ EditablePath = Annotated[
 ]
 
 
-class Model(Part, frozen=True, kw_only=True):
-    """The reference checkpoint: `id` and `revision` on Hugging Face, or a local `path`."""
-
-    id: RepoId | None = None
-    revision: Commit | None = None
-    path: Annotated[str, Meta(pattern=r"^[^\x00-\x1f]{1,1000}$", description="a path")] | None = (
-        None
-    )
-    sha256: Sha256 | None = None
-
-
 class Workload(Part, frozen=True, kw_only=True):
     prompt_tokens: PromptTokens = 512
     chunk_tokens: PromptTokens = 128
@@ -184,8 +181,8 @@ class Fidelity(Part, frozen=True, kw_only=True):
     """
 
     rule: Literal["budget", "tolerance"] = "budget"
-    budget: Annotated[float, Meta(ge=1, le=1000)] = 1.05
-    floor: Quantity = 0.001
+    budget: Annotated[float, Meta(ge=1, le=1000)] = DEFAULT_BUDGET
+    floor: Quantity = DEFAULT_FLOOR
     allow: Annotated[tuple[Allowance, ...], Meta(max_length=20)] = ()
     tolerance: Quantity = 0.01
     gpu_tolerance: Quantity = 1.0

@@ -119,14 +119,14 @@ class Result(Part, frozen=True, kw_only=True):
     head: SideFigures | None = None
 
 
-Finding = Literal["good", "bad", "unclear", "broken"]
+CommitFinding = Literal["good", "bad", "unclear", "broken"]
 
 
-class Step(Part, frozen=True, kw_only=True):
+class BisectionStep(Part, frozen=True, kw_only=True):
     """One commit that a bisection tried. `looks` counts the comparisons that it took."""
 
     commit: Commit
-    finding: Finding
+    finding: CommitFinding
     looks: Count
     speedup: Positive | None
 
@@ -142,7 +142,7 @@ class Bisection(Part, frozen=True, kw_only=True):
     model: Text
     fault: Literal["slower", "another model"]
     commits: Count
-    steps: Annotated[tuple[Step, ...], Meta(max_length=100)]
+    steps: Annotated[tuple[BisectionStep, ...], Meta(max_length=100)]
     suspects: Annotated[tuple[Suspect, ...], Meta(min_length=1, max_length=100)]
 
 

@@ -29,7 +29,7 @@ class Choice(Part, frozen=True, kw_only=True):
     top_logits: Annotated[tuple[Logit, ...], Meta(min_length=TOP_LOGITS, max_length=TOP_LOGITS)]
 
 
-class Step(Choice, frozen=True, kw_only=True):
+class GoldenStep(Choice, frozen=True, kw_only=True):
     """One step of a case. In a reference golden, `sketch` stands for all the other logits."""
 
     sketch: Annotated[tuple[Logit, ...], Meta(max_length=SKETCH_SIZE)] = ()
@@ -40,7 +40,7 @@ class Case(Part, frozen=True, kw_only=True):
 
     name: Name
     prompt_tokens: Prompt
-    steps: Annotated[tuple[Step, ...], Meta(min_length=1, max_length=8192)]
+    steps: Annotated[tuple[GoldenStep, ...], Meta(min_length=1, max_length=8192)]
 
     @property
     def tokens(self) -> tuple[int, ...]:

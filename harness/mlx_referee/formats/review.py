@@ -156,7 +156,7 @@ class MaintainerVerdict(Part, frozen=True, kw_only=True):
     submission: Sha256
 
 
-class Check(Part, frozen=True, kw_only=True):
+class ReviewCheck(Part, frozen=True, kw_only=True):
     passed: bool | None
     decided_by: Decider | None
     evidence: Annotated[tuple[Evidence, ...], Meta(max_length=MAX_EVIDENCE)]
@@ -165,12 +165,12 @@ class Check(Part, frozen=True, kw_only=True):
 
 
 class Checks(Part, frozen=True, kw_only=True):
-    training_data_provenance: Check
-    non_specialist_initialization: Check
-    no_continuation_lookup: Check
-    actual_inference_path: Check
+    training_data_provenance: ReviewCheck
+    non_specialist_initialization: ReviewCheck
+    no_continuation_lookup: ReviewCheck
+    actual_inference_path: ReviewCheck
 
-    def by_name(self) -> dict[CheckName, Check]:
+    def by_name(self) -> dict[CheckName, ReviewCheck]:
         return {name: getattr(self, name) for name in CHECKS}
 
 
@@ -194,10 +194,10 @@ class Review(Document, frozen=True, kw_only=True):
     file_count: Count = 0
     byte_count: Count = 0
     checks: Checks | None
-    rules: Annotated[tuple[Check, ...], Meta(max_length=20)] = ()
+    rules: Annotated[tuple[ReviewCheck, ...], Meta(max_length=20)] = ()
     rules_digest: Sha256 | None = None
 
-    def by_name(self) -> dict[str, Check]:
+    def by_name(self) -> dict[str, ReviewCheck]:
         fixed = self.checks.by_name().items() if self.checks else ()
         return {**dict(fixed), **dict(zip(rule_names(self.rules), self.rules, strict=True))}
 
@@ -221,7 +221,7 @@ def settle(
     reviewer: Opinion | None = None,
     maintainer: MaintainerVerdict | None = None,
     overrides: bool = False,
-) -> Check:
+) -> ReviewCheck:
     """Decide a check: by hard evidence, then the reviewer, then if still open a maintainer.
 
     On a rule in plain words, which is a matter of reading, the maintainer `overrides` the reviewer.
@@ -236,7 +236,7 @@ def settle(
         passed, decider = opinion, "reviewer"
     elif maintainer is not None:
         passed, decider = maintainer.passed, "maintainer"
-    return Check(
+    return ReviewCheck(
         passed=passed,
         decided_by=decider,
         evidence=tuple(evidence),
@@ -245,7 +245,7 @@ def settle(
     )
 
 
-def status_of(checks: Iterable[Check]) -> Status:
+def status_of(checks: Iterable[ReviewCheck]) -> Status:
     verdicts = {check.passed for check in checks}
     return "failed" if False in verdicts else "incomplete" if None in verdicts else "passed"
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from mlx_referee.formats.types import Part, Quantity
+from mlx_referee.formats.types import Commit, Part, Quantity, RepoId, Sha256
 
 Requirement = Annotated[
     str,
@@ -59,6 +59,9 @@ class Limits(Part, frozen=True, kw_only=True):
     run_seconds: Quantity = 14_400.0
 
 
+DEFAULT_BUDGET = 1.05
+DEFAULT_FLOOR = 0.001
+"""A candidate's mean logit error may be the budget times the baseline's, or else the floor."""
 MAX_SESSIONS = 1000
 CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len")
 """The names under which a model's config.json gives the length of its context."""
@@ -73,3 +76,14 @@ def config_setting(config: Path, *names: str) -> int | None:
                 if isinstance(value := table.get(name), int):
                     return value
     return None
+
+
+class Model(Part, frozen=True, kw_only=True):
+    """The reference checkpoint: `id` and `revision` on Hugging Face, or a local `path`."""
+
+    id: RepoId | None = None
+    revision: Commit | None = None
+    path: Annotated[str, Meta(pattern=r"^[^\x00-\x1f]{1,1000}$", description="a path")] | None = (
+        None
+    )
+    sha256: Sha256 | None = None

@@ -12,7 +12,7 @@ from mlx_referee.stats import PairedEstimate, RatioEstimate, SessionEstimate
 Schedule = Literal["interleaved", "exclusive"]
 
 
-class Chunk(Part, frozen=True, kw_only=True):
+class ChunkTiming(Part, frozen=True, kw_only=True):
     """One prefill chunk. `retained` counts the tokens that the runtime holds after it."""
 
     start: Count
@@ -21,7 +21,7 @@ class Chunk(Part, frozen=True, kw_only=True):
     seconds: Seconds
 
 
-class Token(Part, frozen=True, kw_only=True):
+class TokenTiming(Part, frozen=True, kw_only=True):
     """One output token, and when it arrived on the worker's own clock."""
 
     index: Count
@@ -32,11 +32,11 @@ class Token(Part, frozen=True, kw_only=True):
 class Trace(Part, frozen=True, kw_only=True):
     case: Name
     output_sha256: Sha256
-    chunks: tuple[Chunk, ...]
-    tokens: tuple[Token, ...]
+    chunks: tuple[ChunkTiming, ...]
+    tokens: tuple[TokenTiming, ...]
 
 
-class Request(Part, frozen=True, kw_only=True):
+class RequestTiming(Part, frozen=True, kw_only=True):
     """One timed request. The MLX figures are self-reported, and null for a runtime without MLX.
 
     A run that is too long for its files to hold a `trace` has none.
@@ -121,7 +121,7 @@ class WorkerRun(Part, frozen=True, kw_only=True):
     out_of_turn_seconds: Amount = 0
     disk_bytes_read: Amount | None = None
     counters: Counters
-    requests: Annotated[tuple[Request, ...], Meta(max_length=64)]
+    requests: Annotated[tuple[RequestTiming, ...], Meta(max_length=64)]
     scenarios: Annotated[tuple[ScenarioRun, ...], Meta(max_length=MAX_SCENARIOS)] = ()
 
 

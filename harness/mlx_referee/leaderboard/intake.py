@@ -4,14 +4,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mlx_referee.contest.comment.finished_run import (
-    ValidResult,
-    connect,
-    official_target,
-    result_of,
-)
+from mlx_referee.contest.comment.finished_run import ValidResult, official_target, result_of
 from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.errors import Exit, RefereeError, UsageError
 from mlx_referee.formats.board import MAX_TITLE, BoardRun, Conditions, Fact, Origin
 from mlx_referee.formats.challenge import read_challenge
@@ -22,10 +18,10 @@ from mlx_referee.formats.versions import SCORING_VERSION
 from mlx_referee.isolation.checkout import committed_digest
 from mlx_referee.leaderboard.seasons import rules_digest
 from mlx_referee.progress import Progress
+from mlx_referee.publish.findings import validation_log
+from mlx_referee.publish.runs import connect
 from mlx_referee.services.github import Pull
 from mlx_referee.storage.trees import digest_of
-from mlx_referee.validation.artifact import validation_log
-from mlx_referee.validation.validate import validate
 
 _NEVER_RAN = (None, "skipped", "startup_failure", "action_required")
 _MEASURED = ("setup.json", "benchmark.json", "session-", "totals-")

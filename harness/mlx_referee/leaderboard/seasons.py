@@ -7,9 +7,10 @@ from msgspec.structs import fields, replace
 
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.formats.board import BoardRun, Conditions
-from mlx_referee.formats.challenge import Challenge, Model
+from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.formats.score import Score
+from mlx_referee.formats.settings import Model
 from mlx_referee.formats.types import Part
 from mlx_referee.storage.trees import digest_of
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mlx_referee.contest.comment.finished_run import connect, missing_settings
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.board import BoardRuling, BoardRun, Event
 from mlx_referee.formats.challenge import Challenge
@@ -22,6 +21,7 @@ from mlx_referee.leaderboard.site.explanations import Explainer
 from mlx_referee.leaderboard.site.pages import Site, directory_page
 from mlx_referee.leaderboard.standings import RANKED, Listing, Season, Standing, Standings
 from mlx_referee.progress import Progress
+from mlx_referee.publish.runs import connect, missing_settings
 from mlx_referee.services.github import GitHubError
 from mlx_referee.storage.runner_files import add_to_summary
 

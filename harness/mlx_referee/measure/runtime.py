@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta
 
 from mlx_referee.errors import Code, RunError, UsageError
-from mlx_referee.formats.golden import Case, Step
+from mlx_referee.formats.golden import Case, GoldenStep
 from mlx_referee.formats.timings import Counters
 from mlx_referee.formats.types import COMPARED_SIDES, Count, Part
 from mlx_referee.measure.engine import Bench, Engine, blaming
@@ -74,7 +74,7 @@ class Script:
     name: str
     prompt_tokens: Sequence[int]
     fed_tokens: Sequence[int]
-    steps: tuple[Step, ...] = ()
+    steps: tuple[GoldenStep, ...] = ()
 
 
 @dataclass(frozen=True)

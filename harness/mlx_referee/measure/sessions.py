@@ -16,12 +16,12 @@ from msgspec.structs import asdict
 from mlx_referee.errors import RunError
 from mlx_referee.formats.golden import Case
 from mlx_referee.formats.timings import (
-    Chunk,
+    ChunkTiming,
     Counters,
-    Request,
+    RequestTiming,
     Schedule,
     Settling,
-    Token,
+    TokenTiming,
     Trace,
     WorkerRun,
 )
@@ -198,11 +198,11 @@ class TimedRequest:
     def decode_steps(self) -> list[float]:
         return [end - start for start, end in pairwise(self._clock[self._chunks - 1 :])]
 
-    def record(self, baseline: "TimedRequest") -> Request:
+    def record(self, baseline: "TimedRequest") -> RequestTiming:
         first, last = self._clock[self._chunks - 1], self._clock[-1]
         steps = len(self._case.steps)
         active, peak = self.report.active_bytes, self.report.peak_bytes
-        return Request(
+        return RequestTiming(
             prompt_tokens=len(self._case.prompt_tokens),
             output_tokens=steps,
             # The reply to the last chunk carries the first token, so the two times are one.
@@ -222,7 +222,7 @@ class TimedRequest:
         for turn, (start, end) in zip(self._turns, spans, strict=False):
             count = len(turn.tokens)
             chunks.append(
-                Chunk(start=held, tokens=count, retained=held + count, seconds=end - start)
+                ChunkTiming(start=held, tokens=count, retained=held + count, seconds=end - start)
             )
             held += count
         ids = [reply.ids[0] for reply in self.readings[self._chunks - 1 :]]
@@ -231,7 +231,9 @@ class TimedRequest:
             case=self._case.name,
             output_sha256=digest_of(ids),
             chunks=tuple(chunks),
-            tokens=tuple(Token(index=n, id=ids[n], seconds=times[n]) for n in range(len(ids))),
+            tokens=tuple(
+                TokenTiming(index=n, id=ids[n], seconds=times[n]) for n in range(len(ids))
+            ),
         )
 
 

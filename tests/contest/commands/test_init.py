@@ -8,6 +8,7 @@ from mlx_referee.contest.commands import init
 from mlx_referee.contest.commands.workflows import Hosting
 from mlx_referee.formats.challenge import read_challenge, read_challenge_to_run
 from mlx_referee.formats.golden import read_golden
+from mlx_referee.models import hub
 from mlx_referee.progress import Progress
 from support import tiny
 from support.challenges import git, referee
@@ -80,7 +81,7 @@ def deferred(tmp_path, monkeypatch, gigabytes, config, runner="ubuntu-24.04", **
     """Init for a model of which only the size and config.json exist."""
     (file := tmp_path / "config.json").write_text(json.dumps(config))
     monkeypatch.setattr(init, "peek_at_model", lambda *_: (int(gigabytes * 1e9), file))
-    monkeypatch.setattr(init.hub, "resolve_revision", lambda *_: "c" * 40)
+    monkeypatch.setattr(hub, "resolve_revision", lambda *_: "c" * 40)
     hosting, progress = Hosting("./referee", "ubuntu-24.04", runner), Warnings()
     init.init(
         init.InitOptions(tmp_path / "c", hosting, model="a/b", defer=True, **options), progress

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from mlx_referee.contest.decide import failure_of
 from mlx_referee.contest.jobs.folder import open_run_folder
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.errors import Code
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.formats.identity import Shard, shard_of
-from mlx_referee.validation.validate import validate
 from support.challenges import read_public, referee
 from support.records import MACHINE, run_with
 

@@ -6,9 +6,9 @@ from unittest.mock import patch
 import pytest
 
 from mlx_referee.cli import main
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.formats.review import CHECKS
 from mlx_referee.storage.bundled import EXAMPLES
-from mlx_referee.validation.validate import validate
 from support.challenges import read_public, referee
 from support.claude import opinion
 from support.hidden import MARKER, assert_nothing_leaked

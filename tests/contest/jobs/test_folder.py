@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from mlx_referee.contest.decide import failure_of
 from mlx_referee.contest.jobs.folder import LeakError, RunFolder
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.errors import Code
 from mlx_referee.formats.documents import read_document, write_document
 from mlx_referee.formats.golden import read_golden
@@ -10,7 +11,6 @@ from mlx_referee.formats.private import Bundle
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.records import TransformRecord
 from mlx_referee.storage.bundled import EXAMPLES
-from mlx_referee.validation.validate import validate
 from support.records import HASH, run_with
 
 

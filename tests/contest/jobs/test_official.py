@@ -12,7 +12,7 @@ import pytest
 
 from mlx_referee.cli import main
 from mlx_referee.contest.jobs.pipeline import IN_THE_LOG
-from mlx_referee.validation.validate import validate
+from mlx_referee.contest.validation.validate import validate
 from support import hidden
 from support.challenges import REFEREE, ROOT, read_public, referee, wait_for
 from support.claude import error, message, verdict

@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mlx_referee.contest.checkpoint import challenge_checkpoint
 from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.jobs.context import prepare_context, snapshot_baseline
 from mlx_referee.contest.jobs.folder import open_run_folder
 from mlx_referee.contest.jobs.transform import transform_side
 from mlx_referee.contest.snapshot import snapshot_code
-from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Challenge, read_challenge_to_run
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.text import neutralise
 from mlx_referee.measure.engine import Engine
+from mlx_referee.models.checkpoints import Checkpoint
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import Checkpoint, get_checkpoint
 from mlx_referee.storage.cache import temporary_folder
 
 
@@ -32,7 +33,7 @@ def baseline_context(
     challenge: Challenge, source: Path, progress: Progress, checkpoint: Checkpoint | None = None
 ) -> Iterator[RunContext]:
     """Prepare the baseline. It is the organiser's own input, so its failure is a usage error."""
-    checkpoint = checkpoint or get_checkpoint(challenge.model, source, progress)
+    checkpoint = checkpoint or challenge_checkpoint(challenge.model, source, progress)
     with open_run_folder(None) as folder:
         folder.reset()
         snapshot_baseline(challenge, source, folder)

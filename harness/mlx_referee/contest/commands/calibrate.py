@@ -1,11 +1,11 @@
 """`referee calibrate`: the baseline against itself, to learn what this runner can resolve."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
 from mlx_referee.contest.commands.baseline import baseline_context, variant
 from mlx_referee.contest.commands.calibration_plot import calibration_svg
+from mlx_referee.contest.commands.options import CalibrateOptions
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.tracks import timed_track
@@ -20,20 +20,6 @@ from mlx_referee.storage.cache import machine_lock
 from mlx_referee.storage.files import check_writable_file, write_atomically
 
 USUAL_PRECISIONS = (0.05, 0.02, 0.01, 0.005)
-
-
-@dataclass(frozen=True)
-class CalibrateOptions:
-    """`precision` is the 95% half-width that the organiser wants, as a share."""
-
-    sessions: int
-    precision: float
-    plot: Path
-    write: bool
-    shards: int = 1
-    resize: bool = False
-    submission: Path | None = None
-    """Timed in place of the baseline's twin. A drafter's luck is noise that the twin lacks."""
 
 
 def calibrate(source: Path, options: CalibrateOptions, progress: Progress) -> list[Row]:

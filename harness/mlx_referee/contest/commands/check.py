@@ -11,8 +11,9 @@ from mlx_referee.contest.jobs.folder import open_run_folder
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.jobs.transform import transform_side
 from mlx_referee.contest.tracks import timed_track
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.questions import chosen_questions
-from mlx_referee.contest.tracks.track import Checked, RunContext
+from mlx_referee.contest.tracks.track import Checked
 from mlx_referee.measure.engine import Engine
 from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import machine_lock

@@ -5,12 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from mlx_referee.contest.checkpoint import challenge_checkpoint
 from mlx_referee.contest.commands.baseline import baseline_context
+from mlx_referee.contest.commands.options import RecordOptions
 from mlx_referee.contest.commands.public_texts import keep_texts, without_shared
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.context import AnyGolden, RunContext
 from mlx_referee.contest.tracks.runtimes.questions import calibrate_questions
 from mlx_referee.contest.tracks.speed.golden import import_golden
-from mlx_referee.contest.tracks.track import AnyGolden, GoldenOptions, RunContext
+from mlx_referee.contest.tracks.track import RecordingPlan
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import (
     PUBLIC_GOLDEN,
@@ -22,24 +25,11 @@ from mlx_referee.formats.documents import encode_checked, read_document, write_d
 from mlx_referee.formats.golden import MlxfastGolden
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import Question, QuestionSet
+from mlx_referee.models.checkpoints import Checkpoint
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import Checkpoint, get_checkpoint
 from mlx_referee.storage.files import write_atomically
 
 FULL_CASES = 2
-
-
-@dataclass(frozen=True)
-class RecordOptions:
-    texts: Sequence[Path] = ()
-    upgrade: Path | None = None
-    questions: Path | None = None
-    out: Path | None = None
-    cases: int | None = None
-    seed: int | None = None
-    encoding: str | None = None
-    answers_from: int | None = None
-    """Both apply to the files that `texts` and `questions` name, never to the challenge's own."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +49,7 @@ def make(source: Path, options: RecordOptions, progress: Progress) -> None:
     if not (track_of(challenge).traits.recorded or material.questions):
         progress.note("This track has no golden, and there are no questions to calibrate.")
         return
-    checkpoint = get_checkpoint(challenge.model, source, progress)
+    checkpoint = challenge_checkpoint(challenge.model, source, progress)
     if material.old and (fault := _misfit(challenge, checkpoint, material.old)):
         raise DocumentError(options.upgrade, fault)
     with baseline_context(challenge, source, progress, checkpoint) as context:
@@ -109,7 +99,7 @@ def record(
         track = track_of(context.challenge)
         texts = without_shared(material.texts) if track.traits.timed else material.texts
         cases = options.cases or FULL_CASES
-        golden = track.record(context, GoldenOptions(texts, cases, cases, options.seed or 0))
+        golden = track.record(context, RecordingPlan(texts, cases, cases, options.seed or 0))
     calibrated = calibrate_questions(context, asked) if asked else None
     if calibrated and material.question_file == kept and len(calibrated.cases) < len(asked):
         write_atomically(before := kept.with_suffix(".before.json"), kept.read_bytes())

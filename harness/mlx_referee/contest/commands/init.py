@@ -6,24 +6,18 @@ import shlex
 import sys
 import tomllib
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import asdict
 
+from mlx_referee.contest.checkpoint import challenge_checkpoint
+from mlx_referee.contest.commands.options import InitOptions
 from mlx_referee.contest.commands.prepare import record_all
 from mlx_referee.contest.commands.settings import update_settings
-from mlx_referee.contest.commands.sizing import (
-    ModelSize,
-    fitted_gpu_repeats,
-    fitted_limits,
-    model_size,
-)
+from mlx_referee.contest.commands.sizing import fitted_gpu_repeats, fitted_limits, session_seconds
 from mlx_referee.contest.commands.workflows import (
-    COPY,
     HOSTED_MINUTES,
     HostedRunner,
-    Hosting,
     hosted_runner,
     workflow_files,
 )
@@ -34,45 +28,24 @@ from mlx_referee.formats.challenge import (
     PUBLIC_GOLDEN,
     PUBLIC_QUESTIONS,
     Challenge,
-    Model,
     read_challenge_to_run,
 )
 from mlx_referee.formats.settings import CONTEXT_SETTINGS, config_setting
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.linux import gpu_devices
+from mlx_referee.models.checkpoints import peek_at_model, pinned_model
+from mlx_referee.models.sizes import ModelSize, model_size
 from mlx_referee.progress import Progress
-from mlx_referee.services import hub
-from mlx_referee.services.models import get_checkpoint, peek_at_model
+from mlx_referee.publish.workflows import COPY
 from mlx_referee.storage import trees
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.storage.cache import temporary_folder
-from mlx_referee.storage.files import expand_home, write_atomically
+from mlx_referee.storage.files import write_atomically
 from mlx_referee.storage.templates import render
 
 _YIELDING = ("README.md", ".gitignore")
 """A new repository often has these already. The user's own stay, and the rest is still written."""
-
-
-@dataclass(frozen=True)
-class InitOptions:
-    """`repository` is the root that gets the workflows, if that is not `target` itself."""
-
-    target: Path
-    hosting: Hosting
-    example: str = "dense"
-    model: str | None = None
-    revision: str | None = None
-    defer: bool = False
-    repository: Path | None = None
-    device: str | None = None
-    prompt_tokens: int | None = None
-    decode_tokens: int | None = None
-
-    @property
-    def records(self) -> bool:
-        """Whether the example's golden no longer fits."""
-        return bool(self.model or self.prompt_tokens or self.decode_tokens)
 
 
 def init(options: InitOptions, progress: Progress) -> str:
@@ -191,25 +164,6 @@ _LONGEST_QUESTION = 400
 """In tokens, with room for a chat template and a small vocabulary."""
 
 
-def pinned_model(model: str, revision: str | None) -> Model:
-    folder = expand_home(model)
-    if folder.is_dir():
-        if revision is not None:
-            raise UsageError("--revision does not apply to a local folder. Leave it out.")
-        return Model(path=str(folder.resolve()))
-    if folder.is_file():
-        raise UsageError(
-            f"--model {model}: is a single file. Name a folder with the model's config.json,"
-            " tokenizer and safetensors. mlx-lm cannot load GGUF or .bin weights."
-        )
-    if not re.fullmatch(r"([A-Za-z0-9][\w.-]{0,95}/)?\w[\w.-]{0,95}", model, re.ASCII):
-        raise UsageError(f"--model {model}: is neither a folder nor an owner/name on Hugging Face.")
-    try:
-        return Model(id=model, revision=hub.resolve_revision(model, revision))
-    except hub.NotOnHubError as error:
-        raise UsageError(f"--model {model}: is not a folder, and {error}") from None
-
-
 def _fit_to_model(options: InitOptions, staging: Path, progress: Progress) -> None:
     """Set the model, the lengths and the limits, from the size of the files and config.json."""
     model, target = read_challenge_to_run(staging).model, options.target.resolve()
@@ -246,7 +200,7 @@ def _fit_to_model(options: InitOptions, staging: Path, progress: Progress) -> No
     if model.path is not None:
         if options.defer:  # so that a runner with other files under that path is refused
             update_settings(
-                staging, model={"sha256": get_checkpoint(model, staging, progress).sha256}
+                staging, model={"sha256": challenge_checkpoint(model, staging, progress).sha256}
             )
         if Path(model.path).is_relative_to(target):
             update_settings(
@@ -288,7 +242,7 @@ def _misfit(challenge: Challenge, size: ModelSize, runner: HostedRunner) -> str 
         return f"the model needs about {memory:.0f} GB of its {runner.memory_gb:g} GB of memory"
     if size.stored_bytes / 1e9 > runner.disk_gb:
         return f"the model is larger than its disk of {runner.disk_gb:g} GB"
-    session = size.session_seconds(challenge, "preview", on_cpu)
+    session = session_seconds(challenge, size, "preview", on_cpu)
     if 2 * (challenge.preview.sessions + 1) * session > 60 * HOSTED_MINUTES:
         return f"it would take longer than the {HOSTED_MINUTES // 60} hours that GitHub allows"
     return None

@@ -7,7 +7,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, cast
 
-from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.formats.settings import Limits
 from mlx_referee.isolation.client import Worker
 from mlx_referee.isolation.launcher import Launcher

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from mlx_referee.contest.decide import executed
 from mlx_referee.contest.jobs.folder import open_run_folder
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.identity import MAX_SHARDS, Shard
 from mlx_referee.formats.public import SCORE_FILE, check_destination, export, read_records
 from mlx_referee.formats.records import MergedShard, MergeRecord, Records
 from mlx_referee.formats.score import Score
 from mlx_referee.progress import Progress
-from mlx_referee.validation.validate import validate
 
 MAX_FOLDERS = 16 * MAX_SHARDS
 

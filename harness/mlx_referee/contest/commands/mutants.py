@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from mlx_referee.contest.commands.baseline import baseline_context, speed_challenge, variant
 from mlx_referee.contest.commands.settings import update_settings
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.rules import tolerance_key
 from mlx_referee.contest.tracks.speed.mutants import (
     ALLOWABLE,
@@ -19,7 +20,6 @@ from mlx_referee.contest.tracks.speed.mutants import (
     try_variant,
 )
 from mlx_referee.contest.tracks.speed.rules import fidelity_rule
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Fidelity
 from mlx_referee.formats.golden import Case, Golden

@@ -8,12 +8,13 @@ from time import monotonic
 from mlx_referee.contest.commands import golden, private
 from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.contest.commands.kept_worker import keeping_loaded
+from mlx_referee.contest.commands.options import RecordOptions
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.questions import REPLAYED_ANSWERS
 from mlx_referee.contest.tracks.runtimes.rules import choose_schedule, tolerance_key
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, read_challenge_to_run
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet
@@ -45,7 +46,7 @@ def record_all(source: Path, location: str | None, progress: Progress) -> list[s
     challenge = read_challenge_to_run(source)
     track, material = (
         track_of(challenge),
-        golden.read_material(challenge, source, golden.RecordOptions()),
+        golden.read_material(challenge, source, RecordOptions()),
     )
     pending = private.stored_sources(challenge, location) if location else None
     options = track.plan_hidden(challenge, pending.by_name, None) if pending else None

@@ -19,8 +19,9 @@ from mlx_referee.contest.commands.public_texts import (
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import check_bundle, fetch_bundle, parse_private, pinned_digest
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.questions import calibrate_questions
-from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
+from mlx_referee.contest.tracks.track import RecordingPlan
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import (
     FILE_NAME,
@@ -83,7 +84,7 @@ def build(
 
 
 def record(
-    context: RunContext, source: Path, store: Store, sources: Sources, options: GoldenOptions
+    context: RunContext, source: Path, store: Store, sources: Sources, options: RecordingPlan
 ) -> AnyBundle:
     traits = track_of(context.challenge).traits
     public = traits.read_golden(source / PUBLIC_GOLDEN)
@@ -120,7 +121,7 @@ def _store_and_pin(
 
 
 def _make_bundle(
-    context: RunContext, options: GoldenOptions, asked: Sequence[Question]
+    context: RunContext, options: RecordingPlan, asked: Sequence[Question]
 ) -> AnyBundle:
     track = track_of(context.challenge)
     golden = track.record(context, options)

@@ -8,12 +8,12 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from mlx_referee.contest.commands.options import ReviewOptions, Verdicts
 from mlx_referee.contest.decide import is_reviewed
 from mlx_referee.contest.jobs import setup
 from mlx_referee.contest.jobs.context import reopen_context
@@ -38,6 +38,7 @@ from mlx_referee.contest.tracks.review.judgement import (
 )
 from mlx_referee.contest.tracks.review.reviewer import Brief
 from mlx_referee.contest.tracks.review.runtime import runtime_brief
+from mlx_referee.contest.validation.leaks import LeakScanner
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import FILE_NAME, Challenge, read_challenge_to_run
 from mlx_referee.formats.conversations import DraftGolden
@@ -64,19 +65,9 @@ from mlx_referee.progress import Progress
 from mlx_referee.storage import trees
 from mlx_referee.storage.cache import machine_lock, removed_if_killed
 from mlx_referee.storage.files import write_atomically
-from mlx_referee.validation.leaks import LeakScanner
 
 T = TypeVar("T")
 Step = Literal["fetch", "gather", "judge"]
-Verdicts = dict[str, MaintainerVerdict]
-
-
-@dataclass(frozen=True)
-class ReviewOptions:
-    trajectory: Path | None = None
-    out: Path | None = None
-    notes: Path | None = None
-    verdicts: Verdicts = field(default_factory=dict)
 
 
 def review_alone(run: RunOptions, options: ReviewOptions, progress: Progress) -> Review:

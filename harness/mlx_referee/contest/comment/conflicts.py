@@ -9,10 +9,10 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mlx_referee.contest.comment.finished_run import connect
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.isolation.git import Repository
 from mlx_referee.progress import Progress
+from mlx_referee.publish.runs import connect
 from mlx_referee.services.github import GitHub, GitHubError, Pull
 from mlx_referee.storage.templates import render
 

@@ -1,6 +1,5 @@
 """A finished workflow run: what GitHub's API says that it was, and what its artifact proves."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.contest.comment.text import NoScore
-from mlx_referee.errors import UsageError
+from mlx_referee.contest.validation.artifact import MAX_ARCHIVE_BYTES, unpack
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.formats.score import Score
 from mlx_referee.progress import Progress
-from mlx_referee.services.github import GitHub, Pull, Run, api_url
+from mlx_referee.publish.findings import validation_log
+from mlx_referee.services.github import GitHub, Pull, Run
 from mlx_referee.storage.cache import temporary_folder
-from mlx_referee.validation.artifact import MAX_ARCHIVE_BYTES, unpack, validation_log
-from mlx_referee.validation.validate import validate
 
 REFUSED = (
     "The run's files did not pass validation, so nothing in them is believed. If the challenge"
@@ -36,30 +35,6 @@ _ENDINGS = {
 class ValidResult:
     score: Score
     folder: Path
-
-
-def missing_settings() -> list[str]:
-    return [name for name in ("GITHUB_TOKEN", "GITHUB_REPOSITORY") if not os.environ.get(name)]
-
-
-def connect() -> GitHub:
-    if missing := missing_settings():
-        raise UsageError(f"Set {' and '.join(missing)}, or name a public folder with --from.")
-    return GitHub(api_url(), os.environ["GITHUB_TOKEN"], os.environ["GITHUB_REPOSITORY"])
-
-
-def pulls_of_run(api: GitHub, run: Run) -> list[Pull]:
-    """List the pull requests, into any branch, that a run may be of. The likeliest is last.
-
-    They match by fork and branch: a fork's run lists no pull request, and commits can be copied.
-    """
-    pulls = [
-        pull
-        for pull in api.pulls_from(run.head_owner, run.branch)
-        if (pull.head_repository, pull.branch) == (run.head_repository, run.branch)
-        and (run.head_repository is not None or pull.sha == run.sha)
-    ]
-    return sorted(pulls, key=lambda pull: (pull.sha == run.sha, pull.open, pull.number))
 
 
 def official_target(api: GitHub, run: Run, workflow: str) -> tuple[Pull, str | None] | None:

@@ -7,13 +7,7 @@ artifact supplies only the result, and only once it has been validated against t
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mlx_referee.contest.comment.finished_run import (
-    ValidResult,
-    connect,
-    official_target,
-    pulls_of_run,
-    result_of,
-)
+from mlx_referee.contest.comment.finished_run import ValidResult, official_target, result_of
 from mlx_referee.contest.comment.text import (
     NoScore,
     Subject,
@@ -25,15 +19,16 @@ from mlx_referee.contest.comment.text import (
     stamped,
 )
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.contest.wording import about, about_folder
 from mlx_referee.formats.challenge import FILE_NAME, read_challenge
 from mlx_referee.formats.score import Score
 from mlx_referee.isolation.git import Repository
 from mlx_referee.progress import Progress
+from mlx_referee.publish.findings import validation_log
+from mlx_referee.publish.runs import connect, pulls_of_run
 from mlx_referee.services.github import GitHub, Pull, Run
 from mlx_referee.storage.runner_files import add_to_summary, set_output
-from mlx_referee.validation.artifact import validation_log
-from mlx_referee.validation.validate import validate
 
 _MISDIRECTED = (
     "The run was not given the full SHA of one of this pull request's commits. Dispatch a new one."

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from mlx_referee.contest.wording import change_text, notices, remedy_text, score_text
 from mlx_referee.errors import Exit
 from mlx_referee.formats.score import Row, Score
-from mlx_referee.formats.text import neutralise
 from mlx_referee.formats.timings import Bootstrap
+from mlx_referee.publish.markdown import fenced
 from mlx_referee.storage.templates import render
 
 _OUTCOMES = {"passed": "✅ passed", "failed": "❌ failed", "skipped": "skipped", None: ""}
@@ -155,13 +155,6 @@ def _reproduce(subject: Subject) -> str:
         else ""
     )
     return f"{fetch}referee run {shlex.quote(subject.folder)} --ref {subject.commit}"
-
-
-def fenced(text: str, language: str = "text") -> str:
-    """Fence and bound a text, which keeps a comment far under GitHub's 65,536 characters."""
-    safe = neutralise(text)
-    fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", safe)), default=0))
-    return f"{fence}{language}\n{safe}\n{fence}"
 
 
 def marker(subject: Subject) -> str:

@@ -6,7 +6,7 @@ from mlx_referee.contest.jobs.context import reopen_context
 from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.tracks.track import Entry
+from mlx_referee.contest.tracks.context import Entry
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.measure.kernels import keeping_kernels

@@ -6,8 +6,8 @@ from pathlib import Path
 from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.contest.snapshot import check_baseline
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.rules import sessions_ahead
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import Digests, Machine
@@ -17,8 +17,8 @@ from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import describe_machine, machine_warnings
 from mlx_referee.isolation.sandbox import Sandbox
 from mlx_referee.isolation.selftest import SANDBOXES, choose_sandbox
+from mlx_referee.models.checkpoints import Checkpoint
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import Checkpoint
 from mlx_referee.services.packages import install_packages
 from mlx_referee.storage.cache import keep_for
 

@@ -12,6 +12,8 @@ from filelock import FileLock, Timeout
 from mlx_referee.contest.decide import decide
 from mlx_referee.contest.disclosure import disclosed
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.validation.artifact import Scan
+from mlx_referee.contest.validation.validate import private_material, stated_in
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.documents import encode, read_document, write_document
 from mlx_referee.formats.private import (
@@ -38,8 +40,6 @@ from mlx_referee.interrupts import uninterrupted
 from mlx_referee.measure.engine import Engine
 from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.storage.trees import digest_of, file_sha256, remove_tree
-from mlx_referee.validation.artifact import Scan
-from mlx_referee.validation.validate import private_material, stated_in
 
 _MARKER = ".referee-run"
 

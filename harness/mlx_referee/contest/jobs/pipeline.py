@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from mlx_referee.contest.decide import failure_of
 from mlx_referee.contest.jobs.folder import LeakError, RunFolder, open_run_folder, write_score
 from mlx_referee.contest.jobs.options import RunOptions
+from mlx_referee.contest.validation.validate import Validation, validate
 from mlx_referee.errors import Code, Exit, RefereeError, RunError, UsageError
 from mlx_referee.formats.public import check_destination, export
 from mlx_referee.formats.records import JOB_RECORDS, Job
@@ -19,7 +20,6 @@ from mlx_referee.formats.text import neutralise
 from mlx_referee.interrupts import Interrupted, uninterrupted
 from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import removed_if_killed
-from mlx_referee.validation.validate import Validation, validate
 
 _log = logging.getLogger(__name__)
 JOBS = tuple(JOB_RECORDS)

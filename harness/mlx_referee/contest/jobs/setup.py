@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from mlx_referee.contest.checkpoint import challenge_checkpoint
 from mlx_referee.contest.data import check_bundle, fetch_bundle, pinned_digest, read_public_data
 from mlx_referee.contest.decide import failure_of
 from mlx_referee.contest.jobs.context import prepare_context, snapshot_baseline
@@ -15,8 +16,8 @@ from mlx_referee.contest.jobs.sources import (
     fetch_large_files,
 )
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.speed.cases import rounds_for
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Challenge, read_challenge_to_run
 from mlx_referee.formats.documents import document_digest, write_document
@@ -29,7 +30,6 @@ from mlx_referee.formats.types import now
 from mlx_referee.isolation.git import Repository
 from mlx_referee.measure.engine import blaming
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import get_checkpoint
 from mlx_referee.services.store import is_url
 from mlx_referee.storage.bundled import harness_digest
 from mlx_referee.storage.files import expand_home, write_atomically
@@ -83,7 +83,7 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
         write_document(folder.public_questions, public.questions)
 
     progress.stage("Verifying the reference model")
-    checkpoint = get_checkpoint(challenge.model, source, progress)
+    checkpoint = challenge_checkpoint(challenge.model, source, progress)
     public.check_model(checkpoint.sha256, checkpoint.setting("vocab_size"))
     fetch_large_files(challenge, candidate, progress)
     with blaming(folder.rival):

@@ -12,8 +12,8 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.documents import read_document
 from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.overlay import lay_over, refuse_other_changes
+from mlx_referee.models import hub
 from mlx_referee.progress import Progress
-from mlx_referee.services import hub
 from mlx_referee.storage import trees
 from mlx_referee.storage.cache import area_lock, cache_area, keep_newest
 

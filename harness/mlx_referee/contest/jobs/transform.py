@@ -10,7 +10,7 @@ from mlx_referee.contest.jobs.context import reopen_context
 from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.tracks import track_of
-from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.records import TransformRecord, Weights
 from mlx_referee.measure.engine import Engine, blaming

@@ -3,8 +3,8 @@
 import re
 from pathlib import PurePath
 
-from mlx_referee.formats.challenge import Model
 from mlx_referee.formats.score import Row
+from mlx_referee.formats.settings import Model
 
 
 def model_row(model: Model) -> Row:

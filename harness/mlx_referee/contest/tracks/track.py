@@ -5,12 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
+from mlx_referee.contest.tracks.context import AnyGolden, Entry, G, RunContext
 from mlx_referee.errors import Code, RunError
-from mlx_referee.formats.challenge import Challenge, Plan
-from mlx_referee.formats.conversations import DraftGolden
-from mlx_referee.formats.corpus import Corpus
-from mlx_referee.formats.golden import Golden
-from mlx_referee.formats.identity import Digests, Machine, Shard
+from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.private import Bundle, CorpusBundle, DraftBundle
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.records import Records
@@ -18,58 +15,19 @@ from mlx_referee.formats.score import AnyMetrics, Estimates, Gates, Noise, Row, 
 from mlx_referee.formats.timings import Change
 from mlx_referee.formats.totals import AnyFigures
 from mlx_referee.formats.types import Document, Mode
-from mlx_referee.measure.engine import Bench, Engine
+from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.sample_size import TimedPart
 from mlx_referee.measure.sessions import Session
 from mlx_referee.measure.speedups import Scored
 from mlx_referee.stats import PairedEstimate
 
-G = TypeVar("G", Golden, DraftGolden, Corpus)
 B = TypeVar("B", Bundle, DraftBundle, CorpusBundle)
-AnyGolden = Golden | DraftGolden | Corpus
 
 BASELINE_FILES = ("runtime.py", "transform.py")
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunContext(Bench):
-    """A bench with a challenge prepared on it: its rules, its model and its baseline."""
-
-    challenge: Challenge
-    machine: Machine
-    model_sha256: str
-    baseline: Engine
-
-    @property
-    def stint_seconds(self) -> float:
-        """A CUDA host's speed jumps quickly, so it gets short stints.
-
-        They would cost too much on Metal, whose watch is slow, or if they cut into a pipeline.
-        """
-        if (given := self.challenge.workload.stint_seconds) != "auto":
-            return given
-        return 0.05 if self.device == "cuda" and self.challenge.track == "speed" else 0.15
-
-
 @dataclass(frozen=True)
-class Entry(Generic[G]):
-    """A candidate, and what it is judged on."""
-
-    candidate: Engine
-    rival: Engine | None
-    """Another submission, which is timed in the baseline's place."""
-    mode: Mode
-    plan: Plan
-    shard: Shard | None
-    digests: Digests
-    public: G
-    pool: G | None
-    """The hidden cases. With these, the questions are hidden too."""
-    questions: QuestionSet | None
-
-
-@dataclass(frozen=True)
-class GoldenOptions:
+class RecordingPlan:
     """What to record: up to `cases` full cases, from texts that give at least `min_prompts`."""
 
     texts: Mapping[str, str]
@@ -145,10 +103,10 @@ class Track(Protocol[G, B]):
 
     def plan_hidden(
         self, challenge: Challenge, texts: Mapping[str, str], cases: int | None
-    ) -> GoldenOptions:
+    ) -> RecordingPlan:
         """Say what to record of hidden texts. It needs no model, so a mistake shows at once."""
 
-    def record(self, context: RunContext, options: GoldenOptions) -> G:
+    def record(self, context: RunContext, options: RecordingPlan) -> G:
         """Record the baseline on the organiser's texts."""
 
     def data_faults(self, challenge: Challenge, public: G, bundle: B | None) -> list[str]:

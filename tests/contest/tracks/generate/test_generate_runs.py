@@ -8,12 +8,12 @@ from tokenizers import Tokenizer
 from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.tracks.generate.corpus import read_corpus
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.scenarios import Scenario
 from mlx_referee.measure.generation import write
 from mlx_referee.measure.prompts import draw_programme, read_material
 from mlx_referee.progress import Progress
-from mlx_referee.validation.validate import validate
 from support import hidden
 from support.challenges import SUBMISSIONS, read_public, referee
 

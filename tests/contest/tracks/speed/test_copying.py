@@ -1,10 +1,12 @@
 from mlx_referee.contest.tracks.speed.copying import copied_share, degeneracy_warning
-from mlx_referee.formats.golden import Case, Step, read_golden
+from mlx_referee.formats.golden import Case, GoldenStep, read_golden
 from mlx_referee.storage.bundled import EXAMPLES
 
 
 def case_of(prompt, continuation):
-    steps = [Step(expected=token, fed=token, top_ids=(), top_logits=()) for token in continuation]
+    steps = [
+        GoldenStep(expected=token, fed=token, top_ids=(), top_logits=()) for token in continuation
+    ]
     return Case(name="case", prompt_tokens=tuple(prompt), steps=tuple(steps))
 
 

@@ -8,22 +8,24 @@ import pytest
 from msgspec.structs import replace
 
 from mlx_referee.contest.commands import private
-from mlx_referee.contest.commands.calibrate import CalibrateOptions, calibrate
-from mlx_referee.contest.commands.sizing import ModelSize, fitted_gpu_repeats
+from mlx_referee.contest.commands.calibrate import calibrate
+from mlx_referee.contest.commands.options import CalibrateOptions
+from mlx_referee.contest.commands.sizing import fitted_gpu_repeats
 from mlx_referee.contest.data import fetch_bundle
 from mlx_referee.contest.jobs import context
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.jobs.pipeline import JOBS, run_jobs
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.speed.cases import coverage_faults, rounds_for
-from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.contest.validation.validate import validate
 from mlx_referee.contest.wording import about, about_folder
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.public import read_records
 from mlx_referee.measure.runtime import LoadedRuntime
+from mlx_referee.models.sizes import ModelSize
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import EXAMPLES
-from mlx_referee.validation.validate import validate
 from support import hidden
 
 DENSE, GOLDEN = read_challenge(EXAMPLES / "dense"), read_golden(EXAMPLES / "dense" / PUBLIC_GOLDEN)

@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.draft.totals import figures_of
-from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
+from mlx_referee.contest.tracks.track import RecordingPlan
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.conversations import Conversation, DraftGolden
@@ -112,7 +113,7 @@ def _stretches(tokens: Tokens) -> set[int]:
 _ID_BYTES = 7
 
 
-def make_golden(context: RunContext, options: GoldenOptions) -> DraftGolden:
+def make_golden(context: RunContext, options: RecordingPlan) -> DraftGolden:
     """Record the conversations that can serve, and warn once of all the others."""
     unused = defaultdict[str, list[str]](list)
     try:
@@ -123,7 +124,7 @@ def make_golden(context: RunContext, options: GoldenOptions) -> DraftGolden:
 
 
 def _record(
-    context: RunContext, options: GoldenOptions, unused: dict[str, list[str]]
+    context: RunContext, options: RecordingPlan, unused: dict[str, list[str]]
 ) -> DraftGolden:
     rules, found = context.challenge.draft, dict[str, tuple[Tokens, Tokens]]()
     context.progress.stage("Tokenizing the conversations")
@@ -156,11 +157,11 @@ def _record(
     )
 
 
-def plan_hidden(challenge: Challenge, texts: Mapping[str, str], cases: int | None) -> GoldenOptions:
+def plan_hidden(challenge: Challenge, texts: Mapping[str, str], cases: int | None) -> RecordingPlan:
     texts = dict(list(texts.items())[:cases])
     if len(texts) < 2:
         raise UsageError("An interval needs 2 conversations. Add more, or raise --cases.")
-    return GoldenOptions(texts, len(texts), min_prompts=2, hidden=True)
+    return RecordingPlan(texts, len(texts), min_prompts=2, hidden=True)
 
 
 def continue_prompts(
@@ -178,7 +179,7 @@ def continue_prompts(
 
 
 def _kept_apart(
-    cases: Mapping[str, tuple[Tokens, Tokens]], options: GoldenOptions, unused: dict[str, list[str]]
+    cases: Mapping[str, tuple[Tokens, Tokens]], options: RecordingPlan, unused: dict[str, list[str]]
 ) -> dict[str, tuple[Tokens, Tokens]]:
     known = options.public.cases if isinstance(options.public, DraftGolden) else ()
     public = [(case.prompt_tokens, case.continuation_tokens) for case in known]

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mlx_referee.contest.tracks.context import Entry, RunContext
 from mlx_referee.contest.tracks.draft.golden import chosen
 from mlx_referee.contest.tracks.draft.server import Drafter, Fault, serve
-from mlx_referee.contest.tracks.track import Checkpointer, Entry, RunContext
+from mlx_referee.contest.tracks.track import Checkpointer
 from mlx_referee.errors import Code
 from mlx_referee.formats.conversations import Conversation, DraftGolden
 from mlx_referee.formats.records import BenchmarkRecord, Failure, ReplayTotals

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
-from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import Draft
 from mlx_referee.measure.engine import Engine, blaming

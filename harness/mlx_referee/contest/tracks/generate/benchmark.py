@@ -5,12 +5,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from mlx_referee.contest.tracks.context import Entry, RunContext
 from mlx_referee.contest.tracks.generate.gate import programme_for, run_public_gate, sampling_of
 from mlx_referee.contest.tracks.generate.questions import run_question_gate
 from mlx_referee.contest.tracks.runtimes.benchmark import finish_with_questions, store_gate
 from mlx_referee.contest.tracks.runtimes.records import accuracy_of, own_sessions, session_records
 from mlx_referee.contest.tracks.runtimes.rules import budget_rule, choose_schedule
-from mlx_referee.contest.tracks.track import Checkpointer, Entry, RunContext
+from mlx_referee.contest.tracks.track import Checkpointer
 from mlx_referee.formats.corpus import Corpus
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.generation import Texts, time_generation, write

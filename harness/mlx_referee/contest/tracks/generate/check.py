@@ -1,11 +1,12 @@
 """`referee check` on the generate track: the public gate, and then the questions."""
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.generate.gate import run_public_gate
 from mlx_referee.contest.tracks.generate.questions import run_question_gate
 from mlx_referee.contest.tracks.generate.summary import sampling_rows
 from mlx_referee.contest.tracks.runtimes.scoring import fidelity_metrics
 from mlx_referee.contest.tracks.runtimes.summary import fidelity_rows
-from mlx_referee.contest.tracks.track import Checked, RunContext
+from mlx_referee.contest.tracks.track import Checked
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.questions import QuestionSet

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.questions import hidden_question_faults
-from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
+from mlx_referee.contest.tracks.track import RecordingPlan
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import (
     PUBLIC_CONVERSATIONS,
@@ -34,14 +35,14 @@ def read_corpus(path: Path) -> Corpus:
     return Corpus.of(read_material(found))
 
 
-def record(context: RunContext, options: GoldenOptions) -> Corpus:
+def record(context: RunContext, options: RecordingPlan) -> Corpus:
     return Corpus.of(options.texts)
 
 
-def plan_hidden(challenge: Challenge, texts: Mapping[str, str], cases: int | None) -> GoldenOptions:
+def plan_hidden(challenge: Challenge, texts: Mapping[str, str], cases: int | None) -> RecordingPlan:
     if cases is not None:
         raise UsageError("--cases: the generate track records no cases. Leave it out.")
-    return GoldenOptions(texts, 0, 0, hidden=True)
+    return RecordingPlan(texts, 0, 0, hidden=True)
 
 
 def data_faults(challenge: Challenge, public: Corpus, bundle: CorpusBundle | None) -> list[str]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.records import accuracy_of, judged_gate, stopped_gate
 from mlx_referee.contest.tracks.runtimes.rules import budget_rule, gate_bench
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Exit, RunError
 from mlx_referee.formats.records import BenchmarkRecord, Sampling
 from mlx_referee.formats.types import Mode

@@ -2,10 +2,11 @@
 
 from statistics import fmean
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.generate.benchmark import time_and_replay
 from mlx_referee.contest.tracks.generate.gate import programme_for
 from mlx_referee.contest.tracks.generate.totals import weights_of
-from mlx_referee.contest.tracks.track import NoiseSample, RunContext
+from mlx_referee.contest.tracks.track import NoiseSample
 from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.scenarios import MAX_STREAMS
 from mlx_referee.measure.engine import Engine

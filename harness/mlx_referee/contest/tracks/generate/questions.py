@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Sequence
 from itertools import takewhile
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.generate.gate import GateResult
 from mlx_referee.contest.tracks.runtimes.first_token import (
     Answered,
@@ -14,7 +15,6 @@ from mlx_referee.contest.tracks.runtimes.first_token import (
 )
 from mlx_referee.contest.tracks.runtimes.questions import tie_limit
 from mlx_referee.contest.tracks.runtimes.rules import budget_rule
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import RunError
 from mlx_referee.formats.questions import ANSWER_TOKENS, CalibratedQuestion, QuestionSet
 from mlx_referee.measure.engine import Engine

@@ -11,7 +11,6 @@ from mlx_referee.contest.tracks.review.reviewer import Brief, ReviewerAnswer, as
 from mlx_referee.formats.challenge import ReviewRules
 from mlx_referee.formats.review import (
     PUBLIC_NAME,
-    Check,
     Checks,
     Evidence,
     FindingCode,
@@ -19,6 +18,7 @@ from mlx_referee.formats.review import (
     Opinion,
     Place,
     Review,
+    ReviewCheck,
     settle,
     status_of,
 )
@@ -40,7 +40,7 @@ class Places:
 
 def publish_check(
     findings: Sequence[Observation], opinion: Opinion | None, places: Places
-) -> Check:
+) -> ReviewCheck:
     evidence = [
         Evidence(
             sign=finding.sign,
@@ -71,7 +71,7 @@ def with_verdicts(review: Review, verdicts: Mapping[str, MaintainerVerdict]) -> 
 class Judgement:
     """`answers` hold the reviewer's own words, which are never published."""
 
-    checks: dict[str, Check]
+    checks: dict[str, ReviewCheck]
     answers: dict[str, ReviewerAnswer]
     model: str | None
 

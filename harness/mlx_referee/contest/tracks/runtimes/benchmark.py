@@ -5,9 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from mlx_referee.contest.tracks.context import Entry, RunContext
 from mlx_referee.contest.tracks.runtimes.first_token import Answered
 from mlx_referee.contest.tracks.runtimes.questions import chosen_questions
-from mlx_referee.contest.tracks.track import Checkpointer, Entry, RunContext
+from mlx_referee.contest.tracks.track import Checkpointer
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.records import BenchmarkRecord, Failure

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, median
 from typing import NamedTuple, TypeVar
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.questions import answers_to_replay
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.private import Answer, Answers
 from mlx_referee.formats.questions import CalibratedQuestion

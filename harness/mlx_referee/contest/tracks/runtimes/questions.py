@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import asdict, replace
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.rules import tolerance_key
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.documents import check_size

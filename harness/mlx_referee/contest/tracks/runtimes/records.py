@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mlx_referee.contest.tracks.track import Entry, RunContext
+from mlx_referee.contest.tracks.context import Entry, RunContext
 from mlx_referee.formats.identity import Shard, shard_of
 from mlx_referee.formats.records import Accuracy, PublicGate, SessionRecord
 from mlx_referee.formats.types import MAX_AMOUNT

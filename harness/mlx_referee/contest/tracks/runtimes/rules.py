@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mlx_referee.contest.tracks.track import RunContext
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.timings import Schedule

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from mlx_referee.contest.tracks.context import Entry, RunContext
 from mlx_referee.contest.tracks.runtimes.benchmark import finish_with_questions, store_gate
 from mlx_referee.contest.tracks.runtimes.records import accuracy_of, own_sessions, session_records
 from mlx_referee.contest.tracks.runtimes.rules import choose_schedule
@@ -13,7 +14,7 @@ from mlx_referee.contest.tracks.speed.cases import hidden_sessions, public_sessi
 from mlx_referee.contest.tracks.speed.gate import run_public_gate
 from mlx_referee.contest.tracks.speed.questions import run_question_gate
 from mlx_referee.contest.tracks.speed.rules import fidelity_rule
-from mlx_referee.contest.tracks.track import Checkpointer, Entry, RunContext
+from mlx_referee.contest.tracks.track import Checkpointer
 from mlx_referee.formats.golden import Case, Golden
 from mlx_referee.formats.records import BenchmarkRecord, SessionRecord, traces_fit
 from mlx_referee.measure import sessions

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from mlx_referee.contest.tracks.runtimes.questions import hidden_question_faults
-from mlx_referee.contest.tracks.track import GoldenOptions
+from mlx_referee.contest.tracks.track import RecordingPlan
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.golden import Case, Golden
@@ -95,13 +95,13 @@ def _requests(full: Case, prefills: list[Case], plan: Plan) -> list[Case]:
     return [shortened(full, plan.decode_tokens), *(shortened(case, 1) for case in prefills)]
 
 
-def plan_hidden(challenge: Challenge, texts: Mapping[str, str], cases: int | None) -> GoldenOptions:
+def plan_hidden(challenge: Challenge, texts: Mapping[str, str], cases: int | None) -> RecordingPlan:
     plan = challenge.official
     if cases is not None and cases < plan.sessions:
         raise UsageError(f"--cases {cases}: {plan.sessions} sessions need {plan.sessions} or more.")
     needed = plan.sessions * plan.prefills
     on_gpu = 0 if cases else challenge.gpu_rounds * plan.sessions
-    return GoldenOptions(texts, cases or 2 * plan.sessions, needed, hidden=True, gpu_cases=on_gpu)
+    return RecordingPlan(texts, cases or 2 * plan.sessions, needed, hidden=True, gpu_cases=on_gpu)
 
 
 def fit_lengths(challenge: Challenge, context_tokens: int) -> dict[str, dict[str, Any]]:

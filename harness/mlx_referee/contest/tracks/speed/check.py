@@ -1,11 +1,12 @@
 """`referee check` on the speed track: the public gate, with the questions as further requests."""
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.records import accuracy_of
 from mlx_referee.contest.tracks.runtimes.scoring import fidelity_metrics
 from mlx_referee.contest.tracks.runtimes.summary import fidelity_rows
 from mlx_referee.contest.tracks.speed.gate import run_public_gate
 from mlx_referee.contest.tracks.speed.questions import first_token_failure
-from mlx_referee.contest.tracks.track import Checked, RunContext
+from mlx_referee.contest.tracks.track import Checked
 from mlx_referee.errors import Code
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.questions import QuestionSet

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.records import judged_gate, stopped_gate
 from mlx_referee.contest.tracks.runtimes.rules import gate_bench
 from mlx_referee.contest.tracks.speed.cases import public_sessions
 from mlx_referee.contest.tracks.speed.rules import fidelity_rule, warn_about_rules
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Exit, RunError
 from mlx_referee.formats.golden import Case, Golden
 from mlx_referee.formats.records import PublicGate

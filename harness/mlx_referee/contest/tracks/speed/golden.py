@@ -7,10 +7,11 @@ from contextlib import AbstractContextManager
 
 from msgspec.structs import asdict
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.questions import choice_of
 from mlx_referee.contest.tracks.speed.copying import Copier, degeneracy_warning
 from mlx_referee.contest.tracks.speed.prompts import cut_prompts
-from mlx_referee.contest.tracks.track import GoldenOptions, RunContext
+from mlx_referee.contest.tracks.track import RecordingPlan
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.documents import check_size
 from mlx_referee.formats.golden import (
@@ -18,8 +19,8 @@ from mlx_referee.formats.golden import (
     STEP_BYTES,
     Case,
     Golden,
+    GoldenStep,
     MlxfastGolden,
-    Step,
     case_name,
 )
 from mlx_referee.formats.private import TEXT_BYTES, Bundle
@@ -40,7 +41,7 @@ EQUALLY_LIKELY = 16
 """No token is fed more often than the one of this rank, so no guess is right over 1 time in 16."""
 
 
-def make_golden(context: RunContext, options: GoldenOptions) -> Golden:
+def make_golden(context: RunContext, options: RecordingPlan) -> Golden:
     """Record the first prompts as full cases, and some of the rest as prefill-only ones."""
     challenge = context.challenge
     seed = options.seed
@@ -123,15 +124,15 @@ def record_again(context: RunContext, old: Golden) -> Golden:
     return _finished(context, made, sketch_seed)
 
 
-def _step(context: RunContext, top: Reading, fed: int) -> Step:
+def _step(context: RunContext, top: Reading, fed: int) -> GoldenStep:
     if context.challenge.fidelity.rule == "tolerance":
-        return Step(**asdict(choice_of(top, fed)))
+        return GoldenStep(**asdict(choice_of(top, fed)))
     if top.kind != "float32":
         raise UsageError(
             f"The baseline gave {top.kind} logits, and the reference must be float32. Make"
             " baseline/runtime.py compute in float32 whenever context.float32 is true."
         )
-    return Step(**asdict(choice_of(top, fed)), sketch=tuple(round(n, 5) for n in top.sketch))
+    return GoldenStep(**asdict(choice_of(top, fed)), sketch=tuple(round(n, 5) for n in top.sketch))
 
 
 def _sketch_seed(context: RunContext, prompts: Sequence[Sequence[int]]) -> str | None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.rules import SIXTEEN_BITS
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Exit, RunError
 from mlx_referee.formats.challenge import Allowance
 from mlx_referee.formats.text import neutralise

@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.rules import choose_schedule
 from mlx_referee.contest.tracks.speed.cases import public_sessions
 from mlx_referee.contest.tracks.speed.rules import fidelity_rule
-from mlx_referee.contest.tracks.track import NoiseSample, RunContext
+from mlx_referee.contest.tracks.track import NoiseSample
 from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.golden import Golden
 from mlx_referee.measure.engine import Engine

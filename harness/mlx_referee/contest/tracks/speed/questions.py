@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.first_token import (
     Answered,
     answers_to_check,
@@ -13,7 +14,6 @@ from mlx_referee.contest.tracks.runtimes.first_token import (
 )
 from mlx_referee.contest.tracks.runtimes.questions import greedy_answers, tie_limit
 from mlx_referee.contest.tracks.speed.gate import GateResult
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.questions import CalibratedQuestion, QuestionSet
 from mlx_referee.measure.comparison import Compared, compare

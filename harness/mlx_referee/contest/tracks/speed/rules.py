@@ -2,8 +2,8 @@
 
 import secrets
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.rules import budget_rule, tolerance_key
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.challenge import Fidelity
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.score import LOOSENED

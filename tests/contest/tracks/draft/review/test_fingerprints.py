@@ -7,7 +7,8 @@ from safetensors.numpy import save_file
 from mlx_referee.contest.tracks.draft.review.likeness import Likeness, inherited_share, likeness
 from mlx_referee.contest.tracks.draft.review.lineage import trace_lineage
 from mlx_referee.contest.tracks.review.tensors import samples_of
-from mlx_referee.formats.challenge import Challenge, Model
+from mlx_referee.formats.challenge import Challenge
+from mlx_referee.formats.settings import Model
 from mlx_referee.formats.submission import LargeFile, Submission
 from mlx_referee.progress import Progress
 

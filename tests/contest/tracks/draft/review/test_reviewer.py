@@ -16,8 +16,9 @@ from mlx_referee.contest.tracks.draft.review.reviewer import drafter_brief
 from mlx_referee.contest.tracks.draft.review.scan.held_out import HeldOut
 from mlx_referee.contest.tracks.review.files import name_files
 from mlx_referee.contest.tracks.review.judgement import Places, judge_checks
-from mlx_referee.formats.challenge import Challenge, Model, ReviewRules
+from mlx_referee.formats.challenge import Challenge, ReviewRules
 from mlx_referee.formats.review import CHECKS, FindingCode
+from mlx_referee.formats.settings import Model
 from mlx_referee.formats.submission import Submission
 from mlx_referee.progress import Progress
 from support.claude import KEY, error, message, opinion, tool_calls

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.draft.golden import continue_prompts
 from mlx_referee.contest.tracks.draft.replay import replay
 from mlx_referee.contest.tracks.draft.server import serve
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.errors import Exit, RunError
 from mlx_referee.formats.conversations import Conversation
 from mlx_referee.formats.types import Part

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.draft.review.behaviour import Behaviour, Pair, make_pairs, observe
 from mlx_referee.contest.tracks.draft.review.hints import Hint, find_hints
 from mlx_referee.contest.tracks.draft.review.inventory import Inventory, take_inventory
 from mlx_referee.contest.tracks.draft.review.lineage import Lineage
 from mlx_referee.contest.tracks.draft.review.scan.held_out import Exchange, HeldOut, Passage
-from mlx_referee.contest.tracks.track import RunContext
 from mlx_referee.formats.conversations import Conversation
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.submission import FILE_NAME, Submission

@@ -14,8 +14,8 @@ from mlx_referee.errors import RunError
 from mlx_referee.formats.challenge import Challenge, ReviewRules
 from mlx_referee.formats.submission import Submission
 from mlx_referee.formats.types import Part
+from mlx_referee.models import hub
 from mlx_referee.progress import Progress
-from mlx_referee.services import hub
 from mlx_referee.storage.cache import area_lock, cache_area
 from mlx_referee.storage.files import read_file_up_to
 from mlx_referee.storage.trees import digest_of

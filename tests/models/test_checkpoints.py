@@ -3,10 +3,10 @@ import json
 import pytest
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.challenge import Model
 from mlx_referee.formats.input_warnings import InputWarning
+from mlx_referee.formats.settings import Model
+from mlx_referee.models.checkpoints import get_checkpoint, peek_at_model
 from mlx_referee.progress import Progress
-from mlx_referee.services.models import get_checkpoint, peek_at_model
 from mlx_referee.storage.trees import folder_digest
 from support.challenges import referee
 from support.hub import REPO, Hub

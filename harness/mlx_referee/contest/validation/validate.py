@@ -9,21 +9,16 @@ import msgspec
 from msgspec.structs import replace
 
 from mlx_referee.contest.decide import decide
+from mlx_referee.contest.validation import consistency
+from mlx_referee.contest.validation.artifact import Scan, checksum_faults, open_artifact, peek
 from mlx_referee.errors import UsageError
+from mlx_referee.formats.differences import differences
 from mlx_referee.formats.private import AnyBundle
 from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, records_from
 from mlx_referee.formats.records import MergeRecord, Records, SetupRecord
 from mlx_referee.formats.score import Score
 from mlx_referee.formats.types import Document
-from mlx_referee.validation import consistency
-from mlx_referee.validation.artifact import (
-    Finding,
-    Scan,
-    checksum_faults,
-    findings_of,
-    open_artifact,
-    peek,
-)
+from mlx_referee.publish.findings import Finding, findings_of
 
 _RECOMPUTED = "score.json follows from the records"
 
@@ -74,7 +69,7 @@ def validate(
             Finding("run", "trusted rules and digests", "skipped", "It needs --challenge.")
         )
     else:
-        from mlx_referee.validation.trusted import trusted_findings
+        from mlx_referee.contest.validation.trusted import trusted_findings
 
         findings += trusted_findings(records, challenge, commit, bundles)
     return Validation(findings, None if Validation(findings).faults else score)
@@ -89,7 +84,7 @@ def _recomputed_findings(score: Score, records: Records) -> list[Finding]:
         fault = "The records hold timings that no score can be computed from."
         return findings_of("run", _RECOMPUTED, [fault])
     findings = [] if leaks is None else findings_of("run", "hidden cases stay private", leaks)
-    keys = consistency.differences(replace(score, schema_version=expected.schema_version), expected)
+    keys = differences(replace(score, schema_version=expected.schema_version), expected)
     faults = (f"{key} is not what the records give." for key in keys)
     findings += findings_of("run", _RECOMPUTED, faults)
     phases = expected.estimates.phases.values() if expected.estimates else ()
@@ -128,7 +123,7 @@ def private_material(
     private: str, challenge: Path | None, stated: str
 ) -> tuple[dict[str, AnyBundle], Scan]:
     from mlx_referee.contest.data import bundles_at
-    from mlx_referee.validation.leaks import LeakScanner
+    from mlx_referee.contest.validation.leaks import LeakScanner
 
     bundles = bundles_at(private, challenge)
     return bundles, LeakScanner(bundles.values(), os.environ, stated).scan

@@ -7,7 +7,7 @@ import re
 import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -17,44 +17,9 @@ from mlx_referee.errors import DocumentError
 from mlx_referee.formats.documents import to_document
 from mlx_referee.formats.parsing import parse_json
 from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, file_name, kind_of
-from mlx_referee.formats.records import MAX_ARTIFACT_BYTES, Outcome
+from mlx_referee.formats.records import MAX_ARTIFACT_BYTES
 from mlx_referee.formats.types import Document
-
-
-@dataclass(frozen=True)
-class Finding:
-    """No field ever quotes the artifact's content, which may be the very secret that leaked."""
-
-    subject: str
-    rule: str
-    outcome: Outcome
-    note: str = ""
-
-
-_UNCHALLENGED = "Valid, but without --challenge this proves only self-consistency."
-
-
-def findings_of(subject: str, rule: str, faults: Iterable[str]) -> list[Finding]:
-    failed = [Finding(subject, rule, "failed", fault) for fault in faults]
-    return failed or [Finding(subject, rule, "passed")]
-
-
-def validation_log(findings: Sequence[Finding], trusted: bool, valid: str = _UNCHALLENGED) -> str:
-    """List each file, each rule and its result, then what all of it proves."""
-    width = max(len(finding.subject) for finding in findings)
-    lines = [
-        f"{finding.outcome.upper() if finding.outcome == 'failed' else finding.outcome:7}"
-        f"  {finding.subject:{width}}  {finding.rule}{finding.note and '. '}{finding.note}"
-        for finding in findings
-    ]
-    if faults := sum(finding.outcome == "failed" for finding in findings):
-        lines.append(f"Refused, with {faults} {'fault' if faults == 1 else 'faults'}.")
-    elif trusted:
-        lines.append("Valid: it is consistent, and it follows the trusted challenge.")
-    else:
-        lines.append(valid)
-    return "\n".join(lines)
-
+from mlx_referee.publish.findings import Finding, findings_of
 
 MAX_ENTRIES = 1010
 REQUIRED = ("setup.json", SCORE_FILE, MANIFEST_FILE)

@@ -11,8 +11,8 @@ from huggingface_hub.hf_api import api
 from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
 from mlx_referee.errors import RunError
+from mlx_referee.models.hub import NotOnHubError, RemoteFile, _meter, fetch, list_files
 from mlx_referee.progress import Progress
-from mlx_referee.services.hub import NotOnHubError, RemoteFile, _meter, fetch, list_files
 from support.challenges import read_public, referee
 from support.hub import REPO, REVISION
 

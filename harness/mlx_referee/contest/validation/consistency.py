@@ -2,49 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
-
-import msgspec
 
 from mlx_referee.contest.disclosure import disclosed
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.formats.challenge import challenge_contradictions
 from mlx_referee.formats.documents import document_digest
-from mlx_referee.formats.faults import key_path
 from mlx_referee.formats.public import file_name
 from mlx_referee.formats.records import Records, SessionRecord
 from mlx_referee.formats.review import review_faults
-from mlx_referee.formats.timings import Request
+from mlx_referee.formats.timings import RequestTiming
 from mlx_referee.formats.totals import Totals
-from mlx_referee.formats.types import Part
 from mlx_referee.stats import significant
 from mlx_referee.storage.trees import digest_of
-
-
-def differences(found: Part, expected: Part) -> list[str]:
-    """List the keys at which two documents differ.
-
-    Floats may differ as two machines' logarithms do.
-    """
-    return list(_differences(msgspec.to_builtins(found), msgspec.to_builtins(expected), []))
-
-
-def _differences(found: Any, expected: Any, path: list[str | int]) -> Iterator[str]:
-    if isinstance(found, dict) and isinstance(expected, dict):
-        for key in expected:
-            yield from _differences(found.get(key), expected[key], [*path, key])
-    elif (
-        isinstance(found, tuple | list)
-        and isinstance(expected, tuple | list)
-        and len(found) == len(expected)
-    ):
-        for index, pair in enumerate(zip(found, expected, strict=True)):
-            yield from _differences(*pair, [*path, index])
-    elif isinstance(found, float) and isinstance(expected, float):
-        if not math.isclose(found, expected, rel_tol=1e-11):
-            yield key_path(path)
-    elif found != expected:
-        yield key_path(path)
 
 
 def record_faults(records: Records) -> Iterator[str]:
@@ -159,7 +128,7 @@ def _count_faults(records: Records) -> Iterator[str]:
         yield "The judge's counts do not fit the number of questions."
 
 
-def _adds_up(request: Request) -> bool:
+def _adds_up(request: RequestTiming) -> bool:
     if request.first_token_seconds != request.prefill_seconds:
         return False
     if (trace := request.trace) is None:

@@ -6,12 +6,12 @@ import struct
 import pytest
 from msgspec.structs import replace
 
+from mlx_referee.contest.validation.leaks import _PIECE, STRIDE, WINDOW, LeakScanner
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.private import Bundle
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.storage.bundled import EXAMPLES
-from mlx_referee.validation.leaks import _PIECE, STRIDE, WINDOW, LeakScanner
 
 TEXT = "Señora Quill kept eleven herons, and not one of them would eat a Tuesday's herring."
 SECRET = "wJalr/K7MD+bPxRfi"

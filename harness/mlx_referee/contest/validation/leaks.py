@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from mlx_referee.contest.validation.windows import Items, Windows
 from mlx_referee.formats.encodings import BASE64, HEX, Decoder
 from mlx_referee.formats.private import AnyBundle, Bundle
 from mlx_referee.storage.bundled import SCHEMAS
-from mlx_referee.validation.windows import Items, Windows
 
 WINDOW, STRIDE = 24, 4
 """In letters and digits. Any stretch of WINDOW + STRIDE - 1 of them from a hidden text is found."""

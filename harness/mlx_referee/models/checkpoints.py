@@ -1,5 +1,6 @@
 """The reference checkpoint: from the cache, the hub or a local folder, and always verified."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,16 +10,23 @@ import msgspec
 from filelock import FileLock
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.challenge import FILE_NAME, Model
-from mlx_referee.formats.settings import config_setting
+from mlx_referee.formats.settings import Model, config_setting
 from mlx_referee.formats.text import LFS_POINTER
+from mlx_referee.models import hub
+from mlx_referee.models.model_files import INDEX, is_wanted, require_model, stray_weights
 from mlx_referee.progress import Progress
-from mlx_referee.services import hub
-from mlx_referee.services.model_files import INDEX, is_wanted, require_model, stray_weights
 from mlx_referee.storage.cache import cache_area, require_room, use_entry
 from mlx_referee.storage.digests import known_sha256
 from mlx_referee.storage.files import expand_home, read_file_up_to, write_atomically
 from mlx_referee.storage.trees import digest_of, file_sha256
+
+
+class ModelError(UsageError):
+    """A model that is not where, or what, its `key` says. The caller knows who named it."""
+
+    def __init__(self, key: str, reason: str) -> None:
+        super().__init__(f"model.{key}: {reason}")
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -36,32 +44,33 @@ class Checkpoint:
         return config_setting(self.files["config.json"], *names)
 
 
-def get_checkpoint(model: Model, challenge_folder: Path, progress: Progress) -> Checkpoint:
-    source = challenge_folder / FILE_NAME
+def get_checkpoint(model: Model, base_folder: Path, progress: Progress) -> Checkpoint:
+    """Fetch and verify a model. A relative path starts at `base_folder`."""
     if model.id is not None and model.revision is not None:
         try:
             checkpoint = _from_hub(model.id, model.revision, progress)
         except hub.NotOnHubError as error:
-            raise UsageError(f"{source}: model.id: {error}") from None
+            raise ModelError("id", str(error)) from None
     else:
-        files, strays = _local_files(model, challenge_folder)
+        files, strays = _local_files(model, base_folder)
         digests = {name: known_sha256(path) for name, path in (files | strays).items()}
         checkpoint = Checkpoint(files, digest_of(digests))
     if model.sha256 not in (None, checkpoint.sha256):
-        raise UsageError(
-            f"{source}: model.sha256: the model's files have the digest {checkpoint.sha256}."
-            " If you changed the model, put that here and rerun `referee golden`."
+        raise ModelError(
+            "sha256",
+            f"the model's files have the digest {checkpoint.sha256}."
+            " If you changed the model, put that here and rerun `referee golden`.",
         )
     return checkpoint
 
 
-def peek_at_model(model: Model, challenge_folder: Path) -> tuple[int, Path | None]:
+def peek_at_model(model: Model, base_folder: Path) -> tuple[int, Path | None]:
     """Return a model's size and its config.json, without fetching or reading its weights.
 
     A gated model shows anyone its size, but its config.json only to those with access.
     """
     if model.id is None or model.revision is None:
-        files, _ = _local_files(model, challenge_folder)
+        files, _ = _local_files(model, base_folder)
         return sum(path.stat().st_size for path in files.values()), files["config.json"]
     with _hub_folder(model.id, model.revision) as (folder, remote):
         (config,) = (file for file in remote if file.name == "config.json")
@@ -72,12 +81,11 @@ def peek_at_model(model: Model, challenge_folder: Path) -> tuple[int, Path | Non
         return sum(file.size for file in _without_strays(folder, remote)), folder / config.name
 
 
-def _local_files(model: Model, challenge_folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
+def _local_files(model: Model, base_folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
     """Return the model's files, and the stray weight files beside them."""
-    folder = challenge_folder / expand_home(model.path or "")
+    folder = base_folder / expand_home(model.path or "")
     if not folder.is_dir():
-        source = challenge_folder / FILE_NAME
-        raise UsageError(f"{source}: model.path: {folder} is not a folder. Correct the path.")
+        raise ModelError("path", f"{folder} is not a folder. Correct the path.")
     entries = {path.name: path for path in sorted(folder.iterdir())}
     wanted = {name: path for name, path in entries.items() if is_wanted(name)}
     files = {name: path.resolve() for name, path in wanted.items() if path.is_file()}
@@ -148,3 +156,22 @@ def _from_hub(repo: str, revision: str, progress: Progress) -> Checkpoint:
         digests = {file.name: hub.fetch(file, folder / file.name, progress) for file in remote}
     strays = {file.name: file.checksum for file in listing if file not in remote}  # in LFS
     return Checkpoint({name: folder / name for name in digests}, digest_of(digests | strays))
+
+
+def pinned_model(model: str, revision: str | None) -> Model:
+    folder = expand_home(model)
+    if folder.is_dir():
+        if revision is not None:
+            raise UsageError("--revision does not apply to a local folder. Leave it out.")
+        return Model(path=str(folder.resolve()))
+    if folder.is_file():
+        raise UsageError(
+            f"--model {model}: is a single file. Name a folder with the model's config.json,"
+            " tokenizer and safetensors. mlx-lm cannot load GGUF or .bin weights."
+        )
+    if not re.fullmatch(r"([A-Za-z0-9][\w.-]{0,95}/)?\w[\w.-]{0,95}", model, re.ASCII):
+        raise UsageError(f"--model {model}: is neither a folder nor an owner/name on Hugging Face.")
+    try:
+        return Model(id=model, revision=hub.resolve_revision(model, revision))
+    except hub.NotOnHubError as error:
+        raise UsageError(f"--model {model}: is not a folder, and {error}") from None

@@ -8,6 +8,7 @@ from mlx_referee.contest.snapshot import check_baseline
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.errors import RunError
 from mlx_referee.formats.challenge import Challenge, read_challenge
+from mlx_referee.formats.differences import differences
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.formats.private import AnyBundle
 from mlx_referee.formats.questions import questions_asked
@@ -15,10 +16,9 @@ from mlx_referee.formats.records import Records
 from mlx_referee.isolation.checkout import committed_digest
 from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.overlay import lay_over
+from mlx_referee.publish.findings import Finding, findings_of
 from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.storage.trees import folder_digest
-from mlx_referee.validation.artifact import Finding, findings_of
-from mlx_referee.validation.consistency import differences
 
 
 def trusted_findings(

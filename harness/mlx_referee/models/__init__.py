@@ -1,0 +1,1 @@
+"""Models: the hub, their checkpoints, and what they need of a machine."""

@@ -1,0 +1,1 @@
+"""What contests and comparisons both publish: comments, artifacts, workflows and charts."""
