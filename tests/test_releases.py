@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import jsonschema
 import pytest
@@ -135,18 +136,34 @@ def test_the_stored_workflows_use_only_actions_inputs_and_outputs_that_exist(con
     assert used > 20
 
 
-LATER_RELEASE = {
+class Edit(NamedTuple):
+    file: str
+    old: str
+    new: str
+
+
+LATER_RELEASE = [
     # New keys: in a record, in a list in a record, and in the challenge
-    "formats/records.py": ("class AnswersRecord(JobRecord, frozen=True, kw_only=True):\n", "    word_count: Count = 5\n"),
-    "formats/timings.py": ("class RequestTiming(Part, frozen=True, kw_only=True):\n", "    joules: Amount | None = None\n"),
+    Edit("formats/records.py", "    answer_count: Count = 0\n", "    answer_count: Count = 0\n    word_count: Count = 5\n"),
+    Edit("formats/timings.py", "    wall_seconds: Seconds\n", "    wall_seconds: Seconds\n    joules: Amount | None = None\n"),
+    Edit("formats/challenge.py", '    season: SeasonName = ""\n', '    season: SeasonName = ""\n    pause: bool = True\n'),
     # A changed default, for a key that the stored challenges leave out
-    "formats/challenge.py": ("    attempts: Attempts = 20", "0\n    pause: bool = True"),
-}  # fmt: skip
+    Edit("formats/challenge.py", "    attempts: Attempts = 20\n", "    attempts: Attempts = 200\n"),
+    # Renamed keys: in a list in a record, and into a new table of the challenge
+    Edit("formats/timings.py", "    retained: Count\n", '    retained: Count = msgspec.field(name="held")\n'),
+    Edit("formats/timings.py", "from msgspec import Meta\n", "import msgspec\nfrom msgspec import Meta\n"),
+    Edit("formats/challenge.py", "    max_half_width: Positive = 0.05\n", "    noise: NoiseLimit = NoiseLimit()\n    max_half_width = property(lambda self: self.noise.half_width)\n"),
+    Edit("formats/challenge.py", "class Scoring(", "class NoiseLimit(Part, frozen=True, kw_only=True):\n    half_width: Positive = 0.05\nclass Scoring("),
+]  # fmt: skip
 LATER_HISTORY = """
 SCORING_VERSION += 1
 HISTORY["answer-count"] = [(Added("word_count", 0),)]
-HISTORY["session"].append(tuple(Added(f"{side}.requests.*.joules") for side in ("baseline", "candidate")))
+requests = [f"{side}.requests.*" for side in ("baseline", "candidate")]
+HISTORY["session"].append(tuple(Added(f"{each}.joules") for each in requests))
+HISTORY["session"].append(tuple(Renamed(f"{each}.trace.chunks.*.retained", f"{each}.trace.chunks.*.held") for each in requests))
 HISTORY["challenge"].append((NewDefault("board.attempts", 20), Added("board.pause", False)))
+HISTORY["challenge"].append((Renamed("score.max_half_width", "score.noise.half_width"), Removed("semantic.retries", 3)))
+HISTORY["judge"] = [(Removed("verdict_count", 0),)]
 """
 LATER_SCORING = """
 import dataclasses
@@ -158,10 +175,10 @@ RULES = {**RULES, SCORING_VERSION: lambda *given: dataclasses.replace(assess(*gi
 def later_release(folder, history):
     """Today's source, changed as docs/architecture.md says to change it."""
     package = Path(shutil.copytree(ROOT / "harness", folder / "harness")) / "mlx_referee"
-    for name, (anchor, addition) in LATER_RELEASE.items():
-        source = (package / name).read_text()
-        assert anchor in source
-        (package / name).write_text(source.replace(anchor, anchor + addition))
+    for edit in LATER_RELEASE:
+        source = (package / edit.file).read_text()
+        assert source.count(edit.old) == 1
+        (package / edit.file).write_text(source.replace(edit.old, edit.new))
     for name, addition in (
         ("formats/versions.py", history),
         ("contest/tracks/speed/scoring.py", LATER_SCORING),
@@ -173,7 +190,7 @@ def later_release(folder, history):
 
 
 @pytest.mark.parametrize("contest", RELEASES[:1], indirect=True)
-def test_a_release_that_adds_keys_and_changes_a_default_and_the_scoring_keeps_it_all(contest):
+def test_a_release_that_changes_keys_and_a_default_and_the_scoring_keeps_it_all(contest):
     env = later_release(contest / "later", LATER_HISTORY)
     for run in ("speed-passed", "speed-sharded", "draft-passed"):
         trusted = ["--challenge", challenge_of(contest / "runs" / run)]
@@ -187,6 +204,11 @@ def test_a_release_that_adds_keys_and_changes_a_default_and_the_scoring_keeps_it
     assert json.loads((contest / "new/score.json").read_text())["score"] == 123
     rules = json.loads((contest / "new/setup.json").read_text())["challenge"]
     assert rules["board"]["attempts"] == 20
+    assert "max_half_width" in rules["score"]
+    assert "verdict_count" not in json.loads((contest / "new/judge.json").read_text())
+    session = (contest / "new/session-000.json").read_text()
+    assert '"held"' in session
+    assert '"retained"' not in session
 
 
 @pytest.mark.parametrize("contest", RELEASES[:1], indirect=True)

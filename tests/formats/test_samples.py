@@ -3,11 +3,10 @@
 import json
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from mlx_referee.contest.validation.validate import validate
-from mlx_referee.formats.documents import read_document
+from mlx_referee.formats.documents import encode, read_document
 from mlx_referee.formats.parsing import read_data
 from mlx_referee.formats.public import kind_of
 from mlx_referee.formats.schemas import DOCUMENTS
@@ -34,10 +33,8 @@ def test_each_version_of_a_format_has_a_sample_that_opens_whole(kind):
     stored = {read_data(path, kind.MAX_BYTES).get("schema_version", 1) for path in paths}
     assert stored == set(range(1, latest(kind.SCHEMA) + 1))
     for path in paths:
-        assert holds(
-            json.loads(msgspec.json.encode(read_document(kind, path))),
-            read_data(path, kind.MAX_BYTES),
-        )
+        written_back = json.loads(encode(read_document(kind, path)))
+        assert holds(written_back, read_data(path, kind.MAX_BYTES))
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")

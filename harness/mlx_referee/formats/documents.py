@@ -31,7 +31,7 @@ def to_document(kind: type[D], data: Any, source: object, *, quote: bool = True)
         raise DocumentError(source, *faults)
     try:
         if not faults and "schema_version" in data:
-            versions.migrate(kind.SCHEMA, data, kind.TYPED)
+            versions.migrate(kind.SCHEMA, data, typed=kind.TYPED)
         document = msgspec.convert(data, kind, strict=False)  # JSON Schema counts 2.0 as an integer
     except versions.VersionError as error:
         raise DocumentError(source, str(error)) from None
@@ -45,7 +45,7 @@ def to_document(kind: type[D], data: Any, source: object, *, quote: bool = True)
 def as_stored(document: Document) -> dict[str, Any]:
     """Return the document as plain data, in the version that it was stored with."""
     data: dict[str, Any] = msgspec.to_builtins(document)
-    versions.restore(document.SCHEMA, data)
+    versions.restore(document.SCHEMA, document.schema_version, data)
     return data
 
 
@@ -53,23 +53,26 @@ def document_digest(document: Document) -> str:
     """Digest the stored content. Line ends, comments and spelled-out defaults do not count."""
     if not document.TYPED:
         return digest_of(as_stored(document))
-    later = versions.changes_after(document.SCHEMA, document.schema_version)
-    then = {change.key: change.before for change in reversed(later)}
-    return digest_of(_without_defaults(document, {**then, "schema_version": 1}))
+    defaults = versions.defaults_in(document.SCHEMA, document.schema_version)
+    data = _without_defaults(document, {**defaults, "schema_version": 1})
+    versions.restore(document.SCHEMA, document.schema_version, data)
+    return digest_of(data)
 
 
-def _without_defaults(part: Part, then: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def _without_defaults(part: Part, defaults: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Leave out what equals its default.
 
-    `then` has, by dotted key, the defaults of the document's version that are not today's.
+    `defaults` has, by dotted key, those of the document's version that are not today's.
     """
     chosen = {}
     for field in msgspec.structs.fields(part):
-        key, value = prefix + field.name, getattr(part, field.name)
+        key = prefix + field.name
+        value = getattr(part, field.name)
         if isinstance(value, Part):
-            if (inner := _without_defaults(value, then, f"{key}.")) or field.required:
+            inner = _without_defaults(value, defaults, prefix=f"{key}.")
+            if inner or field.required:
                 chosen[field.name] = inner
-        elif value != then.get(key, field.default):
+        elif value != defaults.get(key, field.default):
             chosen[field.name] = msgspec.to_builtins(value)
     return chosen
 

@@ -5,6 +5,7 @@ The referee checks every file against those schemas, and a test fails when they 
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -26,7 +27,7 @@ from mlx_referee.formats import (
     totals,
 )
 from mlx_referee.formats.types import Document
-from mlx_referee.formats.versions import Added, changes_after, latest
+from mlx_referee.formats.versions import Added, KeyTable, Removed, Renamed, changes_after, latest
 from mlx_referee.storage.bundled import SCHEMAS
 from mlx_referee.storage.files import write_atomically
 
@@ -72,17 +73,47 @@ def schema_of(kind: type[Document]) -> dict[str, Any]:
     }
 
 
-def _admit_older_versions(kind: type[Document], definitions: dict[str, Any]) -> None:
+def _admit_older_versions(kind: type[Document], definitions: KeyTable) -> None:
+    """Allow the keys of every version. `migrate` then holds a file to those of its own."""
     own = definitions[kind.__name__]
     own["properties"]["schema_version"] = {"enum": list(range(1, latest(kind.SCHEMA) + 1))}
-    for change in changes_after(kind.SCHEMA, 1):
-        *tables, key = change.key.split(".")
-        rules = [own]
-        for table in (table for table in tables if table != "*"):
-            held = json.dumps([rule["properties"].get(table) for rule in rules])
-            rules = [definitions[name] for name in re.findall(r"#/\$defs/(\w+)", held)]
-        for rule in rules if isinstance(change, Added) else ():
-            rule["required"] = [name for name in rule["required"] if name != key]
+    # Latest first, so that an old name is back in the schema before an earlier change uses it.
+    for change in reversed(changes_after(kind.SCHEMA, 1)):
+        if isinstance(change, Added | Removed):
+            for table in _tables_at(own, change.key.split(".")[:-1], definitions):
+                _make_optional(table, change.name)
+        elif isinstance(change, Renamed):
+            for table in _tables_at(own, change.route.shared, definitions):
+                _admit_old_name(table, change, definitions)
+
+
+def _admit_old_name(shared_table: KeyTable, change: Renamed, definitions: KeyTable) -> None:
+    route = change.route
+    [old_table] = _tables_at(shared_table, route.old[:-1], definitions)
+    [new_table] = _tables_at(shared_table, route.new[:-1], definitions)
+    rule = new_table["properties"][route.new[-1]]
+    if old_table["properties"].setdefault(change.name, rule) != rule:
+        raise ValueError(f"{change.key} was renamed, so no other key may have that name.")
+    # An older file lacks the new key, and each table that is there only for keys that are new.
+    for depth in reversed(range(len(route.new))):
+        [table] = _tables_at(shared_table, route.new[:depth], definitions)
+        _make_optional(table, route.new[depth])
+        if table["required"]:
+            break
+
+
+def _tables_at(start: KeyTable, path: Sequence[str], definitions: KeyTable) -> list[KeyTable]:
+    """Return the definition of each table that a path may lead to."""
+    tables = [start]
+    for name in path:
+        if name != "*":
+            rules = json.dumps([table["properties"].get(name) for table in tables])
+            tables = [definitions[found] for found in re.findall(r"#/\$defs/(\w+)", rules)]
+    return tables
+
+
+def _make_optional(table: KeyTable, key: str) -> None:
+    table["required"] = [name for name in table["required"] if name != key]
 
 
 def _close(definition: dict[str, Any], every_key: bool) -> None:

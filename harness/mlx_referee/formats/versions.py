@@ -5,9 +5,10 @@ version that it was stored with, and is written and digested with those changes 
 digest is the same in every release.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 SCORING_VERSION = 3
 """The rule that scores new runs. Each track keeps every version in its `scoring`.
@@ -20,26 +21,180 @@ Version 3 puts `between_tokens_floor` on the reader's pace, and scores a hidden 
 """
 FIRST_WITH_TOTALS = 3
 
+KeyTable = dict[str, Any]
+
+
+class VersionError(ValueError):
+    """The data does not belong to the version that it names."""
+
 
 @dataclass(frozen=True)
-class Added:
-    """A new key, and the value that it has in older files. `*` in `key` is each item of a list."""
+class Migration:
+    """One change to a format. `key` is dotted, and `*` in it is each item of a list.
+
+    A file from before the change is read with `apply`, and written with `undo`. A file from after
+    it is read with `admit`, and written with `omit`. `number` is the version that made the change,
+    and a `typed` file may leave out its defaults.
+    """
 
     key: str
+
+    def apply(self, data: KeyTable, *, number: int, typed: bool) -> None:
+        """Make the change to older data."""
+
+    def undo(self, data: KeyTable) -> None:
+        """Take back what `apply` did."""
+
+    def admit(self, data: KeyTable, *, number: int, typed: bool) -> None:
+        """Check data that should already have the change, and give it what its class needs."""
+
+    def omit(self, data: KeyTable) -> None:
+        """Take back what `admit` gave."""
+
+    def following(self, renamed: "Renamed") -> Self:
+        """Return this change in the names that hold after a later one."""
+        return replace(self, key=renamed.follow(self.key))
+
+    @property
+    def name(self) -> str:
+        """The key's name within its table."""
+        return self.key.rpartition(".")[2]
+
+    def tables(self, data: KeyTable, *, create: bool = False) -> list[KeyTable]:
+        """Return each table that the key belongs in."""
+        return list(_tables_at(data, self.key.split(".")[:-1], create=create))
+
+
+@dataclass(frozen=True)
+class Added(Migration):
+    """A new key, and the value that it has in older files."""
+
     before: Any = None
     track: str | None = None
     """If set, only a table with this `track` has the key."""
 
+    def apply(self, data: KeyTable, *, number: int, typed: bool) -> None:
+        for table in self.tables(data, create=typed):
+            if self.name in table:
+                raise VersionError(f"{self.key}: needs schema_version = {number}.")
+            table[self.name] = deepcopy(self.before)  # a later change may edit it
+
+    def undo(self, data: KeyTable) -> None:
+        _drop(self, data, expected=self.before)
+
+    def admit(self, data: KeyTable, *, number: int, typed: bool) -> None:
+        if not typed:
+            _require(self, data)
+
+    def tables(self, data: KeyTable, *, create: bool = False) -> list[KeyTable]:
+        tables = super().tables(data, create=create)
+        return [table for table in tables if self.track in (None, table.get("track"))]
+
 
 @dataclass(frozen=True)
-class NewDefault:
+class NewDefault(Migration):
     """A default that changed, and the value that it keeps in older files that leave it out."""
 
-    key: str
     before: Any
 
+    def apply(self, data: KeyTable, *, number: int, typed: bool) -> None:
+        if typed:
+            for table in self.tables(data, create=True):
+                table.setdefault(self.name, deepcopy(self.before))
 
-Version = tuple[Added | NewDefault, ...]
+
+@dataclass(frozen=True)
+class Removed(Migration):
+    """A key that newer files may not have, and the value that it then takes.
+
+    The field stays in its class, with `after` for its default, to hold what older files stored.
+    """
+
+    after: Any = None
+
+    def apply(self, data: KeyTable, *, number: int, typed: bool) -> None:
+        if not typed:
+            _require(self, data)
+
+    def admit(self, data: KeyTable, *, number: int, typed: bool) -> None:
+        for table in self.tables(data, create=typed):
+            if self.name in table:
+                raise VersionError(
+                    f"{self.key}: is gone from schema_version = {number} on. Remove it."
+                )
+            table[self.name] = deepcopy(self.after)
+
+    def omit(self, data: KeyTable) -> None:
+        _drop(self, data, expected=self.after)
+
+
+@dataclass(frozen=True)
+class Renamed(Migration):
+    """A key that is now called `to`. Its old name is never used again.
+
+    It may move to another table, but not into or out of a list or a table that can be null. The
+    move makes a table that is new, so list it before the keys that are `Added` to that table.
+    """
+
+    to: str
+
+    def apply(self, data: KeyTable, *, number: int, typed: bool) -> None:
+        route = self.route
+        for table in _tables_at(data, route.shared):
+            if _holds(table, route.new):
+                raise VersionError(f"{self.to}: needs schema_version = {number}.")
+            if _holds(table, route.old):
+                _move(table, source=route.old, target=route.new)
+            elif not typed:
+                raise VersionError(f"{self.key}: is missing. Add it.")
+
+    def undo(self, data: KeyTable) -> None:
+        route = self.route
+        for table in _tables_at(data, route.shared):
+            if _holds(table, route.new):
+                _move(table, source=route.new, target=route.old)
+                _drop_empty_tables(table, route.new[:-1])
+
+    def admit(self, data: KeyTable, *, number: int, typed: bool) -> None:
+        route = self.route
+        for table in _tables_at(data, route.shared):
+            if _holds(table, route.old):
+                raise VersionError(
+                    f"{self.key}: is {self.to} from schema_version = {number} on. Rename it."
+                )
+            if not typed and not _holds(table, route.new):
+                raise VersionError(f"{self.to}: is missing. Add it.")
+
+    def following(self, renamed: "Renamed") -> Self:
+        return replace(self, key=renamed.follow(self.key), to=renamed.follow(self.to))
+
+    def follow(self, key: str) -> str:
+        """Return what a key is called afterwards. A key within the renamed one moves with it."""
+        if key == self.key or key.startswith(f"{self.key}."):
+            return self.to + key.removeprefix(self.key)
+        return key
+
+    @property
+    def route(self) -> "Route":
+        old = self.key.split(".")
+        new = self.to.split(".")
+        shared = []
+        while len(old) > 1 and len(new) > 1 and old[0] == new[0]:
+            shared.append(old.pop(0))
+            new.pop(0)
+        return Route(shared=shared, old=old, new=new)
+
+
+@dataclass(frozen=True)
+class Route:
+    """The path to the innermost table that holds both names of a key, and from there to each."""
+
+    shared: list[str]
+    old: list[str]
+    new: list[str]
+
+
+Version = tuple[Migration, ...]
 """How a version differs from the one before. Allowing more values needs no change to old data."""
 
 _SCORING_VERSION_3: Version = ()
@@ -129,71 +284,134 @@ _EMBEDDED = {
 """The keys that hold another whole document, which has a version of its own."""
 
 
-class VersionError(ValueError):
-    """The data does not belong to the version that it names."""
-
-
 def latest(name: str) -> int:
     return 1 + len(HISTORY.get(name, ()))
 
 
-def changes_after(name: str, version: int) -> list[Added | NewDefault]:
-    return [change for step in HISTORY.get(name, [])[version - 1 :] for change in step]
+@dataclass(frozen=True)
+class _Numbered:
+    """A change, with the number of the version that made it."""
+
+    number: int
+    change: Migration
+
+
+def _history(name: str) -> Iterator[_Numbered]:
+    for number, changes in enumerate(HISTORY.get(name, ()), start=2):
+        for change in changes:
+            yield _Numbered(number, change)
+
+
+def _history_after(name: str, version: int) -> list[_Numbered]:
+    return [entry for entry in _history(name) if entry.number > version]
+
+
+def _history_up_to(name: str, version: int) -> list[_Numbered]:
+    """List the changes that a version already has, with their keys as that version names them."""
+    entries: list[_Numbered] = []
+    for entry in _history(name):
+        if entry.number > version:
+            break
+        if isinstance(entry.change, Renamed):
+            entries = [
+                _Numbered(earlier.number, earlier.change.following(entry.change))
+                for earlier in entries
+            ]
+        entries.append(entry)
+    return entries
+
+
+def changes_after(name: str, version: int) -> list[Migration]:
+    return [entry.change for entry in _history_after(name, version)]
+
+
+def defaults_in(name: str, version: int) -> dict[str, Any]:
+    """Return, by today's dotted key, each default that the history gives to files of a version."""
+    defaults: dict[str, Any] = {}
+    for entry in _history(name):
+        change = entry.change
+        if isinstance(change, Renamed):
+            defaults = {change.follow(key): value for key, value in defaults.items()}
+        elif isinstance(change, Added | NewDefault) and entry.number > version:
+            defaults.setdefault(change.key, change.before)
+        elif isinstance(change, Removed) and entry.number <= version:
+            defaults[change.key] = change.after
+    return defaults
 
 
 def is_newer(name: str, data: Any) -> bool:
     """Say whether unchecked data, or a document in it, is from a later release."""
-    version = data.get("schema_version") if isinstance(data, dict) else None
-    return type(version) is int and (
-        version > latest(name)
-        or any(is_newer(inner, data.get(key)) for key, inner in _EMBEDDED.get(name, {}).items())
-    )
+    if not isinstance(data, dict) or type(data.get("schema_version")) is not int:
+        return False
+    if data["schema_version"] > latest(name):
+        return True
+    embedded = _EMBEDDED.get(name, {})
+    return any(is_newer(inner, data.get(key)) for key, inner in embedded.items())
 
 
-def migrate(name: str, data: dict[str, Any], typed: bool) -> None:
+def migrate(name: str, data: KeyTable, *, typed: bool) -> None:
     """Bring data that fits its schema up to date, in place. A `typed` file may omit defaults."""
-    version = data["schema_version"] = int(data["schema_version"])
-    for number, step in enumerate(HISTORY.get(name, ()), start=2):
-        for change in step:
-            for table, key in _places(data, change, create=typed):
-                if number <= version:
-                    if key not in table and not typed:
-                        raise VersionError(f"{change.key}: is missing. Add it.")
-                elif key in table and isinstance(change, Added):
-                    raise VersionError(f"{change.key}: needs schema_version = {number}.")
-                else:
-                    table.setdefault(key, change.before)
+    version = int(data["schema_version"])
+    data["schema_version"] = version
+    # Latest first, so that a key that was added and then removed is not found to be missing.
+    for entry in sorted(_history_up_to(name, version), key=lambda entry: -entry.number):
+        entry.change.admit(data, number=entry.number, typed=typed)
+    for entry in _history_after(name, version):
+        entry.change.apply(data, number=entry.number, typed=typed)
     for key, inner in _EMBEDDED.get(name, {}).items():
         if data[key] is not None:
-            migrate(inner, data[key], typed)
+            migrate(inner, data[key], typed=typed)
 
 
-def restore(name: str, data: dict[str, Any]) -> None:
+def restore(name: str, version: int, data: KeyTable) -> None:
     """Undo `migrate`, in place. Raises VersionError if that would lose a value."""
-    for change in reversed(changes_after(name, data["schema_version"])):
-        for table, key in _places(data, change) if isinstance(change, Added) else ():
-            if table.pop(key) != change.before:
-                raise VersionError(f"{change.key}: does not fit this version of {name}.")
     for key, inner in _EMBEDDED.get(name, {}).items():
         if data[key] is not None:
-            restore(inner, data[key])
+            restore(inner, data[key]["schema_version"], data[key])
+    for entry in reversed(_history_after(name, version)):
+        entry.change.undo(data)
+    for entry in _history_up_to(name, version):
+        entry.change.omit(data)
 
 
-def _places(data: Any, change: Added | NewDefault, create: bool = False) -> list[tuple[Any, str]]:
-    track = getattr(change, "track", None)
-    found = _tables(data, change.key, create)
-    return [(table, key) for table, key in found if track in (None, table.get("track"))]
-
-
-def _tables(data: Any, key: str, create: bool) -> Iterator[tuple[dict[str, Any], str]]:
-    """Yield each table that a dotted key leads to, with the key's last part."""
-    head, _, rest = key.partition(".")
+def _tables_at(data: Any, path: Sequence[str], *, create: bool = False) -> Iterator[KeyTable]:
+    """Yield each table that a path leads to. `create` makes missing tables, but never a list."""
     if data is None:
         return
-    if not rest:
-        yield data, head
-    elif head == "*":
+    if not path:
+        yield data
+    elif path[0] == "*":
         for item in data:
-            yield from _tables(item, rest, create)
+            yield from _tables_at(item, path[1:], create=create)
     else:
-        yield from _tables(data.setdefault(head, {}) if create else data.get(head), rest, create)
+        if create and "*" not in path:
+            data.setdefault(path[0], {})
+        yield from _tables_at(data.get(path[0]), path[1:], create=create)
+
+
+def _require(change: Migration, data: KeyTable) -> None:
+    if any(change.name not in table for table in change.tables(data)):
+        raise VersionError(f"{change.key}: is missing. Add it.")
+
+
+def _drop(change: Migration, data: KeyTable, *, expected: Any) -> None:
+    for table in change.tables(data):
+        if table.pop(change.name, expected) != expected:
+            raise VersionError(f"{change.key}: does not fit this version of the format.")
+
+
+def _holds(table: KeyTable, path: Sequence[str]) -> bool:
+    return any(path[-1] in inner for inner in _tables_at(table, path[:-1]))
+
+
+def _move(table: KeyTable, *, source: Sequence[str], target: Sequence[str]) -> None:
+    [source_table] = _tables_at(table, source[:-1])
+    [target_table] = _tables_at(table, target[:-1], create=True)
+    target_table[target[-1]] = source_table.pop(source[-1])
+
+
+def _drop_empty_tables(table: KeyTable, path: Sequence[str]) -> None:
+    if path:
+        _drop_empty_tables(table[path[0]], path[1:])
+        if not table[path[0]]:
+            del table[path[0]]
