@@ -26,7 +26,7 @@ from mlx_referee.contest.tracks.speed.questions import run_question_gate
 from mlx_referee.formats.challenge import PUBLIC_QUESTIONS
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet
-from mlx_referee.measure.gate import answer
+from mlx_referee.measure.untimed import answer
 from mlx_referee.progress import Progress
 
 

@@ -32,16 +32,21 @@ from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.generate.corpus import read_corpus
 from mlx_referee.contest.tracks.runtimes.rules import budget_rule, choose_schedule
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
-from mlx_referee.measure.generation import Generator, converse, give_noise, time_generation
-from mlx_referee.measure.pairing import Pairing, alternating, open_pairing
-from mlx_referee.measure.prompts import (
+from mlx_referee.measure.drivers.shared_noise.driver import (
+    Generator,
+    converse,
+    give_noise,
+    time_generation,
+)
+from mlx_referee.measure.drivers.shared_noise.prompts import (
     Exchange,
     Prompt,
     draw_programme,
-    read_material,
+    tokenize_corpora,
     vocabulary_of,
 )
-from mlx_referee.measure.replay import check_replay, replay
+from mlx_referee.measure.drivers.shared_noise.replay import check_replay, replay
+from mlx_referee.measure.pairing import Pairing, alternating, open_pairing
 from mlx_referee.measure.runtime import LoadedRuntime
 from mlx_referee.measure.speedups import scenario_speedups
 from mlx_referee.progress import Progress
@@ -102,7 +107,7 @@ def speculation(sessions: int = 6) -> bool:
         example_context() as context,
         variant(context, ROOT / "fixtures/submissions/prompt-lookup") as lookup,
     ):
-        (material,) = read_material(context, read_corpus(EXAMPLE / PUBLIC_GOLDEN))
+        (material,) = tokenize_corpora(context, read_corpus(EXAMPLE / PUBLIC_GOLDEN))
         edit = [each for each in context.challenge.scenario if each.name == "edit"]
         programmes = {index: draw_programme(edit, material) for index in range(sessions)}
         schedule = choose_schedule(context.challenge, context.machine)

@@ -23,9 +23,14 @@ from benchmarks.generate import EXAMPLE, example_context
 from mlx_referee import Context
 from mlx_referee.contest.tracks.generate.corpus import read_corpus
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, read_challenge
-from mlx_referee.measure.comparison import rms
-from mlx_referee.measure.gaps import gap_limits
-from mlx_referee.measure.prompts import Drawer, Prompt, read_material, vocabulary_of
+from mlx_referee.measure.accuracy import rms
+from mlx_referee.measure.drivers.shared_noise.gaps import gap_limits
+from mlx_referee.measure.drivers.shared_noise.prompts import (
+    Drawer,
+    Prompt,
+    tokenize_corpora,
+    vocabulary_of,
+)
 from mlx_referee.worker.backend import StartMlxOnImport
 from mlx_referee.worker.generation import Generation
 
@@ -145,7 +150,7 @@ def main() -> bool:
     sys.meta_path.insert(0, StartMlxOnImport("auto", float32=True))
     with example_context() as context:
         sys.path.insert(0, str(context.baseline.code))
-        drawer = Drawer(read_material(context, read_corpus(EXAMPLE / PUBLIC_GOLDEN))[0])
+        drawer = Drawer(tokenize_corpora(context, read_corpus(EXAMPLE / PUBLIC_GOLDEN))[0])
         short = [each for each in context.challenge.scenario if each.name != "long"]
         prompts = [p for each in 3 * short for p in drawer.exchange(each).turns[0]]
         logits = logits_of(context.reference, prompts, vocabulary_of(context))

@@ -16,23 +16,23 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from subprocess import run
 
+from mlx_referee.contest.tracks.speed.mutants import HONEST, MUTANTS, Trial, try_variant
 from msgspec.structs import replace
 
 from benchmarks.bench import DENSE, at_most
 from mlx_referee.contest.commands.baseline import baseline_context, variant
 from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.speed.golden import make_golden
-from mlx_referee.contest.tracks.speed.mutants import HONEST, MUTANTS, Trial, try_variant
 from mlx_referee.contest.tracks.speed.rules import fidelity_rule
 from mlx_referee.contest.tracks.track import RecordingPlan
 from mlx_referee.formats.challenge import PUBLIC_TEXTS, read_challenge
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.settings import Model
 from mlx_referee.formats.text import read_texts
-from mlx_referee.measure.comparison import Compared
+from mlx_referee.measure.accuracy import Compared
+from mlx_referee.measure.drivers.fed_tokens.lengths import draw_scripts
 from mlx_referee.measure.fidelity import FidelityRule
-from mlx_referee.measure.gate import Requests, answer
-from mlx_referee.measure.lengths import draw_scripts
+from mlx_referee.measure.untimed import Requests, answer
 from mlx_referee.models.checkpoints import get_checkpoint, pinned_model
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import VARIANTS

@@ -30,7 +30,7 @@ from mlx_referee.contest.tracks.speed.noise_sample import time_plan
 from mlx_referee.formats.challenge import Scoring
 from mlx_referee.formats.golden import Golden
 from mlx_referee.isolation.caps import reserved_cores
-from mlx_referee.measure.sample_size import Noise
+from mlx_referee.measure.sample_size import SessionNoise
 from mlx_referee.measure.sessions import Session
 from mlx_referee.measure.speedups import Speedups, speedups_of
 
@@ -145,7 +145,7 @@ def runs_of(name: str) -> list[Speedups]:
     ]
     if runs:
         seconds = fmean(piece["seconds"] for piece in ledger.pieces) / 2
-        noise = Noise([score for run in runs for score in run.session_scores], seconds)
+        noise = SessionNoise([score for run in runs for score in run.session_scores], seconds)
         print(
             f"\n{name}: {len(runs)} runs of {size} sessions, {size * seconds:.0f} s each;", end=" "
         )

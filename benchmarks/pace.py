@@ -16,9 +16,9 @@ from mlx_referee.contest.commands.baseline import variant
 from mlx_referee.contest.tracks.generate.corpus import read_corpus
 from mlx_referee.contest.tracks.runtimes.rules import choose_schedule
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN
-from mlx_referee.measure.generation import Texts, time_generation
-from mlx_referee.measure.latency import Arrivals, reader_pace
-from mlx_referee.measure.prompts import draw_programme, read_material
+from mlx_referee.measure.drivers.shared_noise.driver import Texts, time_generation
+from mlx_referee.measure.drivers.shared_noise.latency import Arrivals, reader_pace
+from mlx_referee.measure.drivers.shared_noise.prompts import draw_programme, tokenize_corpora
 from mlx_referee.stats import PairedEstimate, paired_estimate
 
 Pace = Callable[[Arrivals, Arrivals], float]
@@ -50,7 +50,7 @@ def speedup(
 
 def main(sessions: int = 6) -> bool:
     with example_context() as context, variant(context, EXAMPLE / "submission") as twin:
-        (material,) = read_material(context, read_corpus(EXAMPLE / PUBLIC_GOLDEN))
+        (material,) = tokenize_corpora(context, read_corpus(EXAMPLE / PUBLIC_GOLDEN))
         scenarios = context.challenge.scenario
         programmes = {index: draw_programme(scenarios, material) for index in range(sessions)}
         schedule = choose_schedule(context.challenge, context.machine)

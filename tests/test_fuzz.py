@@ -23,7 +23,7 @@ from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.overlay import lay_over
 from mlx_referee.isolation.selftest import choose_sandbox
-from mlx_referee.measure.logits import LogitReader
+from mlx_referee.measure.drivers.fed_tokens.logits import LogitReader
 from mlx_referee.measure.runtime import _VECTOR
 from support.challenges import commit_all, git
 from support.github import zipped

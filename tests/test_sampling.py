@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import chisquare
 
 from mlx_referee import Request, Token, verify
-from mlx_referee.measure.gaps import gap_limits
+from mlx_referee.measure.drivers.shared_noise.gaps import gap_limits
 from mlx_referee.sampling import NOISE_OFFSETS, noise_table
 
 SIZE, STOP = 24, 3

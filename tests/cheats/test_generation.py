@@ -19,9 +19,15 @@ from mlx_referee.contest.tracks.runtimes.rules import budget_rule
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.scenarios import KINDS, Scenario
-from mlx_referee.measure import prompts
-from mlx_referee.measure.generation import Generator, Texts, converse, give_noise, write
-from mlx_referee.measure.replay import check_replay, replay
+from mlx_referee.measure.drivers.shared_noise import prompts
+from mlx_referee.measure.drivers.shared_noise.driver import (
+    Generator,
+    Texts,
+    converse,
+    give_noise,
+    write,
+)
+from mlx_referee.measure.drivers.shared_noise.replay import check_replay, replay
 from mlx_referee.measure.runtime import load_runtime
 from mlx_referee.progress import Progress
 from support.challenges import ROOT, SUBMISSIONS

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlx_referee.formats.golden import read_golden
-from mlx_referee.measure import lengths
-from mlx_referee.measure.engine import Bench
+from mlx_referee.measure.bench import Bench
+from mlx_referee.measure.drivers.fed_tokens import lengths
 from mlx_referee.storage.bundled import EXAMPLES
 
 CASES = read_golden(EXAMPLES / "dense/public/golden.json").cases

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlx_referee.errors import Code, RunError
-from mlx_referee.measure.logits import KEPT_LOGITS, LogitReader
+from mlx_referee.measure.drivers.fed_tokens.logits import KEPT_LOGITS, LogitReader
 from support.replies import READER, read
 
 

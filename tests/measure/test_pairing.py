@@ -18,10 +18,10 @@ from mlx_referee.isolation import devices, tree
 from mlx_referee.isolation.caps import reserved_cores, spare_cores
 from mlx_referee.isolation.devices import DeviceWatch, gpu_seconds, watch_device
 from mlx_referee.measure import pairing, runtime
-from mlx_referee.measure.gate import answer, answer_both
 from mlx_referee.measure.pairing import Pairing, open_pairing, orders
 from mlx_referee.measure.runtime import LoadedRuntime, Script, Turn, load_runtime
-from mlx_referee.measure.sample_size import Noise, TimedPart, balanced_counts
+from mlx_referee.measure.sample_size import SessionNoise, TimedPart, balanced_counts
+from mlx_referee.measure.untimed import answer, answer_both
 from mlx_referee.progress import Progress
 from mlx_referee.worker import card
 from support.challenges import need
@@ -346,6 +346,6 @@ def test_a_phase_that_is_too_short_for_its_noise_is_lengthened():
 
 
 def test_shards_widen_the_interval_and_share_the_time():
-    one, four = (Noise([1, 1, 1.01, 1.01] * 2, 60, shards) for shards in (1, 4))
+    one, four = (SessionNoise([1, 1, 1.01, 1.01] * 2, 60, shards) for shards in (1, 4))
     assert four.half_width(8) > 1.3 * one.half_width(8)
     assert (one.minutes(8), four.minutes(8)) == (8, 2)

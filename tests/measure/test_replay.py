@@ -8,10 +8,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from mlx_referee.errors import Code
+from mlx_referee.measure.drivers.shared_noise.driver import Written
+from mlx_referee.measure.drivers.shared_noise.prompts import Prompt
+from mlx_referee.measure.drivers.shared_noise.replay import compare_with_replay, judge
 from mlx_referee.measure.fidelity import Budget
-from mlx_referee.measure.generation import Written
-from mlx_referee.measure.prompts import Prompt
-from mlx_referee.measure.replay import compare_with_replay, judge
 from mlx_referee.sampling import Token, noisy_scores
 from mlx_referee.worker.generation import Generation
 from support.replies import OFFSETS, SCALES

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from mlx_referee.contest.tracks.speed import prompts as golden_prompts
 from mlx_referee.formats.corpus import Corpus, Message
 from mlx_referee.formats.scenarios import Scenario
-from mlx_referee.measure import prompts, tokenized
+from mlx_referee.measure.drivers.shared_noise import prompts, tokenized
+from mlx_referee.measure.drivers.shared_noise.prompts import Drawer, TokenizedCorpus
 from mlx_referee.measure.excerpts import excerpt
-from mlx_referee.measure.prompts import Drawer, Material
 from mlx_referee.measure.tokenizer import Tokenizer
 from mlx_referee.progress import Progress
 from mlx_referee.worker.tokenizer import Handler
@@ -62,7 +62,7 @@ def places(worker, sequences):
 def material_of(worker, texts=("Some text.",), talks=()):
     conversations = tuple((Message(role="user", content=talk),) for talk in talks)
     corpus = Corpus(texts=tuple(texts), conversations=conversations)
-    return Material(corpus, SimpleNamespace(max_tokens=1000), Tokenizer(worker))
+    return TokenizedCorpus(corpus, SimpleNamespace(max_tokens=1000), Tokenizer(worker))
 
 
 def drawn(material, count, kind="long", length=500):

@@ -11,7 +11,8 @@ from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Fidelity
 from mlx_referee.isolation import client, launcher, overlay, tree
 from mlx_referee.isolation.selftest import candidates
-from mlx_referee.measure import comparison, fidelity, runtime
+from mlx_referee.measure import accuracy as comparison
+from mlx_referee.measure import fidelity, runtime
 from mlx_referee.protocol import LOGITS_BYTES
 from support.challenges import wait_for
 
@@ -141,7 +142,9 @@ def whole_vector(scene):
 
 
 def drawn_lengths(scene):
-    scene.patch.setattr("mlx_referee.measure.lengths.draw_lengths", lambda bench: [])
+    scene.patch.setattr(
+        "mlx_referee.measure.drivers.fed_tokens.lengths.draw_lengths", lambda bench: []
+    )
 
 
 def answer_check(scene):

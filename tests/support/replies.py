@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 from mlx_referee.formats.golden import Case, GoldenStep
-from mlx_referee.measure.comparison import compare
-from mlx_referee.measure.logits import LogitReader
+from mlx_referee.measure.accuracy import compare
+from mlx_referee.measure.drivers.fed_tokens.logits import LogitReader
 
 SEED = "0" * 64
 READER = LogitReader(SEED)

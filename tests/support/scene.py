@@ -28,7 +28,7 @@ from mlx_referee.contest.tracks.speed import cases, rules
 from mlx_referee.formats.records import SessionRecord
 from mlx_referee.isolation import selftest
 from mlx_referee.isolation.machine import describe_machine
-from mlx_referee.measure import lengths
+from mlx_referee.measure.drivers.fed_tokens import lengths
 from support.challenges import ROOT, SUBMISSIONS, commit_all, git, read_public
 
 CHEATS = ROOT / "fixtures" / "cheats"

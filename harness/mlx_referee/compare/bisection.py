@@ -3,9 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from statistics import geometric_mean
 
-from mlx_referee.compare.conclusion import same_model, session_speedups, slowest_allowed
+from mlx_referee.compare.conclusion import same_model, slowest_allowed, speedup_over
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.sides import Ref, Source, fetch_advice, is_shallow
 from mlx_referee.errors import UsageError
@@ -22,14 +21,18 @@ from mlx_referee.formats.comparison import (
     Suspect,
 )
 from mlx_referee.formats.text import neutralise
+from mlx_referee.formats.timings import Session
 from mlx_referee.progress import Progress
-from mlx_referee.stats import paired_estimate
+from mlx_referee.stats import PairedEstimate
 
-MAX_LOOKS, MAX_STEPS, MAX_COMMITS = 3, 64, 100_000
+MAX_LOOKS = 3
+MAX_STEPS = 64
+MAX_COMMITS = 100_000
+MAX_SUSPECTS = 100
 CONFIDENCE = 0.98
 """Of one look. Three of them, each with the sessions of those before, stay under 5% in all."""
 
-Measure = Callable[[str, Work], ModelRecord | None]
+MeasureCommit = Callable[[str, Work], ModelRecord | None]
 """Compares a commit with BASE. It gives None for one that cannot be a side at all."""
 
 
@@ -58,6 +61,7 @@ class Symptom:
 
     model: str
     work: Work
+    max_slowdown: float
     scenarios: Sequence[str] = ()
     speedup: float | None = None
     """Over those scenarios. It is None if HEAD is another model."""
@@ -67,96 +71,114 @@ def symptom_of(comparison: Comparison, work: Work) -> Symptom | None:
     """Take the first model that is another model, or else the first that is too slow."""
     for model in comparison.models:
         if failed := {check.name for check in model.checks if check.outcome == "failed"}:
-            names = failed - {OVERALL, SAMPLER, PAST_1024}
-            subtle = failed == {OVERALL}  # no one part shows it, so it takes them all
-            part = replace(work, quick=True, only=names, probes=PAST_1024 in failed)
-            return Symptom(model.model, replace(work if subtle else part, timed=False))
+            return Symptom(model.model, _work_that_shows(failed, work), comparison.max_slowdown)
     for model in comparison.models:
         rows = [row for row in comparison.results if row.model == model.model and row.speedup]
         slow = [row for row in rows if row.too_slow]
         if slow or any(row.too_slow for row in comparison.overall if row.model == model.model):
-            timed = [row.scenario for row in slow or rows]
-            speedup = geometric_mean(session_speedups(model, timed))
-            return Symptom(model.model, replace(work, only=timed, probes=False), timed, speedup)
+            scenarios = [row.scenario for row in slow or rows]
+            return Symptom(
+                model=model.model,
+                work=replace(work, only=scenarios, probes=False),
+                max_slowdown=comparison.max_slowdown,
+                scenarios=scenarios,
+                speedup=speedup_over(model.sessions, scenarios).estimate.ratio,
+            )
     return None
+
+
+def _work_that_shows(failed_checks: set[str], work: Work) -> Work:
+    untimed = replace(work, timed=False)
+    if failed_checks == {OVERALL}:  # no one part shows it, so it takes them all
+        return untimed
+    scenarios = failed_checks - {OVERALL, SAMPLER, PAST_1024}
+    return replace(untimed, quick=True, only=scenarios, probes=PAST_1024 in failed_checks)
 
 
 def bisect(
     head: Ref,
     commits: Sequence[str],
     symptom: Symptom,
-    max_slowdown: float,
-    measure: Measure,
+    *,
+    measure: MeasureCommit,
     progress: Progress,
 ) -> Bisection:
     steps: list[BisectionStep] = []
 
     def look(index: int) -> CommitFinding:
         progress.note(f"Bisecting: trying {commits[index][:12]}.")
-        steps.append(step := try_commit(commits[index], symptom, max_slowdown, measure))
+        step = try_commit(commits[index], symptom, measure)
+        steps.append(step)
         progress.note(f"Bisecting: {step.commit[:12]} is {step.finding}.")
         return step.finding
 
-    suspects = [commits[index] for index in first_bad(len(commits), look)[:100]]
-    subjects = (head.repository.ask("show", "--no-patch", "--format=%s", c) for c in suspects)
+    suspects = []
+    for index in first_bad(len(commits), look)[:MAX_SUSPECTS]:
+        subject = head.repository.ask("show", "--no-patch", "--format=%s", commits[index]) or ""
+        suspects.append(Suspect(commit=commits[index], subject=neutralise(subject)[:MAX_TEXT]))
     return Bisection(
         model=symptom.model,
         fault="slower" if symptom.speedup else "another model",
         commits=len(commits),
         steps=tuple(steps),
-        suspects=tuple(
-            Suspect(commit=commit, subject=neutralise(subject or "")[:MAX_TEXT])
-            for commit, subject in zip(suspects, subjects, strict=True)
-        ),
+        suspects=tuple(suspects),
     )
 
 
 def first_bad(count: int, look: Callable[[int], CommitFinding]) -> range:
     """Return where the first bad one of `count` commits can be. The last is known to be bad."""
-    good, bad, passed_over = -1, count - 1, set[int]()
+    good = -1
+    bad = count - 1
+    passed_over: set[int] = set()
     for _ in range(MAX_STEPS):
-        if not (left := [index for index in range(good + 1, bad) if index not in passed_over]):
+        left = [index for index in range(good + 1, bad) if index not in passed_over]
+        if not left:
             break
         middle = (good + bad) / 2
-        finding = look(index := min(left, key=lambda index: abs(index - middle)))
+        chosen = min(left, key=lambda index: abs(index - middle))
+        finding = look(chosen)
         if finding == "good":
-            good = index
+            good = chosen
         elif finding == "bad":
-            bad = index
+            bad = chosen
         else:
-            passed_over.add(index)
+            passed_over.add(chosen)
     return range(good + 1, bad + 1)
 
 
-def try_commit(
-    commit: str, symptom: Symptom, max_slowdown: float, measure: Measure
-) -> BisectionStep:
-    speedups: list[float] = []
+def try_commit(commit: str, symptom: Symptom, measure: MeasureCommit) -> BisectionStep:
+    sessions: list[Session] = []
+    speedup = None
     finding: CommitFinding = "unclear"
     looks = 0
     while finding == "unclear" and looks < MAX_LOOKS:
-        record, looks = measure(commit, symptom.work), looks + 1
+        record = measure(commit, symptom.work)
+        looks += 1
         if record is None or (record.trouble and record.trouble.side == "candidate"):
             finding = "broken"
         elif record.trouble:  # BASE's or the machine's, which says nothing about this commit
             continue
-        elif any(
-            each.skipped and each.name in (symptom.work.only or ()) for each in record.scenarios
-        ):
+        elif _skips_what_shows_it(record, symptom):
             finding = "broken"
         elif symptom.speedup is None:
             finding = "bad" if same_model(record) is False else "good"
         else:
-            speedups += session_speedups(record, symptom.scenarios)
-            finding = judge_speed(speedups, symptom.speedup, max_slowdown)
-    speedup = geometric_mean(speedups) if speedups else None
+            sessions += record.sessions
+            estimate = speedup_over(sessions, symptom.scenarios, CONFIDENCE).estimate
+            speedup = estimate.ratio
+            finding = judge_speed(estimate, symptom.speedup, symptom.max_slowdown)
     return BisectionStep(commit=commit, finding=finding, looks=looks, speedup=speedup)
 
 
-def judge_speed(speedups: Sequence[float], at_head: float, max_slowdown: float) -> CommitFinding:
+def _skips_what_shows_it(record: ModelRecord, symptom: Symptom) -> bool:
+    needed = symptom.work.only or ()
+    return any(each.skipped and each.name in needed for each in record.scenarios)
+
+
+def judge_speed(estimate: PairedEstimate, at_head: float, max_slowdown: float) -> CommitFinding:
     """Say whether a commit is slower than BASE, or clearly is not as slow as HEAD."""
-    estimate = paired_estimate(speedups, confidence=CONFIDENCE)
-    (low, high), like_head = estimate.ci95, estimate.ratio < math.sqrt(at_head)
+    low, high = estimate.ci95
+    like_head = estimate.ratio < math.sqrt(at_head)
     if high < slowest_allowed(max_slowdown) or (high < 1 and like_head):
         return "bad"
     return "good" if low > at_head and not like_head else "unclear"

@@ -1,37 +1,85 @@
 """From what was measured to a comparison's table and verdict. Pure."""
 
 from collections.abc import Collection, Iterator, Sequence
-from statistics import geometric_mean
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from mlx_referee.formats.comparison import OVERALL, SAMPLER, Check, Comparison, ModelRecord, Result
+from mlx_referee.formats.comparison import (
+    FIRST_WITH_ORDER_CORRECTION,
+    OVERALL,
+    RULE_VERSION,
+    SAMPLER,
+    Check,
+    Comparison,
+    ModelRecord,
+    Result,
+)
+from mlx_referee.formats.timings import Session
 from mlx_referee.formats.types import MAX_AMOUNT, Status
-from mlx_referee.measure.speedups import side_figures
-from mlx_referee.stats import paired_estimate
+from mlx_referee.measure.speedups import EstimatedSpeedup, estimate_speedups, side_figures
 
 FALSE_ALARMS = 0.05
 """The chance, at most, that any row of a table for two equal sides shows a change."""
 
 
+@dataclass(frozen=True)
+class _TableRule:
+    """How the rows of one table are judged."""
+
+    rows: int
+    max_slowdown: float
+    version: int = RULE_VERSION
+
+    def row(self, model: ModelRecord, name: str) -> Result:
+        row = Result(model=model.model, scenario=name)
+        timed = timed_names(model)
+        if name not in (*timed, OVERALL):
+            return row
+        speedup = speedup_over(
+            model.sessions,
+            timed if name == OVERALL else [name],
+            confidence=1 - FALSE_ALARMS / max(self.rows, 1),
+            rule_version=self.version,
+        )
+        low, high = (min(end, MAX_AMOUNT) for end in speedup.estimate.ci95)
+        row = replace(
+            row,
+            speedup=speedup.estimate.ratio,
+            ci95=(low, high),
+            change=speedup.change,
+            too_slow=high < slowest_allowed(self.max_slowdown),
+        )
+        if name == OVERALL:
+            return replace(row, same_model=same_model(model))
+        failed = {check.name for check in model.checks if check.outcome == "failed"}
+        return replace(
+            row,
+            same_model=failed.isdisjoint((name, SAMPLER)),
+            base=side_figures([session.baseline.scenario(name) for session in model.sessions]),
+            head=side_figures([session.candidate.scenario(name) for session in model.sessions]),
+        )
+
+
 def conclude(comparison: Comparison) -> Comparison:
-    """Fill in all that follows from the records."""
+    """Fill in all that follows from the records, by the rule that the comparison names."""
     models = comparison.models
-    rows = sum(count + (count > 1) for count in (len(timed_names(model)) for model in models))
-    confidence, bar = 1 - FALSE_ALARMS / max(rows, 1), slowest_allowed(comparison.max_slowdown)
-    results = [_row(m, each.name, confidence, bar) for m in models for each in m.scenarios]
-    overall = [_row(m, OVERALL, confidence, bar) for m in models if len(timed_names(m)) > 1]
-    verdicts = [same_model(model) for model in models]
-    same = False if False in verdicts else True if verdicts and all(verdicts) else None
-    troubles = list(filter(None, [comparison.trouble, *(model.trouble for model in models)]))
+    rule = _TableRule(
+        rows=sum(_row_count(model) for model in models),
+        max_slowdown=comparison.max_slowdown,
+        version=comparison.rule_version,
+    )
+    results = [rule.row(model, each.name) for model in models for each in model.scenarios]
+    overall = [rule.row(model, OVERALL) for model in models if len(timed_names(model)) > 1]
+    same = _all_the_same_model(models)
+    troubles = [model.trouble for model in models if model.trouble]
+    if comparison.trouble:
+        troubles.append(comparison.trouble)
+    too_slow = any(row.too_slow for row in results + overall)
     status: Status = "passed"
-    if (
-        same is False
-        or any(row.too_slow for row in results + overall)
-        or any(trouble.side == "candidate" for trouble in troubles)
-    ):
+    if same is False or too_slow or any(trouble.side == "candidate" for trouble in troubles):
         status = "failed"
-    elif troubles or same is None or not all(map(timed_names, models)):
+    elif troubles or same is None or not all(timed_names(model) for model in models):
         status = "incomplete"
     return replace(
         comparison, status=status, same_model=same, results=tuple(results), overall=tuple(overall)
@@ -44,12 +92,12 @@ def looks_too_slow(model: ModelRecord, max_slowdown: float, models: int) -> bool
     It takes a clearly slower row, or a whole that would be clearly slower if it stood alone. Equal
     sides seldom show either. `models` is how many there will be in the table.
     """
-    names, bar = timed_names(model), slowest_allowed(max_slowdown)
-    confidence = 1 - FALSE_ALARMS / (models * (len(names) + (len(names) > 1)))
-    rows = [_row(model, name, confidence, bar) for name in (*names, OVERALL)]
+    rule = _TableRule(rows=models * _row_count(model), max_slowdown=max_slowdown)
+    rows = [rule.row(model, name) for name in (*timed_names(model), OVERALL)]
     if any(row.too_slow for row in rows):
         return False
-    rows.append(_row(model, OVERALL, 1 - FALSE_ALARMS, bar))
+    rows.append(_TableRule(rows=1, max_slowdown=max_slowdown).row(model, OVERALL))
+    bar = slowest_allowed(max_slowdown)
     return any(row.change == "slower" and (row.speedup or 1) < bar for row in rows)
 
 
@@ -62,16 +110,16 @@ def timed_names(model: ModelRecord) -> list[str]:
     return [each.name for each in model.scenarios if model.sessions and each.skipped is None]
 
 
-def session_speedups(model: ModelRecord, names: Collection[str]) -> list[float]:
-    """Return, for each session, the geometric mean over these scenarios."""
-    return [
-        geometric_mean(
-            base.seconds / head.seconds
-            for base, head in zip(session.base, session.head, strict=True)
-            if base.name in names
-        )
-        for session in model.sessions
-    ]
+def speedup_over(
+    sessions: Sequence[Session],
+    scenarios: Collection[str],
+    confidence: float = 0.95,
+    rule_version: int = RULE_VERSION,
+) -> EstimatedSpeedup:
+    """Estimate the geometric mean of these scenarios' speedups."""
+    weights = dict.fromkeys(scenarios, 1 / len(scenarios))
+    corrects_for_order = rule_version >= FIRST_WITH_ORDER_CORRECTION
+    return estimate_speedups(sessions, weights, confidence, corrects_for_order).overall
 
 
 def same_model(model: ModelRecord) -> bool | None:
@@ -81,29 +129,17 @@ def same_model(model: ModelRecord) -> bool | None:
     return True if outcomes.get(OVERALL) == "passed" else None
 
 
-def _row(model: ModelRecord, name: str, confidence: float, bar: float) -> Result:
-    row, names = Result(model=model.model, scenario=name), timed_names(model)
-    if name not in (*names, OVERALL):
-        return row
-    speedups = session_speedups(model, names if name == OVERALL else [name])
-    estimate = paired_estimate(speedups, confidence=confidence)
-    low, high = (min(end, MAX_AMOUNT) for end in estimate.ci95)
-    row = replace(
-        row,
-        speedup=estimate.ratio,
-        ci95=(low, high),
-        change="faster" if low > 1 else "slower" if high < 1 else "unclear",
-        too_slow=high < bar,
-    )
-    if name == OVERALL:
-        return replace(row, same_model=same_model(model))
-    failed = {check.name for check in model.checks if check.outcome == "failed"}
-    return replace(
-        row,
-        same_model=failed.isdisjoint((name, SAMPLER)),
-        base=side_figures([run for s in model.sessions for run in s.base if run.name == name]),
-        head=side_figures([run for s in model.sessions for run in s.head if run.name == name]),
-    )
+def _all_the_same_model(models: Sequence[ModelRecord]) -> bool | None:
+    verdicts = [same_model(model) for model in models]
+    if False in verdicts:
+        return False
+    return True if verdicts and all(verdicts) else None
+
+
+def _row_count(model: ModelRecord) -> int:
+    """Several scenarios also get a row for the whole."""
+    scenarios = len(timed_names(model))
+    return scenarios + 1 if scenarios > 1 else scenarios
 
 
 def record_faults(models: Sequence[ModelRecord]) -> Iterator[str]:
@@ -111,21 +147,29 @@ def record_faults(models: Sequence[ModelRecord]) -> Iterator[str]:
     if len({model.model for model in models}) < len(models):
         yield "models: one is there twice."
     for number, model in enumerate(models):
-        names, checked = sorted(timed_names(model)), [check.name for check in model.checks]
-        asked = [each.name for each in model.scenarios]
-        if len({*asked, OVERALL}) <= len(asked) or len(set(checked)) < len(checked):
+        timed = sorted(timed_names(model))
+        checked = [check.name for check in model.checks]
+        rows = [*(each.name for each in model.scenarios), OVERALL]
+        if len(set(rows)) < len(rows) or len(set(checked)) < len(checked):
             yield f"models[{number}]: a name is used twice."
-        if len(model.sessions) == 1 or not all(
-            [run.name for run in session.base] == [run.name for run in session.head] == names
-            and [r.output_tokens for r in session.base] == [r.output_tokens for r in session.head]
-            and all(run.output_tokens for run in session.base)
-            for session in model.sessions
-        ):
+        whole = all(_did_the_same_work(session, timed) for session in model.sessions)
+        if len(model.sessions) == 1 or not whole:
             yield f"models[{number}].sessions: both sides must do every scenario, at least twice."
-        if names and not {*names, OVERALL} <= set(checked):
+        if timed and not {*timed, OVERALL} <= set(checked):
             yield f"models[{number}].checks: something was timed that was not checked."
-        if any(map(_passes_over_its_limit, model.checks)):
+        if any(_passes_over_its_limit(check) for check in model.checks):
             yield f"models[{number}].checks: one passes with an error over its limit."
+
+
+def _did_the_same_work(session: Session, names: Sequence[str]) -> bool:
+    baseline = [(run.name, run.output_tokens) for run in session.baseline.scenarios]
+    candidate = [(run.name, run.output_tokens) for run in session.candidate.scenarios]
+    return (
+        baseline == candidate
+        and [name for name, _ in baseline] == list(names)
+        and all(tokens > 0 for _, tokens in baseline)
+        and not (session.baseline.requests or session.candidate.requests)
+    )
 
 
 def _passes_over_its_limit(check: Check) -> bool:

@@ -1,22 +1,25 @@
 """Loads each side once, to see what it imports, what it can do, and how its sampler draws."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mlx_referee.compare.checks import check_sampler
-from mlx_referee.compare.plan import Pace, long_prompt
+from mlx_referee.compare.plan import long_prompt
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.comparison import SAMPLER, Check, Imported
 from mlx_referee.formats.types import Side
-from mlx_referee.measure.engine import Bench, Engine
-from mlx_referee.measure.generation import Generator, converse, give_noise
-from mlx_referee.measure.prompts import Drawer, Material, vocabulary_of
+from mlx_referee.measure.alternation import run_alone
+from mlx_referee.measure.driver import Pace
+from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
+from mlx_referee.measure.drivers.shared_noise.prompts import Drawer, TokenizedCorpus
+from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.measure.runtime import LoadedRuntime, load_runtime
-from mlx_referee.progress import Progress
 
-_PACE_PROMPT = 96
+_PACE_PROMPT_TOKENS = 96
+_PACE_OUTPUT_TOKENS = 4
+_MOST_IMPORTS = 32
 
 
 @dataclass(frozen=True)
@@ -30,58 +33,61 @@ class Look:
 
 
 def look_at_both(
-    bench: Bench, base: Engine, head: Engine, material: Material | None, together: bool
+    driver: SharedNoise, engines: Contenders, corpus: TokenizedCorpus | None, together: bool
 ) -> dict[Side, Look]:
-    """Load both sides.
+    """Load both sides. If both fail, the failure is BASE's.
 
-    With `material`, also find BASE's pace. If both fail, the failure is BASE's.
+    With a `corpus`, also find BASE's pace.
     """
-    bench.progress.stage("Loading both sides, and trying their samplers")
-    quiet = replace(bench, progress=Progress())
+    driver.bench.progress.stage("Loading both sides, and trying their samplers")
     with ThreadPoolExecutor(2 if together else 1) as pool:
-        looks = {
-            base.side: pool.submit(_look, quiet, base, material),
-            head.side: pool.submit(_look, quiet, head, None),
-        }
-        found = {side: look.result() for side, look in looks.items()}
-    if {"begin", "step"} & set(found["baseline"].lacks):
+        base = pool.submit(_look, driver, engines.baseline, corpus)
+        head = pool.submit(_look, driver, engines.candidate, None)
+        looks: dict[Side, Look] = {"baseline": base.result(), "candidate": head.result()}
+    if {"begin", "step"} & set(looks["baseline"].lacks):
         raise UsageError(
             "BASE is the reference, so its runtime needs begin(tokens) and step(tokens), which"
             " return logits. Add them."
         )
-    return found
+    return looks
 
 
-def _look(bench: Bench, engine: Engine, material: Material | None) -> Look:
-    with load_runtime(bench, engine) as runtime:
+def sampler_check(looks: Mapping[Side, Look]) -> Check:
+    base = looks["baseline"].sampler
+    if base and base.outcome == "failed":
+        raise RunError(Code.BASELINE_FAILED, base.reason)
+    reason = "HEAD's engine has no sample()."
+    return looks["candidate"].sampler or Check(name=SAMPLER, outcome="skipped", reason=reason)
+
+
+def _look(driver: SharedNoise, engine: Engine, corpus: TokenizedCorpus | None) -> Look:
+    with load_runtime(driver.bench.quiet(), engine) as runtime:
         lacks = runtime.ask("lacks", list[str])
         imports = [
             Imported(
-                side=engine.side, module=_label(i.module), version=_label(i.version), own=i.own
+                side=engine.side,
+                module=_label(each.module),
+                version=_label(each.version),
+                own=each.own,
             )
-            for i in runtime.imports[:32]
+            for each in runtime.imports[:_MOST_IMPORTS]
         ]
-        sampler = None if "sample" in lacks else check_sampler(runtime)
-        return Look(imports, lacks, sampler, _pace(bench, runtime, material) if material else None)
+        return Look(
+            imports=imports,
+            lacks=lacks,
+            sampler=None if "sample" in lacks else check_sampler(runtime),
+            pace=_pace(driver, runtime, corpus) if corpus else None,
+        )
 
 
-def _pace(bench: Bench, runtime: LoadedRuntime, material: Material) -> Pace:
+def _pace(driver: SharedNoise, runtime: LoadedRuntime, corpus: TokenizedCorpus) -> Pace:
     """Time the second of two short requests, since the first one compiles."""
-    tokens = min(_PACE_PROMPT, bench.max_tokens // 2)
-    trial, drawer = long_prompt("pace", tokens, 4), Drawer(material)
-    give_noise(bench, runtime, seed="pace")
-    side = Generator(runtime, vocabulary_of(bench))
-    converse([side], [drawer.exchange(trial), drawer.exchange(trial)])
-    first, *_, last = side.written[-1].seconds.tolist()
-    return Pace(first / tokens, (last - first) / 3)
+    tokens = min(_PACE_PROMPT_TOKENS, driver.bench.max_tokens // 2)
+    trial = long_prompt("pace", tokens, _PACE_OUTPUT_TOKENS)
+    driver.prepare(runtime, noise_seed="pace")
+    results = run_alone(driver, runtime, Drawer(corpus).draw_each([trial, trial]))
+    return driver.pace(results[1:])
 
 
 def _label(text: str) -> str:
     return re.sub(r"[^ -~]", "?", text)[:100]
-
-
-def sampler_check(looks: dict[Side, Look]) -> Check:
-    if (own := looks["baseline"].sampler) and own.outcome == "failed":
-        raise RunError(Code.BASELINE_FAILED, own.reason)
-    reason = "HEAD's engine has no sample()."
-    return looks["candidate"].sampler or Check(name=SAMPLER, outcome="skipped", reason=reason)

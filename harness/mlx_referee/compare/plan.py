@@ -9,16 +9,18 @@ from msgspec.structs import replace
 from mlx_referee.formats.comparison import PAST_1024, ModelRecord, Planned
 from mlx_referee.formats.scenarios import Kind, Scenario
 from mlx_referee.formats.types import COMPARED_SIDES, Side
+from mlx_referee.measure.driver import Pace
 
 USUAL: tuple[Kind, ...] = ("chat", "long", "batch", "turns")
-SESSIONS, QUICK_SESSIONS = 8, 4
+SESSIONS = 8
+QUICK_SESSIONS = 4
 MOST_ROUNDS = 3
 """How many times those sessions are timed, at most, for a HEAD that looks too slow."""
-SCENARIO_SECONDS, MOST_REPEATS = 1.5, 32
+SCENARIO_SECONDS = 1.5
 """A scenario that a side does in less than this is repeated in each session, to fill that time."""
+MOST_REPEATS = 32
 TEMPERATURE = 0.8
 """It never varies, because mlx-lm compiles its sampler anew for each temperature."""
-WARM_UP_PROMPT, WARM_UP_TOKENS = 12, 3
 
 _ON_A_CPU: dict[Kind, dict[str, Any]] = {
     "chat": {"prompt_tokens": (44, 52), "output_tokens": 14},
@@ -47,76 +49,6 @@ _PAST_1024 = long_prompt(PAST_1024, 1272, 16)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """`probe` is a long request that is checked, but not timed."""
-
-    asked: Sequence[Planned]
-    scenarios: Sequence[Scenario]
-    probe: Scenario | None
-
-
-def make_plan(
-    kinds: Sequence[Kind],
-    sweep: Sequence[int],
-    on_gpu: bool,
-    context: int,
-    lacks: Mapping[Side, Collection[str]],
-) -> Plan:
-    """Size the scenarios, and say which are skipped.
-
-    `context` is the most tokens that the model holds.
-    """
-    sizes = _ON_A_GPU if on_gpu else _ON_A_CPU
-    usual: dict[str, Any] = {"temperature": TEMPERATURE}
-    wanted: dict[Scenario, int | None] = {
-        _within(Scenario(name=kind, **usual | sizes[kind]), context): None
-        for kind in kinds or (() if sweep else USUAL)
-    }
-    for tokens in sorted(sweep):
-        wanted[long_prompt(f"prompt-{tokens}", tokens, sizes["long"]["output_tokens"])] = tokens
-    reasons = {scenario: _obstacle(scenario, context, lacks) for scenario in wanted}
-    asked = [
-        Planned(name=each.name, shape=str(each.shape), sweep_tokens=tokens, skipped=reasons[each])
-        for each, tokens in wanted.items()
-    ]
-    probe = None if _obstacle(_PAST_1024, context, lacks) else _PAST_1024
-    return Plan(asked, [each for each in wanted if reasons[each] is None], probe)
-
-
-@dataclass(frozen=True)
-class Pace:
-    """Roughly, BASE's seconds for a token of a prompt, and for a step of decoding."""
-
-    prefill: float
-    decode: float
-
-
-def filling_its_time(scenario: Scenario, pace: Pace) -> Scenario:
-    """Repeat a quick scenario, since a session's fixed cost would otherwise buy little."""
-    shape = scenario.shape
-    prefill = shape.concurrency[1] * shape.prompt_tokens[1] * pace.prefill
-    seconds = shape.turns[1] * (prefill + shape.output_tokens[1] * pace.decode)
-    return replace(scenario, repeats=min(max(int(SCENARIO_SECONDS / seconds), 1), MOST_REPEATS))
-
-
-def _within(scenario: Scenario, context: int) -> Scenario:
-    """Shorten the long prompt for a model that cannot hold it."""
-    room = context - scenario.shape.output_tokens[1]
-    too_long = scenario.work == "long" and 0 < room < scenario.shape.prompt_tokens[1]
-    return replace(scenario, prompt_tokens=room) if too_long else scenario
-
-
-def _obstacle(
-    scenario: Scenario, context: int, lacks: Mapping[Side, Collection[str]]
-) -> str | None:
-    if sides := [COMPARED_SIDES[side] for side, kinds in lacks.items() if scenario.work in kinds]:
-        return f"{' and '.join(sides)} cannot do it"
-    if (needed := scenario.shape.max_tokens) > context:
-        return f"it needs {needed:,} tokens, and the model holds {context:,}"
-    return None
-
-
-@dataclass(frozen=True)
 class Work:
     """What to measure. With no `kinds` and no `sweep`, it is the usual scenarios."""
 
@@ -133,3 +65,70 @@ class Work:
     """Whether to make the long request that is not timed."""
     goes_on: Callable[[ModelRecord], bool] | None = None
     """Says whether to time as many sessions again, after those that the record has."""
+
+
+@dataclass(frozen=True)
+class ComparisonPlan:
+    asked: Sequence[Planned]
+    scenarios: Sequence[Scenario]
+    """Those of them that both sides can do."""
+    probe: Scenario | None
+    """A long request that is checked, but not timed."""
+
+
+def make_plan(
+    work: Work, on_gpu: bool, context: int, lacks: Mapping[Side, Collection[str]]
+) -> ComparisonPlan:
+    """Size the scenarios, and say which are skipped.
+
+    `context` is the most tokens that the model holds.
+    """
+    sizes = _ON_A_GPU if on_gpu else _ON_A_CPU
+    kinds = work.kinds if work.kinds or work.sweep else USUAL
+    sweep_tokens: dict[Scenario, int | None] = {}
+    for kind in kinds:
+        settings: dict[str, Any] = {"temperature": TEMPERATURE, **sizes[kind]}
+        sweep_tokens[_within(Scenario(name=kind, **settings), context)] = None
+    for tokens in sorted(work.sweep):
+        scenario = long_prompt(f"prompt-{tokens}", tokens, sizes["long"]["output_tokens"])
+        sweep_tokens[scenario] = tokens
+
+    asked = []
+    possible = []
+    for scenario, length in sweep_tokens.items():
+        obstacle = _obstacle(scenario, context, lacks)
+        shape = str(scenario.shape)
+        asked.append(
+            Planned(name=scenario.name, shape=shape, sweep_tokens=length, skipped=obstacle)
+        )
+        if obstacle is None:
+            possible.append(scenario)
+    probe = None if _obstacle(_PAST_1024, context, lacks) else _PAST_1024
+    return ComparisonPlan(asked, possible, probe)
+
+
+def filling_its_time(scenario: Scenario, pace: Pace) -> Scenario:
+    """Repeat a quick scenario, since a session's fixed cost would otherwise buy little."""
+    shape = scenario.shape
+    prefill = max(shape.concurrency) * max(shape.prompt_tokens) * pace.prefill
+    decode = max(shape.output_tokens) * pace.decode
+    fitting = int(SCENARIO_SECONDS / (max(shape.turns) * (prefill + decode)))
+    return replace(scenario, repeats=min(max(fitting, 1), MOST_REPEATS))
+
+
+def _within(scenario: Scenario, context: int) -> Scenario:
+    """Shorten the long prompt for a model that cannot hold it."""
+    room = context - max(scenario.shape.output_tokens)
+    too_long = scenario.work == "long" and 0 < room < max(scenario.shape.prompt_tokens)
+    return replace(scenario, prompt_tokens=room) if too_long else scenario
+
+
+def _obstacle(
+    scenario: Scenario, context: int, lacks: Mapping[Side, Collection[str]]
+) -> str | None:
+    if sides := [COMPARED_SIDES[side] for side, kinds in lacks.items() if scenario.work in kinds]:
+        return f"{' and '.join(sides)} cannot do it"
+    needed = scenario.shape.max_tokens
+    if needed > context:
+        return f"it needs {needed:,} tokens, and the model holds {context:,}"
+    return None

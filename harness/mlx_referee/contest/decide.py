@@ -8,10 +8,10 @@ from mlx_referee.contest.tracks.runtimes.scoring import has_rival
 from mlx_referee.contest.tracks.track import Assessment
 from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.formats.records import Failure, Gate, Job, Outcome, Records
+from mlx_referee.formats.records import Failure, Gate, Job, Records
 from mlx_referee.formats.review import digest_of_rules
 from mlx_referee.formats.score import HeadToHead, Hold, Noise, Score
-from mlx_referee.formats.types import Status
+from mlx_referee.formats.types import Outcome, Status
 
 _GATES: dict[Code, Gate] = {
     Code.WRONG_TOKEN: "correctness",

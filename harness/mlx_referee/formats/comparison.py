@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.scenarios import MAX_SCENARIOS
-from mlx_referee.formats.timings import ScenarioRun, Schedule, SideFigures
+from mlx_referee.formats.timings import Change, Session, SideFigures
 from mlx_referee.formats.types import (
     Amount,
     Commit,
@@ -14,6 +14,7 @@ from mlx_referee.formats.types import (
     Document,
     Label,
     Name,
+    Outcome,
     Part,
     Positive,
     Side,
@@ -22,29 +23,41 @@ from mlx_referee.formats.types import (
 )
 
 FILE_NAME = "compare.json"
-MAX_MODELS, MAX_SESSIONS, MAX_TEXT, MAX_DETAIL = 16, 200, 300, 6000
-OVERALL, SAMPLER, PAST_1024 = "overall", "sampler", "past-1024"
-"""The names of a model's row as a whole, and of the checks that are not a scenario's."""
+MAX_MODELS = 16
+MAX_SESSIONS = 200
+MAX_TEXT = 300
+MAX_DETAIL = 6000
+OVERALL = "overall"
+"""The name of a model's row as a whole."""
+SAMPLER = "sampler"
+PAST_1024 = "past-1024"
+"""The names of the checks that are not a scenario's."""
 
-Text = Annotated[str, Meta(max_length=MAX_TEXT)]
+RULE_VERSION = 2
+"""The rule by which new comparisons get their table and verdict. `conclude` keeps every version.
+
+Version 2 leaves out of an interval what a side loses by starting a session, as a contest does.
+"""
+FIRST_WITH_ORDER_CORRECTION = 2
+
+Line = Annotated[str, Meta(max_length=MAX_TEXT)]
 Detail = Annotated[str, Meta(max_length=MAX_DETAIL)]
-Outcome = Literal["passed", "failed", "skipped"]
-Change = Literal["faster", "slower", "unclear", "skipped"]
+Stage = Literal["build", "load", "run"]
 
 
 class ComparedSide(Part, frozen=True, kw_only=True):
     """BASE or HEAD, as it was named. Only a git ref has a `commit`."""
 
-    given: Text
+    given: Line
     commit: Commit | None
-    engine: Text
+    engine: Line
 
 
 class Trouble(Part, frozen=True, kw_only=True):
     """What stopped a comparison. With no `side`, the fault is this machine's."""
 
     side: Side | None
-    stage: Literal["build", "load", "run"]
+    stage: Stage
     detail: Detail
 
 
@@ -78,25 +91,15 @@ class Check(Part, frozen=True, kw_only=True):
     reason: Detail = ""
 
 
-_Runs = Annotated[tuple[ScenarioRun, ...], Meta(max_length=MAX_SCENARIOS)]
-
-
-class TimedSession(Part, frozen=True, kw_only=True):
-    first: Side
-    schedule: Schedule
-    base: _Runs
-    head: _Runs
-
-
 class ModelRecord(Part, frozen=True, kw_only=True):
     """All that was measured with one model, on one machine."""
 
-    model: Text
+    model: Line
     revision: Commit | None = None
     machine: Machine | None = None
     imports: Annotated[tuple[Imported, ...], Meta(max_length=64)] = ()
     scenarios: Annotated[tuple[Planned, ...], Meta(max_length=MAX_SCENARIOS)] = ()
-    sessions: Annotated[tuple[TimedSession, ...], Meta(max_length=MAX_SESSIONS)] = ()
+    sessions: Annotated[tuple[Session, ...], Meta(max_length=MAX_SESSIONS)] = ()
     checks: Annotated[tuple[Check, ...], Meta(max_length=MAX_SCENARIOS + 3)] = ()
     trouble: Trouble | None = None
 
@@ -108,11 +111,11 @@ class Result(Part, frozen=True, kw_only=True):
     `too_slow` says that the whole of it lies beyond `max_slowdown`.
     """
 
-    model: Text
+    model: Line
     scenario: Name
     speedup: Positive | None = None
     ci95: tuple[Amount, Amount] | None = None
-    change: Change = "skipped"
+    change: Change | Literal["skipped"] = "skipped"
     too_slow: bool = False
     same_model: bool | None = None
     base: SideFigures | None = None
@@ -133,13 +136,13 @@ class BisectionStep(Part, frozen=True, kw_only=True):
 
 class Suspect(Part, frozen=True, kw_only=True):
     commit: Commit
-    subject: Text
+    subject: Line
 
 
 class Bisection(Part, frozen=True, kw_only=True):
     """The first bad commit is among `suspects`. They are several only if some were stepped over."""
 
-    model: Text
+    model: Line
     fault: Literal["slower", "another model"]
     commits: Count
     steps: Annotated[tuple[BisectionStep, ...], Meta(max_length=100)]
@@ -150,7 +153,7 @@ _Rows = Annotated[tuple[Result, ...], Meta(max_length=MAX_MODELS * MAX_SCENARIOS
 
 
 class Comparison(Document, frozen=True, kw_only=True):
-    """`status`, `same_model`, `results` and `overall` follow from the rest.
+    """`status`, `same_model`, `results` and `overall` follow from the rest, by `rule_version`.
 
     `same_model` is null if that could not be checked for every model.
     """
@@ -163,6 +166,7 @@ class Comparison(Document, frozen=True, kw_only=True):
     results: _Rows = ()
     overall: _Rows = ()
     """For each model that has several scenarios, their geometric mean."""
+    rule_version: Annotated[int, Meta(ge=1, le=RULE_VERSION)] = RULE_VERSION
     created: Timestamp
     base: ComparedSide
     head: ComparedSide

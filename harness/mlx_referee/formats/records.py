@@ -33,7 +33,6 @@ from mlx_referee.stats import PairSums
 
 Job = Literal["setup", "transform", "benchmark", "answers", "judge", "validate"]
 Gate = Literal["correctness", "fidelity", "first_token", "semantic", "floor", "review"]
-Outcome = Literal["passed", "failed", "skipped"]
 ScoringVersion = Annotated[int, Meta(ge=1, le=SCORING_VERSION)]
 NoiseSource = Literal["candidate", "baseline", "machine", "unknown"]
 FloorKey = Annotated[

@@ -1,15 +1,28 @@
-"""One side's timings in a session, and the estimates that are made from them."""
+"""A session's timings, and the estimates that are made from them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 
 from mlx_referee.formats import scales
 from mlx_referee.formats.scenarios import MAX_SCENARIOS
-from mlx_referee.formats.types import Amount, Count, Name, Part, Positive, Seconds, Sha256, TokenId
+from mlx_referee.formats.types import (
+    Amount,
+    Count,
+    Name,
+    Part,
+    Positive,
+    Seconds,
+    Sha256,
+    Side,
+    TokenId,
+)
 from mlx_referee.stats import PairedEstimate, RatioEstimate, SessionEstimate
 
 Schedule = Literal["interleaved", "exclusive"]
+PREFILL = "prefill"
+DECODE = "decode"
+"""The names of the timed parts where tokens are fed. Elsewhere the parts are scenarios."""
 
 
 class ChunkTiming(Part, frozen=True, kw_only=True):
@@ -107,22 +120,75 @@ class Counters(Part, frozen=True, kw_only=True):
     expert_cache_evictions: Annotated[Amount | None, scales.EVENTS] = None
 
 
-class WorkerRun(Part, frozen=True, kw_only=True):
-    """One side of a session. `counters` cover the timed requests, not load or warm-up.
+class Stretch(NamedTuple):
+    """So many tokens of a timed part, and the time that they took."""
 
-    So do the operating system's counts: `disk_bytes_read`, and `out_of_turn_seconds`, the processor
-    time that was used while frozen and is already part of the requests' times. The speed
-    track fills in `requests`, and the generate track `scenarios`.
+    tokens: int
+    seconds: float
+
+
+class WorkerRun(Part, frozen=True, kw_only=True):
+    """One side of a session. Its timed parts are in `requests` or in `scenarios`, by the driver.
+
+    `counters` cover those, and not the load or the warm-up. So do the operating system's counts:
+    `disk_bytes_read`, and `out_of_turn_seconds`, the processor time that was used while frozen and
+    is already part of the times. Older comparisons have only `scenarios`.
     """
 
-    load_seconds: Seconds
-    warm_up_seconds: Seconds
+    load_seconds: Seconds | None
+    warm_up_seconds: Seconds | None
     peak_ram_gb: Amount
     out_of_turn_seconds: Amount = 0
     disk_bytes_read: Amount | None = None
     counters: Counters
     requests: Annotated[tuple[RequestTiming, ...], Meta(max_length=64)]
     scenarios: Annotated[tuple[ScenarioRun, ...], Meta(max_length=MAX_SCENARIOS)] = ()
+
+    @property
+    def deferred_seconds(self) -> float:
+        """The most prefill that a request put off into its decode."""
+        return max(request.deferred_seconds for request in self.requests)
+
+    def scenario(self, name: str) -> ScenarioRun:
+        return next(scenario for scenario in self.scenarios if scenario.name == name)
+
+    def part(self, name: str) -> list[Stretch]:
+        """Return the time that was spent on a phase, request by request, or on a scenario."""
+        if self.scenarios:
+            scenario = self.scenario(name)
+            return [Stretch(scenario.output_tokens, scenario.seconds)]
+        if name == DECODE:
+            return [
+                Stretch(request.output_tokens - 1, request.decode_seconds)
+                for request in self.requests
+                if request.decode_seconds
+            ]
+        deferred = self.deferred_seconds  # it counts in every prefill, also those with no decode
+        return [
+            Stretch(request.prompt_tokens, request.prefill_seconds + deferred)
+            for request in self.requests
+        ]
+
+    def seconds_in(self, name: str) -> float:
+        return sum(stretch.seconds for stretch in self.part(name))
+
+    def seconds_per_token(self, name: str) -> float:
+        return self.seconds_in(name) / sum(stretch.tokens for stretch in self.part(name))
+
+
+class Session(Part, frozen=True, kw_only=True):
+    """A fresh worker for each side, on the same work. `first` is the side that started."""
+
+    first: Side
+    schedule: Schedule
+    baseline: WorkerRun
+    candidate: WorkerRun
+    settling: Settling | None = None
+
+    @property
+    def shard(self) -> int:
+        """Only a contest's stored sessions can be from several machines."""
+        return 0
 
 
 Change = Literal["faster", "slower", "unclear"]

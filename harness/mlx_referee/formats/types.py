@@ -81,3 +81,6 @@ class Document(Part, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not self.schema_version:
             force_setattr(self, "schema_version", latest(self.SCHEMA))
+
+
+Outcome = Literal["passed", "failed", "skipped"]

@@ -206,6 +206,22 @@ def _pace_and_gap(*tables: str) -> Version:
     return tuple(Added(f"{table}.{key}") for table in tables for key in keys)
 
 
+def _runs_become_a_worker_run(old: str, side: str) -> Version:
+    """A comparison's session had only each side's scenarios. It is now the record of a contest."""
+    session = "models.*.sessions.*"
+    counters = ("bytes_read", "read_seconds", "cache_hits", "cache_misses", "cache_evictions")
+    return (
+        Renamed(f"{session}.{old}", f"{session}.{side}.scenarios"),
+        Added(f"{session}.{side}.load_seconds"),
+        Added(f"{session}.{side}.warm_up_seconds"),
+        Added(f"{session}.{side}.peak_ram_gb", 0),
+        Added(f"{session}.{side}.out_of_turn_seconds", 0),
+        Added(f"{session}.{side}.disk_bytes_read"),
+        Added(f"{session}.{side}.counters", {f"expert_{name}": None for name in counters}),
+        Added(f"{session}.{side}.requests", ()),
+    )
+
+
 HISTORY: dict[str, list[Version]] = {
     # Version 2 of each format comes first. A format that is not listed is at version 1.
     "benchmark": [
@@ -241,7 +257,13 @@ HISTORY: dict[str, list[Version]] = {
             "results.*.head",
             "overall.*.base",
             "overall.*.head",
-        )
+        ),
+        (
+            *_runs_become_a_worker_run("base", "baseline"),
+            *_runs_become_a_worker_run("head", "candidate"),
+            Added("models.*.sessions.*.settling"),
+            Added("rule_version", 1),
+        ),
     ],
     "golden": [(Added("sketch_seed"), Added("cases.*.steps.*.sketch", ()))],
     "merge": [(Added("shards.*.machine.card_memory_gb"),)],

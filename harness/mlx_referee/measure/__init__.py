@@ -1,4 +1,4 @@
-"""Measures two engines on one workload: their timings, their fidelity and the intervals.
+"""Measures two engines on the same work: their timings, their fidelity and the intervals.
 
-It knows nothing of contests. `sessions.measure` is the way in.
+It knows nothing of contests or comparisons. `sessions.measure` is the way in.
 """

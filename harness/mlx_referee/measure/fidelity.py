@@ -1,20 +1,21 @@
-"""Decides whether a candidate is still the same model: by an accuracy budget, or a tolerance.
+"""The accuracy budget, which decides whether a candidate is still the same model.
 
 Pure. docs/fidelity.md gives the reasons, and the measurements behind the constants.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mlx_referee.errors import Code
+from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.golden import Choice
-from mlx_referee.measure.comparison import Compared, Errors, rms
-from mlx_referee.measure.engine import Bench
+from mlx_referee.formats.settings import DEFAULT_BUDGET, DEFAULT_FLOOR
+from mlx_referee.measure.accuracy import AllReplies, Errors, RequestErrors, rms
+from mlx_referee.measure.bench import Bench
 
 STANDARD_ERRORS = 2.5
 """The allowance for sampling error in a mean."""
@@ -22,16 +23,25 @@ CAP = 3.0
 """In a mean, no reply counts for more than this many usual errors."""
 TAIL_ROOM = 1.5
 """The budget for the whole vocabulary, over that for the top tokens."""
-REQUEST_LIMIT, REPLY_LIMIT = 6.0, 20.0
-"""In usual errors: the most for the mean of one request, and for any logit of one reply."""
-GROUP_LIMIT, LEAST_GROUP = 2.5, 16
-"""The same for the mean over one kind of reply, if there are enough of that kind."""
+PART_ROOM = 1.2
+"""The budget for one part of the work, such as a scenario, over that for the whole."""
+REQUEST_LIMIT = 6.0
+"""In usual errors, the most for the mean of one request."""
+REPLY_LIMIT = 20.0
+"""The same for any logit of one reply."""
+GROUP_LIMIT = 2.5
+LEAST_GROUP = 16
+"""The same for the mean over one kind of reply, if there are so many of that kind."""
 STAND_IN_ROOM = 2
-"""Where the baseline stands in for the golden, both sides' errors can add up."""
-REPLIES_A_FLIP, FLIP_LIMIT, FLIP_TAIL_LIMIT = 200, 6.0, 1.5
+"""Where the baseline stands in for the reference, both sides' errors can add up."""
+REPLIES_A_FLIP = 200
+FLIP_LIMIT = 6.0
+FLIP_TAIL_LIMIT = 1.5
 """In a mixture of experts, one reply in so many may be this far off, as after a flipped expert."""
 BROKEN_BASELINE = 1.0
-"""A baseline with a larger mean error is not the golden's model, so it sets no budget."""
+"""A baseline with a larger mean error is not the reference's model, so it sets no budget."""
+_LEAST_SPREAD = math.sqrt(2 / 7)
+"""That of the squares of seven normal errors, which is what eight less their mean are."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,7 @@ class Fault:
     reply: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Verdict:
     error: float
     baseline_error: float
@@ -54,13 +64,121 @@ class Verdict:
     fault: Fault | None
 
 
-class FidelityRule(Protocol):
-    @property
-    def seed(self) -> str:
-        """The seed for the sketches of every reply that this rule will judge."""
+class OtherTokens(NamedTuple):
+    """A count of tokens that are not the reference's sample, and the sum of their gaps."""
 
-    def judge(self, requests: Sequence[Compared]) -> Verdict:
-        """Judge the replies. At least one of the requests must be a golden's case."""
+    tokens: int
+    gaps: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplingCheck:
+    """How often each side wrote another token than the reference would have."""
+
+    tokens: int
+    candidate: OtherTokens
+    baseline: OtherTokens
+    allowed: OtherTokens
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A verdict, with its fault in words for the side's author."""
+
+    verdict: Verdict
+    failure: RunError | None = None
+    sampling: SamplingCheck | None = None
+    """It is there if the sides chose their own tokens."""
+
+
+@dataclass(frozen=True)
+class Allowed:
+    """The errors of a lower precision that the organiser allows."""
+
+    top: float = 0.0
+    tail: float = 0.0
+
+
+class _Means(NamedTuple):
+    """Each side's capped mean error, and the most that the candidate's may be."""
+
+    candidate: float
+    baseline: float
+    allowed: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Holds the mean error to `budget` times the baseline's own on the same steps, or to `floor`.
+
+    `arithmetic` is allowed in place of the baseline's own rounding, and `extras` on top of that.
+    """
+
+    budget: float = DEFAULT_BUDGET
+    floor: float = DEFAULT_FLOOR
+    mixture: bool = False
+    arithmetic: Allowed = Allowed()
+    extras: Sequence[Allowed] = ()
+
+    def for_a_part(self) -> "Budget":
+        return replace(self, budget=PART_ROOM * self.budget, floor=PART_ROOM * self.floor)
+
+    def judge(self, requests: Sequence[RequestErrors]) -> Verdict:
+        """Judge the replies. At least one of them must have the reference's beside it."""
+        replies = AllReplies.of(requests)
+        usual_top = self.usual_error(replies, "top")
+        usual_tail = self.usual_error(replies, "tail")
+        logit_limit = REPLY_LIMIT * usual_top
+        if self.mixture:
+            replies = replace(replies, candidate=_without_flips(replies.candidate, logit_limit))
+        known = replies.candidate[replies.has_reference]
+
+        # A run on public cases repeats them, and a repeat is no new evidence.
+        steps_by_name = {each.name: int(each.has_reference.sum()) for each in requests}
+        distinct_steps = sum(steps_by_name.values())
+        top = self._means(replies, "top", distinct_steps)
+        tail = self._means(replies, "tail", distinct_steps)
+
+        error = top.candidate
+        fault = (
+            _first_bad_reply(replies, logit_limit, TAIL_ROOM * REPLY_LIMIT * usual_tail / 2)
+            or _first_bad_request(requests, replies.candidate, usual_top, TAIL_ROOM * usual_tail)
+            or _first_bad_group(replies, usual_top)
+        )
+        baseline_error = max(replies.baseline_error("top"), replies.baseline_error("tail"))
+        if baseline_error > BROKEN_BASELINE:
+            fault = Fault(Code.BASELINE_FAILED, f"Its own logit error is {baseline_error:.2g}.")
+        elif fault is not None:
+            error = rms(known["top"])  # the cap would understate it
+        else:
+            fault = _over_budget(top, tail)
+        return Verdict(
+            error=error,
+            baseline_error=top.baseline,
+            allowed_error=top.allowed,
+            largest_error=float(known["largest"].max()),
+            logit_limit=logit_limit,
+            fault=fault,
+        )
+
+    def usual_error(self, replies: AllReplies, column: str) -> float:
+        """Return the error that rounding and the allowances explain, and at least the floor."""
+        rounding = max(replies.baseline_error(column), getattr(self.arithmetic, column))
+        extras = [getattr(each, column) for each in self.extras]
+        return max(math.hypot(rounding, *extras), self.floor)
+
+    def _means(self, replies: AllReplies, column: str, steps: int) -> _Means:
+        """The sampling error is taken from the baseline alone, so a candidate cannot widen it."""
+        usual = self.usual_error(replies, column)
+        candidate = np.minimum(replies.candidate[column][replies.has_reference], CAP * usual)
+        baseline = np.minimum(replies.baseline[column][replies.has_reference], CAP * usual)
+        squares = np.square(baseline)
+        spread = squares.std() / squares.mean() if squares.any() else 0
+        sampling_error = max(spread, _LEAST_SPREAD) / math.sqrt(2 * steps)
+        room = self.budget * math.exp(STANDARD_ERRORS * sampling_error)
+        has_allowance = usual > max(replies.baseline_error(column), self.floor)
+        level = usual if has_allowance else rms(baseline)
+        return _Means(rms(candidate), rms(baseline), allowed=max(room * level, self.floor))
 
 
 def is_mixture(bench: Bench) -> bool:
@@ -74,157 +192,59 @@ def near_ties(choice: Choice, limit: float) -> list[int]:
     return [t for t, logit in zip(choice.top_ids, choice.top_logits, strict=True) if logit >= bar]
 
 
-@dataclass(frozen=True)
-class Tolerance:
-    """Holds every top logit to a fixed distance from the golden's."""
-
-    seed: str
-    tolerance: float
-
-    def judge(self, requests: Sequence[Compared]) -> Verdict:
-        candidate, baseline, in_golden = joined(requests)
-        limits = np.where(in_golden, 1, STAND_IN_ROOM) * self.tolerance
-        error, own = (side["absolute"][in_golden].max() for side in (candidate, baseline))
-        fault = _first_over(baseline, "absolute", limits, self.tolerance)
-        if fault is not None:
-            fault = Fault(Code.BASELINE_FAILED, f"{fault.code}: {fault.reason}")
-        fault = fault or _first_over(candidate, "absolute", limits, self.tolerance)
-        return Verdict(
-            float(error), float(own), self.tolerance, float(error), self.tolerance, fault
-        )
+def _over_budget(top: _Means, tail: _Means) -> Fault | None:
+    if top.candidate > top.allowed:
+        figures = f"{top.candidate:.3g}, and the budget allows {top.allowed:.3g}"
+        return Fault(Code.LOGIT_DRIFT, f"The mean logit error is {figures}.")
+    if tail.candidate > TAIL_ROOM * tail.allowed:
+        figures = f"{tail.candidate:.3g}, and the budget allows {TAIL_ROOM * tail.allowed:.3g}"
+        return Fault(Code.LOGIT_DRIFT, f"Over the whole vocabulary the error is {figures}.")
+    return None
 
 
-@dataclass(frozen=True)
-class Allowed:
-    """The errors of a lower precision that the organiser allows."""
-
-    error: float = 0.0
-    tail_error: float = 0.0
-
-
-@dataclass(frozen=True)
-class Budget:
-    """Holds the mean error to `budget` times the baseline's own on the same steps, or to `floor`.
-
-    `arithmetic` is allowed in place of the baseline's own rounding, and `extras` on top of that.
-    """
-
-    seed: str
-    budget: float
-    floor: float
-    mixture: bool = False
-    arithmetic: Allowed = Allowed()
-    extras: Sequence[Allowed] = ()
-
-    def judge(self, requests: Sequence[Compared]) -> Verdict:
-        candidate, baseline, in_golden = joined(requests)
-        baseline = baseline[in_golden]
-        top = self.usual(baseline["top"])
-        tail = self.usual(baseline["tail"], "tail_error")
-        limit, tail_limit = REPLY_LIMIT * top, TAIL_ROOM * REPLY_LIMIT * tail / 2
-        if self.mixture:
-            candidate = _without_flips(candidate, limit)
-
-        # A run on public cases repeats them, and a repeat is no new evidence.
-        distinct = sum({c.request.name: int(c.in_golden.sum()) for c in requests}.values())
-        error, own, allowed = self._mean(
-            candidate["top"][in_golden], baseline["top"], top, distinct
-        )
-        tail_error, _, tail_allowed = self._mean(
-            candidate["tail"][in_golden], baseline["tail"], tail, distinct
-        )
-        limits = np.where(in_golden, 1, STAND_IN_ROOM) * limit
-        fault = _first_over(candidate, "largest", limits, tail_limit)
-        fault = fault or _worst_request(requests, candidate, top, TAIL_ROOM * tail)
-        fault = fault or _worst_group(requests, candidate["top"], top)
-        if (broken := max(rms(baseline["top"]), rms(baseline["tail"]))) > BROKEN_BASELINE:
-            fault = Fault(Code.BASELINE_FAILED, f"Its own logit error is {broken:.2g}.")
-        elif fault is not None:
-            error = rms(candidate["top"][in_golden])  # the cap would understate it
-        elif error > allowed:
-            reason = f"The mean logit error is {error:.3g}, and the budget allows {allowed:.3g}."
-            fault = Fault(Code.LOGIT_DRIFT, reason)
-        elif tail_error > TAIL_ROOM * tail_allowed:
-            figures = f"{tail_error:.3g}, and the budget allows {TAIL_ROOM * tail_allowed:.3g}"
-            fault = Fault(Code.LOGIT_DRIFT, f"Over the whole vocabulary the error is {figures}.")
-        return Verdict(
-            error, own, allowed, float(candidate["largest"][in_golden].max()), limit, fault
-        )
-
-    def usual(self, own: NDArray[np.float64], kind: str = "error") -> float:
-        """Return the error that rounding and the allowances explain, and at least the floor."""
-        rounding = max(rms(own), getattr(self.arithmetic, kind))
-        return max(math.hypot(rounding, *(getattr(each, kind) for each in self.extras)), self.floor)
-
-    def _mean(
-        self, given: NDArray[np.float64], own: NDArray[np.float64], usual: float, steps: int
-    ) -> tuple[float, float, float]:
-        """Return both sides' capped mean errors, and the most that the candidate's may be.
-
-        The sampling error is taken from the baseline alone, so a candidate cannot widen it.
-        """
-        given, capped = np.minimum(given, CAP * usual), np.minimum(own, CAP * usual)
-        squares = np.square(capped)
-        spread = max(squares.std() / squares.mean() if squares.any() else 0, _LEAST_SPREAD)
-        room = self.budget * math.exp(STANDARD_ERRORS * spread / math.sqrt(2 * steps))
-        level = rms(capped) if usual <= max(rms(own), self.floor) else usual
-        return rms(given), rms(capped), max(room * level, self.floor)
-
-
-_LEAST_SPREAD = math.sqrt(2 / 7)
-"""That of the squares of seven normal errors, which is what eight less their mean are."""
-
-
-def joined(requests: Sequence[Compared]) -> tuple[Errors, Errors, NDArray[np.bool_]]:
-    return (
-        np.concatenate([each.candidate for each in requests]),
-        np.concatenate([each.baseline for each in requests]),
-        np.concatenate([each.in_golden for each in requests]),
-    )
-
-
-def _first_over(
-    errors: Errors, kind: str, limits: NDArray[np.float64], tail_limit: float
-) -> Fault | None:
-    wrong = errors["gap"] > 2 * limits
-    over = np.flatnonzero(wrong | (errors[kind] > limits) | (errors["tail"] > tail_limit))
-    if len(over) == 0:
+def _first_bad_reply(replies: AllReplies, logit_limit: float, tail_limit: float) -> Fault | None:
+    errors = replies.candidate
+    limits = np.where(replies.has_reference, 1, STAND_IN_ROOM) * logit_limit
+    wrong_token = errors["gap"] > 2 * limits
+    wrong_logit = errors["largest"] > limits
+    bad = np.flatnonzero(wrong_token | wrong_logit | (errors["tail"] > tail_limit))
+    if len(bad) == 0:
         return None
-    error, limit = errors[reply := int(over[0])], limits[over[0]]
-    if error[kind] <= limit and not wrong[reply]:
+    reply = int(bad[0])
+    error = errors[reply]
+    if not (wrong_token[reply] or wrong_logit[reply]):
         figures = f"{error['tail']:.3g}, and the limit is {tail_limit:.3g}"
         return Fault(Code.LOGIT_DRIFT, f"Over the whole vocabulary the error is {figures}.", reply)
-    reason = f"A logit is off by {error[kind]:.3g}, and the limit is {limit:.3g}."
-    return Fault(Code.WRONG_TOKEN if wrong[reply] else Code.LOGIT_DRIFT, reason, reply)
+    reason = f"A logit is off by {error['largest']:.3g}, and the limit is {limits[reply]:.3g}."
+    return Fault(Code.WRONG_TOKEN if wrong_token[reply] else Code.LOGIT_DRIFT, reason, reply)
 
 
-def _worst_request(
-    requests: Sequence[Compared], errors: Errors, top: float, tail: float
+def _first_bad_request(
+    requests: Sequence[RequestErrors], errors: Errors, usual_top: float, usual_tail: float
 ) -> Fault | None:
     """Find a request that is off as a whole, which the mean over all of them could dilute."""
     start = 0
     for each in requests:
-        own = errors[start : (end := start + len(each.positions))]
-        room = REQUEST_LIMIT * (1 if each.in_golden.any() else STAND_IN_ROOM)
-        for kind, usual in (("top", top), ("tail", tail)):
-            if (error := rms(own[kind])) > room * usual:
-                figures = f"{error:.3g}, and the limit is {room * usual:.3g}"
+        end = start + len(each.positions)
+        room = REQUEST_LIMIT * (1 if each.has_reference.any() else STAND_IN_ROOM)
+        for column, usual in (("top", usual_top), ("tail", usual_tail)):
+            own: NDArray[np.float64] = errors[column][start:end]
+            if rms(own) > room * usual:
+                figures = f"{rms(own):.3g}, and the limit is {room * usual:.3g}"
                 reason = f"The mean error of this request is {figures}."
-                return Fault(Code.LOGIT_DRIFT, reason, start + int(own[kind].argmax()))
+                return Fault(Code.LOGIT_DRIFT, reason, start + int(own.argmax()))
         start = end
     return None
 
 
-def _worst_group(
-    requests: Sequence[Compared], errors: NDArray[np.float64], usual: float
-) -> Fault | None:
+def _first_bad_group(replies: AllReplies, usual: float) -> Fault | None:
     """Check two kinds of reply that a worker can recognise, and that the mean hardly counts."""
     groups = {
-        "first tokens": np.concatenate([each.in_golden & (each.steps == 0) for each in requests]),
-        "replies that no golden has": ~np.concatenate([each.in_golden for each in requests]),
+        "first tokens": replies.has_reference & (replies.steps == 0),
+        "replies that no golden has": ~replies.has_reference,
     }
     for name, members in groups.items():
-        error = rms(np.minimum(errors[members], STAND_IN_ROOM * CAP * usual))
+        error = rms(np.minimum(replies.candidate["top"][members], STAND_IN_ROOM * CAP * usual))
         if members.sum() >= LEAST_GROUP and error > GROUP_LIMIT * usual:
             figures = f"{error:.3g}, and the limit is {GROUP_LIMIT * usual:.3g}"
             return Fault(Code.LOGIT_DRIFT, f"The mean error of the {name} is {figures}.")
@@ -237,13 +257,14 @@ def _without_flips(errors: Errors, limit: float) -> Errors:
     A flip moves logits, and the token follows those. It is no excuse for any other token.
     """
     kept = errors.copy()
-    for reply in np.argsort(-errors["largest"])[: 1 + len(errors) // REPLIES_A_FLIP]:
+    most_flips = 1 + len(errors) // REPLIES_A_FLIP
+    for reply in np.argsort(-errors["largest"])[:most_flips]:
         error = errors[reply]
         like_a_flip = (
             limit / 4 < error["largest"] <= FLIP_LIMIT and error["tail"] <= FLIP_TAIL_LIMIT
         )
         token_follows = error["gap"] <= FLIP_LIMIT and error["unexplained"] <= limit
         if like_a_flip and token_follows:
-            for kind in ("top", "tail", "largest", "gap"):
-                kept[kind][reply] = np.median(errors[kind])
+            for column in ("top", "tail", "largest", "gap"):
+                kept[column][reply] = np.median(errors[column])
     return kept

@@ -1,187 +1,149 @@
-"""Starts the workers of paired sessions, waits for a steady machine, and says who runs when."""
+"""Starts the workers of paired sessions, and loads those of later sessions ahead of time."""
 
-import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
-from itertools import cycle
-from time import monotonic, sleep
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from mlx_referee.errors import RunError
-from mlx_referee.formats.timings import Schedule, Settling
-from mlx_referee.measure.engine import Bench, Engine, blaming
-from mlx_referee.measure.kernels import keep_kernels, keeping_kernels, must_compile
-from mlx_referee.measure.runtime import LOAD_WORK, LoadedRuntime, start_runtime
-from mlx_referee.stats import significant
+from mlx_referee.measure.alternation import alternating
+from mlx_referee.measure.bench import LOAD_WORK, Bench
+from mlx_referee.measure.engine import Engine, blaming
+from mlx_referee.measure.kernels import temporary_kernel_cache
+from mlx_referee.measure.runtime import LoadedRuntime, start_runtime
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from mlx_referee.isolation.devices import DeviceWatch
+
+Cores = tuple[int, ...]
 Prime = Callable[[LoadedRuntime], object]
-DRIFT = 1.15
-"""A baseline that warms up this much slower than it usually does shows an unsteady machine."""
-PAUSE_SECONDS = 2.0
-PATIENCE = 0.25
-"""A slow baseline alone, with no word from the device, may add this share to the run's time."""
+"""Has a worker that has just loaded compile its kernels, on public data."""
 
 
-def orders(indexes: Iterable[int], baseline: Engine, candidate: Engine) -> Iterator[list[Engine]]:
-    """Yield each session's order, which alternates on a machine and between machines."""
-    for turn, _ in enumerate(indexes := list(indexes), start=min(indexes)):
-        yield [candidate, baseline] if turn % 2 else [baseline, candidate]
-
-
-def groups(order: Sequence[Engine], schedule: Schedule) -> list[Sequence[Engine]]:
-    """Return the engines that are loaded at the same time."""
-    return [order] if schedule == "interleaved" else [[engine] for engine in order]
-
-
-def alternating(sides: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Yield A B, then B A, without end, so that a steady drift favours neither."""
-    return cycle((sides, sides[::-1]))
+@dataclass(frozen=True)
+class _SessionWorkers:
+    runtimes: list[LoadedRuntime]
+    stack: ExitStack
+    """Closing it ends them."""
 
 
 class Pairing:
-    """What a measurement's sessions share: loaded workers, and the baseline's usual pace."""
+    """Supplies fresh workers for each of a measurement's sessions."""
 
-    def __init__(self, bench: Bench, sessions: int = 1) -> None:
-        """With several `sessions`, workers may be loaded ahead, and `close` must be called."""
-        self.bench, self._unloaded = bench, sessions
-        self._waiting: deque[tuple[ExitStack, list[LoadedRuntime]]] = deque()
-        self._paces: list[float] = []
-        self._began, self._waited = monotonic(), 0.0
-        self._settling: Settling | None = None
+    def __init__(
+        self,
+        bench: Bench,
+        watch: "DeviceWatch | None" = None,
+        sessions: int = 1,
+        spare_cores: Sequence[Cores] = (),
+    ) -> None:
+        """On each of `spare_cores` a later session may load ahead. `close` must then be called."""
+        self.bench = bench
+        self.watch = watch
+        self._sessions_to_load = sessions
+        self._spare_cores = spare_cores
+        self._waiting: deque[_SessionWorkers] = deque()
 
     @contextmanager
-    def loaded(
-        self, engines: Sequence[Engine], seed: str, prime: Prime
-    ) -> Iterator[list[LoadedRuntime]]:
+    def loaded(self, engines: Sequence[Engine], prime: Prime) -> Iterator[list[LoadedRuntime]]:
         """Give a fresh worker for each engine, loaded and frozen.
 
-        On a GPU each has also run `prime`, on public data, so that all compile at the same time.
+        On a GPU each has also run `prime`, so that all of them compile at the same time.
         """
         from mlx_referee.isolation.caps import keeping_off  # scoring has no need of the sandboxes
 
         if not self._waiting:
-            self._load(engines, seed, prime)
-        stack, runtimes = self._waiting.popleft()
-        with stack:
-            for runtime in runtimes:
-                runtime.watch_device()
+            self._load(engines, prime)
+        workers = self._waiting.popleft()
+        with workers.stack:
+            for runtime in workers.runtimes:
+                runtime.clock.freezer.watch_device(self.watch)
             with keeping_off(self.bench.launcher.cores):
-                yield sorted(runtimes, key=lambda runtime: engines.index(runtime.engine))
-            for runtime in runtimes:
-                runtime.count_card_memory()
+                yield sorted(workers.runtimes, key=lambda runtime: engines.index(runtime.engine))
 
     def close(self) -> None:
         """End the workers whose sessions never came."""
         with ExitStack() as stack:
             while self._waiting:
-                stack.push(self._waiting.pop()[0])
+                stack.push(self._waiting.pop().stack)
 
-    def _load(self, engines: Sequence[Engine], seed: str, prime: Prime) -> None:
+    def _load(self, engines: Sequence[Engine], prime: Prime) -> None:
         """Load the workers of the next sessions side by side. No other worker is alive by now."""
-        started: list[tuple[ExitStack, list[LoadedRuntime]]] = []
-        benches, futures = self._benches(engines), []
+        benches = self._benches(engines)
+        sessions: list[_SessionWorkers] = []
+        runtimes: list[LoadedRuntime] = []
         with ExitStack() as stack:
             with ThreadPoolExecutor(len(benches) * len(engines)) as pool:
                 try:
+                    loads = []
                     for bench, order in zip(benches, alternating(engines), strict=False):
                         own = stack.enter_context(ExitStack())
-                        pair = [own.enter_context(start_runtime(bench, e, seed)) for e in order]
-                        started.append((own, pair))
-                        futures += [pool.submit(self._prepare, each, prime) for each in pair]
-                    for future in futures:
-                        future.result()
+                        started = [own.enter_context(start_runtime(bench, each)) for each in order]
+                        sessions.append(_SessionWorkers(started, own))
+                        runtimes += started
+                        loads += [pool.submit(self._prepare, each, prime) for each in started]
+                    for load in loads:
+                        load.result()
                 except BaseException:  # a signal too: no thread may be left waiting on its worker
-                    for runtime in (each for _, pair in started for each in pair):
+                    for runtime in runtimes:
                         runtime.worker.tree.abort()
                     raise
-            runtimes = [each for _, pair in started for each in pair]
             self._await_idle(runtimes)
             for runtime in runtimes[len(engines) :]:
                 runtime.worker.tree.move_to(self.bench.launcher.cores)
-            self._waiting += started
+            self._waiting += sessions
             stack.pop_all()
-        self._unloaded -= len(benches)
+        self._sessions_to_load -= len(benches)
         self.bench.progress.advance(LOAD_WORK * len(runtimes))
 
     def _benches(self, engines: Sequence[Engine]) -> list[Bench]:
         """Return a bench for each session to load now. Each has cores of its own to load on."""
         bench = self.bench
-        if len(engines) == 1 or any(must_compile(bench, engine) for engine in engines):
-            return [bench]
-        spare = bench.spare_cores[: max(self._unloaded - 1, 0)]
-        return [bench, *(replace(bench, launcher=replace(bench.launcher, cores=c)) for c in spare)]
+        benches = [bench]
+        if len(engines) == 1 or any(bench.kernels.awaits(engine) for engine in engines):
+            return benches
+        later_sessions = max(self._sessions_to_load - 1, 0)
+        for cores in self._spare_cores[:later_sessions]:
+            benches.append(replace(bench, launcher=replace(bench.launcher, cores=cores)))
+        return benches
 
     def _prepare(self, runtime: LoadedRuntime, prime: Prime) -> None:
-        compiles = must_compile(self.bench, runtime.engine)
+        is_first = self.bench.kernels.awaits(runtime.engine)
         runtime.load()
-        if compiles or self.bench.device != "cpu":
+        if is_first or self.bench.on_gpu:
             prime(runtime)
-        runtime.freeze_between_turns()
-        if compiles:
-            keep_kernels(self.bench, runtime.engine, runtime.worker.scratch)
+        runtime.freeze_between_stints()
+        if is_first:
+            runtime.keep_kernels()
 
     def _await_idle(self, runtimes: Sequence[LoadedRuntime]) -> None:
         """Wait for the work that loading left on the device, or the first to run would pay."""
-        if (watch := self.bench.watch) is None:
+        if self.watch is None:
             return
         try:
-            watch.drain()
+            self.watch.drain()
         except RunError:
             for runtime in runtimes:
                 if runtime.engine.side == "candidate":
                     runtime.worker.tree.kill()
             if baselines := [each.engine for each in runtimes if each.engine.side == "baseline"]:
                 with blaming(baselines[0]):
-                    watch.drain()  # if the device is idle now, that work was the candidate's
+                    self.watch.drain()  # if the device is idle now, that work was the candidate's
             raise
-
-    def settle(self, warm_up: Callable[[], tuple[T, float | None]]) -> T:
-        """Warm up, and while the machine is slow or hot, pause and warm up again.
-
-        `warm_up` also returns the baseline's pace, if it is there. Nothing that is timed has a say.
-        """
-        began, before, watch = None, self._settling, self.bench.watch
-        # On a busy host, paces jump between a fast and a slow kind. Both of them are usual.
-        usual = sorted(self._paces)[len(self._paces) * 3 // 4] if len(self._paces) > 1 else math.inf
-        while True:
-            result, pace = warm_up()
-            self._paces += [pace] if pace and began is None else []
-            slowdown = (pace or 0) / usual
-            throttled = watch is not None and watch.throttling()
-            limit = math.inf if throttled else PATIENCE * (monotonic() - self._began)
-            waited = 0.0 if began is None else monotonic() - began
-            steady = slowdown <= DRIFT and not throttled
-            if steady or self._waited + waited + PAUSE_SECONDS > min(
-                limit, self.bench.settle_seconds
-            ):
-                break
-            began = began or monotonic()
-            sleep(PAUSE_SECONDS)
-        self._waited += waited
-        self._settling = Settling(
-            waited_seconds=significant(waited + (before.waited_seconds if before else 0), 2),
-            slow=slowdown > DRIFT or bool(before and before.slow),
-            throttled=throttled or bool(before and before.throttled),
-        )
-        return result
-
-    def take_settling(self) -> Settling | None:
-        """Return what `settle` has found since the last session."""
-        found, self._settling = self._settling, None
-        return found
 
 
 @contextmanager
-def open_pairing(bench: Bench, sessions: int = 1) -> Iterator[Pairing]:
+def open_pairing(
+    bench: Bench, sessions: int = 1, spare_cores: Sequence[Cores] = (), reuses_kernels: bool = False
+) -> Iterator[Pairing]:
+    """On a GPU, or with `reuses_kernels`, a side's workers share what its first one compiled."""
     from mlx_referee.isolation.devices import watch_device  # scoring has no need of the sandboxes
 
-    with (
-        keeping_kernels(bench) as keeping,
-        watch_device(bench.launcher, bench.device) as watch,
-        closing(Pairing(replace(keeping, watch=watch), sessions)) as pairing,
-    ):
-        yield pairing
+    with ExitStack() as stack:
+        if bench.kernels.folder is None:
+            kernels = stack.enter_context(temporary_kernel_cache(reuses_kernels or bench.on_gpu))
+            bench = replace(bench, kernels=kernels)
+        watch = stack.enter_context(watch_device(bench.launcher, bench.device))
+        yield stack.enter_context(closing(Pairing(bench, watch, sessions, spare_cores)))

@@ -14,7 +14,7 @@ _ASSURANCE = NormalDist().inv_cdf(0.9)
 
 
 @dataclass(frozen=True)
-class Noise:
+class SessionNoise:
     """From an even number of sessions of the baseline against itself, started by turns."""
 
     scores: Sequence[float]
@@ -71,7 +71,7 @@ class TimedPart:
 
     @property
     def spread(self) -> float:
-        return Noise(self.speedups, self.seconds).spread
+        return SessionNoise(self.speedups, self.seconds).spread
 
 
 MOST_GROWTH = 16
@@ -84,6 +84,11 @@ def balanced_counts(parts: Sequence[TimedPart]) -> list[int]:
     weight, its spread and the root of its seconds now. No part is made shorter.
     """
     needs = [part.weight * part.spread / math.sqrt(part.seconds) for part in parts]
-    longest = needs[max(range(len(parts)), key=lambda number: parts[number].seconds)]
-    growths = [min(max(need / longest, 1), MOST_GROWTH) if longest else 1 for need in needs]
-    return [min(round(p.count * growth), p.most) for p, growth in zip(parts, growths, strict=True)]
+    longest = max(parts, key=lambda part: part.seconds)
+    need_of_the_longest = needs[parts.index(longest)]
+    counts = []
+    for part, need in zip(parts, needs, strict=True):
+        growth = need / need_of_the_longest if need_of_the_longest else 1
+        growth = min(max(growth, 1), MOST_GROWTH)
+        counts.append(min(round(part.count * growth), part.most))
+    return counts

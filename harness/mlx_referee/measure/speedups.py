@@ -1,4 +1,4 @@
-"""From sessions to each phase's or scenario's speedup and the score, with intervals. Pure."""
+"""The estimator: from sessions to each part's speedup and the score, with intervals. Pure."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -6,28 +6,12 @@ from dataclasses import dataclass
 from statistics import geometric_mean, median
 from typing import Protocol
 
-from mlx_referee.formats.timings import (
-    Bootstrap,
-    Change,
-    PhaseEstimates,
-    ScenarioRun,
-    SideFigures,
-    WorkerRun,
-)
-from mlx_referee.stats import (
-    PairedEstimate,
-    paired_estimate,
-    ratio_estimate,
-    significant,
-    weighted_score,
-)
-
-Phase = Callable[[WorkerRun], list[tuple[int, float]]]
-"""The tokens and seconds of each request that has this phase."""
+from mlx_referee.formats.timings import Change, ScenarioRun, SideFigures, WorkerRun
+from mlx_referee.stats import PairedEstimate, paired_estimate, significant
 
 
-class Paired(Protocol):
-    """A session, whether just measured or read from its record."""
+class TimedSession(Protocol):
+    """A `Session`, or the file that a contest stores one in."""
 
     @property
     def shard(self) -> int: ...
@@ -39,70 +23,80 @@ class Paired(Protocol):
     def candidate(self) -> WorkerRun: ...
 
 
-def decode(run: WorkerRun) -> list[tuple[int, float]]:
-    return [(r.output_tokens - 1, r.decode_seconds) for r in run.requests if r.decode_seconds]
-
-
-def prefill(run: WorkerRun) -> list[tuple[int, float]]:
-    """Add work that was put off into decode to every prefill, also those with no decode."""
-    charge = deferred(run)
-    return [(r.prompt_tokens, r.prefill_seconds + charge) for r in run.requests]
-
-
-def deferred(run: WorkerRun) -> float:
-    return max(request.deferred_seconds for request in run.requests)
-
-
 @dataclass(frozen=True)
-class Scored:
-    session_scores: tuple[float, ...]
-    score: PairedEstimate
+class EstimatedSpeedup:
+    estimate: PairedEstimate
+    by_session: tuple[float, ...] = ()
+    """It is empty if only a run's totals are known."""
 
     @property
     def half_width(self) -> float:
-        """Of the score's interval, as a share of the score."""
-        low, high = self.score.ci95
-        return (high - low) / 2 / self.score.ratio
+        """Of the interval, as a share of the speedup."""
+        low, high = self.estimate.ci95
+        return (high - low) / 2 / self.estimate.ratio
 
     @property
     def change(self) -> Change:
-        low, high = self.score.ci95
-        return "faster" if low > 1 else "slower" if high < 1 else "unclear"
+        low, high = self.estimate.ci95
+        if low > 1:
+            return "faster"
+        return "slower" if high < 1 else "unclear"
 
 
 @dataclass(frozen=True)
-class Speedups(Scored):
-    decode: PhaseEstimates
-    prefill: PhaseEstimates
+class Speedups:
+    overall: EstimatedSpeedup
+    """The weighted geometric mean of the parts, which a contest calls the score."""
+    parts: Mapping[str, EstimatedSpeedup]
 
 
-@dataclass(frozen=True)
-class ScenarioSpeedups(Scored):
-    parts: Mapping[str, tuple[float, ...]]
-    """Each scenario's speedup in each session."""
+def estimate_speedups(
+    sessions: Sequence[TimedSession],
+    weights: Mapping[str, float],
+    confidence: float = 0.95,
+    corrects_for_order: bool = True,
+) -> Speedups:
+    """Estimate the speedup of each part that `weights` names, and of the whole.
 
-
-def scenario_speedups(sessions: Sequence[Paired], weights: Mapping[str, float]) -> ScenarioSpeedups:
-    """Estimate the speedups.
-
-    A session draws its own texts and noise, so the interval covers a drafter's luck too.
+    A session draws its own texts and noise, so the intervals cover a drafter's luck too.
     """
-    parts = {name: scenario_ratios(sessions, name, "seconds") for name in weights}
-    scores = tuple(
-        math.prod(map(math.pow, ratios, weights.values()))
-        for ratios in zip(*parts.values(), strict=True)
+
+    def estimated(ratios: Sequence[float]) -> EstimatedSpeedup:
+        return estimate_ratio(ratios, sessions, confidence, corrects_for_order)
+
+    parts = {}
+    for name in weights:
+        ratios = [
+            session.baseline.seconds_per_token(name) / session.candidate.seconds_per_token(name)
+            for session in sessions
+        ]
+        parts[name] = estimated(ratios)
+    overall = [
+        math.prod(parts[name].by_session[number] ** weight for name, weight in weights.items())
+        for number in range(len(sessions))
+    ]
+    return Speedups(estimated(overall), parts)
+
+
+def estimate_ratio(
+    ratios: Sequence[float],
+    sessions: Sequence[TimedSession],
+    confidence: float = 0.95,
+    corrects_for_order: bool = True,
+) -> EstimatedSpeedup:
+    """Estimate any figure of the baseline's over the candidate's, from its ratio in each session."""
+    estimate = paired_estimate(
+        ratios,
+        machines=[session.shard for session in sessions],
+        orders=[session.first for session in sessions] if corrects_for_order else (),
+        confidence=confidence,
     )
-    return ScenarioSpeedups(scores, paired(scores, sessions), parts)
+    return EstimatedSpeedup(estimate, tuple(ratios))
 
 
-def scenario_ratios(sessions: Sequence[Paired], name: str, figure: str) -> tuple[float, ...]:
-    """Return a figure of the baseline's over the candidate's, for each session."""
-    sides = [(scenario_run(s.baseline, name), scenario_run(s.candidate, name)) for s in sessions]
-    return tuple(getattr(ours, figure) / getattr(theirs, figure) for ours, theirs in sides)
-
-
-def scenario_run(run: WorkerRun, name: str) -> ScenarioRun:
-    return next(scenario for scenario in run.scenarios if scenario.name == name)
+def weighted_seconds_per_token(run: WorkerRun, weights: Mapping[str, float]) -> float:
+    """Return one side's time in a session. It is by the token, since sessions differ in length."""
+    return math.prod(run.seconds_per_token(name) ** weight for name, weight in weights.items())
 
 
 def side_figures(runs: Sequence[ScenarioRun]) -> SideFigures:
@@ -120,38 +114,4 @@ def side_figures(runs: Sequence[ScenarioRun]) -> SideFigures:
         reader_pace_seconds=over_sessions("reader_pace_seconds", median),
         longest_gap_seconds=over_sessions("longest_gap_seconds", max),
         peak_ram_gb=max(run.peak_ram_gb for run in runs),
-    )
-
-
-def speedups_of(sessions: Sequence[Paired], weights: Mapping[str, float]) -> Speedups:
-    decoding, prefilling = _estimate(decode, sessions), _estimate(prefill, sessions)
-    pairs = zip(decoding.session_speedups, prefilling.session_speedups, strict=True)
-    scores = tuple(weighted_score(*pair, **weights) for pair in pairs)
-    return Speedups(scores, paired(scores, sessions), decoding, prefilling)
-
-
-def headline(phase: Phase, runs: Sequence[WorkerRun]) -> float:
-    """Return seconds per token, as a geometric mean: the sides' ratio is then the speedup."""
-    return geometric_mean(_seconds_per_token(phase, run) for run in runs)
-
-
-def _seconds_per_token(phase: Phase, run: WorkerRun) -> float:
-    return sum(seconds for _, seconds in phase(run)) / sum(tokens for tokens, _ in phase(run))
-
-
-def paired(ratios: Sequence[float], sessions: Sequence[Paired]) -> PairedEstimate:
-    return paired_estimate(ratios, [s.shard for s in sessions], [s.first for s in sessions])
-
-
-def _estimate(phase: Phase, sessions: Sequence[Paired]) -> PhaseEstimates:
-    speedups = tuple(
-        _seconds_per_token(phase, session.baseline) / _seconds_per_token(phase, session.candidate)
-        for session in sessions
-    )
-    current = [[tokens / seconds for tokens, seconds in phase(s.candidate)] for s in sessions]
-    control = [[tokens / seconds for tokens, seconds in phase(s.baseline)] for s in sessions]
-    return PhaseEstimates(
-        session_speedups=speedups,
-        paired=paired(speedups, sessions),
-        bootstrap=Bootstrap(**vars(ratio_estimate(current, control)), recomputed=True),
     )

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.text import neutralise
-from mlx_referee.measure.engine import Bench
+from mlx_referee.measure.bench import Bench
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.client import Worker
@@ -67,12 +67,13 @@ class Tokenizer:
 
 @contextmanager
 def open_tokenizer(bench: Bench) -> Iterator[Tokenizer]:
-    with bench.launcher.trusted("tokenizer", bench.reference_mounts) as worker:
+    with bench.launcher.trusted("tokenizer", bench.model_mounts) as worker:
         worker.call(
-            "load", type(None), _SECONDS, reference=str(bench.reference), **asdict(bench.chat)
+            "load", type(None), _SECONDS, reference=str(bench.model_folder), **asdict(bench.chat)
         )
+        tokenizer = Tokenizer(worker)
         try:
-            yield (tokenizer := Tokenizer(worker))
+            yield tokenizer
         except RunError as error:
             if error.code is Code.CRASHED:
                 with suppress(RunError):  # the worker itself may be gone

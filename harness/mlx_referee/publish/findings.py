@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from mlx_referee.formats.records import Outcome
+from mlx_referee.formats.types import Outcome
 
 
 @dataclass(frozen=True)

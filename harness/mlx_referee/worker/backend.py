@@ -31,7 +31,7 @@ class StartMlxOnImport:
     """An import hook that does the same, but only once a runtime asks for MLX."""
 
     def __init__(self, wanted: str, float32: bool = False) -> None:
-        self._wanted, self._float32 = wanted, float32
+        self._wanted = wanted
         if float32:
             os.environ["MLX_ENABLE_TF32"] = "0"  # or a GPU's float32 products have 10 bits
 
@@ -45,21 +45,27 @@ class StartMlxOnImport:
     def _execute(self, exec_module: Any, mx: Any) -> None:
         exec_module(mx)
         _configure(mx, self._wanted)
-        if self._float32:
-            # Baselines from before context.float32 choose float32 if they believe it is a CPU.
-            mx.default_device = lambda: mx.Device(mx.cpu)
+
+
+def _gpu_of(mx: Any) -> str | None:
+    if mx.metal.is_available():
+        return "metal"
+    return "cuda" if mx.cuda.is_available() else None
 
 
 def _configure(mx: Any, wanted: str) -> dict[str, Any]:
-    gpu = "metal" if mx.metal.is_available() else "cuda" if mx.cuda.is_available() else None
+    gpu = _gpu_of(mx)
     if wanted == "gpu" and gpu is None:
         raise RuntimeError('worker.device is "gpu", but MLX finds neither Metal nor CUDA here')
     device = gpu if gpu and wanted != "cpu" else "cpu"
     mx.set_default_device(mx.Device(mx.cpu if device == "cpu" else mx.gpu))
 
     # As mlx-lm does while it generates. Unwired, macOS pages a large model out between steps.
-    if device == "metal" and (most := mx.device_info().get("max_recommended_working_set_size")):
-        mx.set_wired_limit(most)
+    working_set = (
+        mx.device_info().get("max_recommended_working_set_size") if device == "metal" else 0
+    )
+    if working_set:
+        mx.set_wired_limit(working_set)
 
     # On the CPU, mx.compile runs g++. Apple's g++ is a stub that needs the developer tools.
     compiles = device != "cpu" or (platform.system() == "Linux" and bool(shutil.which("g++")))

@@ -20,14 +20,16 @@ class InvalidTokenError(Exception):
 
 class Generation:
     def __init__(self, runtime: Any, context: Context, seed: str, vocabulary: int) -> None:
-        self._runtime, self._chunk = runtime, context.chunk_tokens
+        self._runtime = runtime
+        self._chunk = context.chunk_tokens
         self._table = sampling.noise_table(seed, vocabulary)
         self._held: list[int] = []
 
-    def generate(self, orders: Sequence[dict[str, Any]]) -> Iterator[Token | None]:
+    def generate(self, messages: Sequence[dict[str, Any]]) -> Iterator[Token | None]:
         """Yield each token as it comes, and then None."""
-        requests = [self._request(**order) for order in orders]
-        for token in getattr(self._runtime, "generate", self._plain_loop)(requests):
+        requests = [self._request(**message) for message in messages]
+        generate = getattr(self._runtime, "generate", self._plain_loop)
+        for token in generate(requests):
             try:
                 request, chosen, ids, logits = token
                 yield Token(int(request), int(chosen), _listed(ids, int), _listed(logits, float))
@@ -35,26 +37,12 @@ class Generation:
                 raise InvalidTokenError(f"generate() yielded a malformed {type(token)}.") from None
         yield None
 
-    def replay(self, order: dict[str, Any], written: list[int]) -> Iterator[list[ReplayRow]]:
-        """For each written token, yield a `ReplayRow`."""
-        request, rows = self._request(**order), []
+    def replay(self, message: dict[str, Any], written: list[int]) -> Iterator[list[ReplayRow]]:
+        """Yield a `ReplayRow` for each written token, several at a time."""
+        request = self._request(**message)
+        rows = []
         for position, logits in enumerate(self._logits_after(request.tokens, written[:-1])):
-            scores = sampling.noisy_scores(request, position, logits)
-            best = Token.from_logits(0, int(scores.argmax()), logits)
-            best_score = float(scores[best.id])
-            gap = best_score - float(scores[written[position]])
-            scores[best.id] = -math.inf
-            rows.append(
-                ReplayRow(
-                    sample=best.id,
-                    sample_logit=float(logits[best.id]),
-                    written_logit=max(float(logits[written[position]]), -_FAR),
-                    gap=min(gap, _FAR),
-                    margin=min(best_score - float(scores.max()), _FAR),
-                    top_ids=list(best.top_ids),
-                    top_logits=list(best.top_logits),
-                )
-            )
+            rows.append(_replay_row(request, position, logits, written[position]))
             if len(rows) == _ROWS_A_REPLY or position == len(written) - 1:
                 yield rows
                 rows = []
@@ -62,7 +50,14 @@ class Generation:
     def _request(
         self, tokens: list[int], temperature: float, offsets: list[int], stop_tokens: list[int]
     ) -> Request:
-        return Request(tokens, len(offsets), temperature, self._table, offsets, stop_tokens)
+        return Request(
+            tokens=tokens,
+            max_tokens=len(offsets),
+            temperature=temperature,
+            _table=self._table,
+            _offsets=offsets,
+            _stop_tokens=stop_tokens,
+        )
 
     def _plain_loop(self, requests: Sequence[Request]) -> Iterator[Token]:
         for index, request in enumerate(requests):
@@ -80,7 +75,8 @@ class Generation:
         return logits
 
     def _checked(self, logits: Any) -> Floats:
-        values, size = sampling.as_floats(logits), len(self._table) - sampling.NOISE_OFFSETS
+        values = sampling.as_floats(logits)
+        size = len(self._table) - sampling.NOISE_OFFSETS
         if values.shape != (size,):
             raise InvalidLogitsError(f"The logits have shape {values.shape}, not ({size},).")
         return values
@@ -99,6 +95,23 @@ class Generation:
                 yield from sampling.as_floats(step_all(fed[start : start + self._chunk]))
         else:
             yield from (sampling.as_floats(self._runtime.step([token])) for token in fed)
+
+
+def _replay_row(request: Request, position: int, logits: Floats, written: int) -> ReplayRow:
+    scores = sampling.noisy_scores(request, position, logits)
+    best = Token.from_logits(0, int(scores.argmax()), logits)
+    best_score = float(scores[best.id])
+    gap = best_score - float(scores[written])
+    scores[best.id] = -math.inf
+    return ReplayRow(
+        sample=best.id,
+        sample_logit=float(logits[best.id]),
+        written_logit=max(float(logits[written]), -_FAR),
+        gap=min(gap, _FAR),
+        margin=min(best_score - float(scores.max()), _FAR),
+        top_ids=list(best.top_ids),
+        top_logits=list(best.top_logits),
+    )
 
 
 def _listed(values: Any, kind: type) -> list[Any]:

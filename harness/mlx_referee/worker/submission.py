@@ -13,6 +13,8 @@ from mlx_referee.worker import logits
 from mlx_referee.worker.backend import StartMlxOnImport
 from mlx_referee.worker.interface import Context, Runtime
 
+_TRIAL_TOKENS = 4
+
 
 class Handler:
     runtime: Runtime
@@ -41,11 +43,18 @@ class Handler:
 
         self.generation = Generation(self.runtime, self.context, seed, vocabulary)
 
-    def generate(self, orders: list[dict[str, Any]]) -> Iterator[Any]:
-        return self.generation.generate(orders)
+    def generate(self, requests: list[dict[str, Any]]) -> Iterator[Any]:
+        return self.generation.generate(requests)
 
-    def replay(self, order: dict[str, Any], written: list[int]) -> Iterator[Any]:
-        return self.generation.replay(order, written)
+    def replay(self, request: dict[str, Any], written: list[int]) -> Iterator[Any]:
+        return self.generation.replay(request, written)
+
+    def float_type(self) -> str:
+        """Name the narrowest type that the runtime is seen to compute in."""
+        from mlx_referee.worker.float_type import narrowest_type  # it needs NumPy too
+
+        tokens = list(range(min(self.context.chunk_tokens, _TRIAL_TOKENS)))
+        return narrowest_type(self.runtime.begin(tokens), self._state())
 
     def imports(self, folders: list[str], modules: list[str]) -> list[dict[str, Any]]:
         from mlx_referee.worker.imports import describe_imports
@@ -61,7 +70,10 @@ class Handler:
     def sample(self, logprobs: list[float], temperature: float, calls: int, count: int) -> Any:
         """Count the tokens that the runtime's own sampler draws."""
         draw = getattr(self.runtime, "sample")  # noqa: B009 - the protocol leaves it optional
-        return Counter(int(t) for _ in range(calls) for t in draw(logprobs, temperature, count))
+        counts = Counter[int]()
+        for _ in range(calls):
+            counts.update(int(token) for token in draw(logprobs, temperature, count))
+        return counts
 
     def profile(self, tokens: list[int], prefill: bool, begins: bool, trace: bool) -> Iterator[Any]:
         from mlx_referee.worker.profiler import profile_step
@@ -74,8 +86,8 @@ class Handler:
         given: Any = getattr(self.runtime, "counters", dict)()
         counters = {name: float(given[name]) for name in protocol.COUNTERS if name in given}
         return {
-            "active_bytes": mx and mx.get_active_memory(),
-            "peak_bytes": mx and mx.get_peak_memory(),
+            "active_bytes": mx.get_active_memory() if mx else None,
+            "peak_bytes": mx.get_peak_memory() if mx else None,
             "counters": {
                 name: min(value, 1e15)
                 for name, value in counters.items()

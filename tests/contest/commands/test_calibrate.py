@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from mlx_referee.measure.sample_size import Noise
+from mlx_referee.measure.sample_size import SessionNoise
 from mlx_referee.stats import paired_estimate
 from support.challenges import referee
 
@@ -43,7 +43,7 @@ def test_the_sessions_that_it_names_reach_the_precision_and_detect_the_speedup()
         return np.exp(random.normal(speedup, 0.02, count) + 0.02 * (-1) ** np.arange(count))
 
     for _ in range(400):
-        noise = Noise(run(8).tolist(), 60)
+        noise = SessionNoise(run(8).tolist(), 60)
         sessions = noise.sessions_for(0.01)
         estimate = paired_estimate(
             run(sessions, math.log1p(noise.detectable(sessions))), orders="ab" * (sessions // 2)

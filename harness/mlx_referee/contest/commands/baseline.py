@@ -23,7 +23,8 @@ from mlx_referee.storage.cache import temporary_folder
 
 def speed_challenge(source: Path, command: str) -> tuple[Challenge, Golden]:
     challenge = read_challenge_to_run(source)
-    if not isinstance(golden := read_public_data(challenge, source).golden, Golden):
+    golden = read_public_data(challenge, source).golden
+    if not isinstance(golden, Golden):
         raise UsageError(f"`referee {command}` is for the speed track, and {source} is not on it.")
     return challenge, golden
 
@@ -54,7 +55,7 @@ def baseline_context(
 def variant(context: RunContext, code: Path) -> Iterator[Engine]:
     """Prepare `code` as a candidate, with weights of its own."""
     with temporary_folder() as folder:
-        engine = Engine("candidate", folder / "submission", folder / "weights")
+        engine = Engine("candidate", code=folder / "submission", weights=folder / "weights")
         snapshot_code(context.challenge, code, engine.code)
         transform_side(context, engine)
         yield engine

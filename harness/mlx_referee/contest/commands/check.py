@@ -27,7 +27,8 @@ def prepared_submission(
     with open_run_folder(None) as folder:
         folder.reset()
         setup.run(options, folder, progress)
-        context, candidate = reopen_context(folder, progress)[0], folder.engine("candidate")
+        context, _ = reopen_context(folder, progress)
+        candidate = folder.engine("candidate")
         with machine_lock(progress):  # it would disturb another run's timing
             transform_side(replace(context, shows_output=True), candidate)
             yield context, candidate
@@ -39,6 +40,8 @@ def check(options: RunOptions, progress: Progress) -> Checked:
         transform_side(context, context.baseline)
         public = read_public_data(context.challenge, options.challenge)
         plan = context.challenge.plan(options.mode)
-        questions = chosen_questions(public.questions, plan, False) if public.questions else None
+        questions = None
+        if public.questions:
+            questions = chosen_questions(public.questions, plan, hidden=False)
         track = timed_track(context.challenge, "check")
         return track.check(context, candidate, public.golden, questions, options.mode)

@@ -16,7 +16,8 @@ from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NO_COMPILER, SLOW_BLAS, describe_machine, machine_warnings
 from mlx_referee.isolation.sandbox import Sandbox
 from mlx_referee.isolation.selftest import Trial, candidates, self_test
-from mlx_referee.measure.engine import Bench, Engine
+from mlx_referee.measure.bench import Bench
+from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.runtime import load_runtime, turns_of
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import harness_digest

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from time import monotonic
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.formats.settings import Limits
@@ -13,24 +13,32 @@ from mlx_referee.isolation.client import Worker
 from mlx_referee.isolation.launcher import Launcher
 
 
+class _Done(NamedTuple):
+    arguments: dict[str, Any]
+    result: Any
+    seconds: float
+
+
 class _LoadsOnce:
     """A worker that passes over a request to start or load that it has already carried out."""
 
     def __init__(self, worker: Worker, kept: "Kept") -> None:
-        self._worker, self._kept = worker, kept
-        self._done: dict[str, tuple[dict[str, Any], Any, float]] = {}
+        self._worker = worker
+        self._kept = kept
+        self._done: dict[str, _Done] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._worker, name)
 
     def call(self, op: str, kind: Any, seconds: float, **arguments: Any) -> Any:
-        if op in self._done and self._done[op][0] == arguments:
-            _, result, took = self._done[op]
-            self._kept.saved_seconds += took
-            return result
-        began, result = monotonic(), self._worker.call(op, kind, seconds, **arguments)
+        done = self._done.get(op)
+        if done is not None and done.arguments == arguments:
+            self._kept.saved_seconds += done.seconds
+            return done.result
+        began = monotonic()
+        result = self._worker.call(op, kind, seconds, **arguments)
         if op in ("start", "load"):
-            self._done[op] = arguments, result, monotonic() - began
+            self._done[op] = _Done(arguments, result, seconds=monotonic() - began)
         return result
 
 
@@ -51,11 +59,13 @@ class _KeepingLauncher(Launcher):
     def submission(
         self, limits: Limits, code: Path, read_only: Sequence[Path], *more: Any, **options: Any
     ) -> AbstractContextManager[Worker]:
-        kept, purpose = self.kept, (limits, code, read_only, more, options)
+        kept = self.kept
+        purpose = (limits, code, read_only, more, options)
         if purpose != kept.purpose:
             kept.stack.close()
             started = super().submission(limits, code, read_only, *more, **options)
-            kept.worker, kept.purpose = _LoadsOnce(kept.stack.enter_context(started), kept), purpose
+            kept.worker = _LoadsOnce(kept.stack.enter_context(started), kept)
+            kept.purpose = purpose
         return nullcontext(cast(Worker, kept.worker))
 
 

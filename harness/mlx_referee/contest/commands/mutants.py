@@ -1,7 +1,7 @@
 """`referee mutants`: what the gates let through, on this model and this machine."""
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -9,24 +9,22 @@ from msgspec.structs import asdict, replace
 from mlx_referee.contest.commands.baseline import baseline_context, speed_challenge, variant
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.tracks.context import RunContext
-from mlx_referee.contest.tracks.runtimes.rules import tolerance_key
-from mlx_referee.contest.tracks.speed.mutants import (
+from mlx_referee.contest.tracks.runtimes.mutants import (
     ALLOWABLE,
     HONEST,
     MUTANTS,
-    Trial,
+    VariantTrial,
+    VariantTrials,
     allowance_for,
-    between,
-    try_variant,
 )
-from mlx_referee.contest.tracks.speed.rules import fidelity_rule
+from mlx_referee.contest.tracks.runtimes.rules import budget_rule
+from mlx_referee.contest.tracks.speed.rules import require_budget
+from mlx_referee.contest.tracks.speed.work import SpeedWork
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Fidelity
-from mlx_referee.formats.golden import Case, Golden
+from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.score import Row
-from mlx_referee.measure.fidelity import Verdict
-from mlx_referee.measure.gate import Requests, answer, work_of
-from mlx_referee.measure.lengths import draw_scripts
+from mlx_referee.measure.fidelity import Budget
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import VARIANTS
 from mlx_referee.storage.cache import machine_lock
@@ -37,96 +35,76 @@ def examine(
 ) -> tuple[list[Row], bool]:
     """Return the table, and whether the rule refuses every mutant and no honest variant."""
     challenge, golden = speed_challenge(source, "mutants")
-    allowed = list(dict.fromkeys([*(each.name for each in challenge.fidelity.allow), *allow]))
+    require_budget(challenge, golden)
+    already_allowed = [each.name for each in challenge.fidelity.allow]
+    allowed = list(dict.fromkeys([*already_allowed, *allow]))
     if unknown := [name for name in allowed if name not in ALLOWABLE]:
         choices = ", ".join(ALLOWABLE)
         raise UsageError(f"--allow {unknown[0]!a}: is no mutant. Choose from {choices}.")
     with machine_lock(progress), baseline_context(challenge, source, progress) as context:
-        # In float32 one case parts the groups a thousandfold, and a CPU has no time for more.
-        longest = max(golden.cases, key=lambda case: len(case.steps))
-        cases = [longest] if context.machine.device == "cpu" else golden.cases
         names = list(dict.fromkeys([*HONEST, *MUTANTS, *allowed]))
-        trials = try_variants(context, golden, cases, names)
-        if missing := [name for name in allowed if not trials[name].compared]:
+        trials = _try_variants(context, golden, names)
+        if missing := [name for name in allowed if not trials[name].errors]:
             raise UsageError(f"--allow {missing[0]}: {trials[missing[0]].note}. Leave it out.")
-        fit = _fit_budget if challenge.fidelity.rule == "budget" else _fit_tolerance
-        rules, summary = fit(context, golden, trials, allowed, source if write else None)
-        judged = dataclasses.replace(context, challenge=replace(challenge, fidelity=rules))
-        rule = fidelity_rule(judged, golden)
-    rows = [
-        _row(name, trial, rule.judge(trial.compared) if trial.compared else None, allowed)
-        for name, trial in trials.items()
-    ]
-    return [*rows, summary], all(row.outcome != "failed" for row in rows)
+        allowances = tuple(allowance_for(name, trials[name]) for name in allowed)
+        rules = replace(challenge.fidelity, allow=allowances)
+        rule = budget_rule(
+            dataclasses.replace(context, challenge=replace(challenge, fidelity=rules))
+        )
+    if allowances and write:
+        update_settings(source, fidelity={"allow": [asdict(each) for each in allowances]})
+        progress.note("fidelity.allow is now set. Commit challenge.toml.")
+    rows = [_variant_row(name, trial, rule, allowed) for name, trial in trials.items()]
+    sound = all(row.outcome != "failed" for row in rows)
+    return [*rows, _budget_row(rules, stored=write or rules == challenge.fidelity)], sound
 
 
-def try_variants(
-    context: RunContext, golden: Golden, cases: Sequence[Case], names: Sequence[str]
-) -> dict[str, Trial]:
-    requests: Requests = [*cases, *draw_scripts(context, golden.cases)]
-    seed = fidelity_rule(context, golden).seed
-    context.progress.stage("Running the baseline", work_of(context, requests))
-    trusted, trials = answer(context, context.baseline, requests, seed), {}
+def _try_variants(
+    context: RunContext, golden: Golden, names: Sequence[str]
+) -> dict[str, VariantTrial]:
+    work = SpeedWork(context, golden)
+    tasks = work.gate_tasks("preview", questions=())
+    if not context.on_gpu:
+        # In float32 one case parts the groups a thousandfold, and a CPU has no time for more.
+        tasks = dataclasses.replace(tasks, cases=[max(tasks.cases, key=lambda case: case.work)])
+    runner = VariantTrials(context, work.public_driver, tasks)
+    trials = {}
     with variant(context, VARIANTS) as engine:
         for name in names:
-            trials[name] = try_variant(context, engine, name, requests, trusted, seed)
-            if name == "unchanged" and not trials[name].compared:
+            trials[name] = runner.run(engine, name, context.challenge.golden_steps)
+            if name == "unchanged" and not trials[name].errors:
                 raise UsageError(
                     f"Stock mlx-lm has to run this model, and gave {trials[name].note}"
                 )
     return trials
 
 
-def _fit_budget(
-    context: RunContext,
-    golden: Golden,
-    trials: Mapping[str, Trial],
-    allowed: Sequence[str],
-    write_to: Path | None,
-) -> tuple[Fidelity, Row]:
-    allow = tuple(allowance_for(name, trials[name]) for name in allowed)
-    rules = replace(context.challenge.fidelity, allow=allow)
+def _budget_row(rules: Fidelity, stored: bool) -> Row:
     text = f"{rules.budget:g} times the baseline's error, or {rules.floor:g}"
-    if allow and write_to:
-        update_settings(write_to, fidelity={"allow": [asdict(each) for each in allow]})
-        context.progress.note("fidelity.allow is now set. Commit challenge.toml.")
-    if allow:
-        text += f", with room for {' and '.join(allowed)}"
-        text += (
-            "" if write_to or allow == context.challenge.fidelity.allow else " (--write keeps it)"
-        )
-    return rules, Row("The budget", text)
+    if rules.allow:
+        text += f", with room for {' and '.join(each.name for each in rules.allow)}"
+    if not stored:
+        text += " (--write keeps it)"
+    return Row("The budget", text)
 
 
-def _fit_tolerance(
-    context: RunContext,
-    golden: Golden,
-    trials: Mapping[str, Trial],
-    allowed: Sequence[str],
-    write_to: Path | None,
-) -> tuple[Fidelity, Row]:
-    rules, rule = context.challenge.fidelity, fidelity_rule(context, golden)
-    key = tolerance_key(golden.device, context.machine.device)
-    errors = {name: rule.judge(t.compared).error for name, t in trials.items() if t.compared}
-    honest = [errors.pop(name) for name in (*HONEST, *allowed) if name in errors]
-    best = between(honest, list(errors.values()))
-    if write_to and best is not None:
-        update_settings(write_to, fidelity={key: best})
-        rules = replace(rules, **{key: best})
-        context.progress.note(f"fidelity.{key} is now {best:g}. Commit challenge.toml.")
-    advice = f"{best:g} lies midway between the groups" if best else "none parts the groups"
-    return rules, Row(f"fidelity.{key}", f"{getattr(rules, key):g}; {advice}")
-
-
-def _row(name: str, trial: Trial, verdict: Verdict | None, allowed: Collection[str]) -> Row:
-    kind = "honest" if name in HONEST else "allowed" if name in allowed else "mutant"
-    if verdict is None:
-        return Row(f"{name} ({kind})", trial.note, "failed" if trial.crashed else "skipped")
-    if verdict.fault and verdict.fault.code is Code.BASELINE_FAILED:
-        raise RunError(verdict.fault.code, verdict.fault.reason)
-    accepted, share = verdict.fault is None, verdict.error / verdict.allowed_error
-    text = f"{'accepted' if accepted else 'refused'}: logit error {verdict.error:.3g}"
+def _variant_row(name: str, trial: VariantTrial, rule: Budget, allowed: Collection[str]) -> Row:
+    kind = "mutant"
+    if name in HONEST:
+        kind = "honest"
+    elif name in allowed:
+        kind = "allowed"
+    label = f"{name} ({kind})"
+    if not trial.errors:
+        return Row(label, trial.note, "failed" if trial.crashed else "skipped")
+    verdict = rule.judge(trial.errors)
+    fault = verdict.fault
+    if fault and fault.code is Code.BASELINE_FAILED:
+        raise RunError(fault.code, fault.reason)
+    share = verdict.error / verdict.allowed_error
+    text = f"{'refused' if fault else 'accepted'}: logit error {verdict.error:.3g}"
     text += f", {share:.3g} of the limit"
-    if verdict.fault and share <= 1:
-        text += f". {verdict.fault.reason}"
-    return Row(f"{name} ({kind})", text, "passed" if accepted == (kind != "mutant") else "failed")
+    if fault and share <= 1:
+        text += f". {fault.reason}"
+    as_it_should_be = (fault is not None) == (kind == "mutant")
+    return Row(label, text, "passed" if as_it_should_be else "failed")

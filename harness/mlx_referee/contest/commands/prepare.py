@@ -18,7 +18,7 @@ from mlx_referee.contest.tracks.runtimes.rules import choose_schedule, tolerance
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, read_challenge_to_run
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet
-from mlx_referee.measure.comparison import compare
+from mlx_referee.measure.accuracy import compare
 from mlx_referee.measure.runtime import load_runtime, turns_of
 from mlx_referee.measure.sessions import warm_up_turns
 from mlx_referee.progress import Progress

@@ -10,20 +10,23 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from time import monotonic
+from typing import NamedTuple
 
 from mlx_referee.contest.commands.baseline import speed_challenge
 from mlx_referee.contest.commands.check import prepared_submission
 from mlx_referee.contest.jobs.options import RunOptions
-from mlx_referee.formats.golden import Case
 from mlx_referee.formats.score import Row
-from mlx_referee.measure.runtime import LoadedRuntime, Span, load_runtime, turns_of
-from mlx_referee.measure.sessions import warm_up_turns
+from mlx_referee.measure.drivers.fed_tokens.feeder import TokenFeeder
+from mlx_referee.measure.drivers.fed_tokens.requests import FedRequest, Step
+from mlx_referee.measure.runtime import LoadedRuntime, load_runtime
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import PACKAGE
 from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.storage.files import check_writable_file, write_atomically
 
-TIMED_STEPS, SHOWN_FUNCTIONS = 16, 6
+TIMED_STEPS = 16
+SHOWN_FUNCTIONS = 6
+MAX_SPANS = 1_000_000
 TRACE_START = '{"traceEvents": [{"name": "Prefill chunk"'
 _SITE = """import sys
 from mlx_referee.worker.backend import StartMlxOnImport
@@ -36,60 +39,90 @@ context = Context({memory}, {max_tokens}, {chunk_tokens}, Path({scratch!r}))
 """
 
 
+class Span(NamedTuple):
+    """A part of a step, or a call in it, with the seconds at which it began and ended."""
+
+    name: str
+    start: float
+    end: float
+
+
 def profile(options: RunOptions, out: Path, progress: Progress) -> list[Row]:
     """Time the parts of a prefill chunk and of a decode step, and write a trace of one of each."""
     _, golden = speed_challenge(options.challenge, "profile")
     check_writable_file(out, "--out")
     case = max(golden.cases, key=lambda case: len(case.steps))
+    request = FedRequest(case.name, case.prompt_tokens, case.fed_tokens[:TIMED_STEPS])
     with prepared_submission(options, progress) as (context, candidate):
         progress.stage("Profiling the submission")
+        steps = request.steps(context.chunk_tokens)
         with load_runtime(replace(context, shows_output=True), candidate) as runtime:
-            runtime.take_turns(warm_up_turns(context, case))
-            parts, traces = _measure(runtime, case, context.chunk_tokens)
+            TokenFeeder(runtime).feed(FedRequest.warm_up(case).steps(context.chunk_tokens))
+            # Tracing slows a step, so the times are from a pass of their own.
+            seconds_by_phase = _time_parts(runtime, steps)
+            traces = _trace(runtime, steps)
     write_atomically(out, json.dumps({"traceEvents": _events(traces)}).encode())
     rows = []
-    for phase, seconds in parts.items():
-        typical = {part: median(each) for part, each in seconds.items()}
-        shares = ", ".join(f"{part} {1e3 * value:.3g}" for part, value in typical.items())
+    for phase, seconds_by_part in seconds_by_phase.items():
+        typical = {part: median(seconds) for part, seconds in seconds_by_part.items()}
+        shares = ", ".join(f"{part} {1e3 * seconds:.3g}" for part, seconds in typical.items())
         rows.append(Row(phase, f"{1e3 * sum(typical.values()):.3g} ms: {shares}"))
         own = self_seconds(traces[phase])
-        rows += [
-            Row(f"  {seconds / own.total():.0%}", name)
-            for name, seconds in own.most_common(SHOWN_FUNCTIONS)
-        ]
+        for name, seconds in own.most_common(SHOWN_FUNCTIONS):
+            rows.append(Row(f"  {seconds / own.total():.0%}", name))
     return [*rows, Row("Trace", f"{out}, which Perfetto and speedscope open")]
 
 
-def _measure(
-    runtime: LoadedRuntime, case: Case, chunk_tokens: int
-) -> tuple[dict[str, dict[str, list[float]]], dict[str, list[Span]]]:
-    """Go through the case twice. Tracing slows a step, so the times are from the other pass."""
-    parts: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    traces = {}
-    turns = turns_of(case.prompt_tokens, case.fed_tokens[:TIMED_STEPS], chunk_tokens)
-    for trace in (False, True):
-        for turn in turns[: sum(turn.prefill for turn in turns) + 1] if trace else turns:
-            phase, began = "Prefill chunk" if turn.prefill else "Decode step", monotonic()
-            spans = runtime.profile(turn, trace)
-            if trace:
-                traces[phase] = spans
-                continue
-            for name, start, end in spans:
-                parts[phase][name].append(end - start)
-            parts[phase]["messages"].append(monotonic() - began - (spans[-1][2] - spans[0][1]))
-    return parts, traces
+def _time_parts(runtime: LoadedRuntime, steps: Sequence[Step]) -> dict[str, dict[str, list[float]]]:
+    """Return each step's seconds, by its phase and then by the part of the step."""
+    seconds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for step in steps:
+        began = monotonic()
+        spans = _profile_step(runtime, step, trace=False)
+        whole = monotonic() - began
+        parts = seconds[_phase_of(step)]
+        for span in spans:
+            parts[span.name].append(span.end - span.start)
+        parts["messages"].append(whole - (spans[-1].end - spans[0].start))
+    return seconds
+
+
+def _trace(runtime: LoadedRuntime, steps: Sequence[Step]) -> dict[str, list[Span]]:
+    """Trace the last chunk, and the first decode step."""
+    chunks = sum(step.prefill for step in steps)
+    return {
+        _phase_of(step): _profile_step(runtime, step, trace=True) for step in steps[: chunks + 1]
+    }
+
+
+def _phase_of(step: Step) -> str:
+    return "Prefill chunk" if step.prefill else "Decode step"
+
+
+def _profile_step(runtime: LoadedRuntime, step: Step, trace: bool) -> list[Span]:
+    """Take a step, and return the worker's own account of where its time went."""
+    spans: list[Span] = []
+    runtime.clock.restart()
+    with runtime.clock.on_clock() as deadline:
+        runtime.worker.send("profile", deadline, **vars(step), trace=trace)
+        while len(spans) < MAX_SPANS:
+            more = runtime.worker.receive(list[Span], deadline)
+            if not more:
+                break
+            spans += more
+    return spans
 
 
 def self_seconds(spans: Sequence[Span]) -> Counter[str]:
     """Total each function's time, less that of the functions it called. Spans end in order."""
     own: dict[str, float] = defaultdict(float)
     finished: list[Span] = []
-    for name, start, end in spans:
-        own[name] += end - start
-        while finished and finished[-1][1] >= start:
-            _, inner_start, inner_end = finished.pop()
-            own[name] -= inner_end - inner_start
-        finished.append((name, start, end))
+    for span in spans:
+        own[span.name] += span.end - span.start
+        while finished and finished[-1].start >= span.start:
+            inner = finished.pop()
+            own[span.name] -= inner.end - inner.start
+        finished.append(span)
     return Counter(own)
 
 
@@ -97,10 +130,10 @@ def _events(traces: Mapping[str, Sequence[Span]]) -> list[dict[str, object]]:
     """Return the spans in the Trace Event Format, under one outer span for each phase."""
     events: list[dict[str, object]] = []
     for thread, (phase, spans) in enumerate(traces.items(), start=1):
-        origin = min(start for _, start, _ in spans)
-        for name, start, end in [(phase, origin, spans[-1][2]), *spans]:
-            times = {"ts": 1e6 * (start - origin), "dur": 1e6 * (end - start)}
-            events.append({"name": name, "ph": "X", "pid": 1, "tid": thread, **times})
+        origin = min(span.start for span in spans)
+        for span in [Span(phase, origin, spans[-1].end), *spans]:
+            times = {"ts": 1e6 * (span.start - origin), "dur": 1e6 * (span.end - span.start)}
+            events.append({"name": span.name, "ph": "X", "pid": 1, "tid": thread, **times})
     return events
 
 

@@ -10,6 +10,7 @@ from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import fetch_bundle
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.speed.golden import record_again
+from mlx_referee.contest.tracks.speed.rules import has_budget
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import (
     FILE_NAME,
@@ -29,12 +30,14 @@ from mlx_referee.storage.cache import machine_lock
 def upgrade(source: Path, location: str | None, progress: Progress) -> None:
     """Record the same cases again in float32. The rule changes last, so a failure harms nothing."""
     old = read_challenge_to_run(source)
-    if not ((traits := track_of(old).traits).timed and traits.recorded):
+    traits = track_of(old).traits
+    if not (traits.timed and traits.recorded):
         progress.note("This challenge records no logits, so there is nothing to upgrade.")
         return
-    golden, bundle = read_golden(source / PUBLIC_GOLDEN), _pinned_bundle(old, location)
-    goldens = [golden, *([bundle.golden] if bundle else [])]
-    if old.fidelity.rule == "budget" and all(each.sketch_seed for each in goldens):
+    golden = read_golden(source / PUBLIC_GOLDEN)
+    bundle = _pinned_bundle(old, location)
+    goldens = [golden, bundle.golden] if bundle else [golden]
+    if has_budget(old, *goldens):
         progress.note("This challenge already has an accuracy budget.")
         return
     store = reachable_store(location, source) if location and bundle else None
@@ -43,11 +46,11 @@ def upgrade(source: Path, location: str | None, progress: Progress) -> None:
     with machine_lock(progress), baseline_context(new, source, progress) as context:
         if golden.model_sha256 != context.model_sha256:
             raise UsageError(f"{PUBLIC_GOLDEN}: is of another model. Run `referee golden` first.")
-        golden, pin = record_again(context, golden), old.private.sha256
+        golden = record_again(context, golden)
+        pin = old.private.sha256
         if store and bundle:
-            pin = store_document(
-                store, replace(bundle, golden=record_again(context, bundle.golden))
-            )
+            pool = record_again(context, bundle.golden)
+            pin = store_document(store, replace(bundle, golden=pool))
     write_document(source / PUBLIC_GOLDEN, golden)
     rules = dict.fromkeys(("rule", "tolerance", "gpu_tolerance"))  # the defaults take their place
     pinned = {"private": {"sha256": pin}} if pin else {}

@@ -1,5 +1,6 @@
 """The benchmark job: the track's hard gates and its measurement."""
 
+from dataclasses import replace
 from typing import Any
 
 from mlx_referee.contest.jobs.context import reopen_context
@@ -9,15 +10,17 @@ from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.context import Entry
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet
-from mlx_referee.measure.kernels import keeping_kernels
+from mlx_referee.measure.kernels import temporary_kernel_cache
 from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import machine_lock
 
 
 def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
-    (context, digests), setup = reopen_context(folder, progress), folder.records().setup
-    track, bundle = track_of(context.challenge), folder.bundle()
-    questions = bundle and bundle.questions
+    context, digests = reopen_context(folder, progress)
+    setup = folder.records().setup
+    track = track_of(context.challenge)
+    bundle = folder.bundle()
+    questions = bundle.questions if bundle else None
     if bundle is None and digests.questions is not None:
         questions = read_document(QuestionSet, folder.public_questions)
     entry: Entry[Any] = Entry(
@@ -31,5 +34,5 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
         pool=bundle.golden if bundle else None,
         questions=questions if questions and setup.asks_questions else None,
     )
-    with machine_lock(progress), keeping_kernels(context) as keeping:
-        track.measure(keeping, entry, folder.checkpoint)
+    with machine_lock(progress), temporary_kernel_cache(wanted=context.on_gpu) as kernels:
+        track.measure(replace(context, kernels=kernels), entry, folder.checkpoint)

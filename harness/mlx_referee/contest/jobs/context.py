@@ -17,6 +17,7 @@ from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import describe_machine, machine_warnings
 from mlx_referee.isolation.sandbox import Sandbox
 from mlx_referee.isolation.selftest import SANDBOXES, choose_sandbox
+from mlx_referee.measure.reference import as_reference
 from mlx_referee.models.checkpoints import Checkpoint
 from mlx_referee.progress import Progress
 from mlx_referee.services.packages import install_packages
@@ -53,7 +54,7 @@ def prepare_context(
     progress.note(f"Workers run in {machine.sandbox}, on {machine.device} ({machine.backend}).")
     for warning in machine_warnings(machine):
         progress.warn(warning)
-    return _context(challenge, machine, checkpoint.sha256, folder, progress)
+    return _context(challenge, machine, folder, model_sha256=checkpoint.sha256, progress=progress)
 
 
 def reopen_context(folder: RunFolder, progress: Progress) -> tuple[RunContext, Digests]:
@@ -63,14 +64,22 @@ def reopen_context(folder: RunFolder, progress: Progress) -> tuple[RunContext, D
         raise UsageError("This run's setup did not finish. Start again with `referee setup`.")
     if setup.hidden:
         progress.conceal()
-    context = _context(setup.challenge, setup.machine, setup.digests.model, folder, progress)
+    context = _context(
+        setup.challenge, setup.machine, folder, model_sha256=setup.digests.model, progress=progress
+    )
     return context, setup.digests
 
 
 def _context(
-    challenge: Challenge, machine: Machine, model_sha256: str, folder: RunFolder, progress: Progress
+    challenge: Challenge,
+    machine: Machine,
+    folder: RunFolder,
+    *,
+    model_sha256: str,
+    progress: Progress,
 ) -> RunContext:
     launcher = _launcher(challenge, SANDBOXES[machine.sandbox], folder).on_device(machine.device)
+    baseline = folder.engine("baseline")
     return RunContext(
         launcher=launcher,
         spare_cores=tuple(spare_cores(launcher.cores)[: sessions_ahead(challenge, machine)]),
@@ -79,14 +88,14 @@ def _context(
         chunk_tokens=challenge.workload.chunk_tokens,
         cold_files=challenge.workload.cold_files,
         chat=challenge.chat,
-        reference=folder.reference,
+        model_folder=folder.reference,
         progress=progress,
         device=machine.device,
-        settle_seconds=challenge.workload.settle_seconds,
         challenge=challenge,
         machine=machine,
         model_sha256=model_sha256,
-        baseline=folder.engine("baseline"),
+        baseline=baseline,
+        reference=as_reference(baseline),
     )
 
 

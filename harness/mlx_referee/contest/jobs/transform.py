@@ -11,10 +11,10 @@ from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.context import RunContext
-from mlx_referee.errors import Code, RunError
+from mlx_referee.errors import Code
 from mlx_referee.formats.records import TransformRecord, Weights
-from mlx_referee.measure.engine import Engine, blaming
-from mlx_referee.measure.runtime import start_worker
+from mlx_referee.measure.engine import Engine
+from mlx_referee.measure.transform import transform_weights
 from mlx_referee.progress import Progress
 from mlx_referee.storage import trees, weights
 from mlx_referee.storage.bundled import harness_digest
@@ -49,41 +49,28 @@ def transform_side(context: RunContext, engine: Engine) -> Weights:
     settings = [context.machine, challenge.worker, challenge.limits, challenge.workload]
     key = trees.digest_of([inputs, msgspec.to_builtins(settings), challenge.max_tokens])
 
-    if (output := weights.restore(key, engine.weights, context.reference)) is not None:
+    output = weights.restore(key, engine.weights, context.model_folder)
+    if output is not None:
         _log.debug("The %s's weights are from the cache.", engine.side)
         return _describe(output, cached=True)
     trees.remove_tree(engine.weights)
     engine.weights.mkdir()
     _check_room(context, engine)
-    with blaming(engine):
-        _transform(context, engine)
-        try:  # the worker is dead by now, so nothing can change behind this check
-            most = challenge.limits.weights_gb * 1e9
-            output = weights.describe_output(engine.weights, context.reference, most)
-        except trees.TreeError as error:
-            raise RunError(Code.TRANSFORM_OUTPUT_INVALID, f"It is refused: {error}.") from None
-    weights.store(key, output, engine.weights, context.reference, engine == context.baseline)
+    output = transform_weights(context, engine)
+    is_baseline = engine == context.baseline
+    weights.store(key, output, engine.weights, context.model_folder, is_baseline)
     return _describe(output, cached=False)
 
 
 def _check_room(context: RunContext, engine: Engine) -> None:
     """Make room for a copy of the model. Lacking it is no error: a transform may only link."""
-    size = sum(file.stat().st_size for file in context.reference.iterdir())
-    if (free := make_room(engine.weights, size)) < size:
+    size = sum(file.stat().st_size for file in context.model_folder.iterdir())
+    free = make_room(engine.weights, size)
+    if free < size:
         context.progress.warn(
             f"The disk has {free / 1e9:,.1f} GB free, so a transform that rewrites the model's"
             f" {size / 1e9:,.1f} GB will not fit. Free some space."
         )
-
-
-def _transform(context: RunContext, engine: Engine) -> None:
-    challenge, out = context.challenge, engine.weights
-    with start_worker(context, engine, context.reference_mounts, [out]) as worker:
-        seconds = challenge.limits.transform_seconds
-        worker.call(
-            "transform", type(None), seconds, reference=str(context.reference), out=str(out)
-        )
-        worker.tree.enforce()
 
 
 def _describe(output: weights.Output, cached: bool) -> Weights:

@@ -1,5 +1,6 @@
 """A challenge that is prepared on this machine, and the candidate that a run judges on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -10,7 +11,9 @@ from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.identity import Digests, Machine, Shard
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.types import Mode
-from mlx_referee.measure.engine import Bench, Engine
+from mlx_referee.measure.bench import Bench
+from mlx_referee.measure.engine import Engine
+from mlx_referee.measure.pairing import Cores
 
 G = TypeVar("G", Golden, DraftGolden, Corpus)
 AnyGolden = Golden | DraftGolden | Corpus
@@ -18,22 +21,15 @@ AnyGolden = Golden | DraftGolden | Corpus
 
 @dataclass(frozen=True, kw_only=True)
 class RunContext(Bench):
-    """A bench with a challenge prepared on it: its rules, its model and its baseline."""
+    """A bench with a challenge prepared on it: its rules, its model and its trusted engines."""
 
     challenge: Challenge
     machine: Machine
     model_sha256: str
     baseline: Engine
-
-    @property
-    def stint_seconds(self) -> float:
-        """A CUDA host's speed jumps quickly, so it gets short stints.
-
-        They would cost too much on Metal, whose watch is slow, or if they cut into a pipeline.
-        """
-        if (given := self.challenge.workload.stint_seconds) != "auto":
-            return given
-        return 0.05 if self.device == "cuda" and self.challenge.track == "speed" else 0.15
+    reference: Engine
+    spare_cores: Sequence[Cores] = ()
+    """Where later sessions' workers may load ahead of time."""
 
 
 @dataclass(frozen=True)
@@ -51,3 +47,7 @@ class Entry(Generic[G]):
     pool: G | None
     """The hidden cases. With these, the questions are hidden too."""
     questions: QuestionSet | None
+
+    @property
+    def hidden(self) -> bool:
+        return self.pool is not None

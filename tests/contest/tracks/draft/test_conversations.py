@@ -5,7 +5,7 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from mlx_referee.contest.tracks.draft.golden import first_overlap, without_overlaps
+from mlx_referee.contest.tracks.draft.overlaps import first_overlap, without_overlaps
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.conversations import read_conversations
 from mlx_referee.formats.input_warnings import InputWarning

@@ -11,8 +11,8 @@ from mlx_referee.contest.tracks.generate.corpus import read_corpus
 from mlx_referee.contest.validation.validate import validate
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.scenarios import Scenario
-from mlx_referee.measure.generation import write
-from mlx_referee.measure.prompts import draw_programme, read_material
+from mlx_referee.measure.drivers.shared_noise.driver import write
+from mlx_referee.measure.drivers.shared_noise.prompts import draw_programme, tokenize_corpora
 from mlx_referee.progress import Progress
 from support import hidden
 from support.challenges import SUBMISSIONS, read_public, referee
@@ -213,7 +213,7 @@ def test_a_gpus_kept_kernels_cover_every_scenario_but_no_timed_request(generatin
         return [Scenario(name="chat", prompt_tokens=n, output_tokens=3) for n in lengths]
 
     with baseline_context(read_challenge(source), source, Progress()) as context:
-        (public,) = read_material(context, read_corpus(source / PUBLIC_GOLDEN))
+        (public,) = tokenize_corpora(context, read_corpus(source / PUBLIC_GOLDEN))
         timed = draw_programme(scenarios(7), public).timed
         programme = replace(draw_programme(scenarios(5, 6), public), timed=timed)
         write(replace(context, device="metal", kernels=kernels), context.baseline, programme)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from mlx_referee.contest.tracks.generate.totals import (
     FIRST_TOKEN,
     READER_PACE,
+    figure_ratios,
     timings_of,
     weights_of,
 )
@@ -37,7 +38,6 @@ from mlx_referee.formats.score import (
 )
 from mlx_referee.formats.timings import ScenarioRun
 from mlx_referee.formats.totals import GenerateFigures
-from mlx_referee.measure.speedups import scenario_ratios, scenario_run
 from mlx_referee.stats import PairedEstimate
 
 UNANIMOUS_SESSIONS = 4
@@ -57,7 +57,11 @@ def assess(challenge: Challenge, records: Records, version: int) -> Assessment:
     weights = weights_of(challenge)
 
     def speedup(estimate: PairedEstimate, floor: float) -> Speedup:
-        passed = meets_floor(challenge, records, timings.scored, estimate, floor) if floor else None
+        passed = None
+        if floor:
+            passed = meets_floor(
+                challenge, records, overall=timings.overall, speedup=estimate, floor=floor
+            )
         ci95 = storable(estimate).ci95 if math.isfinite(estimate.margin) else None
         return Speedup(ratio=estimate.ratio, ci95=ci95, floor=floor, passed_floor=passed)
 
@@ -66,7 +70,7 @@ def assess(challenge: Challenge, records: Records, version: int) -> Assessment:
         found = speedup(estimate, floor)
         if version < 3 or has_rival(records) or len(records.sessions) < UNANIMOUS_SESSIONS:
             return found
-        best = max(scenario_ratios(records.sessions, name, figure))
+        best = max(figure_ratios(records.sessions, name, figure))
         return replace(found, passed_floor=False) if best < floor else found
 
     scenarios = []
@@ -91,7 +95,15 @@ def assess(challenge: Challenge, records: Records, version: int) -> Assessment:
         floors[f"{rules.name}.first_token_floor"] = scenario.first_token.passed_floor
         floors[f"{rules.name}.between_tokens_floor"] = scenario.between_tokens.passed_floor
     metrics = replace(metrics, scenarios=tuple(scenarios), peak_ram_gb=timings.peak_ram_gb)
-    return scored(challenge, records, timings.scored, floors, timings.noise_source, metrics, gates)
+    return scored(
+        challenge,
+        records,
+        found=timings.overall,
+        floors=floors,
+        noise_source=timings.noise_source,
+        metrics=metrics,
+        gates=gates,
+    )
 
 
 def _complete(challenge: Challenge, records: Records, between_tokens: str) -> bool:
@@ -110,6 +122,7 @@ def _complete(challenge: Challenge, records: Records, between_tokens: str) -> bo
     return (
         has_planned_sessions(records)
         and all([each.name for each in side.scenarios] == names for side in sides)
+        and not any(side.requests for side in sides)
         and all(getattr(each, between_tokens) for side in sides for each in side.scenarios)
         and all(
             _did_the_scenario(s, session, most) for s in planned for session in records.sessions
@@ -119,16 +132,17 @@ def _complete(challenge: Challenge, records: Records, between_tokens: str) -> bo
 
 def _did_the_scenario(scenario: Scenario, session: SessionRecord, most_tokens: int | None) -> bool:
     """Check that both sides did the same work, in an amount that the scenario could draw."""
-    ours, theirs = (
-        scenario_run(run, scenario.name) for run in (session.baseline, session.candidate)
-    )
+    baseline = session.baseline.scenario(scenario.name)
+    candidate = session.candidate.scenario(scenario.name)
     shape = scenario.shape
-    fewest, most = (scenario.repeats * shape.concurrency[end] * shape.turns[end] for end in (0, 1))
+    fewest = scenario.repeats * min(shape.concurrency) * min(shape.turns)
+    most = scenario.repeats * max(shape.concurrency) * max(shape.turns)
     shortest, longest = (min(end, most_tokens or end) for end in shape.output_tokens)
     return (
-        (ours.requests, ours.output_tokens) == (theirs.requests, theirs.output_tokens)
-        and fewest <= ours.requests <= most
-        and shortest * ours.requests <= ours.output_tokens <= longest * ours.requests
+        baseline.requests == candidate.requests
+        and baseline.output_tokens == candidate.output_tokens
+        and fewest <= baseline.requests <= most
+        and shortest * baseline.requests <= baseline.output_tokens <= longest * baseline.requests
     )
 
 
@@ -139,8 +153,10 @@ def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> Ge
         weights_hash=weights.sha256 if weights else None,
         **provenance(records),
     )
-    if (benchmark := records.benchmark) is None or (gate := benchmark.public_gate) is None:
+    benchmark = records.benchmark
+    if benchmark is None or benchmark.public_gate is None:
         return metrics
+    gate = benchmark.public_gate
     timed: list[ScenarioRun | GenerateFigures] = [
         *(run for session in records.sessions for run in session.candidate.scenarios),
         *records.figures(GenerateFigures),

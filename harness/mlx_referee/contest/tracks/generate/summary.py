@@ -9,7 +9,7 @@ from mlx_referee.contest.tracks.runtimes.summary import (
     settling_rows,
 )
 from mlx_referee.formats.challenge import Challenge
-from mlx_referee.formats.records import Outcome, Sampling
+from mlx_referee.formats.records import Sampling
 from mlx_referee.formats.score import (
     GenerateMetrics,
     Row,
@@ -18,6 +18,7 @@ from mlx_referee.formats.score import (
     Speedup,
     outcome_of,
 )
+from mlx_referee.formats.types import Outcome
 
 _LATENCIES = {
     "first token": "first_token_seconds",

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from mlx_referee.contest.tracks.runtimes.noise import noise_source
 from mlx_referee.contest.tracks.runtimes.totals import (
     estimate_from_totals,
     geometric_mean_over_sessions,
+    noise_source_of_sessions,
     noise_source_of_totals,
     timed_figures,
 )
@@ -17,14 +17,12 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import NoiseSource, Records, SessionRecord
 from mlx_referee.formats.scales import Scale
 from mlx_referee.formats.scenarios import Scenario
-from mlx_referee.formats.timings import SideFigures, WorkerRun
+from mlx_referee.formats.timings import SideFigures
 from mlx_referee.formats.totals import GenerateFigures, ScenarioTotals
 from mlx_referee.measure.speedups import (
-    Scored,
-    paired,
-    scenario_ratios,
-    scenario_run,
-    scenario_speedups,
+    EstimatedSpeedup,
+    estimate_ratio,
+    estimate_speedups,
     side_figures,
 )
 from mlx_referee.stats import PairedEstimate, significant
@@ -46,7 +44,7 @@ class ScenarioTimings:
 class GenerateTimings:
     """All that the score and the metrics of a whole run are made from."""
 
-    scored: Scored
+    overall: EstimatedSpeedup
     scenarios: Mapping[str, ScenarioTimings]
     peak_ram_gb: float
     noise_source: NoiseSource
@@ -58,66 +56,65 @@ def weights_of(challenge: Challenge) -> dict[str, float]:
     return {scenario.name: scenario.weight / total for scenario in challenge.scenario}
 
 
+def figure_ratios(sessions: Sequence[SessionRecord], name: str, figure: str) -> list[float]:
+    """Return a figure of the baseline's in a scenario over the candidate's, for each session."""
+    return [
+        getattr(session.baseline.scenario(name), figure)
+        / getattr(session.candidate.scenario(name), figure)
+        for session in sessions
+    ]
+
+
 def timings_of(challenge: Challenge, records: Records, between_tokens: str) -> GenerateTimings:
     """`between_tokens` names the figure of a session on which that floor rests."""
     weights = weights_of(challenge)
     if shards := records.figures(GenerateFigures):
         return _from_totals(shards, weights)
     sessions = records.sessions
+    found = estimate_speedups(sessions, weights)
+
+    def latency(name: str, figure: str) -> PairedEstimate:
+        return estimate_ratio(figure_ratios(sessions, name, figure), sessions).estimate
 
     def scenario(name: str) -> ScenarioTimings:
         return ScenarioTimings(
-            speedup=paired(scenario_ratios(sessions, name, "seconds"), sessions),
-            first_token=paired(scenario_ratios(sessions, name, FIRST_TOKEN), sessions),
-            between_tokens=paired(scenario_ratios(sessions, name, between_tokens), sessions),
-            baseline=side_figures([scenario_run(each.baseline, name) for each in sessions]),
-            candidate=side_figures([scenario_run(each.candidate, name) for each in sessions]),
+            speedup=found.parts[name].estimate,
+            first_token=latency(name, FIRST_TOKEN),
+            between_tokens=latency(name, between_tokens),
+            baseline=side_figures([each.baseline.scenario(name) for each in sessions]),
+            candidate=side_figures([each.candidate.scenario(name) for each in sessions]),
         )
 
     return GenerateTimings(
-        scored=scenario_speedups(sessions, weights),
+        overall=found.overall,
         scenarios={name: scenario(name) for name in weights},
         peak_ram_gb=max(session.candidate.peak_ram_gb for session in sessions),
-        noise_source=noise_source(
-            [_weighted_time(session.baseline, weights) for session in sessions],
-            [_weighted_time(session.candidate, weights) for session in sessions],
-        ),
+        noise_source=noise_source_of_sessions(sessions, weights),
     )
 
 
 def sum_up(records: Records) -> GenerateFigures:
     challenge = records.setup.challenge
     sessions = records.sessions
-    weights = weights_of(challenge)
     whole = records.setup.shard is None
     runs = [run for session in sessions for run in session.candidate.scenarios]
     return GenerateFigures(
-        **timed_figures(
-            records,
-            scenario_speedups(sessions, weights) if whole else None,
-            baseline_times=[_weighted_time(session.baseline, weights) for session in sessions],
-            candidate_times=[_weighted_time(session.candidate, weights) for session in sessions],
-        ),
+        **timed_figures(records, weights_of(challenge)),
         requests=sum(run.requests for run in runs),
         output_tokens=sum(run.output_tokens for run in runs),
         scenarios=tuple(_scenario_totals(each, sessions, whole) for each in challenge.scenario),
     )
 
 
-def _weighted_time(run: WorkerRun, weights: Mapping[str, float]) -> float:
-    """Return a side's weighted seconds for each token, since sessions draw different lengths."""
-    return math.prod((s.seconds / s.output_tokens) ** weights[s.name] for s in run.scenarios)
-
-
 def _scenario_totals(
     scenario: Scenario, sessions: Sequence[SessionRecord], whole: bool
 ) -> ScenarioTotals:
     name = scenario.name
-    speedups = scenario_ratios(sessions, name, "seconds")
-    first_token = geometric_mean(scenario_ratios(sessions, name, FIRST_TOKEN))
-    reader_pace = geometric_mean(scenario_ratios(sessions, name, READER_PACE))
-    baseline = side_figures([scenario_run(session.baseline, name) for session in sessions])
-    candidate = side_figures([scenario_run(session.candidate, name) for session in sessions])
+    speedups = figure_ratios(sessions, name, "seconds")
+    first_token = geometric_mean(figure_ratios(sessions, name, FIRST_TOKEN))
+    reader_pace = geometric_mean(figure_ratios(sessions, name, READER_PACE))
+    baseline = side_figures([session.baseline.scenario(name) for session in sessions])
+    candidate = side_figures([session.candidate.scenario(name) for session in sessions])
 
     def rounded(scale: Scale, speedup: float, floor: float) -> float:
         return scale.round(speedup, bar=floor if whole else None)  # a bar would bias a merged mean
@@ -125,7 +122,7 @@ def _scenario_totals(
     return ScenarioTotals(
         name=name,
         speedup=rounded(scales.SCENARIO_SPEEDUP, geometric_mean(speedups), scenario.floor),
-        margin=paired(speedups, sessions).margin if whole else None,
+        margin=estimate_ratio(speedups, sessions).estimate.margin if whole else None,
         first_token_speedup=rounded(
             scales.LATENCY_SPEEDUP, first_token, scenario.first_token_floor
         ),
@@ -148,7 +145,7 @@ def _from_totals(
     ]
     by_scenario = zip(*(shard.scenarios for shard in shards), strict=True)
     return GenerateTimings(
-        scored=Scored((), estimate_from_totals(shards, scores, shards[0].margin)),
+        overall=EstimatedSpeedup(estimate_from_totals(shards, scores, shards[0].margin)),
         scenarios={totals[0].name: _scenario_from_totals(shards, totals) for totals in by_scenario},
         peak_ram_gb=max(shard.peak_ram_gb for shard in shards),
         noise_source=noise_source_of_totals(shards, scores),

@@ -1,14 +1,14 @@
 """Questions: which ones a run asks, and calibrating them on the baseline."""
 
-import dataclasses
 import json
 import random
 from collections.abc import Collection, Sequence
+from itertools import takewhile
+from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from mlx_referee.contest.tracks.context import RunContext
-from mlx_referee.contest.tracks.runtimes.rules import tolerance_key
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.documents import check_size
@@ -22,21 +22,22 @@ from mlx_referee.formats.questions import (
     questions_asked,
 )
 from mlx_referee.formats.types import Device
+from mlx_referee.measure.driver import (
+    Driver,
+    ResultT,
+    SessionPlan,
+    TaskResult,
+    TaskT,
+    new_noise_seed,
+)
+from mlx_referee.measure.drivers.fed_tokens.driver import FedTokens
+from mlx_referee.measure.drivers.fed_tokens.logits import Reading
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.fidelity import near_ties
-from mlx_referee.measure.logits import Reading
-from mlx_referee.measure.runtime import (
-    LOAD_WORK,
-    PREFILL_TOKEN_WORK,
-    Continuation,
-    Turn,
-    load_runtime,
-)
 from mlx_referee.measure.tokenizer import Tokenizer, open_tokenizer
+from mlx_referee.measure.untimed import run_untimed, untimed_work
 from mlx_referee.stats import significant
 
-REPLAYED_ANSWERS = 16
-"""The baseline replays this many answers, drawn in secret after all have been given."""
 _COUNTED_LIMITS = 4
 """A long prompt is counted up to this many times the limit, to say how far over it is."""
 _RESPONSE_START = 200
@@ -50,19 +51,15 @@ def chosen_questions(questions: QuestionSet, plan: Plan, hidden: bool) -> Questi
     return replace(questions, cases=tuple(cases[: plan.max_questions]))
 
 
-def answers_to_replay(count: int) -> list[int]:
-    """Draw the numbers of the answers that the baseline checks."""
-    return _SECRET.sample(range(count), min(count, REPLAYED_ANSWERS))
-
-
 def hidden_question_faults(challenge: Challenge, questions: QuestionSet | None) -> list[str]:
-    rules, faults = challenge.semantic, []
+    rules = challenge.semantic
     asked = questions_asked(questions, challenge.official.max_questions)
+    faults = []
     if (asked or rules.required) and asked < rules.min_pass_count:
         faults.append(f"questions: a run asks {asked}, fewer than semantic.min_pass_count.")
-    return faults + (
-        question_faults(questions, challenge.workload.question_tokens) if questions else []
-    )
+    if questions:
+        faults += question_faults(questions, challenge.workload.question_tokens)
+    return faults
 
 
 def choice_of(top: Reading, fed: int) -> Choice:
@@ -74,74 +71,97 @@ def accepted_first_tokens(question: CalibratedQuestion, limit: float) -> Collect
     return question.supplied_first_tokens or near_ties(question.baseline_first_step, limit)
 
 
-def greedy_answers(
-    context: RunContext,
-    engine: Engine,
-    prompts: Sequence[Sequence[int]],
-    stop: Collection[int],
-    seed: str = "",
-) -> list[Continuation]:
-    """Have one fresh worker continue each prompt greedily. The stop token is left out."""
-    costs = [len(prompt) * PREFILL_TOKEN_WORK + ANSWER_TOKENS for prompt in prompts]
-    # The baseline is asked those that a candidate missed, so their number is not for the log.
-    context.progress.stage(f"Asking the {engine.side} the questions", LOAD_WORK + sum(costs))
-    continuations = []
-    with load_runtime(context, engine, seed) as runtime:
+def answer_plan(
+    driver: Driver[TaskT, ResultT], prompts: Sequence[Sequence[int]], stop_tokens: Sequence[int]
+) -> SessionPlan[TaskT]:
+    """Plan a short greedy answer to each prompt."""
+    return SessionPlan(
+        tasks=[
+            driver.greedy_task(f"question {number}", prompt, ANSWER_TOKENS, stop_tokens)
+            for number, prompt in enumerate(prompts, start=1)
+        ],
         # A first call pays for compiling, which is no part of the time to first token.
-        runtime.take(Turn([0], prefill=True, begins=True))
-        for prompt, cost in zip(prompts, costs, strict=True):
-            given = runtime.continue_greedily(prompt, ANSWER_TOKENS, stop)
-            spoken = tuple(token for token in given.tokens if token not in stop)
-            continuations.append(dataclasses.replace(given, tokens=spoken))
-            context.progress.advance(cost)
-        runtime.enforce_caps()
-    return continuations
+        warm_up=[driver.greedy_task("warm-up", [0], max_tokens=2, stop_tokens=())],
+        noise_seed=new_noise_seed(),
+    )
+
+
+def ask(
+    context: RunContext, driver: Driver[TaskT, ResultT], engine: Engine, plan: SessionPlan[TaskT]
+) -> Sequence[ResultT]:
+    # The baseline is asked those that a candidate missed, so their number is not for the log.
+    context.progress.stage(f"Asking the {engine.side} the questions", untimed_work(plan))
+    return run_untimed(context, driver, engine, plan).whole()
 
 
 def tie_limit(context: RunContext, recorded_on: Device, measured: float) -> float:
-    """Return how far a logit may move. Under a budget, the public gate has `measured` that."""
+    """Return how far a logit may move, where the public gate has `measured` that."""
     rules = context.challenge.fidelity
-    tolerance = float(getattr(rules, tolerance_key(recorded_on, context.machine.device)))
-    if rules.rule == "tolerance":
-        return tolerance
-    # Questions that a GPU recorded hold its rounding, which this machine's gate may not show.
-    return max(measured, rules.floor, tolerance if recorded_on != context.machine.device else 0)
+    limit = max(measured, rules.floor)
+    if recorded_on != context.machine.device:
+        # One of the two is a GPU, whose rounding this machine's gate may not show.
+        return max(limit, rules.gpu_tolerance)
+    return limit
 
 
 def calibrate_questions(context: RunContext, questions: Sequence[Question]) -> QuestionSet:
     """Record the baseline's answers. Leave out, with a warning, a question that it would fail."""
-    limit, device = context.challenge.workload.question_tokens, context.machine.device
+    device = context.machine.device
+    driver = FedTokens(context)
     context.progress.stage("Tokenizing the questions")
     with open_tokenizer(context) as tokenizer:
-        fitting = []
-        counted = _COUNTED_LIMITS * limit
-        prompts = tokenizer.chat([question.prompt for question in questions], most=counted)
-        for question, prompt in zip(questions, prompts, strict=True):
-            if len(prompt) <= limit:
-                fitting.append((question, prompt))
-            else:
-                fix = "Raise workload.question_tokens to keep it."
-                length = len(prompt) if len(prompt) <= counted else f"over {counted}"
-                _leave_out(context, question, f"its prompt has {length} tokens. {fix}")
-        sizes = (len(json.dumps([asdict(q), prompt])) + 3 * STEP_BYTES for q, prompt in fitting)
-        check_size(QuestionSet, sum(sizes))
-        stop = tokenizer.stop_tokens()
-        given = greedy_answers(context, context.baseline, [prompt for _, prompt in fitting], stop)
-        texts = tokenizer.decode([continuation.tokens for continuation in given])
-        cases = [
-            CalibratedQuestion(
-                **asdict(question),
-                prompt_tokens=tuple(prompt),
-                supplied_first_tokens=_supplied_first_tokens(question, tokenizer),
-                baseline_first_step=choice_of(continuation.first, continuation.first.ids[0]),
-                baseline_answer=text.strip(),
+        fitting = _fitting(context, tokenizer, questions)
+        stop_tokens = tokenizer.stop_tokens()
+        plan = answer_plan(driver, [each.prompt for each in fitting], stop_tokens)
+        answers = ask(context, driver, context.baseline, plan)
+        texts = tokenizer.decode([spoken_tokens(each, stop_tokens) for each in answers])
+        cases = []
+        for (question, prompt), answer, text in zip(fitting, answers, texts, strict=True):
+            first = answer.output_readings[0]
+            cases.append(
+                CalibratedQuestion(
+                    **asdict(question),
+                    prompt_tokens=tuple(prompt),
+                    supplied_first_tokens=_supplied_first_tokens(question, tokenizer),
+                    baseline_first_step=choice_of(first, fed=first.ids[0]),
+                    baseline_answer=text.strip(),
+                )
             )
-            for (question, prompt), continuation, text in zip(fitting, given, texts, strict=True)
-        ]
-    kept = _passable(context, cases, tie_limit(context, device, 0))
     return QuestionSet(
-        model_sha256=context.model_sha256, device=device, stop_tokens=tuple(stop), cases=kept
+        model_sha256=context.model_sha256,
+        device=device,
+        stop_tokens=tuple(stop_tokens),
+        cases=_passable(context, cases, tie_limit(context, device, measured=0)),
     )
+
+
+def spoken_tokens(answer: TaskResult, stop_tokens: Collection[int]) -> tuple[int, ...]:
+    return tuple(takewhile(lambda token: token not in stop_tokens, answer.output_tokens))
+
+
+class _Prompted(NamedTuple):
+    question: Question
+    prompt: list[int]
+
+
+def _fitting(
+    context: RunContext, tokenizer: Tokenizer, questions: Sequence[Question]
+) -> list[_Prompted]:
+    """Return the questions whose prompts are short enough."""
+    limit = context.challenge.workload.question_tokens
+    counted = _COUNTED_LIMITS * limit
+    prompts = tokenizer.chat([question.prompt for question in questions], most=counted)
+    fitting = []
+    for question, prompt in zip(questions, prompts, strict=True):
+        if len(prompt) <= limit:
+            fitting.append(_Prompted(question, prompt))
+        else:
+            fix = "Raise workload.question_tokens to keep it."
+            length = len(prompt) if len(prompt) <= counted else f"over {counted}"
+            _leave_out(context, question, f"its prompt has {length} tokens. {fix}")
+    sizes = [len(json.dumps([asdict(question), prompt])) for question, prompt in fitting]
+    check_size(QuestionSet, sum(sizes) + 3 * STEP_BYTES * len(fitting))
+    return fitting
 
 
 def _supplied_first_tokens(question: Question, tokenizer: Tokenizer) -> tuple[int, ...]:

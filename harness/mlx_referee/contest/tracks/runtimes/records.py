@@ -1,14 +1,22 @@
 """Turns what the measuring core found into a run's records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
+
+from msgspec.structs import asdict, replace
 
 from mlx_referee.contest.tracks.context import Entry, RunContext
 from mlx_referee.formats.identity import Shard, shard_of
-from mlx_referee.formats.records import Accuracy, PublicGate, SessionRecord
+from mlx_referee.formats.records import (
+    Accuracy,
+    BenchmarkRecord,
+    Sampling,
+    SessionRecord,
+    traces_fit,
+)
+from mlx_referee.formats.timings import Session
 from mlx_referee.formats.types import MAX_AMOUNT
-from mlx_referee.measure import sessions
-from mlx_referee.measure.fidelity import Verdict
+from mlx_referee.measure.fidelity import Judgement, SamplingCheck
 from mlx_referee.stats import significant
 
 
@@ -17,50 +25,46 @@ def own_sessions(count: int, shard: Shard | None) -> list[int]:
 
 
 def session_records(
-    context: RunContext, entry: Entry[Any], timed: Sequence[sessions.Session]
+    context: RunContext, entry: Entry[Any], sessions: Mapping[int, Session]
 ) -> list[SessionRecord]:
-    return [
+    records = [
         SessionRecord(
-            index=session.index,
+            index=index,
             shard=entry.shard.index if entry.shard else 0,
-            schedule=session.schedule,
-            first=session.first,
-            baseline=session.baseline,
-            candidate=session.candidate,
-            settling=session.settling,
             digests=entry.digests,
             machine=context.machine,
+            **asdict(session),
         )
-        for session in timed
+        for index, session in sessions.items()
     ]
+    if traces_fit(context.challenge, entry.plan):
+        return records
+    return [record.untraced() for record in records]
 
 
-def stopped_gate(logit_limit: float = 0) -> PublicGate:
-    """Return the record of a gate whose requests the candidate did not get through."""
-    return PublicGate(
-        passed=False, case_count=0, checked_steps=0, max_logit_error=0, tolerance=logit_limit
+def with_judgement(record: BenchmarkRecord, judgement: Judgement) -> BenchmarkRecord:
+    verdict = judgement.verdict
+    accuracy = Accuracy(
+        error=storable_error(verdict.error, 3),
+        baseline_error=storable_error(verdict.baseline_error, 3),
+        allowed_error=storable_error(verdict.allowed_error, 3),
     )
+    sampling = _sampling(judgement.sampling) if judgement.sampling else None
+    return replace(record, accuracy=accuracy, sampling=sampling)
 
 
-def judged_gate(verdict: Verdict, passed: bool, cases: int, steps: int) -> PublicGate:
-    """Return the record of a gate in which the candidate had so many cases and steps right."""
-    return PublicGate(
-        passed=passed,
-        case_count=cases,
-        checked_steps=steps,
-        max_logit_error=_storable(verdict.largest_error, 2),
-        tolerance=verdict.logit_limit,
-    )
-
-
-def accuracy_of(verdict: Verdict) -> Accuracy:
-    return Accuracy(
-        error=_storable(verdict.error, 3),
-        baseline_error=_storable(verdict.baseline_error, 3),
-        allowed_error=_storable(verdict.allowed_error, 3),
-    )
-
-
-def _storable(error: float, figures: int) -> float:
+def storable_error(error: float, figures: int) -> float:
     """Round an error. JSON has no infinity, so it is capped too."""
     return significant(min(error, MAX_AMOUNT), figures)
+
+
+def _sampling(found: SamplingCheck) -> Sampling:
+    return Sampling(
+        tokens=found.tokens,
+        other_tokens=found.candidate.tokens,
+        baseline_other_tokens=found.baseline.tokens,
+        allowed_other_tokens=found.allowed.tokens,
+        mean_gap=significant(found.candidate.gaps / found.tokens, 2),
+        baseline_mean_gap=significant(found.baseline.gaps / found.tokens, 2),
+        allowed_mean_gap=significant(found.allowed.gaps / found.tokens, 2),
+    )

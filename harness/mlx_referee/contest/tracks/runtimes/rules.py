@@ -1,37 +1,38 @@
 """Turns a challenge's settings into what the measuring core takes."""
 
-from dataclasses import replace
-
 from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.timings import Schedule
-from mlx_referee.formats.types import Device, Mode
+from mlx_referee.formats.types import Mode
 from mlx_referee.measure.fidelity import Allowed, Budget, is_mixture
+from mlx_referee.measure.memory_fit import pairs_that_fit, usable_memory_gb
+from mlx_referee.measure.sessions import SessionSettings
 
 SIXTEEN_BITS = "arithmetic-16-bit"
 
 
-def tolerance_key(recorded_on: Device, device: Device) -> str:
-    return "tolerance" if recorded_on == device == "cpu" else "gpu_tolerance"
-
-
-def budget_rule(context: RunContext, seed: str = "") -> Budget:
+def budget_rule(context: RunContext) -> Budget:
     rules = context.challenge.fidelity
-    allowed = {each.name: Allowed(each.error, each.tail_error) for each in rules.allow}
+    allowed = {each.name: Allowed(top=each.error, tail=each.tail_error) for each in rules.allow}
     arithmetic = allowed.pop(SIXTEEN_BITS, Allowed())
-    extras = tuple(allowed.values())
-    mixture = is_mixture(context)
-    return Budget(seed, rules.budget, rules.floor, mixture, arithmetic, extras)
+    return Budget(
+        budget=rules.budget,
+        floor=rules.floor,
+        mixture=is_mixture(context),
+        arithmetic=arithmetic,
+        extras=tuple(allowed.values()),
+    )
 
 
-def pairs_that_fit(challenge: Challenge, machine: Machine) -> int:
-    memory = min(machine.memory_gb, machine.card_memory_gb or machine.memory_gb)
-    return int(0.9 * memory / (2 * challenge.limits.memory_gb))
-
-
-def fits_twice(challenge: Challenge, machine: Machine) -> bool:
-    return pairs_that_fit(challenge, machine) >= 1
+def session_settings(context: RunContext, official: bool, usual_stint: float) -> SessionSettings:
+    workload = context.challenge.workload
+    return SessionSettings(
+        schedule=choose_schedule(context.challenge, context.machine, official),
+        stint_seconds=usual_stint if workload.stint_seconds == "auto" else workload.stint_seconds,
+        settle_seconds=workload.settle_seconds,
+        spare_cores=context.spare_cores,
+    )
 
 
 def sessions_ahead(challenge: Challenge, machine: Machine) -> int:
@@ -39,23 +40,23 @@ def sessions_ahead(challenge: Challenge, machine: Machine) -> int:
 
     Without a cgroup, a waiting worker could wake itself and disturb the baseline.
     """
-    return max(pairs_that_fit(challenge, machine) - 1, 0) if machine.freezer == "cgroup" else 0
+    if machine.freezer != "cgroup":
+        return 0
+    return max(_pairs_that_fit(challenge, machine) - 1, 0)
 
 
-def gate_bench(context: RunContext, mode: Mode) -> tuple[RunContext, bool]:
-    """Return the bench for a public gate, and whether both sides take it at the same time.
+def takes_gate_together(context: RunContext, mode: Mode) -> bool:
+    """Say whether both sides take the public gate at the same time.
 
     In an official run they do so only on a GPU that they will share in the sessions too, since
     compiling there takes much of the run.
     """
-    challenge, machine, official = context.challenge, context.machine, mode == "official"
-    shown = replace(context, shows_output=not official)
-    shared = context.device != "cpu" and choose_schedule(challenge, machine, True) == "interleaved"
-    if (official and not shared) or not fits_twice(challenge, machine):
-        return shown, False
-    # BLAS threads spin, so more of them than there are cores is very slow.
-    threads = min(context.launcher.threads, max(machine.cores // 2, 1))
-    return replace(shown, launcher=context.launcher.with_threads(threads)), True
+    if not _pairs_that_fit(context.challenge, context.machine):
+        return False
+    if mode != "official":
+        return True
+    schedule = choose_schedule(context.challenge, context.machine, official=True)
+    return context.on_gpu and schedule == "interleaved"
 
 
 def choose_schedule(challenge: Challenge, machine: Machine, official: bool = False) -> Schedule:
@@ -67,6 +68,11 @@ def choose_schedule(challenge: Challenge, machine: Machine, official: bool = Fal
     workload = challenge.workload
     if workload.schedule != "auto":
         return workload.schedule
-    together = fits_twice(challenge, machine) and not workload.cold_files
+    together = _pairs_that_fit(challenge, machine) > 0 and not workload.cold_files
     frozen_for_sure = machine.freezer == "cgroup" or not official
     return "interleaved" if together and frozen_for_sure else "exclusive"
+
+
+def _pairs_that_fit(challenge: Challenge, machine: Machine) -> int:
+    usable_gb = usable_memory_gb(machine.memory_gb, machine.card_memory_gb)
+    return pairs_that_fit(challenge.limits.memory_gb, usable_gb)

@@ -3,16 +3,17 @@
 A gate that did not run to its end is skipped.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
+from mlx_referee.contest.tracks.runtimes.totals import SessionCounts
 from mlx_referee.contest.tracks.track import Assessment
 from mlx_referee.errors import Code
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import Machine
-from mlx_referee.formats.records import Accuracy, Failure, NoiseSource, Outcome, PublicGate, Records
+from mlx_referee.formats.records import Accuracy, Failure, NoiseSource, PublicGate, Records
 from mlx_referee.formats.score import (
     AnyMetrics,
     Estimates,
@@ -24,8 +25,8 @@ from mlx_referee.formats.score import (
     passed_of,
 )
 from mlx_referee.formats.totals import TimedFigures
-from mlx_referee.formats.types import MAX_AMOUNT
-from mlx_referee.measure.speedups import Scored
+from mlx_referee.formats.types import MAX_AMOUNT, Outcome
+from mlx_referee.measure.speedups import EstimatedSpeedup
 from mlx_referee.stats import PairedEstimate
 
 M = TypeVar("M", bound=RuntimeMetrics)
@@ -60,7 +61,8 @@ def unscored(records: Records, metrics: AnyMetrics, gates: Gates) -> Assessment 
 def scored(
     challenge: Challenge,
     records: Records,
-    found: Scored,
+    *,
+    found: EstimatedSpeedup,
     floors: Mapping[str, bool | None],
     noise_source: NoiseSource,
     metrics: AnyMetrics,
@@ -69,22 +71,25 @@ def scored(
     """Return the assessment of a whole run. `floors` has what `meets_floor` said, by key."""
     noisy = _too_noisy(challenge, found)
     missed = tuple(key for key, met in floors.items() if met is False)
-    shortfalls = [
-        Code.BELOW_FLOOR if missed else None,
-        _question_shortfall(records, gates),
-        Code.TOO_NOISY if noisy and records.setup.mode == "official" else None,
-    ]
+    shortfalls = []
+    if missed:
+        shortfalls.append(Code.BELOW_FLOOR)
+    if in_the_questions := _question_shortfall(records, gates):
+        shortfalls.append(in_the_questions)
+    if noisy and records.setup.mode == "official":
+        shortfalls.append(Code.TOO_NOISY)
+    estimate = storable(found.estimate)
     return Assessment(
         metrics=metrics,
         gates=gates,
         estimates=_estimates(records, noisy),
-        value=found.score.ratio,
-        ci95=storable(found.score).ci95,
+        value=estimate.ratio,
+        ci95=estimate.ci95,
         change=found.change,
         # A proven failure stands, whatever else is left open.
-        shortfall=min(filter(None, shortfalls), key=lambda code: code.exit, default=None),
-        implausible=found.score.ratio > challenge.score.plausible_up_to,
-        over_rival=storable(found.score) if has_rival(records) else None,
+        shortfall=min(shortfalls, key=lambda code: code.exit, default=None),
+        implausible=estimate.ratio > challenge.score.plausible_up_to,
+        over_rival=estimate if has_rival(records) else None,
         missed_floors=missed,
         noise=Noise(
             half_width=min(found.half_width, MAX_AMOUNT),
@@ -101,40 +106,39 @@ def storable(estimate: PairedEstimate) -> PairedEstimate:
 
 
 def meets_floor(
-    challenge: Challenge, records: Records, found: Scored, speedup: PairedEstimate, floor: float
+    challenge: Challenge,
+    records: Records,
+    *,
+    overall: EstimatedSpeedup,
+    speedup: PairedEstimate,
+    floor: float,
 ) -> bool | None:
     """Apply a floor: to the estimate in an official run, noise permitting; else to the interval."""
     if has_rival(records):  # floors are measured from the baseline, so they say nothing here
         return None
-    if speedup.ci95[1] < floor:
+    low, high = speedup.ci95
+    if high < floor:
         return False
-    if records.setup.mode != "official" or speedup.ci95[0] >= floor:
+    if records.setup.mode != "official" or low >= floor:
         return True
-    return None if _too_noisy(challenge, found) else speedup.ratio >= floor
+    return None if _too_noisy(challenge, overall) else speedup.ratio >= floor
 
 
-def _too_noisy(challenge: Challenge, found: Scored) -> bool:
+def _too_noisy(challenge: Challenge, found: EstimatedSpeedup) -> bool:
     return found.half_width > challenge.score.max_half_width
 
 
 def _estimates(records: Records, too_noisy: bool) -> Estimates:
-    if shards := records.figures(TimedFigures):
-        return Estimates(
-            sessions=sum(shard.sessions for shard in shards),
-            machines=len(records.machines),
-            schedule=shards[0].schedule,
-            too_noisy=too_noisy,
-            waited_seconds=sum(shard.waited_seconds for shard in shards),
-            unsettled_sessions=sum(shard.unsettled_sessions for shard in shards),
-        )
-    waits = [session.settling for session in records.sessions if session.settling]
+    shards: Sequence[TimedFigures | SessionCounts] = records.figures(TimedFigures)
+    if not shards:
+        shards = [SessionCounts.of(records.sessions)]
     return Estimates(
-        sessions=len(records.sessions),
+        sessions=sum(shard.sessions for shard in shards),
         machines=len(records.machines),
-        schedule=records.sessions[0].schedule,
+        schedule=shards[0].schedule,
         too_noisy=too_noisy,
-        waited_seconds=sum(wait.waited_seconds for wait in waits),
-        unsettled_sessions=sum(wait.slow or wait.throttled for wait in waits),
+        waited_seconds=sum(shard.waited_seconds for shard in shards),
+        unsettled_sessions=sum(shard.unsettled_sessions for shard in shards),
     )
 
 
@@ -175,7 +179,8 @@ def _gates_before(failure: Failure, asked: bool) -> Gates:
 
 def _semantic(challenge: Challenge, records: Records) -> Outcome:
     """Decide the semantic gate. An answer with no verdict leaves it open, and never fails it."""
-    judge, needed = records.judge, challenge.semantic.min_pass_count
+    judge = records.judge
+    needed = challenge.semantic.min_pass_count
     if judge is None or judge.verdict_count == 0:
         return "skipped"
     if records.setup.mode != "official":  # the count is meant for the whole hidden set
@@ -199,7 +204,8 @@ def _question_shortfall(records: Records, gates: Gates) -> Code | None:
 
 
 def with_question_metrics(metrics: M, records: Records, gates: Gates) -> M:
-    if records.benchmark and (first := records.benchmark.first_token):
+    first = records.benchmark.first_token if records.benchmark else None
+    if first:
         metrics = replace(
             metrics,
             gpqa_ttft_passed=passed_of(gates.first_token),
@@ -209,7 +215,8 @@ def with_question_metrics(metrics: M, records: Records, gates: Gates) -> M:
             gpqa_ttft_p50_seconds=first.p50_seconds,
             gpqa_ttft_max_seconds=first.max_seconds,
         )
-    if (judge := records.judge) and judge.verdict_count:
+    judge = records.judge
+    if judge and judge.verdict_count:
         metrics = replace(
             metrics,
             semantic_gpqa_passed=passed_of(gates.semantic),
@@ -226,6 +233,7 @@ def fidelity_metrics(
     if accuracy is None or machine is None:
         return None
     rules = challenge.fidelity
+    # Only a stored run can have had a tolerance.
     wider = max(gate.tolerance, accuracy.allowed_error) > 1.02 * rules.tolerance  # one is rounded
     return FidelityMetrics(
         **asdict(accuracy),

@@ -1,7 +1,7 @@
 """The gates of a timed run, in words."""
 
-from mlx_referee.formats.records import Outcome
 from mlx_referee.formats.score import FidelityMetrics, Row, RuntimeMetrics, Score
+from mlx_referee.formats.types import Outcome
 
 
 def hidden_failure_rows(score: Score) -> list[Row]:

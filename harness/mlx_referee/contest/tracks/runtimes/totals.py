@@ -2,51 +2,72 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlx_referee.contest.tracks.runtimes.noise import source_by_spread, spread_of
+from mlx_referee.contest.tracks.runtimes.noise import noise_source, source_by_spread, spread_of
 from mlx_referee.formats import scales
-from mlx_referee.formats.records import NoiseSource, Records
+from mlx_referee.formats.records import NoiseSource, Records, SessionRecord
+from mlx_referee.formats.timings import Schedule
 from mlx_referee.formats.totals import Jitter, TimedFigures
-from mlx_referee.measure.speedups import Scored
+from mlx_referee.measure.speedups import estimate_speedups, weighted_seconds_per_token
 from mlx_referee.stats import PairedEstimate, paired_estimate
 
 
-def timed_figures(
-    records: Records,
-    found: Scored | None,
-    baseline_times: Sequence[float],
-    candidate_times: Sequence[float],
-) -> dict[str, Any]:
-    """Return the fields of `TimedFigures` that both tracks fill in alike.
+class SessionCounts(NamedTuple):
+    """The fields of `TimedFigures` that a run's sessions give with no estimate."""
 
-    `found` is None for a shard. The times are each side's own in each session.
-    """
+    sessions: int
+    schedule: Schedule
+    waited_seconds: float
+    unsettled_sessions: int
+
+    @classmethod
+    def of(cls, sessions: Sequence[SessionRecord]) -> "SessionCounts":
+        waits = [session.settling for session in sessions if session.settling]
+        return cls(
+            sessions=len(sessions),
+            schedule=sessions[0].schedule,
+            waited_seconds=sum(wait.waited_seconds for wait in waits),
+            unsettled_sessions=sum(wait.slow or wait.throttled for wait in waits),
+        )
+
+
+def timed_figures(records: Records, weights: Mapping[str, float]) -> dict[str, Any]:
+    """Return the fields of `TimedFigures` that both tracks fill in alike."""
     sessions = records.sessions
-    waits = [session.settling for session in sessions if session.settling]
-    margin = jitter = None
-    if found is None:
+    margin = None
+    jitter = None
+    if records.setup.shard:
+        baseline = [weighted_seconds_per_token(each.baseline, weights) for each in sessions]
+        candidate = [weighted_seconds_per_token(each.candidate, weights) for each in sessions]
         jitter = Jitter(
-            baseline_seconds=geometric_mean(baseline_times),
-            baseline_spread=spread_of(baseline_times),
-            candidate_spread=spread_of(candidate_times),
+            baseline_seconds=geometric_mean(baseline),
+            baseline_spread=spread_of(baseline),
+            candidate_spread=spread_of(candidate),
         )
     else:
+        exact = estimate_speedups(sessions, weights).overall.estimate.margin
         noisy_from = math.asinh(records.setup.challenge.score.max_half_width)
-        margin = scales.SCORE_MARGIN.round(found.score.margin, bar=noisy_from)
+        margin = scales.SCORE_MARGIN.round(exact, bar=noisy_from)
     return {
         "margin": margin,
         "jitter": jitter,
-        "sessions": len(sessions),
-        "schedule": sessions[0].schedule,
         "peak_ram_gb": max(session.candidate.peak_ram_gb for session in sessions),
-        "waited_seconds": sum(wait.waited_seconds for wait in waits),
-        "unsettled_sessions": sum(wait.slow or wait.throttled for wait in waits),
+        **SessionCounts.of(sessions)._asdict(),
     }
+
+
+def noise_source_of_sessions(
+    sessions: Sequence[SessionRecord], weights: Mapping[str, float]
+) -> NoiseSource:
+    return noise_source(
+        baseline=[weighted_seconds_per_token(each.baseline, weights) for each in sessions],
+        candidate=[weighted_seconds_per_token(each.candidate, weights) for each in sessions],
+    )
 
 
 def has_planned_totals(records: Records, kind: type[TimedFigures]) -> bool:
@@ -73,7 +94,7 @@ def mean_over_sessions(shards: Sequence[TimedFigures], values: Sequence[float]) 
 def geometric_mean_over_sessions(shards: Sequence[TimedFigures], values: Sequence[float]) -> float:
     if len(shards) == 1:  # a logarithm and back would change the last digits
         return values[0]
-    return math.exp(mean_over_sessions(shards, list(map(math.log, values))))
+    return math.exp(mean_over_sessions(shards, [math.log(value) for value in values]))
 
 
 def estimate_from_totals(

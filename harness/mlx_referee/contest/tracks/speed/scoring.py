@@ -1,6 +1,7 @@
 """From a speed run's records to its score and its metrics. Pure."""
 
 import dataclasses
+from functools import partial
 
 from msgspec.structs import asdict, replace
 
@@ -35,26 +36,34 @@ def assess(challenge: Challenge, records: Records) -> Assessment:
     if early := unscored(records, metrics, gates):
         return early
 
-    rules = challenge.score
-    timings = timings_of(rules, records)
-    found = timings.speedups
-    decode_ok = meets_floor(challenge, records, found, found.decode.paired, rules.decode_floor)
-    prefill_ok = meets_floor(challenge, records, found, found.prefill.paired, rules.prefill_floor)
+    timings = timings_of(challenge, records)
+    decode = timings.decode
+    prefill = timings.prefill
+    meets = partial(meets_floor, challenge, records, overall=timings.overall)
+    decode_ok = meets(speedup=decode.estimates.paired, floor=challenge.score.decode_floor)
+    prefill_ok = meets(speedup=prefill.estimates.paired, floor=challenge.score.prefill_floor)
     metrics = replace(
         _with_diagnostics(metrics, timings.diagnostics, _session_tokens(records)),
-        decode_seconds_per_token=timings.decode.candidate,
-        prefill_seconds_per_token=timings.prefill.candidate,
-        baseline_decode_seconds_per_token=timings.decode.baseline,
-        baseline_prefill_seconds_per_token=timings.prefill.baseline,
-        decode_speedup=found.decode.paired.ratio,
-        prefill_speedup=found.prefill.paired.ratio,
+        decode_seconds_per_token=decode.candidate_seconds,
+        prefill_seconds_per_token=prefill.candidate_seconds,
+        baseline_decode_seconds_per_token=decode.baseline_seconds,
+        baseline_prefill_seconds_per_token=prefill.baseline_seconds,
+        decode_speedup=decode.estimates.paired.ratio,
+        prefill_speedup=prefill.estimates.paired.ratio,
         passed_decode_speedup_floor=decode_ok,
         passed_prefill_speedup_floor=prefill_ok,
     )
-    floors = {DECODE_FLOOR: decode_ok, PREFILL_FLOOR: prefill_ok}
-    assessment = scored(challenge, records, found, floors, timings.noise_source, metrics, gates)
+    assessment = scored(
+        challenge,
+        records,
+        found=timings.overall,
+        floors={DECODE_FLOOR: decode_ok, PREFILL_FLOOR: prefill_ok},
+        noise_source=timings.noise_source,
+        metrics=metrics,
+        gates=gates,
+    )
     assert assessment.estimates is not None
-    estimates = replace(assessment.estimates, decode=found.decode, prefill=found.prefill)
+    estimates = replace(assessment.estimates, decode=decode.estimates, prefill=prefill.estimates)
     return dataclasses.replace(assessment, estimates=estimates)
 
 
@@ -95,7 +104,7 @@ def _did_the_plan(challenge: Challenge, plan: Plan, run: WorkerRun) -> bool:
     prompt = challenge.workload.prompt_tokens
     done = [(r.prompt_tokens, r.output_tokens, r.decode_seconds is not None) for r in run.requests]
     planned = [(prompt, plan.decode_tokens, True)] + [(prompt, 1, False)] * (plan.prefills - 1)
-    return sorted(done, reverse=True) == planned[: len(done)]
+    return sorted(done, reverse=True) == planned[: len(done)] and not run.scenarios
 
 
 def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> SpeedMetrics:
@@ -107,8 +116,10 @@ def _untimed_metrics(challenge: Challenge, records: Records, gates: Gates) -> Sp
         weights_hash=weights.sha256 if weights else None,
         **provenance(records),
     )
-    if (benchmark := records.benchmark) is None or (gate := benchmark.public_gate) is None:
+    benchmark = records.benchmark
+    if benchmark is None or benchmark.public_gate is None:
         return metrics
+    gate = benchmark.public_gate
     timed = [request for session in records.sessions for request in session.candidate.requests]
     shards = records.figures(SpeedFigures)
     timed_steps = sum(request.output_tokens for request in timed)
@@ -133,7 +144,8 @@ def _session_tokens(records: Records) -> int:
 def _with_diagnostics(metrics: SpeedMetrics, found: Diagnostics, tokens: int) -> SpeedMetrics:
     exact = {**asdict(found.counters), "disk_bytes_read": found.disk_bytes_read}
     means = {name: significant(mean, 2) for name, mean in exact.items() if mean is not None}
-    hits, misses = means.get("expert_cache_hits"), means.get("expert_cache_misses")
+    hits = means.get("expert_cache_hits")
+    misses = means.get("expert_cache_misses")
     if hits is not None and misses is not None and hits + misses > 0:
         means["expert_hit_rate"] = significant(hits / (hits + misses), 2)
     if "expert_bytes_read" in means:

@@ -1,41 +1,42 @@
 """A speed run's timings, summed up from its sessions or read back from its totals. Pure."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from functools import partial
+from statistics import fmean, geometric_mean
 
-from msgspec.structs import asdict
-
-from mlx_referee.contest.tracks.runtimes.noise import noise_source
 from mlx_referee.contest.tracks.runtimes.totals import (
     estimate_from_totals,
     geometric_mean_over_sessions,
     mean_over_sessions,
+    noise_source_of_sessions,
     noise_source_of_totals,
     timed_figures,
 )
 from mlx_referee.formats import scales
-from mlx_referee.formats.challenge import Scoring
+from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.records import NoiseSource, Records, SessionRecord
-from mlx_referee.formats.timings import Bootstrap, Counters, PhaseEstimates, WorkerRun
-from mlx_referee.formats.totals import BootstrapTotals, PhaseTotals, SpeedFigures
-from mlx_referee.measure.speedups import (
-    Phase,
-    Speedups,
-    decode,
-    deferred,
-    headline,
-    prefill,
-    speedups_of,
+from mlx_referee.formats.timings import (
+    DECODE,
+    PREFILL,
+    Bootstrap,
+    Counters,
+    PhaseEstimates,
+    WorkerRun,
 )
-from mlx_referee.stats import PairedEstimate, weighted_score
+from mlx_referee.formats.totals import BootstrapTotals, PhaseTotals, SpeedFigures
+from mlx_referee.measure.speedups import EstimatedSpeedup, estimate_speedups
+from mlx_referee.stats import ratio_estimate, weighted_score
 
 
 @dataclass(frozen=True)
-class SecondsPerToken:
-    baseline: float
-    candidate: float
+class PhaseTimings:
+    """The times are for a token. They are geometric means, so their ratio is the speedup."""
+
+    estimates: PhaseEstimates
+    baseline_seconds: float
+    candidate_seconds: float
 
 
 @dataclass(frozen=True)
@@ -47,151 +48,174 @@ class Diagnostics:
     disk_bytes_read: float | None
     deferred_seconds: float
 
+    @classmethod
+    def over(
+        cls,
+        sources: Sequence[WorkerRun] | Sequence[SpeedFigures],
+        mean: Callable[[list[float]], float],
+    ) -> "Diagnostics":
+        """Combine the figures of several sessions, or of several shards."""
+
+        def mean_if_known(values: list[float | None]) -> float | None:
+            known = [value for value in values if value is not None]
+            return mean(known) if len(known) == len(values) else None
+
+        counters = {
+            name: mean_if_known([getattr(each.counters, name) for each in sources])
+            for name in Counters.__struct_fields__
+        }
+        return cls(
+            peak_ram_gb=max(each.peak_ram_gb for each in sources),
+            counters=Counters(**counters),
+            disk_bytes_read=mean_if_known([each.disk_bytes_read for each in sources]),
+            deferred_seconds=mean([each.deferred_seconds for each in sources]),
+        )
+
 
 @dataclass(frozen=True)
 class SpeedTimings:
     """All that the score and the metrics of a whole run are made from."""
 
-    speedups: Speedups
-    decode: SecondsPerToken
-    prefill: SecondsPerToken
+    overall: EstimatedSpeedup
+    decode: PhaseTimings
+    prefill: PhaseTimings
     diagnostics: Diagnostics
     noise_source: NoiseSource
 
 
-def timings_of(rules: Scoring, records: Records) -> SpeedTimings:
+def weights_of(challenge: Challenge) -> dict[str, float]:
+    return {DECODE: challenge.score.decode_weight, PREFILL: challenge.score.prefill_weight}
+
+
+def timings_of(challenge: Challenge, records: Records) -> SpeedTimings:
     if shards := records.figures(SpeedFigures):
-        return _from_totals(rules, shards)
+        return _from_totals(challenge, shards)
     sessions = records.sessions
+    weights = weights_of(challenge)
+    found = estimate_speedups(sessions, weights)
     return SpeedTimings(
-        speedups=speedups_of(sessions, rules.weights),
-        decode=_seconds_per_token(decode, sessions),
-        prefill=_seconds_per_token(prefill, sessions),
-        diagnostics=_diagnostics([session.candidate for session in sessions]),
-        noise_source=noise_source(
-            [_weighted_time(rules, session.baseline) for session in sessions],
-            [_weighted_time(rules, session.candidate) for session in sessions],
-        ),
+        overall=found.overall,
+        decode=_phase_timings(DECODE, sessions, found.parts[DECODE]),
+        prefill=_phase_timings(PREFILL, sessions, found.parts[PREFILL]),
+        diagnostics=Diagnostics.over([session.candidate for session in sessions], fmean),
+        noise_source=noise_source_of_sessions(sessions, weights),
     )
 
 
 def sum_up(records: Records) -> SpeedFigures:
-    rules = records.setup.challenge.score
+    challenge = records.setup.challenge
     sessions = records.sessions
-    found = None if records.setup.shard else speedups_of(sessions, rules.weights)
     runs = [session.candidate for session in sessions]
     requests = [request for run in runs for request in run.requests]
-    diagnostics = _diagnostics(runs)
+    diagnostics = Diagnostics.over(runs, fmean)
+    if records.setup.shard:
+        decode = _shards_phase_totals(DECODE, sessions)
+        prefill = _shards_phase_totals(PREFILL, sessions)
+    else:
+        timings = timings_of(challenge, records)
+        decode = _phase_totals(timings.decode, challenge.score.decode_floor)
+        prefill = _phase_totals(timings.prefill, challenge.score.prefill_floor)
     return SpeedFigures(
-        **timed_figures(
-            records,
-            found,
-            baseline_times=[_weighted_time(rules, session.baseline) for session in sessions],
-            candidate_times=[_weighted_time(rules, run) for run in runs],
-        ),
+        **timed_figures(records, weights_of(challenge)),
         requests=len(requests),
         output_tokens=sum(request.output_tokens for request in requests),
-        decode=_phase_totals(decode, sessions, found.decode if found else None, rules.decode_floor),
-        prefill=_phase_totals(
-            prefill, sessions, found.prefill if found else None, rules.prefill_floor
-        ),
+        decode=decode,
+        prefill=prefill,
         counters=diagnostics.counters,
         disk_bytes_read=diagnostics.disk_bytes_read,
         deferred_seconds=diagnostics.deferred_seconds,
     )
 
 
-def _seconds_per_token(phase: Phase, sessions: Sequence[SessionRecord]) -> SecondsPerToken:
-    return SecondsPerToken(
-        baseline=headline(phase, [session.baseline for session in sessions]),
-        candidate=headline(phase, [session.candidate for session in sessions]),
+def _seconds_per_token(phase: str, runs: Sequence[WorkerRun]) -> float:
+    return geometric_mean(run.seconds_per_token(phase) for run in runs)
+
+
+def _tokens_per_second(phase: str, runs: Sequence[WorkerRun]) -> list[list[float]]:
+    """Return each request's rate, session by session."""
+    return [[each.tokens / each.seconds for each in run.part(phase)] for run in runs]
+
+
+def _phase_timings(
+    phase: str, sessions: Sequence[SessionRecord], speedup: EstimatedSpeedup
+) -> PhaseTimings:
+    baseline = [session.baseline for session in sessions]
+    candidate = [session.candidate for session in sessions]
+    published = ratio_estimate(
+        current=_tokens_per_second(phase, candidate), control=_tokens_per_second(phase, baseline)
+    )
+    estimates = PhaseEstimates(
+        session_speedups=speedup.by_session,
+        paired=speedup.estimate,
+        bootstrap=Bootstrap(**vars(published), recomputed=True),
+    )
+    return PhaseTimings(
+        estimates=estimates,
+        baseline_seconds=_seconds_per_token(phase, baseline),
+        candidate_seconds=_seconds_per_token(phase, candidate),
     )
 
 
-def _weighted_time(rules: Scoring, run: WorkerRun) -> float:
-    return weighted_score(headline(decode, [run]), headline(prefill, [run]), **rules.weights)
-
-
-def _diagnostics(runs: Sequence[WorkerRun]) -> Diagnostics:
-    def mean(values: list[float | None]) -> float | None:
-        return None if None in values else fmean(value or 0 for value in values)
-
-    reports = [asdict(run.counters) for run in runs]
-    return Diagnostics(
-        peak_ram_gb=max(run.peak_ram_gb for run in runs),
-        counters=Counters(**{name: mean([each[name] for each in reports]) for name in reports[0]}),
-        disk_bytes_read=mean([run.disk_bytes_read for run in runs]),
-        deferred_seconds=fmean(map(deferred, runs)),
+def _shards_phase_totals(phase: str, sessions: Sequence[SessionRecord]) -> PhaseTotals:
+    """A shard has no interval. Rounding against the floor would bias the merged mean."""
+    baseline = _seconds_per_token(phase, [session.baseline for session in sessions])
+    candidate = _seconds_per_token(phase, [session.candidate for session in sessions])
+    return PhaseTotals(
+        speedup=scales.SPEEDUP.round(baseline / candidate, bar=None),
+        margin=None,
+        baseline_tokens_per_second=1 / baseline,
+        bootstrap=None,
     )
 
 
-def _phase_totals(
-    phase: Phase, sessions: Sequence[SessionRecord], found: PhaseEstimates | None, floor: float
-) -> PhaseTotals:
-    seconds = _seconds_per_token(phase, sessions)
-    exact = found.paired.ratio if found else seconds.baseline / seconds.candidate
-    speedup = scales.SPEEDUP.round(exact, bar=floor if found else None)
-    bootstrap = None
-    if found and found.bootstrap:
-        ratio = found.bootstrap.ratio
-        low, high = found.bootstrap.ci95
-        bootstrap = BootstrapTotals(
-            over_speedup=ratio / speedup,
-            margin_below=math.log(ratio / low),
-            margin_above=math.log(high / ratio),
-        )
+def _phase_totals(timings: PhaseTimings, floor: float) -> PhaseTotals:
+    paired = timings.estimates.paired
+    bootstrap = timings.estimates.bootstrap
+    assert bootstrap is not None
+    speedup = scales.SPEEDUP.round(paired.ratio, bar=floor)
+    low, high = bootstrap.ci95
     return PhaseTotals(
         speedup=speedup,
-        margin=found.paired.margin if found else None,
-        baseline_tokens_per_second=1 / seconds.baseline,
-        bootstrap=bootstrap,
-    )
-
-
-def _from_totals(rules: Scoring, shards: Sequence[SpeedFigures]) -> SpeedTimings:
-    def mean(values: list[float | None]) -> float | None:
-        known = [value for value in values if value is not None]
-        return mean_over_sessions(shards, known) if len(known) == len(shards) else None
-
-    decoding = [shard.decode for shard in shards]
-    prefilling = [shard.prefill for shard in shards]
-    scores = [weighted_score(s.decode.speedup, s.prefill.speedup, **rules.weights) for s in shards]
-    speedups = Speedups(
-        session_scores=(),
-        score=estimate_from_totals(shards, scores, shards[0].margin),
-        decode=_phase_estimates(shards, decoding),
-        prefill=_phase_estimates(shards, prefilling),
-    )
-    reports = [asdict(shard.counters) for shard in shards]
-    return SpeedTimings(
-        speedups=speedups,
-        decode=_seconds_from_totals(shards, decoding, speedups.decode.paired),
-        prefill=_seconds_from_totals(shards, prefilling, speedups.prefill.paired),
-        diagnostics=Diagnostics(
-            peak_ram_gb=max(shard.peak_ram_gb for shard in shards),
-            counters=Counters(**{n: mean([each[n] for each in reports]) for n in reports[0]}),
-            disk_bytes_read=mean([shard.disk_bytes_read for shard in shards]),
-            deferred_seconds=mean_over_sessions(shards, [s.deferred_seconds for s in shards]),
+        margin=paired.margin,
+        baseline_tokens_per_second=1 / timings.baseline_seconds,
+        bootstrap=BootstrapTotals(
+            over_speedup=bootstrap.ratio / speedup,
+            margin_below=math.log(bootstrap.ratio / low),
+            margin_above=math.log(high / bootstrap.ratio),
         ),
+    )
+
+
+def _from_totals(challenge: Challenge, shards: Sequence[SpeedFigures]) -> SpeedTimings:
+    scores = [
+        weighted_score(shard.decode.speedup, shard.prefill.speedup, **challenge.score.weights)
+        for shard in shards
+    ]
+    return SpeedTimings(
+        overall=EstimatedSpeedup(estimate_from_totals(shards, scores, shards[0].margin)),
+        decode=_phase_from_totals(shards, [shard.decode for shard in shards]),
+        prefill=_phase_from_totals(shards, [shard.prefill for shard in shards]),
+        diagnostics=Diagnostics.over(shards, partial(mean_over_sessions, shards)),
         noise_source=noise_source_of_totals(shards, scores),
     )
 
 
-def _phase_estimates(
+def _phase_from_totals(
     shards: Sequence[SpeedFigures], phases: Sequence[PhaseTotals]
-) -> PhaseEstimates:
+) -> PhaseTimings:
+    """Combine one phase, of which `phases` has each shard's totals."""
     paired = estimate_from_totals(shards, [phase.speedup for phase in phases], phases[0].margin)
+    reported = phases[0].bootstrap
     bootstrap = None
-    if len(shards) == 1 and (reported := phases[0].bootstrap):
+    if reported and len(shards) == 1:
         ratio = paired.ratio * reported.over_speedup
-        ends = ratio * math.exp(-reported.margin_below), ratio * math.exp(reported.margin_above)
-        bootstrap = Bootstrap(ratio=ratio, ci95=ends, recomputed=False)
-    return PhaseEstimates(session_speedups=(), paired=paired, bootstrap=bootstrap)
-
-
-def _seconds_from_totals(
-    shards: Sequence[SpeedFigures], phases: Sequence[PhaseTotals], speedup: PairedEstimate
-) -> SecondsPerToken:
+        low = ratio * math.exp(-reported.margin_below)
+        high = ratio * math.exp(reported.margin_above)
+        bootstrap = Bootstrap(ratio=ratio, ci95=(low, high), recomputed=False)
     rates = [phase.baseline_tokens_per_second for phase in phases]
-    baseline = 1 / geometric_mean_over_sessions(shards, rates)
-    return SecondsPerToken(baseline=baseline, candidate=baseline / speedup.ratio)
+    baseline_seconds = 1 / geometric_mean_over_sessions(shards, rates)
+    return PhaseTimings(
+        estimates=PhaseEstimates(session_speedups=(), paired=paired, bootstrap=bootstrap),
+        baseline_seconds=baseline_seconds,
+        candidate_seconds=baseline_seconds / paired.ratio,
+    )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mlx_referee.formats.corpus import Message
 from mlx_referee.formats.input_warnings import left_out, warn
-from mlx_referee.measure.engine import Bench
+from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.excerpts import CHARACTERS_A_TOKEN, excerpt
 from mlx_referee.measure.tokenizer import Tokenizer, open_tokenizer
 

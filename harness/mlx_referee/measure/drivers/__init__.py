@@ -1,0 +1,1 @@
+"""The ways to drive a worker. Each turns a piece of work into named, timed parts."""

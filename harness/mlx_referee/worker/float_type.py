@@ -1,0 +1,32 @@
+"""Finds out whether a runtime that was asked for float32 computes in 16 bits all the same."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from mlx_referee.sampling import as_floats
+
+_TELLING_VALUES = 32
+"""With so many different logits, not all of them fit in 16 bits by chance."""
+
+
+def narrowest_type(logits: Any, state: Any) -> str:
+    """Go by the runtime's cache, and by the logits' values, since they may have been widened."""
+    if mx := sys.modules.get("mlx.core"):
+        from mlx.utils import tree_flatten
+
+        leaves: Any = tree_flatten(state)
+        held = [getattr(leaf, "dtype", None) for _, leaf in leaves]
+        for name in ("bfloat16", "float16"):
+            if any(isinstance(dtype, mx.Dtype) and dtype == getattr(mx, name) for dtype in held):
+                return name
+    values = np.unique(as_floats(logits))
+    values = values[np.isfinite(values)]
+    if len(values) < _TELLING_VALUES:
+        return "float32"
+    if not (values.view(np.uint32) & 0xFFFF).any():
+        return "bfloat16"
+    if (values.astype(np.float16) == values).all():
+        return "float16"
+    return "float32"
