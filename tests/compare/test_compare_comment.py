@@ -14,10 +14,13 @@ from support.github import MAIN, TOKEN
 EQUAL, SLOWER = [0.999, 1.001, 0.998, 1.002], [0.899, 0.901, 0.898, 0.902]
 
 
-def archive(comparison):
-    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as zipped:
+def archive(comparison, also=(), compression=zipfile.ZIP_DEFLATED):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", compression) as zipped:
         zipped.writestr("compare.json", encode(comparison))
         zipped.writestr("compare.md", "Passed, says the pull request.")
+        for name in also:
+            zipped.writestr(name, "Another file.")
     return content.getvalue()
 
 
@@ -77,6 +80,34 @@ def test_a_build_that_failed_in_one_job_fails_the_whole(publish):
 def test_artifacts_that_cannot_be_believed_give_no_result(github, publish, archives):
     assert publish({f"compare-{n}-1": each for n, each in enumerate(archives)}) == "error"
     assert "**No result.**" in github.bodies()[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"also": ["../compare.json"]}, "leads out of its folder"),
+        ({"compression": zipfile.ZIP_BZIP2}, "cannot be bounded"),
+    ],
+)
+def test_a_hostile_archive_gives_no_result_though_its_comparison_is_sound(
+    github, publish, options, message
+):
+    assert publish({"compare-0-1": archive(of("one"), **options)}) == "error"
+    assert message in github.bodies()[0]
+
+
+def test_a_workflow_may_upload_more_files_beside_the_report(publish):
+    assert publish({"compare-0-1": archive(of("one"), also=["logs/build.txt"])}) == "success"
+
+
+def test_a_locked_pull_request_does_not_keep_another_from_its_comment(github):
+    github.add_pull(7, COMMIT)
+    github.add_pull(8, COMMIT, base={"ref": "release", "sha": MAIN})
+    github.locked.add(7)
+    run = github.add_comparison(COMMIT, {"compare-0-1": archive(of("one", SLOWER))})
+    referee("compare-comment", "--run-id", run, env={**github.env, "GITHUB_TOKEN": TOKEN}, expect=3)
+    assert "Failed" in github.bodies(8)[0]
+    assert states(github) == {"referee/compare": "failure", "referee/compare/release": "failure"}
 
 
 def test_another_workflow_or_an_older_push_gets_no_comment(github, publish):

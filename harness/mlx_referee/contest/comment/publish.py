@@ -7,17 +7,13 @@ artifact supplies only the result, and only once it has been validated against t
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mlx_referee.contest.comment.finished_run import ValidResult, official_target, result_of
-from mlx_referee.contest.comment.text import (
-    NoScore,
-    Subject,
-    comment_text,
-    commit_status,
-    marker,
-    newest,
-    stamp_of,
-    stamped,
+from mlx_referee.contest.comment.finished_run import (
+    RunTarget,
+    ValidResult,
+    official_target,
+    result_of,
 )
+from mlx_referee.contest.comment.text import NoScore, Subject, comment_text, run_report
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.validation.validate import validate
 from mlx_referee.contest.wording import about, about_folder
@@ -25,14 +21,22 @@ from mlx_referee.formats.challenge import FILE_NAME, read_challenge
 from mlx_referee.formats.score import Score
 from mlx_referee.isolation.git import Repository
 from mlx_referee.progress import Progress
+from mlx_referee.publish.comments import Destination, comment_marker, post_report
 from mlx_referee.publish.findings import validation_log
-from mlx_referee.publish.runs import connect, pulls_of_run
-from mlx_referee.services.github import GitHub, Pull, Run
+from mlx_referee.publish.runs import (
+    connect,
+    has_finished,
+    is_pull_request_run,
+    pulls_of_run,
+    was_cancelled_by_a_push,
+)
+from mlx_referee.services.github import GitHub, Run
 from mlx_referee.storage.runner_files import add_to_summary, set_output
 
 _MISDIRECTED = (
     "The run was not given the full SHA of one of this pull request's commits. Dispatch a new one."
 )
+_INVALID = "The files did not pass validation, so nothing in them is believed."
 _UNCHECKED = (
     "These files were checked only against each other. Name the challenge to hold them to it."
 )
@@ -52,47 +56,62 @@ class Bot:
 
 
 def publish(source: Path, run_id: int, bot: Bot, progress: Progress) -> None:
-    challenge, api = read_challenge(source), connect()
-    name = challenge.name
+    challenge = read_challenge(source)
+    api = connect()
     run = api.run(run_id)
-    if run.conclusion in (None, "skipped"):
+    if not has_finished(run):
         progress.note("That run is still going, or did nothing.")
         return
-    if (target := _target(api, run, name, bot)) is None:
+    preview_workflow = bot.preview_workflow or f"{challenge.name}-preview.yml"
+    official_workflow = bot.official_workflow or f"{challenge.name}-official.yml"
+    if is_pull_request_run(run, preview_workflow):
+        official = False
+        target = _preview_target(api, run)
+    else:
+        official = True
+        target = official_target(api, run, official_workflow)
+    if target is None:
         progress.note("That run is neither a preview nor an official run of a pull request here.")
         return
-    official, pull, commit = target
-    superseded = commit not in (None, pull.sha)
-    if superseded and not official and run.conclusion == "cancelled":
+    pull = target.pull
+    if not official and was_cancelled_by_a_push(run, [pull]):
         progress.note("A newer push cancelled that preview.")
         return
+
     subject = Subject(
-        name, _folder(source), official, commit, pull.number, run.url, superseded, api.clone_url
+        challenge=challenge.name,
+        folder=_folder_in_repository(source),
+        official=official,
+        commit=target.commit,
+        pull=pull.number,
+        url=run.url,
+        moved_on=target.commit not in (None, pull.sha),
+        remote=api.clone_url,
     )
-    result = _result(api, run, subject, source, progress)
-    if official and isinstance(result, NoScore) and not (commit and api.has_commit(pull, commit)):
-        subject, result = replace(subject, commit=None, moved_on=False), NoScore(_MISDIRECTED)
+    result = _fetch_score(api, run, subject=subject, source=source, progress=progress)
     if isinstance(result, Score):
         rows = track_of(result).summarise(result)
-        text = comment_text(subject, result, rows, about(challenge, result.mode))
+        report = run_report(subject, result, rows, about(challenge, result.mode))
+    elif official and _is_misdirected(api, target):
+        subject = replace(subject, commit=None, moved_on=False)
+        report = run_report(subject, NoScore(_MISDIRECTED))
     else:
-        text = comment_text(subject, result, [])
-    add_to_summary(text)  # first, so that it is there even if the token cannot write
+        report = run_report(subject, result)
+    add_to_summary(report.text)  # first, so that it is there even if the token cannot write
     set_output("pull-request", pull.number)
 
-    outranked = False
-    try:
-        if official or not superseded:
-            body = stamped(subject, run.id, run.attempt, result, text)
-            standing = api.keep_one_comment(pull.number, bot.author, marker(subject), body, newest)
-            outranked = standing != body and stamp_of(standing).commit == commit
-    finally:  # a locked pull request takes no comment, but its commit still takes a status
-        state, description = commit_status(subject, result)
-        if subject.commit is not None and not outranked:
-            context = f"referee/{name}/{subject.kind}"
-            api.set_status(subject.commit, context, state, description, run.url)
-    stands = " Another run's result for this commit stands." if outranked else ""
-    progress.note(f"Pull request {pull.number}: {description}{stands}")
+    destination = Destination(
+        pull=pull,
+        commit=subject.commit,
+        author=bot.author,
+        marker=comment_marker(challenge.name, subject.kind),
+        status_context=f"referee/{challenge.name}/{subject.kind}",
+        comments_after_a_push=official,
+    )
+    note = f"Pull request {pull.number}: {report.description}"
+    if not post_report(api, run, report, destination):
+        note += " Another run's result for this commit stands."
+    progress.note(note)
 
 
 def render_folder(source: Path, folder: Path) -> str:
@@ -100,46 +119,57 @@ def render_folder(source: Path, folder: Path) -> str:
 
     It needs no challenge. If one is named, or is here, the comment says when the two differ.
     """
-    challenge = read_challenge(source) if source != Path() or Path(FILE_NAME).exists() else None
+    has_challenge = source != Path() or Path(FILE_NAME).exists()
+    challenge = read_challenge(source) if has_challenge else None
     validation = validate(folder)
-    if (score := validation.score) is None:
-        reason = "The files did not pass validation, so nothing in them is believed."
-        subject = Subject(challenge.name if challenge else "mlx-referee", ".", None, None)
-        return comment_text(subject, NoScore(reason, validation_log(validation.faults, True)), [])
+    score = validation.score
+    if score is None:
+        name = challenge.name if challenge else "mlx-referee"
+        subject = Subject(challenge=name, folder=".", official=None, commit=None)
+        log = validation_log(validation.faults, trusted=True)
+        return comment_text(subject, NoScore(_INVALID, log), rows=[])
+
+    caveats = []
     if challenge is None:
-        place, caveats = ".", [_UNCHECKED]
-    else:
-        place, caveats = _folder(source), [_CHANGED] if validate(folder, source).faults else []
-    subject = Subject(score.challenge, place, score.mode == "official", score.metrics.commit)
+        caveats.append(_UNCHECKED)
+    elif validate(folder, source).faults:
+        caveats.append(_CHANGED)
+    subject = Subject(
+        challenge=score.challenge,
+        folder=_folder_in_repository(source) if challenge else ".",
+        official=score.mode == "official",
+        commit=score.metrics.commit,
+    )
     rows = track_of(score).summarise(score)
-    return comment_text(subject, score, rows, about_folder(folder), caveats)
+    return comment_text(subject, score, rows, about=about_folder(folder), caveats=caveats)
 
 
-def _target(api: GitHub, run: Run, name: str, bot: Bot) -> tuple[bool, Pull, str | None] | None:
-    """Return whether the run is official, its pull request, and the commit that it had to score."""
-    preview = bot.preview_workflow or f"{name}-preview.yml"
-    if (run.event, run.workflow) == ("pull_request", preview):
-        pull = pull_of_run(api, run)
-        return (False, pull, run.sha) if pull else None
-    target = official_target(api, run, bot.official_workflow or f"{name}-official.yml")
-    return (True, *target) if target else None
-
-
-def pull_of_run(api: GitHub, run: Run) -> Pull | None:
-    """A contest takes only pull requests into the default branch."""
+def _preview_target(api: GitHub, run: Run) -> RunTarget | None:
+    """Find a preview's pull request. A contest takes only those into the default branch."""
     pulls = [pull for pull in pulls_of_run(api, run) if pull.base == api.default_branch]
-    return pulls[-1] if pulls else None
+    if not pulls:
+        return None
+    return RunTarget(pull=pulls[-1], commit=run.sha)
 
 
-def _result(
-    api: GitHub, run: Run, subject: Subject, source: Path, progress: Progress
+def _is_misdirected(api: GitHub, target: RunTarget) -> bool:
+    """Say whether an official run was given anything but one of its pull request's commits."""
+    return target.commit is None or not api.has_commit(target.pull, target.commit)
+
+
+def _fetch_score(
+    api: GitHub, run: Run, *, subject: Subject, source: Path, progress: Progress
 ) -> Score | NoScore:
     if subject.commit is None:
         return NoScore(_MISDIRECTED)
-    with result_of(api, run, source, subject.commit, bool(subject.official), progress) as result:
+    with result_of(
+        api, run, source, commit=subject.commit, official=bool(subject.official), progress=progress
+    ) as result:
         return result.score if isinstance(result, ValidResult) else result
 
 
-def _folder(source: Path) -> str:
+def _folder_in_repository(source: Path) -> str:
     repository = Repository.holding(source)
-    return (repository.prefix.rstrip("/") if repository else "") or "."
+    if repository is None:
+        return "."
+    return repository.prefix.rstrip("/") or "."

@@ -1,13 +1,10 @@
 """Opens a public folder or its archive as hostile, and keeps a log of what was checked."""
 
 import hashlib
-import io
 import os
 import re
 import stat
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -19,20 +16,20 @@ from mlx_referee.formats.parsing import parse_json
 from mlx_referee.formats.public import MANIFEST_FILE, SCORE_FILE, Manifest, file_name, kind_of
 from mlx_referee.formats.records import MAX_ARTIFACT_BYTES
 from mlx_referee.formats.types import Document
+from mlx_referee.publish.archives import MAX_ENTRIES, ArchiveError, read_archive
 from mlx_referee.publish.findings import Finding, findings_of
 
-MAX_ENTRIES = 1010
 REQUIRED = ("setup.json", SCORE_FILE, MANIFEST_FILE)
+_BUNDLE_PATTERN = "[0-9a-f]" * 64 + ".json"
 _DENIED = {
     "a weight file": "*.safetensors *.gguf *.npz *.npy *.pt *.pth *.bin *.ckpt *.pkl *.onnx",
-    "private material": "*golden* *question* *gpqa* *answers* *bundle* *private* *.csv *.txt "
-    + "[0-9a-f]" * 64
-    + ".json",
+    "private material": (
+        f"*golden* *question* *gpqa* *answers* *bundle* *private* *.csv *.txt {_BUNDLE_PATTERN}"
+    ),
     "a credential": ".env* *.pem *.key *credential* *secret* *token*",
 }
 Scan = Callable[[bytes], list[str]]
-MAX_ARCHIVE_BYTES = 16 << 20
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+"""Names the kinds of leak in a file's content."""
 
 
 @dataclass
@@ -44,34 +41,31 @@ class Artifact:
     complete: bool = True
     """Whether every allowed file that is there, and every required one, is well-formed."""
 
+    def check(self, subject: str, rule: str, faults: Iterable[str]) -> bool:
+        """Log a rule's result, and return whether it holds."""
+        found = list(faults)
+        self.findings += findings_of(subject, rule, found)
+        return not found
+
 
 def open_artifact(folder: Path, scan: Scan | None) -> Artifact:
     """Check every entry. With `scan`, withhold names off the allow-list: they could leak."""
     artifact = Artifact()
-    with os.scandir(folder) as listing:
-        entries = sorted(islice(listing, MAX_ENTRIES + 1), key=lambda entry: entry.name)
-    if not os.environ.get("GITHUB_ACTIONS"):  # Finder leaves one in any folder that it shows
-        entries = [
-            e for e in entries if e.name != ".DS_Store" or not e.is_file(follow_symlinks=False)
-        ]
-    total = sum(entry.stat(follow_symlinks=False).st_size for entry in entries)
-    limits = []
-    if len(entries) > MAX_ENTRIES:
-        limits.append(f"It has over {MAX_ENTRIES} entries.")
-    if total > MAX_ARTIFACT_BYTES:
-        limits.append(f"It holds over {MAX_ARTIFACT_BYTES:,} bytes.")
-    artifact.findings += findings_of("folder", "size", limits)
-    missing = [name for name in REQUIRED if name not in {entry.name for entry in entries}]
-    artifact.findings += findings_of(
-        "folder", "required files", (f"{n} is missing." for n in missing)
-    )
+    entries = _list_entries(folder)
+    names = {entry.name for entry in entries}
+    missing = [name for name in REQUIRED if name not in names]
+    artifact.check("folder", "size", _folder_size_faults(entries))
+    artifact.check("folder", "required files", [f"{name} is missing." for name in missing])
 
     room = MAX_ARTIFACT_BYTES
     for number, entry in enumerate(entries[:MAX_ENTRIES], start=1):
-        plain = scan is None and re.fullmatch(r"[\w. -]{1,80}", entry.name, re.ASCII)
-        subject = entry.name if kind_of(entry.name) or plain else f"entry {number} (name withheld)"
-        room -= _open_entry(artifact, Path(entry.path), subject, room, scan)
-    allowed = {entry.name for entry in entries if kind_of(entry.name)}
+        is_plain = re.fullmatch(r"[\w. -]{1,80}", entry.name, re.ASCII) is not None
+        if kind_of(entry.name) or (is_plain and scan is None):
+            subject = entry.name
+        else:
+            subject = f"entry {number} (name withheld)"
+        room -= _open_entry(artifact, Path(entry.path), subject=subject, room=room, scan=scan)
+    allowed = {name for name in names if kind_of(name)}
     artifact.complete = not missing and allowed == set(artifact.documents)
     return artifact
 
@@ -81,46 +75,78 @@ def peek(folder: Path, *names: str) -> list[Document]:
     artifact = Artifact()
     for name in names:
         if os.path.lexists(folder / name):
-            _open_entry(artifact, folder / name, name, MAX_ARTIFACT_BYTES, None)
+            _open_entry(artifact, folder / name, subject=name, room=MAX_ARTIFACT_BYTES, scan=None)
     return list(artifact.documents.values())
 
 
-def _open_entry(artifact: Artifact, path: Path, subject: str, room: int, scan: Scan | None) -> int:
-    """Check one entry against every rule that can apply, and return the bytes that were read."""
+def _list_entries(folder: Path) -> list[os.DirEntry[str]]:
+    """List a folder by name, up to one entry more than it may hold."""
+    with os.scandir(folder) as listing:
+        entries = sorted(islice(listing, MAX_ENTRIES + 1), key=lambda entry: entry.name)
+    if os.environ.get("GITHUB_ACTIONS"):
+        return entries
+    return [entry for entry in entries if not _is_from_finder(entry)]
 
-    def check(rule: str, faults: list[str]) -> bool:
-        artifact.findings += findings_of(subject, rule, faults)
-        return not faults
 
-    kind, info = kind_of(path.name), path.lstat()
-    check("name", [] if kind else [_why_denied(path.name)])
-    if not check("ordinary file", list(_type_faults(path, info))):
+def _is_from_finder(entry: os.DirEntry[str]) -> bool:
+    """Say whether this is the file that Finder leaves in any folder that it shows."""
+    return entry.name == ".DS_Store" and entry.is_file(follow_symlinks=False)
+
+
+def _folder_size_faults(entries: list[os.DirEntry[str]]) -> Iterator[str]:
+    if len(entries) > MAX_ENTRIES:
+        yield f"It has over {MAX_ENTRIES} entries."
+    total_bytes = sum(entry.stat(follow_symlinks=False).st_size for entry in entries)
+    if total_bytes > MAX_ARTIFACT_BYTES:
+        yield f"It holds over {MAX_ARTIFACT_BYTES:,} bytes."
+
+
+def _open_entry(
+    artifact: Artifact, path: Path, *, subject: str, room: int, scan: Scan | None
+) -> int:
+    """Check one entry against every rule that can apply, and return how many bytes were read."""
+    kind = kind_of(path.name)
+    info = path.lstat()
+    name_faults = [] if kind else [_why_denied(path.name)]
+    artifact.check(subject, "name", name_faults)
+    if not artifact.check(subject, "ordinary file", _type_faults(path, info)):
         return 0
     limit = min((kind or Document).MAX_BYTES, room)
-    if not check("size", [f"It is over {limit:,} bytes."] if info.st_size > limit else []):
+    size_faults = [f"It is over {limit:,} bytes."] if info.st_size > limit else []
+    if not artifact.check(subject, "size", size_faults):
         return 0
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-    with os.fdopen(os.open(path, flags), "rb") as file:
+
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    with os.fdopen(descriptor, "rb") as file:
         content = file.read(limit)
     if scan is not None:
-        check("no leak", [f"It holds {what}." for what in scan(content)])
+        artifact.check(subject, "no leak", [f"It holds {leak}." for leak in scan(content)])
     if kind is not None:
         artifact.digests[path.name] = hashlib.sha256(content).hexdigest()
-        rule = "strict JSON"
-        try:
-            data = parse_json(content.decode(), subject)
-            check(rule, [])
-            rule = "schema"
-            document = to_document(kind, data, subject, quote=False)
-        except UnicodeDecodeError:
-            check(rule, ["It is not UTF-8."])
-        except DocumentError as error:
-            check(rule, list(error.faults))
-        else:
-            misnamed = file_name(document) != path.name
-            if check(rule, ["Its index is not its name's."] if misnamed else []):
-                artifact.documents[path.name] = document
+        _add_document(artifact, path.name, kind, content)
     return len(content)
+
+
+def _add_document(artifact: Artifact, name: str, kind: type[Document], content: bytes) -> None:
+    """Parse a file whose name is on the allow-list, and keep it if it is well-formed."""
+    try:
+        data = parse_json(content.decode(), name)
+    except UnicodeDecodeError:
+        artifact.check(name, "strict JSON", ["It is not UTF-8."])
+        return
+    except DocumentError as error:
+        artifact.check(name, "strict JSON", error.faults)
+        return
+    artifact.check(name, "strict JSON", faults=[])
+
+    try:
+        document = to_document(kind, data, name, quote=False)
+    except DocumentError as error:
+        artifact.check(name, "schema", error.faults)
+        return
+    index_faults = [] if file_name(document) == name else ["Its index is not its name's."]
+    if artifact.check(name, "schema", index_faults):
+        artifact.documents[name] = document
 
 
 def _why_denied(name: str) -> str:
@@ -147,43 +173,23 @@ def checksum_faults(manifest: Manifest, digests: dict[str, str]) -> Iterator[str
     listed = {file.name: file.sha256 for file in manifest.files}
     if len(listed) != len(manifest.files):
         yield "It lists a file twice."
-    for name in sorted(digests.keys() - {MANIFEST_FILE}):
+    present = digests.keys() - {MANIFEST_FILE}
+    for name in sorted(present):
         if name not in listed:
             yield f"{name} is not listed."
         elif listed[name] != digests[name]:
             yield f"{name} does not match its checksum."
-    for name in sorted(listed.keys() - (digests.keys() - {MANIFEST_FILE})):
-        yield f"{name if kind_of(name) else 'A listed file'} is listed, but is not here."
+    for name in sorted(listed.keys() - present):
+        subject = name if kind_of(name) else "A listed file"
+        yield f"{subject} is listed, but is not here."
 
 
 def unpack(archive: bytes, folder: Path) -> str | None:
-    """Unpack a downloaded zip's allow-listed files, or return why it is refused."""
-    if len(archive) > MAX_ARCHIVE_BYTES:
-        return f"The archive is over {MAX_ARCHIVE_BYTES:,} bytes."
+    """Write a zipped public folder's files into `folder`, or return why it is refused."""
     try:
-        with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
-            entries = zipped.infolist()
-            if fault := _archive_fault(entries):
-                return fault
-            for entry in entries:
-                with zipped.open(entry) as file:
-                    # One byte more, or a file that claims to be empty would skip its checksum.
-                    (folder / entry.filename).write_bytes(file.read(entry.file_size + 1))
-    except _DAMAGE:
-        return "The archive is not a sound zip file."
-    return None
-
-
-def _archive_fault(entries: list[zipfile.ZipInfo]) -> str | None:
-    if len(entries) > MAX_ENTRIES or sum(entry.file_size for entry in entries) > MAX_ARTIFACT_BYTES:
-        return "The archive unpacks to more than a public folder may hold."
-    if len({entry.filename for entry in entries}) != len(entries):
-        return "The archive holds a name twice."
-    for entry in entries:
-        if kind_of(entry.filename) is None:
-            return "The archive holds a name that is not on the allow-list."
-        if stat.S_IFMT(entry.external_attr >> 16) not in (0, stat.S_IFREG):
-            return "The archive holds something that is not an ordinary file."
-        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            return "The archive uses a compression whose output cannot be bounded."
+        files = read_archive(archive, is_allowed=lambda name: kind_of(name) is not None)
+    except ArchiveError as error:
+        return str(error)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
     return None
