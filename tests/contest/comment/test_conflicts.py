@@ -6,10 +6,10 @@ import time
 import pytest
 
 from mlx_referee.cli import main
-from mlx_referee.contest.comment.conflicts import notice
+from mlx_referee.contest.comment.conflicts import POLL_SECONDS, POLLS, notice
 from support.board import Contest, sha
 from support.challenges import commit_all, git
-from support.github import TOKEN
+from support.github import TOKEN, reply
 
 
 @pytest.fixture
@@ -54,6 +54,32 @@ def test_a_notice_is_given_once_for_each_commit_and_goes_when_the_conflict_does(
     github.conflicting = set()
     tell()
     assert github.comments == [result, pasted]
+
+
+def test_a_pull_request_that_github_never_decides_delays_no_other_and_is_given_up_on(
+    github, tell, monkeypatch, capsys
+):
+    github.add_pull(7, sha("a"))
+    github.add_pull(8, sha("b"))
+    github.conflicting = {7, 8}
+
+    def never_decide(request, answer):
+        if request.path.endswith("/pulls/7"):
+            return reply({"mergeable": None})
+        return answer()
+
+    notices_at_each_wait = []
+
+    def sleep(seconds):
+        if seconds == POLL_SECONDS:
+            notices_at_each_wait.append(len(github.comments))
+
+    github.intercept = never_decide
+    monkeypatch.setattr(time, "sleep", sleep)
+    tell()
+    assert notices_at_each_wait == [0] + [1] * (POLLS - 2)
+    assert [comment["pull"] for comment in github.comments] == [8]
+    assert "has not yet said whether 1 pull requests" in capsys.readouterr().err
 
 
 def test_the_notices_commands_end_the_conflict_and_keep_the_entry_as_it_was(tmp_path):
