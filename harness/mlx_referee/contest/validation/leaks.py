@@ -13,13 +13,15 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from mlx_referee.contest.validation.windows import Items, Windows
-from mlx_referee.formats.encodings import BASE64, HEX, Decoder
+from mlx_referee.formats.encodings import BASE64, HEX, Decoder, Encoding
 from mlx_referee.formats.private import AnyBundle, Bundle
 from mlx_referee.storage.bundled import SCHEMAS
 
-WINDOW, STRIDE = 24, 4
+WINDOW = 24
+STRIDE = 4
 """In letters and digits. Any stretch of WINDOW + STRIDE - 1 of them from a hidden text is found."""
-SHORTEST_ANSWER, SHORTEST_SECRET = 10, 8
+SHORTEST_ANSWER = 10
+SHORTEST_SECRET = 8
 TOKEN_RUN = 8
 DECODINGS = 3
 """How many layers of encoding are taken off."""
@@ -39,7 +41,9 @@ _LEAST_VARIETY = 4
 """A window with fewer distinct items, such as 000000, is everywhere."""
 _ANSWER = "a hidden answer"
 _MACHINE_WORDS = "bubblewrap Accelerate reference BLAS"
-_ESCAPE = re.compile(r'\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([\\"/bfnrt]))')
+_ESCAPE = re.compile(
+    r'\\(?:u(?P<unicode>[0-9a-fA-F]{4})|x(?P<byte>[0-9a-fA-F]{2})|(?P<character>[\\"/bfnrt]))'
+)
 # Far shorter stretches than the review's scan could afford to follow through gigabytes.
 _STRETCHES = {
     BASE64: re.compile(rb"[A-Za-z0-9+/_-]{11,}(?:\r?\n[A-Za-z0-9+/_-]+)*"),
@@ -69,16 +73,15 @@ class LeakScanner:
         self._texts: dict[_Sought, Windows] = {}
         self._runs = Windows(TOKEN_RUN)
         # An answer may well be "correctness" or "memory limit". The formats' own words are no leak.
-        self._own_words = _letters(
-            "".join([*(path.read_text("utf-8") for path in SCHEMAS.glob("*.json")), _MACHINE_WORDS])
-        )
+        schemas = "".join(path.read_text("utf-8") for path in SCHEMAS.glob("*.json"))
+        self._own_words = _letters(schemas + _MACHINE_WORDS)
         for bundle in bundles:
             self._add_bundle(bundle)
         for name in SECRET_NAMES:
             value = env.get(name, "").strip()
             if name == "R2_BUCKET_ENDPOINT" and re.match(r"https?://[\w.:-]+(/|$)", value):
                 value = urlsplit(value).netloc
-            self._add_text(value, f"the value of {name}", SHORTEST_SECRET)
+            self._add_text(value, f"the value of {name}", shortest=SHORTEST_SECRET)
 
     def scan(self, content: bytes) -> list[str]:
         """Name the kinds of leak found: never the thing, nor its place in the hidden data."""
@@ -86,17 +89,19 @@ class LeakScanner:
         for view in _views(content, DECODINGS):
             text = view.decode(errors="ignore")
             found.update(self._texts_in(_letters(text)))
-            if any(map(self._holds_a_run, _numbers(view, text))):
+            if any(self._holds_a_run(numbers) for numbers in _numbers(view, text)):
                 found.add("a run of hidden tokens")
         return sorted(found)
 
     def _texts_in(self, letters: str) -> Iterator[str]:
         codes = _codes(letters)
         for sought, windows in self._texts.items():
-            if any(self._is_telling(letters[at], sought) for at in windows.found_in(codes)):
+            places = windows.found_in(codes)
+            if any(self._is_a_leak(letters[place], sought) for place in places):
                 yield sought.kind
 
-    def _is_telling(self, window: str, sought: _Sought) -> bool:
+    def _is_a_leak(self, window: str, sought: _Sought) -> bool:
+        """Say whether a window that was found is a leak, and not chance."""
         if sought.kind == _ANSWER and window in self._stated:
             return False
         if sought.short and window in self._own_words:
@@ -104,32 +109,42 @@ class LeakScanner:
         return len(set(window)) >= _LEAST_VARIETY
 
     def _holds_a_run(self, numbers: Sequence[int]) -> bool:
-        runs = (numbers[at] for at in self._runs.found_in(np.array(numbers, np.uint64)))
-        return any(len(set(run)) >= _LEAST_VARIETY and max(run) < 2**31 for run in runs)
+        for place in self._runs.found_in(np.array(numbers, np.uint64)):
+            run = numbers[place]
+            if len(set(run)) >= _LEAST_VARIETY and max(run) < 2**31:
+                return True
+        return False
 
     def _add_bundle(self, bundle: AnyBundle) -> None:
         for text in bundle.texts:
             self._add_text(text, "text from a hidden prompt")
-        for tokens in (case.tokens for case in bundle.golden.cases):
-            self._add_tokens(tokens)
-        for case in bundle.golden.cases if isinstance(bundle, Bundle) else ():
-            self._add_tokens([step.expected for step in case.steps])
-        for question in bundle.questions.cases if bundle.questions else ():
+        for any_case in bundle.golden.cases:
+            self._add_tokens(any_case.tokens)
+        if isinstance(bundle, Bundle):
+            for case in bundle.golden.cases:
+                self._add_tokens([step.expected for step in case.steps])
+        if bundle.questions is None:
+            return
+        for question in bundle.questions.cases:
             self._add_text(question.prompt, "text from a hidden question")
             self._add_tokens(question.prompt_tokens)
-            spellings = [question.expected_response or "", question.baseline_answer]
-            for answer in (*spellings, *question.accepted_responses):
+            self._add_text(question.expected_response or "", _ANSWER)
+            self._add_text(question.baseline_answer, _ANSWER)
+            for answer in question.accepted_responses:
                 self._add_text(answer, _ANSWER)
 
     def _add_text(self, text: str, kind: str, shortest: int = SHORTEST_ANSWER) -> None:
         letters = _letters(text)
         if len(letters) < shortest:
             return
-        sought = _Sought(kind, min(len(letters), WINDOW), short=len(letters) <= 4 * WINDOW)
+        sought = _Sought(
+            kind=kind, width=min(len(letters), WINDOW), short=len(letters) <= 4 * WINDOW
+        )
         if sought not in self._texts:
             self._texts[sought] = Windows(sought.width)
         for start in range(0, len(letters), _PIECE):
-            self._texts[sought].add(_codes(letters[start : start + _PIECE + WINDOW]), STRIDE)
+            piece = letters[start : start + _PIECE + WINDOW]
+            self._texts[sought].add(_codes(piece), stride=STRIDE)
 
     def _add_tokens(self, tokens: Sequence[int]) -> None:
         self._runs.add(np.array(tokens, np.uint64))
@@ -142,20 +157,22 @@ def _letters(text: str) -> str:
 
 
 def _codes(letters: str) -> Items:
+    """Return each letter's code point."""
     return np.frombuffer(letters.encode("utf-32-le"), "<u4").astype(np.uint64)
 
 
 def _numbers(view: bytes, text: str) -> Iterator[Sequence[int]]:
     """Yield lists of integers: as they appear, under each JSON key, and packed as binary."""
-    yield list(map(int, _INTEGER.findall(text)))
+    yield [int(number) for number in _INTEGER.findall(text)]
     keyed = defaultdict(list)
     for key, number in _KEYED_INTEGER.findall(text):
         keyed[key].append(int(number))
     yield from keyed.values()
     if not view.isascii() or b"\0" in view:
-        for code in "HIQ":
-            size = array(code).itemsize
-            yield array(code, view[: len(view) // size * size])
+        for type_code in "HIQ":  # unsigned, of 16, 32 and 64 bits
+            size = array(type_code).itemsize
+            whole_bytes = len(view) - len(view) % size
+            yield array(type_code, view[:whole_bytes])
 
 
 def _views(content: bytes, layers: int) -> Iterator[bytes]:
@@ -164,21 +181,32 @@ def _views(content: bytes, layers: int) -> Iterator[bytes]:
     if layers == 0:
         return
     text = content.decode(errors="replace")
-    if (unescaped := _ESCAPE.sub(_unescape, text)) != text:
+    unescaped = _ESCAPE.sub(_unescape, text)
+    if unescaped != text:
+        # Going through UTF-16 joins the two halves of each escaped surrogate pair.
         joined = unescaped.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         yield from _views(joined.encode(), layers - 1)
         return
     for encoding, stretch in _STRETCHES.items():
-        decoded = [Decoder(encoding).feed(run, last=True) for run in stretch.findall(content)]
-        for shift, pieces in enumerate(zip(*decoded, strict=True)):
-            padded = encoding.group - 1 if shift else 0
-            yield from _views(_joined(piece[padded:] for piece in pieces), layers - 1)
+        for decoded in _decode_at_each_alignment(encoding, stretch.findall(content)):
+            yield from _views(decoded, layers - 1)
+
+
+def _decode_at_each_alignment(encoding: Encoding, stretches: list[bytes]) -> Iterator[bytes]:
+    """Yield all the stretches, decoded and joined, once for each place where a group may start."""
+    by_stretch = [Decoder(encoding).feed(stretch, last=True) for stretch in stretches]
+    by_alignment = zip(*by_stretch, strict=True)
+    for alignment, pieces in enumerate(by_alignment):
+        padding = encoding.group - 1 if alignment else 0
+        yield _joined(piece[padding:] for piece in pieces)
 
 
 def _unescape(match: re.Match[str]) -> str:
-    if code := match[1] or match[2]:
+    code = match["unicode"] or match["byte"]
+    if code:
         return chr(int(code, 16))
-    return match[3] if match[3] in '\\"/' else "\n"
+    character = match["character"]
+    return character if character in '\\"/' else "\n"
 
 
 def _joined(pieces: Iterable[bytes]) -> bytes:

@@ -4,13 +4,16 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from mlx_referee.contest.data import bundles_at
 from mlx_referee.contest.decide import decide
 from mlx_referee.contest.validation import consistency
 from mlx_referee.contest.validation.artifact import Scan, checksum_faults, open_artifact, peek
+from mlx_referee.contest.validation.leaks import LeakScanner
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.differences import differences
 from mlx_referee.formats.private import AnyBundle
@@ -34,6 +37,13 @@ class Validation:
         return [finding for finding in self.findings if finding.outcome == "failed"]
 
 
+class PrivateMaterial(NamedTuple):
+    """The hidden bundles by their digests, and a scan for them and for this process's secrets."""
+
+    bundles: dict[str, AnyBundle]
+    scan: Scan
+
+
 def validate(
     folder: Path,
     challenge: Path | None = None,
@@ -48,44 +58,49 @@ def validate(
         stated = stated_in(peek(folder, "setup.json", "merge.json"))
         bundles, scan = private_material(private, challenge, stated)
     artifact = open_artifact(folder, scan)
-    findings, documents = artifact.findings, artifact.documents
-    manifest, score = documents.get(MANIFEST_FILE), documents.get(SCORE_FILE)
+    findings = artifact.findings
+    manifest = artifact.documents.get(MANIFEST_FILE)
+    score = artifact.documents.get(SCORE_FILE)
     if isinstance(manifest, Manifest):
-        findings += findings_of(
-            MANIFEST_FILE, "checksums", checksum_faults(manifest, artifact.digests)
-        )
+        faults = checksum_faults(manifest, artifact.digests)
+        findings += findings_of(MANIFEST_FILE, "checksums", faults)
     if scan is None:
         findings.append(Finding("run", "no leak", "skipped", "It needs --private."))
     if not (artifact.complete and isinstance(score, Score) and isinstance(manifest, Manifest)):
         note = "A file that it needs is missing or malformed."
-        return Validation([*findings, Finding("run", _RECOMPUTED, "skipped", note)])
+        findings.append(Finding("run", _RECOMPUTED, "skipped", note))
+        return Validation(findings)
 
-    records = records_from(list(documents.values()))
+    records = records_from(list(artifact.documents.values()))
     findings += findings_of("run", "the records agree", consistency.record_faults(records))
     findings += _recomputed_findings(score, records)
     findings += _commit_findings(records, manifest, commit)
     if challenge is None:
-        findings.append(
-            Finding("run", "trusted rules and digests", "skipped", "It needs --challenge.")
-        )
+        note = "It needs --challenge."
+        findings.append(Finding("run", "trusted rules and digests", "skipped", note))
     else:
+        # Imported here to save start-up time: only this branch needs anything from isolation/.
         from mlx_referee.contest.validation.trusted import trusted_findings
 
         findings += trusted_findings(records, challenge, commit, bundles)
-    return Validation(findings, None if Validation(findings).faults else score)
+    if any(finding.outcome == "failed" for finding in findings):
+        return Validation(findings)
+    return Validation(findings, score)
 
 
 def _recomputed_findings(score: Score, records: Records) -> list[Finding]:
     """Decide the run again, and for hidden data, what it may publish."""
+    findings = []
     try:
         expected = decide(records.setup.challenge, records)
-        leaks = list(consistency.privacy_faults(records)) if records.setup.hidden else None
+        if records.setup.hidden:
+            leaks = consistency.privacy_faults(records)
+            findings += findings_of("run", "hidden cases stay private", leaks)
     except (ArithmeticError, ValueError):
         fault = "The records hold timings that no score can be computed from."
         return findings_of("run", _RECOMPUTED, [fault])
-    findings = [] if leaks is None else findings_of("run", "hidden cases stay private", leaks)
-    keys = differences(replace(score, schema_version=expected.schema_version), expected)
-    faults = (f"{key} is not what the records give." for key in keys)
+    stored = replace(score, schema_version=expected.schema_version)
+    faults = [f"{key} is not what the records give." for key in differences(stored, expected)]
     findings += findings_of("run", _RECOMPUTED, faults)
     phases = expected.estimates.phases.values() if expected.estimates else ()
     if any(phase.bootstrap and not phase.bootstrap.recomputed for phase in phases):
@@ -96,16 +111,19 @@ def _recomputed_findings(score: Score, records: Records) -> list[Finding]:
 
 def _commit_findings(records: Records, manifest: Manifest, commit: str | None) -> list[Finding]:
     recorded = records.setup.commit
-    apart = (
-        ["The manifest and setup.json name different commits."]
-        if manifest.commit != recorded
-        else []
-    )
-    findings = findings_of("run", "one commit throughout", apart)
+    faults = []
+    if manifest.commit != recorded:
+        faults.append("The manifest and setup.json name different commits.")
+    findings = findings_of("run", "one commit throughout", faults)
+
+    rule = "the expected commit"
     if commit is None:
-        return [*findings, Finding("run", "the expected commit", "skipped", "It needs --commit.")]
-    other = ["The run is of another commit, or of none."] if recorded != commit else []
-    return findings + findings_of("run", "the expected commit", other)
+        findings.append(Finding("run", rule, "skipped", "It needs --commit."))
+    elif commit != recorded:
+        findings.append(Finding("run", rule, "failed", "The run is of another commit, or of none."))
+    else:
+        findings.append(Finding("run", rule, "passed"))
+    return findings
 
 
 def stated_in(documents: Iterable[Document]) -> str:
@@ -119,11 +137,7 @@ def stated_in(documents: Iterable[Document]) -> str:
     return msgspec.json.encode(parts).decode()
 
 
-def private_material(
-    private: str, challenge: Path | None, stated: str
-) -> tuple[dict[str, AnyBundle], Scan]:
-    from mlx_referee.contest.data import bundles_at
-    from mlx_referee.contest.validation.leaks import LeakScanner
-
+def private_material(private: str, challenge: Path | None, stated: str) -> PrivateMaterial:
     bundles = bundles_at(private, challenge)
-    return bundles, LeakScanner(bundles.values(), os.environ, stated).scan
+    scanner = LeakScanner(bundles.values(), os.environ, stated)
+    return PrivateMaterial(bundles=bundles, scan=scanner.scan)

@@ -22,21 +22,26 @@ class Windows:
 
     def add(self, items: Items, stride: int = 1) -> None:
         """Add the window at every `stride`-th position, and the last one."""
-        if len(items) >= self.width:
-            hashes = self._hashes(items)
-            self._added.frombytes(hashes[:-1:stride].tobytes() + hashes[-1:].tobytes())
+        if len(items) < self.width:
+            return
+        hashes = self._hashes(items)
+        self._added.frombytes(hashes[:-1:stride].tobytes())
+        self._added.frombytes(hashes[-1:].tobytes())
 
     def found_in(self, items: Items) -> Iterator[slice]:
         """Yield where each known window first occurs in `items`."""
         if len(items) < self.width or not self._added:
             return
         hashes = self._hashes(items)
-        nearest = self._sorted.take(self._sorted.searchsorted(hashes), mode="clip")
-        starts = np.flatnonzero(nearest == hashes)
-        for start in starts[np.unique(hashes[starts], return_index=True)[1]]:
+        places = self._sorted.searchsorted(hashes)
+        nearest_known = self._sorted.take(places, mode="clip")
+        starts = np.flatnonzero(nearest_known == hashes)
+        _, first_occurrences = np.unique(hashes[starts], return_index=True)
+        for start in starts[first_occurrences]:
             yield slice(start, start + self.width)
 
     def _hashes(self, items: Items) -> Items:
+        """Hash the window at every position: a weighted sum of its items, modulo 2**64."""
         return np.correlate(items, self._weights, "valid")
 
     @cached_property
