@@ -1,7 +1,10 @@
 import hashlib
+import logging
 import re
 import shutil
+import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import huggingface_hub as hf
@@ -11,7 +14,15 @@ from huggingface_hub.hf_api import api
 from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
 from mlx_referee.errors import RunError
-from mlx_referee.models.hub import NotOnHubError, RemoteFile, _meter, fetch, list_files
+from mlx_referee.models import hub_requests
+from mlx_referee.models.hub import (
+    NotOnHubError,
+    RemoteFile,
+    _meter,
+    fetch,
+    list_files,
+    resolve_revision,
+)
 from mlx_referee.progress import Progress
 from support.challenges import read_public, referee
 from support.hub import REPO, REVISION
@@ -44,14 +55,19 @@ def test_a_cached_model_needs_no_network(hub, set_up):
     assert hub.server.log == []
 
 
-def test_a_try_at_a_gated_model_without_a_token_spoils_no_later_one(hub, set_up, cache):
+def test_a_try_at_a_gated_model_without_a_token_spoils_no_later_one(hub, set_up):
     hub.token = "hf_granted"
     assert "is gated. Accept its terms" in set_up(2).stderr
     set_up(0, HF_TOKEN=hub.token)
 
+
+def test_a_list_of_a_models_files_that_has_no_digest_is_fetched_again(set_up, cache):
+    set_up(0)
     (listing,) = cache.glob("models/*/*.json")
-    listing.write_text(re.sub(r"[0-9a-f]{64}", "*" * 64, listing.read_text()))  # as once stored
-    set_up(0, HF_TOKEN=hub.token)
+    listing.write_text(re.sub(r"[0-9a-f]{64}", "*" * 64, listing.read_text()))
+    listing.with_suffix(".sha256").unlink()
+    set_up(0)
+    assert "*" not in listing.read_text()
 
 
 @pytest.fixture
@@ -97,11 +113,88 @@ def test_a_rate_limit_of_five_minutes_is_waited_out(hub, fetch_weights, waits, s
 
 
 def test_a_rate_limit_that_does_not_lift_is_named_after_one_wait(hub, fetch_weights, waits):
-    hub.limited_seconds, hub.states_its_limit = 10_000, False
+    hub.limited_seconds = 10_000
+    hub.states_its_limit = False
     with pytest.raises(RunError) as raised:
         fetch_weights()
     assert re.search("rate limit.*HF_TOKEN", raised.value.detail)
     assert 300 <= sum(waits) <= 330
+
+
+def test_each_wait_for_a_rate_limit_is_announced(hub, fetch_weights, waits, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(
+        hub_requests._log, "warning", lambda text, *values: warnings.append(text % values)
+    )
+    hub.limited_seconds = 40
+    fetch_weights()
+    assert warnings == ["Waiting 41 s for Hugging Face's rate limit to lift."]
+
+
+def test_a_rate_limit_that_is_stated_to_last_too_long_is_not_waited_for(hub, fetch_weights, waits):
+    hub.limited_seconds = 10_000
+    with pytest.raises(RunError):
+        fetch_weights()
+    assert waits == []
+
+
+def library_state():
+    session = hf.get_session()
+    return {
+        "session": session,
+        "timeout": session.timeout,
+        "hooks": {event: list(hooks) for event, hooks in session.event_hooks.items()},
+        "log level": logging.getLogger("huggingface_hub").level,
+    }
+
+
+def test_the_librarys_global_state_is_left_as_it_was(hub, fetch_weights, waits, monkeypatch):
+    statuses = []
+    callers_hooks = [lambda response: statuses.append(response.status_code)]
+    monkeypatch.setitem(hf.get_session().event_hooks, "response", callers_hooks)
+    before = library_state()
+
+    hub.refusal = 404
+    with pytest.raises(NotOnHubError):
+        fetch_weights()
+    assert library_state() == before
+
+    hub.refusal = None
+    hub.limited_seconds = 10
+    list_files(REPO, resolve_revision(REPO, None))
+    fetch_weights()
+    assert library_state() == before
+    assert {200, 404, 429} <= set(statuses)
+
+
+def test_another_threads_use_of_the_library_is_left_alone(hub, fetch_weights, waits):
+    hub.limited_seconds = 10
+
+    def ask_in_another_thread():
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(hf.get_session().get, hub.env["HF_ENDPOINT"]).result()
+
+    assert hub_requests.ask_hub("anything", ask_in_another_thread).status_code == 429
+    assert waits == []
+
+
+@pytest.mark.parametrize("ask", [resolve_revision, list_files])
+def test_a_hub_that_never_answers_is_given_up_on(fetch_weights, waits, monkeypatch, ask):
+    monkeypatch.setattr(hub_requests, "TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr(hf.constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        _, port = silent.getsockname()
+        monkeypatch.setattr(api, "endpoint", f"http://127.0.0.1:{port}")
+        with pytest.raises(RunError) as raised:
+            ask(REPO, REVISION)
+    assert "ReadTimeout" in raised.value.detail
+
+
+def test_a_spoiled_download_is_tried_once_more(hub, fetch_weights):
+    hub.corrupt = True
+    with pytest.raises(RunError):
+        fetch_weights()
+    assert hub.downloads == [(WEIGHTS, 0), (WEIGHTS, 0)]
 
 
 class Counting(Progress):
@@ -113,8 +206,11 @@ class Counting(Progress):
 
 @pytest.mark.parametrize("ignore_ranges", [False, True])
 def test_a_cut_connection_is_resumed(hub, fetch_weights, ignore_ranges):
-    hub.stop_at, hub.cuts, hub.ignore_ranges = 100_000, 1, ignore_ranges
-    fetch_weights(progress=(progress := Counting()))
+    hub.stop_at = 100_000
+    hub.cuts = 1
+    hub.ignore_ranges = ignore_ranges
+    progress = Counting()
+    fetch_weights(progress=progress)
     assert [at for _, at in hub.downloads] == [0, 0 if ignore_ranges else 100_000]
     assert progress.done == len(hub.files[WEIGHTS])
 
@@ -125,7 +221,8 @@ def test_a_download_that_stays_cut_is_incomplete_and_the_next_run_fetches_it(hub
     assert result.failure["code"] == "download_failed"
     assert "Signature" not in result.stderr
     assert list(cache.rglob(f"{WEIGHTS}*")) == []
-    hub.stop_at, hub.downloads = None, []
+    hub.stop_at = None
+    hub.downloads = []
     set_up(0)
     assert [at for name, at in hub.downloads if name == WEIGHTS] == [0]
 
@@ -239,7 +336,8 @@ def test_a_bad_large_file_is_the_submissions_failure(hub, challenge, path, messa
 
 
 def test_a_download_through_xet_is_counted_once_and_in_silence(capfd):
-    progress, file = Counting(), RemoteFile(REPO, REVISION, WEIGHTS, 100, "")
+    progress = Counting()
+    file = RemoteFile(REPO, REVISION, WEIGHTS, size=100, checksum="")
     report = SimpleNamespace(
         total_bytes=100,
         total_bytes_completed=100,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from filelock import FileLock
@@ -19,6 +20,8 @@ from mlx_referee.storage.cache import cache_area, require_room, use_entry
 from mlx_referee.storage.digests import known_sha256
 from mlx_referee.storage.files import expand_home, read_file_up_to, write_atomically
 from mlx_referee.storage.trees import digest_of, file_sha256
+
+_HUB_ID = re.compile(r"([A-Za-z0-9][\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 
 
 class ModelError(UsageError):
@@ -44,6 +47,43 @@ class Checkpoint:
         return config_setting(self.files["config.json"], *names)
 
 
+class ModelPeek(NamedTuple):
+    """What can be known of a model without its weights."""
+
+    stored_bytes: int
+    config: Path | None
+    """A gated model shows anyone its size, but its config.json only to those with access."""
+
+
+@dataclass(frozen=True)
+class _LocalFiles:
+    files: dict[str, Path]
+    strays: dict[str, Path]
+    """Weight files beside the model that are no part of it."""
+
+
+@dataclass(frozen=True)
+class _HubModel:
+    """A model's folder in the cache, and the files that the hub lists for it."""
+
+    repo: str
+    folder: Path
+    listing: list[hub.RemoteFile]
+
+    def fetch(self, file: hub.RemoteFile, progress: Progress) -> str:
+        return hub.fetch(file, self.folder / file.name, progress)
+
+    def files_without_strays(self) -> list[hub.RemoteFile]:
+        """Fetch the index, if there is one, and keep only the weights that it lists."""
+        by_name = {file.name: file for file in self.listing}
+        index = None
+        if INDEX in by_name:
+            self.fetch(by_name[INDEX], Progress())
+            index = self.folder / INDEX
+        strays = stray_weights(by_name, index, where=self.repo)
+        return [file for file in self.listing if file.name not in strays]
+
+
 def get_checkpoint(model: Model, base_folder: Path, progress: Progress) -> Checkpoint:
     """Fetch and verify a model. A relative path starts at `base_folder`."""
     if model.id is not None and model.revision is not None:
@@ -52,10 +92,8 @@ def get_checkpoint(model: Model, base_folder: Path, progress: Progress) -> Check
         except hub.NotOnHubError as error:
             raise ModelError("id", str(error)) from None
     else:
-        files, strays = _local_files(model, base_folder)
-        digests = {name: known_sha256(path) for name, path in (files | strays).items()}
-        checkpoint = Checkpoint(files, digest_of(digests))
-    if model.sha256 not in (None, checkpoint.sha256):
+        checkpoint = _from_folder(model, base_folder)
+    if model.sha256 is not None and model.sha256 != checkpoint.sha256:
         raise ModelError(
             "sha256",
             f"the model's files have the digest {checkpoint.sha256}."
@@ -64,101 +102,109 @@ def get_checkpoint(model: Model, base_folder: Path, progress: Progress) -> Check
     return checkpoint
 
 
-def peek_at_model(model: Model, base_folder: Path) -> tuple[int, Path | None]:
-    """Return a model's size and its config.json, without fetching or reading its weights.
-
-    A gated model shows anyone its size, but its config.json only to those with access.
-    """
+def peek_at_model(model: Model, base_folder: Path) -> ModelPeek:
+    """Return a model's size and its config.json, without fetching or reading its weights."""
     if model.id is None or model.revision is None:
-        files, _ = _local_files(model, base_folder)
-        return sum(path.stat().st_size for path in files.values()), files["config.json"]
-    with _hub_folder(model.id, model.revision) as (folder, remote):
-        (config,) = (file for file in remote if file.name == "config.json")
+        files = _local_files(model, base_folder).files
+        stored_bytes = sum(path.stat().st_size for path in files.values())
+        return ModelPeek(stored_bytes, config=files["config.json"])
+    with _locked_hub_model(model.id, model.revision) as hub_model:
+        config = next(file for file in hub_model.listing if file.name == "config.json")
         try:
-            hub.fetch(config, folder / config.name, Progress())
+            hub_model.fetch(config, Progress())
         except hub.NotOnHubError:
-            return sum(file.size for file in remote), None
-        return sum(file.size for file in _without_strays(folder, remote)), folder / config.name
+            stored_bytes = sum(file.size for file in hub_model.listing)
+            return ModelPeek(stored_bytes, config=None)
+        stored_bytes = sum(file.size for file in hub_model.files_without_strays())
+        return ModelPeek(stored_bytes, config=hub_model.folder / config.name)
 
 
-def _local_files(model: Model, base_folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
-    """Return the model's files, and the stray weight files beside them."""
+def _from_folder(model: Model, base_folder: Path) -> Checkpoint:
+    local = _local_files(model, base_folder)
+    all_files = local.files | local.strays
+    digests = {name: known_sha256(path) for name, path in all_files.items()}
+    return Checkpoint(local.files, sha256=digest_of(digests))
+
+
+def _local_files(model: Model, base_folder: Path) -> _LocalFiles:
     folder = base_folder / expand_home(model.path or "")
     if not folder.is_dir():
         raise ModelError("path", f"{folder} is not a folder. Correct the path.")
-    entries = {path.name: path for path in sorted(folder.iterdir())}
-    wanted = {name: path for name, path in entries.items() if is_wanted(name)}
-    files = {name: path.resolve() for name, path in wanted.items() if path.is_file()}
-    if wanted and all(path.is_symlink() and not path.exists() for path in wanted.values()):
+    entries = sorted(folder.iterdir())
+    wanted = [path for path in entries if is_wanted(path.name)]
+    if wanted and all(path.is_symlink() and not path.exists() for path in wanted):
         raise UsageError(
             f"{folder}: its files are links that lead nowhere. Copy the model again with `cp -RL`."
         )
-    require_model([name for name in entries if name in files or name not in wanted], folder)
+    files = {path.name: path.resolve() for path in wanted if path.is_file()}
+    unwanted_names = [path.name for path in entries if not is_wanted(path.name)]
+    require_model([*files, *unwanted_names], where=folder)
     for name, path in files.items():
         if read_file_up_to(path, len(LFS_POINTER)) == LFS_POINTER:
             raise UsageError(
                 f"{folder / name}: is only a git LFS pointer. To fetch the model's files, run"
                 " `git lfs install` and then `git lfs pull` in that folder."
             )
-    strays = {name: files.pop(name) for name in stray_weights(files, files.get(INDEX), folder)}
-    return files, strays
+    stray_names = stray_weights(files, index=files.get(INDEX), where=folder)
+    return _LocalFiles(
+        files={name: path for name, path in files.items() if name not in stray_names},
+        strays={name: path for name, path in files.items() if name in stray_names},
+    )
 
 
-def remote_files(repo: str, revision: str) -> list[hub.RemoteFile]:
-    remote = hub.list_files(repo, revision)
-    require_model([file.name for file in remote], repo)
-    return [file for file in remote if is_wanted(file.name)]
-
-
-def _without_strays(folder: Path, remote: list[hub.RemoteFile]) -> list[hub.RemoteFile]:
-    """Fetch the index, if there is one, and keep only the weights that it lists."""
-    files = {file.name: file for file in remote}
-    if INDEX in files:
-        hub.fetch(files[INDEX], folder / INDEX, Progress())
-    strays = stray_weights(files, folder / INDEX if INDEX in files else None, remote[0].repo)
-    return [file for file in remote if file.name not in strays]
+def _from_hub(repo: str, revision: str, progress: Progress) -> Checkpoint:
+    with _locked_hub_model(repo, revision) as hub_model:
+        folder = hub_model.folder
+        needed = hub_model.files_without_strays()
+        missing_bytes = sum(hub.bytes_to_fetch(file, folder / file.name) for file in needed)
+        require_room(folder, missing_bytes, f"Downloading {repo}")
+        digests = {file.name: hub_model.fetch(file, progress) for file in needed}
+    files = {name: folder / name for name in digests}
+    # A stray is never downloaded. Weights are kept in LFS, so the listing has their SHA-256.
+    stray_digests = {file.name: file.checksum for file in hub_model.listing if file not in needed}
+    return Checkpoint(files, sha256=digest_of(digests | stray_digests))
 
 
 @contextmanager
-def _hub_folder(repo: str, revision: str) -> Iterator[tuple[Path, list[hub.RemoteFile]]]:
+def _locked_hub_model(repo: str, revision: str) -> Iterator[_HubModel]:
     """Lock a model's folder in the cache, and list the files that belong in it."""
     entry = cache_area("models") / repo.replace("/", "--")
     use_entry("models", entry)
     folder = entry / revision
     folder.mkdir(exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        listing = folder.with_suffix(".json")  # a commit never changes, so later runs stay offline
-        remote = _stored_listing(listing)
-        if not remote or any(file.masked for file in remote):  # the first release stored those
-            remote = remote_files(repo, revision)
-            if not any(file.masked for file in remote):
-                write_atomically(listing, msgspec.json.encode(remote))
-                write_atomically(listing.with_suffix(".sha256"), file_sha256(listing).encode())
-        yield folder, remote
+        stored = folder.with_suffix(".json")  # a commit never changes, so later runs stay offline
+        listing = _read_listing(stored)
+        if listing is None:
+            listing = _remote_files(repo, revision)
+            if not any(file.masked for file in listing):  # a later run may have access
+                _write_listing(stored, listing)
+        yield _HubModel(repo, folder, listing)
 
 
-def _stored_listing(listing: Path) -> list[hub.RemoteFile]:
-    """Return nothing if it is damaged, since it would then ask the hub for what it has not."""
-    digest = listing.with_suffix(".sha256")
+def _remote_files(repo: str, revision: str) -> list[hub.RemoteFile]:
+    listing = hub.list_files(repo, revision)
+    require_model([file.name for file in listing], where=repo)
+    return [file for file in listing if is_wanted(file.name)]
+
+
+def _write_listing(path: Path, listing: list[hub.RemoteFile]) -> None:
+    write_atomically(path, msgspec.json.encode(listing))
+    write_atomically(path.with_suffix(".sha256"), file_sha256(path).encode())
+
+
+def _read_listing(path: Path) -> list[hub.RemoteFile] | None:
+    """Return None if it is missing or damaged. A damaged one would name files that do not exist."""
     try:
-        if digest.exists() and digest.read_bytes() != file_sha256(listing).encode():
-            return []
-        return msgspec.json.decode(listing.read_bytes(), type=list[hub.RemoteFile])
+        if path.with_suffix(".sha256").read_bytes() != file_sha256(path).encode():
+            return None
+        return msgspec.json.decode(path.read_bytes(), type=list[hub.RemoteFile])
     except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
-        return []
-
-
-def _from_hub(repo: str, revision: str, progress: Progress) -> Checkpoint:
-    with _hub_folder(repo, revision) as (folder, listing):
-        remote = _without_strays(folder, listing)
-        missing = sum(hub.bytes_to_fetch(file, folder / file.name) for file in remote)
-        require_room(folder, missing, f"Downloading {repo}")
-        digests = {file.name: hub.fetch(file, folder / file.name, progress) for file in remote}
-    strays = {file.name: file.checksum for file in listing if file not in remote}  # in LFS
-    return Checkpoint({name: folder / name for name in digests}, digest_of(digests | strays))
+        return None
 
 
 def pinned_model(model: str, revision: str | None) -> Model:
+    """Turn --model and --revision into an absolute folder, or a commit on the hub."""
     folder = expand_home(model)
     if folder.is_dir():
         if revision is not None:
@@ -169,7 +215,7 @@ def pinned_model(model: str, revision: str | None) -> Model:
             f"--model {model}: is a single file. Name a folder with the model's config.json,"
             " tokenizer and safetensors. mlx-lm cannot load GGUF or .bin weights."
         )
-    if not re.fullmatch(r"([A-Za-z0-9][\w.-]{0,95}/)?\w[\w.-]{0,95}", model, re.ASCII):
+    if not _HUB_ID.fullmatch(model):
         raise UsageError(f"--model {model}: is neither a folder nor an owner/name on Hugging Face.")
     try:
         return Model(id=model, revision=hub.resolve_revision(model, revision))
