@@ -5,11 +5,13 @@ import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import anthropic
 import msgspec
+import tenacity
 from anthropic.types import (
     Message,
     MessageParam,
@@ -24,9 +26,12 @@ _log = logging.getLogger(__name__)
 T = TypeVar("T")
 MAX_REPLY_TOKENS = 2048
 REQUEST_SECONDS = 60
-MAX_TURN_TOKENS, TURN_SECONDS, MAX_CALLS = 16_000, 600, 16
-"""The limits of one turn with tools, which may hold a long thought."""
+# The limits of one turn with tools, which may hold a long thought.
+MAX_TURN_TOKENS = 16_000
+TURN_SECONDS = 600
+MAX_CALLS = 16
 _LAST_TURN = "Your budget is spent. Answer now, from what you have read."
+_BAD_CALL = f"Make up to {MAX_CALLS} calls at once, of the tools that you have."
 _OTHER_MODEL = "Harmless work can cause that. Name another model in challenge.toml."
 _REFUSALS = {
     "bio": "biology",
@@ -85,7 +90,7 @@ class Toolbox:
     tokens: float
 
 
-_NO_TOOLS = Toolbox((), str, turns=1, tokens=math.inf)
+_NO_TOOLS = Toolbox(tools=(), use=str, turns=1, tokens=math.inf)
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,7 @@ class Claude:
     total_seconds: float
 
     def ask_each(self, system: str, messages: Sequence[str], reply: type[T]) -> list[T | NoVerdict]:
+        """Send each message by itself, with no tools."""
         inquiries = [Inquiry[T](message) for message in messages]
         return self.investigate_each(system, inquiries, reply, _NO_TOOLS)
 
@@ -106,6 +112,19 @@ class Claude:
         """Hold one conversation for each inquiry, so that none can influence another."""
         logging.getLogger("anthropic").setLevel(logging.WARNING)  # its debug log quotes requests
         _log.debug("Starting %d conversations with %s.", len(inquiries), self.model)
+        if not inquiries:
+            return []
+        request = self._request(system, reply, toolbox)
+        conversations = [
+            _Conversation(
+                request=request, inquiry=inquiry, reply=reply, toolbox=toolbox, retries=self.retries
+            )
+            for inquiry in inquiries
+        ]
+        return asyncio.run(self._hold_each(conversations))
+
+    def _request(self, system: str, reply: type, toolbox: Toolbox) -> dict[str, Any]:
+        """Return the arguments that every turn of every conversation shares."""
         request: dict[str, Any] = {
             "model": self.model,
             "max_tokens": MAX_REPLY_TOKENS,
@@ -116,15 +135,12 @@ class Claude:
             request["workspace_id"] = workspace
         if toolbox.tools:
             request |= {
-                "tools": [_definition(tool) for tool in toolbox.tools],
+                "tools": [_tool_definition(tool) for tool in toolbox.tools],
                 "cache_control": {"type": "ephemeral"},  # every turn repeats the turns before it
                 "max_tokens": MAX_TURN_TOKENS,
                 "timeout": TURN_SECONDS,
             }
-        conversations = [
-            _Conversation(request, inquiry, reply, toolbox, self.retries) for inquiry in inquiries
-        ]
-        return asyncio.run(self._hold_each(conversations)) if conversations else []
+        return request
 
     async def _hold_each(self, conversations: "Sequence[_Conversation[T]]") -> list[T | NoVerdict]:
         slots = asyncio.Semaphore(self.concurrency)
@@ -143,6 +159,13 @@ class Claude:
                 task.cancel()
             await asyncio.gather(*late, return_exceptions=True)
         return [NoVerdict("out of time") if task in late else task.result() for task in tasks]
+
+
+@dataclass(frozen=True)
+class _BilledResponse:
+    message: Message
+    tokens: int
+    """Those of every attempt at the turn."""
 
 
 @dataclass(frozen=True)
@@ -166,73 +189,113 @@ class _Conversation(Generic[T]):
 
     async def _take_turns(self, client: anthropic.AsyncAnthropic) -> T | NoVerdict:
         messages: list[MessageParam] = [{"role": "user", "content": self.inquiry.message}]
-        turns, tokens, last = self.toolbox.turns, self.toolbox.tokens, False
+        turns_left = self.toolbox.turns
+        tokens_left = self.toolbox.tokens
+        is_last_turn = False
         while True:
-            response, spent = await self._send(client, messages, last)
-            content: list[TextBlockParam | ToolResultBlockParam]
+            billed = await self._send(client, messages, is_last_turn)
+            response = billed.message
+            follow_up: list[TextBlockParam | ToolResultBlockParam] = []
             if response.stop_reason == "tool_use" and self.toolbox.tools:
-                calls = [block for block in response.content if block.type == "tool_use"]
-                content = [self._result(call, n < MAX_CALLS) for n, call in enumerate(calls)]
+                follow_up.extend(self._tool_results(response))
             elif response.stop_reason == "end_turn":
-                text = "".join(block.text for block in response.content if block.type == "text")
-                reply = msgspec.json.decode(text, type=self.reply)
-                content = [{"type": "text", "text": why} for why in self.inquiry.objections(reply)]
-                if not content:
+                reply = self._parse_reply(response)
+                for objection in self.inquiry.objections(reply):
+                    follow_up.append({"type": "text", "text": objection})
+                if not follow_up:
                     return reply
             else:
                 return NoVerdict(_why_stopped(response))
-            turns, tokens = turns - 1, tokens - spent
-            if last or turns == 0:
+            turns_left -= 1
+            tokens_left -= billed.tokens
+            if is_last_turn or turns_left == 0:
                 return NoVerdict("over budget")
             # A turn costs at least as much as the one before, so this leaves room for an answer.
-            if last := turns == 1 or tokens < 2 * spent:
-                content.append({"type": "text", "text": _LAST_TURN})
-            messages += [
-                {"role": "assistant", "content": response.content},
-                {"role": "user", "content": content},
-            ]
+            is_last_turn = turns_left == 1 or tokens_left < 2 * billed.tokens
+            if is_last_turn:
+                follow_up.append({"type": "text", "text": _LAST_TURN})
+            messages.append({"role": "assistant", "content": response.content})
+            messages.append({"role": "user", "content": follow_up})
 
     async def _send(
-        self, client: anthropic.AsyncAnthropic, messages: list[MessageParam], last: bool
-    ) -> tuple[Message, int]:
-        """Take one turn, and count its tokens. A reply that missed its schema is asked for anew."""
-        closing: dict[str, Any] = {"tool_choice": {"type": "none"}} if last else {}
-        spent = 0
-        for _ in range(1 + self.retries):
-            response = await client.messages.create(messages=messages, **self.request, **closing)
-            spent += _tokens(response.usage)
-            if response.stop_reason != "schema_enforcement_failed":
-                break
-        return response, spent
+        self, client: anthropic.AsyncAnthropic, messages: list[MessageParam], is_last_turn: bool
+    ) -> _BilledResponse:
+        """Take one turn. The SDK retries a failed request, but not a missed schema."""
+        request = dict(self.request)
+        if is_last_turn:
+            request["tool_choice"] = {"type": "none"}
+        responses: list[Message] = []
 
-    def _result(self, call: ToolUseBlock, allowed: bool) -> ToolResultBlockParam:
+        async def attempt() -> Message:
+            response: Message = await client.messages.create(messages=messages, **request)
+            responses.append(response)
+            return response
+
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_result(_missed_schema),
+            stop=tenacity.stop_after_attempt(1 + self.retries),
+        )
+        with suppress(tenacity.RetryError):  # the last response says why it is no answer
+            await retrying(attempt)
+        tokens = sum(_token_count(response.usage) for response in responses)
+        return _BilledResponse(message=responses[-1], tokens=tokens)
+
+    def _parse_reply(self, response: Message) -> T:
+        text = "".join(block.text for block in response.content if block.type == "text")
+        return msgspec.json.decode(text, type=self.reply)
+
+    def _tool_results(self, response: Message) -> list[ToolResultBlockParam]:
+        calls = [block for block in response.content if block.type == "tool_use"]
+        results = [self._use_tool(call) for call in calls[:MAX_CALLS]]
+        refusals = [_tool_result(call, _BAD_CALL, is_error=True) for call in calls[MAX_CALLS:]]
+        return results + refusals
+
+    def _use_tool(self, call: ToolUseBlock) -> ToolResultBlockParam:
         tool = next((tool for tool in self.toolbox.tools if tool.__name__ == call.name), None)
-        failed, text = True, f"Make up to {MAX_CALLS} calls at once, of the tools that you have."
-        if tool is not None and allowed:
-            try:
-                failed, text = False, self.toolbox.use(msgspec.convert(call.input, tool))
-            except msgspec.ValidationError as error:
-                text = str(error)
-        return {"type": "tool_result", "tool_use_id": call.id, "content": text, "is_error": failed}
+        if tool is None:
+            return _tool_result(call, _BAD_CALL, is_error=True)
+        try:
+            arguments = msgspec.convert(call.input, tool)
+            return _tool_result(call, self.toolbox.use(arguments), is_error=False)
+        except msgspec.ValidationError as error:
+            return _tool_result(call, str(error), is_error=True)
+
+
+def _tool_result(call: ToolUseBlock, text: str, *, is_error: bool) -> ToolResultBlockParam:
+    return {"type": "tool_result", "tool_use_id": call.id, "content": text, "is_error": is_error}
+
+
+def _missed_schema(response: Message) -> bool:
+    return response.stop_reason == "schema_enforcement_failed"
 
 
 def _why_stopped(response: Message) -> str:
-    if response.stop_reason == "refusal":
-        category = response.stop_details.category if response.stop_details else None
-        return f"refusal over {_REFUSALS[category]}" if category in _REFUSALS else "refusal"
-    return "malformed reply" if response.stop_reason == "schema_enforcement_failed" else "cut off"
+    if _missed_schema(response):
+        return "malformed reply"
+    if response.stop_reason != "refusal":
+        return "cut off"
+    category = response.stop_details.category if response.stop_details else None
+    if category in _REFUSALS:
+        return f"refusal over {_REFUSALS[category]}"
+    return "refusal"
 
 
-def _tokens(usage: Usage) -> int:
-    cached = (usage.cache_creation_input_tokens or 0) + (usage.cache_read_input_tokens or 0)
-    return usage.input_tokens + cached + usage.output_tokens
+def _token_count(usage: Usage) -> int:
+    written_to_cache = usage.cache_creation_input_tokens or 0
+    read_from_cache = usage.cache_read_input_tokens or 0
+    return usage.input_tokens + written_to_cache + read_from_cache + usage.output_tokens
 
 
-def _schema(kind: type) -> dict[str, Any]:
-    definitions = msgspec.json.schema(kind)["$defs"]
-    return {**definitions.pop(kind.__name__), **({"$defs": definitions} if definitions else {})}
+def _schema(struct: type) -> dict[str, Any]:
+    """Return a Struct's JSON schema with its own fields at the top, and not behind a $ref."""
+    definitions = msgspec.json.schema(struct)["$defs"]
+    schema: dict[str, Any] = definitions.pop(struct.__name__)
+    if definitions:
+        schema["$defs"] = definitions
+    return schema
 
 
-def _definition(tool: type) -> ToolParam:
+def _tool_definition(tool: type) -> ToolParam:
     schema = _schema(tool)
-    return {"name": tool.__name__, "description": schema.pop("description"), "input_schema": schema}
+    description = schema.pop("description")
+    return {"name": tool.__name__, "description": description, "input_schema": schema}

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 import github
 import httpx2
 import requests
+import tenacity
+from github.Artifact import Artifact
 from github.IssueComment import IssueComment
 from github.PullRequest import PullRequest
 
@@ -23,9 +25,13 @@ T = TypeVar("T")
 ATTEMPTS = 4
 RETRY_SECONDS = 1.0
 MAX_WAIT_SECONDS = 180
+"""A rate limit that lifts later than this is not waited for."""
 RECENT_PULLS = 300
 MAX_PAGES = 30
 _PAGE_SIZE = 100
+_UNSTATED_WAIT_SECONDS = 60
+_DOWNLOAD_TIMEOUT_SECONDS = 60
+_MAX_DESCRIPTION_CHARACTERS = 140
 _PERMISSIONS = (
     "The token needs actions: read and contents: read; to comment, pull-requests: write and"
     " statuses: write; for the board, pull-requests: read and pages: write. The run and the pull"
@@ -39,6 +45,14 @@ class GitHubError(RefereeError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+class _TransientGitHubError(GitHubError):
+    """An outage, or a rate limit that lifts in `lifts_in` seconds."""
+
+    def __init__(self, problem: str, lifts_in: float | None = None) -> None:
+        super().__init__(f"{problem} Run this job again later.")
+        self.lifts_in = lifts_in
 
 
 @dataclass(frozen=True)
@@ -79,6 +93,8 @@ def api_url() -> str:
 
 
 class GitHub:
+    """One repository. Every method raises GitHubError when GitHub refuses or stays down."""
+
     def __init__(self, api_url: str, token: str, repository: str) -> None:
         self._token = token
         client = github.Github(
@@ -89,100 +105,99 @@ class GitHub:
             seconds_between_requests=0,
         )
         self._repo = _with_retries(lambda: client.get_repo(repository))
-        self.id, self.default_branch = self._repo.id, self._repo.default_branch
+        self.id = self._repo.id
+        self.default_branch = self._repo.default_branch
         self.clone_url = self._repo.clone_url
 
     def get(self, path: str, **query: str | int) -> Any:
         """Read an address under the repository's own. An empty path is the repository itself."""
-        address = f"{self._repo.url}/{path}".rstrip("/")
-        request = self._repo.requester.requestJsonAndCheck
-        return _with_retries(lambda: request("GET", address, parameters=query))[1]
+        return self._request("GET", path, query=query)
 
     def listing(self, path: str, key: str | None = None) -> list[Any]:
         """Read the first MAX_PAGES pages of a list. Some replies keep theirs under a `key`."""
         items: list[Any] = []
         for number in range(1, MAX_PAGES + 1):
             page = self.get(path, per_page=_PAGE_SIZE, page=number)
-            items += (found := page[key] if key else page)
-            # Some of those hold fewer on a page than was asked for, but they give their total.
-            if not found or (len(items) >= page["total_count"] if key else len(found) < _PAGE_SIZE):
+            if key:
+                # Some of these hold fewer on a page than was asked for, but they give their total.
+                items += page[key]
+                is_last = not page[key] or len(items) >= page["total_count"]
+            else:
+                items += page
+                is_last = len(page) < _PAGE_SIZE
+            if is_last:
                 break
         return items
 
     def run(self, number: int) -> Run:
         """Describe a run's latest attempt."""
-        return _run(_with_retries(lambda: self._repo.get_workflow_run(number)).raw_data)
+        workflow_run = _with_retries(lambda: self._repo.get_workflow_run(number))
+        return _to_run(workflow_run.raw_data)
 
     def attempt(self, number: int, attempt: int) -> Run:
-        address = f"{self._repo.url}/actions/runs/{number}/attempts/{attempt}"
-        return _run(
-            _with_retries(lambda: self._repo.requester.requestJsonAndCheck("GET", address))[1]
-        )
+        return _to_run(self.get(f"actions/runs/{number}/attempts/{attempt}"))
 
     def on_default_branch(self, sha: str) -> bool:
         """Check a commit's ancestry. A run's branch name could also be a tag's."""
         tip = _with_retries(lambda: self._repo.get_branch(self.default_branch).commit.sha)
-        return _with_retries(lambda: self._repo.compare(tip, sha).status) in ("identical", "behind")
+        relation = _with_retries(lambda: self._repo.compare(tip, sha).status)
+        return relation in ("identical", "behind")
 
     def merge_base(self, one: str, other: str) -> str | None:
         """Return the commit where two parted, or None if they have none in common."""
         try:
-            return str(self.get(f"compare/{one}...{other}", per_page=1)["merge_base_commit"]["sha"])
+            comparison = self.get(f"compare/{one}...{other}", per_page=1)
         except GitHubError as error:
             if error.status != 404:
                 raise
             return None
+        return str(comparison["merge_base_commit"]["sha"])
 
     def pull(self, number: int) -> Pull:
-        return _pull(_with_retries(lambda: self._repo.get_pull(number)))
+        return _to_pull(_with_retries(lambda: self._repo.get_pull(number)))
 
     def has_commit(self, pull: Pull, sha: str) -> bool:
         """Look for a commit among a pull request's first 250, which are all GitHub lists."""
-        return sha == pull.sha or _with_retries(
-            lambda: any(
-                commit.sha == sha for commit in self._repo.get_pull(pull.number).get_commits()
-            )
-        )
+        if sha == pull.sha:
+            return True
+
+        def search() -> bool:
+            commits = self._repo.get_pull(pull.number).get_commits()
+            return any(commit.sha == sha for commit in commits)
+
+        return _with_retries(search)
 
     def pulls_from(self, owner: str | None, branch: str | None) -> list[Pull]:
         """List a branch's pull requests or, if its fork is gone, the latest changed ones."""
 
-        def listed() -> Iterable[PullRequest]:
+        def read() -> list[Pull]:
             if owner and branch:
-                return self._repo.get_pulls(state="all", head=f"{owner}:{branch}")
-            return self._repo.get_pulls(state="all", sort="updated", direction="desc")
+                pulls = self._repo.get_pulls(state="all", head=f"{owner}:{branch}")
+            else:
+                pulls = self._repo.get_pulls(state="all", sort="updated", direction="desc")
+            return _first_pulls(pulls, RECENT_PULLS)
 
-        return _with_retries(lambda: list(map(_pull, islice(listed(), RECENT_PULLS))))
+        return _with_retries(read)
 
     def open_pulls(self, most: int) -> list[Pull]:
         """List the newest open pull requests into the default branch."""
-        listed = self._repo.get_pulls(state="open", base=self.default_branch)
-        return _with_retries(lambda: list(map(_pull, islice(listed, most))))
+        pulls = self._repo.get_pulls(state="open", base=self.default_branch)
+        return _with_retries(lambda: _first_pulls(pulls, most))
 
     def artifacts(self, run: int) -> list[str]:
         """Name a run's artifacts, of all its attempts."""
-        listed = _with_retries(lambda: list(self._repo.get_workflow_run(run).get_artifacts()))
-        return [item.name for item in listed if not item.expired]
+        return _with_retries(lambda: [item.name for item in self._unexpired_artifacts(run)])
 
     def artifact(self, run: int, name: str, max_bytes: int) -> bytes | None:
         """Download up to `max_bytes` of an artifact's zip, or return None if there is none."""
 
-        def download() -> bytes | None:
-            listed = self._repo.get_workflow_run(run).get_artifacts()
-            found = next((item for item in listed if item.name == name and not item.expired), None)
-            if found is None:
-                return None
-            # httpx drops the token when the redirect leaves the API's host.
-            headers = {"Authorization": f"Bearer {self._token}"}
-            url = found.archive_download_url
-            with httpx2.stream(
-                "GET", url, headers=headers, follow_redirects=True, timeout=60
-            ) as reply:
-                if reply.is_error:
-                    raise github.GithubException(reply.status_code, headers=dict(reply.headers))
-                return read_up_to(reply.iter_bytes(), max_bytes)
+        def find_and_download() -> bytes | None:
+            for item in self._unexpired_artifacts(run):
+                if item.name == name:
+                    return self._download(item.archive_download_url, max_bytes)
+            return None
 
-        return _with_retries(download)
+        return _with_retries(find_and_download)
 
     def keep_one_comment(
         self, number: int, author: str, marker: str, body: str, newest: Callable[[list[str]], str]
@@ -195,75 +210,108 @@ class GitHub:
 
         def attempt() -> str:
             pull = self._repo.get_pull(number)
-
-            def ours() -> list[IssueComment]:
-                return [
-                    comment
-                    for comment in pull.get_issue_comments()
-                    if comment.user
-                    and comment.user.login == author
-                    and comment.body.startswith(marker)
-                ]
-
-            comments = ours()
+            comments = _marked_comments(pull, author, marker)
             _log.debug("Pull request %d has %d comments of ours.", number, len(comments))
             if not comments:
                 posted = pull.create_issue_comment(body)
-                comments = ours() or [posted]
-            first, *extra = comments
-            if (text := newest([body, *(comment.body for comment in comments)])) != first.body:
+                comments = _marked_comments(pull, author, marker)
+                if not comments:  # the list may lag behind the POST
+                    comments = [posted]
+            existing_texts = [comment.body for comment in comments]
+            text = newest([body, *existing_texts])
+            first, *duplicates = comments
+            if text != first.body:
                 first.edit(text)
-            for comment in extra:
+            for duplicate in duplicates:
                 with suppress(github.UnknownObjectException):  # the other run was quicker
-                    comment.delete()
+                    duplicate.delete()
             return text
 
         return _with_retries(attempt)
 
     def remove_comment(self, identifier: int) -> None:
-        address = f"{self._repo.url}/issues/comments/{identifier}"
-        _with_retries(lambda: self._repo.requester.requestJsonAndCheck("DELETE", address))
+        self._request("DELETE", f"issues/comments/{identifier}")
 
     def set_status(self, sha: str, context: str, state: str, description: str, url: str) -> None:
         # By hand, since get_commit() would first fetch the whole commit, diff and all.
         status = {
             "state": state,
             "context": context,
-            "description": description[:140],
+            "description": description[:_MAX_DESCRIPTION_CHARACTERS],
             "target_url": url,
         }
-        address = f"{self._repo.url}/statuses/{sha}"
-        _with_retries(
-            lambda: self._repo.requester.requestJsonAndCheck("POST", address, input=status)
-        )
+        self._request("POST", f"statuses/{sha}", body=status)
 
     def rebuild_pages(self) -> None:
         """Start a Pages build, if there is a site: a push with a workflow's token does not."""
         if self._repo.has_pages:
-            address = f"{self._repo.url}/pages/builds"
-            _with_retries(lambda: self._repo.requester.requestJsonAndCheck("POST", address))
+            self._request("POST", "pages/builds")
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: dict[str, Any] | None = None,
+        body: dict[str, str] | None = None,
+    ) -> Any:
+        """Send a request that is harmless to repeat, and return the reply's JSON."""
+        address = f"{self._repo.url}/{path}".rstrip("/")
+        send = self._repo.requester.requestJsonAndCheck
+        _headers, reply = _with_retries(lambda: send(method, address, parameters=query, input=body))
+        return reply
+
+    def _unexpired_artifacts(self, run: int) -> Iterator[Artifact]:
+        for item in self._repo.get_workflow_run(run).get_artifacts():
+            if not item.expired:
+                yield item
+
+    def _download(self, url: str, max_bytes: int) -> bytes:
+        # httpx drops the token when the redirect leaves the API's host.
+        headers = {"Authorization": f"Bearer {self._token}"}
+        with httpx2.stream(
+            "GET", url, headers=headers, follow_redirects=True, timeout=_DOWNLOAD_TIMEOUT_SECONDS
+        ) as reply:
+            if reply.is_error:
+                raise github.GithubException(reply.status_code, headers=dict(reply.headers))
+            return read_up_to(reply.iter_bytes(), max_bytes)
 
 
-def _run(data: dict[str, Any]) -> Run:
-    head = data.get("head_repository") or {}
+def _marked_comments(pull: PullRequest, author: str, marker: str) -> list[IssueComment]:
+    return [
+        comment
+        for comment in pull.get_issue_comments()
+        if comment.user and comment.user.login == author and comment.body.startswith(marker)
+    ]
+
+
+def _first_pulls(pulls: Iterable[PullRequest], count: int) -> list[Pull]:
+    return [_to_pull(pull) for pull in islice(pulls, count)]
+
+
+def _to_run(data: dict[str, Any]) -> Run:
+    head_repository = data.get("head_repository") or {}
+    head_owner = head_repository.get("owner") or {}
+    workflow_path, _, _ = data["path"].partition("@")
     return Run(
         id=data["id"],
         attempt=data.get("run_attempt", 1),
         event=data["event"],
-        workflow=data["path"].partition("@")[0].removeprefix(".github/workflows/"),
+        workflow=workflow_path.removeprefix(".github/workflows/"),
         title=data["display_title"],
         started=data.get("run_started_at") or data["created_at"],
         conclusion=data["conclusion"] if data["status"] == "completed" else None,
         url=data["html_url"],
         branch=data["head_branch"],
         sha=data["head_sha"],
-        head_repository=head.get("id"),
-        head_owner=(head.get("owner") or {}).get("login"),
+        head_repository=head_repository.get("id"),
+        head_owner=head_owner.get("login"),
     )
 
 
-def _pull(pull: PullRequest) -> Pull:
-    head, user = pull.head, pull.user
+def _to_pull(pull: PullRequest) -> Pull:
+    head = pull.head
+    user = pull.user
     return Pull(
         number=pull.number,
         open=pull.state == "open",
@@ -279,39 +327,59 @@ def _pull(pull: PullRequest) -> Pull:
     )
 
 
+def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    if isinstance(error, _TransientGitHubError) and error.lifts_in is not None:
+        return error.lifts_in
+    return RETRY_SECONDS * state.attempt_number
+
+
+def _should_give_up(state: tenacity.RetryCallState) -> bool:
+    return state.attempt_number >= ATTEMPTS or state.upcoming_sleep > MAX_WAIT_SECONDS
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(_TransientGitHubError),
+    wait=_seconds_to_wait,
+    stop=_should_give_up,
+    reraise=True,
+)
 def _with_retries(call: Callable[[], T]) -> T:
     """Retry through outages and short rate limits. No message quotes GitHub's reply."""
-    for attempt in range(1, ATTEMPTS + 1):
-        wait = RETRY_SECONDS * attempt
-        try:
-            return call()
-        except github.GithubException as error:
-            problem = f"GitHub answered {error.status}."
-            if (limited := _rate_limit_wait(error)) is not None:
-                problem, wait = f"GitHub's rate limit lifts in {limited:.0f} s.", limited
-            elif error.status in (401, 403, 404):
-                raise GitHubError(f"{problem} {_PERMISSIONS}", error.status) from None
-            elif error.status < 500:
-                raise GitHubError(problem) from None
-        except (requests.RequestException, httpx2.HTTPError) as error:
-            problem = f"The connection to GitHub failed ({type(error).__name__})."
-        _log.debug("Attempt %d of %d: %s", attempt, ATTEMPTS, problem)
-        if wait > MAX_WAIT_SECONDS or attempt == ATTEMPTS:
-            break
-        time.sleep(wait)
-    raise GitHubError(f"{problem} Run this job again later.")
+    try:
+        return call()
+    except github.GithubException as error:
+        failure = _explain_status(error)
+    except (requests.RequestException, httpx2.HTTPError) as error:
+        problem = f"The connection to GitHub failed ({type(error).__name__})."
+        failure = _TransientGitHubError(problem)
+    _log.debug("An attempt failed: %s", failure)
+    raise failure
 
 
-def _rate_limit_wait(error: github.GithubException) -> float | None:
-    headers = {name.lower(): str(value) for name, value in (error.headers or {}).items()}
+def _explain_status(error: github.GithubException) -> GitHubError:
+    lifts_in = _rate_limit_seconds(error)
+    if lifts_in is not None:
+        return _TransientGitHubError(f"GitHub's rate limit lifts in {lifts_in:.0f} s.", lifts_in)
+    problem = f"GitHub answered {error.status}."
+    if error.status in (401, 403, 404):
+        return GitHubError(f"{problem} {_PERMISSIONS}", error.status)
+    if error.status < 500:
+        return GitHubError(problem)
+    return _TransientGitHubError(problem)
+
+
+def _rate_limit_seconds(error: github.GithubException) -> float | None:
+    """Return how long a rate limit lasts, or None if the error is not one."""
     if error.status not in (403, 429):
         return None
-    if headers.get("retry-after", "").isdecimal():
-        return float(headers["retry-after"])
-    if (
-        headers.get("x-ratelimit-remaining") == "0"
-        and headers.get("x-ratelimit-reset", "").isdecimal()
-    ):
-        return max(float(headers["x-ratelimit-reset"]) - time.time(), 0) + 1
-    secondary = error.status == 429 or isinstance(error, github.RateLimitExceededException)
-    return 60 if secondary else None
+    stated_headers = error.headers or {}
+    headers = {name.lower(): str(value) for name, value in stated_headers.items()}
+    retry_after = headers.get("retry-after", "")
+    if retry_after.isdecimal():
+        return float(retry_after)
+    reset_time = headers.get("x-ratelimit-reset", "")
+    if headers.get("x-ratelimit-remaining") == "0" and reset_time.isdecimal():
+        return max(float(reset_time) - time.time(), 0) + 1
+    is_secondary_limit = error.status == 429 or isinstance(error, github.RateLimitExceededException)
+    return _UNSTATED_WAIT_SECONDS if is_secondary_limit else None

@@ -27,6 +27,9 @@ BUILD_SECONDS = 3 * 3600
 _PIP = (sys.executable, "-P", "-m", "pip", "install", "--quiet", "--no-input")
 _OUT_OF_MEMORY = r"Cannot allocate memory|Killed signal terminated program|exit code: -9\b"
 """What the C library says, and what gcc and pip say when the kernel has killed a child."""
+_KILLED_STATUSES = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
+"""How a shell or a supervisor reports a child that one of these signals ended."""
+_SHOWN_CHARACTERS = 4000
 
 
 def install_packages(requirements: Sequence[str], progress: Progress) -> Path:
@@ -54,7 +57,8 @@ def cached_packages(identity: object, fill: Callable[[Path], None]) -> Path:
                 remove_tree(entry / "digest")
                 remove_tree(files)
                 (staging / "files").rename(files)
-                write_atomically(entry / "digest", content_digest(files, known_sha256).encode())
+                digest = content_digest(files, known_sha256)
+                write_atomically(entry / "digest", digest.encode())
     return files
 
 
@@ -76,9 +80,10 @@ def build_project(project: Path, target: Path) -> None:
     except subprocess.TimeoutExpired:
         raise RunError(Code.TIMEOUT, f"It took over {BUILD_SECONDS // 3600} hours.") from None
     if done.returncode != 0:
-        said = "\n".join(_lines_to_show(done.stdout))
-        offline = "Retrying (Retry(" in done.stdout and "build dependencies" in said
-        raise RunError(Code.DOWNLOAD_FAILED if offline else Code.CRASHED, said[-4000:])
+        shown = "\n".join(_lines_to_show(done.stdout))
+        is_offline = "Retrying (Retry(" in done.stdout and "build dependencies" in shown
+        code = Code.DOWNLOAD_FAILED if is_offline else Code.CRASHED
+        raise RunError(code, shown[-_SHOWN_CHARACTERS:])
 
 
 def run_pip(*arguments: str) -> None:
@@ -87,7 +92,8 @@ def run_pip(*arguments: str) -> None:
         log = folder / "pip.log"  # only it tells an index that is down from a missing wheel
         done = _pip("--only-binary=:all:", "--log", str(log), *arguments)
         if done.returncode != 0:
-            raise _failure(done.stdout, log.read_bytes() if log.exists() else b"")
+            logged = log.read_bytes() if log.exists() else b""
+            raise _explain_failure(done.stdout, logged)
 
 
 def _pip(*arguments: str, seconds: float | None = None) -> subprocess.CompletedProcess[str]:
@@ -103,8 +109,8 @@ def _pip(*arguments: str, seconds: float | None = None) -> subprocess.CompletedP
             "The disk filled up while pip ran. Free some space, or set MLX_REFEREE_CACHE to a"
             " larger disk.",
         )
-    stopped = done.returncode < 0 or done.returncode - 128 in (signal.SIGKILL, signal.SIGTERM)
-    if stopped or re.search(_OUT_OF_MEMORY, done.stdout):
+    was_killed = done.returncode < 0 or done.returncode in _KILLED_STATUSES
+    if was_killed or re.search(_OUT_OF_MEMORY, done.stdout):
         raise RunError(
             Code.ENVIRONMENT_BROKEN,
             "pip or its compiler was killed, or ran out of memory. Free some, and run again.",
@@ -117,15 +123,17 @@ def _lines_to_show(printed: str) -> list[str]:
     return [line for line in printed.strip().splitlines() if "://" not in line]
 
 
-def _failure(printed: str, log: bytes) -> RefereeError:
+def _explain_failure(printed: str, log: bytes) -> RefereeError:
     """Blame the requirements only if every index answered."""
     lines = _lines_to_show(printed)
     if re.search(rb"Could not fetch URL \S+: (?!404 )", log):
         return RunError(Code.DOWNLOAD_FAILED, "pip could not read the package index.")
-    if missing := re.search(r"No matching distribution found for (.+)", "\n".join(lines)):
-        python = ".".join(platform.python_version_tuple()[:2])
+    shown = "\n".join(lines)
+    if missing := re.search(r"No matching distribution found for (?P<requirement>.+)", shown):
+        requirement = missing["requirement"]
+        python = f"{sys.version_info.major}.{sys.version_info.minor}"
         return UsageError(
-            f"{missing[1]}: has no wheel for Python {python} on {platform.system()}"
+            f"{requirement}: has no wheel for Python {python} on {platform.system()}"
             f" {platform.machine()}. Check the package's name and version. Only wheels are"
             " installed, because building from source would run its code outside the sandbox."
         )
@@ -134,4 +142,5 @@ def _failure(printed: str, log: bytes) -> RefereeError:
             "The packages have no set of wheels that fit together. Run `pip install --dry-run"
             " --only-binary=:all:` on them to see the conflict, and change their versions."
         )
-    return RunError(Code.DOWNLOAD_FAILED, f"pip failed. {''.join(lines[-1:])}")
+    last_line = lines[-1] if lines else ""
+    return RunError(Code.DOWNLOAD_FAILED, f"pip failed. {last_line}")

@@ -65,14 +65,15 @@ def workflow_advice(location: str) -> str | None:
         return None
     from mlx_referee.services.s3 import workflow_location
 
-    if (needed := workflow_location(location, os.environ)) is None:
+    needed = workflow_location(location, os.environ)
+    if needed is None:
         return None
     return f"On GitHub, set the variable REFEREE_PRIVATE to {needed}, or no workflow will find it."
 
 
 def fetch_pinned(store: Store, kind: type[Document], sha256: str) -> bytes:
     """Fetch exactly the pinned bytes. There is no fall-back: anything else ends the run."""
-    content = store.get(stored_name(kind, sha256), kind.MAX_BYTES + 1)
+    content = store.get(stored_name(kind, sha256), max_bytes=kind.MAX_BYTES + 1)
     _log.debug("Read a %s from the private store.", kind.SCHEMA)
     if hashlib.sha256(content).hexdigest() != sha256:
         raise RunError(
