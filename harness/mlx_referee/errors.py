@@ -12,7 +12,10 @@ class Exit(IntEnum):
 
 
 class Code(StrEnum):
-    """Why a run has no score, whose fault that is, and what to try."""
+    """Why a run has no score, whose fault that is, and what to try.
+
+    Each member lists its stored value, its exit code, its meaning and its remedy.
+    """
 
     exit: Exit
     meaning: str
@@ -21,7 +24,9 @@ class Code(StrEnum):
     def __new__(cls, value: str, exit: Exit, meaning: str, remedy: str) -> Self:
         member = str.__new__(cls, value)
         member._value_ = value
-        member.exit, member.meaning, member.remedy = exit, meaning, remedy
+        member.exit = exit
+        member.meaning = meaning
+        member.remedy = remedy
         return member
 
     SUBMISSION_INVALID = (

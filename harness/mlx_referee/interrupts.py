@@ -8,6 +8,7 @@ from types import FrameType
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _held: list[list[int]] = []
+"""For each `uninterrupted` block that is open, the signals that arrived within it."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -27,9 +28,11 @@ def _interrupt(number: int, _frame: FrameType | None = None) -> None:
 
 @contextmanager
 def raising_on_signals() -> Iterator[None]:
+    """Raise Interrupted at each of the signals within the block."""
     previous = {number: signal.getsignal(number) for number in _SIGNALS}
     for number, handler in previous.items():
-        if not (number == signal.SIGHUP and handler == signal.SIG_IGN):  # respect nohup
+        is_under_nohup = number == signal.SIGHUP and handler == signal.SIG_IGN
+        if not is_under_nohup:
             signal.signal(number, _interrupt)
     try:
         yield

@@ -17,7 +17,9 @@ MAX_INDEX_BYTES = 64 << 20
 _WEIGHTS = "model*.safetensors"
 _WANTED = (_WEIGHTS, "*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt")
 _TOKENIZERS = ("tokenizer.json", "tekken.json", "vocab.json", "vocab.txt", "*.model", "*.tiktoken")
-_SHARD = re.compile(r"(model.*-)([0-9]{1,5})(-of-([0-9]{1,5})\.safetensors)")
+_SHARD = re.compile(
+    r"(?P<prefix>model.*-)(?P<number>[0-9]{1,5})(?P<suffix>-of-(?P<count>[0-9]{1,5})\.safetensors)"
+)
 _OTHER_WEIGHTS = {
     "adapter*": (
         "holds an adapter, not a whole model. Merge it into its base model, with `mlx_lm.fuse` or"
@@ -45,23 +47,31 @@ class _Index(msgspec.Struct):
 
 
 def is_wanted(name: str) -> bool:
-    return "/" not in name and not name.startswith(".") and _any([name], _WANTED)
+    """Say whether a file of this name belongs in a checkpoint."""
+    if "/" in name or name.startswith("."):
+        return False
+    return _any_match([name], _WANTED)
 
 
 def require_model(names: Collection[str], where: object) -> None:
     """Refuse a folder with these entries, if it lacks weights, settings or a tokenizer."""
-    if not _any(names, [_WEIGHTS]):
-        faults = (fault for pattern, fault in _OTHER_WEIGHTS.items() if _any(names, [pattern]))
-        lacks = f"no {_WEIGHTS}" if "config.json" in names else f"no config.json and no {_WEIGHTS}"
-        otherwise = f"has {lacks}. Name the folder that holds the whole model."
-        raise UsageError(f"{where}: {next(faults, otherwise)}")
+    if not _any_match(names, [_WEIGHTS]):
+        raise UsageError(f"{where}: {_why_no_weights(names)}")
     if "config.json" not in names:
         raise UsageError(f"{where}: has no config.json. Copy it from the original model.")
-    if not _any(names, _TOKENIZERS):
+    if not _any_match(names, _TOKENIZERS):
         raise UsageError(
             f"{where}: has no tokenizer. Copy tokenizer.json and tokenizer_config.json, and any"
             " chat_template.jinja, from the model that this one was made from."
         )
+
+
+def _why_no_weights(names: Collection[str]) -> str:
+    for pattern, explanation in _OTHER_WEIGHTS.items():
+        if _any_match(names, [pattern]):
+            return explanation
+    lacks = f"no {_WEIGHTS}" if "config.json" in names else f"no config.json and no {_WEIGHTS}"
+    return f"has {lacks}. Name the folder that holds the whole model."
 
 
 def stray_weights(names: Collection[str], index: Path | None, where: object) -> set[str]:
@@ -70,38 +80,52 @@ def stray_weights(names: Collection[str], index: Path | None, where: object) -> 
     mlx-lm loads every one that it finds, so a stray file would overwrite weights at random.
     """
     present = {name for name in names if fnmatchcase(name, _WEIGHTS)}
-    needed = _indexed(index) if index else set()
+    needed = _weights_in_index(index) if index else set()
     if present.isdisjoint(needed):  # converted models often keep the original's index
-        needed = _by_their_names(present, where)
+        needed = _weights_implied_by_names(present, where)
     if missing := sorted(needed - present):
         raise UsageError(f"{where}: lacks the shard {listed(missing)}. Download the model again.")
-    if strays := present - needed:
+    strays = present - needed
+    if strays:
         warn(f"{where}: left out {listed(sorted(strays))}, which {INDEX} does not list.")
     return strays
 
 
-def _indexed(index: Path) -> set[str]:
+def _weights_in_index(index: Path) -> set[str]:
     try:
-        files = msgspec.json.decode(read_bytes(index, MAX_INDEX_BYTES), type=_Index).weight_map
+        content = read_bytes(index, MAX_INDEX_BYTES)
+        weight_map = msgspec.json.decode(content, type=_Index).weight_map
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         raise UsageError(f"{index}: has no readable weight_map. Download it again.") from None
-    return {name for name in files.values() if fnmatchcase(name, _WEIGHTS)}
+    return {name for name in weight_map.values() if fnmatchcase(name, _WEIGHTS)}
 
 
-def _by_their_names(present: set[str], where: object) -> set[str]:
+def _weights_implied_by_names(present: set[str], where: object) -> set[str]:
     """Return the files that a model with no index needs. A shard's name says how many there are."""
-    shards = [shard for shard in map(_SHARD.fullmatch, sorted(present)) if shard]
-    if len({(shard[1], shard[3]) for shard in shards}) + ("model.safetensors" in present) > 1:
+    matches = [_SHARD.fullmatch(name) for name in sorted(present)]
+    shards = [match for match in matches if match is not None]
+    sets_of_weights = len({(shard["prefix"], shard["suffix"]) for shard in shards})
+    if "model.safetensors" in present:
+        sets_of_weights += 1
+    if sets_of_weights > 1:
         raise UsageError(
             f"{where}: has more than one set of weights, and no {INDEX} that lists one of them."
             f" Remove the files that do not belong: it has {listed(sorted(present))}."
         )
     if not shards:
         return present
-    start, number, end, count = shards[0].groups()
-    first = min(int(number), 1)  # gpt-oss counts from 0
-    return present | {f"{start}{n:0{len(number)}}{end}" for n in range(first, first + int(count))}
+    return present | _whole_set(shards[0])
 
 
-def _any(names: Collection[str], patterns: Sequence[str]) -> bool:
+def _whole_set(lowest_shard: re.Match[str]) -> set[str]:
+    """Name every shard of a set, from the lowest one that is present."""
+    prefix = lowest_shard["prefix"]
+    suffix = lowest_shard["suffix"]
+    digits = len(lowest_shard["number"])
+    first = min(int(lowest_shard["number"]), 1)  # gpt-oss counts from 0
+    numbers = range(first, first + int(lowest_shard["count"]))
+    return {f"{prefix}{number:0{digits}}{suffix}" for number in numbers}
+
+
+def _any_match(names: Collection[str], patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)

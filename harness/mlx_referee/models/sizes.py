@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.settings import config_setting
@@ -11,8 +11,27 @@ from mlx_referee.storage.files import read_file_up_to
 
 _MAX_CONFIG_BYTES = 16_000_000
 _PYTHON_BYTES = 1.5e9
-# Operations and bytes of memory a second, on the slow side: two cloud cores, and a base M1.
-_CPU, _GPU = (36e9, 5e9), (2e12, 50e9)
+_LOAD_OVERHEAD = 1.1
+_SCALE_BITS = 0.25
+"""The least that a quantisation's scales add to each weight."""
+
+
+@dataclass(frozen=True)
+class _DeviceRates:
+    operations_per_second: float
+    memory_bytes_per_second: float
+
+
+# Both are on the slow side: two cloud cores, and a base M1.
+_CPU = _DeviceRates(operations_per_second=36e9, memory_bytes_per_second=5e9)
+_GPU = _DeviceRates(operations_per_second=2e12, memory_bytes_per_second=50e9)
+
+
+class TokenSeconds(NamedTuple):
+    """The time that one token takes in each phase."""
+
+    prefill: float
+    decode: float
 
 
 @dataclass(frozen=True)
@@ -31,36 +50,56 @@ class ModelSize:
         return 4 * self.parameters if on_cpu else self.stored_bytes
 
     def memory_bytes(self, on_cpu: bool, tokens: int) -> float:
-        converted = self.stored_bytes if on_cpu and self.bits < 32 else 0  # both exist in a load
-        cache = self.cache_values_per_token * tokens * (4 if on_cpu else 2)
-        return 1.1 * self.loaded_bytes(on_cpu) + converted + 2 * cache + _PYTHON_BYTES
+        """Return a worker's peak memory, with this many tokens in its cache."""
+        weights = _LOAD_OVERHEAD * self.loaded_bytes(on_cpu)
+        is_converted = on_cpu and self.bits < 32
+        originals = self.stored_bytes if is_converted else 0  # both exist during a load
+        bytes_per_value = 4 if on_cpu else 2
+        cache = self.cache_values_per_token * tokens * bytes_per_value
+        return weights + originals + 2 * cache + _PYTHON_BYTES
 
-    def token_seconds(self, on_cpu: bool) -> tuple[float, float]:
-        """Return a prefill token's time and a decode token's, as if every weight took part."""
-        operations, bandwidth = _CPU if on_cpu else _GPU
-        return 2 * self.parameters / operations, self.loaded_bytes(on_cpu) / bandwidth
+    def token_seconds(self, on_cpu: bool) -> TokenSeconds:
+        """Estimate a token's time, as if every weight took part."""
+        rates = _CPU if on_cpu else _GPU
+        return TokenSeconds(
+            prefill=2 * self.parameters / rates.operations_per_second,
+            decode=self.loaded_bytes(on_cpu) / rates.memory_bytes_per_second,
+        )
 
 
 def model_size(stored_bytes: int, config: Path | None) -> ModelSize:
+    """Describe a model. Without its config.json, assume 16 bits and leave out the cache."""
     if config is None:
-        return ModelSize(stored_bytes, 16, 0)
+        return ModelSize(stored_bytes, bits=16, cache_values_per_token=0)
     try:
-        whole = json.loads(read_file_up_to(config, _MAX_CONFIG_BYTES))
-        bits = _bits(whole | (whole.get("text_config") or {}))
+        settings = json.loads(read_file_up_to(config, _MAX_CONFIG_BYTES))
+        text_settings = settings.get("text_config") or {}
+        bits = _bits_per_weight(settings | text_settings)
     except (ValueError, TypeError, AttributeError):
         raise UsageError(f"{config}: is not a model's settings in JSON. Mend it.") from None
+    return ModelSize(stored_bytes, bits, _cache_values_per_token(config))
 
+
+def _bits_per_weight(settings: dict[str, Any]) -> float:
+    quantisation = settings.get("quantization") or settings.get("quantization_config")
+    if quantisation:
+        is_fp8 = "fp8" in str(quantisation.get("quant_method"))
+        bits = float(quantisation.get("bits", 8 if is_fp8 else 4))
+        return max(bits, 1) + _SCALE_BITS
+    dtype = settings.get("dtype") or settings.get("torch_dtype")
+    return 32 if dtype == "float32" else 16
+
+
+def _cache_values_per_token(config: Path) -> int:
     def setting(*names: str) -> int:
-        return max(config_setting(config, *names) or 0, 0)
+        """Return 0 for a setting that is missing or negative."""
+        value = config_setting(config, *names) or 0
+        return max(value, 0)
 
+    layers = setting("num_hidden_layers", "n_layer")
     heads = setting("num_attention_heads", "n_head")
-    width = setting("head_dim") or setting("hidden_size", "n_embd") // max(heads, 1)
-    per_layer = 2 * (setting("num_key_value_heads") or heads) * width
-    return ModelSize(stored_bytes, bits, setting("num_hidden_layers", "n_layer") * per_layer)
-
-
-def _bits(config: dict[str, Any]) -> float:
-    if packing := config.get("quantization") or config.get("quantization_config"):
-        named = 8 if "fp8" in str(packing.get("quant_method")) else 4
-        return max(float(packing.get("bits", named)), 1) + 0.25  # the least that scales add
-    return 32 if (config.get("dtype") or config.get("torch_dtype")) == "float32" else 16
+    key_value_heads = setting("num_key_value_heads") or heads
+    head_width = setting("head_dim")
+    if head_width == 0:
+        head_width = setting("hidden_size", "n_embd") // max(heads, 1)
+    return layers * 2 * key_value_heads * head_width  # a key and a value for each head

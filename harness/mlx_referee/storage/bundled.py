@@ -19,7 +19,7 @@ PROMPTS = [EXAMPLES / "generate/public" / name for name in ("texts", "conversati
 @cache
 def harness_digest() -> str:
     """Identify the referee's code and schemas, however it was installed."""
-    code = [path.relative_to(PACKAGE).as_posix() for path in PACKAGE.rglob("*.py")]
-    code = [name for name in code if not name.startswith("_bundled/")]
+    python_files = [path.relative_to(PACKAGE).as_posix() for path in PACKAGE.rglob("*.py")]
+    code = [name for name in python_files if not name.startswith("_bundled/")]
     schemas = [path.name for path in SCHEMAS.glob("*.json")]
     return digest_of([tree_digest(PACKAGE, code), tree_digest(SCHEMAS, schemas)])

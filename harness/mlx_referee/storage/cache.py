@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -25,33 +26,46 @@ USERS = "users"
 """A folder of links in an entry. While one of them leads anywhere, the entry is not dropped."""
 _CLOCK_SKEW_SECONDS = 300
 """How far ahead a file server's clock may be."""
+_MACHINE_LOCK = "/tmp/mlx-referee-timing.lock"
+"""Not in TMPDIR, which differs between users and between runners."""
 
 
 class CacheError(RefereeError, OSError):
     """The cache cannot be written. The message names the variable that moves it."""
 
 
-def _place_of(area: Area) -> tuple[Path, str]:
-    """Return an area's folder, and the variable that moves it."""
-    if area == "models" and (own := os.environ.get("MLX_REFEREE_MODELS")):
-        folder = expand_home(own).resolve() / "mlx-referee-models"  # `clean` empties only this
-        return folder, "MLX_REFEREE_MODELS"
+@dataclass(frozen=True)
+class _AreaLocation:
+    folder: Path
+    variable: str
+    """The environment variable that moves it."""
+
+
+def _locate(area: Area) -> _AreaLocation:
+    models_root = os.environ.get("MLX_REFEREE_MODELS")
+    if area == "models" and models_root:
+        # A folder of its own, because `clean` empties it.
+        folder = expand_home(models_root).resolve() / "mlx-referee-models"
+        return _AreaLocation(folder, variable="MLX_REFEREE_MODELS")
     root = os.environ.get("MLX_REFEREE_CACHE") or str(user_cache_path("mlx-referee"))
-    return expand_home(root).resolve() / area, "MLX_REFEREE_CACHE"
+    return _AreaLocation(expand_home(root).resolve() / area, variable="MLX_REFEREE_CACHE")
 
 
 def cache_area(area: Area) -> Path:
-    path, variable = _place_of(area)
+    """Return an area's folder, and make it if need be."""
+    location = _locate(area)
+    folder = location.folder
     try:
-        path.mkdir(parents=True, exist_ok=True)
-        problem = None if os.access(path, os.W_OK) else "it is read-only"
+        folder.mkdir(parents=True, exist_ok=True)
+        problem = None if os.access(folder, os.W_OK) else "it is read-only"
     except OSError as error:
         problem = error.strerror
     if problem:
         raise CacheError(
-            f"The cache cannot be kept in {path} ({problem}). Set {variable} to a writable folder."
+            f"The cache cannot be kept in {folder} ({problem})."
+            f" Set {location.variable} to a writable folder."
         )
-    return path
+    return folder
 
 
 def area_lock(area: Area) -> FileLock:
@@ -68,8 +82,9 @@ def temporary_folder() -> Iterator[Path]:
         owner = FileLock(holder / "owner.lock")
         owner.acquire()
     try:
-        (holder / "t").mkdir()
-        yield holder / "t"
+        folder = holder / "t"
+        folder.mkdir()
+        yield folder
     finally:
         with area_lock("temporary"):
             _remove_holder(holder)
@@ -78,18 +93,20 @@ def temporary_folder() -> Iterator[Path]:
 
 def remove_abandoned() -> None:
     """Remove what killed commands left. Where there is no cache yet, make none."""
-    area, _ = _place_of("temporary")
-    if not area.is_dir():
+    if not _locate("temporary").folder.is_dir():
         return
     with area_lock("temporary"):
-        for holder in filter(Path.is_dir, cache_area("temporary").iterdir()):
+        for holder in cache_area("temporary").iterdir():
+            if not holder.is_dir():
+                continue
             with suppress(Timeout), FileLock(holder / "owner.lock", timeout=0):
                 _remove_holder(holder)
 
 
 def remove_with(temporary: Path, other: Path) -> None:
     """Have a folder elsewhere removed along with one that `temporary_folder` made."""
-    temporary.with_name(f"also-{os.urandom(8).hex()}").symlink_to(other)
+    link = temporary.with_name(f"also-{os.urandom(8).hex()}")
+    link.symlink_to(other)
 
 
 @contextmanager
@@ -114,10 +131,12 @@ def _mark_for(link: Path) -> Path:
 
 
 def _remove_holder(holder: Path) -> None:
+    """Remove a temporary folder's parent, and the folders elsewhere that its links name."""
     for link in holder.glob("also-*"):
         remove_tree(link.readlink())
     for link in holder.glob("marked-*"):
-        if (mark := _mark_for(link)).exists():
+        mark = _mark_for(link)
+        if mark.exists():
             remove_tree(link.readlink())
             mark.unlink()
     remove_tree(holder)
@@ -139,11 +158,13 @@ def _make_folder(path: Path) -> None:
 
 
 def keep_for(user: Path, paths: Collection[Path]) -> None:
-    """Keep the models and packages that hold these paths, for as long as the folder `user` is."""
+    """Keep the models and packages that hold these paths, while the folder `user` exists."""
     areas: tuple[Area, ...] = ("models", "packages")
     for area in areas:
-        root, _ = _place_of(area)
-        for name in {p.relative_to(root).parts[0] for p in paths if p.is_relative_to(root)}:
+        root = _locate(area).folder
+        inside = [path.relative_to(root) for path in paths if path.is_relative_to(root)]
+        entry_names = {path.parts[0] for path in inside}
+        for name in entry_names:
             with area_lock(area):
                 add_user(root / name, user)
 
@@ -155,8 +176,9 @@ def add_user(entry: Path, user: Path) -> None:
     for link in users.iterdir():
         if not _is_there(link):
             link.unlink()
+    new_link = users / digest_of(str(user))
     with suppress(FileExistsError):
-        (users / digest_of(str(user))).symlink_to(user.absolute())
+        new_link.symlink_to(user.absolute())
     os.utime(entry)
 
 
@@ -183,27 +205,28 @@ def keep_newest(area: Area, count: int) -> None:
 
 def keep_bytes(area: Area, most: float) -> None:
     """Keep the most recently used idle entries that fit. The caller holds the area's lock."""
+    room = most
     for entry in _idle_entries(area):
-        if (size := disk_use(entry)) > most:
+        size = disk_use(entry)
+        if size > room:
             remove_tree(entry)
         else:
-            most -= size
+            room -= size
 
 
 def make_room(folder: Path, size: float) -> int:
     """Drop idle transforms on `folder`'s disk until `size` bytes are free. Return what is free."""
     with area_lock("transforms"):
         for entry in reversed(_idle_entries("transforms")):
-            if (
-                shutil.disk_usage(folder).free < size
-                and entry.lstat().st_dev == folder.stat().st_dev
-            ):
+            lacks_room = shutil.disk_usage(folder).free < size
+            if lacks_room and entry.lstat().st_dev == folder.stat().st_dev:
                 remove_tree(entry)
     return shutil.disk_usage(folder).free
 
 
 def require_room(folder: Path, size: float, purpose: str) -> None:
-    if (free := make_room(folder, size)) < size:
+    free = make_room(folder, size)
+    if free < size:
         raise RunError(
             Code.ENVIRONMENT_BROKEN,
             f"{purpose} needs {size / 1e9:,.1f} GB, and {folder} has {free / 1e9:,.1f} GB free."
@@ -217,17 +240,18 @@ def last_used(path: Path) -> int:
     Otherwise it would outrank every new entry, and those would be dropped as they were made.
     """
     modified = path.lstat().st_mtime_ns
-    return 0 if modified > time.time_ns() + _CLOCK_SKEW_SECONDS * 10**9 else modified
+    latest_credible = time.time_ns() + _CLOCK_SKEW_SECONDS * 10**9
+    return 0 if modified > latest_credible else modified
 
 
 def _idle_entries(area: Area) -> list[Path]:
     """List the entries that no run is using, the most recently used first."""
     entries = sorted(cache_area(area).iterdir(), key=last_used, reverse=True)
-    return [entry for entry in entries if not any(map(_is_there, entry.glob(f"{USERS}/*")))]
+    return [entry for entry in entries if not _is_in_use(entry)]
 
 
-# Not TMPDIR, which differs between users and between runners.
-_MACHINE_LOCK = "/tmp/mlx-referee-timing.lock"
+def _is_in_use(entry: Path) -> bool:
+    return any(_is_there(user) for user in entry.glob(f"{USERS}/*"))
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from mlx_referee.storage.cache import area_lock, cache_area, keep_newest
 from mlx_referee.storage.files import write_atomically
@@ -21,16 +22,26 @@ _TICK_NS = 10_000_000
 """The longest step of the kernel's clock. Two changes within one may get the same time."""
 
 
+class _FileState(NamedTuple):
+    """What the file system says of a file. Any change to the file alters it."""
+
+    device: int
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+
 def known_sha256(path: Path) -> str:
     """Return a file's SHA-256, reading it only if it may have changed since it was last read."""
     path = path.resolve()
     with suppress(OSError, ValueError, TypeError):
-        stamp, digest = json.loads(_note(path).read_bytes())
-        if stamp == _stamp(path):
+        fields, digest = json.loads(_note(path).read_bytes())
+        if _FileState(*fields) == _state(path):
             return str(digest)
-    stamp = _settled_stamp(path)
+    state = _settled_state(path)
     digest = file_sha256(path)
-    _remember(path, stamp, digest)
+    _remember(path, state, digest)
     return digest
 
 
@@ -41,8 +52,10 @@ def move_known(source: Path, target: Path, digest: str) -> None:
     try:
         source.replace(target)
     except OSError:  # another file system; a reader of `target` must not see half a file
-        Path(shutil.move(source, target.with_name(os.urandom(12).hex()))).replace(target)
-    _remember(target.resolve(), _settled_stamp(target), digest)
+        beside_target = target.with_name(os.urandom(12).hex())
+        shutil.move(source, beside_target)
+        beside_target.replace(target)
+    _remember(target.resolve(), _settled_state(target), digest)
 
 
 def forget_oldest() -> None:
@@ -51,26 +64,35 @@ def forget_oldest() -> None:
 
 
 def _note(path: Path) -> Path:
+    """Return the file in which a path's state and digest are remembered."""
     return cache_area("digests") / digest_of(str(path))
 
 
-def _stamp(path: Path) -> list[int]:
+def _state(path: Path) -> _FileState:
     info = path.stat()
-    return [info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns]
+    return _FileState(
+        device=info.st_dev,
+        inode=info.st_ino,
+        size=info.st_size,
+        modified_ns=info.st_mtime_ns,
+        changed_ns=info.st_ctime_ns,
+    )
 
 
-def _settled_stamp(path: Path) -> list[int] | None:
-    """Wait until any further change would alter the stamp. Return None if none can be trusted."""
-    stamp = _stamp(path)
-    size, changed = stamp[2], stamp[4]
-    age = time.time_ns() - changed
+def _settled_state(path: Path) -> _FileState | None:
+    """Wait until any further change would alter the state. Return None if none can be trusted."""
+    state = _state(path)
+    age_ns = time.time_ns() - state.changed_ns
     # A round time is from a file system such as exFAT, which keeps no true change time.
-    if size < REMEMBERED_FROM_BYTES or changed % _TICK_NS == 0 or age < 0:
+    is_round = state.changed_ns % _TICK_NS == 0
+    if state.size < REMEMBERED_FROM_BYTES or is_round or age_ns < 0:
         return None
-    time.sleep(max(2 * _TICK_NS - age, 0) / 1e9)
-    return stamp
+    wait_ns = max(2 * _TICK_NS - age_ns, 0)
+    time.sleep(wait_ns / 1e9)
+    return state
 
 
-def _remember(path: Path, stamp: list[int] | None, digest: str) -> None:
-    if stamp == _stamp(path):
-        write_atomically(_note(path), json.dumps([stamp, digest]).encode())
+def _remember(path: Path, state: _FileState | None, digest: str) -> None:
+    """Note a digest, unless the file has changed since it had this state."""
+    if state == _state(path):
+        write_atomically(_note(path), json.dumps([state, digest]).encode())

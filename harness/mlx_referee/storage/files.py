@@ -13,6 +13,7 @@ PARTIAL_SUFFIX = ".partial"
 _PROBE_BYTES = 1 << 16
 """About the size of a report."""
 _SIGN_BYTES = 1000
+_BLOCK_BYTES = 1 << 20
 
 
 def expand_home(path: str) -> Path:
@@ -27,8 +28,9 @@ def tells_of_a_full_disk(printed: str) -> bool:
 
 def check_writable_file(path: Path, flag: str) -> None:
     """Refuse an unwritable path or a full disk now, not after minutes of work."""
-    nearest = next(filter(os.path.lexists, path.absolute().parents))
-    if path.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+    nearest = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+    can_create = nearest.is_dir() and os.access(nearest, os.W_OK)
+    if path.is_dir() or not can_create:
         raise UsageError(f"{flag} {path}: cannot be written. Name a file in a writable folder.")
     try:
         with tempfile.TemporaryFile(dir=nearest) as probe:
@@ -54,8 +56,12 @@ def new_or_ours(path: Path, sign: str, flag: str) -> Path:
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+
+    def open_with_mode(name: str, flags: int) -> int:
+        return os.open(name, flags, mode)
+
     try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with open(partial, "xb", opener=open_with_mode) as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
@@ -77,4 +83,5 @@ def read_up_to(blocks: Iterable[bytes], max_bytes: int) -> bytes:
 def read_file_up_to(path: Path, max_bytes: int) -> bytes:
     """Read in blocks, because a single read() would reserve the whole limit at once."""
     with path.open("rb") as file:
-        return read_up_to(iter(lambda: file.read(1 << 20), b""), max_bytes)
+        blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
+        return read_up_to(blocks, max_bytes)

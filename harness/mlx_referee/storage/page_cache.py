@@ -8,13 +8,15 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-_MS_INVALIDATE, _MS_SYNC = 0x2, 0x10
+# The flags of msync on macOS.
+_MS_INVALIDATE = 0x2
+_MS_SYNC = 0x10
 
 
 def make_cold(path: Path) -> None:
     """Evict a file or a folder's files, without root. Mapped pages stay, and count as memory."""
     if path.is_file():
-        _make_file_cold(str(path), None)
+        _make_file_cold(str(path), parent=None)
         return
     for _, _, names, parent in os.fwalk(path):
         for name in names:
@@ -25,7 +27,8 @@ def _make_file_cold(name: str, parent: int | None) -> None:
     with suppress(OSError):  # a worker may own this folder, so no link is followed
         descriptor = os.open(name, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
         try:
-            if stat.S_ISREG((info := os.fstat(descriptor)).st_mode) and info.st_size:
+            info = os.fstat(descriptor)
+            if stat.S_ISREG(info.st_mode) and info.st_size > 0:
                 _evict(descriptor)
         finally:
             os.close(descriptor)
@@ -41,4 +44,6 @@ def _evict(descriptor: int) -> None:
 
     with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as mapping:
         address = ctypes.c_void_p(np.frombuffer(mapping, np.uint8).ctypes.data)
-        ctypes.CDLL(None).msync(address, ctypes.c_size_t(len(mapping)), _MS_INVALIDATE | _MS_SYNC)
+        length = ctypes.c_size_t(len(mapping))
+        libc = ctypes.CDLL(None)
+        libc.msync(address, length, _MS_INVALIDATE | _MS_SYNC)

@@ -3,6 +3,12 @@
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
+
+
+class RunAttempt(NamedTuple):
+    run_id: str
+    attempt: int
 
 
 def add_to_summary(markdown: str) -> None:
@@ -13,13 +19,16 @@ def set_output(name: str, value: int | str) -> None:
     _append("GITHUB_OUTPUT", f"{name}={value}")
 
 
-def workflow_run() -> tuple[str, int]:
+def workflow_run() -> RunAttempt:
     """Return the run's id and its attempt. Outside Actions there is no id, and one attempt."""
-    run, attempt = (
-        value if re.fullmatch(r"[0-9]{1,15}", value := os.environ.get(name, "")) else ""
-        for name in ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT")
-    )
-    return run, int(attempt or 1)
+    attempt = _digits_in("GITHUB_RUN_ATTEMPT") or "1"
+    return RunAttempt(run_id=_digits_in("GITHUB_RUN_ID"), attempt=int(attempt))
+
+
+def _digits_in(variable: str) -> str:
+    """Return an environment variable if it is a number, and otherwise an empty string."""
+    value = os.environ.get(variable, "")
+    return value if re.fullmatch(r"[0-9]{1,15}", value) else ""
 
 
 def _append(variable: str, text: str) -> None:

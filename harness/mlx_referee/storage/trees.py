@@ -41,7 +41,9 @@ def list_files(
     A symbolic link that spells out one of the files in `link_targets` counts as that file.
     """
     try:
-        return _list_files(root, max_bytes, skip, hard_links, link_targets)
+        return _list_files(
+            root, max_bytes, skip=skip, hard_links=hard_links, link_targets=link_targets
+        )
     except OSError as error:
         if error.errno not in (errno.ENAMETOOLONG, errno.EACCES):
             raise
@@ -51,17 +53,21 @@ def list_files(
 def _list_files(
     root: Path,
     max_bytes: float,
+    *,
     skip: Collection[str],
     hard_links: bool,
     link_targets: Collection[str],
 ) -> list[str]:
-    names, total, entries = [], 0, 0
+    names = []
+    total_bytes = 0
+    entries = 0
     pending = [root]
     while pending:
         for path in pending.pop().iterdir():
             if path.name in skip:
                 continue
-            relative, info = path.relative_to(root), path.lstat()
+            relative = path.relative_to(root)
+            info = path.lstat()
             entries += 1
             if entries > MAX_ENTRIES or len(relative.parts) > MAX_DEPTH:
                 raise TreeError(f"it has over {MAX_ENTRIES:,} entries or {MAX_DEPTH} levels")
@@ -75,13 +81,14 @@ def _list_files(
                 pending.append(path)
                 continue
             names.append(relative.as_posix())
-            total += info.st_size
-            if total > max_bytes:
+            total_bytes += info.st_size
+            if total_bytes > max_bytes:
                 raise TreeError(f"it holds more than the limit of {max_bytes:,.0f} bytes")
     return sorted(names)
 
 
 def _fault(path: Path, info: os.stat_result, hard_links: bool) -> str | None:
+    """Say why an entry may not be in a tree, or return None if it may."""
     if stat.S_ISLNK(info.st_mode):
         return "is a symbolic link"
     if stat.S_ISDIR(info.st_mode):
@@ -131,17 +138,20 @@ def content_digest(root: Path, sha256: Callable[[Path], str] = file_sha256) -> s
             elif stat.S_ISDIR(mode):
                 pending.append(path)
             elif stat.S_ISREG(mode):
-                contents[name] = [sha256(path), bool(mode & stat.S_IXUSR)]
+                is_executable = bool(mode & stat.S_IXUSR)
+                contents[name] = [sha256(path), is_executable]
     return digest_of(contents)
 
 
 def copy_files(source: Path, names: Collection[str], target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     for name in names:
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source / name, target / name)
-        if os.access(source / name, os.X_OK):
-            (target / name).chmod(0o755)
+        original = source / name
+        copy = target / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(original, copy)
+        if os.access(original, os.X_OK):
+            copy.chmod(0o755)
 
 
 def link_or_copy(source: Path, target: Path) -> None:
@@ -155,12 +165,14 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 def disk_use(root: Path) -> float:
     """Count the bytes under a changing folder, or return infinity if some cannot be."""
-    total, entries = 0, 0
+    total_bytes = 0
+    entries = 0
     pending = [str(root)]
     while pending:
-        if not os.access(pending[-1], os.R_OK | os.X_OK) and os.path.lexists(pending[-1]):
+        folder = pending.pop()
+        if not os.access(folder, os.R_OK | os.X_OK) and os.path.lexists(folder):
             return math.inf
-        with suppress(OSError), os.scandir(pending.pop()) as children:
+        with suppress(OSError), os.scandir(folder) as children:
             for child in children:
                 entries += 1
                 if entries > MAX_ENTRIES:
@@ -169,8 +181,8 @@ def disk_use(root: Path) -> float:
                     if child.is_dir(follow_symlinks=False):
                         pending.append(child.path)
                     else:
-                        total += child.stat(follow_symlinks=False).st_size
-    return total
+                        total_bytes += child.stat(follow_symlinks=False).st_size
+    return total_bytes
 
 
 def remove_tree(root: Path) -> None:

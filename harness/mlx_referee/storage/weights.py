@@ -42,21 +42,27 @@ def describe_output(folder: Path, reference: Path, max_bytes: float) -> Output:
     if folder.is_symlink() or not folder.is_dir():
         raise trees.TreeError("the folder itself was replaced")
     originals = {link.name: link.resolve() for link in reference.iterdir()}
-    linkable = {
-        str(at): name for name, file in originals.items() for at in (file, reference / name)
-    }
+    original_by_link_text: dict[str, str] = {}
+    for name, file in originals.items():
+        original_by_link_text[str(file)] = name
+        original_by_link_text[str(reference / name)] = name
     sizes = {name: file.stat().st_size for name, file in originals.items()}
-    output = {}
-    for name in trees.list_files(folder, max_bytes, hard_links=False, link_targets=linkable):
-        path = folder / name
-        if path.is_symlink() and (linked := linkable.get(str(path.readlink()))):
-            output[name] = StoredFile(known_sha256(originals[linked]), sizes[linked], linked)
-            continue
-        digest, size = trees.file_sha256(path), path.stat().st_size
-        alike = (other for other in sorted(originals) if sizes[other] == size)
-        equal = (other for other in alike if known_sha256(originals[other]) == digest)
-        output[name] = StoredFile(digest, size, next(equal, None))
-    return output
+
+    def describe(path: Path) -> StoredFile:
+        linked = original_by_link_text.get(str(path.readlink())) if path.is_symlink() else None
+        if linked is not None:
+            return StoredFile(known_sha256(originals[linked]), sizes[linked], original=linked)
+        digest = trees.file_sha256(path)
+        size = path.stat().st_size
+        for name in sorted(originals):
+            if sizes[name] == size and known_sha256(originals[name]) == digest:
+                return StoredFile(digest, size, original=name)
+        return StoredFile(digest, size, original=None)
+
+    names = trees.list_files(
+        folder, max_bytes, hard_links=False, link_targets=original_by_link_text
+    )
+    return {name: describe(folder / name) for name in names}
 
 
 def store(key: str, output: Output, folder: Path, reference: Path, trusted: bool) -> None:
@@ -67,20 +73,14 @@ def store(key: str, output: Output, folder: Path, reference: Path, trusted: bool
     own = {name: file for name, file in output.items() if file.original is None}
     entry = cache_area("transforms") / output_digest(own)
     with area_lock("transforms"):
-        if not (intact := _holds_exactly(entry, own)):
+        intact = _holds_exactly(entry, own)
+        if not intact:
             trees.remove_tree(entry / "outputs")
             trees.remove_tree(entry / "files")
         if trusted or not intact:
-            (entry / "files").mkdir(parents=True, exist_ok=True)
-            for name, file in own.items():
-                (folder / name).parent.chmod(0o700)
-                (folder / name).chmod(0o644)
-                move_known(folder / name, entry / "files" / name, file.sha256)
-        listing = {name: msgspec.structs.asdict(file) for name, file in output.items()}
-        # msgspec's own JSON refuses a name that is not UTF-8.
-        write_atomically(entry / "outputs" / key, json.dumps(listing).encode())
-        for old in sorted((entry / "outputs").iterdir(), key=last_used)[:-_OUTPUTS_PER_ENTRY]:
-            old.unlink()
+            _move_into(entry, own, folder)
+        _write_listing(entry / "outputs" / key, output)
+        _drop_oldest_listings(entry)
         _link(entry, output, folder, reference)
         keep_bytes("transforms", IDLE_BYTES)
     forget_oldest()
@@ -92,14 +92,8 @@ def restore(key: str, folder: Path, reference: Path) -> Output | None:
         for listing in cache_area("transforms").glob(f"*/outputs/{key}"):
             with suppress(OSError, ValueError, msgspec.ValidationError):
                 entry = listing.parents[1]
-                output = {
-                    name: msgspec.convert(file, StoredFile)
-                    for name, file in json.loads(listing.read_bytes()).items()
-                }
-                if all(
-                    known_sha256(_place(entry, reference, name, file)) == file.sha256
-                    for name, file in output.items()
-                ):
+                output = _read_listing(listing)
+                if _is_intact(entry, output, reference):
                     os.utime(listing)
                     _link(entry, output, folder, reference)
                     return output
@@ -112,11 +106,51 @@ def output_digest(output: Mapping[str, StoredFile]) -> str:
 
 def weight_mounts(folder: Path) -> list[Path]:
     """List a folder of weights and what its links lead to: all that its worker may read."""
-    area, places = cache_area("transforms"), set()
-    for target in (path.resolve() for path in folder.rglob("*") if path.is_symlink()):
-        cached = target.is_relative_to(area)
-        places.add(area / target.relative_to(area).parts[0] / "files" if cached else target)
+    area = cache_area("transforms")
+    places = set()
+    for path in folder.rglob("*"):
+        if not path.is_symlink():
+            continue
+        target = path.resolve()
+        if target.is_relative_to(area):
+            entry_name = target.relative_to(area).parts[0]
+            places.add(area / entry_name / "files")
+        else:
+            places.add(target)
     return [folder, *sorted(places)]
+
+
+def _move_into(entry: Path, own: Output, folder: Path) -> None:
+    (entry / "files").mkdir(parents=True, exist_ok=True)
+    for name, file in own.items():
+        source = folder / name
+        source.parent.chmod(0o700)
+        source.chmod(0o644)
+        move_known(source, entry / "files" / name, file.sha256)
+
+
+def _write_listing(path: Path, output: Output) -> None:
+    listing = {name: msgspec.structs.asdict(file) for name, file in output.items()}
+    # msgspec's own JSON refuses a name that is not UTF-8.
+    write_atomically(path, json.dumps(listing).encode())
+
+
+def _read_listing(path: Path) -> Output:
+    listing = json.loads(path.read_bytes())
+    return {name: msgspec.convert(file, StoredFile) for name, file in listing.items()}
+
+
+def _drop_oldest_listings(entry: Path) -> None:
+    oldest_first = sorted((entry / "outputs").iterdir(), key=last_used)
+    for listing in oldest_first[:-_OUTPUTS_PER_ENTRY]:
+        listing.unlink()
+
+
+def _is_intact(entry: Path, output: Output, reference: Path) -> bool:
+    return all(
+        known_sha256(_link_target(entry, reference, name, file)) == file.sha256
+        for name, file in output.items()
+    )
 
 
 def _holds_exactly(entry: Path, own: Output) -> bool:
@@ -127,14 +161,18 @@ def _holds_exactly(entry: Path, own: Output) -> bool:
     return False
 
 
-def _place(entry: Path, reference: Path, name: str, file: StoredFile) -> Path:
-    return (reference / file.original).resolve() if file.original else entry / "files" / name
+def _link_target(entry: Path, reference: Path, name: str, file: StoredFile) -> Path:
+    if file.original:
+        return (reference / file.original).resolve()
+    return entry / "files" / name
 
 
 def _link(entry: Path, output: Output, folder: Path, reference: Path) -> None:
+    """Replace `folder` with links to an output's files, and keep the entry while it exists."""
     trees.remove_tree(folder)
     folder.mkdir()
     for name, file in output.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).symlink_to(_place(entry, reference, name, file))
+        link = folder / name
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(_link_target(entry, reference, name, file))
     add_user(entry, folder)
