@@ -12,7 +12,8 @@ from support.challenges import referee
 from support.hub import REPO, Hub
 
 SHARDS = [f"model-0000{n}-of-00002.safetensors" for n in (1, 2)]
-SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+SINGLE = "model.safetensors"
+INDEX = "model.safetensors.index.json"
 SETTINGS = ["config.json", "tokenizer.json"]
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
 

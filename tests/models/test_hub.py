@@ -81,7 +81,9 @@ def fetch_weights(hub, tmp_path, monkeypatch):
 
     def fetch_weights(anonymous=True, progress=None):
         digest = hashlib.sha256(content).hexdigest()
-        file = RemoteFile(REPO, REVISION, WEIGHTS, len(content), digest, anonymous)
+        file = RemoteFile(
+            REPO, REVISION, WEIGHTS, size=len(content), checksum=digest, anonymous=anonymous
+        )
         assert fetch(file, tmp_path / "files" / WEIGHTS, progress or Progress()) == digest
         assert [path.read_bytes() for path in (tmp_path / "files").iterdir()] == [content]
 

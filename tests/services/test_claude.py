@@ -19,7 +19,9 @@ def ask(claude, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", claude.env["ANTHROPIC_BASE_URL"])
 
     def ask(count, concurrency=1, retries=2, total_seconds=600, key=KEY, model=MODELS[0]):
-        client = Claude(key, model, concurrency, retries, total_seconds)
+        client = Claude(
+            key, model, concurrency=concurrency, retries=retries, total_seconds=total_seconds
+        )
         return client.ask_each("system", [str(n) for n in range(count)], Verdict)
 
     return ask
@@ -82,7 +84,8 @@ def test_the_judge_says_why_it_has_no_verdict_and_repeats_nothing_of_the_reply(c
 def test_an_endless_retry_after_ends_at_the_total_time_and_keeps_earlier_verdicts(
     claude, ask, monkeypatch
 ):
-    loop, skipped = asyncio.BaseEventLoop, []
+    loop = asyncio.BaseEventLoop
+    skipped = []
 
     def call_later(self, delay, *arguments, honest=loop.call_later, **options):
         """The total time passes at once, when the long wait has begun."""

@@ -5,7 +5,8 @@ from mlx_referee.storage.cache import USERS, cache_area, keep_for, keep_newest, 
 def test_clean_leaves_what_a_runs_folder_needs_until_that_is_gone(cache, tmp_path):
     model = cache_area("models") / "owner--used/revision"
     packages = cache_area("packages") / "used/files"
-    for folder in (model, packages, cache / "models/owner--idle", run := tmp_path / "run"):
+    run = tmp_path / "run"
+    for folder in (model, packages, cache / "models/owner--idle", run):
         folder.mkdir(parents=True)
     keep_for(run, [model / "config.json", packages, tmp_path / "a local model"])
     clean(None, everything=True)

@@ -26,9 +26,11 @@ def test_a_tree_may_hold_only_ordinary_files_within_its_limits(tmp_path, plant, 
 
 
 def test_removal_survives_deep_locked_folders_and_follows_no_link(tmp_path, monkeypatch):
-    (kept := tmp_path / "kept").mkdir()
+    kept = tmp_path / "kept"
+    kept.mkdir()
     (kept / "file").write_text("x")
-    (root := tmp_path / "root").mkdir()
+    root = tmp_path / "root"
+    root.mkdir()
     (root / "link").symlink_to(kept)
     monkeypatch.chdir(root)
     for _ in range(1200):
@@ -41,7 +43,8 @@ def test_removal_survives_deep_locked_folders_and_follows_no_link(tmp_path, monk
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
-    (path := tmp_path / "score.json").write_text("old")
+    path = tmp_path / "score.json"
+    path.write_text("old")
     with pytest.raises(TypeError):
         write_atomically(path, "not bytes")
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("score.json", "old")]
@@ -49,8 +52,10 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
 
 def test_abandoned_temporary_folders_go_and_those_in_use_stay(cache):
     with temporary_folder() as in_use:
-        (abandoned := cache / "temporary/abandoned/t").mkdir(parents=True)
-        (stray := cache / "temporary/.DS_Store").touch()
+        abandoned = cache / "temporary/abandoned/t"
+        abandoned.mkdir(parents=True)
+        stray = cache / "temporary/.DS_Store"
+        stray.touch()
         with temporary_folder():
             assert (in_use.exists(), abandoned.exists()) == (True, False)
     assert list((cache / "temporary").iterdir()) == [stray]

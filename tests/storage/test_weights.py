@@ -17,7 +17,8 @@ ORIGINAL = b"o" * SIZE
 @pytest.fixture
 def reference(tmp_path, cache):
     (tmp_path / "model.bin").write_bytes(ORIGINAL)
-    (folder := tmp_path / "reference").mkdir()
+    folder = tmp_path / "reference"
+    folder.mkdir()
     (folder / "model.bin").symlink_to(tmp_path / "model.bin")
     return folder
 
@@ -30,11 +31,13 @@ def hashed(monkeypatch):
 
 
 def transformed(reference, key, files, trusted=False):
-    (folder := reference.with_name(key)).mkdir()
+    folder = reference.with_name(key)
+    folder.mkdir()
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(content)
-    weights.store(key, weights.describe_output(folder, reference, 1e9), folder, reference, trusted)
+    output = weights.describe_output(folder, reference, max_bytes=1e9)
+    weights.store(key, output, folder, reference, trusted=trusted)
     return folder
 
 
@@ -69,7 +72,8 @@ def test_equal_files_are_stored_once_and_the_references_never(reference, cache, 
         (reference / "model.bin").resolve(),
     }
     hashed.clear()
-    output = weights.restore("edit-0", again := reference.with_name("again"), reference)
+    again = reference.with_name("again")
+    output = weights.restore("edit-0", again, reference)
     assert (weights.output_digest(output), hashed) == (trees.tree_digest(again, files), [])
 
 
@@ -89,7 +93,8 @@ def test_the_baseline_never_reads_files_that_a_candidate_wrote(reference):
 
 
 def test_a_link_may_lead_only_to_a_reference_file_and_counts_as_it(reference, tmp_path):
-    (out := tmp_path / "out").mkdir()
+    out = tmp_path / "out"
+    out.mkdir()
     (out / "linked").symlink_to(f"{reference}/model.bin/")
     assert weights.describe_output(out, reference, SIZE)["linked"].original == "model.bin"
     with pytest.raises(trees.TreeError, match="more than the limit"):
