@@ -8,5 +8,6 @@ from mlx_referee.formats.text import neutralise
 def fenced(text: str, language: str = "text") -> str:
     """Fence and bound a text, which keeps a comment far under GitHub's 65,536 characters."""
     safe = neutralise(text)
-    fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", safe)), default=0))
+    most_backticks = max((len(backticks) for backticks in re.findall(r"`+", safe)), default=0)
+    fence = "`" * max(3, most_backticks + 1)
     return f"{fence}{language}\n{safe}\n{fence}"

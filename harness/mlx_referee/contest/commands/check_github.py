@@ -18,13 +18,13 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.text import read_unicode
 from mlx_referee.services.github import GitHub, GitHubError
 
-State = Literal["ok", "warning", "failed", "skipped"]
-Verdict = tuple[State, str]
-Verdicts = Iterator[Verdict]
+SettingState = Literal["ok", "warning", "failed", "skipped"]
+_Scope = Literal["environment", "repository", "organisation"]
+_SCOPES_NEAREST_FIRST: tuple[_Scope, ...] = ("environment", "repository", "organisation")
 _STORE_SECRETS = ("R2_ACCESS_KEY_ID", "R2_SECRET_ACCESS_KEY", "R2_BUCKET_ENDPOINT")
 _SECRETS = (*_STORE_SECRETS, "ANTHROPIC_API_KEY", "HF_TOKEN")
-_ACTIONS = "Settings > Actions > General"
-_PLAN = "A private repository needs a paid plan for it."
+_ACTIONS_PAGE = "Settings > Actions > General"
+_PAID_PLAN = "A private repository needs a paid plan for it."
 _EVERYONE = "all_external_contributors"
 _MAX_WORKFLOW_BYTES = 1 << 20
 
@@ -34,7 +34,14 @@ class Setting(NamedTuple):
 
     name: str
     text: str
-    state: State
+    state: SettingState
+
+
+class _Remark(NamedTuple):
+    """One thing that a check says about its setting."""
+
+    state: SettingState
+    text: str
 
 
 @dataclass
@@ -47,9 +54,10 @@ class SettingsCheck:
     board_branch: str
 
     def run(self) -> Iterator[Setting]:
-        if not self._repository.get("permissions", {}).get("admin", True):
+        permissions = self._repository.get("permissions", {})
+        if not permissions.get("admin", True):
             raise UsageError("GitHub shows these settings only to an admin. Use an admin's token.")
-        checks: dict[str, Callable[[], Verdicts]] = {
+        checks: dict[str, Callable[[], Iterator[_Remark]]] = {
             "Workflows": self._workflows,
             "Forks": self._private_forks if self._repository["private"] else self._public_forks,
             "Environment": self._branch_limit,
@@ -60,17 +68,17 @@ class SettingsCheck:
         }
         for name, check in checks.items():
             try:
-                for state, text in check():
-                    yield Setting(name, text, state)
+                for remark in check():
+                    yield Setting(name=name, text=remark.text, state=remark.state)
             except GitHubError as error:
                 if error.status is None:
                     raise
                 why = f"GitHub answered {error.status}. The token or the plan does not allow it."
-                yield Setting(name, why, "skipped")
+                yield Setting(name=name, text=why, state="skipped")
 
-    def _workflows(self) -> Verdicts:
+    def _workflows(self) -> Iterator[_Remark]:
         if not self.api.get("actions/permissions")["enabled"]:
-            yield _failed(f"GitHub Actions is off. Turn it on under {_ACTIONS}.")
+            yield _failed(f"GitHub Actions is off. Turn it on under {_ACTIONS_PAGE}.")
             return
         listed = self.api.listing("actions/workflows", "workflows")
         states = {Path(workflow["path"]).name: workflow["state"] for workflow in listed}
@@ -82,45 +90,42 @@ class SettingsCheck:
         if not absent and not off:
             yield _ok(f"All {len(files)} are active.")
 
-    def _public_forks(self) -> Verdicts:
+    def _public_forks(self) -> Iterator[_Remark]:
         policy = self.api.get("actions/permissions/fork-pr-contributor-approval")["approval_policy"]
         if policy == _EVERYONE:
             yield _ok("Every preview from a fork waits until a maintainer approves it.")
         elif self._own_runners:
             yield _failed(
                 "A fork can run its own code on your self-hosted runner. Require approval for all"
-                f" external contributors under {_ACTIONS}, or move it to a limited runner group."
+                f" external contributors under {_ACTIONS_PAGE}, or move it to a limited runner"
+                " group."
             )
         else:
             yield _ok("A first-time contributor's preview waits until a maintainer approves it.")
 
-    def _private_forks(self) -> Verdicts:
+    def _private_forks(self) -> Iterator[_Remark]:
         forks = self.api.get("actions/permissions/fork-pr-workflows-private-repos")
         if not forks["run_workflows_from_fork_pull_requests"]:
-            yield _failed(f"Forks get no preview. Let their workflows run, under {_ACTIONS}.")
+            yield _failed(f"Forks get no preview. Let their workflows run, under {_ACTIONS_PAGE}.")
         elif forks["send_write_tokens_to_workflows"] or forks["send_secrets_and_variables"]:
-            yield _failed(f"Forks get secrets or a write token. Turn that off under {_ACTIONS}.")
+            yield _failed(
+                f"Forks get secrets or a write token. Turn that off under {_ACTIONS_PAGE}."
+            )
         elif self._own_runners and not forks["require_approval_for_fork_pr_workflows"]:
             yield _failed(
                 "A fork can run its own code on your self-hosted runner. Require approval for fork"
-                f" workflows under {_ACTIONS}."
+                f" workflows under {_ACTIONS_PAGE}."
             )
         else:
             yield _ok("Forks get previews, with no secret and no write token.")
 
-    def _branch_limit(self) -> Verdicts:
-        name, branch = self._environment, self.api.default_branch
-        if (environment := self._find(f"environments/{name}")) is None:
-            plan = _PLAN if self._repository["private"] else ""
-            yield _failed(f"Add {name} under Settings > Environments. {plan}".strip())
-            return
-        # "Protected branches only" lets every branch in while none is protected.
-        allowed = []
-        if (environment["deployment_branch_policy"] or {}).get("custom_branch_policies"):
-            path = f"environments/{name}/deployment-branch-policies"
-            rules = self.api.listing(path, "branch_policies")
-            allowed = [(rule["name"], rule.get("type", "branch")) for rule in rules]
-        if allowed == [(branch, "branch")]:
+    def _branch_limit(self) -> Iterator[_Remark]:
+        name = self._environment
+        branch = self.api.default_branch
+        environment = self._find(f"environments/{name}")
+        if environment is None:
+            yield _failed(self._with_plan_note(f"Add {name} under Settings > Environments."))
+        elif self._allows_only(environment, branch):
             yield _ok(f"Only the branch {branch} can use {name}.")
         else:
             yield _failed(
@@ -128,28 +133,42 @@ class SettingsCheck:
                 " Any branch that may use it can read its secrets."
             )
 
-    def _secrets(self) -> Verdicts:
-        own = set(self._by_name("environment", "secrets"))
-        shared = {
-            *self._by_name("repository", "secrets"),
-            *self._by_name("organisation", "secrets"),
-        }
+    def _allows_only(self, environment: Any, branch: str) -> bool:
+        policy = environment["deployment_branch_policy"] or {}
+        # "Protected branches only" lets every branch in while none is protected.
+        if not policy.get("custom_branch_policies"):
+            return False
+        path = f"environments/{self._environment}/deployment-branch-policies"
+        rules = self.api.listing(path, "branch_policies")
+        if len(rules) != 1:
+            return False
+        (rule,) = rules
+        return bool(rule["name"] == branch and rule.get("type", "branch") == "branch")
+
+    def _secrets(self) -> Iterator[_Remark]:
+        in_environment = set(self._by_name("environment", "secrets"))
+        shared = set(self._by_name("repository", "secrets"))
+        shared.update(self._by_name("organisation", "secrets"))
+        available = in_environment | shared
         if exposed := [name for name in _SECRETS if name in shared]:
             yield _failed(
                 f"Move {', '.join(exposed)} to the environment, out of other branches' reach."
             )
-        in_a_bucket = "://" in (self._location or "s3://")
-        needed = [*_STORE_SECRETS] if in_a_bucket else []
+        needed: list[str] = []
+        # With no location, the store is the bucket that R2_BUCKET_ENDPOINT names.
+        if not self._location or "://" in self._location:
+            needed += _STORE_SECRETS
         if self.challenge.semantic.required:
             needed.append("ANTHROPIC_API_KEY")
-        if missing := [name for name in needed if name not in own | shared]:
+        if missing := [name for name in needed if name not in available]:
             yield _failed(f"Add {', '.join(missing)} to {self._environment}.")
-        elif "ANTHROPIC_API_KEY" not in own | shared:
+        elif "ANTHROPIC_API_KEY" not in available:
             yield _warning("Without ANTHROPIC_API_KEY, Claude judges and reviews nothing.")
         elif not exposed:
-            yield _ok(f"{self._environment} has {', '.join(n for n in _SECRETS if n in own)}.")
+            present = [name for name in _SECRETS if name in in_environment]
+            yield _ok(f"{self._environment} has {', '.join(present)}.")
 
-    def _hidden_data(self) -> Verdicts:
+    def _hidden_data(self) -> Iterator[_Remark]:
         if self.challenge.private.sha256 is None:
             yield _failed("challenge.toml pins no bundle. Make one with `referee private`.")
         if not self._location:
@@ -160,47 +179,51 @@ class SettingsCheck:
         else:
             yield _ok("The variable REFEREE_PRIVATE says where the bundle is.")
 
-    def _runner(self) -> Verdicts:
-        wanted = self._official_runner()
-        if isinstance(wanted, dict) and "group" in wanted:
+    def _runner(self) -> Iterator[_Remark]:
+        runs_on = self._official_runs_on()
+        if isinstance(runs_on, dict) and "group" in runs_on:
             yield _warning(
-                f"Check by hand that the runner group {wanted['group']} is limited to the official"
+                f"Check by hand that the runner group {runs_on['group']} is limited to the official"
                 " and prepare workflows. That is the organisation's setting."
             )
             return
-        wanted = wanted.get("labels") if isinstance(wanted, dict) else wanted
-        labels = [
-            str(label).lower() for label in (wanted if isinstance(wanted, list) else [wanted])
-        ]
+        labels = _labels_in(runs_on)
         if len(labels) == 1 and hosted_runner(labels[0]):
             yield _ok(f"Official runs use GitHub's own {labels[0]}.")
             return
         named = ", ".join(labels)
-        statuses = [
-            runner["status"]
-            for runner in self._own_runners
-            if {label["name"].lower() for label in runner["labels"]}.issuperset(labels)
-        ]
+        statuses = []
+        for runner in self._own_runners:
+            its_labels = {label["name"].lower() for label in runner["labels"]}
+            if its_labels.issuperset(labels):
+                statuses.append(runner["status"])
         if "online" in statuses:
             yield _ok(f"A runner with the labels {named} is online.")
         elif statuses:
             yield _warning(f"Every runner with the labels {named} is offline. Start one.")
-        elif self._repository["owner"]["type"] == "Organization":
+        elif self._owner_is_an_organisation:
             yield _warning(f"Check that the organisation has a runner with the labels {named}.")
         else:
             yield _failed(f"Add a runner with the labels {named}, under Settings > Actions.")
 
-    def _pages(self) -> Verdicts:
-        pages, branch = self._find("pages") or {}, self.board_branch
-        source = pages.get("source") if pages.get("build_type") != "workflow" else None
-        if source == {"branch": branch, "path": "/"}:
+    def _pages(self) -> Iterator[_Remark]:
+        pages = self._find("pages") or {}
+        branch = self.board_branch
+        deploys_a_branch = pages.get("build_type") != "workflow"
+        if deploys_a_branch and pages.get("source") == {"branch": branch, "path": "/"}:
             yield _ok(f"The board is published at {pages['html_url']}")
         elif self._find(f"branches/{branch}") is None:
             yield _warning(f"Set up Pages once the first official run has made {branch}.")
         else:
-            plan = _PLAN if self._repository["private"] else ""
             advice = f"Under Settings > Pages, deploy from the root of the branch {branch}."
-            yield _failed(f"{advice} {plan}".strip())
+            yield _failed(self._with_plan_note(advice))
+
+    def _with_plan_note(self, advice: str) -> str:
+        return f"{advice} {_PAID_PLAN}" if self._repository["private"] else advice
+
+    @property
+    def _owner_is_an_organisation(self) -> bool:
+        return bool(self._repository["owner"]["type"] == "Organization")
 
     @property
     def _environment(self) -> str:
@@ -217,12 +240,12 @@ class SettingsCheck:
     @cached_property
     def _location(self) -> str:
         """Return REFEREE_PRIVATE as the official workflow sees it: the nearest definition wins."""
-        for scope in ("environment", "repository", "organisation"):
+        for scope in _SCOPES_NEAREST_FIRST:
             if variable := self._by_name(scope, "variables").get("REFEREE_PRIVATE"):
                 return str(variable["value"])
         return ""
 
-    def _official_runner(self) -> Any:
+    def _official_runs_on(self) -> Any:
         path = self.root / ".github" / "workflows" / f"{self.challenge.name}-official.yml"
         try:
             workflow = yaml.safe_load(read_unicode(path, _MAX_WORKFLOW_BYTES))
@@ -241,25 +264,34 @@ class SettingsCheck:
                 raise
             return None
 
-    def _by_name(self, scope: str, kind: str) -> dict[str, Any]:
+    def _by_name(self, scope: _Scope, kind: Literal["secrets", "variables"]) -> dict[str, Any]:
         """List the secrets or variables of the environment, the repository or its organisation."""
-        if scope == "organisation" and self._repository["owner"]["type"] != "Organization":
+        if scope == "organisation" and not self._owner_is_an_organisation:
             return {}
-        prefix = {
-            "environment": f"environments/{self._environment}/",
-            "repository": "actions/",
-            "organisation": "actions/organization-",
-        }[scope]
-        return {item["name"]: item for item in self._find(prefix + kind, kind) or ()}
+        paths = {
+            "environment": f"environments/{self._environment}/{kind}",
+            "repository": f"actions/{kind}",
+            "organisation": f"actions/organization-{kind}",
+        }
+        items = self._find(paths[scope], key=kind) or []
+        return {item["name"]: item for item in items}
 
 
-def _ok(text: str) -> Verdict:
-    return "ok", text
+def _labels_in(runs_on: Any) -> list[str]:
+    """Read a `runs-on:` value: a label, a list of them, or a table with either as its `labels`."""
+    labels = runs_on.get("labels") if isinstance(runs_on, dict) else runs_on
+    if not isinstance(labels, list):
+        labels = [labels]
+    return [str(label).lower() for label in labels]
 
 
-def _warning(text: str) -> Verdict:
-    return "warning", text
+def _ok(text: str) -> _Remark:
+    return _Remark("ok", text)
 
 
-def _failed(text: str) -> Verdict:
-    return "failed", text
+def _warning(text: str) -> _Remark:
+    return _Remark("warning", text)
+
+
+def _failed(text: str) -> _Remark:
+    return _Remark("failed", text)

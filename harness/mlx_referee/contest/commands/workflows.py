@@ -8,18 +8,19 @@ from dataclasses import dataclass
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.settings import Limits
 from mlx_referee.publish.workflows import (
-    _PLAIN_PATH,
     COPY,
     copy_of_the_referee,
     installed_from,
+    is_plain_path,
     runs_on,
     uses,
 )
 from mlx_referee.storage.templates import render
 
 KINDS = ("preview", "comment", "official", "board", "prepare", "upkeep")
-HOSTED_MINUTES, _SELF_HOSTED_MINUTES = 360, 7200
-"""The longest that GitHub lets a job run."""
+HOSTED_MINUTES = 360
+"""The longest that GitHub lets a job run on one of its own runners."""
+_SELF_HOSTED_MINUTES = 7200
 _SET_UP_MINUTES = 60
 
 
@@ -40,7 +41,10 @@ def hosted_runner(runner: str) -> HostedRunner | None:
 
 
 def job_minutes(limits: Limits, runner: str) -> int:
-    """Outlast the limits of both sides and a rival, since GitHub's timeout leaves no result."""
+    """Return a job's timeout.
+
+    It outlasts the limits of both sides and a rival, since GitHub's timeout leaves no result.
+    """
     seconds = 3 * limits.transform_seconds + 2 * limits.run_seconds
     most = HOSTED_MINUTES if hosted_runner(runner) else _SELF_HOSTED_MINUTES
     return min(_SET_UP_MINUTES + math.ceil(seconds / 60), most)
@@ -60,10 +64,12 @@ def workflow_files(
     name: str, folder: str, hosting: Hosting, reviewed: bool = False, limits: Limits | None = None
 ) -> dict[str, bytes]:
     """Render the workflows. Their paths, and `folder`, start at the repository's root."""
-    if not re.fullmatch(_PLAIN_PATH, folder, re.ASCII):
+    if not is_plain_path(folder):
         raise UsageError(f"{folder!a}: use only letters, digits, dots, dashes and underscores.")
     source = hosting.actions or installed_from()
     prefix = "" if folder == "." else f"{folder}/"
+    limits = limits or Limits()
+    shard_numbers = list(range(1, hosting.shards + 1)) if hosting.shards > 1 else []
     values = {
         "name": name,
         "folder": json.dumps(folder),
@@ -73,13 +79,14 @@ def workflow_files(
         "preview_runner": runs_on(hosting.preview_runner, "--preview-runner"),
         "official_runner": runs_on(hosting.official_runner, "--official-runner"),
         "runner_label": json.dumps(hosting.official_runner),
-        "shards": list(range(1, hosting.shards + 1)) if hosting.shards > 1 else [],
+        "shards": shard_numbers,
         "reviewed": reviewed,
-        "preview_minutes": job_minutes(limits or Limits(), hosting.preview_runner),
-        "official_minutes": job_minutes(limits or Limits(), hosting.official_runner),
+        "preview_minutes": job_minutes(limits, hosting.preview_runner),
+        "official_minutes": job_minutes(limits, hosting.official_runner),
     }
-    files = {
-        f".github/workflows/{name}-{kind}.yml": render(f"{kind}.yml", {}, **values).encode()
-        for kind in KINDS
-    }
-    return files | ({} if source else copy_of_the_referee())
+    files = {}
+    for kind in KINDS:
+        files[f".github/workflows/{name}-{kind}.yml"] = render(f"{kind}.yml", {}, **values).encode()
+    if source is None:
+        files |= copy_of_the_referee()
+    return files
