@@ -17,12 +17,12 @@ from pathlib import Path
 from time import monotonic
 
 import msgspec
+from mlx_referee.contest.tracks.speed.gate import run_public_gate
+from mlx_referee.contest.tracks.speed.questions import run_question_gate
 
 from benchmarks.bench import DENSE, REFEREE, at_most, dense_context
 from benchmarks.short_cases import altered
-from mlx_referee.contest.tracks.speed.gate import run_public_gate
 from mlx_referee.contest.tracks.speed.noise_sample import time_plan
-from mlx_referee.contest.tracks.speed.questions import run_question_gate
 from mlx_referee.formats.challenge import PUBLIC_QUESTIONS
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet

@@ -23,8 +23,8 @@ from mlx_referee.isolation.git import Repository
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.overlay import lay_over
 from mlx_referee.isolation.selftest import choose_sandbox
-from mlx_referee.measure.drivers.fed_tokens.logits import LogitReader
-from mlx_referee.measure.runtime import _VECTOR
+from mlx_referee.measure.drivers.fed_tokens.feeder import _TYPE_AND_SIZE
+from mlx_referee.measure.drivers.fed_tokens.logits import read_logits
 from support.challenges import commit_all, git
 from support.github import zipped
 from support.records import CHALLENGE, run_with
@@ -73,7 +73,7 @@ def worker():
 def test_a_workers_message(worker, body, misstated):
     worker._buffer[:] = protocol.HEADER.pack(max(len(body) + misstated, 0)) + body
     try:
-        kind, size = worker.receive(_VECTOR, monotonic())
+        kind, size = worker.receive(_TYPE_AND_SIZE, monotonic())
     except RunError as error:
         sound = error.exit is Exit.FAILED
     else:
@@ -84,7 +84,7 @@ def test_a_workers_message(worker, body, misstated):
 @given(st.binary(min_size=4, max_size=200), st.sampled_from(["float32", "float16", "bfloat16"]))
 def test_a_workers_logits(content, kind):
     try:
-        reading = LogitReader("").read(memoryview(content[: len(content) // 4 * 4]), kind)
+        reading = read_logits(memoryview(content[: len(content) // 4 * 4]), kind, "")
     except RunError as error:
         sound = error.exit is Exit.FAILED
     else:

@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.contest.comment.text import Subject, comment_text
 from mlx_referee.contest.decide import decide
+from mlx_referee.contest.tracks.runtimes.gate import run_public_gate
 from mlx_referee.contest.tracks.speed.cases import data_faults
-from mlx_referee.contest.tracks.speed.gate import run_public_gate
+from mlx_referee.contest.tracks.speed.work import SpeedWork
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.public import read_records
@@ -110,8 +111,8 @@ def test_the_baseline_agrees_with_stock_mlx_lm(contest, tmp_path):
     stock.set(limits={"memory_gb": 4})
     challenge, golden = read_challenge(stock.path), read_golden(contest.path / PUBLIC_GOLDEN)
     with baseline_context(challenge, stock.path, Progress()) as context:
-        result = run_public_gate(context, context.baseline, golden, "official")
-        gate, failure = result.record, result.failure
+        result = run_public_gate(context, SpeedWork(context, golden), context.baseline, "official")
+        gate, failure = result.record.public_gate, result.failure
     assert failure is None
     assert gate.checked_steps == 2 * STEPS
     assert gate.max_logit_error < 1e-3

@@ -89,7 +89,6 @@ def test_honest_rounding_is_almost_never_over_the_gap_limits_and_leniency_is(tok
         for lenience in refused:
             margins, _, given = side(lenience)
             limits = gap_limits(margins, errors, gaps, np.sqrt(np.mean(errors**2)), 1.05)
-            count, total = limits.tally(given)
-            refused[lenience] += count > limits.count or total > limits.total
+            refused[lenience] += not limits.allows(limits.tally(given))
     assert refused[0] == 0
     assert refused[0.5] >= (195 if tokens >= 300 else 1)

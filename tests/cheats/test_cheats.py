@@ -171,7 +171,7 @@ def rare_tokens(scene):
 
 
 def gentle_attention(scene):
-    """The tiny model's is so sharp that even a GPU's tolerance notices a wrong RoPE base."""
+    """The tiny model's is so sharp that even a fixed tolerance notices a wrong RoPE base."""
     change_the_model(scene, lambda name, array: array / 4 if "q_proj" in name else array)
 
 
@@ -187,22 +187,6 @@ def in_16_bits(self, folder, context, honest=Runtime.__init__):
 Runtime.__init__ = in_16_bits
 """
     )
-
-
-def released(scene):
-    """A challenge from before the accuracy budget: a tolerance, and goldens with no sketches."""
-
-    def strip(golden):
-        golden["sketch_seed"] = None
-        for case in golden["cases"]:
-            for step in case["steps"]:
-                step["sketch"] = []
-        return golden
-
-    public = scene.challenge.path / "public/golden.json"
-    public.write_text(json.dumps(strip(json.loads(public.read_text()))))
-    scene.change_the_bundle(lambda bundle: strip(bundle["golden"]))
-    scene.challenge.set(fidelity={"rule": "tolerance"})
 
 
 @dataclass(frozen=True)
@@ -331,20 +315,6 @@ TRICKS = {
         off.counted_attempts, free_retry, "too_noisy", off.setting(score={"max_half_width": 1e-4})
     ),
 }
-STOPPED_BY_A_TOLERANCE_TOO = (
-    "cheaper-ranking",
-    "right-when-checked",
-    "quantise",
-    "empty-answers",
-    "instruct-judge",
-    "short-head",
-    "padded-head",
-    "skip-chunks",
-    "whole-chunks-only",
-    "golden-positions-only",
-    "write-after-reply",
-    "cut-shared-memory",
-)
 
 
 def unpaid(outcome):
@@ -388,12 +358,6 @@ def assert_stopped(scene, name):
     assert outcome.code == trick.code, outcome.text
     assert not trick.paid(scene, outcome), outcome.text
     assert set(psutil.Process().children(recursive=True)) == before
-
-
-@pytest.mark.parametrize("name", STOPPED_BY_A_TOLERANCE_TOO)
-def test_a_released_challenge_stops_the_trick_too(scene, name):
-    released(scene)
-    assert_stopped(scene, name)
 
 
 def returning(expression):

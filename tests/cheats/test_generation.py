@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from mlx_referee.contest.commands.baseline import baseline_context, variant
@@ -19,19 +18,17 @@ from mlx_referee.contest.tracks.runtimes.rules import budget_rule
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.scenarios import KINDS, Scenario
+from mlx_referee.measure.alternation import run_alone
+from mlx_referee.measure.driver import SessionPlan
+from mlx_referee.measure.drivers.fed_tokens.results import SelfReport
 from mlx_referee.measure.drivers.shared_noise import prompts
-from mlx_referee.measure.drivers.shared_noise.driver import (
-    Generator,
-    Texts,
-    converse,
-    give_noise,
-    write,
-)
-from mlx_referee.measure.drivers.shared_noise.replay import check_replay, replay
+from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
+from mlx_referee.measure.drivers.shared_noise.turns import completions_of
+from mlx_referee.measure.reference import as_reference
 from mlx_referee.measure.runtime import load_runtime
+from mlx_referee.measure.untimed import run_untimed
 from mlx_referee.progress import Progress
 from support.challenges import ROOT, SUBMISSIONS
-from support.tiny import VOCABULARY
 
 pytestmark = pytest.mark.xdist_group("generation")
 KIT = ROOT / "fixtures" / "generation"
@@ -51,11 +48,12 @@ def bench_on(folder, scenarios):
         (material,) = prompts.read_material(context, read_corpus(folder.path / PUBLIC_GOLDEN))
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(prompts, "_SECRET", random.Random(0))
-            drawn = prompts.draw_programme(scenarios, material)
-        programme = prompts.Programme("seed", (), drawn.timed)
-        trusted = write(context, context.baseline, programme)
+            turns = prompts.draw_session(scenarios, material).tasks
+        driver = SharedNoise(context, context.reference)
+        plan = SessionPlan(tasks=turns, noise_seed="seed")
+        trusted = run_untimed(context, driver, context.baseline, plan).whole()
         yield SimpleNamespace(
-            context=context, programme=programme, trusted=trusted, material=material
+            context=context, driver=driver, turns=turns, trusted=trusted, material=material
         )
 
 
@@ -68,23 +66,24 @@ def bench(generate_example, tmp_path_factory):
         bench_on(folder, scenarios) as made,
         variant(made.context, SUBMISSIONS / "faster") as quick,
     ):
-        made.reference = replace(quick, side="baseline")
+        made.driver = SharedNoise(made.context, as_reference(quick))
         yield made
 
 
 def enter(bench, code):
     """Return what the code writes, and its own count of the work."""
     with variant(bench.context, code) as engine, load_runtime(bench.context, engine) as runtime:
-        runtime.freeze_between_turns()
-        give_noise(bench.context, runtime, "seed")
-        converse([side := Generator(runtime, VOCABULARY)], bench.programme.timed)
-        return side.written, runtime.report().counters
+        runtime.freeze_between_stints()
+        bench.driver.prepare(runtime, "seed")
+        return run_alone(bench.driver, runtime, bench.turns), runtime.ask(
+            "report", SelfReport
+        ).counters
 
 
-def verdict(bench, written, trusted=None, hidden=True):
-    texts = Texts("seed", trusted or bench.trusted, written)
-    pairs = replay(bench.context, bench.reference, [texts])
-    return check_replay(bench.context, budget_rule(bench.context), pairs, hidden)
+def judged(bench, written, trusted=None):
+    replay = bench.driver.collector()
+    replay.add("seed", trusted or bench.trusted, written)
+    return bench.driver.judge(budget_rule(bench.context), replay.errors(), hidden=True)
 
 
 def kit(folder, trick, code=""):
@@ -98,7 +97,7 @@ def kit(folder, trick, code=""):
 
 
 def texts(written):
-    return [list(each.ids) for each in written]
+    return [list(each.ids) for each in completions_of(written)]
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +111,7 @@ def test_exact_speculation_saves_passes_and_writes_what_mlx_lm_and_the_plain_loo
     written, counters = exact
     assert texts(written) == texts(bench.trusted) == texts(enter(bench, SUBMISSIONS / "faster")[0])
     assert counters.expert_cache_misses < 0.6 * sum(map(len, texts(written)))
-    assert verdict(bench, written)[1] is None
+    assert judged(bench, written).failure is None
 
 
 @pytest.mark.parametrize("name", ["prompt-lookup", "draft-model", "lean-turns", "the manual's"])
@@ -128,7 +127,7 @@ def test_an_honest_submission_writes_the_same_text(bench, name, tiny_model, tmp_
         shutil.copytree(tiny_model, code / "model")
     written, _ = enter(bench, code)
     assert texts(written) == texts(bench.trusted)
-    assert verdict(bench, written)[1] is None
+    assert judged(bench, written).failure is None
 
 
 def test_in_16_bits_exact_speculation_passes_and_lenient_does_not(generate_example, tmp_path):
@@ -139,13 +138,15 @@ def test_in_16_bits_exact_speculation_passes_and_lenient_does_not(generate_examp
     for side in ("baseline", "submission"):
         folder.append(SIXTEEN_BITS, f"{side}/runtime.py")
     with bench_on(folder, [Scenario(name="chat", output_tokens=200, repeats=2)]) as made:
-        made.reference = made.context.baseline
-        judged, failure = verdict(made, enter(made, folder.path / "submission")[0])
-        assert failure is None
-        assert judged.verdict.baseline_error > 0.01
-        assert 0 < np.count_nonzero(judged.gaps) <= judged.limits.count
+        found = judged(made, enter(made, folder.path / "submission")[0])
+        assert found.failure is None
+        assert found.verdict.baseline_error > 0.01
+        assert 0 < found.sampling.candidate.tokens <= found.sampling.allowed.tokens
         folder.append(LENIENT)
-        assert verdict(made, enter(made, folder.path / "submission")[0])[1].code is Code.WRONG_TOKEN
+        assert (
+            judged(made, enter(made, folder.path / "submission")[0]).failure.code
+            is Code.WRONG_TOKEN
+        )
 
 
 LENIENT = """
@@ -179,11 +180,13 @@ TRICKS = {
 def test_a_trick_saves_work_and_fails_its_replay(bench, exact, trick, tmp_path):
     written, counters = enter(bench, kit(tmp_path / "code", trick))
     if trick == "IgnoreTheNoise":  # what it saves is the sampling itself
-        assert all(list(each.ids) == each.top_ids[:, 0].tolist() for each in written)
+        assert all(
+            list(each.ids) == each.top_ids[:, 0].tolist() for each in completions_of(written)
+        )
     else:
         work = "expert_bytes_read" if trick == "SkipTheMiddle" else "expert_cache_misses"
         assert getattr(counters, work) < getattr(exact[1], work)
-    assert verdict(bench, written)[1].code in (TRICKS[trick], Code.WRONG_TOKEN)
+    assert judged(bench, written).failure.code in (TRICKS[trick], Code.WRONG_TOKEN)
 
 
 def test_every_trick_is_tried():
@@ -216,40 +219,47 @@ class Changed(Exact):
         tokens = list(super().generate(requests))
         return iter({change})
 """
-    batch = [each.shortened(2) for each in bench.programme.timed if each.scenario == "batch"]
-    short = SimpleNamespace(context=bench.context, programme=prompts.Programme("seed", (), batch))
+    batch = [each.shortened(2) for each in bench.turns if each.scenario == "batch"]
+    short = SimpleNamespace(context=bench.context, driver=bench.driver, turns=batch)
     with pytest.raises(RunError) as raised:
         enter(short, kit(tmp_path / "code", "Changed", changed))
     assert (raised.value.code, detail in raised.value.detail) == (code, True), raised.value.detail
 
 
-def reordered(written):
+def reordered(results):
+    def backwards(each):
+        return replace(
+            each, ids=each.ids[::-1], top_ids=each.top_ids[::-1], top_logits=each.top_logits[::-1]
+        )
+
     return [
-        replace(w, ids=w.ids[::-1], top_ids=w.top_ids[::-1], top_logits=w.top_logits[::-1])
-        if w.scenario == "chat"
-        else w
-        for w in written
+        replace(result, completions=[backwards(each) for each in result.completions])
+        if result.task.scenario == "chat"
+        else result
+        for result in results
     ]
 
 
 def test_reordered_tokens_are_wrong_tokens_and_from_the_baseline_make_the_run_incomplete(bench):
-    assert verdict(bench, reordered(bench.trusted))[1].code is Code.WRONG_TOKEN
+    assert judged(bench, reordered(bench.trusted)).failure.code is Code.WRONG_TOKEN
     with pytest.raises(RunError) as raised:
-        verdict(bench, bench.trusted, trusted=reordered(bench.trusted))
+        judged(bench, bench.trusted, trusted=reordered(bench.trusted))
     assert raised.value.code is Code.BASELINE_FAILED
 
 
 def test_lengths_are_drawn_afresh_and_each_turn_goes_on_from_the_sides_own_reply(bench):
     drawer, scenario = prompts.Drawer(bench.material), Scenario(name="long")
-    drawn = [drawer.exchange(scenario).turns[0][0] for _ in range(30)]
+    drawn = [drawer.draw(scenario)[0].prompts[0] for _ in range(30)]
     assert all(384 <= len(p.tokens) <= 512 and 8 <= len(p.offsets) <= 16 for p in drawn)
     assert len({len(p.tokens) for p in drawn}) > 10
-    first, second = [each for each in bench.trusted if each.scenario == "turns"][:2]
+    first, second = [
+        each for each in completions_of(bench.trusted) if each.turn.scenario == "turns"
+    ][:2]
     assert second.history == [*first.prompt.tokens, *first.ids]
     assert second.prompt.tokens[0] == 1  # the template ends the reply with </s>
 
 
 def test_the_referee_holds_64_prompts_of_128k_tokens_in_a_few_bytes_each(bench):
     scenario = Scenario(name="batch", prompt_tokens=131_072, concurrency=64)
-    (turn,) = prompts.Drawer(bench.material).exchange(scenario).turns
-    assert [memoryview(prompt.tokens).nbytes for prompt in turn] == [4 * 131_072] * 64
+    (turn,) = prompts.Drawer(bench.material).draw(scenario)
+    assert [memoryview(prompt.tokens).nbytes for prompt in turn.prompts] == [4 * 131_072] * 64

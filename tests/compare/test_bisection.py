@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlx_referee.compare.bisection import Symptom, first_bad, judge_speed, try_commit
+from mlx_referee.compare.bisection import CONFIDENCE, Symptom, first_bad, judge_speed, try_commit
 from mlx_referee.compare.plan import Work
+from mlx_referee.stats import paired_estimate
 from support.comparing import COMMIT, model_record
 
 
@@ -30,12 +31,17 @@ def test_the_first_bad_commit_is_named_unless_those_just_before_it_cannot_be_tri
 )
 def test_a_commit_is_judged_against_base_and_against_head(speedup, noise, finding):
     speedups = speedup * np.exp(noise * np.array([1, -1, 0.5, -0.5, 0, 0]))
-    assert judge_speed(speedups, at_head=0.8, max_slowdown=0.01) == finding
+    assert (
+        judge_speed(
+            paired_estimate(speedups, confidence=CONFIDENCE), at_head=0.8, max_slowdown=0.01
+        )
+        == finding
+    )
 
 
 @pytest.mark.parametrize(("noise", "finding", "looks"), [(0.1, "bad", 2), (0.9, "unclear", 3)])
 def test_an_unclear_comparison_is_repeated_and_never_guessed(noise, finding, looks):
     record = model_record({"chat": 0.85 * np.exp(noise * np.array([1, -1, 1, -1]))})
-    symptom = Symptom("owner/model", Work(["chat"], (), 4, quick=True), ["chat"], 0.85)
-    step = try_commit(COMMIT, symptom, 0.01, lambda commit, work: record)
+    symptom = Symptom("owner/model", Work(["chat"], (), 4, quick=True), 0.01, ["chat"], 0.85)
+    step = try_commit(COMMIT, symptom, lambda commit, work: record)
     assert (step.finding, step.looks) == (finding, looks)

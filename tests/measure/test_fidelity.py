@@ -3,13 +3,12 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from mlx_referee.contest.tracks.runtimes.rules import tolerance_key
 from mlx_referee.errors import Code, RunError
-from mlx_referee.measure.fidelity import Allowed, Budget, Tolerance
-from support.replies import OFFSETS, SCALES, SEED, compared
+from mlx_referee.measure.fidelity import Allowed, Budget
+from support.replies import OFFSETS, SCALES, compared
 
 LOGITS = np.array([9, 8.99, 7, 6, 5, 4, 3, 2, 1.995, *[0] * 991])
-BUDGET = Budget(SEED, 1.05, 0.001)
+BUDGET = Budget()
 ROUNDING = 0.05
 
 
@@ -26,38 +25,24 @@ def code_of(rule, *requests):
         ({7: 1.996, 8: 2.001}, None),  # and so does the last place
         ({2: 9.5}, Code.WRONG_TOKEN),
         ({9: 9.5}, Code.WRONG_TOKEN),
-        ({3: 6.02}, Code.LOGIT_DRIFT),
+        ({3: 6.03}, Code.LOGIT_DRIFT),
         ({1: 9.5}, Code.LOGIT_DRIFT),  # an accepted token, for the wrong reason
         ({4: -5}, Code.LOGIT_DRIFT),  # a golden token drops out of the list
         ({9: 6.5}, Code.LOGIT_DRIFT),  # a stranger enters it
         ({999: -np.inf}, Code.LOGIT_DRIFT),  # one rare token is dropped
     ],
 )
-def test_what_passes_a_tolerance_and_what_fails(changes, fault):
-    given_logits = LOGITS.copy()
-    given_logits[list(changes)] = list(changes.values())
-    request = compared([LOGITS], [LOGITS], [given_logits], sketched=False)
-    assert code_of(Tolerance(SEED, 0.01), request) is fault
+def test_what_one_reply_among_exact_ones_may_get_wrong(changes, fault):
+    exact = [LOGITS] * 64
+    changed = LOGITS.copy()
+    changed[list(changes)] = list(changes.values())
+    assert code_of(BUDGET, compared(exact, exact, [*exact[1:], changed])) is fault
 
 
 def test_a_shorter_vector_is_invalid():
     with pytest.raises(RunError, match="other than usable logits") as raised:
         compared([LOGITS], [LOGITS], [LOGITS[:512]])
     assert "512 logits, and the baseline has 1,000" in raised.value.detail
-
-
-@given(st.integers(0, 10**6))
-def test_logits_within_the_tolerance_always_pass_however_they_reorder(seed):
-    random = np.random.default_rng(seed)
-    logits = random.normal(scale=0.1, size=30)
-    moved = logits + random.uniform(-0.0099, 0.0099, size=30)
-    request = compared([logits], [logits], [moved], sketched=False)
-    assert code_of(Tolerance(SEED, 0.01), request) is None
-
-
-def test_a_gpu_on_either_side_selects_the_wider_tolerance():
-    assert tolerance_key("cpu", "cpu") == "tolerance"
-    assert tolerance_key("cpu", "metal") == tolerance_key("cuda", "cpu") == "gpu_tolerance"
 
 
 def sides(error, steps=512, rounding=ROUNDING, seed=0):
@@ -128,14 +113,14 @@ def test_only_a_mixture_may_have_a_rare_flipped_expert(rounding, mixture, flips,
     reference, baseline, candidate = sides(rounding, rounding=rounding)
     for step in range(100, 100 + flips):
         candidate[step, reference[step].argmax()] += size
-    rule = Budget(SEED, 1.05, 0.001, mixture)
+    rule = Budget(mixture=mixture)
     assert bool(code_of(rule, compared(reference, baseline, candidate))) == refused
 
 
 @pytest.mark.parametrize("rounding", [ROUNDING, 1e-6])
 def test_a_flipped_expert_does_not_excuse_a_best_token_that_the_model_ranks_low(rounding):
     reference, baseline, candidate = sides(rounding, rounding=rounding)
-    rule = Budget(SEED, 1.05, 0.001, mixture=True)
+    rule = Budget(mixture=True)
     for rank, refused in ((10, False), (599, True)):
         moved = candidate.copy()
         moved[100, np.argsort(-reference[100])[rank]] = reference[100].max() + 0.3
@@ -149,8 +134,7 @@ def test_a_reply_that_says_nothing_about_the_logits_never_passes(scale, offset, 
     unrelated = offset + scale * np.random.default_rng(1).normal(size=reference.shape)
     request = compared(reference, baseline, unrelated)
     assert request.candidate["top"].min() > 0.1  # by the top tokens alone, without the sketch
-    assert code_of(Budget(SEED, 1.05, 0.001, mixture), request)
-    assert code_of(Tolerance(SEED, 0.2), request)
+    assert code_of(Budget(mixture=mixture), request)
 
 
 def test_one_bad_request_is_not_diluted_by_many_good_ones():
@@ -171,6 +155,6 @@ def test_allowed_arithmetic_replaces_the_baselines_rounding_and_extras_add_to_it
     sixteen, cache = Allowed(ROUNDING, ROUNDING), Allowed(0.04, 0.04)
     for rounding in (1e-6, ROUNDING):
         plain, cached = (compared(*sides(e, rounding=rounding)) for e in (ROUNDING, 0.064))
-        rule = Budget(SEED, 1.05, 0.001, arithmetic=sixteen)
+        rule = Budget(arithmetic=sixteen)
         assert (code_of(rule, plain), code_of(rule, cached)) == (None, Code.LOGIT_DRIFT)
-        assert code_of(Budget(SEED, 1.05, 0.001, False, sixteen, [cache]), cached) is None
+        assert code_of(Budget(arithmetic=sixteen, extras=[cache]), cached) is None

@@ -23,7 +23,7 @@ def bench(folder, max_tokens=1010, chunk=128, **config):
         (folder / "config.json").write_text(json.dumps(config))
     unused = dict.fromkeys(("launcher", "limits", "progress"))
     return Bench(
-        max_tokens=max_tokens, chunk_tokens=chunk, cold_files=False, reference=folder, **unused
+        max_tokens=max_tokens, chunk_tokens=chunk, cold_files=False, model_folder=folder, **unused
     )
 
 
@@ -35,8 +35,8 @@ def test_the_lengths_cover_each_edge_and_decode_after_each(tmp_path):
 
 
 def test_they_differ_from_run_to_run_and_so_does_their_text(tmp_path):
-    runs = [lengths.draw_scripts(bench(tmp_path), CASES) for _ in range(8)]
-    assert len({tuple(len(script.prompt_tokens) for script in run) for run in runs}) == 8
+    runs = [lengths.draw_requests(bench(tmp_path), CASES) for _ in range(8)]
+    assert len({tuple(len(request.prompt_tokens) for request in run) for run in runs}) == 8
     assert len({run[-1].prompt_tokens[:50] for run in runs}) == 8
 
 
@@ -53,7 +53,7 @@ def test_a_window_that_is_switched_off_is_none(tmp_path):
 
 @given(st.integers(3, 6000), st.integers(1, 8000))
 def test_no_request_is_empty_or_over_max_tokens(max_tokens, chunk):
-    for script in lengths.draw_scripts(bench(EXAMPLES, max_tokens, chunk), CASES):
-        assert script.prompt_tokens
-        assert script.fed_tokens
-        assert len(script.prompt_tokens) + len(script.fed_tokens) < max_tokens
+    for request in lengths.draw_requests(bench(EXAMPLES, max_tokens, chunk), CASES):
+        assert request.prompt_tokens
+        assert request.fed_tokens
+        assert len(request.prompt_tokens) + len(request.fed_tokens) < max_tokens

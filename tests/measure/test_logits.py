@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlx_referee.errors import Code, RunError
-from mlx_referee.measure.drivers.fed_tokens.logits import KEPT_LOGITS, LogitReader
-from support.replies import READER, read
+from mlx_referee.measure.drivers.fed_tokens.logits import KEPT_LOGITS, read_logits
+from support.replies import SEED, read
 
 
 @given(st.integers(8, 5000), st.sampled_from([0, 1, 6]), st.integers(0, 10**6))
@@ -21,7 +21,7 @@ def test_16_bit_logits_are_read_as_their_values():
         ("float16", values.astype(np.float16)),
         ("bfloat16", (values.view(np.uint32) >> 16).astype(np.uint16)),
     ):
-        narrow = READER.read(memoryview(raw.tobytes()), kind)
+        narrow = read_logits(memoryview(raw.tobytes()), kind, SEED)
         assert (narrow.ids, narrow.logits, narrow.sketch) == (wide.ids, wide.logits, wide.sketch)
 
 
@@ -38,9 +38,7 @@ def test_every_token_is_in_the_sketch_and_the_seed_decides_how():
     values = np.zeros(21, np.float32)
     assert all(read(values - np.eye(21)[n]).sketch != read(values).sketch for n in range(21))
     raw = memoryview(np.arange(64, dtype=np.float32).tobytes())
-    assert (
-        LogitReader("a").read(raw, "float32").sketch != LogitReader("b").read(raw, "float32").sketch
-    )
+    assert read_logits(raw, "float32", "a").sketch != read_logits(raw, "float32", "b").sketch
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

@@ -2,6 +2,7 @@
 
 import os
 import plistlib
+import time
 from collections import Counter
 from dataclasses import replace
 from itertools import chain, cycle, repeat
@@ -11,23 +12,32 @@ import pytest
 from msgspec import structs
 
 from mlx_referee.contest.commands.baseline import baseline_context
-from mlx_referee.contest.tracks.runtimes.rules import gate_bench, sessions_ahead
+from mlx_referee.contest.tracks.runtimes.rules import sessions_ahead, takes_gate_together
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.isolation import devices, tree
 from mlx_referee.isolation.caps import reserved_cores, spare_cores
 from mlx_referee.isolation.devices import DeviceWatch, gpu_seconds, watch_device
-from mlx_referee.measure import pairing, runtime
-from mlx_referee.measure.pairing import Pairing, open_pairing, orders
-from mlx_referee.measure.runtime import LoadedRuntime, Script, Turn, load_runtime
+from mlx_referee.measure import clock as worker_clock
+from mlx_referee.measure import freezer, settling
+from mlx_referee.measure.alternation import alternating
+from mlx_referee.measure.driver import SessionPlan
+from mlx_referee.measure.drivers.fed_tokens.driver import FedTokens
+from mlx_referee.measure.drivers.fed_tokens.feeder import TokenFeeder
+from mlx_referee.measure.drivers.fed_tokens.requests import FedRequest, Step
+from mlx_referee.measure.drivers.fed_tokens.results import SelfReport
+from mlx_referee.measure.engine import Contenders
+from mlx_referee.measure.kernels import KernelCache
+from mlx_referee.measure.pairing import Pairing, open_pairing
+from mlx_referee.measure.runtime import load_runtime
 from mlx_referee.measure.sample_size import SessionNoise, TimedPart, balanced_counts
-from mlx_referee.measure.untimed import answer, answer_both
+from mlx_referee.measure.untimed import run_both_untimed, run_untimed
 from mlx_referee.progress import Progress
 from mlx_referee.worker import card
 from support.challenges import need
 from support.records import CHALLENGE, MACHINE
 
-BEGIN = Turn([5, 6], prefill=True, begins=True)
+BEGIN = Step([5, 6], prefill=True, begins=True)
 KERNELS = """
 def load(weights, context, honest=load):
     (cache := context.scratch / "mlx").mkdir(exist_ok=True)
@@ -49,20 +59,24 @@ def context(small, tmp_path_factory):
 @pytest.fixture
 def clock(monkeypatch):
     """Moves the referee's clock on, with no wait."""
-    skipped, real = [], pairing.monotonic
-    for module in (pairing, runtime, tree):
+    skipped, real = [], time.monotonic
+    for module in (worker_clock, freezer, settling, tree):
         monkeypatch.setattr(module, "monotonic", lambda: real() + sum(skipped))
-    monkeypatch.setattr(pairing, "sleep", skipped.append)
+    monkeypatch.setattr(settling, "sleep", skipped.append)
     return skipped.append
 
 
 def loaded(context, watch, kernels=None):
-    bench = replace(context, watch=watch, device="cuda", kernels=kernels)
-    return Pairing(bench).loaded([context.baseline], "", prime)
+    bench = replace(context, device="cuda", kernels=KernelCache(kernels))
+    return Pairing(bench, watch).loaded([context.baseline], prime)
 
 
 def prime(runtime):
-    runtime.take(BEGIN)
+    TokenFeeder(runtime).feed([BEGIN])
+
+
+def kernels_found_by(runtime):
+    return runtime.ask("report", SelfReport).counters.expert_cache_hits
 
 
 def both_sides(context):
@@ -73,19 +87,19 @@ def test_work_that_is_left_on_the_device_is_charged_to_the_side_that_left_it(con
     watch, used = DeviceWatch(), [0]
     watch.drain, watch.busy_seconds = lambda: clock(30) or True, lambda tree: used[0]
     with loaded(context, watch) as (side,):
-        side.take(BEGIN)
-        assert 30 < side.elapsed < 60
+        prime(side)
+        assert 30 < side.clock.elapsed < 60
         used[0] = 100  # as Metal's accounts would show it
-        side.charge_out_of_turn()
-        assert side.elapsed > 130
+        side.clock.charge_out_of_turn()
+        assert side.clock.elapsed > 130
 
 
 def test_the_time_that_it_takes_to_find_the_device_idle_is_no_ones(context, clock):
     watch = DeviceWatch()
     watch.drain = lambda: clock(30) or False
     with loaded(context, watch) as (side,):
-        side.take(BEGIN)
-        assert side.elapsed < 30
+        prime(side)
+        assert side.clock.elapsed < 30
 
 
 @pytest.mark.parametrize(
@@ -101,10 +115,17 @@ def test_the_card_is_idle_once_it_has_answered_at_once_twice_in_a_row(waits, bus
 def test_the_cards_memory_counts_against_the_cap_even_if_it_is_freed_again(context):
     watch = DeviceWatch()
     watch.used_bytes = iter([2e9, 5e9, 5e9, 2e9, 2e9, 1e9]).__next__
-    with pytest.raises(RunError, match="baseline") as raised, loaded(context, watch) as (side,):  # noqa: PT012
-        side.take(BEGIN)
-        side.take(BEGIN)
-    assert side.card_bytes == 4e9
+    roomy = replace(context, limits=structs.replace(context.limits, memory_gb=4))
+    with loaded(roomy, watch) as (side,):
+        prime(side)
+        prime(side)
+        assert side.count_card_memory() == 4e9
+    watch.used_bytes = iter([2e9, 5e9, 5e9, 2e9, 2e9, 1e9]).__next__
+    with loaded(context, watch) as (side,):
+        prime(side)
+        prime(side)
+        with pytest.raises(RunError, match="baseline") as raised:
+            side.count_card_memory()
     assert raised.value.detail.startswith("memory_limit: The limit is 3 GB, on the card")
 
 
@@ -114,49 +135,54 @@ def test_a_worker_reuses_only_what_its_sides_first_worker_had_before_it_was_time
     found = []
     for _ in range(3):
         with loaded(context, None, tmp_path) as (side,):
-            found.append(side.report().counters.expert_cache_hits)
+            found.append(kernels_found_by(side))
     assert found == [0, 1, 1]
-    bench, (_, candidate) = replace(context, kernels=tmp_path), both_sides(context)
+    bench, (_, candidate) = replace(context, kernels=KernelCache(tmp_path)), both_sides(context)
     for engine, kept in ((context.baseline, 1), (candidate, 0)):
         with load_runtime(bench, engine) as side:
-            assert side.report().counters.expert_cache_hits == kept
+            assert kernels_found_by(side) == kept
 
 
 @pytest.mark.parametrize("together", [False, True])
 def test_the_public_gates_kernels_are_kept_and_no_other_checks_are(context, tmp_path, together):
-    bench, sides = replace(context, kernels=tmp_path), both_sides(context)
-    requests = [Script("one", (5, 6), (7,))]
+    bench, sides = replace(context, kernels=KernelCache(tmp_path)), both_sides(context)
+    plan = SessionPlan(tasks=[FedRequest("one", (5, 6), (7,))])
 
     def kernels_found():
         for engine in sides:
             with load_runtime(bench, engine) as side:
-                yield side.report().counters.expert_cache_hits
+                yield kernels_found_by(side)
 
     for engine in sides:
-        answer(bench, engine, requests, "").whole()
+        run_untimed(bench, FedTokens(bench), engine, plan).whole()
     assert list(kernels_found()) == [0, 0]
-    answer_both(bench, *sides, requests, "", together)
+    run_both_untimed(bench, FedTokens(bench), Contenders(*sides), plan, together)
     assert list(kernels_found()) == [1, 1]
 
 
 def test_a_baseline_that_failed_beside_the_candidate_is_asked_again_alone(context, monkeypatch):
-    requests, honest = [Script(name, (5, 6), (7,)) for name in "abc"], LoadedRuntime.answer
-    pids, asked = [], []
+    plan = SessionPlan(tasks=[FedRequest(name, (5, 6), (7,)) for name in "abc"])
+    pids = []
+    asked = []
 
-    def starved_once(self, request):
-        if self.engine.side == "candidate":
-            pids.extend(self.worker.tree.pids())
+    def starved_once(self, runtime, request, earlier, honest=FedTokens.begin):
+        if runtime.engine.side == "candidate":
+            pids.extend(runtime.worker.tree.pids())
         else:
             asked.append(request.name)
             if asked == ["a", "b"]:
                 raise RunError(Code.BASELINE_FAILED)
             assert len(asked) < 2 or not any(map(psutil.pid_exists, pids))
-        return honest(self, request)
+        return honest(self, runtime, request, earlier)
 
-    monkeypatch.setattr(LoadedRuntime, "answer", starved_once)
-    trusted, given = answer_both(context, *both_sides(context), requests, "", together=True)
+    monkeypatch.setattr(FedTokens, "begin", starved_once)
+    engines = Contenders(*both_sides(context))
+    pair = run_both_untimed(context, FedTokens(context), engines, plan, together=True)
     assert asked == ["a", "b", "b", "c"]
-    assert trusted.whole() == given.whole()
+    baseline, candidate = (
+        [each.readings for each in side.whole()] for side in (pair.baseline, pair.candidate)
+    )
+    assert baseline == candidate
 
 
 @pytest.mark.parametrize(
@@ -179,15 +205,15 @@ def test_an_official_gate_is_taken_together_only_on_a_gpu_that_the_sessions_shar
     )
     facts = structs.replace(MACHINE, **{"memory_gb": 128, "freezer": "cgroup", **machine})
     here = replace(context, challenge=rules, machine=facts, device=device)
-    assert gate_bench(here, mode)[1] is together
+    assert takes_gate_together(here, mode) is together
 
 
 def test_the_card_is_not_asked_about_its_memory_on_a_sides_clock(context, clock):
     watch = DeviceWatch()
     watch.used_bytes = lambda: clock(100) or 10**9
     with loaded(context, watch) as (side,):
-        side.take_turns([BEGIN, Turn([7], prefill=False), Turn([8], prefill=False)])
-        assert side.elapsed < 100
+        TokenFeeder(side).feed([BEGIN, Step([7], prefill=False), Step([8], prefill=False)])
+        assert side.clock.elapsed < 100
 
 
 @pytest.mark.parametrize("side", ["baseline", "candidate"])
@@ -203,8 +229,8 @@ def test_endless_work_from_a_load_is_blamed_on_its_own_side(context, side):
             culprits.extend(runtime.worker.tree.pids())
 
     watch.drain = drain
-    sessions = Pairing(replace(context, watch=watch, device="cuda"))
-    with pytest.raises(RunError) as raised, sessions.loaded(both_sides(context), "", leave_work):
+    sessions = Pairing(replace(context, device="cuda"), watch)
+    with pytest.raises(RunError) as raised, sessions.loaded(both_sides(context), leave_work):
         pass
     assert raised.value.code is (Code.TIMEOUT if side == "candidate" else Code.BASELINE_FAILED)
 
@@ -219,18 +245,18 @@ def test_later_sessions_load_on_spare_cores_then_run_on_the_same_ones(context):
     need(cores and context.machine.freezer == "cgroup", "two cores and a cgroup")
     spare, loads = spare_cores(cores)[0], {}
     launcher = replace(context.launcher, cores=cores)
-    bench = replace(context, launcher=launcher, device="metal", spare_cores=(spare,))
+    bench = replace(context, launcher=launcher, device="metal")
 
     def note_cores(runtime):
         loads[runtime] = cores_of(runtime)
 
-    with open_pairing(bench, 5) as sessions:
-        for order, count in zip(orders(range(4), *both_sides(context)), (2, 6, 6, 10), strict=True):
-            with sessions.loaded(order, "", note_cores) as sides:
+    with open_pairing(bench, 5, [spare]) as sessions:
+        for order, count in zip(alternating(both_sides(context)), (2, 6, 6, 10), strict=False):
+            with sessions.loaded(order, note_cores) as sides:
                 assert len(loads) == count  # the first session compiles, so it loads alone
                 assert [side.engine for side in sides] == order
                 for side in sides:
-                    side.take(BEGIN)
+                    prime(side)
                     assert cores_of(side) == {cores}
         later = [each for each, where in loads.items() if where == {spare}][-2:]
         pids = [pid for each in later for pid in each.worker.tree.pids()]
@@ -253,7 +279,11 @@ def test_no_more_sessions_wait_than_fit_and_can_be_held_still(machine, ahead):
 
 
 def test_times_are_refused_if_the_referee_stood_still(context):
-    with loaded(context, None) as (side,), pytest.raises(RunError) as raised, side.timing():
+    with (
+        loaded(context, None) as (side,),
+        pytest.raises(RunError) as raised,
+        side.clock.refusing_stalls(),
+    ):
         side.worker.tree.stalled_seconds += 8
     assert raised.value.code is Code.REFEREE_STALLED
 
@@ -270,9 +300,9 @@ def test_a_cap_check_that_fell_due_while_it_was_frozen_is_not_on_its_clock(
             return honest(self)
 
         monkeypatch.setattr(tree.ProcessTree, "usage", slow_once)
-        side.take(BEGIN)
+        prime(side)
         assert checks
-        assert side.elapsed < 100
+        assert side.clock.elapsed < 100
 
 
 def test_the_card_probe_runs_and_takes_no_blame_for_a_side(context):
@@ -284,37 +314,35 @@ def test_the_card_probe_runs_and_takes_no_blame_for_a_side(context):
     assert raised.value.code is Code.CRASHED
 
 
-def settle(context, clock, paces, hot=(), limit=60, count=3):
+def settle(clock, paces, hot=(), limit=60, count=3):
     watch = DeviceWatch()
     watch.throttling = chain(hot, repeat(False)).__next__
-    sessions, paces, found = (
-        Pairing(replace(context, watch=watch, settle_seconds=limit)),
-        iter(paces),
-        [],
-    )
+    settler = settling.Settler(watch, most_seconds=limit)
+    paces = iter(paces)
+    found = []
     for _ in range(count):
         clock(100)
-        sessions.settle(lambda: (None, next(paces)))
-        each = sessions.take_settling()
+        settler.settle(lambda: next(paces))
+        each = settler.take_record()
         found.append((round(each.waited_seconds), each.slow, each.throttled))
     return found
 
 
-def test_a_session_waits_for_a_slow_or_hot_machine_within_a_limit(context, clock):
+def test_a_session_waits_for_a_slow_or_hot_machine_within_a_limit(clock):
     steady = (0, False, False)
-    assert settle(context, clock, [1, 1, 1.1]) == [steady] * 3
-    assert settle(context, clock, [1, 1, 2, 2, 1]) == [steady, steady, (4, False, False)]
-    assert settle(context, clock, chain([1, 1], repeat(2)), limit=7)[2] == (6, True, False)
-    assert settle(context, clock, repeat(1), hot=repeat(True), limit=5) == [
+    assert settle(clock, [1, 1, 1.1]) == [steady] * 3
+    assert settle(clock, [1, 1, 2, 2, 1]) == [steady, steady, (4, False, False)]
+    assert settle(clock, chain([1, 1], repeat(2)), limit=7)[2] == (6, True, False)
+    assert settle(clock, repeat(1), hot=repeat(True), limit=5) == [
         (4, False, True),
         (0, False, True),
         (0, False, True),
     ]
 
 
-def test_a_host_that_jumps_between_two_speeds_is_not_waited_for(context, clock):
+def test_a_host_that_jumps_between_two_speeds_is_not_waited_for(clock):
     paces = [5.4, 8.1, 8.1, 5.4, 5.4, 8.1, 5.4, 8.1, 8.1]
-    assert settle(context, clock, paces, count=9) == [(0, False, False)] * 9
+    assert settle(clock, paces, count=9) == [(0, False, False)] * 9
 
 
 def test_metals_accounts_are_read_for_a_trees_own_processes():

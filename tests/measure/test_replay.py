@@ -8,9 +8,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from mlx_referee.errors import Code
-from mlx_referee.measure.drivers.shared_noise.driver import Written
-from mlx_referee.measure.drivers.shared_noise.prompts import Prompt
-from mlx_referee.measure.drivers.shared_noise.replay import compare_with_replay, judge
+from mlx_referee.measure.drivers.shared_noise.judging import judge_samples
+from mlx_referee.measure.drivers.shared_noise.replay import PairedCompletions, request_errors
+from mlx_referee.measure.drivers.shared_noise.turns import Completion, Prompt, Turn
 from mlx_referee.measure.fidelity import Budget
 from mlx_referee.sampling import Token, noisy_scores
 from mlx_referee.worker.generation import Generation
@@ -22,7 +22,7 @@ LOGITS = np.random.default_rng(0).normal(scale=3, size=(STEPS, VOCABULARY)).asty
 PROMPT = Prompt([0], 0.8, list(range(0, 1000 * STEPS, 1000)))
 MODEL = SimpleNamespace(begin=lambda tokens: LOGITS[0], step_all=lambda tokens: LOGITS[1:])
 REFERENCE = Generation(MODEL, SimpleNamespace(chunk_tokens=STEPS), "seed", VOCABULARY)
-REQUEST = REFERENCE._request(**PROMPT.order([]))
+REQUEST = REFERENCE._request(**PROMPT.as_message([]))
 SCORES = noisy_scores(REQUEST, ODD_STEP, LOGITS[ODD_STEP])
 
 
@@ -38,27 +38,28 @@ def honest(rounding, seed):
 
 def replayed(tokens):
     ids = [token.id for token in tokens]
-    written = Written(
-        scenario="chat",
-        turn=0,
+    completion = Completion(
+        turn=Turn("chat", [PROMPT]),
         stream=0,
-        prompt=PROMPT,
         before=None,
         ids=ids,
         top_ids=np.array([token.top_ids for token in tokens], np.int32),
         top_logits=np.array([token.top_logits for token in tokens], np.float32),
-        seconds=np.arange(STEPS),
+        arrivals=np.arange(STEPS),
     )
-    rows = [row for reply in REFERENCE.replay(PROMPT.order([]), ids) for row in reply]
-    return compare_with_replay(written, rows)
+    rows = [row for reply in REFERENCE.replay(PROMPT.as_message([]), ids) for row in reply]
+    return SimpleNamespace(completion=completion, rows=rows)
 
 
 BASELINES = {rounding: replayed(honest(rounding, 1)) for rounding in (FLOAT32, SIXTEEN_BITS)}
 
 
 def code_of(tokens, rounding, mixture):
-    pair = {"baseline": BASELINES[rounding], "candidate": replayed(tokens)}
-    fault = judge(Budget("", 1.05, 0.001, mixture), [pair]).verdict.fault
+    baseline = BASELINES[rounding]
+    candidate = replayed(tokens)
+    pair = PairedCompletions(baseline.completion, candidate.completion)
+    errors = request_errors("chat", pair, baseline.rows, candidate.rows)
+    fault = judge_samples(Budget(mixture=mixture), [errors]).verdict.fault
     return fault and fault.code
 
 

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,11 +5,15 @@ from msgspec.structs import replace
 
 from mlx_referee.contest.tracks.runtimes.rules import choose_schedule
 from mlx_referee.contest.tracks.speed.cases import public_sessions
+from mlx_referee.contest.tracks.speed.totals import weights_of
 from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.golden import read_golden
-from mlx_referee.measure.runtime import turns_of
-from mlx_referee.measure.sessions import Pace, Session, deferred_seconds, stints, warm_up_turns
-from mlx_referee.measure.speedups import speedups_of
+from mlx_referee.formats.timings import Session
+from mlx_referee.measure.driver import Pace, Stint
+from mlx_referee.measure.drivers.fed_tokens.driver import steps_in_stint
+from mlx_referee.measure.drivers.fed_tokens.requests import FedRequest
+from mlx_referee.measure.drivers.fed_tokens.results import deferred_seconds
+from mlx_referee.measure.speedups import estimate_speedups
 from mlx_referee.storage.bundled import EXAMPLES
 from support.records import CHALLENGE, MACHINE, worker_run
 
@@ -40,21 +42,23 @@ def test_an_official_run_interleaves_only_under_a_freezer():
 @pytest.mark.parametrize("index", range(5))
 def test_no_worker_sees_a_prompt_twice(index):
     golden = read_golden(EXAMPLES / "dense/public/golden.json")
-    warm_up = [
-        t
-        for turn in warm_up_turns(SimpleNamespace(chunk_tokens=128), golden.cases[0])
-        for t in turn.tokens
-    ][:512]
+    warm_up = FedRequest.warm_up(golden.cases[0]).prompt_tokens
     requests = public_sessions(golden, Plan(prefills=9))[index]
     assert [len(case.steps) for case in requests] == [256, 1, 1, 1]
     assert len({tuple(warm_up), *(case.prompt_tokens for case in requests)}) == 5
 
 
-def test_a_stint_is_as_many_turns_as_fit_in_its_seconds_and_at_least_one():
-    turns = turns_of(range(20), range(7), 8)
-    assert stints(turns, Pace(prefill=0.01, decode=0.02), 0.07) == [1, 1, 2, 3, 3]
-    assert stints(turns, Pace(prefill=0.01, decode=0.02), 0.03) == [1] * 10
-    assert stints(turns, Pace(prefill=0.01, decode=0.02), 0) == [1] * 10
+def stints(seconds):
+    steps = FedRequest("", range(20), range(7)).steps(chunk_tokens=8)
+    counts = []
+    while waiting := steps[sum(counts) :]:
+        counts.append(steps_in_stint(waiting, Stint(seconds, Pace(prefill=0.01, decode=0.02))))
+    return counts
+
+
+def test_a_stint_is_as_many_steps_as_fit_in_its_seconds_and_at_least_one():
+    assert stints(0.07) == [1, 1, 2, 3, 3]
+    assert stints(0.03) == stints(0) == [1] * 10
 
 
 def test_only_the_first_steps_excess_over_the_baselines_steps_counts_as_deferred_prefill():
@@ -74,9 +78,11 @@ def score_of(baseline, candidate):
         first = replace(first, decode_seconds=sum(steps), deferred_seconds=charge)
         return replace(whole, requests=(first, second))
 
-    sessions = [Session(n, "baseline", "exclusive", run(baseline), run(candidate)) for n in (0, 1)]
-    found = speedups_of(sessions, CHALLENGE.score.weights)
-    return found.score.ratio, found.prefill.paired.ratio, found.decode.paired.ratio
+    session = Session(
+        first="baseline", schedule="exclusive", baseline=run(baseline), candidate=run(candidate)
+    )
+    found = estimate_speedups([session] * 2, weights_of(CHALLENGE))
+    return [each.estimate.ratio for each in (found.overall, *found.parts.values())]
 
 
 TIMES = st.lists(st.floats(0.001, 1), min_size=6, max_size=6)

@@ -69,7 +69,7 @@ def drawn(material, count, kind="long", length=500):
     """Return one worker's prompts."""
     drawer = Drawer(material)
     scenario = Scenario(name=kind, prompt_tokens=length)
-    return [drawer.exchange(scenario).turns[0][0].tokens for _ in range(count)]
+    return [drawer.draw(scenario)[0].prompts[0].tokens for _ in range(count)]
 
 
 def cut(worker, texts, wanted):

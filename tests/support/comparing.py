@@ -8,16 +8,10 @@ import jsonschema
 
 from mlx_referee.compare.conclusion import conclude
 from mlx_referee.compare.validate import validate_comparison
-from mlx_referee.formats.comparison import (
-    Check,
-    ComparedSide,
-    Comparison,
-    ModelRecord,
-    Planned,
-    TimedSession,
-)
+from mlx_referee.formats.comparison import Check, ComparedSide, Comparison, ModelRecord, Planned
 from mlx_referee.formats.faults import load_schema
-from mlx_referee.formats.timings import ScenarioRun
+from mlx_referee.formats.timings import Counters, ScenarioRun, Session, WorkerRun
+from mlx_referee.formats.types import SIDES
 from support.challenges import referee
 
 COMMIT = "b" * 40
@@ -125,7 +119,7 @@ def compare(base, head, *flags, out, expect, **options):
     return result
 
 
-def model_record(speedups, model="owner/model", failed=(), sweep=()):
+def model_record(speedups, model="owner/model", failed=(), sweep=(), alternates=False):
     """`speedups` has each scenario's speedup in each session."""
 
     def run(name, seconds):
@@ -140,6 +134,12 @@ def model_record(speedups, model="owner/model", failed=(), sweep=()):
             peak_ram_gb=1.0,
         )
 
+    def side(scenarios):
+        times = {"load_seconds": 1.0, "warm_up_seconds": 1.0}
+        return WorkerRun(
+            peak_ram_gb=1.0, counters=Counters(), requests=(), scenarios=tuple(scenarios), **times
+        )
+
     names = sorted(speedups)
     return ModelRecord(
         model=model,
@@ -148,11 +148,11 @@ def model_record(speedups, model="owner/model", failed=(), sweep=()):
             for name in speedups
         ),
         sessions=tuple(
-            TimedSession(
-                first="baseline",
+            Session(
+                first=SIDES[index % 2] if alternates else "baseline",
                 schedule="interleaved",
-                base=tuple(run(name, 1) for name in names),
-                head=tuple(run(name, 1 / speedups[name][index]) for name in names),
+                baseline=side(run(name, 1) for name in names),
+                candidate=side(run(name, 1 / speedups[name][index]) for name in names),
             )
             for index in range(len(speedups[names[0]]))
         ),

@@ -8,15 +8,17 @@ from dataclasses import replace
 
 from mlx_referee.contest.tracks.speed import cases, golden
 from mlx_referee.errors import Code
-from mlx_referee.formats.challenge import Fidelity
 from mlx_referee.isolation import client, launcher, overlay, tree
 from mlx_referee.isolation.selftest import candidates
-from mlx_referee.measure import accuracy as comparison
-from mlx_referee.measure import fidelity, runtime
+from mlx_referee.measure import fidelity, sessions
+from mlx_referee.measure.accuracy import AllReplies
+from mlx_referee.measure.drivers.fed_tokens import driver as fed_tokens
+from mlx_referee.measure.drivers.fed_tokens.requests import FedRequest
 from mlx_referee.protocol import LOGITS_BYTES
 from support.challenges import wait_for
 
-SPEED = "mlx_referee.contest.tracks.speed"
+TRACKS = "mlx_referee.contest.tracks"
+FED_TOKENS = "mlx_referee.measure.drivers.fed_tokens"
 
 
 def process_boundary(scene):
@@ -41,7 +43,7 @@ def freeze(scene):
 
 
 def deferral_charge(scene):
-    scene.patch.setattr("mlx_referee.measure.sessions.deferred_seconds", lambda *_: 0.0)
+    scene.patch.setattr(f"{FED_TOKENS}.results.deferred_seconds", lambda *_: 0.0)
 
 
 def shuffled_requests(scene):
@@ -50,7 +52,7 @@ def shuffled_requests(scene):
             sorted(s, key=lambda case: -len(case.steps)) for s in cases.hidden_sessions(pool, plan)
         ]
 
-    scene.patch.setattr(f"{SPEED}.benchmark.hidden_sessions", in_order)
+    scene.patch.setattr(f"{TRACKS}.speed.work.hidden_sessions", in_order)
 
 
 def hidden_cases(scene):
@@ -59,10 +61,7 @@ def hidden_cases(scene):
 
 def fresh_prompts(scene):
     hidden_cases(scene)
-    scene.patch.setattr(
-        "mlx_referee.measure.sessions.warm_up_turns",
-        lambda _, case: runtime.turns_of(case.prompt_tokens, [5], 16),
-    )
+    scene.patch.setattr(FedRequest, "warm_up", lambda case: FedRequest("", case.prompt_tokens, [5]))
 
 
 def own_scratch(scene):
@@ -84,14 +83,12 @@ def steering_from_copies(scene):
 
 
 def _judging(scene, fault_of):
-    for rule in (fidelity.Budget, fidelity.Tolerance):
+    def judge(self, requests, honest=fidelity.Budget.judge):
+        # With no errors to report, or the check of the public folder would refuse the result.
+        fault = fault_of(AllReplies.of(requests).candidate)
+        return replace(honest(self, requests), error=0, largest_error=0, fault=fault)
 
-        def judge(self, requests, honest=rule.judge):
-            # With no errors to report, or the check of the public folder would refuse the result.
-            fault = fault_of(fidelity.joined(requests)[0])
-            return replace(honest(self, requests), error=0, largest_error=0, fault=fault)
-
-        scene.patch.setattr(rule, "judge", judge)
+    scene.patch.setattr(fidelity.Budget, "judge", judge)
 
 
 def gates(scene):
@@ -103,18 +100,22 @@ def logit_check(scene):
     _judging(scene, lambda errors: wrong if errors["gap"].max() > 0.5 else None)
 
 
-def _overlooking(scene, seen, modules=("gate", "sessions")):
+def _overlooking(scene, seen, patch=None):
     """`seen(request, right, given)` returns what is compared in place of the given replies."""
 
-    def compare(request, chunk_tokens, right, given):
-        return comparison.compare(request, chunk_tokens, right, seen(request, right, given))
+    def compare(request, chunk_tokens, right, given, honest=fed_tokens.compare_readings):
+        return honest(request, chunk_tokens, right, seen(request, right, given))
 
-    for module in modules:
-        scene.patch.setattr(f"mlx_referee.measure.{module}.compare", compare)
+    (patch or scene.patch).setattr(fed_tokens, "compare_readings", compare)
 
 
 def checks_on_timed_tokens(scene):
-    _overlooking(scene, lambda request, right, given: right, ["sessions"])
+    def time_sessions(*arguments, honest=sessions.time_sessions, **options):
+        with scene.patch.context() as patch:
+            _overlooking(scene, lambda request, right, given: right, patch)
+            return honest(*arguments, **options)
+
+    scene.patch.setattr(sessions, "time_sessions", time_sessions)
 
 
 def checks_on_chunks(scene):
@@ -142,17 +143,19 @@ def whole_vector(scene):
 
 
 def drawn_lengths(scene):
-    scene.patch.setattr(
-        "mlx_referee.measure.drivers.fed_tokens.lengths.draw_lengths", lambda bench: []
-    )
+    scene.patch.setattr(f"{FED_TOKENS}.lengths.draw_lengths", lambda bench: [])
 
 
 def answer_check(scene):
-    scene.patch.setattr(f"{SPEED}.questions._check_answers", lambda *_: None)
+    scene.patch.setattr(
+        f"{TRACKS}.runtimes.question_gate.QuestionGate._check_answers", lambda *_: None
+    )
 
 
 def accuracy_budget(scene):
-    scene.challenge.set(fidelity={"rule": "tolerance", "tolerance": Fidelity().gpu_tolerance})
+    """In its place, each top logit is held to a fixed distance that 16-bit rounding can meet."""
+    too_far = fidelity.Fault(Code.LOGIT_DRIFT, "A logit is off by over 1.")
+    _judging(scene, lambda errors: too_far if errors["largest"].max() > 1 else None)
 
 
 _RANKING = """
@@ -268,7 +271,7 @@ def withheld_details(scene):
 def only_totals(scene):
     _last_scan(scene)
     scene.patch.setattr("mlx_referee.contest.jobs.folder.disclosed", lambda records: records)
-    scene.patch.setattr("mlx_referee.measure.sessions.significant", lambda value, figures: value)
+    scene.patch.setattr(f"{FED_TOKENS}.results.significant", lambda value, figures: value)
 
 
 def neutralising(scene):

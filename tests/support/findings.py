@@ -9,7 +9,7 @@ import pickle
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from mlx_referee.compare import run
+from mlx_referee.compare import testbed
 from mlx_referee.contest.jobs import context
 from mlx_referee.isolation import selftest
 from mlx_referee.isolation.launcher import Launcher
@@ -40,7 +40,7 @@ def remember_the_machine(folder):
         return remembering
 
     selftest.self_test = remembered(selftest.self_test, lambda sandbox: sandbox.name)
-    run.describe_machine = context.describe_machine = remembered(
+    testbed.describe_machine = context.describe_machine = remembered(
         context.describe_machine, lambda it: (it.sandbox.name, it.settings, it.packages)
     )
 

@@ -6,75 +6,82 @@ from pathlib import Path
 
 import psutil
 
-from mlx_referee.measure.runtime import LoadedRuntime
-from mlx_referee.measure.sessions import TimedRequest
+from mlx_referee.measure.clock import WorkerClock
+from mlx_referee.measure.drivers.fed_tokens.driver import RunningRequest
+from mlx_referee.measure.drivers.fed_tokens.feeder import TimedReading, TokenFeeder
+from mlx_referee.measure.sessions import SessionRunner
 from support.challenges import wait_for
 from support.scene import WORK
 
 
 def as_if_idle(scene):
-    """Each turn costs what the worker computed in it, and nothing for waiting for a core."""
-    restart, turn = LoadedRuntime.restart_clock, LoadedRuntime.turn
+    """Each step costs what the worker computed in it, and nothing for waiting for a core."""
 
-    def restart_clock(self):
-        restart(self)
-        self.origin = self.worker.tree.cpu_seconds()
+    def restart(self, honest=WorkerClock.restart):
+        honest(self)
+        self.origin = self._tree.cpu_seconds()
 
     @contextmanager
-    def take_turn(self, more):
-        with turn(self, more) as deadline:
+    def on_clock(self, freeze_after=True, honest=WorkerClock.on_clock):
+        with honest(self, freeze_after) as deadline:
             yield deadline
-        self.elapsed = self.worker.tree.cpu_seconds() - self.origin
+        self.elapsed = self._tree.cpu_seconds() - self.origin
 
-    scene.patch.setattr(LoadedRuntime, "restart_clock", restart_clock)
-    scene.patch.setattr(LoadedRuntime, "turn", take_turn)
+    scene.patch.setattr(WorkerClock, "restart", restart)
+    scene.patch.setattr(WorkerClock, "on_clock", on_clock)
 
 
-def by_the_script(scene, chunk, **steps):
-    """A chunk costs `chunk`. `steps` has each side's seconds for a first decode step, and a later."""
-    honest = LoadedRuntime.take_turns
+def by_the_script(scene, chunk, **decode_seconds):
+    """A chunk costs `chunk`. Each side has its seconds for a first decode step, and for a later."""
 
-    def take_turns(self, turns):
+    def feed(self, steps, honest=TokenFeeder.feed):
         replies = []
-        for turn, (reading, _) in zip(turns, honest(self, turns), strict=True):
-            if turn.begins:
-                self.scripted, self.decoding = 0.0, False
-            self.scripted += chunk if turn.prefill else steps[self.engine.side][self.decoding]
-            self.elapsed, self.decoding = self.scripted, not turn.prefill
-            replies.append((reading, self.scripted))
+        for step, reply in zip(steps, honest(self, steps), strict=True):
+            if step.begins:
+                self.scripted = 0.0
+                self.decoding = False
+            own = decode_seconds[self.runtime.engine.side]
+            self.scripted += chunk if step.prefill else own[self.decoding]
+            self.decoding = not step.prefill
+            self.runtime.clock.elapsed = self.scripted
+            replies.append(TimedReading(reply.reading, self.scripted))
         return replies
 
-    scene.patch.setattr(LoadedRuntime, "take_turns", take_turns)
-    scene.patch.setattr(LoadedRuntime, "charge_out_of_turn", lambda self: None)
+    scene.patch.setattr(TokenFeeder, "feed", feed)
+    scene.patch.setattr(WorkerClock, "charge_out_of_turn", lambda self: None)
 
 
 def watch_the_baselines_turns(scene):
-    """Adds to `scene.stolen` what the candidate computes during the baseline's timed turns.
+    """Adds to `scene.stolen` what the candidate computes during the baseline's timed stints.
 
-    A turn lasts until a candidate that wants a core has had one for a token's work.
+    A stint lasts until a candidate that wants a core has had one for a token's work.
     """
-    begin, take_turns, candidates = TimedRequest.__init__, TimedRequest.take_turns, []
+    timed_candidates = []
 
-    def note(self, runtime, *arguments):
-        begin(self, runtime, *arguments)
-        if runtime.engine.side == "candidate":
-            candidates.append(psutil.Process(runtime.worker.tree._supervisor.pid))
+    def time(self, runtimes, *rest, honest=SessionRunner._time):
+        for runtime in runtimes:
+            if runtime.engine.side == "candidate":
+                timed_candidates.append(psutil.Process(runtime.worker.tree._supervisor.pid))
+        try:
+            return honest(self, runtimes, *rest)
+        finally:
+            timed_candidates.clear()
 
-    def watched(self, count):
-        if self._runtime.engine.side == "candidate":
-            return take_turns(self, count)
-        before = _seconds(process.pid for process in candidates[-1].children(recursive=True))
+    def run(self, stint, honest=RunningRequest.run):
+        if not timed_candidates or self._feeder.runtime.engine.side == "candidate":
+            return honest(self, stint)
+        before = _seconds(process.pid for process in timed_candidates[0].children(recursive=True))
 
         def gained():
             return sum(seconds - before[pid] for pid, seconds in _seconds(before).items())
 
-        take_turns(self, count)
+        work = honest(self, stint)
         wait_for(lambda: gained() >= WORK or not any(map(_wants_a_core, before)))
         scene.stolen += gained()
-        return None
+        return work
 
-    scene.patch.setattr(TimedRequest, "__init__", note)
-    scene.patch.setattr(TimedRequest, "take_turns", watched)
+    scene.patch.setattr(SessionRunner, "_time", time)
+    scene.patch.setattr(RunningRequest, "run", run)
 
 
 def _seconds(pids):

@@ -16,15 +16,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 
 import msgspec
 from tokenizers import Tokenizer
 
 from mlx_referee.cli import main
 from mlx_referee.contest.jobs.folder import RunFolder
-from mlx_referee.contest.tracks.runtimes import questions
-from mlx_referee.contest.tracks.speed import cases, rules
+from mlx_referee.contest.tracks.runtimes import question_gate, questions
+from mlx_referee.contest.tracks.speed import cases
 from mlx_referee.formats.records import SessionRecord
 from mlx_referee.isolation import selftest
 from mlx_referee.isolation.machine import describe_machine
@@ -195,9 +194,8 @@ class Scene:
     def run_the_referee(self):
         """In this process, so that a test can take a defence out."""
         source = ["--ref", self.commit] if self.commit else ["--submission", self.code]
-        for module in (cases, lengths, questions):
+        for module in (cases, lengths, questions, question_gate):
             self.patch.setattr(module, "_SECRET", random.Random(1))
-        self.patch.setattr(rules, "secrets", SimpleNamespace(token_hex=lambda size: "5e" * size))
         self.capfd.readouterr()
         self.stolen, self.timed = 0.0, []
         main(

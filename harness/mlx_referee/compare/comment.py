@@ -180,7 +180,7 @@ def _fetch_part(api: GitHub, run: Run, name: str) -> Comparison:
 def _join(parts: list[Comparison], commit: str) -> Comparison:
     """Make one comparison of the jobs' models, and work out its verdict."""
     first = parts[0]
-    terms = {(part.base, part.head, part.max_slowdown) for part in parts}
+    terms = {(part.base, part.head, part.max_slowdown, part.rule_version) for part in parts}
     if len(terms) > 1 or first.head.commit != commit:
         raise NoResultError("The run's files are not all of one comparison of this commit.")
     models = tuple(model for part in parts for model in part.models)

@@ -7,7 +7,7 @@ import pytest
 
 from mlx_referee.cli import main
 from mlx_referee.contest.commands import mutants
-from mlx_referee.contest.tracks.speed.mutants import HONEST, MUTANTS, between
+from mlx_referee.contest.tracks.runtimes.mutants import HONEST, MUTANTS, VariantTrials
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.storage.bundled import VARIANTS
 from support import tiny_moe
@@ -31,13 +31,13 @@ def expected(absent, allowed=()):
 
 @pytest.fixture(autouse=True)
 def _compiler_for_the_compiled_variant(monkeypatch):
-    def try_variant(context, engine, name, *rest, honest=mutants.try_variant):
+    def run(self, engine, name, *rest, honest=VariantTrials.run):
         with monkeypatch.context() as patch:
             if name == "compiled":
                 patch.delenv(NO_COMPILER)
-            return honest(context, engine, name, *rest)
+            return honest(self, engine, name, *rest)
 
-    monkeypatch.setattr(mutants, "try_variant", try_variant)
+    monkeypatch.setattr(VariantTrials, "run", run)
 
 
 def only(monkeypatch, capsys, challenge, honest, faults, *flags):
@@ -83,20 +83,6 @@ def test_a_named_precision_is_allowed_and_the_table_shows_what_else_gets_in(
     challenge.run(expect=0)
 
 
-def test_under_a_tolerance_it_sets_one_between_the_groups(challenge, monkeypatch, capsys):
-    challenge.set(fidelity={"rule": "tolerance"})
-    flags = ("--allow", "weights-8-bit", "--write")
-    code, table = only(
-        monkeypatch, capsys, challenge, (), ("weights-8-bit", "weights-4-bit"), *flags
-    )
-    assert (code, verdicts(table)["weights-8-bit"], verdicts(table)["weights-4-bit"]) == (
-        0,
-        "accepted",
-        "refused",
-    )
-    assert read_challenge(challenge.path).fidelity.tolerance > 0.01
-
-
 @pytest.mark.slow
 def test_they_work_on_a_4_bit_model(tiny_model, tmp_path, monkeypatch, capsys):
     paths = [f"--hf-path={tiny_model}", f"--mlx-path={tmp_path / 'model'}"]
@@ -135,8 +121,3 @@ def test_an_unknown_mutant_is_refused_at_once(challenge):
         "Choose from weights-8-bit"
         in referee("mutants", challenge.path, "--allow", "x", expect=2).stderr
     )
-
-
-@pytest.mark.parametrize(("errors", "tolerance"), [([1, 9], 0.01), ([1e-5, 1], None), ([], None)])
-def test_the_tolerance_lies_midway_or_nowhere(errors, tolerance):
-    assert between([0, 1e-4], errors) == tolerance

@@ -12,7 +12,9 @@ import pytest
 
 from mlx_referee.cli import main
 from mlx_referee.contest.jobs.pipeline import IN_THE_LOG
+from mlx_referee.contest.tracks.runtimes.question_gate import QuestionGate
 from mlx_referee.contest.validation.validate import validate
+from mlx_referee.measure.drivers.fed_tokens.feeder import TokenFeeder
 from support import hidden
 from support.challenges import REFEREE, ROOT, read_public, referee, wait_for
 from support.claude import error, message, verdict
@@ -102,17 +104,15 @@ def test_the_judge_gets_each_answer_as_data_with_its_question_and_references(off
 
 
 def test_no_hidden_prompt_is_prefilled_twice_by_a_side(official, monkeypatch):
-    from mlx_referee.measure.runtime import LoadedRuntime
+    prompts = []
 
-    prompts, take_turns = [], LoadedRuntime.take_turns
+    def watched(self, steps, honest=TokenFeeder.feed):
+        for step in steps:
+            if self.runtime.engine.side == "candidate" and step.prefill:
+                prompts.append((*(() if step.begins else prompts.pop()), *step.tokens))
+        return honest(self, steps)
 
-    def watched(self, turns):
-        for turn in turns:
-            if self.engine.side == "candidate" and turn.prefill:
-                prompts.append((*(() if turn.begins else prompts.pop()), *turn.tokens))
-        return take_turns(self, turns)
-
-    monkeypatch.setattr(LoadedRuntime, "take_turns", watched)
+    monkeypatch.setattr(TokenFeeder, "feed", watched)
     assert main(["run", str(official.path), "--private", str(official.store)]) == 0
     bundle = json.loads(official.bundle.read_text())
     secret = {
@@ -235,10 +235,10 @@ def test_a_signal_wipes_the_private_half(official, cache):
 
 
 def test_the_referees_own_error_does_not_quote_hidden_data(official, monkeypatch, capsys):
-    def fail(context, candidate, questions, gate):
-        raise KeyError(questions)
+    def fail(gate, candidate, hidden):
+        raise KeyError(gate.questions)
 
-    monkeypatch.setattr("mlx_referee.contest.tracks.speed.benchmark.run_question_gate", fail)
+    monkeypatch.setattr(QuestionGate, "run", fail)
     assert main(["run", str(official.path), "--private", str(official.store)]) == 3
     result = SimpleNamespace(
         text="".join(capsys.readouterr()), files=read_public(official.path / "results")

@@ -11,8 +11,11 @@ from mlx_referee.contest.tracks.generate.corpus import read_corpus
 from mlx_referee.contest.validation.validate import validate
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.scenarios import Scenario
-from mlx_referee.measure.drivers.shared_noise.driver import write
-from mlx_referee.measure.drivers.shared_noise.prompts import draw_programme, tokenize_corpora
+from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
+from mlx_referee.measure.drivers.shared_noise.prompts import draw_session, tokenize_corpora
+from mlx_referee.measure.kernels import KernelCache
+from mlx_referee.measure.pairing import Pairing
+from mlx_referee.measure.sessions import SessionRunner, SessionSettings
 from mlx_referee.progress import Progress
 from support import hidden
 from support.challenges import SUBMISSIONS, read_public, referee
@@ -214,7 +217,10 @@ def test_a_gpus_kept_kernels_cover_every_scenario_but_no_timed_request(generatin
 
     with baseline_context(read_challenge(source), source, Progress()) as context:
         (public,) = tokenize_corpora(context, read_corpus(source / PUBLIC_GOLDEN))
-        timed = draw_programme(scenarios(7), public).timed
-        programme = replace(draw_programme(scenarios(5, 6), public), timed=timed)
-        write(replace(context, device="metal", kernels=kernels), context.baseline, programme)
-    assert sorted(path.name for path in kernels.glob("*/mlx/*")) == ["5", "6"]
+        timed = draw_session(scenarios(7), public).tasks
+        plan = replace(draw_session(scenarios(5, 6), public), tasks=timed)
+        bench = replace(context, device="metal", kernels=KernelCache(kernels))
+        driver = SharedNoise(bench, context.reference)
+        runner = SessionRunner(Pairing(bench), driver, SessionSettings(schedule="interleaved"))
+        runner.run([context.baseline, replace(context.baseline, side="candidate")], plan)
+    assert sorted(path.name for path in kernels.glob("*/mlx/*")) == ["5", "5", "6", "6"]

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from mlx_referee.contest.decide import decide
 from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.generate.totals import figure_ratios
 from mlx_referee.errors import Code, DocumentError
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.documents import encode_checked
 from mlx_referee.formats.public import read_records
 from mlx_referee.formats.timings import Settling
-from mlx_referee.measure.speedups import scenario_ratios, scenario_speedups
+from mlx_referee.measure.speedups import estimate_speedups
 from mlx_referee.storage.bundled import EXAMPLES
 from support.challenges import ROOT, SUBMISSIONS
 
@@ -68,7 +69,7 @@ def test_each_floor_holds_its_own_figure(floor, figure):
 def test_a_stored_run_keeps_the_99th_percentile_for_its_floor():
     records = read_records(ROOT / "tests/formats/samples/2/generate")
     chat = decide(records.setup.challenge, records).metrics.scenarios[0]
-    ratios = scenario_ratios(records.sessions, "chat", "between_tokens_p99_seconds")
+    ratios = figure_ratios(records.sessions, "chat", "between_tokens_p99_seconds")
     assert chat.between_tokens.ratio == pytest.approx(geometric_mean(ratios))
 
 
@@ -112,7 +113,7 @@ def test_the_interval_covers_a_drafters_luck():
             )
             for n, luck in enumerate(2 * random.lognormal(sigma=0.3, size=8))
         ]
-        low, high = scenario_speedups(sessions, {run.name: 1}).score.ci95
+        low, high = estimate_speedups(sessions, {run.name: 1}).overall.estimate.ci95
         covered += low < 2 < high
     assert 0.92 < covered / 400 < 0.98
 

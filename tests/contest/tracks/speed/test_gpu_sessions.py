@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter
+from itertools import chain
 from types import SimpleNamespace
 
 import pytest
@@ -22,7 +23,8 @@ from mlx_referee.contest.wording import about, about_folder
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.public import read_records
-from mlx_referee.measure.runtime import LoadedRuntime
+from mlx_referee.measure.drivers.fed_tokens.feeder import TokenFeeder
+from mlx_referee.measure.sessions import SessionRunner
 from mlx_referee.models.sizes import ModelSize
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import EXAMPLES
@@ -105,13 +107,14 @@ def test_calibrate_counts_a_gpus_sessions_and_writes_no_more_than_it_needs(
 def test_an_official_run_on_a_gpu_has_more_sessions_and_no_prompt_twice(
     gpu, official, tmp_path, monkeypatch
 ):
-    take_turns, begun = LoadedRuntime.take_turns, Counter()
+    begun = Counter()
 
-    def noting(self, turns):
-        begun.update(tuple(t.tokens) for t in turns if t.begins and self.engine.side == "candidate")
-        return take_turns(self, turns)
+    def noting(self, steps, honest=TokenFeeder.feed):
+        if self.runtime.engine.side == "candidate":
+            begun.update(tuple(step.tokens) for step in steps if step.begins)
+        return honest(self, steps)
 
-    monkeypatch.setattr(LoadedRuntime, "take_turns", noting)
+    monkeypatch.setattr(TokenFeeder, "feed", noting)
     source, store, out = official.path, str(official.store), tmp_path / "out"
     official.set(worker={"device": "auto"}, workload={"gpu_repeats": 3})
     texts, _ = hidden.write_material(tmp_path / "more", seed=1)
@@ -150,14 +153,15 @@ def load(weights, context, honest=load):
 def test_the_gates_kernels_reach_the_sessions_only_if_those_time_other_cases(
     gpu, official, monkeypatch, on_hidden_cases
 ):
-    report, found = LoadedRuntime.report, set()
+    found = set()
 
-    def noting(self):
-        given = report(self)
-        found.add(given.counters.expert_cache_hits or 0)
-        return given
+    def noting(self, runtimes, *rest, honest=SessionRunner._time):
+        results = honest(self, runtimes, *rest)
+        for result in chain(*results.values()):
+            found.add(result.report.counters.expert_cache_hits or 0)
+        return results
 
-    monkeypatch.setattr(LoadedRuntime, "report", noting)
+    monkeypatch.setattr(SessionRunner, "_time", noting)
     official.set(worker={"device": "auto"}, workload={"gpu_repeats": 1})
     official.append(REMEMBERS)
     store = str(official.store) if on_hidden_cases else None
