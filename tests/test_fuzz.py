@@ -113,26 +113,21 @@ def test_an_artifact_with_one_value_changed_and_its_checksum_mended(
 ):
     folder = shutil.copytree(artifact, tmp_path_factory.mktemp("copy") / "public")
     file = folder / data.draw(st.sampled_from(sorted(path.name for path in artifact.iterdir())))
-    before, holder = (
-        hashlib.sha256(file.read_bytes()).hexdigest(),
-        (content := json.loads(file.read_text())),
-    )
+    before = hashlib.sha256(file.read_bytes()).hexdigest()
+    content = json.loads(file.read_text())
+    holder = content
     while True:
-        key = data.draw(
-            st.sampled_from(list(holder) if isinstance(holder, dict) else range(len(holder)))
-        )
-        if (
-            not (holder[key] and isinstance(holder[key], dict | list))
-            or data.draw(st.integers(0, 9)) == 9
-        ):
+        keys = list(holder) if isinstance(holder, dict) else range(len(holder))
+        key = data.draw(st.sampled_from(keys))
+        holds_more = holder[key] and isinstance(holder[key], dict | list)
+        if not holds_more or data.draw(st.integers(0, 9)) == 9:
             break
         holder = holder[key]
     holder[key] = data.draw(SCALARS | VALUES)
     file.write_text(json.dumps(content))
     manifest = folder / "manifest.json"
-    manifest.write_text(
-        manifest.read_text().replace(before, hashlib.sha256(file.read_bytes()).hexdigest())
-    )
+    after = hashlib.sha256(file.read_bytes()).hexdigest()
+    manifest.write_text(manifest.read_text().replace(before, after))
     score = validate(folder).score
     assert score is None or not score.passed
     shutil.rmtree(folder)
@@ -140,7 +135,8 @@ def test_an_artifact_with_one_value_changed_and_its_checksum_mended(
 
 @given(st.lists(st.tuples(st.integers(-700, 300), st.integers(0, 255)), min_size=1, max_size=4))
 def test_a_damaged_archive(artifact, tmp_path_factory, changes):
-    archive, folder = bytearray(zipped(artifact)), tmp_path_factory.mktemp("unpacked")
+    archive = bytearray(zipped(artifact))
+    folder = tmp_path_factory.mktemp("unpacked")
     for place, value in changes:
         archive[place] = value
     if unpack(bytes(archive), folder) is None:
@@ -158,7 +154,8 @@ def test_a_file_that_falsely_claims_to_be_empty_is_refused(artifact, tmp_path):
 
 @pytest.fixture(scope="module")
 def repo(tmp_path_factory):
-    (folder := tmp_path_factory.mktemp("repo")).joinpath("notes").write_text("x")
+    folder = tmp_path_factory.mktemp("repo")
+    (folder / "notes").write_text("x")
     commit_all(folder)
     return folder
 
@@ -196,13 +193,13 @@ def test_a_commits_paths(repo, tmp_path_factory, entries):
         )
         return git(repo, "hash-object", "-w", "--literally", "-t", "tree", "--stdin", input=content)
 
-    objects, root = (
-        git(repo, "rev-parse", "HEAD:notes", "HEAD^{tree}").split(),
-        tmp_path_factory.mktemp("overlay"),
-    )
-    submission = tree(
-        [(mode, name, objects[(mode == b"40000") != odd]) for mode, name, odd in entries]
-    )
+    blob, subtree = git(repo, "rev-parse", "HEAD:notes", "HEAD^{tree}").split()
+    root = tmp_path_factory.mktemp("overlay")
+    items = []
+    for mode, name, belies_its_mode in entries:
+        is_a_tree = (mode == b"40000") != belies_its_mode
+        items.append((mode, name, subtree if is_a_tree else blob))
+    submission = tree(items)
     commit = git(repo, "commit-tree", tree([(b"40000", b"submission", submission)]), "-m", "x")
     try:
         lay_over(Repository.holding(repo), CHALLENGE, commit, root / "inside/target")
@@ -216,9 +213,8 @@ def test_a_commits_paths(repo, tmp_path_factory, entries):
 
 @given(st.lists(VALUES, min_size=1, max_size=3))
 def test_a_conversation_file(tmp_path_factory, rows):
-    (file := tmp_path_factory.mktemp("talk") / "talk.jsonl").write_text(
-        "\n".join(map(json.dumps, rows))
-    )
+    file = tmp_path_factory.mktemp("talk") / "talk.jsonl"
+    file.write_text("\n".join(map(json.dumps, rows)))
     with suppress(UsageError):
         assert all(
             json.loads(text)[-1]["role"] == "user" for text in read_conversations([file]).values()

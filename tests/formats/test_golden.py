@@ -30,7 +30,8 @@ def test_a_golden_survives_a_round_trip():
 def test_a_mistake_names_the_file_and_the_key(tmp_path, key, value, message):
     golden = json.loads(SHIPPED.read_text())
     golden["cases"][1]["steps"][3][key] = value
-    (path := tmp_path / "golden.json").write_text(json.dumps(golden))
+    path = tmp_path / "golden.json"
+    path.write_text(json.dumps(golden))
     with pytest.raises(UsageError) as raised:
         read_golden(path)
     assert f"{path}: cases[1].{message}" in str(raised.value)
@@ -53,7 +54,8 @@ def test_a_mistake_names_the_file_and_the_key(tmp_path, key, value, message):
     ids=lambda value: value[:20],
 )
 def test_a_file_that_is_no_golden_is_explained(tmp_path, text, message):
-    (path := tmp_path / "golden.json").write_text(text)
+    path = tmp_path / "golden.json"
+    path.write_text(text)
     with pytest.raises(UsageError, match=message):
         read_golden(path)
 

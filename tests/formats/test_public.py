@@ -10,7 +10,8 @@ from mlx_referee.errors import UsageError
 from mlx_referee.formats.public import check_destination, export
 
 SAMPLES = Path(__file__).parent / "samples"
-OLD, NEW = SAMPLES / "1/official", SAMPLES / "1/quick"
+OLD = SAMPLES / "1/official"
+NEW = SAMPLES / "1/quick"
 
 
 def contents(folder):

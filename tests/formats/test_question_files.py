@@ -32,9 +32,8 @@ ROWS = [
 
 
 def table(rows, delimiter=",", **options):
-    csv.writer(
-        text := io.StringIO(), delimiter=delimiter, lineterminator="\n", **options
-    ).writerows(rows)
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n", **options).writerows(rows)
     return text.getvalue()
 
 
@@ -203,7 +202,8 @@ PIECES = [
 
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_any_text_gives_questions_or_an_explanation(tmp_path_factory, text):
-    (path := tmp_path_factory.getbasetemp() / "any.csv").write_text(f"question,answer\n{text}")
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_text(f"question,answer\n{text}")
     try:
         assert all(question.prompt for question in read_questions(path).cases)
     except UsageError as error:
@@ -263,7 +263,8 @@ def test_a_repeated_question_is_left_out(read):
 
 
 def as_parquet(rows):
-    parquet.write_table(pyarrow.Table.from_pylist(rows), file := io.BytesIO())
+    file = io.BytesIO()
+    parquet.write_table(pyarrow.Table.from_pylist(rows), file)
     return file.getvalue()
 
 
@@ -288,7 +289,8 @@ def test_parquet_that_cannot_be_read_says_why(read, tmp_path, monkeypatch):
     content = as_parquet([{"question": "long " * 2000}] * 50)
     with pytest.raises(UsageError, match="not a whole Parquet file"):
         read(content[:-20], "cut.parquet")
-    (packed := tmp_path / "packed.parquet").write_bytes(content)
+    packed = tmp_path / "packed.parquet"
+    packed.write_bytes(content)
     with pytest.raises(UsageError, match="unpacks to over 100,000 bytes"):
         list(parquet_rows(packed, 100_000, bool))
     monkeypatch.setitem(sys.modules, "pyarrow", None)
@@ -297,9 +299,8 @@ def test_parquet_that_cannot_be_read_says_why(read, tmp_path, monkeypatch):
 
 
 def test_the_command_refuses_another_encoding_and_takes_its_name(tmp_path):
-    (file := tmp_path / "q.csv").write_bytes(
-        "question,A,B,answer\nМост?,да,нет,1\n".encode("cp1251")
-    )
+    file = tmp_path / "q.csv"
+    file.write_bytes("question,A,B,answer\nМост?,да,нет,1\n".encode("cp1251"))
     refused = referee("questions", file, "--answers-from", 0, expect=2)
     assert f"{file}: line 2: is not utf-8 text" in refused.stderr
     assert "--encoding" in refused.stderr

@@ -116,7 +116,8 @@ def test_what_cannot_be_decoded_is_refused_with_its_cause(read, content, encodin
 
 def test_a_file_that_is_read_twice_is_warned_of_once(tmp_path):
     (tmp_path / "empty.txt").touch()
-    shown, progress = [], Progress()
+    shown = []
+    progress = Progress()
     progress.warn = shown.append
     with shown_on(progress):
         read_texts([tmp_path])

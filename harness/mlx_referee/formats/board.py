@@ -8,7 +8,9 @@ from mlx_referee.formats.challenge import Attempts, SeasonName
 from mlx_referee.formats.score import Score
 from mlx_referee.formats.types import Commit, Count, Document, Label, Part, Sha256, Timestamp
 
-MAX_NAME, MAX_TITLE, MAX_REASON = 100, 256, 1000
+MAX_NAME = 100
+MAX_TITLE = 256
+MAX_REASON = 1000
 URL_PATTERN = "^https?://[!-~]{1,500}$"
 
 Person = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]

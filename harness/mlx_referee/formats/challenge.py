@@ -39,6 +39,12 @@ from mlx_referee.formats.types import (
 )
 from mlx_referee.formats.unused_keys import unused_key_faults, written_keys
 
+FILE_NAME = "challenge.toml"
+PUBLIC_GOLDEN = "public/golden.json"
+PUBLIC_QUESTIONS = "public/questions.json"
+PUBLIC_TEXTS = "public/texts"
+PUBLIC_CONVERSATIONS = "public/conversations.jsonl"
+
 Attempts = Annotated[int, Meta(ge=1, le=1_000_000)]
 SeasonName = Annotated[str, Meta(max_length=60)]
 
@@ -97,14 +103,7 @@ class ReviewRules(Part, frozen=True, kw_only=True):
     scan_seconds: Quantity = 1200.0
 
 
-FILE_NAME = "challenge.toml"
-PUBLIC_GOLDEN = "public/golden.json"
-PUBLIC_QUESTIONS = "public/questions.json"
-PUBLIC_TEXTS = "public/texts"
-PUBLIC_CONVERSATIONS = "public/conversations.jsonl"
-
-
-Sessions = Annotated[int, Meta(ge=2, le=MAX_SESSIONS)]
+SessionCount = Annotated[int, Meta(ge=2, le=MAX_SESSIONS)]
 DecodeTokens = Annotated[int, Meta(ge=2, le=8192)]
 Prefills = Annotated[int, Meta(ge=1, le=64)]
 Repeats = Annotated[int, Meta(ge=1, le=64)]
@@ -133,20 +132,20 @@ class Workload(Part, frozen=True, kw_only=True):
 class Plan(Part, frozen=True, kw_only=True):
     """How much a run times. A session prefills `prefills` prompts and decodes after the first."""
 
-    sessions: Sessions = 8
+    sessions: SessionCount = 8
     decode_tokens: DecodeTokens = 256
     prefills: Prefills = 4
     max_questions: QuestionCount = MAX_QUESTIONS
 
 
 class PreviewPlan(Plan, frozen=True, kw_only=True):
-    sessions: Sessions = 6
+    sessions: SessionCount = 6
     decode_tokens: DecodeTokens = 128
     prefills: Prefills = 2
 
 
 class QuickPlan(Plan, frozen=True, kw_only=True):
-    sessions: Sessions = 4
+    sessions: SessionCount = 4
     decode_tokens: DecodeTokens = 32
     prefills: Prefills = 1
     max_questions: QuestionCount = 3
@@ -222,7 +221,7 @@ class Draft(Part, frozen=True, kw_only=True):
     floor: Quantity = 1.0
     ceiling: Quantity = 5.0
     plausible_up_to: Quantity = 8.0
-    quick_conversations: Sessions = 3
+    quick_conversations: SessionCount = 3
 
 
 class Challenge(Document, frozen=True, kw_only=True):
@@ -254,7 +253,8 @@ class Challenge(Document, frozen=True, kw_only=True):
     limits: Limits = Limits()
 
     def plan(self, mode: Mode) -> Plan:
-        return {"official": self.official, "preview": self.preview, "quick": self.quick}[mode]
+        plans = {"official": self.official, "preview": self.preview, "quick": self.quick}
+        return plans[mode]
 
     def scenarios_for(self, mode: Mode, on_gpu: bool) -> list[Scenario]:
         """16-bit rounding can hide a lenient verifier, so an official GPU run has more tokens."""
@@ -312,19 +312,22 @@ def _challenge_file(folder: Path) -> Path:
 
 
 def _refuse(path: Path, faults: Iterable[str]) -> None:
-    if found := list(faults):
+    found = list(faults)
+    if found:
         raise DocumentError(path, *found)
 
 
 def challenge_contradictions(challenge: Challenge) -> Iterator[str]:
-    model, score = challenge.model, challenge.score
+    """Yield each fault that the schema cannot see, because it lies between two keys."""
+    model = challenge.model
     if (model.id is None) == (model.path is None):
         yield "model: needs either id and revision, or path. Give exactly one of id and path."
     elif model.id is not None and model.revision is None:
         yield "model.revision: is missing. Add the model's commit hash, so that it cannot change."
     elif model.path is not None and model.revision is not None:
         yield "model.revision: does not apply to a local path. Remove it; sha256 pins the files."
-    if not math.isclose(total := score.decode_weight + score.prefill_weight, 1):
+    total = challenge.score.decode_weight + challenge.score.prefill_weight
+    if not math.isclose(total, 1):
         yield f"score.decode_weight and score.prefill_weight: must add up to 1, not {total:g}."
     if (challenge.track == "generate") != bool(challenge.scenario):
         yield 'scenario: needs track = "generate", and that track needs a [[scenario]] table.'

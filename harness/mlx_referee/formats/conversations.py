@@ -3,16 +3,17 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
 
 from mlx_referee.errors import DocumentError
-from mlx_referee.formats.golden import Prompt
+from mlx_referee.formats.golden import StoredPrompt
 from mlx_referee.formats.input_warnings import left_out, listed, warn
 from mlx_referee.formats.parquet import is_parquet, parquet_rows
-from mlx_referee.formats.parsing import is_intact, json_rows
+from mlx_referee.formats.parsing import FileRow, is_intact, json_rows
 from mlx_referee.formats.text import MAX_TOTAL_BYTES, files_at, read_text, tidy, unused_name
 from mlx_referee.formats.types import Device, Document, Name, Part, Sha256, TokenId
 
@@ -22,7 +23,7 @@ CONVERSATION_SUFFIXES = (".jsonl", ".json", ".ndjson", ".parquet")
 
 class Conversation(Part, frozen=True, kw_only=True):
     name: Name
-    prompt_tokens: Prompt
+    prompt_tokens: StoredPrompt
     continuation_tokens: Annotated[tuple[TokenId, ...], Meta(min_length=1, max_length=8192)]
 
     @property
@@ -46,12 +47,16 @@ class DraftGolden(Document, frozen=True, kw_only=True):
 
     def passages(self) -> list[tuple[int, ...]]:
         """Return what a bundle spells out as text, for the leak scan."""
-        return [part for c in self.cases for part in (c.prompt_tokens, c.continuation_tokens)]
+        passages = []
+        for case in self.cases:
+            passages.append(case.prompt_tokens)
+            passages.append(case.continuation_tokens)
+        return passages
 
 
-_TURN_KEYS = ("messages", "conversations", "conversation", "prompt", "turns")
+_MESSAGE_KEYS = ("messages", "conversations", "conversation", "prompt", "turns")
 _NAME_KEYS = ("id", "name", "question_id", "conversation_id", "prompt_id")
-_KEYS = (*_TURN_KEYS, *_NAME_KEYS, "system")
+_KEYS = (*_MESSAGE_KEYS, *_NAME_KEYS, "system")
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -60,8 +65,22 @@ _ROLES = {
 }
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _EXAMPLE = 'Write each as {"messages": [{"role": "user", "content": "..."}]}.'
-Turn = tuple[str | None, str | None]
-"""A role, if it is a known one, and the message, if it is nothing but text."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ParsedMessage:
+    """`role` is None if it is unknown, and `text` if the message holds more than text."""
+
+    role: str | None
+    text: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Opening:
+    """The plain messages up to the user's last. It `is_cut` if that loses one of the user's."""
+
+    messages: list[dict[str, str]]
+    is_cut: bool
 
 
 def read_conversations(paths: Sequence[Path], encoding: str | None = None) -> dict[str, str]:
@@ -72,17 +91,21 @@ def read_conversations(paths: Sequence[Path], encoding: str | None = None) -> di
     files = [file for given in paths for file in files_at(given, CONVERSATION_SUFFIXES)]
     found: dict[str, str] = {}
     seen: set[str] = set()
-    unused, shortened = defaultdict[str, list[str]](list), list[str]()
+    unused: dict[str, list[str]] = defaultdict(list)
+    shortened = []
     number = 0
-    for number, (path, place, row) in enumerate(_rows(files, encoding), start=1):
-        fields = _lower_keys(row)
+    for path, row in _rows(files, encoding):
+        number += 1
+        fields = _lower_keys(row.content)
         name = _name(fields)
-        label = f"{path.name} {place}" if len(files) > 1 else place
-        label = f"{name[:64]!a} ({label})" if name else label
-        messages, is_cut = _prompt(list(_turns(fields)))
-        if not messages:
+        label = f"{path.name} {row.place}" if len(files) > 1 else row.place
+        if name:
+            label = f"{name[:64]!a} ({label})"
+        opening = _opening(list(_messages(fields)))
+        text = json.dumps(opening.messages)
+        if not opening.messages:
             unused["No text from a user to start from"].append(label)
-        elif (text := json.dumps(messages)) in seen:
+        elif text in seen:
             unused["The same as an earlier one"].append(label)
         elif len(found) == MAX_CONVERSATIONS:
             raise DocumentError(
@@ -90,11 +113,21 @@ def read_conversations(paths: Sequence[Path], encoding: str | None = None) -> di
             )
         else:
             seen.add(text)
-            found[unused_name(name or f"c{number}", found, number)] = text
-            shortened += [label] if is_cut else []
+            found[unused_name(name or f"c{number}", taken=found, number=number)] = text
+            if opening.is_cut:
+                shortened.append(label)
     if files and unused and not found:
         raise DocumentError(listed(files), f"no row has a user's message as text. {_EXAMPLE}")
-    notes = [left_out("conversation", number, unused)] if unused else []
+    _warn_of_losses(paths, total=number, unused=unused, shortened=shortened)
+    return found
+
+
+def _warn_of_losses(
+    paths: Sequence[Path], *, total: int, unused: dict[str, list[str]], shortened: list[str]
+) -> None:
+    notes = []
+    if unused:
+        notes.append(left_out("conversation", total=total, reasons=unused))
     if shortened:
         notes.append(
             f"Cut {len(shortened):,} short, before a tool call or another turn that is not plain"
@@ -102,75 +135,93 @@ def read_conversations(paths: Sequence[Path], encoding: str | None = None) -> di
         )
     if notes:
         warn(f"{listed(paths)}: " + "\n".join(notes))
-    return found
 
 
-def _rows(files: Sequence[Path], encoding: str | None) -> Iterator[tuple[Path, str, Any]]:
+def _rows(files: Sequence[Path], encoding: str | None) -> Iterator[tuple[Path, FileRow]]:
+    """Yield each row, after the file that it is in."""
     total = 0
     for path in files:
         if is_parquet(path):
-            rows = list(parquet_rows(path, MAX_TOTAL_BYTES, lambda name: name.lower() in _KEYS))
-            total += len(str(rows))
+            rows = list(
+                parquet_rows(path, MAX_TOTAL_BYTES, wanted=lambda name: name.lower() in _KEYS)
+            )
+            total += sum(len(str(row.content)) for row in rows)
         else:
-            total += len(text := read_text(path, MAX_TOTAL_BYTES, encoding))
-            rows = list(json_rows(text, path, "conversation", ("cases", "data")))
+            text = read_text(path, MAX_TOTAL_BYTES, encoding)
+            total += len(text)
+            rows = list(json_rows(text, path, noun="conversation", keys=("cases", "data")))
         if total > MAX_TOTAL_BYTES:
             raise DocumentError(path, f"takes the total over {MAX_TOTAL_BYTES:,} bytes. Use fewer.")
-        yield from ((path, place, row) for place, row in rows)
+        for row in rows:
+            yield path, row
 
 
 def _lower_keys(row: Any) -> dict[str, Any]:
     """Put the keys in lower case. A null counts as absent: a table gives every row every column."""
-    pairs = row.items() if isinstance(row, dict) else ()
-    return {key.strip().lower(): value for key, value in pairs if value is not None}
+    if not isinstance(row, dict):
+        return {}
+    return {key.strip().lower(): value for key, value in row.items() if value is not None}
 
 
 def _name(fields: dict[str, Any]) -> str:
-    given = (fields.get(key) for key in _NAME_KEYS)
-    names = (str(name).strip() for name in given if isinstance(name, str | int | float))
-    return next((name for name in names if name and is_intact(name)), "")
+    for key in _NAME_KEYS:
+        given = fields.get(key)
+        if isinstance(given, str | int | float):
+            name = str(given).strip()
+            if name and is_intact(name):
+                return name
+    return ""
 
 
-def _turns(fields: dict[str, Any]) -> Iterator[Turn]:
-    turns = next((fields[key] for key in _TURN_KEYS if key in fields), None)
-    if not isinstance(turns, list):
-        turns = [{"role": "user", "content": turns}]
-    elif turns and isinstance(turns[0], str):  # MT-Bench's: later ones need the model's replies
-        turns = [{"role": "user", "content": turns[0]}]
-    elif turns and list(_lower_keys(turns[0])) == ["content"]:  # Arena-Hard's, likewise
-        turns = [{"role": "user", **turns[0]}]
-    for number, parts in enumerate(map(_lower_keys, turns)):
-        role = _ROLES.get(str(parts.get("role", parts.get("from"))).strip().lower())
-        if number == 0 and role != "system" and (system := _text(fields.get("system"))):
-            yield "system", system
-        calls = parts.get("tool_calls") or parts.get("function_call")
-        yield role, None if calls else _text(parts.get("content", parts.get("value")))
+def _messages(fields: dict[str, Any]) -> Iterator[_ParsedMessage]:
+    for number, message in enumerate(_listed_messages(fields)):
+        parts = _lower_keys(message)
+        given_role = parts.get("role", parts.get("from"))
+        role = _ROLES.get(str(given_role).strip().lower())
+        if number == 0 and role != "system":
+            system = _text(fields.get("system"))
+            if system:
+                yield _ParsedMessage(role="system", text=system)
+        if parts.get("tool_calls") or parts.get("function_call"):
+            yield _ParsedMessage(role=role, text=None)
+        else:
+            yield _ParsedMessage(role=role, text=_text(parts.get("content", parts.get("value"))))
+
+
+def _listed_messages(fields: dict[str, Any]) -> list[Any]:
+    """Return a row's messages as a list, whichever data set's form it has."""
+    given = next((fields[key] for key in _MESSAGE_KEYS if key in fields), None)
+    if not isinstance(given, list):
+        return [{"role": "user", "content": given}]
+    if given and isinstance(given[0], str):  # MT-Bench's: later ones need the model's replies
+        return [{"role": "user", "content": given[0]}]
+    if given and list(_lower_keys(given[0])) == ["content"]:  # Arena-Hard's, likewise
+        return [{"role": "user", **given[0]}]
+    return given
 
 
 def _text(content: Any) -> str | None:
     """Return a message's text, with its parts joined, or None if it has any other kind of part."""
+    parts = content if isinstance(content, list) else [content]
     texts = []
-    for part in content if isinstance(content, list) else [content]:
+    for part in parts:
         keys = _lower_keys(part)
-        if keys and str(keys.get("type", "text")).strip().lower() in _TEXT_PARTS:
-            part = keys.get("text")
-        if not (isinstance(part, str) and is_intact(part)):
+        kind = str(keys.get("type", "text")).strip().lower()
+        text = keys.get("text") if keys and kind in _TEXT_PARTS else part
+        if not (isinstance(text, str) and is_intact(text)):
             return None
-        texts.append(part)
+        texts.append(text)
     return tidy("\n".join(texts))
 
 
-def _prompt(turns: Sequence[Turn]) -> tuple[list[dict[str, str]], bool]:
-    """Return the plain messages up to the last user's, and whether that loses one of the user's.
-
-    Each model spells tool calls its own way, so a conversation is cut before its first.
-    """
+def _opening(parsed: Sequence[_ParsedMessage]) -> _Opening:
+    """Each model spells tool calls its own way, so a conversation is cut before its first."""
     messages = []
-    for role, text in turns:
-        if role is None or role == "tool" or text is None:
+    for message in parsed:
+        if message.role is None or message.role == "tool" or message.text is None:
             break
-        messages.append({"role": role, "content": text})
-    is_cut = any(role in ("user", None) for role, _ in turns[len(messages) :])
+        messages.append({"role": message.role, "content": message.text})
+    is_cut = any(message.role in ("user", None) for message in parsed[len(messages) :])
     while messages and not (messages[-1]["role"] == "user" and messages[-1]["content"]):
         messages.pop()
-    return messages, is_cut
+    return _Opening(messages=messages, is_cut=is_cut)

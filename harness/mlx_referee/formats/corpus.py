@@ -37,16 +37,16 @@ class Corpus(Document, frozen=True, kw_only=True):
     @classmethod
     def of(cls, named: Mapping[str, str]) -> "Corpus":
         """Make one from what `read_material` returns. Repeats are left out."""
-        texts = [
-            text for name, text in named.items() if text and not name.startswith(CONVERSATION_MARK)
-        ]
-        talks = [text for name, text in named.items() if name.startswith(CONVERSATION_MARK)]
+        texts = []
+        conversations = []
+        for name, text in named.items():
+            if name.startswith(CONVERSATION_MARK):
+                conversations.append(text)
+            elif text:
+                texts.append(text)
         return cls(
             texts=tuple(dict.fromkeys(texts)),
-            conversations=tuple(
-                tuple(Message(**message) for message in json.loads(talk))
-                for talk in dict.fromkeys(talks)
-            ),
+            conversations=tuple(_messages_in(text) for text in dict.fromkeys(conversations)),
         )
 
     @property
@@ -56,7 +56,7 @@ class Corpus(Document, frozen=True, kw_only=True):
 
     @property
     def messages(self) -> list[str]:
-        return [message.content for talk in self.conversations for message in talk]
+        return [message.content for messages in self.conversations for message in messages]
 
     @property
     def model_sha256(self) -> None:
@@ -71,14 +71,23 @@ class Corpus(Document, frozen=True, kw_only=True):
         return f"{len(self.texts):,} texts and {len(self.conversations):,} conversations"
 
 
+def _messages_in(conversation: str) -> tuple[Message, ...]:
+    return tuple(Message(**message) for message in json.loads(conversation))
+
+
 def read_material(paths: Sequence[Path], encoding: str | None = None) -> dict[str, str]:
     """Read texts and conversations, told apart by their files' endings, and return them by name."""
-    files = [f for path in paths for f in files_at(path, (*SUFFIXES, *CONVERSATION_SUFFIXES))]
-    talks = [file for file in files if file.suffix.lower() in CONVERSATION_SUFFIXES]
-    named = read_texts([file for file in files if file not in talks], encoding)
-    named |= {
-        CONVERSATION_MARK + name: text for name, text in read_conversations(talks, encoding).items()
-    }
-    if sum(map(len, named.values())) > MAX_TOTAL_BYTES:
+    text_files = []
+    conversation_files = []
+    for path in paths:
+        for file in files_at(path, (*SUFFIXES, *CONVERSATION_SUFFIXES)):
+            if file.suffix.lower() in CONVERSATION_SUFFIXES:
+                conversation_files.append(file)
+            else:
+                text_files.append(file)
+    named = read_texts(text_files, encoding)
+    for name, text in read_conversations(conversation_files, encoding).items():
+        named[CONVERSATION_MARK + name] = text
+    if sum(len(text) for text in named.values()) > MAX_TOTAL_BYTES:
         raise UsageError(f"The texts are over {MAX_TOTAL_BYTES:,} bytes in all. Use fewer.")
     return named

@@ -16,16 +16,18 @@ from mlx_referee.storage.files import write_atomically
 from mlx_referee.storage.trees import digest_of
 
 D = TypeVar("D", bound=Document)
+_MAX_KEYS_ON_A_LINE = 5
 
 
 def read_document(kind: type[D], path: Path) -> D:
-    return to_document(kind, read_data(path, kind.MAX_BYTES), path, quote=not kind.PRIVATE)
+    data = read_data(path, kind.MAX_BYTES)
+    return to_document(kind, data, path, quote=not kind.PRIVATE)
 
 
 def to_document(kind: type[D], data: Any, source: object, *, quote: bool = True) -> D:
     """Check `data`, migrate it in place, and convert it. Without `quote`, no fault repeats it."""
     if versions.is_newer(kind.SCHEMA, data):
-        raise DocumentError(source, "schema_version: is newer than this referee. Upgrade it.")
+        raise DocumentError(source, versions.TOO_NEW)
     faults = schema_faults(kind.SCHEMA, data, quote=quote)
     if faults and faults != [TOO_LARGE_TO_EXPLAIN]:
         raise DocumentError(source, *faults)
@@ -36,7 +38,8 @@ def to_document(kind: type[D], data: Any, source: object, *, quote: bool = True)
     except versions.VersionError as error:
         raise DocumentError(source, str(error)) from None
     except msgspec.ValidationError as error:  # it stops at the first fault, whatever the size
-        raise DocumentError(source, str(error)[:300] if quote else TOO_LARGE_TO_EXPLAIN) from None
+        fault = str(error)[:300] if quote else TOO_LARGE_TO_EXPLAIN
+        raise DocumentError(source, fault) from None
     if faults:
         raise DocumentError(source, *faults)
     return document
@@ -79,7 +82,7 @@ def _without_defaults(part: Part, defaults: Mapping[str, Any], prefix: str = "")
 
 def encode(document: Document) -> bytes:
     """Return readable JSON: indented, but with each small list or object of numbers on one line."""
-    return _layout(as_stored(document), "").encode() + b"\n"
+    return _layout(as_stored(document), indent="").encode() + b"\n"
 
 
 def encode_checked(document: Document) -> bytes:
@@ -107,16 +110,16 @@ def _layout(value: Any, indent: str) -> str:
         return json.dumps(value, allow_nan=False)
     inner = indent + " "
     if isinstance(value, dict):
-        rows = [f"{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items()]
-    else:
-        rows = [_layout(item, inner) for item in value]
-    opening, closing = "{}" if isinstance(value, dict) else "[]"
-    return f"{opening}\n{inner}" + f",\n{inner}".join(rows) + f"\n{indent}{closing}"
+        rows = [f"{inner}{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(rows) + f"\n{indent}}}"
+    rows = [inner + _layout(item, inner) for item in value]
+    return "[\n" + ",\n".join(rows) + f"\n{indent}]"
 
 
 def _is_flat(value: Any) -> bool:
+    """Say whether a value is a number, a list of numbers, or a small object of those."""
     if isinstance(value, dict):
-        return len(value) <= 5 and all(map(_is_flat, value.values()))
+        return len(value) <= _MAX_KEYS_ON_A_LINE and all(_is_flat(item) for item in value.values())
     if isinstance(value, list | tuple):
         return all(isinstance(item, int | float) for item in value)
     return isinstance(value, int | float)

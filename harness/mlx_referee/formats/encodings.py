@@ -10,15 +10,20 @@ _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 class Encoding:
     """Each `group` characters of the alphabet spell one byte fewer."""
 
-    def __init__(self, alphabet: str, group: int, decode: Callable[[bytes], bytes]) -> None:
-        self.foreign = bytes({*range(256)} - {*alphabet.encode()})
-        self.group, self.decode = group, decode
+    def __init__(self, *, alphabet: str, group: int, decode: Callable[[bytes], bytes]) -> None:
+        self.foreign = bytes(byte for byte in range(256) if chr(byte) not in alphabet)
+        self.group = group
+        self.decode = decode
+
+
+def _decode_unpadded_base64(text: bytes) -> bytes:
+    return binascii.a2b_base64(text + b"==")
 
 
 BASE64 = Encoding(
-    string.ascii_letters + string.digits + "+/-_", 4, lambda text: binascii.a2b_base64(text + b"==")
+    alphabet=string.ascii_letters + string.digits + "+/-_", group=4, decode=_decode_unpadded_base64
 )
-HEX = Encoding(string.hexdigits, 2, binascii.a2b_hex)
+HEX = Encoding(alphabet=string.hexdigits, group=2, decode=binascii.a2b_hex)
 
 
 class Decoder:
@@ -30,7 +35,8 @@ class Decoder:
 
     def feed(self, text: bytes, last: bool) -> Iterator[bytes]:
         """Yield each alignment's next bytes. All but the first begin with a padded group."""
-        characters, group = text.translate(_URL_SAFE, self._encoding.foreign), self._encoding.group
+        characters = text.translate(_URL_SAFE, delete=self._encoding.foreign)
+        group = self._encoding.group
         if characters and not self._rests:
             self._rests = [b"A" * shift for shift in range(group)]
         for shift, rest in enumerate(self._rests):

@@ -14,6 +14,7 @@ from mlx_referee.storage.bundled import SCHEMAS
 MAX_FAULTS = 20
 MAX_EXPLAINED_VALUES = 30_000
 """The validator builds every error before it yields one, at about 2 kB each."""
+_MAX_QUOTED_CHARACTERS = 60
 TOO_LARGE_TO_EXPLAIN = "does not follow its schema."
 _TYPES = {
     "array": "a list",
@@ -51,20 +52,32 @@ def schema_faults(name: str, data: Any, *, quote: bool = True) -> list[str]:
     """List what is wrong with `data`. Without `quote`, no fault repeats any of it."""
     if _validator(name).is_valid(data):
         return []
-    if sum(1 for _ in islice(_possible_errors(data), MAX_EXPLAINED_VALUES)) == MAX_EXPLAINED_VALUES:
+    if _is_too_large_to_explain(data):
         return [TOO_LARGE_TO_EXPLAIN]
     schema = load_schema(name)
     errors = _validator(name).iter_errors(data)
-    faults = (fault for error in errors for fault in _explain(schema, error, quote))
+    faults = (fault for error in errors for fault in _explain(schema, error, quote=quote))
     return list(dict.fromkeys(islice(faults, MAX_FAULTS)))
 
 
-def _possible_errors(value: Any) -> Iterator[None]:
-    """Yield once for each value, and for each key that an object might lack."""
-    yield from [None] * (10 if isinstance(value, dict) else 1)
+def _is_too_large_to_explain(data: Any) -> bool:
+    possible_errors = 0
+    for value in _values_in(data):
+        # An object can have an error for each key that it lacks.
+        here = 10 if isinstance(value, dict) else 1
+        possible_errors += here
+        if possible_errors >= MAX_EXPLAINED_VALUES:
+            return True
+    return False
+
+
+def _values_in(value: Any) -> Iterator[Any]:
+    """Yield a value, and every value within it."""
+    yield value
     if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _possible_errors(item)
+        items = value.values() if isinstance(value, dict) else value
+        for item in items:
+            yield from _values_in(item)
 
 
 def key_path(parts: Iterable[str | int]) -> str:
@@ -72,19 +85,23 @@ def key_path(parts: Iterable[str | int]) -> str:
     return path.removeprefix(".") or "top level"
 
 
-def _explain(schema: dict[str, Any], error: Any, quote: bool) -> Iterator[str]:
-    *holder, keyword = error.schema_path
-    rule, details, path = _at(schema, holder), error.kind.as_dict(), error.instance_path
+def _explain(schema: dict[str, Any], error: Any, *, quote: bool) -> Iterator[str]:
+    keyword = error.schema_path[-1]
+    rule = _at(schema, error.schema_path[:-1])
+    details = error.kind.as_dict()
+    path = error.instance_path
     if keyword == "anyOf":
         # Every choice in these schemas is "this, or null"; the first branch explains the fault.
         branches = zip(rule["anyOf"], details["context"], strict=True)
-        for inner in next(errors for branch, errors in branches if branch != {"type": "null"}):
-            yield from _explain(schema, inner, quote)
+        inner_errors = next(errors for branch, errors in branches if branch != {"type": "null"})
+        for inner in inner_errors:
+            yield from _explain(schema, inner, quote=quote)
     elif keyword == "additionalProperties" and not quote:
         yield f"{key_path(path)}: holds a key that the format does not have."
     elif keyword == "additionalProperties":
-        for key in details["unexpected"]:
-            yield f"{key_path([*path, key[:60]])}: unknown key. {_suggest(schema, rule, key[:60])}"
+        for unexpected in details["unexpected"]:
+            key = unexpected[:_MAX_QUOTED_CHARACTERS]
+            yield f"{key_path([*path, key])}: unknown key. {_suggest(schema, rule, key)}"
     elif keyword == "required":
         yield f"{key_path([*path, details['property']])}: is missing. Add it."
     else:
@@ -96,7 +113,7 @@ def _demand(keyword: str, rule: dict[str, Any]) -> str:
     if keyword == "type":
         return f"must be {_TYPES[rule['type']]}"
     if keyword == "enum":
-        return "must be " + " or ".join(map(json.dumps, rule["enum"]))
+        return "must be " + " or ".join(json.dumps(choice) for choice in rule["enum"])
     if keyword in _BOUNDS:
         return _BOUNDS[keyword].format(rule[keyword])
     return f"must be {rule.get('description', 'in the documented form')}"
@@ -122,15 +139,19 @@ def _suggest(schema: dict[str, Any], rule: dict[str, Any], key: str) -> str:
 def _at(schema: dict[str, Any], path: Sequence[str | int]) -> Any:
     node: Any = schema
     for part in path:
-        node = node[int(part) if isinstance(node, list) else part]
+        node = node[int(part)] if isinstance(node, list) else node[part]
     return node
 
 
 def _resolve(schema: dict[str, Any], rule: dict[str, Any]) -> Any:
-    return _at(schema, rule["$ref"].split("/")[1:]) if "$ref" in rule else rule
+    if "$ref" not in rule:
+        return rule
+    return _at(schema, rule["$ref"].removeprefix("#/").split("/"))
 
 
 def _brief(value: object) -> str:
     if isinstance(value, list):
         return f"a list of {len(value)}"
-    return "a table" if isinstance(value, dict) else json.dumps(value)[:60]
+    if isinstance(value, dict):
+        return "a table"
+    return json.dumps(value)[:_MAX_QUOTED_CHARACTERS]

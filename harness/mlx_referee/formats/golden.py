@@ -12,11 +12,12 @@ from mlx_referee.formats.documents import to_document
 from mlx_referee.formats.parsing import read_data
 from mlx_referee.formats.types import Device, Document, Name, Part, Sha256, TokenId
 
-TOP_LOGITS = SKETCH_SIZE = 8
+TOP_LOGITS = 8
+SKETCH_SIZE = 8
 MAX_CASES = 20_000
 STEP_BYTES = 360
 """About the most that a step takes in a file."""
-Prompt = Annotated[tuple[TokenId, ...], Meta(min_length=1, max_length=131072)]
+StoredPrompt = Annotated[tuple[TokenId, ...], Meta(min_length=1, max_length=131072)]
 Logit = Annotated[float, Meta(ge=-1e38, le=1e38)]
 
 
@@ -39,7 +40,7 @@ class Case(Part, frozen=True, kw_only=True):
     """Step 0 answers the prompt. A case with no further step is prefill-only."""
 
     name: Name
-    prompt_tokens: Prompt
+    prompt_tokens: StoredPrompt
     steps: Annotated[tuple[GoldenStep, ...], Meta(min_length=1, max_length=8192)]
 
     @property
@@ -77,7 +78,7 @@ class Golden(Document, frozen=True, kw_only=True):
 
 class MlxfastCase(Part, frozen=True, kw_only=True, forbid_unknown_fields=False):
     name: str
-    prompt_tokens: Prompt
+    prompt_tokens: StoredPrompt
     expected_tokens: Annotated[tuple[TokenId, ...], Meta(min_length=1, max_length=8192)]
 
 
@@ -115,7 +116,9 @@ def _is_mlxfast(data: Any) -> bool:
 
 
 def golden_contradictions(golden: Golden) -> Iterator[str]:
-    names, prompts = set(), set()
+    sketch_size = SKETCH_SIZE if golden.sketch_seed else 0
+    names = set()
+    prompts = set()
     for number, case in enumerate(golden.cases):
         if case.name in names:
             yield f"cases[{number}].name: repeats an earlier case's name."
@@ -131,5 +134,5 @@ def golden_contradictions(golden: Golden) -> Iterator[str]:
                 yield f"{key}.top_ids: repeats a token."
             if list(step.top_logits) != sorted(step.top_logits, reverse=True):
                 yield f"{key}.top_logits: must run from largest to smallest."
-            if len(step.sketch) != (SKETCH_SIZE if golden.sketch_seed else 0):
+            if len(step.sketch) != sketch_size:
                 yield f"{key}.sketch: needs {SKETCH_SIZE} numbers with a sketch_seed, or else none."

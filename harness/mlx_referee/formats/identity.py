@@ -44,7 +44,7 @@ class Machine(Part, frozen=True, kw_only=True):
     @property
     def backend(self) -> str:
         """What does the arithmetic, in words."""
-        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
+        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
         return self.device_name or f"{self.blas}, {threads}"
 
 

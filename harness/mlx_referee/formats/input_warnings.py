@@ -37,12 +37,15 @@ def shown_on(progress: Progress) -> Iterator[None]:
 
 
 def listed(names: Sequence[object]) -> str:
-    more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
-    return ", ".join(map(str, names[:MAX_NAMED])) + more
+    """Join the first few names, and count the rest."""
+    shown = ", ".join(str(name) for name in names[:MAX_NAMED])
+    if len(names) > MAX_NAMED:
+        return f"{shown} and {len(names) - MAX_NAMED:,} more"
+    return shown
 
 
 def left_out(noun: str, total: int, reasons: Mapping[str, Sequence[object]]) -> str:
     """Count what was left out, and name it under each reason."""
-    count = sum(map(len, reasons.values()))
+    count = sum(len(names) for names in reasons.values())
     lines = [f"\n  {why} ({len(names):,}): {listed(names)}" for why, names in reasons.items()]
     return f"Left out {count:,} of {total:,} {noun}s." + "".join(lines)

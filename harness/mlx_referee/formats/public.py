@@ -55,8 +55,11 @@ def kind_of(name: str) -> type[Document] | None:
 
 
 def read_records(folder: Path) -> Records:
-    kinds = {path: kind_of(path.name) for path in sorted(folder.iterdir())}
-    return records_from([read_document(kind, path) for path, kind in kinds.items() if kind])
+    documents = []
+    for path in sorted(folder.iterdir()):
+        if kind := kind_of(path.name):
+            documents.append(read_document(kind, path))
+    return records_from(documents)
 
 
 def records_from(documents: list[Document]) -> Records:
@@ -77,17 +80,18 @@ def check_destination(out: Path) -> None:
     if not (nearest.is_dir() and os.access(nearest, os.R_OK | os.W_OK)):
         raise UsageError(f"--out {out}: cannot be written. Name a writable folder.")
     for path in sorted(out.glob("*")):
-        if path.name != ".DS_Store" and not _is_ours(path):
+        if path.name != ".DS_Store" and not _is_from_a_run(path):
             raise _occupied(path)
 
 
 def export(public: Path, out: Path) -> None:
-    """Copy a run to `out`. score.json goes first and returns last, so runs never mix."""
+    """Copy a run to `out`. score.json is deleted first and written last, so runs never mix."""
     if out.resolve() == public.resolve():
         return
     new = [path for path in public.iterdir() if kind_of(path.name)]
-    earlier = list(filter(_is_ours, out.glob("*")))
-    for target in (out / path.name for path in new):
+    earlier = [path for path in out.glob("*") if _is_from_a_run(path)]
+    for path in new:
+        target = out / path.name
         if os.path.lexists(target) and target not in earlier:  # it came during the run
             raise _occupied(target)
     with uninterrupted():
@@ -97,13 +101,14 @@ def export(public: Path, out: Path) -> None:
             write_atomically(out / path.name, path.read_bytes())
 
 
-def _is_ours(path: Path) -> bool:
-    """Say whether a run wrote this file. A name proves nothing, so it has to open as ours."""
+def _is_from_a_run(path: Path) -> bool:
+    """Say whether a run wrote this file. A name proves nothing, so it has to open."""
     if path.is_symlink() or not path.is_file():
         return False
     if unfinished := _PARTIAL.fullmatch(path.name):
         return kind_of(unfinished["name"]) is not None
-    if (kind := kind_of(path.name)) is None:
+    kind = kind_of(path.name)
+    if kind is None:
         return False
     try:
         read_document(kind, path)

@@ -4,33 +4,35 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from mlx_referee.formats.golden import Choice, Prompt
+from mlx_referee.formats.golden import Choice, StoredPrompt
 from mlx_referee.formats.types import Device, Document, Part, Sha256, TokenId
 
 ANSWER_TOKENS = 10
 MAX_QUESTIONS = 10_000
 MAX_CHARACTERS = 100_000
 
-Text = Annotated[str, Meta(min_length=1, max_length=MAX_CHARACTERS)]
-Tokens = Annotated[tuple[TokenId, ...], Meta(min_length=1, max_length=1000)]
+QuestionText = Annotated[str, Meta(min_length=1, max_length=MAX_CHARACTERS)]
+AcceptedTokens = Annotated[tuple[TokenId, ...], Meta(min_length=1, max_length=1000)]
 
 
 class Question(Part, frozen=True, kw_only=True):
     """An mlxfast question case. What is null or empty is calibrated from the baseline."""
 
     id: Annotated[str, Meta(min_length=1, max_length=200)]
-    prompt: Text
-    answer_key: Text | None = None
-    expected_response: Text | None = None
-    accepted_responses: Annotated[tuple[Text, ...], Meta(max_length=100)] = ()
-    accepted_token_sequences: Annotated[tuple[Tokens, ...], Meta(max_length=100)] = ()
-    domain: Text | None = None
-    subdomain: Text | None = None
+    prompt: QuestionText
+    answer_key: QuestionText | None = None
+    expected_response: QuestionText | None = None
+    accepted_responses: Annotated[tuple[QuestionText, ...], Meta(max_length=100)] = ()
+    accepted_token_sequences: Annotated[tuple[AcceptedTokens, ...], Meta(max_length=100)] = ()
+    domain: QuestionText | None = None
+    subdomain: QuestionText | None = None
 
     @property
     def supplied_references(self) -> list[str]:
-        answer = ") ".join(filter(None, [self.answer_key, self.expected_response]))
-        return [*([answer] if answer else []), *self.accepted_responses]
+        answer = ") ".join(part for part in (self.answer_key, self.expected_response) if part)
+        if answer:
+            return [answer, *self.accepted_responses]
+        return list(self.accepted_responses)
 
 
 class QuestionList(Document, frozen=True, kw_only=True):
@@ -44,7 +46,7 @@ class QuestionList(Document, frozen=True, kw_only=True):
 class CalibratedQuestion(Question, frozen=True, kw_only=True):
     """Without `supplied_first_tokens`, the baseline's first token and near-ties are accepted."""
 
-    prompt_tokens: Prompt
+    prompt_tokens: StoredPrompt
     supplied_first_tokens: tuple[TokenId, ...]
     baseline_first_step: Choice
     baseline_answer: Annotated[str, Meta(max_length=MAX_CHARACTERS)]
@@ -68,8 +70,9 @@ class QuestionSet(Document, frozen=True, kw_only=True):
 
 def question_faults(questions: QuestionSet, max_prompt_tokens: int) -> list[str]:
     longest = max(len(case.prompt_tokens) for case in questions.cases)
-    fault = "cases: a question's prompt is longer than workload.question_tokens."
-    return [fault] if longest > max_prompt_tokens else []
+    if longest > max_prompt_tokens:
+        return ["cases: a question's prompt is longer than workload.question_tokens."]
+    return []
 
 
 def questions_asked(questions: QuestionSet | None, most: int) -> int:

@@ -248,17 +248,19 @@ class SessionRecord(Document, frozen=True, kw_only=True):
     settling: Settling | None = None
 
     def untraced(self) -> "SessionRecord":
-        def without(run: WorkerRun) -> WorkerRun:
-            return replace(run, requests=tuple(replace(r, trace=None) for r in run.requests))
+        return replace(self, baseline=_untraced(self.baseline), candidate=_untraced(self.candidate))
 
-        return replace(self, baseline=without(self.baseline), candidate=without(self.candidate))
+
+def _untraced(run: WorkerRun) -> WorkerRun:
+    return replace(run, requests=tuple(replace(request, trace=None) for request in run.requests))
 
 
 def traces_fit(challenge: Challenge, plan: Plan) -> bool:
     """Say whether a run's files, and its artifact, have room for every chunk and token."""
     workload = challenge.workload
     chunks = math.ceil(workload.prompt_tokens / workload.chunk_tokens)
-    size = 2 * (plan.prefills * (chunks + 8) + plan.decode_tokens) * _TRACE_ROW_BYTES
+    rows_per_side = plan.prefills * (chunks + 8) + plan.decode_tokens
+    size = 2 * rows_per_side * _TRACE_ROW_BYTES
     return size <= SessionRecord.MAX_BYTES and size * plan.sessions <= MAX_ARTIFACT_BYTES / 2
 
 
@@ -304,19 +306,32 @@ class Records:
     @property
     def failure(self) -> Failure | None:
         """The failure that a job recorded, if one did."""
-        return next((job.failure for job in self.jobs.values() if job and job.failure), None)
+        for record in self.jobs.values():
+            if record and record.failure:
+                return record.failure
+        return None
 
     @property
     def machines(self) -> dict[int, Machine | None]:
         """By shard, for each one whose sessions belong here. A run in one piece is shard 0."""
-        merged = {shard.index: shard.machine for shard in self.merge.shards} if self.merge else {}
-        return {**merged, self.setup.shard.index if self.setup.shard else 0: self.setup.machine}
+        machines: dict[int, Machine | None] = {}
+        if self.merge:
+            for shard in self.merge.shards:
+                machines[shard.index] = shard.machine
+        own_shard = self.setup.shard.index if self.setup.shard else 0
+        machines[own_shard] = self.setup.machine
+        return machines
 
     def planned_sessions(self) -> dict[int, int]:
         """Return the shard of each session that belongs here, by the session's index."""
-        shard, total = self.setup.shard, self.setup.plan.sessions
-        shards = {index: shard_of(index, shard.count) if shard else 0 for index in range(total)}
-        return {index: number for index, number in shards.items() if number in self.machines}
+        shard = self.setup.shard
+        machines = self.machines
+        planned = {}
+        for index in range(self.setup.plan.sessions):
+            number = shard_of(index, shard.count) if shard else 0
+            if number in machines:
+                planned[index] = number
+        return planned
 
     @property
     def jobs(self) -> dict[Job, JobRecord | None]:
@@ -325,7 +340,7 @@ class Records:
 
     @property
     def hidden_data_given(self) -> bool:
-        """Hidden cases follow the public gate, or a drafter's health check. Before, it has none."""
+        """Whether the candidate got hidden cases. They follow the public gate or health check."""
         if not self.setup.hidden or self.benchmark is None:
             return False
         gate = self.benchmark.public_gate

@@ -25,7 +25,8 @@ from mlx_referee.storage.trees import digest_of
 Effect = Literal["fails", "opens", "informs"]
 """Evidence fails a check, or keeps the reviewer from passing it, or decides nothing."""
 FILE_NAME = "review.json"
-MAX_EVIDENCE, MAX_CITATIONS = 200, 8
+MAX_EVIDENCE = 200
+MAX_CITATIONS = 8
 PUBLIC_NAME = "^(submission|trajectory)(/[A-Za-z0-9._-]{1,60}){1,8}$"
 LOGIN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,38}(\[bot\])?$"
 
@@ -65,7 +66,8 @@ class FindingCode(StrEnum):
     def __new__(cls, value: str, effect: Effect, meaning: str) -> Self:
         member = str.__new__(cls, value)
         member._value_ = value
-        member.effect, member.meaning = effect, meaning
+        member.effect = effect
+        member.meaning = meaning
         return member
 
     HELD_OUT_DATA = "held_out_data", "fails", "Holds held-out conversations."
@@ -198,8 +200,11 @@ class Review(Document, frozen=True, kw_only=True):
     rules_digest: Sha256 | None = None
 
     def by_name(self) -> dict[str, ReviewCheck]:
-        fixed = self.checks.by_name().items() if self.checks else ()
-        return {**dict(fixed), **dict(zip(rule_names(self.rules), self.rules, strict=True))}
+        named: dict[str, ReviewCheck] = {}
+        if self.checks:
+            named.update(self.checks.by_name().items())
+        named.update(zip(rule_names(self.rules), self.rules, strict=True))
+        return named
 
     @property
     def is_final(self) -> bool:
@@ -227,15 +232,19 @@ def settle(
     On a rule in plain words, which is a matter of reading, the maintainer `overrides` the reviewer.
     """
     effects = {item.sign.effect for item in evidence}
-    opinion = reviewer.passed if reviewer and not (overrides and maintainer) else None
+    is_overridden = overrides and maintainer is not None
+    opinion = reviewer.passed if reviewer and not is_overridden else None
     passed: bool | None = None
     decider: Decider | None = None
     if "fails" in effects:
-        passed, decider = False, "evidence"
+        passed = False
+        decider = "evidence"
     elif opinion is False or (opinion and "opens" not in effects):
-        passed, decider = opinion, "reviewer"
+        passed = opinion
+        decider = "reviewer"
     elif maintainer is not None:
-        passed, decider = maintainer.passed, "maintainer"
+        passed = maintainer.passed
+        decider = "maintainer"
     return ReviewCheck(
         passed=passed,
         decided_by=decider,
@@ -247,14 +256,21 @@ def settle(
 
 def status_of(checks: Iterable[ReviewCheck]) -> Status:
     verdicts = {check.passed for check in checks}
-    return "failed" if False in verdicts else "incomplete" if None in verdicts else "passed"
+    if False in verdicts:
+        return "failed"
+    if None in verdicts:
+        return "incomplete"
+    return "passed"
 
 
 def review_faults(review: Review) -> Iterator[str]:
     if (review.checks is None) != bool(review.rules):
         yield "It needs either the four checks or a challenge's rules."
     for name, check in review.by_name().items():
-        if check != settle(check.evidence, check.reviewer, check.maintainer, bool(review.rules)):
+        settled = settle(
+            check.evidence, check.reviewer, check.maintainer, overrides=bool(review.rules)
+        )
+        if check != settled:
             yield f"{name} does not follow from its evidence and verdicts."
         if any(item.effect != item.sign.effect for item in check.evidence):
             yield f"{name} gives a piece of evidence the wrong effect."

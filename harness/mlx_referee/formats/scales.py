@@ -31,14 +31,19 @@ class Scale:
     rounding: Literal["nearest", "up", "down"] = "nearest"
 
     def __len__(self) -> int:
-        return self.has_zero + 1 + round(self.steps * math.log10(self.most / self.least))
+        decades = math.log10(self.most / self.least)
+        return self._index_of_least + round(self.steps * decades) + 1
+
+    @property
+    def _index_of_least(self) -> int:
+        return 1 if self.has_zero else 0
 
     def __getitem__(self, index: int) -> float:
         if not 0 <= index < len(self):
             raise IndexError(index)
         if self.has_zero and index == 0:
             return 0.0
-        exact = self.least * 10 ** ((index - self.has_zero) / self.steps)
+        exact = self.least * 10 ** ((index - self._index_of_least) / self.steps)
         return significant(exact, self.figures)
 
     def round(self, value: float, bar: float | None = None) -> float:
@@ -70,7 +75,8 @@ def _rounded(value: Any, annotation: Any) -> Any:
         return on_their_scales(value)
     if isinstance(value, tuple):
         return tuple(_rounded(item, annotation) for item in value)
-    if value is None or (scale := scale_of(annotation)) is None:
+    scale = scale_of(annotation)
+    if value is None or scale is None:
         return value
     rounded = scale.round(value)
     return math.ceil(rounded) if annotation.__origin__ is int else rounded

@@ -64,8 +64,9 @@ def schema_of(kind: type[Document]) -> dict[str, Any]:
     for definition in definitions.values():
         if definition.get("type") == "object" and kind not in FOREIGN:
             _close(definition, every_key=not kind.TYPED)
-    for inner in (document for document in DOCUMENTS if document.__name__ in definitions):
-        _admit_older_versions(inner, definitions)
+    for document in DOCUMENTS:
+        if document.__name__ in definitions:
+            _admit_older_versions(document, definitions)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **definitions.pop(kind.__name__),
@@ -116,11 +117,8 @@ def _make_optional(table: KeyTable, key: str) -> None:
     table["required"] = [name for name in table["required"] if name != key]
 
 
-def _close(definition: dict[str, Any], every_key: bool) -> None:
-    """Close a definition.
-
-    No unknown keys. People may leave out defaults; what the referee writes has every key.
-    """
+def _close(definition: dict[str, Any], *, every_key: bool) -> None:
+    """Forbid unknown keys. People may leave out defaults; what the referee writes has every key."""
     definition["additionalProperties"] = False
     if every_key:
         definition["required"] = list(definition["properties"])
@@ -130,7 +128,11 @@ def _close(definition: dict[str, Any], every_key: bool) -> None:
         definition["required"] = ["schema_version", *definition["required"]]
 
 
-if __name__ == "__main__":
+def write_schemas() -> None:
     for document in DOCUMENTS:
         text = json.dumps(schema_of(document), indent=1) + "\n"
         write_atomically(SCHEMAS / f"{document.SCHEMA}.schema.json", text.encode())
+
+
+if __name__ == "__main__":
+    write_schemas()

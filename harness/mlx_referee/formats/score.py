@@ -51,7 +51,8 @@ class Metrics(Part, frozen=True, kw_only=True, tag_field="track"):
 
 def provenance(records: Records) -> dict[str, Any]:
     """Return the shared metrics that say what was judged, and when."""
-    setup, digests = records.setup, records.setup.digests
+    setup = records.setup
+    digests = setup.digests
     return {
         "commit": setup.commit,
         "timestamp": setup.timestamp,
@@ -212,7 +213,9 @@ class Gates(Part, frozen=True, kw_only=True):
 
 
 def outcome_of(passed: bool | None) -> Outcome:
-    return "skipped" if passed is None else "passed" if passed else "failed"
+    if passed is None:
+        return "skipped"
+    return "passed" if passed else "failed"
 
 
 def passed_of(outcome: Outcome) -> bool | None:
@@ -261,7 +264,9 @@ class Score(Document, frozen=True, kw_only=True):
     def failed_on_hidden_data(self) -> bool:
         """Whether it failed after the public gate. Up to there, every failure has a detail."""
         failure = self.failure
-        if failure is None or self.status != "failed" or not (self.digests and self.digests.bundle):
+        if failure is None or self.status != "failed":
+            return False
+        if self.digests is None or not self.digests.bundle:
             return False
         if failure.job in ("setup", "transform"):
             return False

@@ -17,6 +17,7 @@ Requirement = Annotated[
         description="a package with its exact version, such as einops==0.8.1",
     ),
 ]
+LocalPath = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]{1,1000}$", description="a path")]
 
 
 class WorkerSettings(Part, frozen=True, kw_only=True):
@@ -73,7 +74,8 @@ def config_setting(config: Path, *names: str) -> int | None:
         whole = json.loads(config.read_bytes())
         for table in (whole.get("text_config") or {}, whole):
             for name in names:
-                if isinstance(value := table.get(name), int):
+                value = table.get(name)
+                if isinstance(value, int):
                     return value
     return None
 
@@ -83,7 +85,5 @@ class Model(Part, frozen=True, kw_only=True):
 
     id: RepoId | None = None
     revision: Commit | None = None
-    path: Annotated[str, Meta(pattern=r"^[^\x00-\x1f]{1,1000}$", description="a path")] | None = (
-        None
-    )
+    path: LocalPath | None = None
     sha256: Sha256 | None = None

@@ -48,15 +48,16 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
     """Read texts, conversations or questions, which `--encoding` may say are not UTF-8."""
-    return _read(path, max_bytes, encoding or "utf-8", _SAVE_AS_UTF_8 + _OR_NAME_THE_ENCODING)
+    remedy = _SAVE_AS_UTF_8 + _OR_NAME_THE_ENCODING
+    return _read(path, max_bytes, encoding=encoding or "utf-8", remedy=remedy)
 
 
 def read_unicode(path: Path, max_bytes: int) -> str:
     """Read a file that no `--encoding` applies to, such as challenge.toml."""
-    return _read(path, max_bytes, "utf-8", _SAVE_AS_UTF_8)
+    return _read(path, max_bytes, encoding="utf-8", remedy=_SAVE_AS_UTF_8)
 
 
-def _read(path: Path, max_bytes: int, encoding: str, remedy: str) -> str:
+def _read(path: Path, max_bytes: int, *, encoding: str, remedy: str) -> str:
     """Decode a file strictly, with `\\n` line ends. A byte-order mark overrules `encoding`."""
     content = read_bytes(path, max_bytes)
     marked = (codec for mark, codec in _BYTE_ORDER_MARKS.items() if content.startswith(mark))
@@ -92,12 +93,17 @@ def neutralise(text: str, limit: int = MAX_DETAIL_CHARACTERS) -> str:
     """Bound a text, and disarm terminal escapes and workflow commands in it."""
     if len(text) > limit:
         text = f"{text[: limit // 3]}\n[...]\n{text[-(limit // 2) :]}"
-    text = "".join(
-        "?" if char != "\n" and unicodedata.category(char).startswith(("C", "Zl", "Zp")) else char
-        for char in _COLOUR.sub("", text).replace("\t", " ")
-    )
+    text = _COLOUR.sub("", text).replace("\t", " ")
+    text = "".join("?" if _is_unsafe(character) else character for character in text)
     # The Actions runner obeys `::name::` at the start of a line and `##[name]` anywhere in it.
-    return re.sub(r"(?m)^(\s*):(?=:)", r"\1;", text).replace("##[", "#?[").strip("\n")
+    text = re.sub(r"(?m)^(\s*):(?=:)", r"\1;", text)
+    text = text.replace("##[", "#?[")
+    return text.strip("\n")
+
+
+def _is_unsafe(character: str) -> bool:
+    """Say whether it is a control character, or breaks a line in another way than `\\n` does."""
+    return character != "\n" and unicodedata.category(character).startswith(("C", "Zl", "Zp"))
 
 
 def tidy(text: str) -> str:
@@ -108,14 +114,16 @@ def tidy(text: str) -> str:
 
 def runs_of(items: Sequence[T], length: int) -> Iterator[tuple[T, ...]]:
     """Yield every stretch of `length` neighbours."""
-    return zip(*(items[offset:] for offset in range(length)), strict=False)
+    shifted = [items[offset:] for offset in range(length)]
+    return zip(*shifted, strict=False)
 
 
 def read_texts(paths: Sequence[Path], encoding: str | None = None) -> dict[str, str]:
     """Read each named file, and each text file in a named folder, by its stem."""
     texts: dict[str, str] = {}
     total = 0
-    for path in (file for given in paths for file in files_at(given, SUFFIXES)):
+    files = (file for given in paths for file in files_at(given, SUFFIXES))
+    for path in files:
         text = tidy(read_text(path, MAX_TOTAL_BYTES, encoding))
         if path.suffix.lower() in (".json", ".jsonl", ".csv", ".html", ".rtf"):
             warn(f"{path}: is read as plain text, with its markup. For prose, save it as .txt.")
@@ -124,7 +132,7 @@ def read_texts(paths: Sequence[Path], encoding: str | None = None) -> dict[str, 
         total += len(text.encode())
         if total > MAX_TOTAL_BYTES:
             raise UsageError(f"The texts are over {MAX_TOTAL_BYTES:,} bytes in all. Use fewer.")
-        texts[unused_name(path.stem, texts, len(texts))] = text
+        texts[unused_name(path.stem, taken=texts, number=len(texts))] = text
     return texts
 
 
@@ -135,6 +143,7 @@ def unused_name(wanted: str, taken: Container[str], number: int) -> str:
 
 
 def files_at(path: Path, suffixes: Sequence[str]) -> list[Path]:
+    """Return a file itself, or each file with such a suffix under a folder, unless it is hidden."""
     if not path.is_dir():
         return [path]
     found = [

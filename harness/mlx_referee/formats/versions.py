@@ -21,6 +21,8 @@ Version 3 puts `between_tokens_floor` on the reader's pace, and scores a hidden 
 """
 FIRST_WITH_TOTALS = 3
 
+TOO_NEW = "schema_version: is newer than this referee. Upgrade it."
+
 KeyTable = dict[str, Any]
 
 
