@@ -16,7 +16,7 @@ from mlx_referee.compare.environments import (
     read_engine,
 )
 from mlx_referee.compare.layouts import import_roots, imported_by
-from mlx_referee.compare.sides import Folder, read_source
+from mlx_referee.compare.sides import FolderSource, read_source
 from mlx_referee.errors import Exit, RunError, UsageError
 from mlx_referee.isolation.git import GitError
 from mlx_referee.progress import Progress
@@ -74,7 +74,7 @@ def test_a_name_that_is_a_branch_and_a_folder_is_not_guessed(clone):
     (clone / "main").mkdir()
     with pytest.raises(UsageError, match=r"Write \./main"):
         read_source("main", "BASE", clone)
-    assert isinstance(read_source("./main", "BASE", clone), Folder)
+    assert isinstance(read_source("./main", "BASE", clone), FolderSource)
 
 
 def test_three_dots_name_the_merge_base_from_any_folder_of_a_clone(clone, tmp_path):
@@ -128,7 +128,8 @@ def test_the_advice_for_a_clone_that_lacks_a_ref_works(clone, tmp_path, cut, giv
     git(clone, "tag", "v1")
     git(clone, "checkout", "--quiet", "main")
     commit_all(write_library(clone, "# new"))
-    git(tmp_path, "clone", "--quiet", cut, f"file://{clone}", part := tmp_path / "part")
+    part = tmp_path / "part"
+    git(tmp_path, "clone", "--quiet", cut, f"file://{clone}", part)
     with pytest.raises(UsageError) as raised:
         read_source(given, "BASE", part)
     follow(str(raised.value), part)
@@ -140,7 +141,8 @@ def test_the_advice_for_a_bisection_in_a_shallow_clone_works(clone, tmp_path):
     git(clone, "branch", "old")
     commits = [commit_all(write_library(clone, f"# {number}")) for number in range(2)]
     flags = ("--quiet", "--depth=1", "--no-single-branch")
-    git(tmp_path, "clone", *flags, f"file://{clone}", shallow := tmp_path / "shallow")
+    shallow = tmp_path / "shallow"
+    git(tmp_path, "clone", *flags, f"file://{clone}", shallow)
     sides = [read_source(given, "BASE", shallow) for given in ("old", "HEAD")]
     with pytest.raises(UsageError) as raised:
         commits_between(*sides)
@@ -150,7 +152,8 @@ def test_the_advice_for_a_bisection_in_a_shallow_clone_works(clone, tmp_path):
 
 def test_a_remotes_branch_never_stands_in_for_a_local_one(clone, tmp_path):
     commit_all(write_library(clone, "# later"))
-    git(tmp_path, "clone", "--quiet", clone, other := tmp_path / "other")
+    other = tmp_path / "other"
+    git(tmp_path, "clone", "--quiet", clone, other)
     git(other, "reset", "--quiet", "--hard", "HEAD~1")
     for given in ("main~1", "HEAD~1"):
         with pytest.raises(UsageError, match="is not a folder"):
@@ -176,8 +179,10 @@ def test_a_checkout_that_lacks_a_file_is_never_taken_for_the_commit(clone, tmp_p
 @pytest.fixture
 def with_submodules(clone, tmp_path):
     """HEAD~1 and HEAD have two versions of vendor/outer, which has a submodule of its own."""
-    commit_all(inner := write_library(tmp_path / "inner", "# inner"))
-    commit_all(outer := write_library(tmp_path / "outer", "# first"))
+    inner = write_library(tmp_path / "inner", "# inner")
+    outer = write_library(tmp_path / "outer", "# first")
+    commit_all(inner)
+    commit_all(outer)
     git(outer, *LOCAL, "submodule", "--quiet", "add", inner, "inner")
     commit_all(outer)
     git(clone, *LOCAL, "submodule", "--quiet", "add", outer, "vendor/outer")
@@ -213,7 +218,8 @@ def test_a_linked_work_tree_has_the_submodules_of_its_clone(with_submodules, tmp
 
 
 def test_the_advice_for_a_submodule_that_cannot_be_fetched_works(with_submodules, tmp_path):
-    git(tmp_path, "clone", "--quiet", with_submodules, bare := tmp_path / "without")
+    bare = tmp_path / "without"
+    git(tmp_path, "clone", "--quiet", with_submodules, bare)
     source = read_source("HEAD", "BASE", bare)
     with pytest.raises(RunError) as raised:  # git itself refuses a submodule in a local folder
         copy_out(source, tmp_path / "refused")
@@ -336,7 +342,8 @@ def engines_run(sides, engine, tmp_path):
 
 
 def test_each_commit_runs_the_engine_that_its_own_link_leads_to(tmp_path, monkeypatch):
-    monkeypatch.chdir(clone := write_library(tmp_path / "clone"))
+    clone = write_library(tmp_path / "clone")
+    monkeypatch.chdir(clone)
     for name in ("old", "new"):
         (clone / "engine").unlink(missing_ok=True)
         (clone / "engine").symlink_to(write_engine(clone / name, f"# {name}").name)
@@ -345,7 +352,8 @@ def test_each_commit_runs_the_engine_that_its_own_link_leads_to(tmp_path, monkey
 
 
 def test_a_commit_that_lacks_the_link_to_its_engine_still_runs_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(clone := write_library(tmp_path / "clone"))
+    clone = write_library(tmp_path / "clone")
+    monkeypatch.chdir(clone)
     for name in ("old", "new"):
         write_engine(clone / "tools/engine", f"# {name}")
         commit_all(clone)

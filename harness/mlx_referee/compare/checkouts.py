@@ -10,8 +10,11 @@ from mlx_referee.errors import Code, RunError
 from mlx_referee.isolation.git import GitError, Repository, run_git
 from mlx_referee.storage.files import tells_of_a_full_disk
 
+_SUBMODULE_ENTRY = "160000 commit "
+"""How a submodule's line begins in `git ls-tree`."""
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Submodule:
     name: str
     path: str
@@ -21,12 +24,13 @@ class Submodule:
 def clone(root: Path, commit: str, target: Path) -> None:
     """Make a real repository, since many builds read their version from git."""
     run_git(target.parent, "clone", "--quiet", "--shared", "--no-checkout", str(root), str(target))
-    if Repository(target, "").resolve(commit) is None:  # a shallow clone shares no objects
+    if _repository(target).resolve(commit) is None:  # a shallow clone shares no objects
         run_git(target, "fetch", "--quiet", "--update-shallow", "origin", commit)
 
 
 def check_out(root: Path, commit: str, target: Path) -> None:
-    original = Repository(root, "")
+    """Put a commit of the repository at `root` in `target`, and each of its submodules."""
+    original = _repository(root)
     clone(root, commit, target)
     remote = main_remote(original)
     if original.ask("config", "--bool", f"remote.{remote}.promisor") == "true":
@@ -35,7 +39,7 @@ def check_out(root: Path, commit: str, target: Path) -> None:
     # Without --force, git can leave out a file that it cannot read or write, and still succeed.
     run_git(target, "checkout", "--quiet", "--force", "--detach", commit)
     _follow_remote(original, target)  # a submodule's address may be relative to it
-    for submodule in _submodules(Repository(target, "")):
+    for submodule in _submodules(_repository(target)):
         if local := _local_copy(original, submodule):
             run_git(target, "submodule", "--quiet", "init", "--", submodule.path)
             check_out(local, submodule.commit, target / submodule.path)
@@ -43,22 +47,32 @@ def check_out(root: Path, commit: str, target: Path) -> None:
             _fetch(submodule, original, target)
 
 
+def _repository(root: Path) -> Repository:
+    return Repository(root, prefix="")
+
+
 def _follow_remote(original: Repository, target: Path) -> None:
     """Make the original's remote the copy's origin."""
     remote = main_remote(original)
-    if address := remote and original.ask("remote", "get-url", remote):
+    if remote is None:
+        return
+    if address := original.ask("remote", "get-url", remote):
         run_git(target, "remote", "set-url", "--", "origin", address)
 
 
 def _submodules(checkout: Repository) -> Iterator[Submodule]:
-    paths = ("--file", ".gitmodules", "--null", "--get-regexp", r"^submodule\..*\.path$")
-    for setting in filter(None, (checkout.ask("config", *paths) or "").split("\0")):
+    query = ("--file", ".gitmodules", "--null", "--get-regexp", r"^submodule\..*\.path$")
+    settings = checkout.ask("config", *query) or ""
+    for setting in settings.split("\0"):
+        if not setting:
+            continue
         key, _, path = setting.partition("\n")
         entry = checkout.ask("ls-tree", "-z", "HEAD", "--", path) or ""
-        facts, _, listed = entry.rstrip("\0").partition("\t")
-        if listed == path and facts.startswith("160000 commit "):  # .gitmodules may be out of date
+        facts, _, listed_path = entry.rstrip("\0").partition("\t")
+        # .gitmodules may be out of date.
+        if listed_path == path and facts.startswith(_SUBMODULE_ENTRY):
             name = key.removeprefix("submodule.").removesuffix(".path")
-            yield Submodule(name, path, commit=facts.split()[2])
+            yield Submodule(name=name, path=path, commit=facts.removeprefix(_SUBMODULE_ENTRY))
 
 
 def _local_copy(original: Repository, submodule: Submodule) -> Path | None:
@@ -67,16 +81,19 @@ def _local_copy(original: Repository, submodule: Submodule) -> Path | None:
     for work_tree in _work_trees(original):
         if (work_tree / submodule.path / ".git").exists():
             places.append(work_tree / submodule.path)
-        kept = Repository(work_tree, "").ask("rev-parse", "--git-path", f"modules/{submodule.name}")
+        kept = _repository(work_tree).ask("rev-parse", "--git-path", f"modules/{submodule.name}")
         if kept and (work_tree / kept / "HEAD").is_file():
             places.append(work_tree / kept)
-    return next((each for each in places if Repository(each, "").resolve(submodule.commit)), None)
+    for place in places:
+        if _repository(place).resolve(submodule.commit):
+            return place
+    return None
 
 
 def _work_trees(original: Repository) -> list[Path]:
     """List a clone's work trees, this one first. Each has submodules of its own."""
     listing = original.ask("worktree", "list", "--porcelain") or ""
-    listed = map(Path, re.findall(r"(?m)^worktree (.+)$", listing))
+    listed = [Path(root) for root in re.findall(r"(?m)^worktree (.+)$", listing)]
     return list(dict.fromkeys([original.root, *listed]))
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import dropwhile, islice
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mlx_referee.compare.checkouts import check_out, clone
 from mlx_referee.compare.links import LinkReader, destination_of, link_text
-from mlx_referee.compare.sides import Folder, Ref, is_project
+from mlx_referee.compare.sides import FolderSource, Ref, is_project
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.text import neutralise
 from mlx_referee.isolation.git import Repository, run_git
@@ -42,12 +42,14 @@ class LeftOut:
                 )
 
 
-def copy_out(source: Folder | Ref, target: Path, progress: Progress, left_out: LeftOut) -> Path:
+def copy_out(
+    source: FolderSource | Ref, target: Path, progress: Progress, left_out: LeftOut
+) -> Path:
     """Put the side's files in `target`, and return the project's folder.
 
     That lies within `target` if it is to be built.
     """
-    if isinstance(source, Folder):
+    if isinstance(source, FolderSource):
         _copy_work_tree(source.path, target, progress, left_out)
         return target
     root = source.repository.root
@@ -73,6 +75,7 @@ def copy_folder(
     target: Path,
     progress: Progress,
     left_out: LeftOut,
+    *,
     ignored: Collection[Path] = (),
 ) -> None:
     """Copy a folder. What a link leads to outside it is copied in that link's place."""
@@ -91,16 +94,18 @@ def _copy_work_tree(folder: Path, target: Path, progress: Progress, left_out: Le
         copy_folder(folder, target, progress, left_out)
         return
     repository = Repository.holding(folder)
-    if repository and not repository.prefix and (head := repository.resolve("HEAD")):
-        clone(folder, head, target)
-        run_git(target, "reset", "--quiet", head)
-    copy_folder(folder, target, progress, left_out, _ignored(folder))
+    if repository and not repository.prefix:
+        head = repository.resolve("HEAD")
+        if head:
+            clone(folder, head, target)
+            run_git(target, "reset", "--quiet", head)
+    copy_folder(folder, target, progress, left_out, ignored=_ignored(folder))
 
 
 def _ignored(folder: Path) -> set[Path]:
     """List what git ignores: old builds and models, of which a new build needs none."""
     flags = ("--others", "--ignored", "--exclude-standard", "--directory", "-z")
-    listing = Repository(folder, "").ask("ls-files", *flags) or ""
+    listing = Repository(folder, prefix="").ask("ls-files", *flags) or ""
     return {folder / name for name in listing.split("\0") if name}
 
 
@@ -108,8 +113,10 @@ class _TooLargeError(Exception):
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Copied:
+    """One part of a side's copy: its own files, or what one of its links led to."""
+
     original: Path
     copy: Path
     from_a_commit: bool = False
@@ -132,18 +139,19 @@ class _Copier:
 
     def copy(self, original: Path, target: Path, ignored: Collection[Path] = ()) -> None:
         """Copy a folder. If it is too large, nothing of it is copied."""
-        paths = _files_under(original, lambda path: path in ignored)
-        self._copy_files(original, list(islice(paths, MAX_FILES + 1)), target)
+        paths = _list_files(original, is_left_out=lambda path: path in ignored)
+        self._copy_files(original, paths, target)
 
     def adopt_checkout(self, work_tree: Path, checkout: Path) -> None:
         """Mend the links in a checkout of one of `work_tree`'s commits."""
-        links = filter(Path.is_symlink, _files_under(checkout, lambda _: False))
+        links = [path for path in _files_under(checkout) if path.is_symlink()]
         texts = {link.relative_to(checkout): link.readlink() for link in links}
-        part = _Copied(work_tree, checkout, from_a_commit=True)
-        self._mend_links(part, texts, partial(_committed_link_text, work_tree, texts))
+        part = _Copied(original=work_tree, copy=checkout, from_a_commit=True)
+        read_link = partial(_committed_link_text, work_tree, texts)
+        self._mend_links(part, names=texts.keys(), read_link=read_link)
 
     def _copy_files(self, original: Path, paths: Collection[Path], target: Path) -> None:
-        size = sum(map(_size, paths))
+        size = _total_size(paths)
         if size > self._bytes_left or len(paths) > self._files_left:
             raise _TooLargeError
         self._bytes_left -= size
@@ -152,9 +160,10 @@ class _Copier:
         for name in names:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(original / name, target / name, follow_symlinks=False)
-        self._mend_links(_Copied(original, target), names, link_text)
+        self._mend_links(_Copied(original=original, copy=target), names=names, read_link=link_text)
 
     def _mend_links(self, part: _Copied, names: Collection[Path], read_link: LinkReader) -> None:
+        """Replace each link among `names` that may lead out of its part."""
         self._copied.append(part)
         for name in names:
             link = part.copy / name
@@ -177,18 +186,11 @@ class _Copier:
 
     def _copy_linked(self, destination: Path, link: Path) -> None:
         """Copy what a link leads to. If that does not fit, copy its code and its small files."""
-        paths = [destination] if destination.is_file() else []
-        if _is_source_folder(destination):
-            paths = list(islice(_files_under(destination, _is_unreadable), MAX_FILES + 1))
+        paths = _linked_files(destination)
         code = {path for path in paths if _CODE.search(path.name)}
         shown = repr(neutralise(str(destination)))
         is_all_listed = len(paths) <= MAX_FILES
-        data = []
-        if is_all_listed:
-            room = self._bytes_left - sum(map(_size, code))
-            if sum(map(_size, paths)) > self._bytes_left:
-                room = min(room, MAX_LINKED_DATA_BYTES)
-            data = _smallest(set(paths) - code, room)[: self._files_left - len(code)]
+        data = self._data_that_fits(paths, code=code) if is_all_listed else []
         try:
             if code and not is_all_listed:
                 raise _TooLargeError
@@ -199,7 +201,8 @@ class _Copier:
                 f" {MAX_FOLDER_BYTES / 1e9:g} GB or {MAX_FILES:,} files. Remove the link, or link"
                 " to only the code that the side needs."
             ) from None
-        if left_out := set(paths).difference(code, data):
+        left_out = set(paths).difference(code, data)
+        if left_out:
             for path in left_out:
                 self._left_out.names.add(str(link.name / path.relative_to(destination)))
             largest = neutralise(max(left_out, key=_size).name)
@@ -207,6 +210,22 @@ class _Copier:
                 f"The link to {shown} brings too much that is not code. Its largest files are left"
                 f" out, such as {largest!r}."
             )
+
+    def _data_that_fits(self, paths: Collection[Path], *, code: Set[Path]) -> list[Path]:
+        """Choose which of a link's files to copy beside its code."""
+        room = self._bytes_left - _total_size(code)
+        if _total_size(paths) > self._bytes_left:
+            room = min(room, MAX_LINKED_DATA_BYTES)
+        files_left = self._files_left - len(code)
+        return _smallest(set(paths) - code, room)[:files_left]
+
+
+def _linked_files(destination: Path) -> list[Path]:
+    if _is_source_folder(destination):
+        return _list_files(destination, is_left_out=_is_unreadable)
+    if destination.is_file():
+        return [destination]
+    return []
 
 
 def _committed_link_text(work_tree: Path, texts: Mapping[Path, Path], path: Path) -> Path | None:
@@ -219,7 +238,8 @@ def _committed_link_text(work_tree: Path, texts: Mapping[Path, Path], path: Path
 def _stays_inside(part: _Copied, name: Path) -> bool:
     """Say whether a link's own text is sure to lead to something else in its part of the copy."""
     text = (part.copy / name).readlink()
-    if ".." in dropwhile(lambda step: step == "..", text.parts):
+    after_leading_dots = dropwhile(lambda step: step == "..", text.parts)
+    if ".." in after_leading_dots:
         return False  # what comes before it may be a link, whose parent is elsewhere
     led_to = Path(os.path.normpath(name.parent / text))
     if led_to.is_absolute() or led_to.parts[:1] == ("..",):
@@ -230,7 +250,7 @@ def _stays_inside(part: _Copied, name: Path) -> bool:
 def _smallest(paths: Collection[Path], room: float) -> list[Path]:
     """Choose as many files as fit, the smallest first."""
     chosen = []
-    for path in sorted(sorted(paths), key=_size):
+    for path in sorted(paths, key=lambda path: (_size(path), path)):
         room -= _size(path)
         if room < 0:
             break
@@ -242,11 +262,22 @@ def _size(path: Path) -> int:
     return path.lstat().st_size
 
 
+def _total_size(paths: Collection[Path]) -> int:
+    return sum(_size(path) for path in paths)
+
+
 def _is_unreadable(path: Path) -> bool:
     return not os.access(path, os.R_OK)
 
 
-def _files_under(folder: Path, is_left_out: Callable[[Path], bool]) -> Iterator[Path]:
+def _list_files(folder: Path, *, is_left_out: Callable[[Path], bool]) -> list[Path]:
+    """List a folder's files, but stop as soon as there are more than MAX_FILES."""
+    return list(islice(_files_under(folder, is_left_out), MAX_FILES + 1))
+
+
+def _files_under(
+    folder: Path, is_left_out: Callable[[Path], bool] = lambda _: False
+) -> Iterator[Path]:
     """Yield files and links, without following any."""
     pending = [folder]
     while pending:

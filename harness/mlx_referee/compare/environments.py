@@ -17,7 +17,7 @@ from typing import Any
 from mlx_referee.compare.copies import LeftOut, copy_folder, copy_out
 from mlx_referee.compare.layouts import import_roots, imported_by, modules_in
 from mlx_referee.compare.links import spellings
-from mlx_referee.compare.sides import Pins, Ref, Source, is_project
+from mlx_referee.compare.sides import FolderSource, Pins, Ref, Source, is_project
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.types import COMPARED_SIDES, Side
 from mlx_referee.isolation.git import GitError
@@ -47,9 +47,20 @@ class Recipe:
     """Where the engine's folder may lie within a side's files. The first that it has counts."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class _SideFiles:
+    """`copy` has all of a side's files, and `tree` is the project's folder."""
+
+    source: FolderSource | Ref
+    copy: Path
+    tree: Path
+
+
 def read_engine(given: str, flag: str) -> Path | str:
-    if given.lower().replace("_", "-") in ENGINES:
-        return given.lower().replace("_", "-")
+    """Return the name of a shipped engine, or the folder of one of the user's."""
+    name = given.lower().replace("_", "-")
+    if name in ENGINES:
+        return name
     folder = expand_home(given)
     if not os.path.isfile(folder / "runtime.py"):  # noqa: PTH113 - Path raises for too long a name
         raise UsageError(
@@ -70,12 +81,15 @@ def engine_places(engine: Path | str, sources: Iterable[Source]) -> list[Path]:
     for path in spellings(engine):
         holders = [home for home in homes if path.is_relative_to(home)]
         if holders and ".." not in path.parts:
-            places.append(path.relative_to(max(holders)))  # the inner one, if one holds the other
+            innermost = max(holders)  # one side's folder may hold the other's
+            places.append(path.relative_to(innermost))
     return places
 
 
 def engine_imports(engine: Path | str) -> frozenset[str]:
-    return imported_by([_shipped(engine)] if isinstance(engine, str) else engine.glob("*.py"))
+    if isinstance(engine, str):
+        return imported_by([_shipped(engine)])
+    return imported_by(engine.glob("*.py"))
 
 
 def _shipped(engine: str) -> Path:
@@ -87,8 +101,9 @@ def prepare_side(recipe: Recipe, folder: Path, progress: Progress, left_out: Lef
 
     Raises RunError if its build fails, and UsageError if a package that it needs has no wheel.
     """
-    name, source = COMPARED_SIDES[recipe.side], recipe.source
-    engine = Engine(recipe.side, folder / "engine", weights=folder)
+    name = COMPARED_SIDES[recipe.side]
+    source = recipe.source
+    engine = Engine(side=recipe.side, code=folder / "engine", weights=folder)
     folder.mkdir()
     try:
         with blaming(engine):
@@ -97,14 +112,15 @@ def prepare_side(recipe: Recipe, folder: Path, progress: Progress, left_out: Lef
             else:
                 copy = folder / "source"
                 tree = copy_out(source, copy, progress, left_out)
-                engine = _with_files(engine, recipe, copy, tree, progress)
+                files = _SideFiles(source=source, copy=copy, tree=tree)
+                engine = _with_files(engine, recipe, files, progress)
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
     except GitError as error:  # git knows the commit, so the side is named rightly
         raise RunError(Code.ENVIRONMENT_BROKEN, f"{name}: {error}") from None
     if not engine.code.exists():
         _copy_engine(recipe.engine, engine.code, progress, left_out)
-    if recipe.engine == "transformers" and "torch" not in _installed(engine.packages):
+    if recipe.engine == "transformers" and "torch" not in _found_by_a_worker(engine.packages):
         raise UsageError(
             f"{name}: the transformers engine needs PyTorch. Run `pip install"
             " 'mlx-referee[transformers]'`, or add a pin such as torch==2.13.0 to that side."
@@ -121,120 +137,164 @@ def _copy_engine(engine: Path | str, target: Path, progress: Progress, left_out:
 
 
 def _with_pins(engine: Engine, pins: Sequence[str], folder: Path, progress: Progress) -> Engine:
-    layer = _wheels(pins, pins, COMPARED_SIDES[engine.side], folder / "wheels", progress)
-    return replace(engine, packages=(layer,), modules=_modules(layer, set(map(_name, pins))))
+    layer = _wheels(
+        needs=pins, named=pins, side=engine.side, uncached=folder / "wheels", progress=progress
+    )
+    modules = _modules(layer, packages={_package_name(pin) for pin in pins})
+    return replace(engine, packages=(layer,), modules=modules)
 
 
-def _with_files(
-    engine: Engine, recipe: Recipe, copy: Path, tree: Path, progress: Progress
-) -> Engine:
-    """`copy` has all of the side's files, and `tree` is the project's folder."""
-    name, source = COMPARED_SIDES[engine.side], recipe.source
+def _with_files(engine: Engine, recipe: Recipe, files: _SideFiles, progress: Progress) -> Engine:
+    """Give an engine a side's code, and the side's own runtime.py if it has one."""
+    place = _own_engine_place(recipe, files.tree)
+    own_code = (files.tree / place).resolve() if place else None
+    if is_project(files.tree):
+        engine = _with_a_build(engine, files, progress)
+    else:
+        engine = _with_plain_modules(engine, files, engine_imports(own_code or recipe.engine))
+    if place is None or own_code is None:
+        return engine
+    progress.note(f"{COMPARED_SIDES[engine.side]} runs its own {place / 'runtime.py'}.")
+    return replace(
+        engine,
+        code=own_code,
+        packages=(*engine.packages, own_code),
+        modules=engine.modules | {"runtime"},
+    )
+
+
+def _own_engine_place(recipe: Recipe, tree: Path) -> Path | None:
+    for place in recipe.engine_places:
+        if (tree / place / "runtime.py").is_file():
+            return place
+    return None
+
+
+def _with_a_build(engine: Engine, files: _SideFiles, progress: Progress) -> Engine:
+    """Build a side's project, and install what that needs."""
 
     def build(target: Path) -> None:
+        name = COMPARED_SIDES[engine.side]
         progress.stage(f"Building {name}. A build runs its code outside the sandbox")
-        build_project(tree, target)
+        build_project(files.tree, target)
 
-    place = next((each for each in recipe.engine_places if _holds_an_engine(tree / each)), None)
-    own_code = (tree / place).resolve() if place else None
-    if is_project(tree):
-        commit = source.commit if isinstance(source, Ref) else None
-        files = [commit, str(tree.relative_to(copy)), content_digest(copy)]
-        identity = ["build", files, _build_settings()]
-        built = _layer(identity, build, _build_needs(tree), copy.with_name("built"))
-        projects = list(metadata.distributions(path=[str(built)]))
-        needs = sorted(need for project in projects for need in project.requires or ())
-        wheels = _wheels(needs, (), name, copy.with_name("wheels"), progress)
-        packages: tuple[Path, ...] = built, wheels
-        engine = replace(
-            engine, packages=packages, modules=_modules(built, _installed([built], alone=True))
+    commit = files.source.commit if isinstance(files.source, Ref) else None
+    content = [commit, str(files.tree.relative_to(files.copy)), content_digest(files.copy)]
+    built = _layer(
+        identity=["build", content, _build_settings()],
+        fill=build,
+        needs=_build_needs(files.tree),
+        uncached=files.copy.with_name("built"),
+    )
+    projects = metadata.distributions(path=[str(built)])
+    wheels = _wheels(
+        needs=sorted(need for project in projects for need in project.requires or ()),
+        named=(),
+        side=engine.side,
+        uncached=files.copy.with_name("wheels"),
+        progress=progress,
+    )
+    modules = _modules(built, packages=_versions_in([built]))
+    return replace(engine, packages=(built, wheels), modules=modules)
+
+
+def _with_plain_modules(engine: Engine, files: _SideFiles, imports: frozenset[str]) -> Engine:
+    """Put a side that has nothing to build on the import path. `imports` are the engine's."""
+    roots = import_roots(files.tree, imports)
+    modules = frozenset(module for root in roots for module in modules_in(root))
+    if not modules:
+        raise UsageError(
+            f"{files.source.given} has no pyproject.toml and no Python module. Name the folder that"
+            " holds the library."
         )
-    else:
-        roots = import_roots(tree, engine_imports(own_code or recipe.engine))
-        modules = {module for root in roots for module in modules_in(root)}
-        if not modules:
-            raise UsageError(
-                f"{source.given} has no pyproject.toml and no Python module. Name the folder that"
-                " holds the library."
-            )
-        engine = replace(engine, packages=roots, modules=frozenset(modules))
-    if place and own_code:
-        progress.note(f"{name} runs its own {place / 'runtime.py'}.")
-        packages = (*engine.packages, own_code)
-        return replace(
-            engine, code=own_code, packages=packages, modules=engine.modules | {"runtime"}
-        )
-    return engine
-
-
-def _holds_an_engine(folder: Path) -> bool:
-    return (folder / "runtime.py").is_file()
+    return replace(engine, packages=roots, modules=modules)
 
 
 def _build_settings() -> dict[str, str]:
-    """A side that was built with other flags is not to be compared with one that is built now."""
+    """Return the variables that affect a build, so that one with other flags is not reused."""
     return {key: value for key, value in os.environ.items() if re.fullmatch(_BUILD_VARIABLE, key)}
 
 
 def _build_needs(tree: Path) -> list[str]:
-    """If pyproject.toml is malformed, it is pip that says so."""
+    """List what a build requires. A malformed pyproject.toml is left for pip to report."""
     try:
         settings = tomllib.loads((tree / "pyproject.toml").read_text("utf-8"))
-        return list(map(str, settings["build-system"]["requires"]))
+        return [str(need) for need in settings["build-system"]["requires"]]
     except (OSError, ValueError, KeyError, TypeError):
         return []
 
 
 def _layer(
-    identity: object, fill: Callable[[Path], None], needs: Iterable[str], uncached: Path
+    *, identity: object, fill: Callable[[Path], None], needs: Iterable[str], uncached: Path
 ) -> Path:
     """Return a folder of packages. What is at an address can change, so that is never cached."""
-    if any(map(_BY_ADDRESS.match, needs)):
+    if _by_address(needs):
         fill(uncached)
         return uncached
     return cached_packages(identity, fill)
 
 
+def _by_address(needs: Iterable[str]) -> list[str]:
+    return [need for need in needs if _BY_ADDRESS.match(need)]
+
+
 def _wheels(
-    needs: Sequence[str], named: Sequence[str], name: str, uncached: Path, progress: Progress
+    *, needs: Sequence[str], named: Sequence[str], side: Side, uncached: Path, progress: Progress
 ) -> Path:
     """Install the `named` pins, and whatever of `needs` the referee's environment has not."""
-    ours = _installed()
+    environment = _found_by_a_worker()
 
     def install(target: Path) -> None:
         target.mkdir()
-        if not needs:
-            return
-        progress.stage(f"Installing the packages of {name}")
-        # pip takes an installed package for one at an address, if their versions are the same.
-        addressed = list(filter(_BY_ADDRESS.match, needs))
-        chosen = {_name(pin): pin for pin in named}
-        for item in _lacking(needs, target):
-            package = _name(item["metadata"]["name"])
-            if not item["is_direct"]:
-                chosen[package] = f"{package}=={item['metadata']['version']}"
-            elif package not in map(_name, addressed):
-                addressed.append(f"{package} @ {_address(item['download_info'])}")
-        # MLX finds its backend, and CUDA's libraries, only in the folder that it is in itself.
-        if mlx := chosen.pop("mlx", None):
-            backends = [n for n in chosen if re.fullmatch(_MLX_BACKEND, n)]
-            backends = backends or [n for n in ours if re.fullmatch(_MLX_BACKEND, n)]
-            version = mlx.partition("==")[2]
-            run_pip("--target", str(target), mlx, *(f"{n}=={version}" for n in backends))
-        present = _installed([target], alone=True)
-        rest = [pin for package, pin in chosen.items() if package not in present]
-        if rest or addressed:
-            anew = ["--no-cache-dir"] if addressed else []  # pip too caches a build by its address
-            run_pip("--no-deps", *anew, "--target", str(target), "--", *rest, *addressed)
+        if needs:
+            progress.stage(f"Installing the packages of {COMPARED_SIDES[side]}")
+            _install(target, needs=needs, named=named, environment=environment)
 
-    return _layer(["wheels", sorted(needs), sorted(named), ours], install, needs, uncached)
+    identity = ["wheels", sorted(needs), sorted(named), environment]
+    return _layer(identity=identity, fill=install, needs=needs, uncached=uncached)
+
+
+def _install(
+    target: Path, *, needs: Sequence[str], named: Sequence[str], environment: Collection[str]
+) -> None:
+    """`environment` names the packages that the referee's own environment has."""
+    # pip takes an installed package for one at an address, if their versions are the same.
+    addressed = _by_address(needs)
+    pins = {_package_name(pin): pin for pin in named}
+    for item in _lacking(needs, scratch=target):
+        package = _package_name(item["metadata"]["name"])
+        if not item["is_direct"]:
+            pins[package] = f"{package}=={item['metadata']['version']}"
+        elif package not in {_package_name(need) for need in addressed}:
+            addressed.append(f"{package} @ {_address(item['download_info'])}")
+    # MLX finds its backend, and CUDA's libraries, only in the folder that it is in itself.
+    mlx = pins.pop("mlx", None)
+    if mlx:
+        version = mlx.partition("==")[2]
+        backends = _mlx_backends(pins) or _mlx_backends(environment)
+        backend_pins = [f"{backend}=={version}" for backend in backends]
+        run_pip("--target", str(target), mlx, *backend_pins)
+    present = _versions_in([target])
+    rest = [pin for package, pin in pins.items() if package not in present]
+    if rest or addressed:
+        flags = ["--no-deps", *_cache_flags(addressed), "--target", str(target)]
+        run_pip(*flags, "--", *rest, *addressed)
+
+
+def _mlx_backends(packages: Iterable[str]) -> list[str]:
+    return [package for package in packages if re.fullmatch(_MLX_BACKEND, package)]
+
+
+def _cache_flags(addressed: Sequence[str]) -> list[str]:
+    """Turn pip's cache off for packages at an address, since it keeps a build by its address."""
+    return ["--no-cache-dir"] if addressed else []
 
 
 def _lacking(needs: Sequence[str], scratch: Path) -> list[dict[str, Any]]:
     """Ask pip what it would install into the referee's environment."""
     report = scratch / "report.json"
-    anew = ["--no-cache-dir"] if any(map(_BY_ADDRESS.match, needs)) else []
-    run_pip("--dry-run", *anew, "--report", str(report), "--", *needs)
+    flags = ["--dry-run", *_cache_flags(_by_address(needs)), "--report", str(report)]
+    run_pip(*flags, "--", *needs)
     items: list[dict[str, Any]] = json.loads(report.read_bytes())["install"]
     report.unlink()
     return items
@@ -250,27 +310,33 @@ def _address(download: dict[str, Any]) -> str:
     return address
 
 
-def _installed(first: Sequence[Path] = (), alone: bool = False) -> dict[str, str]:
-    """Return the versions that a worker would find, if these folders came first or were all."""
-    paths = [*first, *([] if alone else library_paths())]
-    found = metadata.distributions(path=list(map(str, reversed(paths))))
-    return {_name(each.name): each.version for each in found if each.name}
+def _found_by_a_worker(layers: Sequence[Path] = ()) -> dict[str, str]:
+    """Return each package's version, with `layers` before the referee's environment."""
+    return _versions_in([*layers, *library_paths()])
 
 
-def _modules(layer: Path, packages: Collection[str]) -> frozenset[str]:
-    files = [
-        file
-        for each in metadata.distributions(path=[str(layer)])
-        if _name(each.name) in packages
-        for file in each.files or ()
-        if file.suffix in (".py", ".so")
-    ]
-    modules = frozenset(filter(str.isidentifier, (f.parts[0].partition(".")[0] for f in files)))
+def _versions_in(folders: Sequence[Path]) -> dict[str, str]:
+    """Return each package's version in the first of these folders that has it."""
+    found = metadata.distributions(path=[str(folder) for folder in reversed(folders)])
+    return {_package_name(each.name): each.version for each in found if each.name}
+
+
+def _modules(layer: Path, *, packages: Collection[str]) -> frozenset[str]:
+    """Name the top-level modules that these packages put in a layer."""
+    names = set()
+    for distribution in metadata.distributions(path=[str(layer)]):
+        if _package_name(distribution.name) not in packages:
+            continue
+        for file in distribution.files or ():
+            if file.suffix in (".py", ".so"):
+                names.add(file.parts[0].partition(".")[0])
+    modules = frozenset(name for name in names if name.isidentifier())
     if not modules:
         raise UsageError("it installs no Python module, so no engine could import it.")
     return modules
 
 
-def _name(requirement: str) -> str:
+def _package_name(requirement: str) -> str:
     """Return a requirement's package, spelled as an index does."""
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
+    name = re.split(r"[^\w.-]", requirement)[0]
+    return re.sub(r"[-_.]+", "-", name).lower()

@@ -20,20 +20,26 @@ _IMPORT = re.compile(
 def imported_by(files: Iterable[Path]) -> frozenset[str]:
     """Name the top-level modules that these files import, other than Python's own."""
     names = set()
-    for file in filter(Path.is_file, files):
-        for found in _IMPORT.finditer(file.read_text("utf-8-sig", errors="replace")):
-            listed = "".join(found.groups(""))
+    for file in files:
+        if not file.is_file():
+            continue
+        source = file.read_text("utf-8-sig", errors="replace")
+        for found in _IMPORT.finditer(source):
+            listed = "".join(found.groups(default=""))  # only one of the groups matches
             names.update(re.findall(r"(?:^|,)\s*(\w+)", listed))
     return frozenset(names - sys.stdlib_module_names)
 
 
 def modules_in(folder: Path) -> set[str]:
+    """Name the top-level modules and packages that a folder holds."""
     return {path.name.partition(".")[0] for path in folder.glob("*") if _holds_code(path)}
 
 
 def import_roots(tree: Path, engine_imports: Set[str]) -> tuple[Path, ...]:
     """Return the folders to put on the import path."""
-    return (tree, tree / "src") if _has_src_layout(tree, engine_imports) else (tree,)
+    if _has_src_layout(tree, engine_imports):
+        return (tree, tree / "src")
+    return (tree,)
 
 
 def _has_src_layout(tree: Path, engine_imports: Set[str]) -> bool:
@@ -46,8 +52,10 @@ def _has_src_layout(tree: Path, engine_imports: Set[str]) -> bool:
         return True
     # The engine may reach a package in src/ through a module at the top.
     packages = {name for name in in_src if (src / name / "__init__.py").exists()}
+    if not packages:
+        return False
     outside_src = (file for file in tree.rglob("*.py") if not file.is_relative_to(src))
-    return bool(packages and packages & imported_by(outside_src))
+    return bool(packages & imported_by(outside_src))
 
 
 def _holds_code(path: Path) -> bool:

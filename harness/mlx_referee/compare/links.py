@@ -9,6 +9,7 @@ _MAX_STEPS = 200
 
 
 def link_text(path: Path) -> Path | None:
+    """Return the path that a link holds, or None if this is no link."""
     with suppress(OSError):
         return path.readlink()
     return None
@@ -26,11 +27,12 @@ def spellings(path: Path, read_link: LinkReader = link_text) -> Iterator[Path]:
 
 def destination_of(path: Path, read_link: LinkReader = link_text) -> Path | None:
     """Return where an absolute path leads, or None if its links go in a circle."""
-    *_, last = spellings(path, read_link)
+    last = list(spellings(path, read_link))[-1]
     return None if _after_one_step(last, read_link) else last
 
 
 def _after_one_step(path: Path, read_link: LinkReader) -> Path | None:
+    """Follow the first link or `..` in a path. Return None if it has neither."""
     for start in [*reversed(path.parents), path]:
         if start.name == "..":
             return start.parent.parent / path.relative_to(start)

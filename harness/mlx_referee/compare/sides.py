@@ -22,7 +22,7 @@ class Pins:
 
 
 @dataclass(frozen=True)
-class Folder:
+class FolderSource:
     given: str
     path: Path
 
@@ -37,7 +37,7 @@ class Ref:
     commit: str
 
 
-Source = Pins | Folder | Ref
+Source = Pins | FolderSource | Ref
 
 
 def is_project(folder: Path) -> bool:
@@ -51,21 +51,23 @@ def read_source(
     folder = expand_home(given)
     repository = Repository.holding(repo)
     if given and os.path.isdir(folder):  # noqa: PTH112 - Path raises for a name that is too long
-        if commit := repository and repository.resolve(given):
+        commit = repository.resolve(given) if repository else None
+        if commit:
             raise UsageError(
                 f"{name} {given}: is both a folder and a git ref. Write ./{given} for the folder,"
                 f" or {commit[:12]} for the commit."
             )
-        return Folder(given, folder.resolve())
-    if repository and (commit := _commit(repository, given)):
-        return Ref(given, _project_folder(repository, repo, engine_imports), repository, commit)
+        return FolderSource(given=given, path=folder.resolve())
+    commit = _commit(repository, given) if repository else None
+    if repository and commit:
+        project = _project_folder(repository, repo, engine_imports)
+        return Ref(given=given, path=project, repository=repository, commit=commit)
     if "==" in given:
-        return Pins(given, _requirements(given, name))
-    where = (
-        f"a git ref of {repository.root}.{fetch_advice(repository)}"
-        if repository
-        else f"a git ref, since {repo} is not in a repository. Name one with --repo."
-    )
+        return Pins(given=given, requirements=_requirements(given, name))
+    if repository:
+        where = f"a git ref of {repository.root}.{fetch_advice(repository)}"
+    else:
+        where = f"a git ref, since {repo} is not in a repository. Name one with --repo."
     raise UsageError(f"{name} {given}: is not a folder, a pin such as mlx-lm==0.32.2, or {where}")
 
 
@@ -78,28 +80,30 @@ def fetch_advice(repository: Repository) -> str:
     remote = main_remote(repository)
     if remote is None:
         return " If it is on a remote, add that and fetch it first."
-    deepen = ["--unshallow"] if is_shallow(repository) else []
-    branches = f"+refs/heads/*:refs/remotes/{remote}/*"
-    command = shlex.join(["git", "fetch", *deepen, "--tags", remote, branches])
-    if deepen:
+    wanted = shlex.join(["--tags", remote, f"+refs/heads/*:refs/remotes/{remote}/*"])
+    if is_shallow(repository):
+        command = f"git fetch --unshallow {wanted}"
         return (
             f" That clone is shallow, so fetch the rest: run `{command}` in it. In a workflow, give"
             " actions/checkout `fetch-depth: 0`."
         )
-    return f" If it is on a remote, fetch it first: run `{command}` in that clone."
+    return f" If it is on a remote, fetch it first: run `git fetch {wanted}` in that clone."
 
 
 def main_remote(repository: Repository) -> str | None:
     remotes = (repository.ask("remote") or "").split()
-    return "origin" if "origin" in remotes else next(iter(remotes), None)
+    if "origin" in remotes:
+        return "origin"
+    return remotes[0] if remotes else None
 
 
 def _project_folder(repository: Repository, repo: Path, engine_imports: Set[str]) -> Path:
     """Find the nearest folder, from `repo` outwards, that a library's code begins at."""
     outwards = [repo.resolve(), *repo.resolve().parents]
     within = [path for path in outwards if path.is_relative_to(repository.root)]
-    if project := next(filter(is_project, within), None):
-        return project
+    for folder in within:
+        if is_project(folder):
+            return folder
     for folder in within:
         provided = engine_imports & modules_in(folder / "src")
         if provided and provided - modules_in(repository.root):
@@ -111,8 +115,12 @@ def _commit(repository: Repository, ref: str) -> str | None:
     """Resolve a ref. A...B is the commit where the two parted."""
     if "..." not in ref:
         return _resolve(repository, ref)
-    one, other = (_resolve(repository, end or "HEAD") for end in ref.split("...", 1))
-    return repository.ask("merge-base", one, other) if one and other else None
+    left, _, right = ref.partition("...")
+    left_commit = _resolve(repository, left or "HEAD")
+    right_commit = _resolve(repository, right or "HEAD")
+    if not (left_commit and right_commit):
+        return None
+    return repository.ask("merge-base", left_commit, right_commit)
 
 
 def _resolve(repository: Repository, ref: str) -> str | None:
