@@ -7,11 +7,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from mlx_referee.formats.comparison import PAST_1024, ModelRecord, Planned
-from mlx_referee.formats.scenarios import Kind, Scenario
+from mlx_referee.formats.scenarios import Scenario, ScenarioKind
 from mlx_referee.formats.types import COMPARED_SIDES, Side
 from mlx_referee.measure.driver import Pace
 
-USUAL: tuple[Kind, ...] = ("chat", "long", "batch", "turns")
+USUAL: tuple[ScenarioKind, ...] = ("chat", "long", "batch", "turns")
 SESSIONS = 8
 QUICK_SESSIONS = 4
 MOST_ROUNDS = 3
@@ -22,7 +22,7 @@ MOST_REPEATS = 32
 TEMPERATURE = 0.8
 """It never varies, because mlx-lm compiles its sampler anew for each temperature."""
 
-_ON_A_CPU: dict[Kind, dict[str, Any]] = {
+_ON_A_CPU: dict[ScenarioKind, dict[str, Any]] = {
     "chat": {"prompt_tokens": (44, 52), "output_tokens": 14},
     "edit": {"prompt_tokens": 128, "output_tokens": 32, "temperature": 0.0},
     "long": {"prompt_tokens": 160, "output_tokens": 2},
@@ -30,7 +30,7 @@ _ON_A_CPU: dict[Kind, dict[str, Any]] = {
     "turns": {"prompt_tokens": (20, 28), "output_tokens": 4, "turns": 2},
 }
 """With these, a small model takes under five minutes on two cores."""
-_ON_A_GPU: dict[Kind, dict[str, Any]] = {
+_ON_A_GPU: dict[ScenarioKind, dict[str, Any]] = {
     "chat": {"prompt_tokens": (64, 128), "output_tokens": 256},
     "edit": {"prompt_tokens": 256, "output_tokens": 128, "temperature": 0.0},
     "long": {"prompt_tokens": 2048, "output_tokens": 16},
@@ -52,7 +52,7 @@ _PAST_1024 = long_prompt(PAST_1024, 1272, 16)
 class Work:
     """What to measure. With no `kinds` and no `sweep`, it is the usual scenarios."""
 
-    kinds: Sequence[Kind]
+    kinds: Sequence[ScenarioKind]
     sweep: Sequence[int]
     sessions: int
     quick: bool
@@ -110,16 +110,16 @@ def make_plan(
 def filling_its_time(scenario: Scenario, pace: Pace) -> Scenario:
     """Repeat a quick scenario, since a session's fixed cost would otherwise buy little."""
     shape = scenario.shape
-    prefill = max(shape.concurrency) * max(shape.prompt_tokens) * pace.prefill
-    decode = max(shape.output_tokens) * pace.decode
-    fitting = int(SCENARIO_SECONDS / (max(shape.turns) * (prefill + decode)))
+    prefill = shape.concurrency.most * shape.prompt_tokens.most * pace.prefill
+    decode = shape.output_tokens.most * pace.decode
+    fitting = int(SCENARIO_SECONDS / (shape.turns.most * (prefill + decode)))
     return replace(scenario, repeats=min(max(fitting, 1), MOST_REPEATS))
 
 
 def _within(scenario: Scenario, context: int) -> Scenario:
     """Shorten the long prompt for a model that cannot hold it."""
-    room = context - max(scenario.shape.output_tokens)
-    too_long = scenario.work == "long" and 0 < room < max(scenario.shape.prompt_tokens)
+    room = context - scenario.shape.output_tokens.most
+    too_long = scenario.work == "long" and 0 < room < scenario.shape.prompt_tokens.most
     return replace(scenario, prompt_tokens=room) if too_long else scenario
 
 

@@ -135,8 +135,8 @@ def _did_the_scenario(scenario: Scenario, session: SessionRecord, most_tokens: i
     baseline = session.baseline.scenario(scenario.name)
     candidate = session.candidate.scenario(scenario.name)
     shape = scenario.shape
-    fewest = scenario.repeats * min(shape.concurrency) * min(shape.turns)
-    most = scenario.repeats * max(shape.concurrency) * max(shape.turns)
+    fewest = scenario.repeats * shape.concurrency.least * shape.turns.least
+    most = scenario.repeats * shape.concurrency.most * shape.turns.most
     shortest, longest = (min(end, most_tokens or end) for end in shape.output_tokens)
     return (
         baseline.requests == candidate.requests

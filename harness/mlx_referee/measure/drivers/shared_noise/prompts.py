@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlx_referee.formats.corpus import Corpus
-from mlx_referee.formats.scenarios import Kind, Scenario, Shape
+from mlx_referee.formats.scenarios import Scenario, ScenarioKind, Shape
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.driver import SessionPlan, new_noise_seed
 from mlx_referee.measure.drivers.shared_noise.tokenized import TokenizedConversations, TokenizedText
@@ -16,7 +16,7 @@ from mlx_referee.sampling import NOISE_OFFSETS
 
 WARM_UP_TOKENS = 6
 _SECRET = random.SystemRandom()
-_INSTRUCTIONS: dict[Kind, str] = {
+_INSTRUCTIONS: dict[ScenarioKind, str] = {
     "chat": "Discuss this:",
     "edit": "Copy this out, and mend any spelling mistakes:",
     "long": "Summarise this:",
@@ -106,7 +106,7 @@ class Drawer:
     def draw_each(self, scenarios: Sequence[Scenario]) -> list[Turn]:
         return [turn for scenario in scenarios for turn in self.draw(scenario)]
 
-    def _prompt(self, kind: Kind, shape: Shape, first: bool) -> Prompt:
+    def _prompt(self, kind: ScenarioKind, shape: Shape, first: bool) -> Prompt:
         length = _SECRET.randint(*shape.prompt_tokens)
         if first:
             tokens = self._opening(kind, shape, length)
@@ -121,7 +121,7 @@ class Drawer:
             stop_tokens=self._corpus.stop_tokens,
         )
 
-    def _opening(self, kind: Kind, shape: Shape, length: int) -> Sequence[int]:
+    def _opening(self, kind: ScenarioKind, shape: Shape, length: int) -> Sequence[int]:
         """Take one of the corpus's conversations if it suits, and else a passage of its text."""
         if kind not in ("edit", "long"):
             conversation = self._corpus.conversations.take(self._unseen, *shape.prompt_tokens)
@@ -149,7 +149,7 @@ def draw_session(
 ) -> SessionPlan[Turn]:
     """Draw a session. It warms up on public text: on one stream, and on a batch if it has any."""
     public_drawer = Drawer(public)
-    single = [scenario for scenario in scenarios if scenario.shape.concurrency[1] == 1]
+    single = [scenario for scenario in scenarios if scenario.shape.concurrency.most == 1]
     batched = [scenario for scenario in scenarios if scenario not in single]
     shortest = [
         min(group, key=lambda scenario: scenario.shape.max_tokens)
