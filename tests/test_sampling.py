@@ -7,7 +7,8 @@ from mlx_referee import Request, Token, verify
 from mlx_referee.measure.drivers.shared_noise.gaps import gap_limits
 from mlx_referee.sampling import NOISE_OFFSETS, noise_table
 
-SIZE, STOP = 24, 3
+SIZE = 24
+STOP = 3
 TABLE = noise_table("seed", SIZE)
 random = np.random.default_rng(0)
 TARGET = 1.5 * random.normal(size=(SIZE, SIZE)).astype(np.float32)
@@ -17,7 +18,14 @@ DRAFTER = TARGET + random.normal(size=(SIZE, SIZE)).astype(np.float32)
 
 def request_for(count, temperature, seed=0):
     offsets = np.random.default_rng(seed).choice(NOISE_OFFSETS, count, replace=False).tolist()
-    return Request([0], count, temperature, TABLE, offsets, [STOP])
+    return Request(
+        tokens=[0],
+        max_tokens=count,
+        temperature=temperature,
+        _table=TABLE,
+        _offsets=offsets,
+        _stop_tokens=[STOP],
+    )
 
 
 def written(request, depth):
@@ -27,7 +35,8 @@ def written(request, depth):
         while len(draft) < min(depth, request.max_tokens - position):
             logits = DRAFTER[(draft or text)[-1]]
             draft.append(verify([request], 0, position + len(draft), logits)[0].id)
-        text += [t.id for t in verify([request], 0, position, TARGET[text[-1:] + draft], draft)]
+        tokens = verify([request], 0, position, logits=TARGET[text[-1:] + draft], draft=draft)
+        text += [token.id for token in tokens]
     return text
 
 
@@ -76,10 +85,12 @@ def test_a_token_takes_its_top_from_any_type_of_logits(kind):
 
 @pytest.mark.parametrize("tokens", [30, 300, 2400])
 def test_honest_rounding_is_almost_never_over_the_gap_limits_and_leniency_is(tokens):
-    random, refused = np.random.default_rng(tokens), {0: 0, 0.5: 0}
+    random = np.random.default_rng(tokens)
+    refused = {0: 0, 0.5: 0}
 
     def side(lenience):
-        margins, scale = random.exponential(1.3, tokens), 0.04 * random.lognormal(0, 0.4, tokens)
+        margins = random.exponential(1.3, tokens)
+        scale = 0.04 * random.lognormal(0, 0.4, tokens)
         errors = scale * np.sqrt(random.chisquare(7, tokens) / 8)
         moved = random.normal(0, scale * np.sqrt(2)) + lenience * (random.random(tokens) < 0.3)
         return margins, errors, margins * (moved > margins)

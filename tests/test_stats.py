@@ -66,7 +66,8 @@ PUBLISHED = [
 
 @pytest.mark.parametrize(("current", "control", "mean", "ratio"), PUBLISHED)
 def test_the_estimators_reproduce_the_published_figures(current, control, mean, ratio):
-    one, both = session_estimate(current), ratio_estimate(current, control)
+    one = session_estimate(current)
+    both = ratio_estimate(current, control)
     assert (one.mean, *one.ci95) == pytest.approx(mean, rel=0, abs=1e-12)
     assert (both.ratio, *both.ci95) == pytest.approx(ratio, rel=0, abs=1e-12)
     assert (one.sessions, one.samples) == (len(current), sum(map(len, current)))
@@ -80,7 +81,8 @@ def test_the_weighted_score_reproduces_the_published_figure():
 
 
 def test_drawing_all_resamples_at_once_equals_drawing_them_in_the_published_order():
-    current, control = np.linspace(40, 60, 7), np.linspace(45, 50, 4)
+    current = np.linspace(40, 60, 7)
+    control = np.linspace(45, 50, 4)
     random = np.random.default_rng(260914)
     ratios = [
         current[random.integers(0, 7, 7)].mean() / control[random.integers(0, 4, 4)].mean()

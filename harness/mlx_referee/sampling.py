@@ -45,11 +45,10 @@ class Request:
         """
         size = len(self._table) - NOISE_OFFSETS
         start = self._offsets[min(position, self.max_tokens - 1)]
-        noise = (
-            self._table[start : start + size].copy()
-            if self.temperature
-            else np.zeros(size, np.float32)
-        )
+        if self.temperature:
+            noise = self._table[start : start + size].copy()
+        else:
+            noise = np.zeros(size, np.float32)
         for token in self._stop_tokens:
             noise[token] = -np.inf
         return noise
@@ -98,7 +97,8 @@ def verify(
     `logits` has one row for `position` of `requests[index]`, and one more after each draft token.
     The result has at least one token, and never runs past the request's end.
     """
-    request, tokens = requests[index], []
+    request = requests[index]
+    tokens = []
     rows = as_floats(logits).reshape(len(draft) + 1, -1)
     for ahead, row in enumerate(rows[: request.max_tokens - position]):
         chosen = int(noisy_scores(request, position + ahead, row).argmax())
@@ -130,7 +130,8 @@ def widen_bfloat16(halves: NDArray[np.uint16]) -> Floats:
 
 def best_tokens(values: Floats, count: int) -> NDArray[np.intp]:
     """Return the best ids, best first. The best of each column sets a bar that few others pass."""
-    bar, rows = -np.inf, len(values) // _COLUMNS
+    bar = -np.inf
+    rows = len(values) // _COLUMNS
     if rows:
         bests = values[: rows * _COLUMNS].reshape(rows, _COLUMNS).max(axis=0)
         bar = np.partition(bests, -count)[-count]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ _WIDEST = 600.0
 """A half-width in logarithms, beyond which an end of the interval would not fit in a float."""
 
 Sessions = Sequence[Sequence[float]]
+"""The samples of each session."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ class PairedEstimate:
     @property
     def margin(self) -> float:
         """Half of the interval, in logarithms."""
-        return max(math.log(self.ci95[1] / self.ratio), 0.0)
+        _, high = self.ci95
+        return max(math.log(high / self.ratio), 0.0)
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,16 @@ class PairSums:
         def dot(left: Sequence[int], right: Sequence[int]) -> int:
             return sum(a * b for a, b in zip(left, right, strict=True))
 
-        return cls(len(xs), sum(xs), sum(ys), dot(xs, xs), dot(xs, ys), dot(ys, ys))
+        return cls(
+            count=len(xs), x=sum(xs), y=sum(ys), xx=dot(xs, xs), xy=dot(xs, ys), yy=dot(ys, ys)
+        )
+
+
+class _Uncertainty(NamedTuple):
+    """The variance of a mean, and its degrees of freedom."""
+
+    variance: float
+    degrees: int
 
 
 def session_estimate(sessions: Sessions) -> SessionEstimate:
@@ -79,7 +91,7 @@ def session_estimate(sessions: Sessions) -> SessionEstimate:
     """
     _require_two(len(sessions))
     for number, session in enumerate(sessions):
-        if len(session) == 0 or not all(map(math.isfinite, session)):
+        if len(session) == 0 or not all(math.isfinite(sample) for sample in session):
             raise ValueError(f"session {number} needs at least one sample, and only finite ones")
     means = np.array([np.mean(session) for session in sessions], dtype=np.float64)
     count = len(means)
@@ -95,7 +107,8 @@ def session_estimate(sessions: Sessions) -> SessionEstimate:
 
 def ratio_estimate(current: Sessions, control: Sessions) -> RatioEstimate:
     """Return the current mean over the control mean, with the two sides resampled independently."""
-    top, bottom = session_estimate(current), session_estimate(control)
+    top = session_estimate(current)
+    bottom = session_estimate(control)
     if min(bottom.session_means) <= 0:
         raise ValueError("every control session needs a mean above zero")
     # One row is one resample, in the published order: current's indices, then control's.
@@ -103,7 +116,9 @@ def ratio_estimate(current: Sessions, control: Sessions) -> RatioEstimate:
     picks = np.random.default_rng(RATIO_SEED).integers(0, bounds, size=(RESAMPLES, len(bounds)))
     tops = np.array(top.session_means)[picks[:, : top.sessions]].mean(axis=1)
     bottoms = np.array(bottom.session_means)[picks[:, top.sessions :]].mean(axis=1)
-    return RatioEstimate(top.mean / bottom.mean, _central_95(tops / bottoms), top, bottom)
+    return RatioEstimate(
+        ratio=top.mean / bottom.mean, ci95=_central_95(tops / bottoms), current=top, control=bottom
+    )
 
 
 def paired_estimate(
@@ -120,30 +135,47 @@ def paired_estimate(
     """
     _require_two(len(ratios))
     logs = np.log(np.array(ratios, dtype=np.float64))
-    count, first = len(logs), np.array([order == orders[0] for order in orders], dtype=bool)
-    if len(set(machines)) > 1:  # a jackknife, since they may have unequal shares
-        units = np.unique(machines, return_inverse=True)[1]
-        without = (logs.sum() - np.bincount(units, logs)) / (count - np.bincount(units))
-        degrees = len(without) - 1
-        variance = degrees * without.var()
-    elif count >= 4 and 2 * first.sum() == count:
-        degrees = count - 2
-        variance = (logs[first].var(ddof=1) + logs[~first].var(ddof=1)) / 2 / count
+    if len(set(machines)) > 1:
+        uncertainty = _between_machines(logs, machines)
     else:
-        degrees, variance = count - 1, logs.var(ddof=1) / count
-    centre, half = float(logs.mean()), t_critical(degrees, confidence) * math.sqrt(variance)
-    half = min(half, _WIDEST)
-    return PairedEstimate(math.exp(centre), (math.exp(centre - half), math.exp(centre + half)))
+        uncertainty = _within_a_machine(logs, orders)
+    centre = float(logs.mean())
+    margin = t_critical(uncertainty.degrees, confidence) * math.sqrt(uncertainty.variance)
+    margin = min(margin, _WIDEST)
+    return PairedEstimate(
+        ratio=math.exp(centre), ci95=(math.exp(centre - margin), math.exp(centre + margin))
+    )
+
+
+def _between_machines(logs: NDArray[np.float64], machines: Sequence[int]) -> _Uncertainty:
+    """Use a jackknife, since the machines may have unequal shares of the sessions."""
+    _, machine_indexes = np.unique(machines, return_inverse=True)
+    sums = np.bincount(machine_indexes, weights=logs)
+    counts = np.bincount(machine_indexes)
+    means_without_each = (logs.sum() - sums) / (len(logs) - counts)
+    degrees = len(means_without_each) - 1
+    return _Uncertainty(variance=degrees * means_without_each.var(), degrees=degrees)
+
+
+def _within_a_machine(logs: NDArray[np.float64], orders: Sequence[str]) -> _Uncertainty:
+    """Take the variance within each order if the two are equally common, and otherwise over all."""
+    count = len(logs)
+    in_first_order = np.array([order == orders[0] for order in orders], dtype=bool)
+    if count >= 4 and 2 * in_first_order.sum() == count:
+        pooled = (logs[in_first_order].var(ddof=1) + logs[~in_first_order].var(ddof=1)) / 2
+        return _Uncertainty(variance=pooled / count, degrees=count - 2)
+    return _Uncertainty(variance=logs.var(ddof=1) / count, degrees=count - 1)
 
 
 def totals_estimate(sums: PairSums) -> PairedEstimate:
     """Total x over total y, with a t interval over the pairs, by the delta method on its log."""
     _require_two(sums.count)
-    ratio, count = sums.x / sums.y, sums.count
+    ratio = sums.x / sums.y
+    count = sums.count
     # In whole numbers, so that equal pairs give exactly no spread.
     scatter = sums.xx * sums.y**2 - 2 * sums.xy * sums.x * sums.y + sums.yy * sums.x**2
-    half = t_critical(count - 1) * math.sqrt(scatter * count / (count - 1)) / (sums.x * sums.y)
-    return PairedEstimate.with_margin(ratio, half)
+    margin = t_critical(count - 1) * math.sqrt(scatter * count / (count - 1)) / (sums.x * sums.y)
+    return PairedEstimate.with_margin(ratio, margin)
 
 
 def weighted_score(
@@ -167,19 +199,24 @@ def significant(value: float, figures: int) -> float:
 def t_critical(degrees: int, confidence: float = 0.95) -> float:
     """Return the two-sided point of Student's t.
 
-    Importing scipy would outlast a whole validation.
+    It is found by bisection, because importing scipy would outlast a whole validation.
     """
-    low, high = 0.0, math.pi / 2
+    low = 0.0
+    high = math.pi / 2
     for _ in range(60):
         angle = (low + high) / 2
-        low, high = (angle, high) if _t_mass(angle, degrees) < confidence else (low, angle)
+        if _t_mass(angle, degrees) < confidence:
+            low = angle
+        else:
+            high = angle
     return math.sqrt(degrees) * math.tan(high)
 
 
 def _t_mass(angle: float, degrees: int) -> float:
     """P(|T| < sqrt(degrees) * tan(angle)), by the finite series for whole degrees of freedom."""
     odd = degrees % 2
-    term, series = math.cos(angle) ** odd, 0.0
+    term = math.cos(angle) ** odd
+    series = 0.0
     for power in range(odd, degrees - 1, 2):
         series += term
         term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
