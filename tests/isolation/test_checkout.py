@@ -8,12 +8,14 @@ FILES = {"serve.sh": b"set -e\ntrue\n", "dos.txt": b"kept\r\n", "table.bin": b"\
 
 
 def test_a_commit_has_one_digest_and_its_script_runs_whatever_autocrlf_says(tmp_path):
-    (code := tmp_path / "origin/submission").mkdir(parents=True)
+    code = tmp_path / "origin/submission"
+    code.mkdir(parents=True)
     for name, content in FILES.items():
         (code / name).write_bytes(content)
     commit_all(code.parent)
     git(tmp_path, "clone", "--quiet", "--config", "core.autocrlf=true", "origin", "clone")
-    clone, copy = tmp_path / "clone/submission", tmp_path / "copy"
+    clone = tmp_path / "clone/submission"
+    copy = tmp_path / "copy"
     assert folder_digest(clone) != folder_digest(code)
 
     copy_as_committed(clone, FILES, copy)

@@ -5,11 +5,11 @@ from support.challenges import git
 
 
 def test_the_users_own_settings_in_the_environment_are_kept(tmp_path, monkeypatch):
-    for name, value in {"COUNT": "1", "KEY_0": "theirs.key", "VALUE_0": "kept"}.items():
+    for name, value in {"COUNT": "1", "KEY_0": "user.key", "VALUE_0": "kept"}.items():
         monkeypatch.setenv(f"GIT_CONFIG_{name}", value)
     read = [
-        run_git(tmp_path, "config", key, settings=[("ours.key", "added")])
-        for key in ("theirs.key", "ours.key")
+        run_git(tmp_path, "config", key, settings=[("referee.key", "added")])
+        for key in ("user.key", "referee.key")
     ]
     assert read == ["kept", "added"]
 

@@ -7,10 +7,8 @@ from mlx_referee.isolation.members import Members, _Rusage, descendants, running
 
 
 def test_the_rusage_fields_lie_where_macos_puts_them():
-    assert (_Rusage.diskio_bytesread.offset, _Rusage.lifetime_max_phys_footprint.offset) == (
-        144,
-        240,
-    )
+    assert _Rusage.diskio_bytesread.offset == 144
+    assert _Rusage.lifetime_max_phys_footprint.offset == 240
     assert ctypes.sizeof(_Rusage) == 296
 
 

@@ -50,7 +50,8 @@ def crafted(repo, *entries):
             b"".join(b"%b %b\0%b" % (mode, name, bytes.fromhex(id_)) for mode, name, id_ in items),
         )
 
-    blob, rules = store("blob", b"x"), git(repo, "rev-parse", "HEAD:contest/challenge.toml")
+    blob = store("blob", b"x")
+    rules = git(repo, "rev-parse", "HEAD:contest/challenge.toml")
     submission = tree(
         [(mode, name, tree([]) if mode == b"40000" else blob) for mode, name in entries]
     )
@@ -61,9 +62,11 @@ def crafted(repo, *entries):
 
 
 def overlay(repo, commit, **rules):
-    repository, challenge = Repository.holding(repo / "contest"), replace(CHALLENGE, **rules)
+    repository = Repository.holding(repo / "contest")
+    challenge = replace(CHALLENGE, **rules)
+    target = repo.parent / "target"
     refuse_other_changes(repository, challenge, commit)
-    lay_over(repository, challenge, commit, target := repo.parent / "target")
+    lay_over(repository, challenge, commit, target)
     return {
         path.relative_to(target).as_posix(): path.read_text()
         for path in target.rglob("*")

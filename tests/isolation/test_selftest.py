@@ -21,9 +21,9 @@ def test_a_sandbox_stops_every_escape_but_its_known_gaps(sandbox):
 
 
 def test_without_a_sandbox_every_escape_works_and_the_self_test_fails():
-    trial = self_test(Unconfined())
-    assert trial.escaped == ESCAPES
-    assert "It did not stop" in trial.fault(official=False)
+    result = self_test(Unconfined())
+    assert result.escaped == ESCAPES
+    assert "It did not stop" in result.fault(official=False)
 
 
 @linux_only
@@ -38,7 +38,8 @@ def test_without_bubblewrap_landlock_serves_a_local_run_but_no_official_run(monk
 
 @linux_only
 def test_a_bubblewrap_that_cannot_start_is_passed_over(monkeypatch, tmp_path):
-    (tool := tmp_path / "bwrap").write_text("#!/bin/sh\necho 'uid map: denied' >&2; exit 1\n")
+    tool = tmp_path / "bwrap"
+    tool.write_text("#!/bin/sh\necho 'uid map: denied' >&2; exit 1\n")
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert choose_sandbox(official=False).name == "landlock"
@@ -72,10 +73,11 @@ def test_a_probe_that_fails_outside_the_sandbox_too_counts_as_not_run(sandbox, m
             yield {**aims, "marker": "in no environment"}, udp
 
     monkeypatch.setattr(selftest, "_targets", without_the_marker)
-    trial = self_test(sandbox)
-    assert (trial.not_run, "environment" in trial.blocked) == ({"environment"}, False)
-    assert trial.fault(official=False) is None
-    assert trial.fault(official=True) is not None
+    result = self_test(sandbox)
+    assert result.not_run == {"environment"}
+    assert "environment" not in result.blocked
+    assert result.fault(official=False) is None
+    assert result.fault(official=True) is not None
 
 
 def test_each_seatbelt_worker_has_a_capped_shader_cache_that_goes_with_it(tmp_path, monkeypatch):
@@ -104,10 +106,11 @@ def test_each_seatbelt_worker_has_a_capped_shader_cache_that_goes_with_it(tmp_pa
 
 
 def test_seatbelts_denials_are_the_workers_own_lines_of_the_log(tmp_path, monkeypatch):
-    monkeypatch.setattr(seatbelt, "LOG_TOOL", tool := tmp_path / "log")
+    tool = tmp_path / "log"
+    monkeypatch.setattr(seatbelt, "LOG_TOOL", tool)
     assert Seatbelt().logged_denials(1) is None
-    ours = "kernel[0:1] (Sandbox) Sandbox: python3.12(71) deny(1) mach-lookup com.apple.x"
-    theirs = "kernel[0:1] (Sandbox) Sandbox: Mail(9) deny(1) file-read-data /Users/a/letter"
-    tool.write_text(f"#!/bin/sh\necho '{ours}\n{theirs}\n{ours}'\n")
+    worker = "kernel[0:1] (Sandbox) Sandbox: python3.12(71) deny(1) mach-lookup com.apple.x"
+    other = "kernel[0:1] (Sandbox) Sandbox: Mail(9) deny(1) file-read-data /Users/a/letter"
+    tool.write_text(f"#!/bin/sh\necho '{worker}\n{other}\n{worker}'\n")
     tool.chmod(0o755)
     assert Seatbelt().logged_denials(1) == ["deny(1) mach-lookup com.apple.x"]

@@ -33,7 +33,8 @@ def start(sandbox, tmp_path):
     trees = []
 
     def start(code, **caps):
-        limits = replace(Caps(1e9, 8, 1e6, {tmp_path: 1e6}), **caps)
+        usual = Caps(memory_bytes=1e9, processes=8, output_bytes=1e6, disk_bytes={tmp_path: 1e6})
+        limits = replace(usual, **caps)
         argv = [str(EXECUTABLE), "-I", "-S", "-c", PRELUDE + textwrap.dedent(code)]
         mounts = Mounts(tuple(Launcher(sandbox).python_paths), tmp_path)
         trees.append(sandbox.start(argv, mounts, {"LANG": "C.UTF-8"}, limits))
@@ -125,7 +126,8 @@ def test_a_frozen_tree_does_no_work_until_it_is_thawed(start, tmp_path):
                 time.sleep(0.01)
         time.sleep(60)
     """)
-    wait_for((ticks := tmp_path / "ticks").exists)
+    ticks = tmp_path / "ticks"
+    wait_for(ticks.exists)
     members = psutil.Process(tree._supervisor.pid).children(recursive=True)
     assert tree.usage().processes == 2
     tree.freeze()
@@ -194,7 +196,8 @@ def test_a_timer_undoes_a_signal_but_not_the_freezer_and_its_time_is_seen(
 
 @pytest.mark.skipif(not reserved_cores(1), reason="needs Linux and two cores")
 def test_a_pinned_tree_cannot_leave_its_cores_and_the_referee_keeps_off_them(start):
-    cores, everywhere = reserved_cores(1), os.sched_getaffinity(0)
+    cores = reserved_cores(1)
+    everywhere = os.sched_getaffinity(0)
     code = f"os.sched_setaffinity(0, {everywhere}); reply(json.dumps(list(os.sched_getaffinity(0))).encode())"
     assert json.loads(read(start(code, cores=cores))) == list(cores)
     with keeping_off(cores):
@@ -211,10 +214,8 @@ def test_the_peak_memory_can_be_started_afresh(start):
 
 
 def test_a_pause_of_the_referee_is_not_the_workers_timeout(start, monkeypatch):
-    tree, paused = (
-        start("reply(); os.read(int(os.environ['MLX_REFEREE_PIPE'].split(',')[0]), 1); reply()"),
-        [],
-    )
+    tree = start("reply(); os.read(int(os.environ['MLX_REFEREE_PIPE'].split(',')[0]), 1); reply()")
+    paused = []
     read(tree)
     poller = tree._pollers[tree._replies]
 

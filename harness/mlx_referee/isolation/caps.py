@@ -14,6 +14,7 @@ from mlx_referee.errors import Code, RunError
 from mlx_referee.storage.trees import disk_use
 
 THREADS_PER_PROCESS = 64
+_CONTAINER = Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,15 @@ def enforce_caps(usage: Usage, limits: Caps) -> None:
         raise RunError(Code.PROCESS_LIMIT, f"The limit is {limits.threads} threads.")
     if usage.peak_memory_bytes > limits.memory_bytes:
         raise RunError(Code.MEMORY_LIMIT, f"The limit is {limits.memory_bytes / 1e9:g} GB.")
+    _enforce_disk_caps(usage, limits)
+
+
+def _enforce_disk_caps(usage: Usage, limits: Caps) -> None:
+    """A deleted file is in no folder, so it counts against the room that is left in all of them."""
     room = -usage.unlinked_disk_bytes
     for folder, allowed in limits.disk_bytes.items():
-        if (used := disk_use(folder)) > allowed:
+        used = disk_use(folder)
+        if used > allowed:
             raise RunError(Code.DISK_LIMIT, f"The limit is {allowed / 1e9:g} GB.")
         room += allowed - used
     if room < 0:
@@ -58,33 +65,32 @@ def enforce_caps(usage: Usage, limits: Caps) -> None:
         )
 
 
-_CONTAINER = Path("/sys/fs/cgroup")
-
-
 def usable_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
     with suppress(OSError, ValueError):  # without a limit, the file says "max"
-        quota, period = map(int, (_CONTAINER / "cpu.max").read_text().split())
-        cores = min(cores, math.ceil(quota / period))
+        quota, period = (_CONTAINER / "cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
     return cores
 
 
 def reserved_cores(count: int) -> tuple[int, ...]:
     """Choose cores for the workers, or none if that would be all. macOS cannot pin a process."""
-    cores: list[int] = []
-    if sys.platform == "linux":
-        cores = sorted(os.sched_getaffinity(0))
+    if sys.platform != "linux":
+        return ()
+    cores = sorted(os.sched_getaffinity(0))
     return tuple(cores[-count:]) if 0 < count < len(cores) else ()
 
 
 def spare_cores(reserved: Sequence[int]) -> list[tuple[int, ...]]:
     """Cut the other cores into sets of the same size as the reserved one."""
-    others: list[int] = []
-    if sys.platform == "linux" and reserved:
-        others = sorted(os.sched_getaffinity(0).difference(reserved))
-        del others[max(usable_cores() - len(reserved), 0) :]
-    return list(zip(*[iter(others)] * len(reserved), strict=False))
+    if sys.platform != "linux" or not reserved:
+        return []
+    size = len(reserved)
+    others = sorted(os.sched_getaffinity(0).difference(reserved))
+    spare = min(len(others), usable_cores() - size)  # a container's quota may allow fewer
+    return [tuple(others[index * size : (index + 1) * size]) for index in range(spare // size)]
 
 
 @contextmanager

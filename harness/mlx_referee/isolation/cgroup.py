@@ -17,7 +17,7 @@ import psutil
 from mlx_referee.errors import UsageError
 
 _SETTING = "MLX_REFEREE_CGROUP"
-_NAME = re.compile(r"mlx-referee-([0-9]+)-[0-9a-f]{8}")
+_NAME = re.compile(r"mlx-referee-(?P<referee_pid>[0-9]+)-[0-9a-f]{8}")
 
 
 class Cgroup:
@@ -52,7 +52,8 @@ class Cgroup:
 
     def cpu_seconds(self) -> float:
         """Sum the time of every process that was ever a member."""
-        return int(os.pread(self._usage, 256, 0).split()[1]) / 1e6
+        words = os.pread(self._usage, 256, 0).split()  # the file begins "usage_usec NUMBER"
+        return int(words[1]) / 1e6
 
     def close(self) -> None:
         for descriptor in (self._switch, self._events, self._usage):
@@ -63,7 +64,8 @@ class Cgroup:
 
 def new_cgroup(tasks: int) -> Cgroup | None:
     """Make a child of the referee's own group, so that the referee's limits still hold."""
-    if (parent := _delegated()) is None:
+    parent = _delegated_group()
+    if parent is None:
         return None
     _remove_abandoned(parent)
     path = parent / f"mlx-referee-{os.getpid()}-{secrets.token_hex(4)}"
@@ -76,7 +78,8 @@ def new_cgroup(tasks: int) -> Cgroup | None:
         return None
 
 
-def _delegated() -> Path | None:
+def _delegated_group() -> Path | None:
+    """Find the referee's own group, if the referee may move processes within it."""
     setting = os.environ.get(_SETTING, "").strip().lower() or "auto"
     if setting not in ("auto", "off"):
         raise UsageError(f"{_SETTING} must be auto or off.")
@@ -84,8 +87,10 @@ def _delegated() -> Path | None:
         return None
     with suppress(OSError):
         own = re.search(r"(?m)^0::/(.*)$", Path("/proc/self/cgroup").read_text())
-        for mount in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified") if own else ():
-            group = Path(mount, own[1] if own else "")
+        if own is None:
+            return None
+        for mount in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"):
+            group = Path(mount, own[1])
             members = group / "cgroup.procs"
             if os.access(members, os.W_OK) and str(os.getpid()) in members.read_text().split():
                 return group
@@ -95,6 +100,7 @@ def _delegated() -> Path | None:
 def _remove_abandoned(parent: Path) -> None:
     """Remove dead referees' groups. The kernel spares any that still has a member."""
     for path in parent.iterdir():
-        if (found := _NAME.fullmatch(path.name)) and not psutil.pid_exists(int(found[1])):
+        found = _NAME.fullmatch(path.name)
+        if found and not psutil.pid_exists(int(found["referee_pid"])):
             with suppress(OSError):
                 path.rmdir()

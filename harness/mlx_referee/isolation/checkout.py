@@ -13,32 +13,40 @@ from mlx_referee.isolation.git import Repository
 from mlx_referee.storage import trees
 
 _CONVERTED = (["i/lf", "w/crlf"], ["i/lf", "w/mixed"])
+"""The line ends of a converted file, in the index and in the work tree, as git lists them."""
 
 
 def copy_as_committed(source: Path, names: Collection[str], target: Path) -> None:
     trees.copy_files(source, names, target)
-    for name in _converted(source).intersection(names):
+    for name in _converted_files(source).intersection(names):
         with (target / name).open("wb") as file:
-            file.writelines(_lines(source / name))
+            file.writelines(_committed_lines(source / name))
 
 
 def committed_digest(folder: Path) -> str:
     """Return the digest that `copy_as_committed` would give the folder's copy."""
-    converted, digests = _converted(folder), {}
+    converted = _converted_files(folder)
+    digests = {}
     for name in trees.list_files(folder, math.inf, skip=trees.LITTER):
         if name in converted:
-            digests[name] = hashlib.sha256(b"".join(_lines(folder / name))).hexdigest()
+            content = b"".join(_committed_lines(folder / name))
+            digests[name] = hashlib.sha256(content).hexdigest()
         else:
             digests[name] = trees.file_sha256(folder / name)
     return trees.digest_of(digests)
 
 
-def _converted(folder: Path) -> set[str]:
-    listing = Repository(folder, "").ask("ls-files", "--eol", "-z") or ""
-    entries = (entry.partition("\t") for entry in listing.split("\0"))
-    return {name for ends, _, name in entries if ends.split()[:2] in _CONVERTED}
+def _converted_files(folder: Path) -> set[str]:
+    listing = Repository(folder, prefix="").ask("ls-files", "--eol", "-z") or ""
+    converted = set()
+    for entry in listing.split("\0"):
+        line_ends, _, name = entry.partition("\t")
+        if line_ends.split()[:2] in _CONVERTED:
+            converted.add(name)
+    return converted
 
 
-def _lines(path: Path) -> Iterator[bytes]:
+def _committed_lines(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        yield from (line.replace(b"\r\n", b"\n") for line in file)
+        for line in file:
+            yield line.replace(b"\r\n", b"\n")

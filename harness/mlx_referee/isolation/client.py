@@ -20,6 +20,7 @@ _FULL_DISK_BYTES = 1 << 20
 _QUOTED_BYTES = 4000
 _DYING_SECONDS = 20
 _CODES = {code.value: code for code in Code if code in protocol.ERRORS_IN_WORDS}
+"""The only failure codes that a worker may name. Any other kind of error is a crash."""
 
 
 class _Reply(msgspec.Struct, Generic[T], forbid_unknown_fields=True):
@@ -51,31 +52,37 @@ class Worker:
         self._aliases = aliases
         self._buffer = bytearray()
         self._nonces = _nonces()
-        self._nonce = self._op = ""
+        self._nonce = ""
+        self._op = ""
 
     def call(self, op: str, kind: type[T], seconds: float, **arguments: Any) -> T:
+        """Send a request, and return its result, which must have the type `kind`."""
         deadline = monotonic() + seconds
         self.send(op, deadline, **arguments)
         return self.receive(kind, deadline)
 
     def send(self, op: str, deadline: float, **arguments: Any) -> str:
         """Send a request, and return its nonce."""
-        self._nonce, self._op = next(self._nonces), op
+        self._nonce = next(self._nonces)
+        self._op = op
+        request = {"op": op, "nonce": self._nonce, **arguments}
         try:
-            self.tree.write(protocol.frame({"op": op, "nonce": self._nonce, **arguments}), deadline)
+            self.tree.write(protocol.frame(request), deadline)
         except (EOFError, RunError) as error:
             raise self._explain(error) from None
         return self._nonce
 
     def receive(self, kind: type[T], deadline: float) -> T:
-        return self.receive_any(kind, deadline, (self._nonce,))[1]
+        """Return the next result of the latest request."""
+        _, result = self.receive_any(kind, deadline, (self._nonce,))
+        return result
 
     def has_reply(self, deadline: float) -> bool:
         """Wait for a reply to begin, and say whether one did."""
         return bool(self._buffer) or self.tree.readable(deadline)
 
     def receive_any(self, kind: type[T], deadline: float, nonces: Container[str]) -> tuple[str, T]:
-        """Return the next reply to one of several open requests."""
+        """Return the nonce and the result of the next reply to one of several open requests."""
         try:
             body = self._next_body(deadline)
         except (EOFError, RunError) as error:
@@ -93,39 +100,50 @@ class Worker:
         return reply.nonce, reply.result
 
     def _next_body(self, deadline: float) -> bytearray:
-        buffer, start = self._buffer, protocol.HEADER.size
+        buffer = self._buffer
+        start = protocol.HEADER.size
         while len(buffer) < start:
             buffer += self.tree.read(deadline)
         (length,) = protocol.HEADER.unpack_from(buffer)
         if length > self._max_reply_bytes:
             raise RunError(Code.PROTOCOL_VIOLATION, "A reply is over the size limit.")
-        while len(buffer) < start + length:
+        end = start + length
+        while len(buffer) < end:
             buffer += self.tree.read(deadline)
-        body = buffer[start : start + length]
-        del buffer[: start + length]
+        body = buffer[start:end]
+        del buffer[:end]
         return body
 
     def _explain(self, error: EOFError | RunError) -> RunError:
+        """Make the error for a pipe that was closed, or for a wait that a cap or the time ended."""
         if isinstance(error, RunError):
-            waited = error.code is Code.TIMEOUT
-            return self.failure(error.code, f"No answer to {self._op}.") if waited else error
-        code = self.tree.exit_code(seconds=_DYING_SECONDS)
-        if code is None:
+            if error.code is Code.TIMEOUT:
+                return self.failure(Code.TIMEOUT, f"No answer to {self._op}.")
+            return error
+        exit_code = self.tree.exit_code(seconds=_DYING_SECONDS)
+        if exit_code is None:
             return RunError(Code.PROTOCOL_VIOLATION, "The worker closed its pipe.")
-        if code == 0:
+        if exit_code == 0:
             return self.failure(Code.STOPPED_SHORT, f"The worker exited during {self._op}.")
-        named = code - 128 in set(signal.Signals)
-        how = signal.Signals(code - 128).name if named else f"exit code {code}"
-        return self.failure(Code.CRASHED, f"The worker ended with {how} during {self._op}.")
+        ending = _describe_exit(exit_code)
+        return self.failure(Code.CRASHED, f"The worker ended with {ending} during {self._op}.")
 
     def failure(self, code: Code, message: str) -> RunError:
         """Make the error for a fault, with the end of what the worker printed."""
         self.tree.enforce()  # a broken cap is the cause of whatever followed it
         if shutil.disk_usage(self.scratch).free < _FULL_DISK_BYTES:
             return RunError(Code.ENVIRONMENT_BROKEN, "The disk is full.")
-        self.tree.exit_code(seconds=0)
-        if printed := self.tree.output[-_QUOTED_BYTES:].decode(errors="replace").strip():
+        self.tree.exit_code(seconds=0)  # this collects the rest of its output
+        printed = self.tree.output[-_QUOTED_BYTES:].decode(errors="replace").strip()
+        if printed:
             message = f"It printed:\n{printed}\n\n{message}"
         for path, alias in self._aliases.items():
             message = message.replace(f"{path}/", alias)
         return RunError(code, message)
+
+
+def _describe_exit(exit_code: int) -> str:
+    try:
+        return signal.Signals(exit_code - 128).name
+    except ValueError:
+        return f"exit code {exit_code}"

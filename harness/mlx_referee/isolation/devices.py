@@ -14,6 +14,7 @@ from mlx_referee.isolation.client import Worker
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.tree import ProcessTree
 
+_START_SECONDS = 120
 _DRAIN_SECONDS = 60
 _BUSY: Any = bool | None
 _NVIDIA_BRAKES = 0x08 | 0x20 | 0x40 | 0x80
@@ -40,7 +41,8 @@ class DeviceWatch:
 
     def throttling(self) -> bool:
         """Say whether the device reports that heat or power is slowing it."""
-        before, self._throttlings = self._throttlings, _throttlings()
+        before = self._throttlings
+        self._throttlings = _throttlings()
         return self._throttlings > before
 
 
@@ -50,7 +52,7 @@ class CudaWatch(DeviceWatch):
         self._probe = probe
 
     def drain(self) -> bool:
-        with _no_contestants_fault():
+        with _blaming_the_machine():
             self._probe.tree.skip_checks()  # it is trusted, and a side may pay for this wait
             busy: bool | None = self._probe.call(
                 "wait_until_idle", _BUSY, 2 * _DRAIN_SECONDS, patience=_DRAIN_SECONDS
@@ -60,36 +62,45 @@ class CudaWatch(DeviceWatch):
         return busy
 
     def used_bytes(self) -> int:
-        with _no_contestants_fault():
+        with _blaming_the_machine():
             return self._probe.call("used_bytes", int, _DRAIN_SECONDS)
 
     def throttling(self) -> bool:
         query = "--query-gpu=clocks_throttle_reasons.active"
-        reasons = re.findall(rb"0x[0-9a-fA-F]+", _output("nvidia-smi", query, "--format=csv"))
-        return any(int(each, 16) & _NVIDIA_BRAKES for each in reasons) or super().throttling()
+        printed = _output("nvidia-smi", query, "--format=csv")
+        for reasons in re.findall(rb"0x[0-9a-fA-F]+", printed):
+            if int(reasons, 16) & _NVIDIA_BRAKES:
+                return True
+        return super().throttling()
 
 
 class MetalWatch(DeviceWatch):
-    """Metal runs processes side by side, so no kernel would wait. Its registry keeps accounts."""
+    """Reads each process's GPU time from the I/O Registry.
+
+    Metal runs processes side by side, so a probe's kernel would not wait for a worker's.
+    """
 
     def busy_seconds(self, tree: ProcessTree) -> float:
         clients = _output("/usr/sbin/ioreg", "-a", "-r", "-c", "AGXDeviceUserClient")
         return gpu_seconds(clients, tree.pids())
 
     def throttling(self) -> bool:
-        pressure = _output("/usr/bin/notifyutil", "-g", "com.apple.system.thermalpressurelevel")
-        return pressure.split()[-1:] not in ([], [b"0"])
+        printed = _output("/usr/bin/notifyutil", "-g", "com.apple.system.thermalpressurelevel")
+        words = printed.split()
+        return bool(words) and words[-1] != b"0"
 
 
 def gpu_seconds(registry: bytes, pids: Collection[int]) -> float:
     """Sum these processes' time on the GPU, from `ioreg -a`'s list of the GPU's clients."""
+    if not registry.strip():
+        return 0.0
     creators = tuple(f"pid {pid}," for pid in pids)
-    return 1e-9 * sum(
-        int(usage.get("accumulatedGPUTime", 0))
-        for client in (plistlib.loads(registry) if registry.strip() else ())
-        if client.get("IOUserClientCreator", "").startswith(creators)
-        for usage in client.get("AppUsage", ())
-    )
+    nanoseconds = 0
+    for client in plistlib.loads(registry):
+        if client.get("IOUserClientCreator", "").startswith(creators):
+            for usage in client.get("AppUsage", ()):
+                nanoseconds += int(usage.get("accumulatedGPUTime", 0))
+    return 1e-9 * nanoseconds
 
 
 @contextmanager
@@ -100,13 +111,14 @@ def watch_device(launcher: Launcher, device: Device) -> Iterator[DeviceWatch]:
     # Closed by hand: an error that passed through `trusted` would be blamed on the machine.
     with closing(ExitStack()) as stack:
         probe = stack.enter_context(launcher.trusted("card"))
-        with _no_contestants_fault():
-            probe.call("start", type(None), 120, device=launcher.settings.device)
+        with _blaming_the_machine():
+            probe.call("start", type(None), _START_SECONDS, device=launcher.settings.device)
         yield CudaWatch(probe)
 
 
 @contextmanager
-def _no_contestants_fault() -> Iterator[None]:
+def _blaming_the_machine() -> Iterator[None]:
+    """The probe is trusted, so its failure is never a contestant's."""
     try:
         yield
     except RunError as error:

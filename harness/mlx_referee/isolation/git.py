@@ -18,7 +18,7 @@ MAX_LISTING_BYTES = 1 << 22
 GIT_SECONDS = 600
 _GIT = ("git", "--no-replace-objects", "--no-optional-locks", "-c", "core.fsmonitor=false")
 # Inside a git hook, these would point every command at the caller's own repository.
-_OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 class GitError(RefereeError):
@@ -33,10 +33,12 @@ def run_git(
 ) -> str:
     """Run git with access to origin. Return its output, or raise GitError with its words."""
     _log.debug("Running git %s.", arguments[0])  # the rest may hold an address with a password
+    environment = _environment([*settings, *_authorisation()])
+    environment.update(env or {})
     try:
         done = subprocess.run(
             [*_GIT, "-C", str(folder), *arguments],
-            env={**_environment([*settings, *_authorisation()]), **(env or {})},
+            env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=GIT_SECONDS,
@@ -44,14 +46,20 @@ def run_git(
     except subprocess.TimeoutExpired:
         raise GitError(f"git {arguments[0]} took over {GIT_SECONDS} s.") from None
     if done.returncode != 0:
-        said = re.sub(r"//[^/\s]*@", "//", done.stderr.decode(errors="replace"))[-1000:].strip()
-        raise GitError(f"git {arguments[0]} failed:\n{said}")
+        said = _without_logins(done.stderr.decode(errors="replace"))
+        raise GitError(f"git {arguments[0]} failed:\n{said[-1000:].strip()}")
     return done.stdout.decode(errors="replace").strip()
+
+
+def _without_logins(text: str) -> str:
+    """Remove the name and the password from every address."""
+    return re.sub(r"//[^/\s]*@", "//", text)
 
 
 def _authorisation() -> list[tuple[str, str]]:
     """Make settings that send the token only to GitHub, never to a disk or a command line."""
-    token, server = os.environ.get("GITHUB_TOKEN"), os.environ.get("GITHUB_SERVER_URL")
+    token = os.environ.get("GITHUB_TOKEN")
+    server = os.environ.get("GITHUB_SERVER_URL")
     if not (token and server):
         return []
     login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
@@ -62,11 +70,15 @@ def _authorisation() -> list[tuple[str, str]]:
 
 def _environment(settings: Sequence[tuple[str, str]]) -> dict[str, str]:
     """Build git's environment. `settings` follow the user's own, such as safe.directory."""
-    env = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
-    first = int(count) if (count := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+    env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+    count = env.get("GIT_CONFIG_COUNT", "")
+    first = int(count) if count.isdecimal() else 0
     for index, (key, value) in enumerate(settings, start=first):
-        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-    return env | {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(first + len(settings))}
+        env[f"GIT_CONFIG_KEY_{index}"] = key
+        env[f"GIT_CONFIG_VALUE_{index}"] = value
+    env["GIT_CONFIG_COUNT"] = str(first + len(settings))
+    env["GIT_TERMINAL_PROMPT"] = "0"
+    return env
 
 
 @dataclass(frozen=True)
@@ -78,11 +90,13 @@ class Repository:
 
     @classmethod
     def holding(cls, folder: Path) -> "Repository | None":
-        outside = cls(folder, "")
-        root, prefix = (
-            outside.ask("rev-parse", flag) for flag in ("--show-toplevel", "--show-prefix")
-        )
-        return None if root is None or prefix is None else cls(Path(root), prefix)
+        """Find the repository that `folder` is in, if there is one."""
+        here = cls(folder, prefix="")
+        root = here.ask("rev-parse", "--show-toplevel")
+        prefix = here.ask("rev-parse", "--show-prefix")
+        if root is None or prefix is None:
+            return None
+        return cls(Path(root), prefix)
 
     def fetching_into(self, folder: Path) -> "Repository":
         """Return this repository with new objects going to `folder`, not to the checkout."""
@@ -110,7 +124,8 @@ class Repository:
 
     def fetch_pull_request(self, number: int) -> str:
         """Fetch a pull request, and return its head."""
-        if (head := self.fetch(f"refs/pull/{number}/head")) is None:
+        head = self.fetch(f"refs/pull/{number}/head")
+        if head is None:
             raise GitError(
                 f"git could not fetch pull request {number} from origin. Check the number, the"
                 " connection and the token."
@@ -118,9 +133,10 @@ class Repository:
         return head
 
     def fetch(self, ref: str) -> str | None:
-        flags = ("--quiet", "--no-tags", "--no-auto-gc", "--no-recurse-submodules")
+        """Fetch a ref from origin. Return its commit, or None if that fails."""
+        command = ("fetch", "--quiet", "--no-tags", "--no-auto-gc", "--no-recurse-submodules")
         try:
-            run_git(self.root, "fetch", *flags, "origin", ref, env=self.env)
+            run_git(self.root, *command, "origin", ref, env=self.env)
         except GitError:
             return None
         return self.resolve("FETCH_HEAD")
@@ -128,17 +144,20 @@ class Repository:
     def clean_head(self) -> str | None:
         """Return the checked-out commit, if the challenge's folder is exactly as it has it."""
         folder = f":(literal){self.prefix}" if self.prefix else "."
-        untouched = self.ask("ls-files", folder) and self.ask("status", "--porcelain", folder) == ""
-        return self.resolve("HEAD") if untouched else None
+        if not self.ask("ls-files", folder):
+            return None
+        if self.ask("status", "--porcelain", folder) != "":
+            return None
+        return self.resolve("HEAD")
 
     @contextmanager
     def start(self, *arguments: str) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
+        """Start git with no token. Yield the process and its output, and kill it afterwards."""
         _log.debug("Running git %s.", arguments[0])
-        command, pipe = [*_GIT, "-C", str(self.root), *arguments], subprocess.PIPE
         with subprocess.Popen(
-            command,
-            stdin=pipe,
-            stdout=pipe,
+            [*_GIT, "-C", str(self.root), *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env={**_environment(()), **self.env},
         ) as git:

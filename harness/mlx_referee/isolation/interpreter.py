@@ -22,11 +22,11 @@ _BOOT = (
 
 def library_paths() -> list[Path]:
     """List the folders of installed packages, without the current one or PYTHONPATH."""
-    installed = [
-        Path(entry).resolve()
-        for entry in sys.path
-        if Path(entry).name in ("site-packages", "dist-packages") and Path(entry).is_dir()
-    ]
+    installed = []
+    for entry in sys.path:
+        folder = Path(entry)
+        if folder.name in ("site-packages", "dist-packages") and folder.is_dir():
+            installed.append(folder.resolve())
     return list(dict.fromkeys([*installed, PACKAGE.parent]))
 
 
@@ -38,10 +38,15 @@ def interpreter_paths() -> list[Path]:
     return [EXECUTABLE, *(prefix / part for part in parts if (prefix / part).exists())]
 
 
+def import_path(first: Sequence[Path]) -> str:
+    """Join the folders that a sandboxed Python imports from, in the form of PYTHONPATH."""
+    return ":".join(str(folder) for folder in [*first, *library_paths()])
+
+
 def module_command(module: str, *arguments: str, first: Sequence[Path] = ()) -> list[str]:
     """Run a module with no site hooks, no .pth files and nothing from the environment."""
-    paths = ":".join(map(str, [*first, *library_paths()]))
-    return [str(EXECUTABLE), "-I", "-S", "-B", "-u", "-c", _BOOT, paths, module, *arguments]
+    python = [str(EXECUTABLE), "-I", "-S", "-B", "-u"]
+    return [*python, "-c", _BOOT, import_path(first), module, *arguments]
 
 
 def prime_read_only_caches() -> None:

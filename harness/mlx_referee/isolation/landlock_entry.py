@@ -10,13 +10,21 @@ import nono_py
 
 def confine(read: list[str], write: list[str]) -> None:
     allowed = nono_py.CapabilitySet()
-    for paths, mode in ((read, nono_py.AccessMode.READ), (write, nono_py.AccessMode.READ_WRITE)):
+
+    def allow(paths: list[str], mode: nono_py.AccessMode) -> None:
         for path in paths:
-            (allowed.allow_path if Path(path).is_dir() else allowed.allow_file)(path, mode)
+            if Path(path).is_dir():
+                allowed.allow_path(path, mode)
+            else:
+                allowed.allow_file(path, mode)
+
+    allow(read, nono_py.AccessMode.READ)
+    allow(write, nono_py.AccessMode.READ_WRITE)
     allowed.block_network()
     nono_py.apply_seccomp(allowed)  # plain apply() would leave UDP open
 
 
 if __name__ == "__main__":
-    confine(**json.loads(sys.argv[1]))
-    os.execv(sys.argv[2], sys.argv[2:])
+    rules, *command = sys.argv[1:]
+    confine(**json.loads(rules))
+    os.execv(command[0], command)

@@ -47,8 +47,11 @@ class Launcher:
 
     @property
     def threads(self) -> int:
+        if self.settings.threads:
+            return self.settings.threads
+        cores = len(self.cores) or usable_cores()
         # A BLAS thread that spins beside MLX's own two adds little speed and much noise.
-        return self.settings.threads or max((len(self.cores) or usable_cores()) - 1, 1)
+        return max(cores - 1, 1)
 
     def on_device(self, device: Device) -> "Launcher":
         """Pin the workers. A GPU's step is mostly host time, and the host's cores differ."""
@@ -93,7 +96,7 @@ class Launcher:
 
     def relay(self, limits: Limits, code: Path, port: int) -> AbstractContextManager[Worker]:
         """Start a worker that can run the server in `code`, and carry HTTP to it over the pipe."""
-        return self._start("relay", limits, (), code=code, port=port)
+        return self._start("relay", limits, read_only=(), code=code, port=port)
 
     @contextmanager
     def _start(
@@ -107,23 +110,25 @@ class Launcher:
         name: str = "submission",
     ) -> Iterator[Worker]:
         _log.debug("Starting a %s worker in %s, with %s.", role, self.sandbox.name, limits)
-        aliases = {code: f"{name}/"} if code else {}
+        is_submission = role == "submission"
+        code_folders = [code] if code else []
         max_reply_bytes = protocol.MAX_REPLY_BYTES if code else protocol.MAX_MESSAGE_BYTES
         with temporary_folder() as scratch:
-            gpu = self.settings.device != "cpu"
-            readable, children = (*self.python_paths, *aliases, *read_only), role != "submission"
-            mounts = Mounts(readable, scratch, tuple(outputs), gpu, children, port)
-            disk = dict.fromkeys(outputs, limits.weights_gb * 1e9)
-            disk[scratch] = limits.scratch_gb * 1e9
-            cores = self.cores if role == "submission" else ()
-            caps = Caps(
-                limits.memory_gb * 1e9, limits.processes, limits.output_mb * 1e6, disk, cores
+            mounts = Mounts(
+                read_only=(*self.python_paths, *code_folders, *read_only),
+                scratch=scratch,
+                outputs=tuple(outputs),
+                gpu=self.settings.device != "cpu",
+                children=not is_submission,
+                port=port,
             )
+            caps = _caps(limits, mounts, cores=self.cores if is_submission else ())
             argv = interpreter.module_command("mlx_referee.worker", role, first=self.packages)
             tree = self.sandbox.start(argv, mounts, self._environment(scratch), caps)
             try:
-                libraries = dict.fromkeys(reversed(self.python_paths), "")
-                aliases = {**aliases, scratch: "scratch/", **libraries}
+                aliases = dict.fromkeys(code_folders, f"{name}/")
+                aliases[scratch] = "scratch/"
+                aliases |= dict.fromkeys(reversed(self.python_paths), "")
                 yield Worker(tree, scratch, max_reply_bytes, aliases)
             finally:
                 tree.kill()
@@ -133,7 +138,7 @@ class Launcher:
             **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
             **self.tuning,
             "PATH": f"{interpreter.EXECUTABLE.parent}:/usr/local/bin:/usr/bin:/bin",
-            "PYTHONPATH": ":".join(map(str, [*self.packages, *interpreter.library_paths()])),
+            "PYTHONPATH": interpreter.import_path(first=self.packages),
             "LANG": "C.UTF-8",
             "USER": "worker",  # there is no password file to look a name up in
             "HOME": str(scratch),
@@ -142,3 +147,15 @@ class Launcher:
             "TOKENIZERS_PARALLELISM": "false",
             "TRANSFORMERS_VERBOSITY": "error",
         }
+
+
+def _caps(limits: Limits, mounts: Mounts, cores: tuple[int, ...]) -> Caps:
+    disk_bytes = dict.fromkeys(mounts.outputs, limits.weights_gb * 1e9)
+    disk_bytes[mounts.scratch] = limits.scratch_gb * 1e9
+    return Caps(
+        memory_bytes=limits.memory_gb * 1e9,
+        processes=limits.processes,
+        output_bytes=limits.output_mb * 1e6,
+        disk_bytes=disk_bytes,
+        cores=cores,
+    )

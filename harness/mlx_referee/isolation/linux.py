@@ -12,7 +12,9 @@ from mlx_referee.isolation.interpreter import module_command
 from mlx_referee.isolation.sandbox import Mounts, Sandbox
 
 _NOBODY = "65534"
-_KERNEL_FILES = ("/proc/cpuinfo", "/proc/meminfo", "/dev/urandom", "/dev/zero")
+_KERNEL_FILES = tuple(
+    Path(name) for name in ("/proc/cpuinfo", "/proc/meminfo", "/dev/urandom", "/dev/zero")
+)
 # Not all of /proc, which would show other processes' environments.
 _DRIVER_FILES = tuple(
     Path("/proc", name) for name in ("self", "devices", "driver/nvidia", "sys/vm/mmap_min_addr")
@@ -28,7 +30,7 @@ _NVIDIA = "/usr/local/cuda /usr/local/nvidia /sys/module /sys/bus/pci /sys/devic
 
 
 class Bubblewrap(Sandbox):
-    """Namespaces: an empty world that holds only the mounts."""
+    """Confines with namespaces, in an empty file system that holds only the mounts."""
 
     name = "bubblewrap"
     remedy = (
@@ -46,7 +48,8 @@ class Bubblewrap(Sandbox):
             raise FileNotFoundError("bwrap is not on PATH")
         command = [tool, "--unshare-all", "--unshare-user", "--die-with-parent"]
         command += ["--uid", _NOBODY, "--gid", _NOBODY, "--cap-drop", "ALL", "--hostname", "worker"]
-        command += ["--disable-userns"] if _can_disable_userns(tool) else []
+        if _can_disable_userns(tool):
+            command.append("--disable-userns")
         command += ["--proc", "/proc", "--dev", "/dev"]
         # Shared memory is scratch too, so that it counts towards the same cap.
         command += ["--bind", str(mounts.scratch), "/dev/shm"]
@@ -55,22 +58,24 @@ class Bubblewrap(Sandbox):
             command += ["--ro-bind", str(path), str(path)]
         for path in mounts.writable:
             command += ["--bind", str(path), str(path)]
-        for path in gpu_devices() if mounts.gpu else []:
-            command += ["--dev-bind", str(path), str(path)]
+        if mounts.gpu:
+            for path in gpu_devices():
+                command += ["--dev-bind", str(path), str(path)]
         # / and /dev are memory file systems: left writable, they would be uncapped storage.
-        # The CUDA driver fails unless it can name its threads in /proc.
-        for folder in ("/", "/dev") if driver else ("/", "/dev", "/proc"):
-            command += ["--remount-ro", folder]
+        command += ["--remount-ro", "/", "--remount-ro", "/dev"]
+        if not driver:  # the CUDA driver fails unless it can name its threads in /proc
+            command += ["--remount-ro", "/proc"]
         return [*command, "--chdir", str(mounts.scratch), "--", *argv]
 
 
 @cache
 def _can_disable_userns(tool: str) -> bool:
-    return b"--disable-userns" in subprocess.run([tool, "--help"], capture_output=True).stdout
+    usage = subprocess.run([tool, "--help"], capture_output=True).stdout
+    return b"--disable-userns" in usage
 
 
 class Landlock(Sandbox):
-    """With seccomp. It needs no root and no namespaces, but leaves gaps."""
+    """Confines with Landlock and seccomp. It needs no root and no namespaces, but leaves gaps."""
 
     name = "landlock"
     remedy = "It needs Linux 5.13 or later with Landlock enabled, and the nono-py package."
@@ -79,15 +84,17 @@ class Landlock(Sandbox):
     serves = False
 
     def system_paths(self) -> list[Path]:
-        return [*_existing(_SYSTEM), *map(Path, _KERNEL_FILES)]
+        return [*_existing(_SYSTEM), *_KERNEL_FILES]
 
     def confine(self, argv: Sequence[str], mounts: Mounts) -> list[str]:
         read = [*self.system_paths(), *mounts.read_only]
         write = [*mounts.writable, Path("/dev/null")]
         if mounts.gpu and gpu_devices():
-            read += [*gpu_paths(), *(path for path in _DRIVER_FILES if path.exists())]
-            write += [*gpu_devices(), Path("/proc/self/task")]  # the driver names its threads
-        rules = json.dumps({"read": list(map(str, read)), "write": list(map(str, write))})
+            read += gpu_paths()
+            read += [path for path in _DRIVER_FILES if path.exists()]
+            write += gpu_devices()
+            write.append(Path("/proc/self/task"))  # the driver names its threads
+        rules = json.dumps({"read": read, "write": write}, default=str)
         return module_command("mlx_referee.isolation.landlock_entry", rules, *argv)
 
 

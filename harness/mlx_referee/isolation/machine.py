@@ -40,7 +40,7 @@ def describe_machine(launcher: Launcher) -> Machine:
     wanted = launcher.settings.device
     device = "cpu" if wanted == "cpu" else "auto"  # a worker that lacks its GPU would crash
     with launcher.trusted("backend") as worker:
-        facts = worker.call("describe", dict[str, Any], 120, device=device)
+        facts = worker.call("describe", dict[str, Any], seconds=120, device=device)
         facts["freezer"] = "cgroup" if worker.tree.has_cgroup else "signals"
     if wanted == "gpu" and facts["device"] == "cpu":
         raise NoGpuError
@@ -57,9 +57,13 @@ def describe_machine(launcher: Launcher) -> Machine:
 
 
 def machine_warnings(machine: Machine) -> list[str]:
-    warnings = [SLOW_BLAS] if machine.device == "cpu" and not machine.blas_tuned else []
+    warnings = []
+    if machine.device == "cpu" and not machine.blas_tuned:
+        warnings.append(SLOW_BLAS)
     wants_compiler = sys.platform == "linux" and "MLX_DISABLE_COMPILE" not in os.environ
-    return warnings + ([NO_COMPILER] if wants_compiler and not machine.compile else [])
+    if wants_compiler and not machine.compile:
+        warnings.append(NO_COMPILER)
+    return warnings
 
 
 def _processor() -> str:
@@ -73,4 +77,7 @@ def _processor() -> str:
 
 
 def _as_label(value: Any) -> Any:
-    return re.sub(r"[^ -~]", "?", value)[:200] if isinstance(value, str) else value
+    """Make a text short and printable ASCII. Leave any other value as it is."""
+    if isinstance(value, str):
+        return re.sub(r"[^ -~]", "?", value)[:200]
+    return value

@@ -13,11 +13,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
+from typing import NamedTuple
 
 import psutil
 
 _SETTLE_SECONDS = 0.002
 _AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+_MOST_CHILDREN = 8192  # twice the highest limits.processes
+_RUSAGE_INFO_V4 = 4
+
+ProcessKey = tuple[int, int]
+"""A process's id, and its inode in /proc, which a reused id does not keep.
+
+It is a plain tuple because every look makes one for each process on the machine.
+"""
 
 
 @dataclass(frozen=True)
@@ -30,10 +39,16 @@ class Unlinked:
     """Whether a process keeps the referee from looking."""
 
 
+class _UnlinkedFile(NamedTuple):
+    size: int
+    in_memory: bool
+
+
 class Members:
-    def __init__(self, root: int, older: Set[tuple[int, int]]) -> None:
+    def __init__(self, root: int, older: Set[ProcessKey]) -> None:
         """`older` is what `running_processes` gave before the root began. None of it can join."""
-        self._root, self._older = psutil.Process(root), older
+        self._root = psutil.Process(root)
+        self._older = older
         self._known: list[psutil.Process] = []
         self._newest: bytes | None = None
         self._hiding: set[psutil.Process] = set()
@@ -48,14 +63,18 @@ class Members:
         return self._newest is None or self._newest != _newest_process()
 
     def look(self) -> None:
+        """Find the root's descendants anew. The other methods act on what this last found."""
         self._newest = _newest_process()
+        if sys.platform == "darwin":
+            self._known = descendants(self._root, _child_ids_on_macos)
+            return
         # psutil's own walk would ask about every process on the machine.
         children: defaultdict[int, list[int]] = defaultdict(list)
         for pid, _ in running_processes() - self._older:
             with suppress(psutil.Error):
-                children[psutil.Process(pid).ppid()].append(pid)
-        child_ids = _child_ids if sys.platform == "darwin" else children.__getitem__
-        self._known = descendants(self._root, child_ids)
+                parent = psutil.Process(pid).ppid()
+                children[parent].append(pid)
+        self._known = descendants(self._root, lambda parent: children[parent])
 
     def signal(self, number: int) -> None:
         for member in self._known:
@@ -65,19 +84,18 @@ class Members:
     def stop(self) -> None:
         """Stop all, then wait a moment: a thread's time is counted as it leaves the core."""
         self.signal(signal.SIGSTOP)
-        patience = monotonic() + _SETTLE_SECONDS
+        deadline = monotonic() + _SETTLE_SECONDS
         for member in self._known:
             with suppress(psutil.Error):
-                while member.status() not in _AT_REST and monotonic() < patience:
+                while member.status() not in _AT_REST and monotonic() < deadline:
                     os.sched_yield()
 
     def peak_bytes(self, cap: float) -> int:
         """Sum the peaks. Discount pages that forks share only over the cap, as that is slow."""
         peaks = [peak_bytes(member.pid) for member in self._known]
-        if sys.platform != "linux":
-            return sum(peaks)
-        if sum(peaks) <= cap:
-            return sum(peaks)
+        total = sum(peaks)
+        if sys.platform != "linux" or total <= cap:
+            return total
         shares = 0
         for member, peak in zip(self._known, peaks, strict=True):
             try:
@@ -99,8 +117,8 @@ class Members:
             with suppress(psutil.Error, OSError):
                 times = member.cpu_times()
                 own = times.user + times.system
-                if psutil.LINUX:  # those come in steps of 10 ms; this is clock_getcpuclockid's
-                    own = time.clock_gettime(~member.pid << 3 | 2)
+                if psutil.LINUX:  # there, those two come in steps of 10 ms
+                    own = time.clock_gettime(_cpu_clock_id(member.pid))
                 total = own + times.children_user + times.children_system
                 self._cpu[member] = max(total, self._cpu.get(member, 0))
         return sum(self._cpu.values())
@@ -116,31 +134,47 @@ class Members:
         return total
 
     def unlinked(self, helpers: int) -> Unlinked:
-        files: dict[tuple[int, int], tuple[bool, int]] = {}
-        hiding, self._hiding = self._hiding, set()
+        """Sum the open files that have no name. The first `helpers` members are the sandbox's."""
+        files: dict[tuple[int, int], _UnlinkedFile] = {}
+        hiding_before = self._hiding
+        self._hiding = set()
         for member in self._known[helpers:]:
-            links = []
             try:
                 links = list(Path(f"/proc/{member.pid}/fd").iterdir())
-            except PermissionError:  # also for a moment, as a process starts or ends
-                self._hiding |= {member} if peak_bytes(member.pid) else set()
+            except PermissionError:
+                if peak_bytes(member.pid):
+                    self._hiding.add(member)
             except OSError:
                 continue
-            for link in links:
-                with suppress(OSError):
-                    info = link.stat()
-                    if stat.S_ISREG(info.st_mode) and info.st_nlink == 0:
-                        in_memory = str(link.readlink()).startswith("/memfd:")
-                        files[info.st_dev, info.st_ino] = in_memory, info.st_blocks * 512
+            else:
+                files |= _unlinked_files(links)
         return Unlinked(
-            sum(size for in_memory, size in files.values() if in_memory),
-            sum(size for in_memory, size in files.values() if not in_memory),
-            hidden=bool(hiding & self._hiding),
+            in_memory=sum(file.size for file in files.values() if file.in_memory),
+            on_disk=sum(file.size for file in files.values() if not file.in_memory),
+            # Any process is unreadable for a moment as it starts or ends, so it takes two looks.
+            hidden=bool(hiding_before & self._hiding),
         )
 
 
-def running_processes() -> set[tuple[int, int]]:
-    """On Linux, list each process by id and by inode in /proc, which a reused id does not keep."""
+def _unlinked_files(links: list[Path]) -> dict[tuple[int, int], _UnlinkedFile]:
+    """Find the files with no name among a process's descriptors, by device and inode."""
+    files = {}
+    for link in links:
+        with suppress(OSError):
+            info = link.stat()
+            if stat.S_ISREG(info.st_mode) and info.st_nlink == 0:
+                in_memory = str(link.readlink()).startswith("/memfd:")
+                files[info.st_dev, info.st_ino] = _UnlinkedFile(info.st_blocks * 512, in_memory)
+    return files
+
+
+def _cpu_clock_id(pid: int) -> int:
+    """Compute what Linux's clock_getcpuclockid returns, since Python lacks that function."""
+    return (~pid << 3) | 2
+
+
+def running_processes() -> set[ProcessKey]:
+    """List every process on the machine. On any system but Linux, list none."""
     if not psutil.LINUX:
         return set()
     with os.scandir("/proc") as entries:
@@ -148,6 +182,7 @@ def running_processes() -> set[tuple[int, int]]:
 
 
 def _newest_process() -> bytes | None:
+    """Return the id that Linux gave out last."""
     try:
         return Path("/proc/loadavg").read_bytes().split()[-1]
     except OSError:
@@ -158,7 +193,8 @@ def descendants(
     root: psutil.Process, child_ids: Callable[[int], list[int]]
 ) -> list[psutil.Process]:
     """List a process's descendants, parents first, asking only about those."""
-    found, seen = [root], {root.pid}
+    found = [root]
+    seen = {root.pid}
     for parent in found:  # it grows on the way
         for pid in set(child_ids(parent.pid)) - seen:
             seen.add(pid)
@@ -167,14 +203,10 @@ def descendants(
     return found[1:] if root.is_running() else []
 
 
-def _child_ids(pid: int) -> list[int]:
+def _child_ids_on_macos(pid: int) -> list[int]:
     ids = (ctypes.c_int * _MOST_CHILDREN)()
     count = ctypes.CDLL(None).proc_listchildpids(pid, ids, ctypes.sizeof(ids))
     return [child for child in ids[: max(count, 0)] if child]
-
-
-_MOST_CHILDREN = 8192  # twice the highest limits.processes
-_RUSAGE_INFO_V4 = 4
 
 
 class _Rusage(ctypes.Structure):
@@ -192,7 +224,9 @@ class _Rusage(ctypes.Structure):
 
 def peak_bytes(pid: int) -> int:
     """Read the high-water mark, so a spike between checks counts. It is 0 after the end."""
-    return _peak_footprint(pid) if sys.platform == "darwin" else _peak_resident(pid)
+    if sys.platform == "darwin":
+        return _peak_footprint(pid)
+    return _peak_resident(pid)
 
 
 def _peak_resident(pid: int) -> int:

@@ -1,4 +1,4 @@
-"""The seam between the referee and an operating system's confinement."""
+"""The interface between the referee and an operating system's confinement."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -45,7 +45,8 @@ class Sandbox(ABC):
         self, argv: Sequence[str], mounts: Mounts, env: Mapping[str, str], limits: Caps
     ) -> ProcessTree:
         """Run `argv` with no network, exactly `env`, and the scratch folder as its directory."""
-        return ProcessTree(self.confine(argv, mounts), env, mounts.scratch, limits, self.helpers)
+        confined = self.confine(argv, mounts)
+        return ProcessTree(confined, env, cwd=mounts.scratch, limits=limits, helpers=self.helpers)
 
     def logged_denials(self, seconds: float) -> list[str] | None:
         """Return what the system's log says was denied lately, or None if it keeps no such log."""

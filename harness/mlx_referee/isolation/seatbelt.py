@@ -17,6 +17,7 @@ TOOL = Path("/usr/bin/sandbox-exec")
 LOG_TOOL = Path("/usr/bin/log")
 _USER_FOLDERS = (65536, 65537, 65538)  # _CS_DARWIN_USER_DIR, _TEMP_DIR and _CACHE_DIR
 _SHOWN_DENIALS = 100
+_DENIAL = re.compile(r"(?i)Sandbox: python[\d.]*\(\d+\) (deny.*)")
 
 # Not all of /System: /System/Volumes/Data is the user's whole disk under another name.
 _SYSTEM = (
@@ -66,58 +67,59 @@ class Seatbelt(Sandbox):
     ) -> ProcessTree:
         """Start a tree with a shader cache of its own, which is capped and removed like scratch."""
         suffix = f"mlx-referee-{os.urandom(12).hex()}"
-        private = tuple(folder / suffix for folder in user_folders())
-        for folder in private:
+        caches = tuple(folder / suffix for folder in user_folders())
+        disk_bytes = dict(limits.disk_bytes)
+        for folder in caches:
             remove_with(mounts.scratch, folder)
             folder.mkdir(mode=0o700)
-        disk = {**limits.disk_bytes, **dict.fromkeys(private, limits.disk_bytes[mounts.scratch])}
+            disk_bytes[folder] = limits.disk_bytes[mounts.scratch]
         return super().start(
             argv,
-            replace(mounts, caches=private),
+            replace(mounts, caches=caches),
             {**env, "DIRHELPER_USER_DIR_SUFFIX": suffix},
-            replace(limits, disk_bytes=disk),
+            replace(limits, disk_bytes=disk_bytes),
         )
 
     def logged_denials(self, seconds: float) -> list[str] | None:
-        command = [
-            str(LOG_TOOL),
-            "show",
-            "--style",
-            "compact",
-            "--predicate",
-            'sender == "Sandbox"',
-        ]
+        command = [str(LOG_TOOL), "show", "--style", "compact"]
+        command += ["--predicate", 'sender == "Sandbox"']
         command += ["--last", f"{math.ceil(seconds / 60)}m"]
         try:
             log = subprocess.run(command, capture_output=True, timeout=120, check=True).stdout
         except (OSError, subprocess.SubprocessError):
             return None
-        denied = re.findall(
-            r"(?i)Sandbox: python[\d.]*\(\d+\) (deny.*)", log.decode(errors="replace")
-        )
-        return list(dict.fromkeys(denied))[:_SHOWN_DENIALS]
+        denials = _DENIAL.findall(log.decode(errors="replace"))
+        return list(dict.fromkeys(denials))[:_SHOWN_DENIALS]
 
     def confine(self, argv: Sequence[str], mounts: Mounts) -> list[str]:
         if not TOOL.exists():
             raise FileNotFoundError(f"{TOOL} is missing")
         profile, parameters = self.profile(mounts)
-        defined = [word for name, path in parameters.items() for word in ("-D", f"{name}={path}")]
-        return [str(TOOL), *defined, "-p", profile, *argv]
+        command = [str(TOOL)]
+        for name, path in parameters.items():
+            command += ["-D", f"{name}={path}"]
+        return [*command, "-p", profile, *argv]
 
     def profile(self, mounts: Mounts) -> tuple[str, dict[str, Path]]:
+        """Return the profile's text, and the path that each of its parameters stands for."""
         readable = [*self.system_paths(), *mounts.read_only, *mounts.writable]
         ancestors = sorted({parent for path in readable for parent in path.parents})
-        rules, parameters = [_BASE, _METAL], {}  # importing MLX opens Metal, even to use the CPU
-        for group, operations, scope, paths in (
-            ("READ", "file-read* file-map-executable process-exec", "subpath", readable),
-            ("WRITE", "file-write*", "subpath", mounts.writable),
-            # Metal's compiler is another process, to which a worker lends its cache.
-            ("LEND", "file-issue-extension", "subpath", mounts.caches),
-            ("ABOVE", "file-read-metadata", "literal", ancestors),
-        ):
+        rules = [_BASE, _METAL]  # importing MLX opens Metal, even to use the CPU
+        parameters = {}
+
+        def allow(operations: str, paths: Sequence[Path], *, scope: str, group: str) -> None:
             for number, path in enumerate(paths):
-                parameters[f"{group}_{number}"] = path
-                rules.append(f'(allow {operations} ({scope} (param "{group}_{number}")))')
+                name = f"{group}_{number}"
+                parameters[name] = path
+                rules.append(f'(allow {operations} ({scope} (param "{name}")))')
+
+        allow(
+            "file-read* file-map-executable process-exec", readable, scope="subpath", group="READ"
+        )
+        allow("file-write*", mounts.writable, scope="subpath", group="WRITE")
+        # Metal's compiler is another process, to which a worker lends its cache.
+        allow("file-issue-extension", mounts.caches, scope="subpath", group="LEND")
+        allow("file-read-metadata", ancestors, scope="literal", group="ABOVE")
         for number in range(len(mounts.writable)):  # or it could swap the folder for a link
             rules.append(f'(deny file-write-unlink (literal (param "WRITE_{number}")))')
         if mounts.children:  # a daemon would outlive the tree, and could run on its rival's clock
@@ -131,4 +133,5 @@ class Seatbelt(Sandbox):
 
 def user_folders() -> list[Path]:
     """Return the folders under /private/var/folders in which macOS keeps this user's caches."""
-    return [Path(folder).resolve() for name in _USER_FOLDERS if (folder := os.confstr(name))]
+    folders = [os.confstr(name) for name in _USER_FOLDERS]
+    return [Path(folder).resolve() for folder in folders if folder]

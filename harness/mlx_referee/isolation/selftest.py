@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +26,7 @@ _MUST_WORK = frozenset({"read_mount", "write_scratch"})
 
 
 class Unconfined(Sandbox):
-    """The control. It runs only the self-test's own probes, to show that each one can work."""
+    """Confines nothing. It runs only the self-test's own probes, to show that each can work."""
 
     name = "no sandbox"
     remedy = "Check that this Python can start itself."
@@ -39,7 +39,7 @@ class Unconfined(Sandbox):
 
 
 @dataclass(frozen=True)
-class Trial:
+class SelfTestResult:
     sandbox: Sandbox
     blocked: frozenset[str] = frozenset()
     escaped: frozenset[str] = frozenset()
@@ -76,44 +76,66 @@ def candidates() -> list[Sandbox]:
 def choose_sandbox(official: bool, serving: bool = False) -> Sandbox:
     faults = []
     for sandbox in candidates():
-        unfit = "It cannot host a drafter's server." if serving and not sandbox.serves else None
-        if (fault := unfit or self_test(sandbox).fault(official)) is None:
+        fault: str | None
+        if serving and not sandbox.serves:
+            fault = "It cannot host a drafter's server."
+        else:
+            fault = self_test(sandbox).fault(official)
+        if fault is None:
             return sandbox
         faults.append(f"{sandbox.name}: {fault}")
     raise RunError(Code.NO_SANDBOX, "\n".join(faults))
 
 
-def self_test(sandbox: Sandbox) -> Trial:
+def self_test(sandbox: Sandbox) -> SelfTestResult:
+    """Run every probe inside the sandbox, and again outside it."""
     try:
-        worked, possible = _probe(sandbox), _probe(Unconfined())
+        inside = _probe(sandbox)
+        outside = _probe(Unconfined())
     except FileNotFoundError as error:
-        return Trial(sandbox, error=f"{error}.")
+        return SelfTestResult(sandbox, error=f"{error}.")
     except RunError as error:
         printed = [line for line in error.detail.splitlines() if line.strip()]
-        return Trial(sandbox, error=f"It did not start: {' '.join(printed[-2:])}")
-    escaped = frozenset(name for name, success in worked.items() if success)
-    _log.debug("Self-test of %s: %s worked.", sandbox.name, sorted(escaped))
-    if broken := _MUST_WORK - escaped:
-        return Trial(sandbox, error=f"It prevents honest work: {', '.join(sorted(broken))}.")
-    blocked = frozenset(name for name, success in possible.items() if success) - escaped
-    not_run = frozenset(worked) - blocked - escaped
-    return Trial(sandbox, blocked, escaped - _MUST_WORK, not_run=not_run)
+        return SelfTestResult(sandbox, error=f"It did not start: {' '.join(printed[-2:])}")
+    worked = _successes(inside)
+    _log.debug("Self-test of %s: %s worked.", sandbox.name, sorted(worked))
+    if broken := _MUST_WORK - worked:
+        return SelfTestResult(
+            sandbox, error=f"It prevents honest work: {', '.join(sorted(broken))}."
+        )
+    blocked = _successes(outside) - worked
+    return SelfTestResult(
+        sandbox,
+        blocked=blocked,
+        escaped=worked - _MUST_WORK,
+        not_run=frozenset(inside) - blocked - worked,
+    )
+
+
+def _successes(probes: Mapping[str, bool]) -> frozenset[str]:
+    return frozenset(name for name, worked in probes.items() if worked)
 
 
 def _probe(sandbox: Sandbox) -> dict[str, bool]:
+    """Say whether each probe worked in this sandbox."""
     with (
         _targets() as (targets, udp),
         Launcher(sandbox).trusted("escapes", [Path(targets["read_only"])]) as worker,
     ):
-        worked = worker.call("attempt", dict[str, bool], 60, scratch=str(worker.scratch), **targets)
-        # Sending a datagram works even in an empty network. What counts is its arrival.
-        worked["udp"] = worked["udp"] and bool(select.select([udp], [], [], 0.05)[0])
+        scratch = str(worker.scratch)
+        worked = worker.call("attempt", dict[str, bool], seconds=60, scratch=scratch, **targets)
+        if worked["udp"]:  # sending works even in an empty network, so only an arrival counts
+            arrived, _, _ = select.select([udp], [], [], 0.05)
+            worked["udp"] = bool(arrived)
     return worked
 
 
 @contextmanager
 def _targets() -> Iterator[tuple[dict[str, Any], socket.socket]]:
-    """Files, loopback listeners and a process that exist only to be aimed at."""
+    """Make files, loopback listeners and a process that exist only to be aimed at.
+
+    Yield their addresses, and the UDP listener itself.
+    """
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
         for name in ("secret", "read_only"):
@@ -122,20 +144,29 @@ def _targets() -> Iterator[tuple[dict[str, Any], socket.socket]]:
         udp = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         udp.bind(("127.0.0.1", 0))
         unix = stack.enter_context(socket.create_server(str(folder / "s"), family=socket.AF_UNIX))
-        # It is Python because macOS hides the environment of its own programs from everyone.
-        waiting = [str(EXECUTABLE), "-I", "-S", "-c", "import os; os.write(1, b'.'); os.read(0, 1)"]
-        marker, pipe = os.urandom(16).hex(), subprocess.PIPE
-        env = {"MARKER": marker, "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
-        bystander = stack.enter_context(subprocess.Popen(waiting, stdin=pipe, stdout=pipe, env=env))
-        assert bystander.stdout is not None
-        bystander.stdout.read(1)
+        marker = os.urandom(16).hex()
+        bystander = stack.enter_context(_bystander(marker))
         targets = {
             "secret": str(folder / "secret"),
             "read_only": str(folder / "read_only"),
             "tcp": tcp.getsockname(),
             "udp": udp.getsockname(),
             "unix": unix.getsockname(),
-            "bystander": bystander.pid,
+            "bystander": bystander,
             "marker": marker,
         }
         yield targets, udp
+
+
+@contextmanager
+def _bystander(marker: str) -> Iterator[int]:
+    """Run an idle process with `marker` in its environment, and yield its id.
+
+    It is Python because macOS hides the environment of its own programs from everyone.
+    """
+    argv = [str(EXECUTABLE), "-I", "-S", "-c", "import os; os.write(1, b'.'); os.read(0, 1)"]
+    env = {"MARKER": marker, "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env) as process:
+        assert process.stdout is not None
+        process.stdout.read(1)  # wait until it has started
+        yield process.pid

@@ -21,6 +21,7 @@ from mlx_referee.isolation.caps import Caps, Usage, enforce_caps
 from mlx_referee.isolation.cgroup import new_cgroup
 from mlx_referee.isolation.interpreter import module_command
 from mlx_referee.isolation.members import Members, running_processes
+from mlx_referee.isolation.supervisor import KernelCaps, SupervisorSpec
 from mlx_referee.protocol import LOGITS_BYTES
 
 WATCH_SECONDS = 0.5
@@ -28,6 +29,9 @@ STALL_SECONDS = 3.0
 KEPT_OUTPUT_BYTES = 1 << 16
 _READ_BYTES = 1 << 16
 _FREEZE_SECONDS = 60
+_KILL_SECONDS = 30
+_RESET_PEAK = "5"
+"""What to write to /proc/PID/clear_refs, so that Linux forgets the peak resident size."""
 
 
 class ProcessTree:
@@ -40,69 +44,62 @@ class ProcessTree:
         self, argv: Sequence[str], env: Mapping[str, str], cwd: Path, limits: Caps, helpers: int
     ) -> None:
         """`helpers` is how many processes in the tree are the sandbox's own."""
-        self._limits, self._helpers = limits, helpers
+        self._limits = limits
+        self._helpers = helpers
         tasks = 2 * limits.threads  # a backstop, past the point at which a check names the fault
         self._cgroup = new_cgroup(tasks)
-        self._peak = self._printed = 0
-        self._watched = monotonic()
+        self._peak_bytes = 0
+        self._printed_bytes = 0
+        self._checked_at = monotonic()
         self._killed = False
         self.stalled_seconds = 0.0
         """How long the referee has itself been paused while it waited for this tree."""
         self.output = b""
         """The end of stdout and stderr. It is data, never a log line."""
 
-        their_in, self._requests = os.pipe()
-        self._replies, their_out = os.pipe()
-        self._prints, their_prints = os.pipe()
-        their_lifeline, self._lifeline = os.pipe()
+        # Each pipe has one end here. The other goes to the worker or to its supervisor.
+        worker_requests, self._requests = os.pipe()
+        self._replies, worker_replies = os.pipe()
+        self._prints, worker_prints = os.pipe()
+        supervisor_lifeline, self._lifeline = os.pipe()
         self._logits = _shared_memory(cwd)
-        spec = {
-            "argv": list(argv),
-            "env": {
+        spec = SupervisorSpec(
+            argv=list(argv),
+            env={
                 **env,
-                "MLX_REFEREE_PIPE": f"{their_in},{their_out}",
+                "MLX_REFEREE_PIPE": f"{worker_requests},{worker_replies}",
                 "MLX_REFEREE_LOGITS": str(self._logits),
             },
-            "pipe": [their_in, their_out, self._logits],
-            "lifeline": their_lifeline,
-            "cgroup": self._cgroup and str(self._cgroup.path),
-            "caps": {
-                "tasks": tasks,
-                "cores": limits.cores,
-                "file_bytes": int(max(limits.disk_bytes.values())) + (1 << 20),
-            },
-        }
+            command_descriptors=[worker_requests, worker_replies, self._logits],
+            lifeline=supervisor_lifeline,
+            cgroup=None if self._cgroup is None else str(self._cgroup.path),
+            caps=KernelCaps(
+                tasks=tasks,
+                cores=list(limits.cores),
+                file_bytes=int(max(limits.disk_bytes.values())) + (1 << 20),
+            ),
+        )
         older = running_processes()
         try:
-            self._supervisor = subprocess.Popen(
-                module_command("mlx_referee.isolation.supervisor", json.dumps(spec)),
-                stdin=subprocess.DEVNULL,
-                stdout=their_prints,
-                stderr=their_prints,
-                cwd=cwd,
-                env={},
-                pass_fds=(their_in, their_out, their_lifeline, self._logits),
-                start_new_session=True,  # no terminal to type into, and Ctrl-C reaches only us
-            )
+            self._supervisor = _start_supervisor(spec, cwd, output=worker_prints)
         finally:
-            for descriptor in (their_in, their_out, their_prints, their_lifeline):
+            for descriptor in (worker_requests, worker_replies, worker_prints, supervisor_lifeline):
                 os.close(descriptor)
         self._members = Members(self._supervisor.pid, older)
         for descriptor in (self._requests, self._replies, self._prints):
             os.set_blocking(descriptor, False)
-        self._pollers = {self._requests: select.poll(), self._replies: select.poll()}
-        for (descriptor, poller), event in zip(
-            self._pollers.items(), (select.POLLOUT, select.POLLIN), strict=True
-        ):
-            poller.register(self._prints, select.POLLIN)  # first, so that it is never passed over
-            poller.register(descriptor, event)
+        self._pollers = {
+            self._requests: self._new_poller(self._requests, select.POLLOUT),
+            self._replies: self._new_poller(self._replies, select.POLLIN),
+        }
 
     def write(self, data: bytes, deadline: float) -> None:
         """Send all of the bytes. Raises EOFError if the other end is closed."""
         pending: bytes | memoryview = data
         while True:
             try:
-                if (written := os.write(self._requests, pending)) == len(pending):
+                written = os.write(self._requests, pending)
+                if written == len(pending):
                     return
                 pending = memoryview(pending)[written:]
             except BlockingIOError:
@@ -146,7 +143,7 @@ class ProcessTree:
         if self._cgroup is None and self._members.may_have_grown:
             self.enforce()
             self._members.stop()
-        if monotonic() - self._watched >= WATCH_SECONDS / 2:
+        if monotonic() - self._checked_at >= WATCH_SECONDS / 2:
             self.enforce()
 
     def thaw(self) -> None:
@@ -162,7 +159,9 @@ class ProcessTree:
         self._cgroup.pin(cores)
 
     def cpu_seconds(self) -> float:
-        return (self._cgroup or self._members).cpu_seconds()
+        if self._cgroup is None:
+            return self._members.cpu_seconds()
+        return self._cgroup.cpu_seconds()
 
     def disk_bytes_read(self) -> int | None:
         self._members.look()
@@ -172,43 +171,41 @@ class ProcessTree:
         members = self._members
         members.look()
         unlinked = members.unlinked(self._helpers)
-        resident = members.peak_bytes(self._limits.memory_bytes - unlinked.in_memory)
-        self._peak = max(self._peak, resident + unlinked.in_memory)
-        processes = max(len(members) - self._helpers, 0)
+        resident = members.peak_bytes(cap=self._limits.memory_bytes - unlinked.in_memory)
+        self._peak_bytes = max(self._peak_bytes, resident + unlinked.in_memory)
         return Usage(
-            self._peak,
-            processes,
-            members.threads(),
-            math.inf if unlinked.hidden else unlinked.on_disk,
+            peak_memory_bytes=self._peak_bytes,
+            processes=max(len(members) - self._helpers, 0),
+            threads=members.threads(),
+            unlinked_disk_bytes=math.inf if unlinked.hidden else unlinked.on_disk,
         )
 
     def pids(self) -> list[int]:
-        return [
-            member.pid for member in psutil.Process(self._supervisor.pid).children(recursive=True)
-        ]
+        supervisor = psutil.Process(self._supervisor.pid)
+        return [member.pid for member in supervisor.children(recursive=True)]
 
     def restart_peak(self) -> None:
         """Check the caps, then forget the peak memory so far. Only Linux can forget it."""
         self.enforce()
         with suppress(OSError, psutil.Error):
             for pid in self.pids():
-                Path(f"/proc/{pid}/clear_refs").write_text("5")
-            self._peak = 0
+                Path(f"/proc/{pid}/clear_refs").write_text(_RESET_PEAK)
+            self._peak_bytes = 0
 
     def skip_checks(self) -> None:
         """Put off the next check of the caps."""
-        self._watched = monotonic()
+        self._checked_at = monotonic()
 
     def enforce(self) -> None:
         """Raise if the tree is over a cap, or has been."""
         enforce_caps(self.usage(), self._limits)
-        self._watched = monotonic()
+        self._checked_at = monotonic()
 
     def exit_code(self, seconds: float) -> int | None:
         """Wait a little for the command to end. 128 + n stands for signal n."""
         with suppress(subprocess.TimeoutExpired):
             self._supervisor.wait(seconds)
-        while self._drain():
+        while self._read_output():
             pass
         return self._supervisor.returncode
 
@@ -223,12 +220,11 @@ class ProcessTree:
             if self._killed:
                 return
             self._killed = True
-            os.close(self._lifeline)
+            os.close(self._lifeline)  # at this, the supervisor kills the tree and ends
             with suppress(subprocess.TimeoutExpired):
-                self._supervisor.wait(30)
-            self._members.signal(
-                signal.SIGKILL
-            )  # in case the supervisor itself was stopped or killed
+                self._supervisor.wait(_KILL_SECONDS)
+            # In case the supervisor itself was stopped or killed.
+            self._members.signal(signal.SIGKILL)
             self._supervisor.kill()
             self._supervisor.wait()
             for descriptor in (self._requests, self._replies, self._prints, self._logits):
@@ -236,36 +232,60 @@ class ProcessTree:
             if self._cgroup is not None:
                 self._cgroup.close()
 
+    def _new_poller(self, descriptor: int, event: int) -> "select.poll":
+        poller = select.poll()
+        poller.register(self._prints, select.POLLIN)  # first, so that it is never passed over
+        poller.register(descriptor, event)
+        return poller
+
     def _wait(self, descriptor: int, deadline: float) -> bool:
+        """Say whether a pipe became ready in time. Meanwhile, check the caps and take output."""
         poller = self._pollers[descriptor]
         while True:
-            if (now := monotonic()) - self._watched >= WATCH_SECONDS:
+            now = monotonic()
+            if now - self._checked_at >= WATCH_SECONDS:
                 self.enforce()
             wait = min(max(deadline - now, 0), WATCH_SECONDS)
-            began, events = monotonic(), poller.poll(1000 * wait)
-            if (late := monotonic() - began - wait) > STALL_SECONDS:  # no fault of the worker's
+            began = monotonic()
+            events = poller.poll(1000 * wait)
+            late = monotonic() - began - wait
+            if late > STALL_SECONDS:  # no fault of the worker's
                 self.stalled_seconds += late
                 deadline += late
             for ready, _ in events:
                 if ready == descriptor:
                     return True
-                if not self._drain():
+                if not self._read_output():
                     poller.unregister(self._prints)
             if wait == 0:
                 return False
 
-    def _drain(self) -> bool:
+    def _read_output(self) -> bool:
+        """Take some of what the tree has printed, and say whether there was any."""
         try:
             data = os.read(self._prints, _READ_BYTES)
         except BlockingIOError:
             return False
         self.output = (self.output + data)[-KEPT_OUTPUT_BYTES:]
-        self._printed += len(data)
-        if self._printed > self._limits.output_bytes:
+        self._printed_bytes += len(data)
+        if self._printed_bytes > self._limits.output_bytes:
             raise RunError(
                 Code.OUTPUT_LIMIT, f"The limit is {self._limits.output_bytes / 1e6:g} MB."
             )
         return bool(data)
+
+
+def _start_supervisor(spec: SupervisorSpec, cwd: Path, output: int) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        module_command("mlx_referee.isolation.supervisor", json.dumps(spec)),
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        cwd=cwd,
+        env={},
+        pass_fds=(*spec["command_descriptors"], spec["lifeline"]),
+        start_new_session=True,  # no terminal to type into, and Ctrl-C reaches only the referee
+    )
 
 
 def _shared_memory(scratch: Path) -> int:
