@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from mlx_referee.worker.tokenizer import Handler
+from mlx_referee.worker.tokenizer import TokenizerHost
 
 THINKING = (
     "{{ messages[0].content }}{{ effort }}"
@@ -14,8 +14,9 @@ THINKING = (
 def prompt(model, tmp_path, settings, **chat):
     file = shutil.copytree(model, tmp_path / "model") / "tokenizer_config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | settings))
-    (handler := Handler()).load(str(file.parent), **chat)
-    return handler.decode(handler.chat(["Why?"]))[0]
+    host = TokenizerHost()
+    host.load(str(file.parent), **chat)
+    return host.decode(host.chat(["Why?"]))[0]
 
 
 @pytest.mark.parametrize(

@@ -37,5 +37,5 @@ def test_numpy_and_dlpack_arrays_are_scored_with_no_mlx_figures(challenge):
 
 def test_a_machine_without_mlx_is_described_without_its_versions(monkeypatch):
     monkeypatch.setattr(backend, "find_spec", lambda name: name == "numpy")
-    facts = backend.Handler().describe("auto")
+    facts = backend.MachineProbe().describe("auto")
     assert (facts["device"], facts["versions"]["mlx"]) == ("cpu", None)

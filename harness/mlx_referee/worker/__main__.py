@@ -17,14 +17,44 @@ from mlx_referee import protocol
 MAX_TRACEBACK_CHARACTERS = 5000
 
 
-def serve(requests: BinaryIO, replies: BinaryIO, role: str) -> None:
+def handler_for(role: str) -> object:
+    """Make the object whose methods answer a role's requests. Import only what that role needs."""
+    match role:
+        case "backend":
+            from mlx_referee.worker.backend import MachineProbe
+
+            return MachineProbe()
+        case "card":
+            from mlx_referee.worker.card import CardProbe
+
+            return CardProbe()
+        case "escapes":
+            from mlx_referee.worker.escapes import EscapeProbe
+
+            return EscapeProbe()
+        case "relay":
+            from mlx_referee.worker.relay import DrafterRelay
+
+            return DrafterRelay()
+        case "submission":
+            from mlx_referee.worker.submission import SubmissionHost
+
+            return SubmissionHost()
+        case "tokenizer":
+            from mlx_referee.worker.tokenizer import TokenizerHost
+
+            return TokenizerHost()
+    raise ValueError(f"no worker has the role {role!r}")
+
+
+def serve(requests: BinaryIO, replies: BinaryIO, handler: object) -> None:
     """Answer requests until the pipe closes.
 
-    Each request names a method of the role's `Handler`. A generator sends several replies. A method
-    that the handler lists as `concurrent` is answered from a thread, in any order.
+    Each request names a method of the handler. A generator sends several replies. A method that the
+    handler lists as `concurrent` is answered from a thread, in any order.
     """
-    handler = importlib.import_module(f"mlx_referee.worker.{role}").Handler()
-    concurrent, writing = getattr(handler, "concurrent", {}), threading.Lock()
+    concurrent = getattr(handler, "concurrent", {})
+    writing = threading.Lock()
 
     def send(message: dict[str, Any]) -> None:
         with writing:
@@ -32,17 +62,22 @@ def serve(requests: BinaryIO, replies: BinaryIO, role: str) -> None:
             replies.flush()
 
     def answer(request: dict[str, Any]) -> None:
-        op, nonce = request.pop("op"), request.pop("nonce")
+        op = request.pop("op")
+        nonce = request.pop("nonce")
         try:
             result = getattr(handler, op)(**request)
-            for item in result if type(result) is GeneratorType else (result,):
-                send({"nonce": nonce, "result": item})
+            if type(result) is GeneratorType:
+                for item in result:
+                    send({"nonce": nonce, "result": item})
+            else:
+                send({"nonce": nonce, "result": result})
         except Exception as error:  # noqa: BLE001 - whatever a submission raises is its result
             send({"nonce": nonce, **_describe(error)})
 
     decode = msgspec.json.Decoder().decode
     while header := requests.read(protocol.HEADER.size):
-        request = decode(requests.read(*protocol.HEADER.unpack(header)))
+        (length,) = protocol.HEADER.unpack(header)
+        request = decode(requests.read(length))
         if request["op"] in concurrent:
             concurrent[request["op"]].submit(answer, request)
         else:
@@ -50,19 +85,26 @@ def serve(requests: BinaryIO, replies: BinaryIO, role: str) -> None:
 
 
 def _describe(error: Exception) -> dict[str, Any]:
-    if (kind := getattr(error, "kind", None)) in protocol.ERRORS_IN_WORDS:
+    """Make a reply's error. A traceback leaves out the worker's own frames, if it has others."""
+    kind = getattr(error, "kind", None)
+    if kind in protocol.ERRORS_IN_WORDS:
         return {"kind": kind, "error": str(error)}
     report = traceback.TracebackException.from_exception(error)
-    ours = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen")
-    if theirs := [frame for frame in report.stack if not frame.filename.startswith(ours)]:
-        report.stack[:] = theirs
+    own_code = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen")
+    other_frames = [frame for frame in report.stack if not frame.filename.startswith(own_code)]
+    if other_frames:
+        report.stack[:] = other_frames
     text = "".join(report.format())[-MAX_TRACEBACK_CHARACTERS:]
     return {"kind": protocol.ERROR_CRASHED, "error": text.encode(errors="replace").decode()}
 
 
-if __name__ == "__main__":
+def main(role: str) -> None:
     faulthandler.enable()
-    reading, writing = (int(number) for number in os.environ["MLX_REFEREE_PIPE"].split(","))
-    os.set_inheritable(reading, False)
-    os.set_inheritable(writing, False)
-    serve(os.fdopen(reading, "rb"), os.fdopen(writing, "wb"), sys.argv[1])
+    requests, replies = (int(number) for number in os.environ["MLX_REFEREE_PIPE"].split(","))
+    os.set_inheritable(requests, False)
+    os.set_inheritable(replies, False)
+    serve(os.fdopen(requests, "rb"), os.fdopen(replies, "wb"), handler_for(role))
+
+
+if __name__ == "__main__":
+    main(role=sys.argv[1])

@@ -11,7 +11,7 @@ QUIET_SECONDS = 0.001
 QUIET_TRIES = 2
 
 
-class Handler:
+class CardProbe:
     def start(self, device: str) -> None:
         """Learn how long the kernel takes while no side has been started."""
         start_mlx(device)
@@ -19,15 +19,22 @@ class Handler:
 
         self._mx: Any = mx
         self._one = mx.ones(1)
-        self._quiet = max(3 * median(self._probe() for _ in range(50)), QUIET_SECONDS)
+        usual = median(self._probe() for _ in range(50))
+        self._quiet = max(3 * usual, QUIET_SECONDS)
 
     def wait_until_idle(self, patience: float) -> bool | None:
         """Say whether the card was busy, or return None if it still is."""
-        end, quiet, tries = monotonic() + patience, 0, 0
-        while quiet < QUIET_TRIES:
-            if monotonic() > end:
+        deadline = monotonic() + patience
+        quiet_in_a_row = 0
+        tries = 0
+        while quiet_in_a_row < QUIET_TRIES:
+            if monotonic() > deadline:
                 return None
-            quiet, tries = quiet + 1 if self._probe() < self._quiet else 0, tries + 1
+            if self._probe() < self._quiet:
+                quiet_in_a_row += 1
+            else:
+                quiet_in_a_row = 0
+            tries += 1
         return tries > QUIET_TRIES
 
     def used_bytes(self) -> int:

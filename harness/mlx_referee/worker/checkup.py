@@ -14,9 +14,16 @@ class TinyRuntime:
         from mlx.nn.layers.quantized import quantize
         from mlx_lm.models.llama import Model, ModelArgs
 
-        sizes = {"hidden_size": 64, "intermediate_size": 64, "vocab_size": 256}
-        shape = {"num_hidden_layers": 1, "num_attention_heads": 1, "rms_norm_eps": 1e-5}
-        self.model: Any = Model(ModelArgs.from_dict({"model_type": "llama", **sizes, **shape}))
+        config = {
+            "model_type": "llama",
+            "hidden_size": 64,
+            "intermediate_size": 64,
+            "vocab_size": 256,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 1,
+            "rms_norm_eps": 1e-5,
+        }
+        self.model: Any = Model(ModelArgs.from_dict(config))
         quantize(self.model, group_size=32, bits=4)
 
     def begin(self, tokens: list[int]) -> Any:
@@ -35,6 +42,7 @@ def load(weights: Path, context: Context) -> TinyRuntime:
     import mlx.core as mx
 
     constant = random.randrange(2, 1_000_000)  # it becomes part of the kernel's source
-    if mx.compile(lambda x: x * constant + x)(mx.arange(2)).tolist() != [0, constant + 1]:
+    kernel = mx.compile(lambda x: x * constant + x)
+    if kernel(mx.arange(2)).tolist() != [0, constant + 1]:
         raise RuntimeError("a newly compiled kernel gave a wrong result")
     return TinyRuntime()

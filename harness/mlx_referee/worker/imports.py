@@ -12,19 +12,28 @@ _LIBRARIES = ("mlx_lm", "mlx", "torch")
 
 def describe_imports(folders: Sequence[str], modules: Sequence[str]) -> list[dict[str, Any]]:
     """Describe those of `modules` that are loaded. Each should lie within `folders`."""
-    files: dict[str, list[Path]] = {name: [] for name in (*modules, *_LIBRARIES)}
+    descriptions = []
+    for name, files in _loaded_files([*modules, *_LIBRARIES]).items():
+        if files:
+            own = all(_within(file, folders) for file in files)
+            descriptions.append({"module": name, "version": _version(name), "own": own})
+    return descriptions
+
+
+def _loaded_files(packages: Sequence[str]) -> dict[str, list[Path]]:
+    """List the files that have been imported from each top-level package."""
+    files: dict[str, list[Path]] = {package: [] for package in packages}
     for name, module in list(sys.modules.items()):
-        if (top := name.partition(".")[0]) in files and (file := _attribute(module, "__file__")):
-            files[top] += [Path(file)] if Path(file).is_absolute() else []
-    return [
-        {
-            "module": name,
-            "version": _version(name),
-            "own": all(any(map(path.is_relative_to, folders)) for path in paths),
-        }
-        for name, paths in files.items()
-        if paths
-    ]
+        package, _, _ = name.partition(".")
+        if package in files:
+            file = Path(_attribute(module, "__file__"))
+            if file.is_absolute():
+                files[package].append(file)
+    return files
+
+
+def _within(file: Path, folders: Sequence[str]) -> bool:
+    return any(file.is_relative_to(folder) for folder in folders)
 
 
 def _version(name: str) -> str:
@@ -32,7 +41,10 @@ def _version(name: str) -> str:
     for holder in (name, f"{name}.core"):
         if version := _attribute(sys.modules.get(holder), "__version__"):
             return version
-    return next((each.version for each in metadata.distributions(name=name)), "")
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return ""
 
 
 def _attribute(module: object, name: str) -> str:

@@ -12,6 +12,8 @@ from typing import Any
 
 from mlx_referee import protocol
 
+_UNREADABLE = (AttributeError, BufferError, RuntimeError, TypeError, ValueError)
+"""What NumPy and DLPack raise for an array that they cannot read."""
 _last: list[memoryview] = []
 """Keeps the logits until the next ones come, as a plain loop would."""
 
@@ -24,9 +26,11 @@ def hand_over(logits: Any, state: Any) -> tuple[str, int]:
     """Return the type and the number of the logits, once they and `state` have been computed."""
     mx = sys.modules.get("mlx.core")
     if mx and isinstance(logits, mx.array):
-        if (kind := _mlx_types(mx).get(logits.dtype)) is None:
-            logits, kind = logits.astype(mx.float32), "float32"
-        if type(state) is not tuple or state:
+        kind = _mlx_types(mx).get(logits.dtype)
+        if kind is None:
+            logits = logits.astype(mx.float32)
+            kind = "float32"
+        if type(state) is not tuple or state:  # an empty tuple stands for no state
             mx.eval(logits, state)
         view = memoryview(logits)  # this evaluates them, and on CUDA fetches them from the card
         if not view.c_contiguous:
@@ -35,7 +39,8 @@ def hand_over(logits: Any, state: Any) -> tuple[str, int]:
         if mx:
             mx.eval(state)
         logits = _as_numpy(logits)
-        kind, view = logits.dtype.name, memoryview(logits)
+        kind = logits.dtype.name
+        view = memoryview(logits)
     if view.ndim != 1 or not 0 < len(view) <= protocol.MAX_VOCABULARY:
         raise InvalidLogitsError(f"The logits have shape {view.shape}, not (vocab,).")
     shared_memory()[: view.nbytes] = view
@@ -57,8 +62,9 @@ def _as_numpy(logits: Any) -> Any:
     import numpy as np
 
     for read in (np.asarray, lambda array: np.from_dlpack(array, device="cpu")):
-        with suppress(AttributeError, BufferError, RuntimeError, TypeError, ValueError):
-            if (values := read(logits)).dtype.kind in "fiu":
+        with suppress(*_UNREADABLE):
+            values = read(logits)
+            if values.dtype.kind in "fiu":  # floats or integers
                 kind = np.float16 if values.dtype == np.float16 else np.float32
                 return np.asarray(values, kind, order="C")
     name = type(logits).__name__

@@ -6,13 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlx_referee.worker.logits import hand_over
 
-Span = tuple[str, float, float]
-"""A name, and the seconds at which it began and ended."""
 _SPANS_A_REPLY = 200
+
+
+class Span(NamedTuple):
+    """A part of a step, and the seconds at which it began and ended."""
+
+    name: str
+    began: float
+    ended: float
 
 
 def profile_step(
@@ -30,8 +36,11 @@ def profile_step(
     _evaluate([logits, state()])
     evaluated = perf_counter()
     hand_over(logits, ())
-    spans += [] if trace else [("Python", began, returned)]
-    spans += [("evaluating", returned, evaluated), ("handing over", evaluated, perf_counter())]
+    handed_over = perf_counter()
+    if not trace:
+        spans.append(Span("Python", began, returned))
+    spans.append(Span("evaluating", returned, evaluated))
+    spans.append(Span("handing over", evaluated, handed_over))
     for start in range(0, len(spans), _SPANS_A_REPLY):
         yield spans[start : start + _SPANS_A_REPLY]
     yield []
@@ -47,7 +56,7 @@ def _tracer(spans: list[Span]) -> Callable[[FrameType, str, Any], None]:
         elif event == "return" and starts:
             _evaluate(value if isinstance(value, tuple) else [value])
             name = f"{frame.f_code.co_qualname} ({Path(frame.f_code.co_filename).name})"
-            spans.append((name[-120:], starts.pop(), perf_counter()))
+            spans.append(Span(name[-120:], began=starts.pop(), ended=perf_counter()))
 
     return on_event
 

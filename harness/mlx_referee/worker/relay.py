@@ -10,7 +10,7 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
@@ -23,30 +23,38 @@ _LARGEST_ID = 2**62
 _THREADS = 512
 
 
-class Handler:
+class DrafterRelay:
     def __init__(self) -> None:
         self.concurrent = {"draft": ThreadPoolExecutor(_THREADS)}
         self._idle: list[HTTPConnection] = []
 
     def prepare(self, code: str, scratch: str, port: int, model: str) -> None:
         subprocess.run(["bash", "-c", ":"], check=True)
-        self._code, self._port = code, port
+        self._code = code
+        self._port = port
         self._env = with_commands(os.environ, Path(scratch))
         self._env |= {"HOST": HOST, "PORT": str(port), "MODEL_NAME": model}
 
     def start(self) -> int | None:
-        """Wait for health, or for serve.sh to fail. It may also leave a daemon, and end."""
+        """Start serve.sh. Return None once the server is healthy, or the script's code if it fails.
+
+        The script may also leave a daemon, and end with 0.
+        """
         self._server = subprocess.Popen(["bash", "serve.sh"], cwd=self._code, env=self._env)
-        while not (code := self._server.poll()):
-            connection = HTTPConnection(HOST, self._port, timeout=30)
-            with suppress(OSError, HTTPException):
-                connection.request("GET", "/health")
-                if connection.getresponse().status == 200:
-                    connection.close()
-                    return None
-            connection.close()
+        while True:
+            if exit_code := self._server.poll():
+                return exit_code
+            if self._is_healthy():
+                return None
             time.sleep(0.05)
-        return code
+
+    def _is_healthy(self) -> bool:
+        with closing(HTTPConnection(HOST, self._port, timeout=30)) as connection:
+            try:
+                connection.request("GET", "/health")
+                return connection.getresponse().status == 200
+            except (OSError, HTTPException):
+                return False
 
     def draft(self, body: str, seconds: float, retries: int, most: int) -> list[int] | str:
         """Return the draft, or in a word why there is none."""
@@ -57,7 +65,9 @@ class Handler:
                 return "timeout"
             except (OSError, HTTPException):
                 continue
-            return _parse(content, most) if status == 200 else "status"
+            if status != 200:
+                return "status"
+            return _parse(content, most)
         return "transport"
 
     def _post(self, body: bytes, seconds: float) -> tuple[int, bytes]:
@@ -66,7 +76,7 @@ class Handler:
         except IndexError:
             connection = HTTPConnection(HOST, self._port, timeout=seconds)
         try:
-            if connection.sock and select.select([connection.sock], [], [], 0)[0]:
+            if connection.sock and _is_readable(connection.sock):
                 connection.close()  # the server ended it while it was idle, which is no fault
             connection.request("POST", "/draft", body, {"Content-Type": "application/json"})
             if quick_ack := getattr(socket, "TCP_QUICKACK", None):
@@ -81,6 +91,11 @@ class Handler:
             connection.close()
         self._idle.append(connection)
         return response.status, content
+
+
+def _is_readable(connected: socket.socket) -> bool:
+    readable, _, _ = select.select([connected], [], [], 0)
+    return bool(readable)
 
 
 def _parse(content: bytes, most: int) -> list[int] | str:

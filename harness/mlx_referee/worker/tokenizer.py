@@ -14,21 +14,23 @@ _UNSETTLED_TOKENS = 64
 """This many tokens before a cut in a text may differ from those of the whole text."""
 
 
-class Handler:
+class TokenizerHost:
     def load(
         self,
         reference: str,
         template_options: dict[str, Any] | None = None,
         assistant_prefix: str = "",
     ) -> None:
-        self.reference, self.assistant_prefix = Path(reference), assistant_prefix
+        self.reference = Path(reference)
+        self.assistant_prefix = assistant_prefix
         # With thinking on, every answer would begin with the same token.
         self.template_options = {"enable_thinking": False, **(template_options or {})}
 
     @cached_property
     def tokenizer(self) -> Any:
         # transformers would spend seconds importing these, wherever they happen to be installed.
-        sys.modules.update(dict.fromkeys(("torch", "torchvision")))  # type: ignore[arg-type]
+        for name in ("torch", "torchvision"):
+            sys.modules[name] = None  # type: ignore[assignment]
         if find_spec("mlx") and find_spec("mlx_lm"):  # it has templates that checkpoints lack
             from mlx_lm.utils import load_tokenizer
 
@@ -43,7 +45,7 @@ class Handler:
         try:
             self.prefix()
             part = "chat template fails on a user's message"
-            self._text([{"role": "user", "content": "Hello"}], "")
+            self._text([{"role": "user", "content": "Hello"}], plain="")
         except Exception as error:  # noqa: BLE001 - these libraries raise every kind, and bare ones
             return f"{part}: {type(error).__name__}: {str(error)[:500]}"
         return ""
@@ -61,8 +63,13 @@ class Handler:
     def stop_tokens(self) -> list[int]:
         stops = [self.tokenizer.eos_token_id, *self._mlx_lm_setting("eos_token_ids", ())]
         for path in (self.reference / "config.json", self.reference / "generation_config.json"):
-            named = json.loads(path.read_bytes()).get("eos_token_id") if path.exists() else None
-            stops += named if isinstance(named, list) else [named]
+            if not path.exists():
+                continue
+            named = json.loads(path.read_bytes()).get("eos_token_id")
+            if isinstance(named, list):
+                stops += named
+            else:
+                stops.append(named)
         return sorted({stop for stop in stops if stop is not None})
 
     def chat(self, questions: list[str], most: int | None = None) -> list[list[int]]:
@@ -70,10 +77,12 @@ class Handler:
 
         The template, the tokenizer or the text may add the BOS.
         """
-        asked = [question.removeprefix(self.tokenizer.bos_token or "") for question in questions]
-        return [
-            self._prompt([{"role": "user", "content": q}], f"{q}\nAnswer:", most) for q in asked
-        ]
+        prompts = []
+        for question in questions:
+            asked = question.removeprefix(self.tokenizer.bos_token or "")
+            messages = [{"role": "user", "content": asked}]
+            prompts.append(self._prompt(messages, plain=f"{asked}\nAnswer:", most=most))
+        return prompts
 
     def converse(
         self, conversations: list[list[dict[str, str]]], most: int | None = None
@@ -81,8 +90,8 @@ class Handler:
         """Encode each conversation as the prompt for the assistant's next message."""
         prompts = []
         for messages in conversations:
-            text = "".join(f"{m['role']}: {m['content']}\n" for m in messages) + "assistant:"
-            prompts.append(self._prompt(messages, text, most))
+            lines = [f"{message['role']}: {message['content']}\n" for message in messages]
+            prompts.append(self._prompt(messages, plain="".join(lines) + "assistant:", most=most))
         return prompts
 
     def encode(self, texts: list[str]) -> list[list[int]]:
@@ -93,18 +102,21 @@ class Handler:
 
         A run needs only this, so it does without transformers wherever it can.
         """
-        if (file := self.reference / "tokenizer.json").exists():
+        file = self.reference / "tokenizer.json"
+        if file.exists():
             plain = Tokenizer.from_file(str(file))  # it passes over an id that it does not know
             return [plain.decode(tokens, skip_special_tokens=False) for tokens in sequences]
         known = len(self.tokenizer)  # a worker may name any id at all
-        return [self.tokenizer.decode([t for t in tokens if t < known]) for tokens in sequences]
+        texts = []
+        for tokens in sequences:
+            known_tokens = [token for token in tokens if token < known]
+            texts.append(self.tokenizer.decode(known_tokens))
+        return texts
 
     def _mlx_lm_setting(self, name: str, otherwise: Any) -> Any:
-        return (
-            getattr(self.tokenizer, name)
-            if hasattr(type(self.tokenizer), "detokenizer")
-            else otherwise
-        )
+        """Read a setting that only mlx-lm's wrapper of a tokenizer has."""
+        is_wrapped = hasattr(type(self.tokenizer), "detokenizer")
+        return getattr(self.tokenizer, name) if is_wrapped else otherwise
 
     def _prompt(self, messages: list[dict[str, str]], plain: str, most: int | None) -> list[int]:
         """Return the prompt, or no tokens if the chat template raises on these messages."""

@@ -22,8 +22,11 @@ SHARPNESS = 2.0**24
 
 
 def _find(name: str, *modules: str) -> Any:
-    found = (getattr(import_module(f"mlx_lm.{module}"), name, None) for module in modules)
-    return next(filter(None, found), None)
+    """Return `name` from the first of these modules of mlx-lm that has it, or else None."""
+    for module in modules:
+        if found := getattr(import_module(f"mlx_lm.{module}"), name, None):
+            return found
+    return None
 
 
 class LastPrompt:
@@ -35,20 +38,25 @@ class LastPrompt:
 
     def fetch_nearest_cache(self, model: str, tokens: list[int]) -> tuple[Any, list[int]]:
         held = len(self._tokens)
-        return (self._cache, tokens[held:]) if tokens[:held] == self._tokens else (None, tokens)
+        if tokens[:held] == self._tokens:
+            return self._cache, tokens[held:]
+        return None, tokens
 
     def insert_cache(self, model: str, tokens: list[int], cache: Any) -> None:
-        self._tokens, self._cache = tokens, cache
+        self._tokens = tokens
+        self._cache = cache
 
 
 class MlxLm:
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        self._model, self._tokenizer = model, tokenizer
+        self._model = model
+        self._tokenizer = tokenizer
         self._stream_generate = _find("stream_generate", "utils", "generate")
         self._generate_step = _find("generate_step", "utils", "generate")
         self._make_sampler = _find("make_sampler", "sample_utils")
         self._make_cache = _find("make_prompt_cache", "models.cache")
-        self._prompts = (_find("LRUPromptCache", "models.cache", "server") or LastPrompt)()
+        prompt_cache_class = _find("LRUPromptCache", "models.cache", "server") or LastPrompt
+        self._prompts = prompt_cache_class()
         self._batcher = _find("BatchGenerator", "generate")
         self._cache = self._make_cache(model)
         batches = (
@@ -59,12 +67,15 @@ class MlxLm:
         self.lacks = [] if batches else ["batch"]
 
     def generate(self, requests: Sequence[Request]) -> Iterator[Token]:
-        return self._batch(requests) if len(requests) > 1 else self._stream(requests[0])
+        if len(requests) > 1:
+            return self._batch(requests)
+        return self._stream(requests[0])
 
     def _stream(self, request: Request) -> Iterator[Token]:
         cache, rest = self._prompts.fetch_nearest_cache("model", list(request.tokens))
         if not (cache and rest):
-            cache, rest = self._make_cache(self._model), request.tokens
+            cache = self._make_cache(self._model)
+            rest = request.tokens
         responses = self._stream_generate(
             self._model,
             self._tokenizer,
@@ -90,24 +101,26 @@ class MlxLm:
         )
         advance = getattr(batcher, "next_generated", batcher.next)
         while responses := advance():
-            for each in responses:
-                yield Token.from_logits(uids.index(each.uid), each.token, each.logprobs)
+            for response in responses:
+                yield Token.from_logits(uids.index(response.uid), response.token, response.logprobs)
         batcher.close()
 
     def _sampler(self, request: Request) -> Callable[[mx.array], Any]:
         """Add the request's noise, one position after another, and let mlx-lm's sampler choose."""
-        positions, own = count(), self._make_sampler(request.temperature)
+        positions = count()
+        own_sampler = self._make_sampler(request.temperature)
 
         def sample(logprobs: mx.array) -> Any:
             noise = request.noise(next(positions))
             noise *= request.temperature or 1
             scores = logprobs + mx.array(noise)
-            return own((scores - scores.max()) * SHARPNESS)
+            return own_sampler((scores - scores.max()) * SHARPNESS)
 
         return sample
 
     def sample(self, logprobs: list[float], temperature: float, count: int) -> list[int]:
-        drawn = self._make_sampler(temperature)(mx.array([logprobs] * count)).tolist()
+        sampler = self._make_sampler(temperature)
+        drawn = sampler(mx.array([logprobs] * count)).tolist()
         if temperature:
             return list(drawn)
         # The loop has a greedy sampler of its own, for callers that give it none.

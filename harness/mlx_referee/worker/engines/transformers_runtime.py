@@ -21,7 +21,8 @@ class Steering:
     """Adds each request's noise as a logits processor, and hands on its tokens as a streamer."""
 
     def __init__(self, requests: Sequence[Request], emit: Callable[[Token], None]) -> None:
-        self._requests, self._emit = requests, emit
+        self._requests = requests
+        self._emit = emit
         self._position = 0
         self._logits: Any = None
 
@@ -46,7 +47,8 @@ class Steering:
 
 class Transformers:
     def __init__(self, model: Any) -> None:
-        self._model, self._thread = model, ThreadPoolExecutor(1)
+        self._model = model
+        self._thread = ThreadPoolExecutor(1)
         self._held: list[int] = []
         self._cache: Any = None
 
@@ -59,12 +61,18 @@ class Transformers:
 
     def _generate(self, requests: Sequence[Request], steering: Steering) -> None:
         prompts = [request.tokens for request in requests]
-        width, held = max(map(len, prompts)), self._held
-        goes_on = len(prompts) == 1 and 0 < len(held) < width and prompts[0][: len(held)] == held
+        width = max(len(prompt) for prompt in prompts)
+        padded = []
+        mask = []
+        for prompt in prompts:
+            padding = [0] * (width - len(prompt))
+            padded.append(padding + prompt)
+            mask.append(padding + [1] * len(prompt))
+        reuses_cache = len(prompts) == 1 and self._extends_held(prompts[0])
         output = self._model.generate(
-            self._tensor([[0] * (width - len(each)) + each for each in prompts]),
-            attention_mask=self._tensor([[0] * (width - len(p)) + [1] * len(p) for p in prompts]),
-            past_key_values=self._cache if goes_on else None,
+            self._tensor(padded),
+            attention_mask=self._tensor(mask),
+            past_key_values=self._cache if reuses_cache else None,
             max_new_tokens=max(request.max_tokens for request in requests),
             do_sample=any(request.temperature for request in requests),
             logits_processor=LogitsProcessorList([steering]),
@@ -74,13 +82,19 @@ class Transformers:
         self._held = output.sequences[0, :-1].tolist() if len(prompts) == 1 else []
         self._cache = output.past_key_values
 
+    def _extends_held(self, prompt: list[int]) -> bool:
+        """Say whether the prompt goes on from the tokens that the cache holds."""
+        held = len(self._held)
+        return 0 < held < len(prompt) and prompt[:held] == self._held
+
     def _tensor(self, rows: list[list[int]]) -> Any:
         return torch.tensor(rows, device=self._model.device)
 
     # Both sides' tokens are replayed through these three, on BASE in float32.
 
     def begin(self, tokens: list[int]) -> Any:
-        self._held, self._cache = [], None
+        self._held = []
+        self._cache = None
         return self.step(tokens)
 
     def step(self, tokens: list[int]) -> Any:
