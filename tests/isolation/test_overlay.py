@@ -174,3 +174,11 @@ def test_a_reviewed_commit_must_belong_to_its_pull_request(challenge, tmp_path):
     assert "is not in pull request 8" in set_up(8, reviewed, 2)
     assert "the full SHA" in set_up(7, reviewed[:10], 2)
     assert "could not fetch pull request 9" in set_up(9, reviewed, 3)
+
+
+def test_a_change_elsewhere_cannot_hide_past_the_end_of_the_listing(repo, monkeypatch):
+    litter = "contest/submission/__pycache__/" + "a" * 200
+    commit = branch(repo, {litter: "x", "later/elsewhere.py": "x"})
+    monkeypatch.setattr("mlx_referee.isolation.git.MAX_LISTING_BYTES", 200)
+    monkeypatch.setattr("mlx_referee.isolation.overlay.MAX_LISTING_BYTES", 200)
+    assert "too many files" in refusal(repo, commit)

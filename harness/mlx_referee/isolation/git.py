@@ -107,14 +107,19 @@ class Repository:
         return replace(self, env={"GIT_OBJECT_DIRECTORY": str(folder)})
 
     def ask(self, *arguments: str) -> str | None:
-        """Return what git prints, up to a limit, or None if it fails."""
+        """Return what git prints, as text, up to a limit. Return None if it fails."""
+        printed = self.ask_bytes(*arguments)
+        return None if printed is None else os.fsdecode(printed).rstrip("\n")
+
+    def ask_bytes(self, *arguments: str) -> bytes | None:
+        """Return what git prints, cut off at MAX_LISTING_BYTES, or None if it fails."""
         try:
             with self.start(*arguments) as (process, output):
                 printed = output.read(MAX_LISTING_BYTES)
                 worked = len(printed) == MAX_LISTING_BYTES or process.wait() == 0
         except FileNotFoundError:
             return None
-        return os.fsdecode(printed).rstrip("\n") if worked else None
+        return printed if worked else None
 
     def resolve(self, ref: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")

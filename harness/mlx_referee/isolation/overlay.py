@@ -108,11 +108,14 @@ def refuse_other_changes(repository: Repository, challenge: Challenge, commit: s
             raise UsageError("--ref needs the history. Run `git fetch --unshallow` first.")
         raise RunError(Code.OVERLAY_REFUSED, "The commit shares no history with the challenge.")
     flags = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
-    changed = repository.ask("diff-tree", *flags, base, commit)
-    if changed is None:
+    listing = repository.ask_bytes("diff-tree", *flags, base, commit)
+    if listing is None:
         raise RunError(Code.OVERLAY_REFUSED, "git cannot read the commit's tree.")
+    if len(listing) == MAX_LISTING_BYTES:  # a change to any file could lie past the cut
+        raise RunError(Code.OVERLAY_REFUSED, "The commit changes too many files to check.")
+    changed = os.fsdecode(listing).split("\0")
     editable = [repository.prefix + path for path in challenge.editable]
-    outside = [path for path in changed.split("\0") if path and not _within(path, editable)]
+    outside = [path for path in changed if path and not _within(path, editable)]
     _refuse([f"{path[:200]!a} is changed, but is not editable." for path in outside])
 
 
