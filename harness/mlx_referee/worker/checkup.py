@@ -42,7 +42,8 @@ def load(weights: Path, context: Context) -> TinyRuntime:
     import mlx.core as mx
 
     constant = random.randrange(2, 1_000_000)  # it becomes part of the kernel's source
-    kernel = mx.compile(lambda x: x * constant + x)
-    if kernel(mx.arange(2)).tolist() != [0, constant + 1]:
+    # One line, so that the traceback in the doctor's report names mx.compile.
+    result = mx.compile(lambda x: x * constant + x)(mx.arange(2)).tolist()
+    if result != [0, constant + 1]:
         raise RuntimeError("a newly compiled kernel gave a wrong result")
     return TinyRuntime()
