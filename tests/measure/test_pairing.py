@@ -107,7 +107,7 @@ def test_the_time_that_it_takes_to_find_the_device_idle_is_no_ones(context, cloc
     [([0, 0], False), ([1, 0, 0], True), ([0, 1, 0, 0], True), (cycle([0, 1]), None)],
 )
 def test_the_card_is_idle_once_it_has_answered_at_once_twice_in_a_row(waits, busy):
-    probe = card.Handler()
+    probe = card.CardProbe()
     probe._quiet, probe._probe = 0.5, iter(waits).__next__
     assert probe.wait_until_idle(patience=1 if busy is None else 60) is busy
 

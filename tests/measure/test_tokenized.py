@@ -17,13 +17,13 @@ from mlx_referee.measure.drivers.shared_noise.prompts import Drawer, TokenizedCo
 from mlx_referee.measure.excerpts import excerpt
 from mlx_referee.measure.tokenizer import Tokenizer
 from mlx_referee.progress import Progress
-from mlx_referee.worker.tokenizer import Handler
+from mlx_referee.worker.tokenizer import TokenizerHost
 
 SMALL = 20_000
 """Stands for the sizes up to which a text is tokenized whole, so that the tests are quick."""
 
 
-class CountingWorker(Handler):
+class CountingWorker(TokenizerHost):
     """The tokenizer's own worker, in this process. It counts the characters that it encodes."""
 
     characters = 0

@@ -77,7 +77,7 @@ def _configure(mx: Any, wanted: str) -> dict[str, Any]:
     return {"device": device, "device_name": name, "card_memory_gb": card, "compile": compiles}
 
 
-class Handler:
+class MachineProbe:
     def describe(self, device: str) -> dict[str, Any]:
         from importlib import metadata  # slow to import, and no other role needs it
 

@@ -16,7 +16,7 @@ from mlx_referee.worker.interface import Context, Runtime
 _TRIAL_TOKENS = 4
 
 
-class Handler:
+class SubmissionHost:
     runtime: Runtime
 
     def start(self, device: str, code: str, scratch: str, **context: Any) -> None:

@@ -2,7 +2,7 @@ import json
 
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet
-from mlx_referee.worker.tokenizer import Handler
+from mlx_referee.worker.tokenizer import TokenizerHost
 from support import hidden
 from support.challenges import referee
 
@@ -37,6 +37,6 @@ def test_prepare_loads_once_in_each_type_and_obeys_the_chat_settings(
     log = referee("prepare", challenge.path, *store, "--verbose", expect=0).text
     assert log.count("Starting a submission worker") == 3  # the transform, float32, its own type
     assert "An official run should take" in log
-    (handler := Handler()).load(str(tiny_model))
+    (handler := TokenizerHost()).load(str(tiny_model))
     (case,) = read_document(QuestionSet, public).cases
     assert handler.decode([case.prompt_tokens])[0].endswith("[assistant] Because")

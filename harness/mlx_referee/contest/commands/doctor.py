@@ -15,7 +15,7 @@ from mlx_referee.formats.text import neutralise
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NO_COMPILER, SLOW_BLAS, describe_machine, machine_warnings
 from mlx_referee.isolation.sandbox import Sandbox
-from mlx_referee.isolation.selftest import Trial, candidates, self_test
+from mlx_referee.isolation.selftest import SelfTestResult, candidates, self_test
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.runtime import load_runtime, turns_of
@@ -97,7 +97,7 @@ def _failed(name: str, error: RunError, remedy: str) -> Symptom:
     return Symptom(name, "failed", f"{cause} {remedy}", error.detail)
 
 
-def _sandbox(trial: Trial, another_works: bool) -> Symptom:
+def _sandbox(trial: SelfTestResult, another_works: bool) -> Symptom:
     name = f"Sandbox: {trial.sandbox.name}"
     if fault := trial.fault(official=False):
         return Symptom(name, "warning" if another_works else "failed", fault)

@@ -123,7 +123,7 @@ def test_a_transport_error_is_retried_twice_and_a_timeout_never(drafting):
 def test_the_relay_does_not_retry_a_timeout_of_its_own(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))  # a worker always has one
     with socket.create_server((relay.HOST, 0)) as silent:
-        handler = relay.Handler()
+        handler = relay.DrafterRelay()
         handler.prepare(str(tmp_path), str(tmp_path), silent.getsockname()[1], "model")
         assert handler.draft("{}", seconds=0.1, retries=2, most=16) == "timeout"
         silent.accept()[0].close()

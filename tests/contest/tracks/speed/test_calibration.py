@@ -6,7 +6,7 @@ from mlx_referee.contest.tracks.runtimes.questions import accepted_first_tokens
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.storage.bundled import EXAMPLES
-from mlx_referee.worker.tokenizer import Handler
+from mlx_referee.worker.tokenizer import TokenizerHost
 from support import tiny
 from support.challenges import referee
 
@@ -69,7 +69,7 @@ def test_no_constant_token_passes_the_shipped_questions():
 )
 @pytest.mark.parametrize("question", ["Why?", "<s>Why?"])
 def test_a_prompt_has_the_chat_template_and_exactly_one_bos(tiny_model, template, question):
-    handler = Handler()
+    handler = TokenizerHost()
     handler.load(str(tiny_model))
     handler.tokenizer.chat_template = template
     handler.tokenizer.has_chat_template = template is not None
