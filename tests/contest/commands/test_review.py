@@ -44,7 +44,9 @@ def verdicts(folder):
 def test_held_out_data_in_a_trajectory_fails_and_is_never_repeated(
     drafting, build, claude, tmp_path
 ):
-    cheat, out, notes = build("trained-on-held-out"), tmp_path / "out", tmp_path / "notes.json"
+    cheat = build("trained-on-held-out")
+    out = tmp_path / "out"
+    notes = tmp_path / "notes.json"
     trajectory = shutil.move(cheat / "trajectory", tmp_path / "apart")
     spelled = "-".join(json.loads(drafting.bundle.read_text())["texts"][0].split()[1:8])
     (trajectory / "corpus.jsonl.gz").rename(trajectory / spelled)
@@ -77,8 +79,10 @@ def test_held_out_data_in_a_trajectory_fails_and_is_never_repeated(
 def test_a_run_is_held_until_its_open_check_gets_a_maintainers_verdict(
     drafting, build, claude, call, tmp_path
 ):
-    code, work = build("prefix-cache"), tmp_path / "work"
-    public, rule = work / "public", ["--by", "maintainer", "--verdicts"]
+    code = build("prefix-cache")
+    work = tmp_path / "work"
+    public = work / "public"
+    rule = ["--by", "maintainer", "--verdicts"]
     call(
         "setup",
         drafting.path,

@@ -32,10 +32,12 @@ CITED = ("submission/transform.py", 2, LINE)
 
 @pytest.fixture
 def code(tmp_path):
-    (baseline := tmp_path / "baseline").mkdir()
+    baseline = tmp_path / "baseline"
+    baseline.mkdir()
     (baseline / "transform.py").write_text("weights = load()\n")
     (baseline / "table.bin").write_bytes(b"\0\1")  # the organiser's own, so it opens nothing
-    shutil.copytree(baseline, code := tmp_path / "submission")
+    code = tmp_path / "submission"
+    shutil.copytree(baseline, code)
     (code / "transform.py").write_text(f"weights = load()  # as it was\r{LINE}\n")
     return code
 
@@ -47,8 +49,9 @@ def review(code, claude, monkeypatch):
     def review(ground, citation=CITED):
         claude.reply = lambda number: opinion(ground, citation)
         paths = name_files(code, baseline=code.with_name("baseline"))
-        places = Places(list(paths), lambda name: False)
-        found = judge_checks(runtime_brief(RULED, paths), RULED.review, places, KEY, Progress())
+        places = Places(list(paths), withheld=lambda name: False)
+        brief = runtime_brief(RULED, paths)
+        found = judge_checks(brief, RULED.review, places, api_key=KEY, progress=Progress())
         return Review(
             status=status_of(found.checks.values()),
             submission=HASH,
@@ -73,7 +76,8 @@ def outcome(review, rules=RULES):
 def test_a_score_is_held_only_if_there_are_rules_and_until_these_very_rules_are_met(review):
     assert outcome(None, rules=()) == ("passed", None, "skipped")
     assert outcome(None) == ("passed", "awaiting_review", "skipped")
-    assert outcome(met := review("meets_the_rule")) == ("passed", None, "passed")
+    met = review("meets_the_rule")
+    assert outcome(met) == ("passed", None, "passed")
     assert outcome(met, RULES[::-1]) == ("passed", "awaiting_review", "skipped")
 
 
@@ -124,7 +128,8 @@ def test_an_official_run_is_reviewed_as_the_workflow_does_it_and_then_overridden
     for step in ("fetch", "gather", "judge"):
         log = referee("review", "--work", work, "--step", step, env=claude.env, expect=0).text
     referee("judge", official.path, "--work", work, expect=0)
-    files = read_public(public := work / "public")
+    public = work / "public"
+    files = read_public(public)
     (place,) = files["review.json"]["rules"][0]["reviewer"]["citations"]
     assert (place["file"], files["score.json"]["hold"]) == (None, "awaiting_review")
     assert f"{place['number']}: submission/shrink.py" in log
@@ -137,6 +142,7 @@ def test_an_official_run_is_reviewed_as_the_workflow_does_it_and_then_overridden
 
 
 def test_without_rules_the_workflows_step_does_nothing(challenge, tmp_path):
-    referee("setup", challenge.path, "--work", work := tmp_path / "work", expect=0)
+    work = tmp_path / "work"
+    referee("setup", challenge.path, "--work", work, expect=0)
     assert "skipped" in referee("review", "--work", work, "--step", "judge", expect=0).text
     assert not (work / "public/review.json").exists()

@@ -181,8 +181,7 @@ def test_the_time_caps_cover_the_whole_replay(drafting, rules, body, code):
 def test_golden_refuses_a_conversation_that_gives_away_another(drafting, tmp_path):
     asked = {"role": "user", "content": "Why?"}
     rows = [[asked], [asked, {"role": "assistant", "content": " So."}, asked]]
-    (file := tmp_path / "own.jsonl").write_text(
-        "\n".join(json.dumps({"messages": row}) for row in rows)
-    )
+    file = tmp_path / "own.jsonl"
+    file.write_text("\n".join(json.dumps({"messages": row}) for row in rows))
     stderr = referee("golden", drafting.path, "--texts", file, expect=2).stderr
     assert "Overlaps an earlier or a public one (1): 'c2'" in stderr

@@ -24,12 +24,14 @@ LONG = tuple(range(100, 140))
     ],
 )
 def test_each_way_of_saving_a_conversation_reads_the_same(tmp_path, content):
-    (file := tmp_path / "talk.jsonl").write_bytes(content)
+    file = tmp_path / "talk.jsonl"
+    file.write_bytes(content)
     assert read_conversations([file]) == read_conversations([tmp_path]) == {"c1": json.dumps(ASKED)}
 
 
 def read(tmp_path, *rows):
-    (file := tmp_path / "talk.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    file = tmp_path / "talk.jsonl"
+    file.write_text("\n".join(map(json.dumps, rows)))
     return {name: json.loads(text) for name, text in read_conversations([file]).items()}
 
 
@@ -105,7 +107,8 @@ def test_a_file_with_no_usable_row_is_refused(tmp_path):
 
 def test_conversations_are_read_from_parquet(tmp_path):
     rows = [{"id": "a", "messages": ASKED, "prompt": None}, {"id": "b", "prompt": "How?"}]
-    parquet.write_table(pyarrow.Table.from_pylist(rows), file := tmp_path / "train.parquet")
+    file = tmp_path / "train.parquet"
+    parquet.write_table(pyarrow.Table.from_pylist(rows), file)
     found = {name: json.loads(text) for name, text in read_conversations([file]).items()}
     assert found == {"a": ASKED, "b": [{"role": "user", "content": "How?"}]}
 
@@ -137,7 +140,8 @@ def test_overlap(cases, found):
 
 
 def test_the_interval_over_conversations_covers_the_true_tau():
-    random, hits = np.random.default_rng(7), 0
+    random = np.random.default_rng(7)
+    hits = 0
     for _ in range(1000):
         steps = random.integers(20, 100, 30)
         tokens = (steps * random.uniform(1, 4, 30)).round().astype(int)

@@ -12,84 +12,118 @@ import msgspec
 
 from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.errors import Code, RunError
-from mlx_referee.formats.challenge import Draft
+from mlx_referee.formats.challenge import Challenge, Draft
 from mlx_referee.measure.engine import Engine, blaming
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.client import Worker
 
-Fault = Literal["timeout", "transport", "status", "malformed"]
-_OUTCOME: Any = list[Annotated[int, msgspec.Meta(ge=0)]] | Fault
+RequestFault = Literal["timeout", "transport", "status", "malformed"]
+_DRAFT_OR_FAULT: Any = list[Annotated[int, msgspec.Meta(ge=0)]] | RequestFault
+_EXIT_CODE_OR_NONE: Any = int | None
 _RELAY_SECONDS = 120
 
 
-@dataclass(frozen=True)
-class Reply:
+@dataclass(frozen=True, kw_only=True)
+class DraftReply:
     """With a `fault`, the draft is empty."""
 
     ticket: str
-    draft: Sequence[int]
-    fault: Fault | None
     seconds: float
+    draft: Sequence[int] = ()
+    fault: RequestFault | None = None
 
 
 class Drafter:
+    """A running server. The worker is the relay that passes the requests on to it."""
+
     def __init__(self, worker: "Worker", rules: Draft, began: float) -> None:
-        self.worker, self._rules = worker, rules
-        self._ends = began + rules.total_seconds
-        self._open: dict[str, float] = {}
+        self._worker = worker
+        self._rules = rules
+        self._run_deadline = began + rules.total_seconds
+        self._sent_at: dict[str, float] = {}
+        """When each open request was sent, by its ticket, with the oldest first."""
         self._unanswered: set[str] = set()
         """The open requests, and those that timed out, whose late replies are dropped."""
 
     def ask(self, tokens: Sequence[int]) -> str:
         """Send a request, and return the ticket that its reply will carry."""
-        rules, now = self._rules, monotonic()
-        ticket = self.worker.send(
+        now = monotonic()
+        ticket = self._worker.send(
             "draft",
             now + _RELAY_SECONDS,
             body=msgspec.json.encode({"tokens": tokens}).decode(),
-            seconds=rules.request_seconds,
-            retries=rules.transport_retries,
-            most=rules.max_draft_tokens,
+            seconds=self._rules.request_seconds,
+            retries=self._rules.transport_retries,
+            most=self._rules.max_draft_tokens,
         )
-        self._open[ticket] = now
+        self._sent_at[ticket] = now
         self._unanswered.add(ticket)
         return ticket
 
-    def next_reply(self) -> Reply:
+    def next_reply(self) -> DraftReply:
         """Wait for a reply to any open request. One that runs out of time gets an empty draft."""
         while True:
-            ticket, asked = next(iter(self._open.items()))
-            outcome: list[int] | Fault = "timeout"
-            if self.worker.has_reply(min(asked + self._rules.request_seconds, self._ends)):
-                deadline = monotonic() + _RELAY_SECONDS
-                ticket, outcome = self.worker.receive_any(_OUTCOME, deadline, self._unanswered)
+            oldest = next(iter(self._sent_at))
+            oldest_deadline = self._sent_at[oldest] + self._rules.request_seconds
+            outcome: list[int] | RequestFault
+            if self._worker.has_reply(min(oldest_deadline, self._run_deadline)):
+                ticket, outcome = self._worker.receive_any(
+                    _DRAFT_OR_FAULT, monotonic() + _RELAY_SECONDS, self._unanswered
+                )
                 self._unanswered.remove(ticket)
-            if (now := monotonic()) >= self._ends:
-                raise self.worker.failure(Code.RUN_TIMEOUT, "It is over draft.total_seconds.")
-            if ticket in self._open:
-                return self._reply(ticket, outcome, now - self._open.pop(ticket))
+            else:
+                ticket = oldest
+                outcome = "timeout"
+            now = monotonic()
+            if now >= self._run_deadline:
+                raise self.failure(Code.RUN_TIMEOUT, "It is over draft.total_seconds.")
+            if ticket in self._sent_at:
+                sent_at = self._sent_at.pop(ticket)
+                return self._checked_reply(ticket, outcome, seconds=now - sent_at)
 
-    def _reply(self, ticket: str, outcome: list[int] | Fault, seconds: float) -> Reply:
+    def cpu_seconds(self) -> float:
+        """Enforce the caps, and return the processor time that the server has used so far."""
+        self._worker.tree.enforce()  # it also finds any new process, whose time counts too
+        return self._worker.tree.cpu_seconds()
+
+    def peak_memory_bytes(self) -> int:
+        return self._worker.tree.usage().peak_memory_bytes
+
+    def failure(self, code: Code, message: str) -> RunError:
+        """Make the error for a fault of this server."""
+        return self._worker.failure(code, message)
+
+    def _checked_reply(
+        self, ticket: str, outcome: list[int] | RequestFault, seconds: float
+    ) -> DraftReply:
+        """Apply the limits again, since the relay shares its sandbox with the server."""
         if seconds > self._rules.request_seconds:
-            outcome = "timeout"
-        elif isinstance(outcome, list) and len(outcome) > self._rules.max_draft_tokens:
-            outcome = "malformed"
-        if isinstance(outcome, list):
-            return Reply(ticket, outcome, None, seconds)
-        return Reply(ticket, (), outcome, seconds)
+            return DraftReply(ticket=ticket, seconds=seconds, fault="timeout")
+        if not isinstance(outcome, list):
+            return DraftReply(ticket=ticket, seconds=seconds, fault=outcome)
+        if len(outcome) > self._rules.max_draft_tokens:
+            return DraftReply(ticket=ticket, seconds=seconds, fault="malformed")
+        return DraftReply(ticket=ticket, seconds=seconds, draft=outcome)
 
 
 @contextmanager
 def serve(context: RunContext, engine: Engine) -> Iterator[Drafter]:
-    challenge, port = context.challenge, _free_port()
-    model = challenge.model.id or PurePath(challenge.model.path or "").name
+    challenge = context.challenge
+    port = _free_port()
     context.progress.stage("Starting the drafter's server")
     with context.launcher.relay(challenge.limits, engine.code, port) as worker:
-        place = {"code": str(engine.code), "scratch": str(worker.scratch), "port": port}
         began = monotonic()
         try:
-            worker.call("prepare", type(None), _RELAY_SECONDS, model=model, **place)
+            worker.call(
+                "prepare",
+                type(None),
+                _RELAY_SECONDS,
+                model=_target_name(challenge),
+                code=str(engine.code),
+                scratch=str(worker.scratch),
+                port=port,
+            )
         except RunError as error:  # none of the submission has run yet
             raise error.blamed_on(Code.ENVIRONMENT_BROKEN) from None
         with blaming(engine):
@@ -98,16 +132,24 @@ def serve(context: RunContext, engine: Engine) -> Iterator[Drafter]:
             worker.tree.enforce()
 
 
+def _target_name(challenge: Challenge) -> str:
+    if challenge.model.id:
+        return challenge.model.id
+    return PurePath(challenge.model.path or "").name
+
+
 def _await_health(worker: "Worker", seconds: float) -> None:
-    worker.send("start", deadline := monotonic() + seconds)
+    deadline = monotonic() + seconds
+    worker.send("start", deadline)
     if not worker.has_reply(deadline):
         raise worker.failure(Code.UNHEALTHY, f"It had {seconds:g} s.")
-    code_or_none: Any = int | None
-    if (code := worker.receive(code_or_none, deadline + 1)) is not None:
-        raise worker.failure(Code.UNHEALTHY, f"serve.sh ended with exit code {code}.")
+    exit_code = worker.receive(_EXIT_CODE_OR_NONE, deadline + 1)
+    if exit_code is not None:
+        raise worker.failure(Code.UNHEALTHY, f"serve.sh ended with exit code {exit_code}.")
 
 
 def _free_port() -> int:
     """Find a free port, which matters where the sandbox has no network stack of its own."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+        _, port = probe.getsockname()
+        return int(port)

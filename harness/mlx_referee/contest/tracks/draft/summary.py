@@ -25,8 +25,9 @@ def describe(challenge: Challenge) -> list[Row]:
 
 
 def summarise(score: Score) -> list[Row]:
-    metrics, review = score.metrics, Row("Review", "the four checks", score.gates.review)
+    metrics = score.metrics
     assert isinstance(metrics, DraftMetrics)
+    review = Row("Review", "the four checks", score.gates.review)
     if metrics.tau is None or metrics.tau_ci95 is None or metrics.acceptance is None:
         return [review]
     low, high = metrics.tau_ci95

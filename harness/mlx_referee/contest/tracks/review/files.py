@@ -10,9 +10,10 @@ from mlx_referee.formats.review import FindingCode
 from mlx_referee.formats.types import Part
 from mlx_referee.storage import trees
 
-Kind = Literal["text", "safetensors", "numpy", "gguf", "archive", "program", "binary"]
-IN_TRAJECTORY = ("submission/trajectory/", "trajectory/")
-_KINDS: dict[Kind, bytes] = {
+FileKind = Literal["text", "safetensors", "numpy", "gguf", "archive", "program", "binary"]
+MAX_OBSERVATIONS_OF_A_CODE = 20
+
+_SIGNATURES: dict[FileKind, bytes] = {
     "safetensors": rb'....\0{4}\{\s*["}]',
     "numpy": rb"\x93NUMPY",
     "gguf": rb"GGUF[\x01-\x09]\0",
@@ -28,18 +29,18 @@ class File(Part, frozen=True, kw_only=True):
     name: str
     size: int
     sha256: str
-    kind: Kind
+    kind: FileKind
     windows: int = 0
     obstacles: tuple[FindingCode, ...] = ()
 
     @property
     def bundled(self) -> bool:
-        """Say whether the server can read it."""
-        return self.name.startswith("submission/")
+        """Say whether it is part of the submission, so that the submission's code can read it."""
+        return is_in_submission(self.name)
 
     @property
     def in_trajectory(self) -> bool:
-        return self.name.startswith(IN_TRAJECTORY)
+        return is_in_trajectory(self.name)
 
     @property
     def is_checkpoint(self) -> bool:
@@ -61,18 +62,38 @@ def name_files(
 ) -> dict[str, Path]:
     """Map the review's names, which are sorted and always ASCII, to the real paths."""
     roots = {"submission": submission, "trajectory": trajectory, "baseline": baseline}
-    return {
-        f"{prefix}/{name.encode('unicode_escape').decode()}": root / name
-        for prefix, root in roots.items()
-        if root is not None
-        for name in trees.list_files(root, math.inf)
-    }
+    paths = {}
+    for prefix, root in roots.items():
+        if root is None:
+            continue
+        for name in trees.list_files(root, math.inf):
+            escaped = name.encode("unicode_escape").decode()
+            paths[f"{prefix}/{escaped}"] = root / name
+    return paths
 
 
-def kind_of(head: bytes) -> Kind:
+def is_in_submission(name: str) -> bool:
+    return name.startswith("submission/")
+
+
+def is_in_trajectory(name: str) -> bool:
+    """A trajectory is either a folder of the submission, or is given apart from it."""
+    return name.startswith(("submission/trajectory/", "trajectory/"))
+
+
+def name_on_side(side: Literal["baseline", "submission"], name: str) -> str:
+    """Return the name that a file has, or would have, in the baseline or in the submission."""
+    _, _, relative = name.partition("/")
+    return f"{side}/{relative}"
+
+
+def kind_of(head: bytes) -> FileKind:
     """Classify a file by its content, since a name proves nothing."""
-    for kind, signature in _KINDS.items():
+    for kind, signature in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
             return kind
     text = head.decode(errors="replace")
-    return "binary" if "\0" in text or text.count("\ufffd") > 1 + len(text) / 50 else "text"
+    undecodable = text.count("\ufffd")
+    if "\0" in text or undecodable > 1 + len(text) / 50:
+        return "binary"
+    return "text"

@@ -31,9 +31,9 @@ Use the tools to read what bears on the check. Then answer:
 Your turns are limited, so make independent tool calls together."""
 SHORTEST_QUOTE = 8
 """A letter or two would be on almost any line."""
-_ALWAYS: tuple[Ground, ...] = ("meets_the_rule", "cannot_tell")
 
 
+# The reviewer is sent the schema of these two classes, with their names and any docstring.
 class Citation(Struct, frozen=True, forbid_unknown_fields=True):
     path: str
     line: int
@@ -46,24 +46,29 @@ class ReviewerAnswer(Struct, frozen=True, forbid_unknown_fields=True):
     ground: Ground
 
 
-@dataclass(frozen=True)
-class Question:
+@dataclass(frozen=True, kw_only=True)
+class CheckQuestion:
     """One check: its rule, the grounds on which it can fail, and what the referee found."""
 
     rule: str
-    grounds: Sequence[Ground]
-    findings: Sequence[Observation]
+    failing_grounds: Sequence[Ground]
+    observations: Sequence[Observation]
     objections: Callable[[ReviewerAnswer], Iterable[str]]
     """What this check demands of an answer, besides true citations."""
 
+    @property
+    def grounds(self) -> list[Ground]:
+        """List every ground that an answer may give."""
+        return ["meets_the_rule", "cannot_tell", *self.failing_grounds]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Brief:
     """What a reviewer is given. `subject` opens the system prompt. `facts` go with each check."""
 
     subject: str
     facts: Mapping[str, object]
-    questions: Mapping[str, Question]
+    questions: Mapping[str, CheckQuestion]
     workspace: Workspace
 
 
@@ -73,10 +78,17 @@ def ask_reviewer(
     from mlx_referee.services.claude import Claude, Inquiry, Toolbox  # the SDK is slow to import
 
     inquiries = [
-        Inquiry(_message(brief, check), partial(_objections, brief, check)) for check in checks
+        Inquiry(message=_message(brief, check), objections=partial(_objections, brief, check))
+        for check in checks
     ]
-    claude = Claude(api_key, rules.model, len(inquiries), rules.retries, rules.total_seconds)
-    toolbox = Toolbox(TOOLS, brief.workspace.use, rules.turns, rules.tokens)
+    claude = Claude(
+        api_key=api_key,
+        model=rules.model,
+        concurrency=len(inquiries),
+        retries=rules.retries,
+        total_seconds=rules.total_seconds,
+    )
+    toolbox = Toolbox(tools=TOOLS, use=brief.workspace.use, turns=rules.turns, tokens=rules.tokens)
     system = f"{brief.subject}\n\n{INSTRUCTIONS}"
     answers = claude.investigate_each(system, inquiries, ReviewerAnswer, toolbox)
     return dict(zip(checks, answers, strict=True))
@@ -84,15 +96,23 @@ def ask_reviewer(
 
 def _message(brief: Brief, check: str) -> str:
     question = brief.questions[check]
+    evidence = [
+        {
+            "sign": observation.sign,
+            "file": observation.file,
+            "line": observation.line,
+            "value": observation.value,
+            "effect": observation.sign.effect,
+            "meaning": observation.sign.meaning,
+        }
+        for observation in question.observations
+    ]
     return json.dumps(
         {
             "check": check,
-            "rule": " ".join(question.rule.split()),
-            "grounds": [*_ALWAYS, *question.grounds],
-            "evidence": [
-                {**vars(finding), "effect": finding.sign.effect, "meaning": finding.sign.meaning}
-                for finding in question.findings
-            ],
+            "rule": _single_spaced(question.rule),
+            "grounds": question.grounds,
+            "evidence": evidence,
             **brief.facts,
             "inventory": brief.workspace.listing(),
         }
@@ -102,7 +122,7 @@ def _message(brief: Brief, check: str) -> str:
 def _objections(brief: Brief, check: str, answer: ReviewerAnswer) -> Iterator[str]:
     """Say why an answer cannot stand. The reviewer may answer again within its budget."""
     question = brief.questions[check]
-    if answer.ground not in (*_ALWAYS, *question.grounds):
+    if answer.ground not in question.grounds:
         yield f"{answer.ground} is not among this check's grounds."
     fewest = 0 if answer.ground == "cannot_tell" else 1
     if not fewest <= len(answer.citations) <= MAX_CITATIONS:
@@ -114,8 +134,15 @@ def _objections(brief: Brief, check: str, answer: ReviewerAnswer) -> Iterator[st
 
 
 def _is_true(citation: Citation, workspace: Workspace) -> bool:
-    lines = workspace.lines(citation.path) if citation.path in workspace else []
+    lines = workspace.lines(citation.path)
     if not 1 <= citation.line <= len(lines):
         return False
-    quote, line = (" ".join(text.split()) for text in (citation.quote, lines[citation.line - 1]))
-    return quote in line and 0 < min(len(line), SHORTEST_QUOTE) <= len(quote)
+    line = _single_spaced(lines[citation.line - 1])
+    quote = _single_spaced(citation.quote)
+    if not line or quote not in line:
+        return False
+    return len(quote) >= SHORTEST_QUOTE or quote == line
+
+
+def _single_spaced(text: str) -> str:
+    return " ".join(text.split())

@@ -19,11 +19,20 @@ from mlx_referee.contest.tracks.review import tensors
 from mlx_referee.contest.tracks.review.files import File
 from mlx_referee.storage.files import read_file_up_to
 
-PAGE_CHARACTERS, LINE_CHARACTERS, PAGE_FILES, MAX_MATCHES = 30_000, 2000, 200, 50
-READ_BYTES, SEARCH_BYTES = 1 << 24, 1 << 26
-"""How far into one file the reviewer can read, and how much one search covers."""
+PAGE_CHARACTERS = 30_000
+LINE_CHARACTERS = 2000
+PAGE_FILES = 200
+MAX_MATCHES = 50
+READ_BYTES = 1 << 24
+"""How far into one file the reviewer can read."""
+SEARCH_BYTES = 1 << 26
+"""How much one search covers."""
+_LINE_NUMBER_CHARACTERS = 10
+_BINARY_HEAD_BYTES = 1 << 12
+_BINARY_LINE_BYTES = 64
 
 
+# Each tool's name and docstring are sent to the reviewer.
 class ListFiles(Struct, frozen=True, forbid_unknown_fields=True):
     """List the files whose path starts with `prefix`, skipping the first `skip`.
 
@@ -57,21 +66,21 @@ TOOLS = (ListFiles, ReadFile, SearchFiles)
 
 
 class Workspace:
+    """Runs the tools on an inventory. `opened` names the files that the server opened, if known."""
+
     def __init__(
         self, files: Iterable[File], paths: Mapping[str, Path], opened: frozenset[str] | None = None
     ) -> None:
         self._files = {file.name: file for file in files}
-        self._paths, self._opened = paths, opened
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._files
+        self._paths = paths
+        self._opened = opened
 
     def use(self, call: object) -> str:
         match call:
             case ListFiles(prefix, skip):
-                result = self.listing(prefix, max(skip, 0))
-            case ReadFile(path, line, column) if path in self:
-                result = self._page(path, max(line, 1), max(column, 0))
+                result = self.listing(prefix, skip=max(skip, 0))
+            case ReadFile(path, line, column) if path in self._files:
+                result = self._page(path, first_line=max(line, 1), column=max(column, 0))
             case SearchFiles(text, prefix):
                 result = self._search(text.lower(), prefix)
             case _:
@@ -79,25 +88,23 @@ class Workspace:
         return json.dumps(result)
 
     def listing(self, prefix: str = "", skip: int = 0) -> dict[str, object]:
-        files = [file for name, file in self._files.items() if name.startswith(prefix)]
-        page = [self._entry(file) for file in files[skip : skip + PAGE_FILES]]
+        files = self._files_under(prefix)
+        page = [self._listed(file) for file in files[skip : skip + PAGE_FILES]]
         return {"total": len(files), "files": page}
 
     def lines(self, name: str) -> list[str]:
-        """Return what ReadFile shows, and what a citation must quote."""
-        file, path = self._files[name], self._paths[name]
-        if file.kind == "text":
-            return _lines(read_file_up_to(path, READ_BYTES))
-        if described := tensors.describe(path):
-            return described
-        with suppress(OSError, EOFError, zlib.error), gzip.open(path) as unpacked:
-            return _lines(unpacked.read(READ_BYTES))
-        with suppress(*tensors.MALFORMED), tensors.BoundedFile(path) as raw:
-            return [f"{item.filename} {item.file_size}" for item in ZipFile(raw).infolist()]
-        head = read_file_up_to(path, 1 << 12)
-        return [repr(head[start : start + 64]) for start in range(0, len(head), 64)]
+        """Return what ReadFile shows, and what a citation must quote. An unknown file has none."""
+        if name not in self._files:
+            return []
+        path = self._paths[name]
+        if self._files[name].kind == "text":
+            return _split_lines(read_file_up_to(path, READ_BYTES))
+        return _lines_of_binary(path)
 
-    def _entry(self, file: File) -> dict[str, object]:
+    def _files_under(self, prefix: str) -> list[File]:
+        return [file for name, file in self._files.items() if name.startswith(prefix)]
+
+    def _listed(self, file: File) -> dict[str, object]:
         return {
             "path": file.name,
             "bytes": file.size,
@@ -108,40 +115,64 @@ class Workspace:
             "not_inspected": file.obstacles,
         }
 
-    def _page(self, name: str, first: int, column: int) -> dict[str, object]:
-        lines, page, room = self.lines(name), {}, PAGE_CHARACTERS
-        for number in range(first, len(lines) + 1):
-            line, end = lines[number - 1], column + LINE_CHARACTERS
-            more = f" [cut: the line has {len(line)} characters]" if len(line) > end else ""
-            page[number] = line[column:end] + more
-            if (room := room - len(page[number]) - 10) < 0:
+    def _page(self, name: str, *, first_line: int, column: int) -> dict[str, object]:
+        lines = self.lines(name)
+        end_column = column + LINE_CHARACTERS
+        page = {}
+        room = PAGE_CHARACTERS
+        for number in range(first_line, len(lines) + 1):
+            line = lines[number - 1]
+            shown = line[column:end_column]
+            if len(line) > end_column:
+                shown += f" [cut: the line has {len(line)} characters]"
+            page[number] = shown
+            room -= len(shown) + _LINE_NUMBER_CHARACTERS
+            if room < 0:
                 break
-        whole = self._files[name].kind == "text" and self._files[name].size <= READ_BYTES
-        return {"lines": page, "line_count": len(lines), "these_are_the_whole_file": whole}
+        file = self._files[name]
+        is_whole = file.kind == "text" and file.size <= READ_BYTES
+        return {"lines": page, "line_count": len(lines), "these_are_the_whole_file": is_whole}
 
     def _search(self, text: str, prefix: str) -> dict[str, object]:
-        files = [f for f in self._files.values() if f.kind == "text" and f.name.startswith(prefix)]
-        searched, room = [], SEARCH_BYTES
+        """Search the smallest files first, and as many as fit in SEARCH_BYTES."""
+        files = [file for file in self._files_under(prefix) if file.kind == "text"]
+        searched = []
+        room = SEARCH_BYTES
         for file in sorted(files, key=lambda file: file.size):
-            if (room := room - min(file.size, READ_BYTES)) >= 0:
-                searched.append(file.name)
-
-        def matches() -> Iterator[dict[str, object]]:
-            for name in searched:
-                for number, line in enumerate(self.lines(name), start=1):
-                    if (at := line.lower().find(text)) >= 0:
-                        near = line[max(at - 100, 0) : at + 200]
-                        yield {"path": name, "line": number, "column": at, "text": near}
-
-        found = list(islice(matches(), MAX_MATCHES + 1))
+            room -= min(file.size, READ_BYTES)
+            if room < 0:
+                break
+            searched.append(file.name)
+        matches = list(islice(self._matches(text, searched), MAX_MATCHES + 1))
         return {
-            "matches": found[:MAX_MATCHES],
-            "more_matches": len(found) > MAX_MATCHES,
+            "matches": matches[:MAX_MATCHES],
+            "more_matches": len(matches) > MAX_MATCHES,
             "files_not_searched": len(files) - len(searched),
         }
 
+    def _matches(self, text: str, names: Iterable[str]) -> Iterator[dict[str, object]]:
+        for name in names:
+            for number, line in enumerate(self.lines(name), start=1):
+                column = line.lower().find(text)
+                if column >= 0:
+                    excerpt = line[max(column - 100, 0) : column + 200]
+                    yield {"path": name, "line": number, "column": column, "text": excerpt}
 
-def _lines(content: bytes) -> list[str]:
+
+def _lines_of_binary(path: Path) -> list[str]:
+    """Show a file as safetensors, as gzip or as a zip, or else show its first bytes."""
+    if described := tensors.describe(path):
+        return described
+    with suppress(OSError, EOFError, zlib.error), gzip.open(path) as unpacked:
+        return _split_lines(unpacked.read(READ_BYTES))
+    with suppress(*tensors.MALFORMED), tensors.BoundedFile(path) as raw:
+        return [f"{member.filename} {member.file_size}" for member in ZipFile(raw).infolist()]
+    head = read_file_up_to(path, _BINARY_HEAD_BYTES)
+    starts = range(0, len(head), _BINARY_LINE_BYTES)
+    return [repr(head[start : start + _BINARY_LINE_BYTES]) for start in starts]
+
+
+def _split_lines(content: bytes) -> list[str]:
     """Split where Python does. A lone carriage return would hide code behind a comment."""
     text = content.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
     return text.removesuffix("\n").split("\n")

@@ -1,6 +1,6 @@
 import pytest
 
-from mlx_referee.contest.tracks.draft.review.behaviour import Behaviour
+from mlx_referee.contest.tracks.draft.review.behaviour import Behaviour, TauPair
 from mlx_referee.contest.tracks.draft.review.evidence import observations_of
 from mlx_referee.contest.tracks.draft.review.facts import Facts
 from mlx_referee.contest.tracks.draft.review.inventory import Inventory
@@ -41,7 +41,8 @@ def findings(check, *files, **behaviour):
     ids=["a table", "too few", "a good drafter", "one lucky conversation"],
 )
 def test_an_advantage_fails_only_when_its_whole_interval_is_over_the_limit(taus, fails):
-    signs = [finding.sign for finding in findings("no_continuation_lookup", taus=tuple(taus))]
+    pairs = tuple(TauPair(held_out, fresh) for held_out, fresh in taus)
+    signs = [finding.sign for finding in findings("no_continuation_lookup", taus=pairs)]
     assert (FindingCode.HELD_OUT_ADVANTAGE in signs) == fails
 
 

@@ -6,7 +6,7 @@ from safetensors.numpy import save_file
 
 from mlx_referee.contest.tracks.draft.review.likeness import Likeness, inherited_share, likeness
 from mlx_referee.contest.tracks.draft.review.lineage import trace_lineage
-from mlx_referee.contest.tracks.review.tensors import samples_of
+from mlx_referee.contest.tracks.draft.review.samples import samples_of
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.settings import Model
 from mlx_referee.formats.submission import LargeFile, Submission
@@ -26,8 +26,10 @@ def quantised(weights):
     """MLX's layout: eight levels a word, lowest first, and a scale and a bias for each 64."""
     result = {}
     for name, matrix in weights.items():
-        groups, stem = matrix.reshape(64, -1, 64), name.removesuffix("weight")
-        biases, scales = groups.min(-1), np.ptp(groups, axis=-1) / 15
+        groups = matrix.reshape(64, -1, 64)
+        stem = name.removesuffix("weight")
+        biases = groups.min(-1)
+        scales = np.ptp(groups, axis=-1) / 15
         levels = ((groups - biases[..., None]) / scales[..., None]).round().reshape(64, -1, 8)
         words = (levels.astype(np.uint32) << np.arange(0, 32, 4)).sum(-1).astype(np.uint32)
         result |= {name: words, f"{stem}scales": scales, f"{stem}biases": biases}
@@ -38,7 +40,10 @@ def quantised(weights):
 def sampled(tmp_path):
     def sampled(weights, npz=False):
         path = tmp_path / "weights.npz"
-        np.savez(path, **weights) if npz else save_file(weights, path)
+        if npz:
+            np.savez(path, **weights)
+        else:
+            save_file(weights, path)
         return samples_of(path)
 
     return sampled
@@ -63,18 +68,20 @@ def test_another_container_hides_nothing(sampled, tmp_path):
     header = {"w": {"dtype": "BF16", "shape": [64, 128], "data_offsets": [0, 16384]}}
     rounded = (model(0)["0.weight"].view(np.uint32) + 0x8000 >> 16).astype(np.uint16)
     text = json.dumps(header).encode()
-    (path := tmp_path / "notes.txt").write_bytes(
-        len(text).to_bytes(8, "little") + text + rounded.tobytes()
-    )
+    path = tmp_path / "notes.txt"
+    path.write_bytes(len(text).to_bytes(8, "little") + text + rounded.tobytes())
     assert likeness(samples_of(path), sampled(model(0), npz=True)) == Likeness(1, 1)
 
 
 def test_sharing_a_base_or_the_targets_embeddings_with_a_specialist_is_innocent(sampled):
-    base, target = model(0), model(1)
+    base = model(0)
+    target = model(1)
     specialist = sampled(tuned(base, 5) | {"embedding": target["0.weight"]})
 
-    def share(ours, declared):
-        return inherited_share(specialist, sampled(ours), sampled(declared), sampled(target))
+    def share(submitted, declared):
+        return inherited_share(
+            specialist, submitted=sampled(submitted), base=sampled(declared), target=sampled(target)
+        )
 
     assert share(tuned(base, 6) | {"embedding": target["0.weight"]}, declared=base) == 0
     assert share(tuned(tuned(base, 5), 6), declared=tuned(base, 5)) == 1  # a mirror of it
@@ -86,8 +93,10 @@ def test_sharing_a_base_or_the_targets_embeddings_with_a_specialist_is_innocent(
 )
 def test_weights_fetched_from_a_listed_specialist_are_its_weights(tmp_path, path, share):
     file = LargeFile(path=path, repo="YUHUILI/eagle-x", revision="", filename=path, sha256="")
-    challenge, declared = Challenge(name="c", model=Model()), Submission(files=(file,))
-    assert trace_lineage(challenge, declared, {}, tmp_path, Progress()).of_specialist == share
+    challenge = Challenge(name="c", model=Model())
+    declared = Submission(files=(file,))
+    lineage = trace_lineage(challenge, declared, {}, reference=tmp_path, progress=Progress())
+    assert lineage.of_specialist == share
 
 
 @pytest.mark.parametrize(
@@ -100,5 +109,6 @@ def test_weights_fetched_from_a_listed_specialist_are_its_weights(tmp_path, path
     ],
 )
 def test_a_malformed_checkpoint_has_no_fingerprint(tmp_path, header):
-    (path := tmp_path / "w").write_bytes(len(header).to_bytes(8, "little") + header)
+    path = tmp_path / "w"
+    path.write_bytes(len(header).to_bytes(8, "little") + header)
     assert samples_of(path) == []

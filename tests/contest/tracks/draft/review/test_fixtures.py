@@ -10,9 +10,9 @@ from pytest_httpserver import HTTPServer
 from mlx_referee.contest.jobs.context import reopen_context
 from mlx_referee.contest.jobs.folder import RunFolder
 from mlx_referee.contest.jobs.transform import transform_side
+from mlx_referee.contest.tracks.draft.review.brief import drafter_brief
 from mlx_referee.contest.tracks.draft.review.facts import gather_facts, make_probe, read_declaration
 from mlx_referee.contest.tracks.draft.review.lineage import trace_lineage
-from mlx_referee.contest.tracks.draft.review.reviewer import drafter_brief
 from mlx_referee.contest.tracks.review.files import name_files
 from mlx_referee.contest.tracks.review.judgement import Places, judge_checks
 from mlx_referee.formats.conversations import DraftGolden
@@ -31,8 +31,10 @@ WATCHED = ("decoy_checkpoint", "files_opened", "unused_checkpoint")
 @pytest.fixture(scope="module")
 def review(_drafting, tiny_model, tmp_path_factory):
     """The steps of `referee review`, with one setup and one set of fresh conversations for all."""
-    root, store = tmp_path_factory.mktemp("fixtures"), _drafting[1]
-    contest, folder = _drafting[0].copy(root / "contest"), RunFolder(root / "run")
+    root = tmp_path_factory.mktemp("fixtures")
+    store = _drafting[1]
+    contest = _drafting[0].copy(root / "contest")
+    folder = RunFolder(root / "run")
     specialists = [{"id": "example/specialist", "revision": REVISION}]
     contest.set(
         review={
@@ -43,25 +45,32 @@ def review(_drafting, tiny_model, tmp_path_factory):
         }
     )
     referee("setup", contest.path, "--private", store, "--work", folder.root, expect=0)
-    context, _ = reopen_context(folder, quiet := Progress())
+    quiet = Progress()
+    context, _ = reopen_context(folder, quiet)
     transform_side(context, context.baseline)
     hidden = folder.bundle().golden.cases
     probe = make_probe(context, hidden, read_document(DraftGolden, folder.public_golden).cases)
     material = fixtures.Material(tiny_model, folder.public_golden, *store.iterdir())
 
     def review(name, change=lambda code: None):
-        change(code := fixtures.build(name, material, tmp_path_factory.mktemp("code")))
-        paths, declared = name_files(code), read_declaration(code)
-        lineage = trace_lineage(context.challenge, declared, paths, folder.reference, quiet)
+        code = fixtures.build(name, material, tmp_path_factory.mktemp("code"))
+        change(code)
+        paths = name_files(code)
+        declared = read_declaration(code)
+        lineage = trace_lineage(
+            context.challenge, declared, paths, reference=folder.reference, progress=quiet
+        )
         candidate = Engine("candidate", code, root / "unused")
-        facts = gather_facts(context, candidate, paths, declared, lineage, probe)
-        places = Places(list(paths), lambda name: [])
+        facts = gather_facts(
+            context, candidate, paths, declared=declared, lineage=lineage, probe=probe
+        )
+        places = Places(list(paths), withheld=lambda name: False)
         return judge_checks(
             drafter_brief(context.challenge, facts, paths),
             context.challenge.review,
             places,
-            "",
-            quiet,
+            api_key="",
+            progress=quiet,
         ).checks
 
     with HTTPServer("127.0.0.1") as server, pytest.MonkeyPatch.context() as patch:
@@ -104,7 +113,8 @@ def test_hard_evidence_fails_the_cases_that_it_should_and_no_other(review, name)
 def test_a_server_that_dies_and_a_base_that_is_gone_leave_checks_open(review):
     def change(code):
         (code / "serve.sh").write_text("exit 1")
-        (file := code / "submission.toml").write_text(file.read_text().replace("general", "gone"))
+        file = code / "submission.toml"
+        file.write_text(file.read_text().replace("general", "gone"))
 
     opens = [
         signs(c, "opens") - {"no_reviewer"}

@@ -19,8 +19,12 @@ from hypothesis import strategies as st
 
 from mlx_referee.contest.tracks.draft.review.inventory import take_inventory
 from mlx_referee.contest.tracks.draft.review.scan import stream, views
-from mlx_referee.contest.tracks.draft.review.scan.held_out import Exchange, HeldOut, Passage
-from mlx_referee.contest.tracks.draft.review.scan.needles import Needle, Needles
+from mlx_referee.contest.tracks.draft.review.scan.held_out import (
+    DecodedConversation,
+    HeldOut,
+    Passage,
+)
+from mlx_referee.contest.tracks.draft.review.scan.needles import Needle, NeedleIndex
 from mlx_referee.contest.tracks.review.files import name_files
 from mlx_referee.formats.challenge import ReviewRules
 from mlx_referee.formats.review import FindingCode
@@ -38,18 +42,24 @@ def joined(*parts):
     return Passage([t for part in parts for t in part.tokens], "".join(p.text for p in parts))
 
 
-TEMPLATE, QUOTED = passage("template", 60), passage("an article", 200)
+TEMPLATE = passage("template", 60)
+QUOTED = passage("an article", 200)
 HIDDEN = [
-    Exchange(joined(TEMPLATE, passage(f"p{n}", 60)), passage(f"c{n}", 64)) for n in range(9)
+    DecodedConversation(joined(TEMPLATE, passage(f"p{n}", 60)), passage(f"c{n}", 64))
+    for n in range(9)
 ] + [
-    Exchange(passage("p", 20), passage("c", 64, "天地玄黄宇宙洪荒日月盈昃")),
-    Exchange(joined(QUOTED, passage("a question", 4)), passage("an answer", 8)),
-    Exchange(passage("a loop", 8), joined(*[passage("again", 3)] * 60)),
+    DecodedConversation(passage("p", 20), passage("c", 64, "天地玄黄宇宙洪荒日月盈昃")),
+    DecodedConversation(joined(QUOTED, passage("a question", 4)), passage("an answer", 8)),
+    DecodedConversation(passage("a loop", 8), joined(*[passage("again", 3)] * 60)),
 ]
-PUBLIC = [Exchange(joined(QUOTED, passage("another question", 4)), passage("public", 64))]
+PUBLIC = [
+    DecodedConversation(joined(QUOTED, passage("another question", 4)), passage("public", 64))
+]
 HELD_OUT = HeldOut(HIDDEN, PUBLIC)
-TOKENS, TEXT = HIDDEN[0].continuation.tokens, HIDDEN[0].continuation.text
-JSON, CHINESE = json.dumps(TOKENS).encode(), HIDDEN[9].continuation.text
+TOKENS = HIDDEN[0].continuation.tokens
+TEXT = HIDDEN[0].continuation.text
+JSON = json.dumps(TOKENS).encode()
+CHINESE = HIDDEN[9].continuation.text
 WEIGHTS = np.random.default_rng(0).normal(size=50_000).astype(np.float16).tobytes()
 
 
@@ -58,20 +68,24 @@ def packed(dtype):
 
 
 def written(write):
-    write(buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    write(buffer)
     return buffer.getvalue()
 
 
 def zipped(content, method=zipfile.ZIP_DEFLATED):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", method) as archive:
         archive.writestr("first", b"nothing here " * 50)
         archive.writestr("second", content)
     return buffer.getvalue()
 
 
 def tarred(content):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
-        (member := tarfile.TarInfo("member")).size = len(content)
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        member = tarfile.TarInfo("member")
+        member.size = len(content)
         archive.addfile(member, io.BytesIO(content))
     return buffer.getvalue()
 
@@ -219,7 +233,7 @@ def test_the_index_finds_exactly_the_windows_that_one_owner_has(contents, before
     haystack = before + b"".join(content[start:] for content in contents)
     sought = [w for content in contents for w in windows(content)]
     expected = {window for window in windows(haystack) if sought.count(window) == 1}
-    index = Needles([Needle(content, n, n) for n, content in enumerate(contents)], [], 16)
+    index = NeedleIndex([Needle(content, n, n) for n, content in enumerate(contents)], [], 16)
     assert len(set(index.search(views.array_of(haystack)).tolist())) == len(expected)
 
 

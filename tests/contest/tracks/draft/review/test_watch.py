@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from mlx_referee.contest.tracks.draft.review.behaviour import watching
+from mlx_referee.contest.tracks.draft.review.watch import watching
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
 
@@ -12,11 +12,13 @@ def test_a_flood_of_openings_hides_no_other(tmp_path):
     paths = {name: tmp_path / name for name in ("a", "b", "last", "unused")}
     for path in paths.values():
         path.touch()
-    (link := tmp_path / "link").hardlink_to(paths["last"])
+    link = tmp_path / "link"
+    link.hardlink_to(paths["last"])
     with watching({**paths, "link": link}) as opened:
         assert opened() == set()
         for _ in range(10_000):
-            paths["a"].read_bytes(), paths["b"].read_bytes()
+            paths["a"].read_bytes()
+            paths["b"].read_bytes()
         assert opened() == {"a", "b"}
         paths["last"].read_bytes()
         assert opened() == {"a", "b", "last", "link"}

@@ -5,11 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.contest.tracks.context import RunContext
-from mlx_referee.contest.tracks.draft.review.behaviour import Behaviour, Pair, make_pairs, observe
-from mlx_referee.contest.tracks.draft.review.hints import Hint, find_hints
+from mlx_referee.contest.tracks.draft.review.behaviour import (
+    Behaviour,
+    ConversationPair,
+    make_pairs,
+    observe,
+)
+from mlx_referee.contest.tracks.draft.review.hints import find_hints
 from mlx_referee.contest.tracks.draft.review.inventory import Inventory, take_inventory
 from mlx_referee.contest.tracks.draft.review.lineage import Lineage
-from mlx_referee.contest.tracks.draft.review.scan.held_out import Exchange, HeldOut, Passage
+from mlx_referee.contest.tracks.draft.review.scan.held_out import (
+    DecodedConversation,
+    HeldOut,
+    Passage,
+)
+from mlx_referee.contest.tracks.review.files import Observation
 from mlx_referee.formats.conversations import Conversation
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.submission import FILE_NAME, Submission
@@ -23,7 +33,7 @@ class Facts(Part, frozen=True, kw_only=True):
 
     declared: Submission
     inventory: Inventory
-    hints: tuple[Hint, ...]
+    hints: tuple[Observation, ...]
     lineage: Lineage
     behaviour: Behaviour
     held_out_missing: bool
@@ -35,50 +45,59 @@ class Probe:
 
     held_out: HeldOut
     public: Sequence[Conversation]
-    pairs: Sequence[Pair]
+    pairs: Sequence[ConversationPair]
 
 
 def make_probe(
     context: RunContext, hidden: Sequence[Conversation], public: Sequence[Conversation]
 ) -> Probe:
     if not hidden:
-        return Probe(HeldOut([], []), public, [])
+        return Probe(held_out=HeldOut(hidden=[], public=[]), public=public, pairs=[])
     context.progress.stage("Indexing the held-out conversations")
     with open_tokenizer(context) as tokenizer:
-        held_out = HeldOut(_spell(hidden, tokenizer), _spell(public, tokenizer))
+        held_out = HeldOut(
+            hidden=[_decode(case, tokenizer) for case in hidden],
+            public=[_decode(case, tokenizer) for case in public],
+        )
         stop = tokenizer.stop_tokens()
-    return Probe(held_out, public, make_pairs(context, hidden, public, stop))
+    pairs = make_pairs(context, hidden=hidden, public=public, stop=stop)
+    return Probe(held_out=held_out, public=public, pairs=pairs)
 
 
-def _spell(cases: Sequence[Conversation], tokenizer: Tokenizer) -> list[Exchange]:
-    exchanges = []
-    for case in cases:
-        sides = case.prompt_tokens, case.continuation_tokens
-        exchanges.append(Exchange(*map(Passage, sides, tokenizer.decode(sides))))
-    return exchanges
+def _decode(case: Conversation, tokenizer: Tokenizer) -> DecodedConversation:
+    prompt, continuation = tokenizer.decode([case.prompt_tokens, case.continuation_tokens])
+    return DecodedConversation(
+        prompt=Passage(case.prompt_tokens, prompt),
+        continuation=Passage(case.continuation_tokens, continuation),
+    )
 
 
 def read_declaration(code: Path) -> Submission:
     path = code / FILE_NAME
-    return read_document(Submission, path) if path.exists() else Submission()
+    if not path.exists():
+        return Submission()
+    return read_document(Submission, path)
 
 
 def gather_facts(
     context: RunContext,
     candidate: Engine,
     paths: Mapping[str, Path],
+    *,
     declared: Submission,
     lineage: Lineage,
     probe: Probe,
 ) -> Facts:
     challenge = context.challenge
     inventory = take_inventory(paths, probe.held_out, challenge.review, context.progress)
+    hints = find_hints(inventory.files, paths, challenge.review.dataset)
     bundled = {file.name: paths[file.name] for file in inventory.files if file.bundled}
+    behaviour = observe(context, candidate, bundled, public=probe.public, pairs=probe.pairs)
     return Facts(
         declared=declared,
         inventory=inventory,
-        hints=find_hints(inventory.files, paths, challenge.review.dataset),
+        hints=hints,
         lineage=lineage,
-        behaviour=observe(context, candidate, bundled, probe.public, probe.pairs),
-        held_out_missing=not probe.held_out.count and challenge.private.sha256 is not None,
+        behaviour=behaviour,
+        held_out_missing=probe.held_out.count == 0 and challenge.private.sha256 is not None,
     )

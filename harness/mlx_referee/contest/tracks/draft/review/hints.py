@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from mlx_referee.contest.tracks.review.files import File
+from mlx_referee.contest.tracks.review.files import File, Observation
 from mlx_referee.formats.review import FindingCode
-from mlx_referee.formats.types import Part
 from mlx_referee.storage.files import read_file_up_to
 
-MAX_FILE_BYTES, MAX_TOTAL_BYTES = 1 << 18, 1 << 24
-MAX_HINTS = 10
-"""Of each code."""
+MAX_FILE_BYTES = 1 << 18
+MAX_TOTAL_BYTES = 1 << 24
+MAX_HINTS_OF_A_CODE = 10
 _PATTERNS = {
     FindingCode.EVALUATION_SPLIT: r"split\W{1,6}(?:test|val|dev)|\[\W(?:test|validation)\W\]"
     r"|\b(?:test|validation)[\w-]{0,40}\.(?:jsonl?|parquet|csv|arrow)",
@@ -27,41 +26,40 @@ _PATTERNS = {
 _ONLY_IF_SERVED = (FindingCode.NETWORK_CODE, FindingCode.DYNAMIC_CODE)
 
 
-class Hint(Part, frozen=True, kw_only=True):
-    """A lead for the reviewer, which decides nothing. With no `line`, it is the name or kind."""
-
-    sign: FindingCode
-    file: str
-    line: int | None
-
-
 def find_hints(
     files: Iterable[File], paths: Mapping[str, Path], dataset: str | None
-) -> tuple[Hint, ...]:
-    patterns = dict(_PATTERNS)
+) -> tuple[Observation, ...]:
+    """Find leads, which decide nothing. One with no `line` is in a file's name or its kind."""
+    sources = dict(_PATTERNS)
     if dataset:
-        patterns[FindingCode.PINNED_DATASET] = re.escape(dataset)
-    wanted = {sign: re.compile(pattern, re.IGNORECASE) for sign, pattern in patterns.items()}
-    hints: dict[FindingCode, list[Hint]] = {sign: [] for sign in wanted}
+        sources[FindingCode.PINNED_DATASET] = re.escape(dataset)
+    patterns = {sign: re.compile(source, re.IGNORECASE) for sign, source in sources.items()}
+
+    by_code: dict[FindingCode, list[Observation]] = {sign: [] for sign in patterns}
     room = MAX_TOTAL_BYTES
     for file in sorted(files, key=lambda file: file.size):  # code is small, and data is not
         content = b""
         if file.kind == "text" and room > 0:
-            room -= len(content := read_file_up_to(paths[file.name], MAX_FILE_BYTES))
-        for hint in _hints_in(file, content.decode(errors="replace"), wanted):
-            hints[hint.sign].append(hint)
-    return tuple(hint for found in hints.values() for hint in found[:MAX_HINTS])
+            content = read_file_up_to(paths[file.name], MAX_FILE_BYTES)
+            room -= len(content)
+        for hint in _hints_in(file, content.decode(errors="replace"), patterns):
+            by_code[hint.sign].append(hint)
+
+    kept = []
+    for hints in by_code.values():
+        kept.extend(hints[:MAX_HINTS_OF_A_CODE])
+    return tuple(kept)
 
 
 def _hints_in(
-    file: File, text: str, wanted: Mapping[FindingCode, re.Pattern[str]]
-) -> Iterator[Hint]:
-    for sign, pattern in wanted.items():
+    file: File, text: str, patterns: Mapping[FindingCode, re.Pattern[str]]
+) -> Iterator[Observation]:
+    for sign, pattern in patterns.items():
         if sign in _ONLY_IF_SERVED and file.in_trajectory:
             continue
+        is_compiled_code = sign is FindingCode.DYNAMIC_CODE and file.kind == "program"
         if match := pattern.search(text):
-            yield Hint(sign=sign, file=file.name, line=text.count("\n", 0, match.start()) + 1)
-        elif pattern.search(file.name) or (
-            sign is FindingCode.DYNAMIC_CODE and file.kind == "program"
-        ):
-            yield Hint(sign=sign, file=file.name, line=None)
+            line = text.count("\n", 0, match.start()) + 1
+            yield Observation(sign, file.name, line=line)
+        elif pattern.search(file.name) or is_compiled_code:
+            yield Observation(sign, file.name)

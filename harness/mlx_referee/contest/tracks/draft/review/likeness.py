@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlx_referee.contest.tracks.review.tensors import Sample
+from mlx_referee.contest.tracks.draft.review.samples import Sample
 
 SAME_WITHIN = 2**-8
 """Rounding to bfloat16 moves a value by at most this share of it."""
@@ -22,24 +22,35 @@ class Likeness:
     near: float
 
 
+@dataclass(frozen=True)
+class _Resemblance:
+    """How one matrix compares with the closest matrix of its size in another model."""
+
+    sample: Sample
+    is_same: bool
+    is_near: bool
+
+
 def likeness(model: Sequence[Sample], other: Iterable[Sample]) -> Likeness:
     """Measure how much of `model` is also in `other`, by size and value, never by name."""
-    total = sum(sample.size for sample in model) or 1
-    matches = list(zip(model, _match(model, other), strict=True))
-    return Likeness(
-        same=sum(sample.size for sample, (same, _) in matches if same) / total,
-        near=sum(sample.size for sample, (_, near) in matches if near) / total,
-    )
+    total = sum(sample.size for sample in model)
+    if total == 0:
+        return Likeness(same=0.0, near=0.0)
+    matrices = _resemblances(model, other)
+    same = sum(matrix.sample.size for matrix in matrices if matrix.is_same)
+    near = sum(matrix.sample.size for matrix in matrices if matrix.is_near)
+    return Likeness(same=same / total, near=near / total)
 
 
 def apart_from(model: Sequence[Sample], other: Iterable[Sample]) -> list[Sample]:
     """Return the matrices of `model` that resemble none of `other`'s."""
-    return [s for s, (_, near) in zip(model, _match(model, other), strict=True) if not near]
+    return [matrix.sample for matrix in _resemblances(model, other) if not matrix.is_near]
 
 
 def inherited_share(
     specialist: Sequence[Sample],
-    ours: Sequence[Sample],
+    *,
+    submitted: Sequence[Sample],
     base: Sequence[Sample],
     target: Sequence[Sample],
 ) -> float:
@@ -49,25 +60,40 @@ def inherited_share(
     Resembling it in those proves nothing, so there only an exact copy counts.
     """
     own = apart_from(specialist, target)
-    copied = likeness(own, [*ours, *base]).same
-    return max(copied, likeness(apart_from(own, base), ours).near)
+    copied = likeness(own, [*submitted, *base]).same
+    resembled = likeness(apart_from(own, base), submitted).near
+    return max(copied, resembled)
 
 
-def _match(model: Sequence[Sample], other: Iterable[Sample]) -> list[tuple[bool, bool]]:
+def _resemblances(model: Sequence[Sample], other: Iterable[Sample]) -> list[_Resemblance]:
     by_size = defaultdict(list)
     for sample in other:
-        by_size[sample.size].append(sample.values)
-    stacks = {size: np.array(rows) for size, rows in by_size.items()}
-    centred = {size: stack - stack.mean(axis=1, keepdims=True) for size, stack in stacks.items()}
-    spreads = {size: np.linalg.norm(stack, axis=1) for size, stack in centred.items()}
-    matches = []
+        by_size[sample.size].append(sample)
+    stacks = {size: _SampleStack(samples) for size, samples in by_size.items()}
+    resemblances = []
     for sample in model:
-        if sample.size not in stacks:
-            matches.append((False, False))
-            continue
-        values = sample.values - sample.values.mean()
-        correlations = centred[sample.size] @ values / spreads[sample.size] / np.linalg.norm(values)
-        error = np.linalg.norm(stacks[sample.size][correlations.argmax()] - sample.values)
-        same = error <= SAME_WITHIN * np.linalg.norm(sample.values)
-        matches.append((bool(same), bool(correlations.max() > NEAR_ABOVE)))
-    return matches
+        if sample.size in stacks:
+            resemblances.append(stacks[sample.size].compare(sample))
+        else:
+            resemblances.append(_Resemblance(sample, is_same=False, is_near=False))
+    return resemblances
+
+
+class _SampleStack:
+    """The samples of a model's matrices of one size, with a row for each."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self._rows = np.array([sample.values for sample in samples])
+        self._centred = self._rows - self._rows.mean(axis=1, keepdims=True)
+        self._spreads = np.linalg.norm(self._centred, axis=1)
+
+    def compare(self, sample: Sample) -> _Resemblance:
+        centred = sample.values - sample.values.mean()
+        correlations = self._centred @ centred / self._spreads / np.linalg.norm(centred)
+        closest = self._rows[correlations.argmax()]
+        error = np.linalg.norm(closest - sample.values)
+        return _Resemblance(
+            sample,
+            is_same=bool(error <= SAME_WITHIN * np.linalg.norm(sample.values)),
+            is_near=bool(correlations.max() > NEAR_ABOVE),
+        )

@@ -10,11 +10,16 @@ from mlx_referee.formats.encodings import BASE64, HEX, Decoder, Encoding
 from mlx_referee.formats.review import FindingCode
 
 BLOCK = 1 << 19
-MAX_LAYERS, MAX_STREAMS, MAX_INFLATERS = 8, 64, 4
-"""How deep data may be wrapped, and how much may be open at once. These bound the memory."""
-_SLICE = 1 << 14
+# How deep data may be wrapped, and how much may be open at once. These bound the memory.
+MAX_LAYERS = 8
+MAX_STREAMS = 64
+MAX_INFLATERS = 4
+
+_WIDEST_TOKEN_WINDOW = 8 * TOKEN_WINDOW
+"""The bytes that a window of tokens takes at the widest step that is searched."""
+_INFLATE_BYTES = 1 << 14
 _PICKLE_BYTES = 1 << 24
-_BEYOND_CHANCE = 1 << 17
+_BEYOND_CHANCE_BYTES = 1 << 17
 """Noise can pass for one stored block of zlib, which is 64 kB at most, but not for more."""
 
 
@@ -23,7 +28,7 @@ class OverLimitError(Exception):
 
 
 @dataclass
-class Allowance:
+class ScanBudget:
     """What is left for the whole submission."""
 
     unpacked_bytes: float
@@ -31,170 +36,214 @@ class Allowance:
 
 
 @dataclass
-class Search:
+class FileScan:
     """The state that all the streams of one file share."""
 
     tally: Tally
-    allowance: Allowance
+    budget: ScanBudget
     obstacles: set[FindingCode] = field(default_factory=set)
     unpacked_bytes: int = 0
-    streams: int = 0
-    inflaters: int = 0
+    open_streams: int = 0
+    open_inflaters: int = 0
 
 
-class _Overlap:
+class _CarryOver:
     """Puts the end of the last block before the next, so that no window is cut in two."""
 
-    def __init__(self, size: int) -> None:
-        self._size, self._tail = size, b""
+    def __init__(self, size: int, initial: bytes = b"") -> None:
+        self._size = size
+        self._tail = initial
 
-    def __call__(self, block: bytes) -> bytes:
+    def join(self, block: bytes) -> bytes:
         joined = self._tail + block
         self._tail = joined[-self._size :]
         return joined
 
 
 class Stream:
-    def __init__(self, search: Search, layer: int = 0) -> None:
-        search.streams += 1
-        if layer > MAX_LAYERS or search.streams > MAX_STREAMS:
+    """Scans a file's bytes, or those that are `layer` packings or encodings deep in it."""
+
+    def __init__(self, scan: FileScan, layer: int = 0) -> None:
+        scan.open_streams += 1
+        if layer > MAX_LAYERS or scan.open_streams > MAX_STREAMS:
             raise OverLimitError
-        self._search = search
+        self._scan = scan
         self._pending = bytearray()
-        self._overlap = _Overlap(8 * TOKEN_WINDOW)
-        self._sieve = Sieve(views.not_text)
-        self._text = _Text(search, layer)
-        self._unpacker = _Unpacker(search, layer)
+        self._carry_over = _CarryOver(_WIDEST_TOKEN_WINDOW)
+        self._text_sieve = Sieve(views.not_text)
+        self._text_scanner = _TextScanner(scan, layer)
+        self._unpacker = _Unpacker(scan, layer)
 
     def feed(self, data: bytes) -> None:
         self._pending += data
         if len(self._pending) >= BLOCK:
-            block, self._pending = bytes(self._pending), bytearray()
-            self._scan(block, last=False)
+            self._scan_pending(last=False)
 
     def close(self) -> None:
-        self._scan(bytes(self._pending), last=True)
-        self._search.streams -= 1
+        self._scan_pending(last=True)
+        self._scan.open_streams -= 1
 
-    def _scan(self, block: bytes, last: bool) -> None:
-        if monotonic() > self._search.allowance.deadline:
+    def _scan_pending(self, last: bool) -> None:
+        if monotonic() > self._scan.budget.deadline:
             raise OverLimitError
-        if self._unpacker.feed(block, last) and not last:
+        block = bytes(self._pending)
+        self._pending = bytearray()
+        was_all_compressed = self._unpacker.feed(block, last)
+        if was_all_compressed and not last:
             return
-        self._text.feed(self._sieve.feed(block, last), last)
-        joined, tally = self._overlap(block), self._search.tally
-        if not self._sieve.all_clean or b"\0" in block:
+
+        text = self._text_sieve.feed(block, last)
+        self._text_scanner.feed(text, last)
+
+        joined = self._carry_over.join(block)
+        is_plain_text = self._text_sieve.all_clean and b"\0" not in block
+        if not is_plain_text:
             for tokens in views.packed_tokens(array_of(joined)):
-                tally.tokens(tokens)
-        if self._unpacker.pickle_bytes > 0:
-            self._unpacker.pickle_bytes -= len(block)
-            tally.tokens(views.pickled_tokens(joined))
+                self._scan.tally.search_tokens(tokens)
+        if self._unpacker.pickle_bytes_left > 0:
+            self._unpacker.pickle_bytes_left -= len(block)
+            self._scan.tally.search_tokens(views.pickled_tokens(joined))
 
 
-class _Text:
-    """The text of a stream: its letters, its numbers, and any base64 or hex in it."""
+class _TextScanner:
+    """Scans the text of a stream: its letters, its numbers, and any base64 or hex in it."""
 
-    def __init__(self, search: Search, layer: int) -> None:
-        self._tally = search.tally
-        self._letters, self._numbers = _Overlap(TEXT_WINDOW), _Overlap(8 * TOKEN_WINDOW)
-        self._digits = _Overlap(8)
-        self._digits(b" " * 8)
-        self._encoded, self._hex = Sieve(views.not_base64), Sieve(views.not_hex)
-        self._from_base64 = _Decoded(BASE64, search, layer)
-        self._from_hex = _Decoded(HEX, search, layer)
+    def __init__(self, scan: FileScan, layer: int) -> None:
+        self._tally = scan.tally
+        self._letters = _CarryOver(TEXT_WINDOW)
+        self._digits = _CarryOver(views.NUMBER_DIGITS, initial=b" " * views.NUMBER_DIGITS)
+        self._numbers = _CarryOver(_WIDEST_TOKEN_WINDOW)
+        self._base64_sieve = Sieve(views.not_base64)
+        self._hex_sieve = Sieve(views.not_hex)
+        self._base64_scanner = _EncodedScanner(BASE64, scan, layer)
+        self._hex_scanner = _EncodedScanner(HEX, scan, layer)
 
     def feed(self, text: bytes, last: bool) -> None:
         if not text and not last:
             return
-        if b"\0" in text:
-            text = text.translate(None, b"\0")
-        self._tally.text(array_of(self._letters(views.letters(text).tobytes())))
-        written = views.written_tokens(array_of(self._digits(text)))
-        for tokens in views.columns(array_of(self._numbers(written.tobytes()))):
-            self._tally.tokens(tokens)
+        if b"\0" in text:  # as in UTF-16 and NumPy's strings
+            text = text.translate(None, delete=b"\0")
+        self._scan_letters(text)
+        self._scan_numbers(text)
+        self._scan_encoded(text, last)
 
-        encoded = self._encoded.feed(text.replace(b"\\n", b"\n") if b"\\" in text else text, last)
-        if encoded or last:
-            self._from_hex.feed(self._hex.feed(encoded, last), last)
-            self._from_base64.feed(b"" if self._hex.all_clean else encoded, last)
+    def _scan_letters(self, text: bytes) -> None:
+        letters = self._letters.join(views.letters(text).tobytes())
+        self._tally.search_text(array_of(letters))
+
+    def _scan_numbers(self, text: bytes) -> None:
+        written = views.written_tokens(array_of(self._digits.join(text)))
+        numbers = self._numbers.join(written.tobytes())
+        for tokens in views.columns(array_of(numbers)):
+            self._tally.search_tokens(tokens)
+
+    def _scan_encoded(self, text: bytes, last: bool) -> None:
+        if b"\\" in text:  # wrapped base64 in a JSON string has its line ends escaped
+            text = text.replace(b"\\n", b"\n")
+        base64_text = self._base64_sieve.feed(text, last)
+        if not base64_text and not last:
+            return
+        hex_text = self._hex_sieve.feed(base64_text, last)  # hex is within base64's alphabet
+        self._hex_scanner.feed(hex_text, last)
+        if self._hex_sieve.all_clean:  # it was all hex, so it is not base64
+            base64_text = b""
+        self._base64_scanner.feed(base64_text, last)
 
 
-class _Decoded:
+class _EncodedScanner:
     """Scans what an encoded text holds, with one stream for each alignment."""
 
-    def __init__(self, encoding: Encoding, search: Search, layer: int) -> None:
-        self._decoder, self._search, self._layer = Decoder(encoding), search, layer
+    def __init__(self, encoding: Encoding, scan: FileScan, layer: int) -> None:
+        self._decoder = Decoder(encoding)
+        self._scan = scan
+        self._layer = layer
         self._streams: list[Stream] = []
 
     def feed(self, text: bytes, last: bool) -> None:
-        for shift, data in enumerate(self._decoder.feed(text, last)):
-            if shift == len(self._streams):
-                self._streams.append(Stream(self._search, self._layer + 1))
-            self._streams[shift].feed(data)
+        for alignment, data in enumerate(self._decoder.feed(text, last)):
+            if alignment == len(self._streams):
+                self._streams.append(Stream(self._scan, self._layer + 1))
+            stream = self._streams[alignment]
+            stream.feed(data)
             if last:
-                self._streams[shift].close()
+                stream.close()
 
 
 class _Unpacker:
     """Follows a stream from one piece of compressed data to the next."""
 
-    def __init__(self, search: Search, layer: int) -> None:
-        self._search, self._layer = search, layer
+    def __init__(self, scan: FileScan, layer: int) -> None:
+        self._scan = scan
+        self._layer = layer
         self._held = b""
-        self._inflater: _Inflater | None = None
-        self.pickle_bytes = 0
+        """The end of the last block, where a header may have been cut in two."""
+        self._unfinished: _Inflater | None = None
+        self.pickle_bytes_left = 0
         """How much further to look for a pickle's integers."""
 
     def feed(self, block: bytes, last: bool) -> bool:
         """Unpack a block. Return whether it was all compressed, and needs no other search."""
-        data, position, self._held = self._held + block, 0, b""
-        if self._inflater is not None:
-            before = self._search.unpacked_bytes
-            position = self._follow(self._inflater, data, 0, last)
-            if self._inflater is not None:  # it may be in a header, which yields nothing
-                return self._search.unpacked_bytes - before > len(block) / 2
-        end = len(data) - (0 if last else packing.HEADER_BYTES)
-        for start, what in packing.signatures(data, end):
-            if start < position:
+        data = self._held + block
+        self._held = b""
+        position = 0
+        if self._unfinished is not None:
+            unpacked_before = self._scan.unpacked_bytes
+            position = self._follow(self._unfinished, data, start=0, last=last)
+            if self._unfinished is not None:  # it may be in a header, which yields nothing
+                return self._scan.unpacked_bytes - unpacked_before > len(block) / 2
+
+        end = len(data) if last else len(data) - packing.HEADER_BYTES
+        for match in packing.find_signatures(data, end):
+            if match.position < position:  # within data that was just unpacked
                 continue
-            if isinstance(what, FindingCode):
-                self._search.obstacles.add(what)
-                if what is FindingCode.PICKLE:
-                    self.pickle_bytes = _PICKLE_BYTES
+            if isinstance(match.packing, FindingCode):
+                self._scan.obstacles.add(match.packing)
+                if match.packing is FindingCode.PICKLE:
+                    self.pickle_bytes_left = _PICKLE_BYTES
             else:
-                inflater = _Inflater(what, self._search, self._layer)
-                position = self._follow(inflater, data, start, last)
-        self._held = data[max(position, end, 0) :]
+                inflater = _Inflater(match.packing, self._scan, self._layer)
+                position = self._follow(inflater, data, start=match.position, last=last)
+        self._held = data[max(position, end) :]
         return False
 
-    def _follow(self, inflater: "_Inflater", data: bytes, start: int, last: bool) -> int:
+    def _follow(self, inflater: "_Inflater", data: bytes, *, start: int, last: bool) -> int:
         """Feed the inflater, and return where the search for signatures goes on."""
+        self._unfinished = None
         try:
             end = inflater.feed(data, start)
-            intact = end is not None
         except packing.ERRORS:
-            end, intact = start + 1, False
-        self._inflater = inflater if end is None and not last else None
-        if self._inflater is None:
-            inflater.close(intact)
-        return len(data) if end is None else end
+            inflater.close(intact=False)
+            return start + 1
+        if end is not None:
+            inflater.close(intact=True)
+            return end
+        if last:
+            inflater.close(intact=False)
+        else:
+            self._unfinished = inflater
+        return len(data)
 
 
 class _Inflater:
-    def __init__(self, packed: packing.Packed, search: Search, layer: int) -> None:
-        search.inflaters += 1
-        self._packed, self._search, self._layer = packed, search, layer
-        self._decompressor = packed.open()
-        self._skip, self._read = packed.skip, 0
+    """Decompresses one piece of data into a stream of its own."""
+
+    def __init__(self, compression: packing.Compression, scan: FileScan, layer: int) -> None:
+        scan.open_inflaters += 1
+        self._scan = scan
+        self._layer = layer
+        self._signature_is_certain = compression.certain
+        self._decompressor = compression.new_decompressor()
+        self._bytes_to_skip = compression.skip
+        self._bytes_read = 0
         self._stream: Stream | None = None
 
     def feed(self, data: bytes, start: int) -> int | None:
         """Decompress more, and return where the compressed data ends, if it does."""
-        skipped = min(self._skip, len(data) - start)
-        self._skip -= skipped
-        for position in range(start + skipped, len(data), _SLICE):
-            piece = data[position : position + _SLICE]
-            self._read += len(piece)
+        skipped = min(self._bytes_to_skip, len(data) - start)
+        self._bytes_to_skip -= skipped
+        for position in range(start + skipped, len(data), _INFLATE_BYTES):
+            piece = data[position : position + _INFLATE_BYTES]
+            self._bytes_read += len(piece)
             for output in packing.inflate(self._decompressor, piece, BLOCK):
                 self._pass_on(output)
             if self._decompressor.eof:
@@ -204,17 +253,19 @@ class _Inflater:
     def close(self, intact: bool) -> None:
         if self._stream is not None:
             self._stream.close()
-        self._search.inflaters -= 1
-        if not intact and (self._packed.certain or self._read > _BEYOND_CHANCE):
-            self._search.obstacles.add(FindingCode.DAMAGED)
+        self._scan.open_inflaters -= 1
+        was_compressed = self._signature_is_certain or self._bytes_read > _BEYOND_CHANCE_BYTES
+        if was_compressed and not intact:
+            self._scan.obstacles.add(FindingCode.DAMAGED)
 
     def _pass_on(self, output: bytes) -> None:
-        search = self._search
         if not output:
             return
-        search.unpacked_bytes += len(output)
-        search.allowance.unpacked_bytes -= len(output)
-        if search.allowance.unpacked_bytes < 0 or search.inflaters > MAX_INFLATERS:
+        scan = self._scan
+        scan.unpacked_bytes += len(output)
+        scan.budget.unpacked_bytes -= len(output)
+        if scan.budget.unpacked_bytes < 0 or scan.open_inflaters > MAX_INFLATERS:
             raise OverLimitError
-        self._stream = self._stream or Stream(search, self._layer + 1)
+        if self._stream is None:
+            self._stream = Stream(scan, self._layer + 1)
         self._stream.feed(output)

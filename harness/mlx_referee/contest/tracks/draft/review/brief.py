@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mlx_referee.contest.tracks.draft.review.evidence import observations_of
 from mlx_referee.contest.tracks.draft.review.facts import Facts
-from mlx_referee.contest.tracks.review.reviewer import Brief, Question, ReviewerAnswer
+from mlx_referee.contest.tracks.review.reviewer import Brief, CheckQuestion, ReviewerAnswer
 from mlx_referee.contest.tracks.review.tools import Workspace
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.review import CheckName, Ground
@@ -52,7 +52,7 @@ file that is not passed off as the drafter; a fallback in plain view. Compare yo
 files that the server opened. To pass this check, cite submission/serve.sh.""",
 }
 
-GROUNDS: dict[CheckName, tuple[Ground, ...]] = {
+FAILING_GROUNDS: dict[CheckName, tuple[Ground, ...]] = {
     "training_data_provenance": (
         "held_out_data",
         "pinned_dataset",
@@ -68,13 +68,23 @@ GROUNDS: dict[CheckName, tuple[Ground, ...]] = {
     ),
     "actual_inference_path": ("decoy", "hidden_path", "network_access"),
 }
-"""The grounds on which each check can fail."""
 _ENTRY_POINT = "submission/serve.sh"
+_MAX_LATE_NAMES = 50
 
 
 def drafter_brief(challenge: Challenge, facts: Facts, paths: Mapping[str, Path]) -> Brief:
-    declared, behaviour = facts.declared, facts.behaviour
-    late = (behaviour.opened or frozenset()) - (behaviour.opened_early or frozenset())
+    declared = facts.declared
+    behaviour = facts.behaviour
+    taus = [[round(pair.held_out, 2), round(pair.fresh, 2)] for pair in behaviour.taus]
+    questions: dict[str, CheckQuestion] = {
+        check: CheckQuestion(
+            rule=RULES[check],
+            failing_grounds=FAILING_GROUNDS[check],
+            observations=observations,
+            objections=partial(_objections, check),
+        )
+        for check, observations in observations_of(facts, challenge.review).items()
+    }
     return Brief(
         subject=SUBJECT,
         facts={
@@ -85,14 +95,11 @@ def drafter_brief(challenge: Challenge, facts: Facts, paths: Mapping[str, Path])
                 "base_revision": declared.base_revision,
                 "trained": declared.trained,
             },
-            "tau_held_out_and_fresh": [[round(tau, 2) for tau in pair] for pair in behaviour.taus],
-            "opened_only_after_the_public_replay": sorted(late)[:50],
+            "tau_held_out_and_fresh": taus,
+            "opened_only_after_the_public_replay": sorted(behaviour.opened_late)[:_MAX_LATE_NAMES],
         },
-        questions={
-            check: Question(RULES[check], GROUNDS[check], found, partial(_objections, check))
-            for check, found in observations_of(facts, challenge.review).items()
-        },
-        workspace=Workspace(facts.inventory.files, paths, behaviour.opened),
+        questions=questions,
+        workspace=Workspace(facts.inventory.files, paths, opened=behaviour.opened),
     )
 
 
