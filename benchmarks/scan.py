@@ -25,7 +25,11 @@ from numpy.typing import NDArray
 
 from benchmarks.bench import at_least, at_most
 from mlx_referee.contest.tracks.draft.review.inventory import take_inventory
-from mlx_referee.contest.tracks.draft.review.scan.held_out import Exchange, HeldOut, Passage
+from mlx_referee.contest.tracks.draft.review.scan.held_out import (
+    DecodedConversation,
+    HeldOut,
+    Passage,
+)
 from mlx_referee.contest.tracks.review.files import name_files
 from mlx_referee.formats.challenge import ReviewRules
 from mlx_referee.isolation.members import peak_bytes
@@ -55,9 +59,9 @@ def passage(seed: int, count: int) -> Passage:
     return Passage(ids, " ".join(vocabulary[token] for token in ids))
 
 
-def exchange(number: int) -> Exchange:
+def exchange(number: int) -> DecodedConversation:
     seed = 1000 + 2 * number
-    return Exchange(passage(seed, PROMPT_TOKENS), passage(seed + 1, CONTINUATION_TOKENS))
+    return DecodedConversation(passage(seed, PROMPT_TOKENS), passage(seed + 1, CONTINUATION_TOKENS))
 
 
 def weights() -> bytes:
