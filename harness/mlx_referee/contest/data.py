@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.context import AnyGolden
+from mlx_referee.contest.tracks.track import stale_data_error
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import (
     FILE_NAME,
@@ -20,6 +21,8 @@ from mlx_referee.formats.questions import QuestionSet, question_faults
 from mlx_referee.services.store import fetch_pinned, is_url, open_store
 from mlx_referee.storage.files import expand_home
 
+_ANOTHER_MODEL = "model_sha256: belongs to another model than the challenge's."
+
 
 @dataclass(frozen=True)
 class PublicData:
@@ -28,40 +31,39 @@ class PublicData:
     questions: QuestionSet | None
 
     def check_model(self, sha256: str, vocabulary: int | None) -> None:
-        for name, document in ((PUBLIC_GOLDEN, self.golden), (PUBLIC_QUESTIONS, self.questions)):
+        documents = {PUBLIC_GOLDEN: self.golden, PUBLIC_QUESTIONS: self.questions}
+        for name, document in documents.items():
             if document is not None and document.model_sha256 not in (sha256, None):
-                fault = "model_sha256: belongs to another model than the challenge's."
-                _refuse(self.source / name, [fault])
-        for number, largest in enumerate(max(case.tokens) for case in self.golden.cases):
-            if vocabulary is not None and largest >= vocabulary:
+                raise stale_data_error(self.source / name, [_ANOTHER_MODEL])
+        if vocabulary is None:
+            return
+        for number, tokens in enumerate(case.tokens for case in self.golden.cases):
+            if max(tokens) >= vocabulary:
                 fault = (
                     f"cases[{number}]: has a token beyond the model's vocabulary of {vocabulary}."
                 )
-                _refuse(self.source / PUBLIC_GOLDEN, [fault])
+                raise stale_data_error(self.source / PUBLIC_GOLDEN, [fault])
 
 
 def read_public_data(challenge: Challenge, source: Path) -> PublicData:
-    track, path = track_of(challenge), source / PUBLIC_QUESTIONS
-    golden = track.traits.read_golden(source / PUBLIC_GOLDEN)
+    track = track_of(challenge)
+    golden = track.read_golden(source / PUBLIC_GOLDEN)
     if faults := track.data_faults(challenge, golden, None):
-        if not track.traits.recorded:
-            raise DocumentError(source / track.traits.public_texts, *faults)
-        _refuse(source / PUBLIC_GOLDEN, faults)
-    if not track.traits.timed or not path.exists():
-        return PublicData(source, golden, None)
+        raise track.public_data_error(source, faults)
+    questions = None
+    if question_file := track.public_question_file(source):
+        questions = _read_calibrated_questions(challenge, question_file)
+    return PublicData(source=source, golden=golden, questions=questions)
+
+
+def _read_calibrated_questions(challenge: Challenge, path: Path) -> QuestionSet:
     try:
         questions = read_document(QuestionSet, path)
     except DocumentError as error:
         raise DocumentError(path, error.faults[0], "Calibrate it with `referee golden`.") from None
-    _refuse(path, question_faults(questions, challenge.workload.question_tokens))
-    return PublicData(source, golden, questions)
-
-
-def _refuse(path: Path, faults: list[str]) -> None:
-    if faults:
-        raise DocumentError(
-            path, *(f"{fault} Remake it with `referee golden`." for fault in faults)
-        )
+    if faults := question_faults(questions, challenge.workload.question_tokens):
+        raise stale_data_error(path, faults)
+    return questions
 
 
 def pinned_digest(challenge: Challenge, source: Path) -> str:
@@ -83,7 +85,8 @@ def parse_private(kind: type[D], content: bytes) -> D:
 
 
 def fetch_bundle(challenge: Challenge, location: str, pin: str) -> tuple[AnyBundle, bytes]:
-    kind = track_of(challenge).traits.bundle_kind
+    """Return the pinned bundle, and the bytes that it was read from."""
+    kind = track_of(challenge).bundle_kind
     content = fetch_pinned(open_store(location), kind, pin)
     return parse_private(kind, content), content
 
@@ -91,9 +94,9 @@ def fetch_bundle(challenge: Challenge, location: str, pin: str) -> tuple[AnyBund
 def check_bundle(challenge: Challenge, bundle: AnyBundle, public: AnyGolden) -> None:
     faults = track_of(challenge).data_faults(challenge, public, bundle)
     model = public.model_sha256 or challenge.model.sha256
-    made = [part.model_sha256 for part in (bundle.golden, bundle.questions) if part is not None]
-    if model is not None and not {model, None}.issuperset(made):
-        faults.append("model_sha256: belongs to another model than the challenge's.")
+    parts = [part for part in (bundle.golden, bundle.questions) if part is not None]
+    if model is not None and any(part.model_sha256 not in (model, None) for part in parts):
+        faults.append(_ANOTHER_MODEL)
     if faults:
         raise DocumentError(
             "the private bundle",
@@ -106,18 +109,22 @@ def bundles_at(location: str, challenge: Path | None) -> dict[str, AnyBundle]:
     if is_url(location):
         if challenge is None:
             raise UsageError("--private with a URL needs --challenge, which pins the bundle.")
-        pin = pinned_digest(rules := read_challenge(challenge), challenge)
-        return {pin: fetch_bundle(rules, location, pin)[0]}
+        rules = read_challenge(challenge)
+        pin = pinned_digest(rules, challenge)
+        bundle, _ = fetch_bundle(rules, location, pin)
+        return {pin: bundle}
     path = expand_home(location)
-    files = (
-        [path] if path.is_file() else [p for p in path.glob("*") if BUNDLE_NAME.fullmatch(p.name)]
-    )
+    if path.is_file():
+        files = [path]
+    else:
+        files = [file for file in path.glob("*") if BUNDLE_NAME.fullmatch(file.name)]
     if not files:
         raise UsageError(f"--private {path}: holds no bundle. Name the folder that has it.")
-    return {file.stem: _of_any_track(file) for file in files}
+    return {file.stem: _read_any_bundle(file) for file in files}
 
 
-def _of_any_track(path: Path) -> AnyBundle:
+def _read_any_bundle(path: Path) -> AnyBundle:
+    """Read a bundle with no challenge at hand. Its keys show which kind it is."""
     data = read_data(path, Bundle.MAX_BYTES)
     if isinstance(data, dict) and "corpus" in data:
         return to_document(CorpusBundle, data, path, quote=False)

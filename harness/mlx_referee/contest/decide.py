@@ -37,34 +37,29 @@ _FROM_THE_FIGURES = (
 
 def decide(challenge: Challenge, records: Records) -> Score:
     """Derive score.json from the records, by the rule that they name. Doubt is never a pass."""
-    track, version = track_of(challenge), records.setup.scoring_version
-    assessment, review = track.scoring[version](challenge, records), _review(records)
-    failure = _first_failure(records)
-    measured = failure is None or failure.code in _FROM_THE_FIGURES
-    if measured and review == "failed" and records.review and records.review.is_final:
-        failure = failure_of(Code.REVIEW_FAILED, "judge")
-    if failure is None and (assessment.shortfall or assessment.value is None):
-        code = assessment.shortfall or Code.INSUFFICIENT_EVIDENCE
-        failure = failure_of(code, "judge" if _GATES.get(code) == "semantic" else "benchmark")
-    noise = _noise(assessment, records) if failure and failure.code is Code.TOO_NOISY else None
-    if failure and noise:
-        failure = replace(failure, detail=describe_noise(noise, has_rival(records)))
-    missed = records.benchmark.missed_floors if records.benchmark else ()
-    if failure and failure.code is Code.BELOW_FLOOR and missed:
-        failure = replace(failure, detail=f"It is under {', '.join(missed)}.")
+    version = records.setup.scoring_version
+    assessment = track_of(challenge).scoring[version](challenge, records)
+    review = _review(records)
+
+    failure = _failure(records, assessment, review)
+    noise = None
+    if failure and failure.code is Code.TOO_NOISY:
+        noise = _noise(assessment, records)
+    if failure:
+        failure = _with_detail(failure, records, noise)
     passed = failure is None
-    status: Status = "passed"
-    if failure is not None:
-        status = "failed" if failure.code.exit is Exit.FAILED else "incomplete"
-    hold: Hold | None = "implausible" if assessment.implausible else None
+
+    hold: Hold | None = None
     if is_reviewed(challenge) and records.setup.mode == "official" and review != "passed":
         hold = "awaiting_review"  # first, since no approval of an implausible score may lift it
+    elif assessment.implausible:
+        hold = "implausible"
     return Score(
         scoring_version=version,
         passed=passed,
         score=assessment.value if passed else None,
         score_ci95=assessment.ci95 if passed else None,
-        status=status,
+        status=_status(failure),
         change=assessment.change if passed else None,
         track=challenge.track,
         mode=records.setup.mode,
@@ -89,11 +84,41 @@ def failure_of(code: Code, job: Job, detail: str | None = None) -> Failure:
 
 def is_reviewed(challenge: Challenge) -> bool:
     """Say whether an official score is held until `referee review` has passed it."""
-    return track_of(challenge).traits.reviewed or bool(challenge.review.rules)
+    return track_of(challenge).is_reviewed(challenge)
+
+
+def _failure(records: Records, assessment: Assessment, review: Outcome) -> Failure | None:
+    """Return why the run has no score, if it has none."""
+    failure = _first_failure(records)
+    measured = failure is None or failure.code in _FROM_THE_FIGURES
+    if measured and review == "failed" and records.review and records.review.is_final:
+        return failure_of(Code.REVIEW_FAILED, "judge")
+    if failure is None and (assessment.shortfall or assessment.value is None):
+        code = assessment.shortfall or Code.INSUFFICIENT_EVIDENCE
+        job: Job = "judge" if _GATES.get(code) == "semantic" else "benchmark"
+        return failure_of(code, job)
+    return failure
+
+
+def _with_detail(failure: Failure, records: Records, noise: Noise | None) -> Failure:
+    """Add whose noise it was, or which floors were missed."""
+    if noise:
+        return replace(failure, detail=describe_noise(noise, has_rival(records)))
+    missed = records.benchmark.missed_floors if records.benchmark else ()
+    if failure.code is Code.BELOW_FLOOR and missed:
+        return replace(failure, detail=f"It is under {', '.join(missed)}.")
+    return failure
+
+
+def _status(failure: Failure | None) -> Status:
+    if failure is None:
+        return "passed"
+    return "failed" if failure.code.exit is Exit.FAILED else "incomplete"
 
 
 def _noise(assessment: Assessment, records: Records) -> Noise | None:
-    if records.benchmark and (source := records.benchmark.noise_source):
+    source = records.benchmark.noise_source if records.benchmark else None
+    if source:
         limit = records.setup.challenge.score.max_half_width
         return Noise(half_width=None, max_half_width=limit, source=source)
     return assessment.noise
@@ -110,19 +135,21 @@ def _counts_as_attempt(records: Records, failure: Failure | None, noise: Noise |
 
 def executed(records: Records) -> bool:
     """Say whether the candidate's code ran. Records that were withdrawn may have said so."""
-    withdrawn = records.setup.failure and records.setup.failure.job == "validate"
-    merged = records.merge and records.merge.executed
-    transformed = records.transform and records.transform.baseline
-    return bool(transformed or records.benchmark or withdrawn or merged)
+    transformed = records.transform is not None and records.transform.baseline is not None
+    benchmarked = records.benchmark is not None
+    withdrawn = records.setup.failure is not None and records.setup.failure.job == "validate"
+    in_a_shard = records.merge is not None and records.merge.executed
+    return transformed or benchmarked or withdrawn or in_a_shard
 
 
 def _review(records: Records) -> Outcome:
     """Return the outcome of a review of these very files, under the rules that they ran under."""
-    review, digests = records.review, records.setup.digests
+    review = records.review
+    digests = records.setup.digests
     if review is None or digests is None or review.submission != digests.submission:
         return "skipped"
     rules = records.setup.challenge.review.rules
-    if (review.rules_digest, len(review.rules)) != (digest_of_rules(rules), len(rules)):
+    if review.rules_digest != digest_of_rules(rules) or len(review.rules) != len(rules):
         return "skipped"
     if review.status == "failed":
         return "failed"
@@ -131,8 +158,11 @@ def _review(records: Records) -> Outcome:
 
 
 def _head_to_head(assessment: Assessment, records: Records) -> HeadToHead | None:
-    rival, found = records.setup.digests and records.setup.digests.rival, assessment.over_rival
-    return HeadToHead(rival=rival, ratio=found.ratio, ci95=found.ci95) if rival and found else None
+    digests = records.setup.digests
+    estimate = assessment.over_rival
+    if digests is None or digests.rival is None or estimate is None:
+        return None
+    return HeadToHead(rival=digests.rival, ratio=estimate.ratio, ci95=estimate.ci95)
 
 
 def _first_failure(records: Records) -> Failure | None:

@@ -29,11 +29,9 @@ _EXPLAINED_BY_THEIR_DETAILS = (Code.CRASHED, Code.WRONG_TOKEN, Code.LOGIT_DRIFT)
 
 def about(challenge: Challenge, mode: Mode) -> list[Row]:
     """Say what a score is about, with the lengths of this mode in place of the official ones."""
-    return (
-        track_of(challenge).describe(challenge)
-        if mode == "official"
-        else _about_plan(challenge, challenge.plan(mode))
-    )
+    if mode == "official":
+        return track_of(challenge).describe(challenge)
+    return _about_plan(challenge, challenge.plan(mode))
 
 
 def _about_plan(challenge: Challenge, plan: Plan) -> list[Row]:
@@ -43,7 +41,8 @@ def _about_plan(challenge: Challenge, plan: Plan) -> list[Row]:
 
 def about_folder(public: Path) -> list[Row]:
     """Say what a public folder's score is about, by the rules that it was run under."""
-    if not (path := public / f"{SetupRecord.SCHEMA}.json").is_file():
+    path = public / f"{SetupRecord.SCHEMA}.json"
+    if not path.is_file():
         return []
     setup = read_document(SetupRecord, path)
     return _about_plan(setup.challenge, setup.plan)
@@ -57,7 +56,8 @@ def score_text(score: Score) -> str:
 
 
 def change_text(score: Score) -> str:
-    if (match := score.head_to_head) is None:
+    match = score.head_to_head
+    if match is None:
         return CHANGES[score.change]
     low, high = match.ci95
     return (
@@ -73,16 +73,15 @@ def remedy_text(score: Score) -> str:
     code = score.failure.code
     if code is Code.BELOW_FLOOR or not score.failed_on_hidden_data:
         return code.remedy
-    traits = track_of(score).traits
-    sentences = [] if code in _EXPLAINED_BY_THEIR_DETAILS else [code.remedy]
-    if traits.timed:
-        sentences.append("It passed on the public data and failed on hidden data.")
-    else:  # a drafter takes no public gate
-        sentences.append("It failed on hidden data. First see whether `referee run` fails too.")
+    track = track_of(score)
+    sentences = []
+    if code not in _EXPLAINED_BY_THEIR_DETAILS:
+        sentences.append(code.remedy)
+    sentences.append(track.hidden_failure_advice)
     if code in _ABOUT_QUESTIONS:
         step = "run `referee golden --questions FILE` with questions of your own"
     else:
-        step = f"replace {traits.public_texts} with your own, run `referee golden`"
+        step = f"replace {track.public_texts} with your own, run `referee golden`"
     sentences.append(
         f"Hidden data gives no details. To get some, copy the challenge, {step}, and then run"
         " `referee run` there."
@@ -91,9 +90,12 @@ def remedy_text(score: Score) -> str:
 
 
 def notices(score: Score) -> list[str]:
-    held = [HOLDS[score.hold]] if score.hold else []
-    noisy = score.passed and score.estimates is not None and score.estimates.too_noisy
-    fidelity = getattr(score.metrics, "fidelity", None)
-    return (
-        held + ([_NOISY] if noisy else []) + ([LOOSENED] if fidelity and fidelity.loosened else [])
-    )
+    sentences = []
+    if score.hold:
+        sentences.append(HOLDS[score.hold])
+    if score.passed and score.estimates is not None and score.estimates.too_noisy:
+        sentences.append(_NOISY)
+    fidelity = getattr(score.metrics, "fidelity", None)  # a drafter's metrics have none
+    if fidelity and fidelity.loosened:
+        sentences.append(LOOSENED)
+    return sentences

@@ -4,7 +4,7 @@ import json
 import pytest
 import yaml
 
-from mlx_referee.contest.commands import init
+from mlx_referee.contest.commands import init, model_fit
 from mlx_referee.contest.commands.workflows import Hosting
 from mlx_referee.formats.challenge import read_challenge, read_challenge_to_run
 from mlx_referee.formats.golden import read_golden
@@ -80,7 +80,7 @@ class Warnings(Progress):
 def deferred(tmp_path, monkeypatch, gigabytes, config, runner="ubuntu-24.04", **options):
     """Init for a model of which only the size and config.json exist."""
     (file := tmp_path / "config.json").write_text(json.dumps(config))
-    monkeypatch.setattr(init, "peek_at_model", lambda *_: (int(gigabytes * 1e9), file))
+    monkeypatch.setattr(model_fit, "peek_at_model", lambda *_: (int(gigabytes * 1e9), file))
     monkeypatch.setattr(hub, "resolve_revision", lambda *_: "c" * 40)
     hosting, progress = Hosting("./referee", "ubuntu-24.04", runner), Warnings()
     init.init(

@@ -20,7 +20,6 @@ from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.data import check_bundle, fetch_bundle, parse_private, pinned_digest
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.context import RunContext
-from mlx_referee.contest.tracks.runtimes.questions import calibrate_questions
 from mlx_referee.contest.tracks.track import RecordingPlan
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import (
@@ -33,18 +32,15 @@ from mlx_referee.formats.challenge import (
     read_challenge_to_run,
 )
 from mlx_referee.formats.conversations import read_conversations
-from mlx_referee.formats.corpus import CONVERSATION_MARK, Corpus
+from mlx_referee.formats.corpus import CONVERSATION_MARK
 from mlx_referee.formats.documents import encode, encode_checked
 from mlx_referee.formats.input_warnings import left_out, warn
-from mlx_referee.formats.private import AnyBundle, CorpusBundle, NamedText, Sources, stored_name
+from mlx_referee.formats.private import AnyBundle, NamedText, Sources, stored_name
 from mlx_referee.formats.question_files import read_questions
 from mlx_referee.formats.questions import Question
 from mlx_referee.formats.text import SUFFIXES, read_texts
-from mlx_referee.measure.tokenizer import open_tokenizer
 from mlx_referee.progress import Progress
 from mlx_referee.services.store import FolderStore, Store, fetch_pinned, open_store
-
-_NO_QUESTIONS = "Without --questions, official runs skip the first-token and semantic gates."
 
 
 def read_sources(
@@ -55,15 +51,13 @@ def read_sources(
     answers_from: int | None = None,
 ) -> Sources:
     """Read the hidden material, less whatever the challenge has published."""
-    traits = track_of(read_challenge_to_run(source)).traits
-    if questions and not traits.timed:
-        raise UsageError("--questions: the draft track asks none. Leave it out.")
-    given = traits.read_texts(texts, encoding)
+    track = track_of(read_challenge_to_run(source))
+    track.check_flags("private", {"--questions": questions is not None})
+    given = track.split_texts(track.read_texts(texts, encoding))
     asked = read_questions(questions, encoding, answers_from).cases if questions else ()
     _refuse_public_questions(source, asked)
-    prose = {n: t for n, t in given.items() if traits.timed and not n.startswith(CONVERSATION_MARK)}
-    talks = {name: text for name, text in given.items() if name not in prose}
-    kept = _unpublished_texts(source, prose) | _unpublished_conversations(source, talks)
+    kept = _unpublished_texts(source, given.prose)
+    kept |= _unpublished_conversations(source, given.conversations)
     named = tuple(NamedText(name=name, text=text) for name, text in kept.items())
     return Sources(texts=named, questions=asked)
 
@@ -71,28 +65,31 @@ def read_sources(
 def build(
     source: Path, location: str, sources: Sources, cases: int | None, progress: Progress
 ) -> None:
-    challenge, store = read_challenge_to_run(source), reachable_store(location, source)
-    track_of(challenge).traits.read_golden(source / PUBLIC_GOLDEN)
-    options = track_of(challenge).plan_hidden(challenge, sources.by_name, cases)
-    if not (track_of(challenge).traits.recorded or sources.questions):  # it takes no model
-        progress.warn(_NO_QUESTIONS)
-        bundle = CorpusBundle(corpus=Corpus.of(sources.by_name), questions=None)
-        _store_and_pin(challenge, source, store, sources, bundle, progress)
+    challenge = read_challenge_to_run(source)
+    track = track_of(challenge)
+    store = reachable_store(location, source)
+    track.read_golden(source / PUBLIC_GOLDEN)  # so that a fault in it shows before the model loads
+    plan = track.plan_hidden(challenge, sources.by_name, cases)
+    bundle = track.bundle_without_model(plan, sources.questions, progress)
+    if bundle is not None:
+        _store_and_pin(challenge, source, store, sources=sources, bundle=bundle, progress=progress)
         return
     with baseline_context(challenge, source, progress) as context:
-        record(context, source, store, sources, options)
+        record(context, source, store, sources=sources, plan=plan)
 
 
 def record(
-    context: RunContext, source: Path, store: Store, sources: Sources, options: RecordingPlan
+    context: RunContext, source: Path, store: Store, *, sources: Sources, plan: RecordingPlan
 ) -> AnyBundle:
-    traits = track_of(context.challenge).traits
-    public = traits.read_golden(source / PUBLIC_GOLDEN)
-    if traits.timed and traits.recorded:  # conversations may share a system prompt
-        with open_tokenizer(context) as tokenizer:  # the golden's own texts may not have been kept
-            refuse_overlap(sources.by_name, tokenizer.decode(public.passages()), PUBLIC_GOLDEN)
-    bundle = _make_bundle(context, dataclasses.replace(options, public=public), sources.questions)
-    _store_and_pin(context.challenge, source, store, sources, bundle, context.progress)
+    """Record the bundle on the baseline, store it and pin it."""
+    track = track_of(context.challenge)
+    public = track.read_golden(source / PUBLIC_GOLDEN)
+    refuse_overlap(sources.by_name, track.published_passages(context, public), PUBLIC_GOLDEN)
+    plan = dataclasses.replace(plan, public=public)
+    bundle: AnyBundle = track.make_bundle(context, plan, sources.questions)
+    _store_and_pin(
+        context.challenge, source, store, sources=sources, bundle=bundle, progress=context.progress
+    )
     return bundle
 
 
@@ -100,80 +97,71 @@ def _store_and_pin(
     challenge: Challenge,
     source: Path,
     store: Store,
+    *,
     sources: Sources,
     bundle: AnyBundle,
     progress: Progress,
 ) -> None:
     """Pin a bundle only once it is stored, so that a failure leaves the old one in force."""
-    check_bundle(challenge, bundle, track_of(challenge).traits.read_golden(source / PUBLIC_GOLDEN))
+    public = track_of(challenge).read_golden(source / PUBLIC_GOLDEN)
+    check_bundle(challenge, bundle, public)
     progress.stage("Storing the bundle")
     digest = store_document(store, bundle)
     if digest == challenge.private.sha256:
         progress.warn("This is the bundle that was already pinned. To rotate it, use new material.")
     # Deferred texts stay pinned only if they are these, or `referee prepare` would undo a rotation.
-    deferred = hashlib.sha256(encode(sources)).hexdigest() == challenge.private.sources
-    update_settings(
-        source,
-        private={"sha256": digest, "sources": challenge.private.sources if deferred else None},
-    )
+    sources_pin = challenge.private.sources
+    if sources_pin != hashlib.sha256(encode(sources)).hexdigest():
+        sources_pin = None
+    update_settings(source, private={"sha256": digest, "sources": sources_pin})
     progress.note(f"Bundle {digest} has {contents(bundle.golden, bundle.questions)}.")
     progress.note(f"{FILE_NAME} now pins it. Commit that change.")
 
 
-def _make_bundle(
-    context: RunContext, options: RecordingPlan, asked: Sequence[Question]
-) -> AnyBundle:
-    track = track_of(context.challenge)
-    golden = track.record(context, options)
-    if track.traits.recorded:
-        with open_tokenizer(context) as tokenizer:
-            parts = {"golden": golden, "texts": tuple(tokenizer.decode(golden.passages()))}
-    else:
-        parts = {"corpus": golden}
-    if track.traits.timed:
-        parts["questions"] = calibrate_questions(context, asked) if asked else None
-        if not asked:
-            context.progress.warn(_NO_QUESTIONS)
-    bundle: AnyBundle = track.traits.bundle_kind(**parts)
-    return bundle
-
-
 def defer(source: Path, location: str, sources: Sources, progress: Progress) -> None:
     """Store the texts for `referee prepare`. Its log may be public, so names become numbers."""
-    read_challenge_to_run(source)
-    numbered = Sources(
-        texts=tuple(_numbered(text, n) for n, text in enumerate(sources.texts, 1)),
-        questions=tuple(replace(q, id=f"q{n}") for n, q in enumerate(sources.questions, 1)),
-    )
-    update_settings(
-        source, private={"sources": store_document(reachable_store(location, source), numbered)}
-    )
+    read_challenge_to_run(source)  # so that a fault in it shows before anything is stored
+    store = reachable_store(location, source)
+    digest = store_document(store, _numbered(sources))
+    update_settings(source, private={"sources": digest})
     progress.note(f"The texts are stored. Commit {FILE_NAME}, then run the prepare workflow.")
 
 
-def _numbered(text: NamedText, number: int) -> NamedText:
-    mark = CONVERSATION_MARK if text.name.startswith(CONVERSATION_MARK) else ""
-    return replace(text, name=f"{mark}text-{number}")
+def _numbered(sources: Sources) -> Sources:
+    texts = []
+    for number, text in enumerate(sources.texts, start=1):
+        mark = CONVERSATION_MARK if text.name.startswith(CONVERSATION_MARK) else ""
+        texts.append(replace(text, name=f"{mark}text-{number}"))
+    questions = [
+        replace(question, id=f"q{number}")
+        for number, question in enumerate(sources.questions, start=1)
+    ]
+    return Sources(texts=tuple(texts), questions=tuple(questions))
 
 
 def stored_sources(challenge: Challenge, location: str) -> Sources | None:
-    if (digest := challenge.private.sources) is None:
+    """Fetch the texts that `referee private --defer` stored, if it stored any."""
+    digest = challenge.private.sources
+    if digest is None:
         return None
-    return parse_private(Sources, fetch_pinned(open_store(location), Sources, digest))
+    content = fetch_pinned(open_store(location), Sources, digest)
+    return parse_private(Sources, content)
 
 
 def check(source: Path, location: str, progress: Progress) -> None:
     challenge = read_challenge_to_run(source)
     digest = pinned_digest(challenge, source)
     bundle, _ = fetch_bundle(challenge, location, digest)
-    check_bundle(challenge, bundle, track_of(challenge).traits.read_golden(source / PUBLIC_GOLDEN))
+    public = track_of(challenge).read_golden(source / PUBLIC_GOLDEN)
+    check_bundle(challenge, bundle, public)
     held = contents(bundle.golden, bundle.questions)
     progress.note(f"Bundle {digest} is intact, with {held}.")
 
 
 def store_document(store: Store, document: AnyBundle | Sources) -> str:
     """Store a document, read it back as a run would, and return its digest."""
-    content, kind = encode_checked(document), type(document)
+    kind = type(document)
+    content = encode_checked(document)
     digest = hashlib.sha256(content).hexdigest()
     store.put(stored_name(kind, digest), content)
     parse_private(kind, fetch_pinned(store, kind, digest))
@@ -204,29 +192,40 @@ def _text_files(folder: Path) -> list[Path]:
 
 
 def _unpublished_texts(source: Path, texts: Mapping[str, str]) -> dict[str, str]:
-    for where, public in _public_texts(source).items() if texts else ():
+    if not texts:
+        return {}
+    for where, public in _public_texts(source).items():
         texts = without_published(texts, public, where)
     return without_shared(texts)
 
 
-def _unpublished_conversations(source: Path, talks: Mapping[str, str]) -> dict[str, str]:
-    if not talks:
+def _unpublished_conversations(source: Path, conversations: Mapping[str, str]) -> dict[str, str]:
+    if not conversations:
         return {}
-    places = published_places(source / PUBLIC_CONVERSATIONS)
-    public = {text for place in places for text in read_conversations([place]).values()}
-    kept = {name: text for name, text in talks.items() if text not in public}
+    public: set[str] = set()
+    for place in published_places(source / PUBLIC_CONVERSATIONS):
+        public.update(read_conversations([place]).values())
+    kept = {name: text for name, text in conversations.items() if text not in public}
     if not kept:
         raise UsageError("Every one of these conversations is also public. Use unpublished ones.")
-    if names := [ascii(name.removeprefix(CONVERSATION_MARK)) for name in talks if name not in kept]:
-        warn(left_out("conversation", len(talks), {"The same as a public one": names}))
-    said = {name: " ".join(m["content"] for m in json.loads(text)) for name, text in kept.items()}
+    if repeated := [name for name in conversations if name not in kept]:
+        names = [ascii(name.removeprefix(CONVERSATION_MARK)) for name in repeated]
+        warn(left_out("conversation", len(conversations), {"The same as a public one": names}))
+    as_prose = {name: _joined_messages(text) for name, text in kept.items()}
     for where, texts in _public_texts(source).items():
-        refuse_overlap(said, texts, where)
+        refuse_overlap(as_prose, texts, where)
     return kept
 
 
+def _joined_messages(conversation: str) -> str:
+    return " ".join(message["content"] for message in json.loads(conversation))
+
+
 def _refuse_public_questions(source: Path, asked: Sequence[Question]) -> None:
-    if (source / PUBLIC_QUESTIONS).exists():
-        public = {question.prompt for question in read_questions(source / PUBLIC_QUESTIONS).cases}
-        if repeated := [question.id for question in asked if question.prompt in public]:
-            raise UsageError(f"Question {repeated[0]!a} is also in {PUBLIC_QUESTIONS}. Remove it.")
+    path = source / PUBLIC_QUESTIONS
+    if not path.exists():
+        return
+    public = {question.prompt for question in read_questions(path).cases}
+    for question in asked:
+        if question.prompt in public:
+            raise UsageError(f"Question {question.id!a} is also in {PUBLIC_QUESTIONS}. Remove it.")

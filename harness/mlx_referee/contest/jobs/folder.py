@@ -90,16 +90,20 @@ class RunFolder:
         return self.is_run and (self.public / SCORE_FILE).exists()
 
     def engine(self, side: Side) -> Engine:
-        return Engine(side, *self._places_of(side))
+        name = self._secret_name(side)
+        return Engine(side, code=self.private / name, weights=self.private / f"{name}-weights")
 
     @property
     def rival(self) -> Engine:
-        return Engine("baseline", *self._places_of("rival"), is_rival=True)
+        name = self._secret_name("rival")
+        code = self.private / name
+        weights = self.private / f"{name}-weights"
+        return Engine("baseline", code=code, weights=weights, is_rival=True)
 
-    def _places_of(self, role: str) -> tuple[Path, Path]:
+    def _secret_name(self, role: str) -> str:
         """Name a side's code and weights by a secret of this run, since a worker sees its paths."""
-        name = digest_of([(self.private / "salt").read_text(), role])[:16]
-        return self.private / name, self.private / f"{name}-weights"
+        salt = (self.private / "salt").read_text()
+        return digest_of([salt, role])[:16]
 
     def reset(self) -> None:
         self.wipe()
@@ -133,7 +137,7 @@ class RunFolder:
         """Make the public half's records those that the run may show by now."""
         documents = disclosed(read_records(self.exact)).documents
         self._scan(documents)
-        kept = {SCORE_FILE, MANIFEST_FILE, *map(file_name, documents)}
+        kept = {file_name(document) for document in documents} | {SCORE_FILE, MANIFEST_FILE}
         with uninterrupted():
             for document in documents:
                 write_document(self.public / file_name(document), document)
@@ -168,9 +172,11 @@ class RunFolder:
     def bundle(self) -> AnyBundle | None:
         """Read the bundle that the setup job left here, if the run has one."""
         setup = self.records().setup
-        kind, pin = track_of(setup.challenge).traits.bundle_kind, setup.challenge.private.sha256
-        path = self.private / stored_name(kind, pin or "")
-        bundle: AnyBundle | None = read_document(kind, path) if setup.hidden else None
+        if not setup.hidden:
+            return None
+        kind = track_of(setup.challenge).bundle_kind
+        pin = setup.challenge.private.sha256 or ""
+        bundle: AnyBundle = read_document(kind, self.private / stored_name(kind, pin))
         return bundle
 
     def answers(self) -> tuple[Answer, ...]:
@@ -181,7 +187,8 @@ class RunFolder:
 @lru_cache(maxsize=1)
 def _scan_for(private: Path, stated: str) -> Scan:
     """Index a run's bundle once. `stated` has its pin, so no other run gets this index."""
-    return private_material(str(private), None, stated)[1]
+    _, scan = private_material(str(private), None, stated)
+    return scan
 
 
 def add_to_public(folder: Path, document: Document) -> None:
@@ -214,7 +221,7 @@ def open_run_folder(work: Path | None) -> Iterator[RunFolder]:
     folder = RunFolder(work.resolve())
     try:
         folder.root.mkdir(parents=True, exist_ok=True)
-        if not folder.is_run and any(p.name != ".DS_Store" for p in folder.root.iterdir()):
+        if not folder.is_run and any(path.name != ".DS_Store" for path in folder.root.iterdir()):
             raise UsageError(f"--work {work}: holds other files. Name a new or empty folder.")
         (folder.root / _MARKER).touch()
         lock = FileLock(folder.root / f"{_MARKER}.lock").acquire(timeout=0)

@@ -3,7 +3,13 @@
 from msgspec.structs import replace
 
 from mlx_referee.contest.checkpoint import challenge_checkpoint
-from mlx_referee.contest.data import check_bundle, fetch_bundle, pinned_digest, read_public_data
+from mlx_referee.contest.data import (
+    PublicData,
+    check_bundle,
+    fetch_bundle,
+    pinned_digest,
+    read_public_data,
+)
 from mlx_referee.contest.decide import failure_of
 from mlx_referee.contest.jobs.context import prepare_context, snapshot_baseline
 from mlx_referee.contest.jobs.folder import RunFolder
@@ -17,12 +23,11 @@ from mlx_referee.contest.jobs.sources import (
 )
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.context import RunContext
-from mlx_referee.contest.tracks.speed.cases import rounds_for
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Challenge, read_challenge_to_run
 from mlx_referee.formats.documents import document_digest, write_document
 from mlx_referee.formats.identity import Digests, Shard
-from mlx_referee.formats.private import Bundle, stored_name
+from mlx_referee.formats.private import AnyBundle, stored_name
 from mlx_referee.formats.public import export
 from mlx_referee.formats.questions import questions_asked
 from mlx_referee.formats.records import SetupRecord
@@ -38,49 +43,37 @@ from mlx_referee.storage.trees import folder_digest
 
 
 def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
-    source, hidden = options.challenge, options.private is not None
+    source = options.challenge
+    hidden = options.private is not None
     challenge = read_challenge_to_run(source)
     public = read_public_data(challenge, source)
     pin = pinned_digest(challenge, source) if hidden else None
     repository = Repository.holding(source)
     if repository is not None and (options.pull_request or options.against):
         repository = repository.fetching_into(folder.private / "objects")
-    record = SetupRecord(
-        mode=options.mode,
-        hidden=hidden,
-        semantic_required=semantic_gate_demanded()
-        or (options.mode == "official" and challenge.semantic.required),
-        timestamp=now(),
-        runner=options.runner,
-        shard=_shard(challenge, options),
-        challenge=challenge,
-        commit=candidate_commit(options, repository),
-    )
+    record = _first_record(challenge, options, repository)
     folder.checkpoint(replace(record, failure=failure_of(Code.UNFINISHED, "setup")))
     if options.out is not None:  # from here on, no earlier result can be taken for this run's
         export(folder.public, options.out)
 
     snapshot_baseline(challenge, source, folder)
-    candidate, rival = folder.engine("candidate").code, None
-    copy_candidate(challenge, options, repository, record.commit, candidate)
-    submission = folder_digest(candidate)  # submission.toml pins whatever is fetched later
+    candidate = folder.engine("candidate").code
+    copy_candidate(challenge, options, repository, commit=record.commit, target=candidate)
+    submission_digest = folder_digest(candidate)  # submission.toml pins whatever is fetched later
+    rival_digest = None
     if options.against is not None:
         copy_rival(challenge, options.against, repository, folder.rival.code)
-        rival = folder_digest(folder.rival.code)
+        rival_digest = folder_digest(folder.rival.code)
         erase_history(folder.rival.code)
     erase_history(candidate)
     erase_history(folder.engine("baseline").code)
 
-    questions, bundle = public.questions, None
+    bundle = None
     if options.private is not None and pin is not None:
         progress.stage("Fetching the private bundle")
-        bundle, content = fetch_bundle(challenge, options.private, pin)
-        write_atomically(folder.private / stored_name(type(bundle), pin), content, mode=0o600)
+        bundle = _copy_bundle(challenge, options.private, pin, folder)
         check_bundle(challenge, bundle, public.golden)
-        questions = bundle.questions
-    write_document(folder.public_golden, public.golden)
-    if public.questions is not None:
-        write_document(folder.public_questions, public.questions)
+    _copy_public_data(public, folder)
 
     progress.stage("Verifying the reference model")
     checkpoint = challenge_checkpoint(challenge.model, source, progress)
@@ -91,6 +84,7 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
     context = prepare_context(challenge, checkpoint, folder, progress, official=hidden)
     if options.private is not None:
         _refuse_exposure(context, folder, options.private)
+
     digests = Digests(
         challenge=document_digest(challenge),
         harness=harness_digest(),
@@ -99,27 +93,59 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
         questions=document_digest(public.questions) if public.questions else None,
         bundle=pin,
         baseline=folder_digest(context.baseline.code),
-        submission=submission,
-        rival=rival,
+        submission=submission_digest,
+        rival=rival_digest,
     )
-    most = challenge.plan(options.mode).max_questions
-    asked = questions_asked(questions, most) if record.asks_questions else 0
-    if isinstance(bundle, Bundle):
-        rounds = rounds_for(challenge, options.mode, context.device, bundle.golden)
+    record = replace(record, digests=digests, machine=context.machine)
+    if record.asks_questions:
+        questions = public.questions if bundle is None else bundle.questions
+        most = challenge.plan(options.mode).max_questions
+        record = replace(record, question_count=questions_asked(questions, most))
+    if bundle is not None:
+        rounds = track_of(challenge).rounds(challenge, options.mode, context.device, bundle)
         record = replace(record, rounds=rounds)
-    folder.write(replace(record, digests=digests, machine=context.machine, question_count=asked))
+    folder.write(record)
+
+
+def _first_record(
+    challenge: Challenge, options: RunOptions, repository: Repository | None
+) -> SetupRecord:
+    """Record what is known of a run before anything has been copied."""
+    required_by_the_rules = options.mode == "official" and challenge.semantic.required
+    return SetupRecord(
+        mode=options.mode,
+        hidden=options.private is not None,
+        semantic_required=semantic_gate_demanded() or required_by_the_rules,
+        timestamp=now(),
+        runner=options.runner,
+        shard=_shard(challenge, options),
+        challenge=challenge,
+        commit=candidate_commit(options, repository),
+    )
 
 
 def _shard(challenge: Challenge, options: RunOptions) -> Shard | None:
-    if options.shard is None or options.shard[1] == 1:
+    if options.shard is None:
         return None
-    (index, count), sessions = options.shard, challenge.plan(options.mode).sessions
-    if not track_of(challenge).traits.timed:
-        raise UsageError("--shard: the draft track has no sessions to share out. Leave it out.")
-    if count > sessions:
-        raise UsageError(f"--shard: {sessions} sessions make at most {sessions} shards. Use fewer.")
-    run, attempt = workflow_run()
-    return Shard(index=index, count=count, run_id=run, run_attempt=attempt)
+    index, count = options.shard
+    if count == 1:
+        return None
+    if fault := track_of(challenge).shard_fault(challenge, options.mode, count):
+        raise UsageError(f"--shard: {fault}")
+    run_id, run_attempt = workflow_run()
+    return Shard(index=index, count=count, run_id=run_id, run_attempt=run_attempt)
+
+
+def _copy_bundle(challenge: Challenge, location: str, pin: str, folder: RunFolder) -> AnyBundle:
+    bundle, content = fetch_bundle(challenge, location, pin)
+    write_atomically(folder.private / stored_name(type(bundle), pin), content, mode=0o600)
+    return bundle
+
+
+def _copy_public_data(public: PublicData, folder: RunFolder) -> None:
+    write_document(folder.public_golden, public.golden)
+    if public.questions is not None:
+        write_document(folder.public_questions, public.questions)
 
 
 def _refuse_exposure(context: RunContext, folder: RunFolder, location: str) -> None:
@@ -127,11 +153,10 @@ def _refuse_exposure(context: RunContext, folder: RunFolder, location: str) -> N
     places = {"run folder": folder.private}
     if not is_url(location):
         places["private folder"] = expand_home(location)
-    visible = [*context.launcher.sandbox.system_paths(), *context.launcher.python_paths]
+    readable = [*context.launcher.sandbox.system_paths(), *context.launcher.python_paths]
     for name, path in places.items():
-        if above := [
-            parent for parent in visible if path.resolve().is_relative_to(parent.resolve())
-        ]:
-            raise RunError(
-                Code.NO_SANDBOX, f"Workers can read {above[0]}. Move the {name} out of it."
-            )
+        for parent in readable:
+            if path.resolve().is_relative_to(parent.resolve()):
+                raise RunError(
+                    Code.NO_SANDBOX, f"Workers can read {parent}. Move the {name} out of it."
+                )

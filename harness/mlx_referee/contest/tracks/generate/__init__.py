@@ -1,5 +1,10 @@
 """The generate track: the same model, generating freely, timed from request to last token."""
 
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mlx_referee.contest.tracks.context import Entry, RunContext
 from mlx_referee.contest.tracks.generate import (
     benchmark,
     check,
@@ -9,35 +14,147 @@ from mlx_referee.contest.tracks.generate import (
     summary,
     totals,
 )
-from mlx_referee.contest.tracks.track import BASELINE_FILES, Traits
-from mlx_referee.formats.challenge import PUBLIC_TEXTS
-from mlx_referee.formats.corpus import read_material
+from mlx_referee.contest.tracks.runtimes.track import NO_QUESTIONS, TimedTrack
+from mlx_referee.contest.tracks.track import (
+    CASES_AND_SEED,
+    Checked,
+    Checkpointer,
+    NoiseSample,
+    RecordingPlan,
+    UnusedFlags,
+)
+from mlx_referee.errors import DocumentError, UsageError
+from mlx_referee.formats.challenge import PUBLIC_TEXTS, Challenge
+from mlx_referee.formats.corpus import Corpus, read_material
 from mlx_referee.formats.private import CorpusBundle
+from mlx_referee.formats.questions import Question, QuestionSet
+from mlx_referee.formats.records import Records
+from mlx_referee.formats.scenarios import Scenario
+from mlx_referee.formats.score import Row, Score
+from mlx_referee.formats.totals import AnyFigures
+from mlx_referee.formats.types import Mode
+from mlx_referee.measure.engine import Engine
+from mlx_referee.progress import Progress
 
 
-class GenerateTrack:
-    traits = Traits(
-        required_files=BASELINE_FILES,
-        public_texts=PUBLIC_TEXTS,
-        read_texts=read_material,
-        read_golden=corpus.read_corpus,
-        bundle_kind=CorpusBundle,
-        timed=True,
-        recorded=False,
-        reviewed=False,
-        par=1,
-        unit="×",
-        lede="How much faster than the baseline each runtime generates with",
-    )
+class GenerateTrack(TimedTrack[Corpus, CorpusBundle]):
+    """Nothing of the baseline's is recorded. A corpus of texts takes the golden's place."""
+
+    bundle_kind = CorpusBundle
     scoring = scoring.RULES
-    fit_lengths = staticmethod(corpus.fit_lengths)
-    plan_hidden = staticmethod(corpus.plan_hidden)
-    record = staticmethod(corpus.record)
-    data_faults = staticmethod(corpus.data_faults)
-    measure = staticmethod(benchmark.measure)
-    sum_up = staticmethod(totals.sum_up)
-    check = staticmethod(check.check)
-    sample_noise = staticmethod(noise_sample.sample_noise)
-    coverage_faults = staticmethod(corpus.coverage_faults)
-    summarise = staticmethod(summary.summarise)
-    describe = staticmethod(summary.describe)
+    lede = "How much faster than the baseline each runtime generates with"
+    unused_flags = (
+        UnusedFlags(
+            command="init",
+            flags=("--prompt-tokens", "--decode-tokens"),
+            message="--prompt-tokens and --decode-tokens: do nothing on the generate track. Leave"
+            " them out, and set each scenario's prompt_tokens and output_tokens in challenge.toml.",
+        ),
+        UnusedFlags(
+            command="golden",
+            flags=("--texts", "--upgrade", "--out"),
+            message=f"This track has no golden. Put your texts in {PUBLIC_TEXTS}, and use"
+            " `referee golden` only to calibrate questions.",
+        ),
+        CASES_AND_SEED,
+    )
+
+    def fit_lengths(self, challenge: Challenge, context_tokens: int) -> dict[str, Any]:
+        question_tokens = self._fitted_question_tokens(challenge, context_tokens)
+        scenarios = [_fitted_lengths(scenario, context_tokens) for scenario in challenge.scenario]
+        return {"workload": {"question_tokens": question_tokens}, "scenario": scenarios}
+
+    def deferred_steps(self, name: str, folder: str) -> str:
+        return (
+            "Its questions belong to another model."
+            f" Calibrate them with `referee golden {folder}`, or run the\n"
+            f'"{name} prepare" workflow and commit the files that it makes.'
+        )
+
+    def read_texts(self, paths: Sequence[Path], encoding: str | None) -> Mapping[str, str]:
+        return read_material(paths, encoding)
+
+    def texts_for_golden(self, source: Path) -> None:
+        return None
+
+    def plan_hidden(
+        self, challenge: Challenge, texts: Mapping[str, str], case_count: int | None
+    ) -> RecordingPlan:
+        if case_count is not None:
+            raise UsageError("--cases: the generate track records no cases. Leave it out.")
+        return RecordingPlan(texts=texts, cases=0, min_prompts=0, hidden=True)
+
+    def record(self, context: RunContext, plan: RecordingPlan) -> Corpus:
+        return Corpus.of(plan.texts)
+
+    def make_bundle(
+        self, context: RunContext, plan: RecordingPlan, questions: Sequence[Question]
+    ) -> CorpusBundle:
+        hidden = self.record(context, plan)
+        return CorpusBundle(corpus=hidden, questions=self._hidden_questions(context, questions))
+
+    def bundle_without_model(
+        self, plan: RecordingPlan, questions: Sequence[Question], progress: Progress
+    ) -> CorpusBundle | None:
+        if questions:  # they are calibrated on the baseline
+            return None
+        progress.warn(NO_QUESTIONS)
+        return CorpusBundle(corpus=Corpus.of(plan.texts), questions=None)
+
+    def read_golden(self, path: Path) -> Corpus:
+        return corpus.read_corpus(path)
+
+    def data_faults(
+        self, challenge: Challenge, public: Corpus, bundle: CorpusBundle | None
+    ) -> list[str]:
+        return corpus.data_faults(challenge, public, bundle)
+
+    def public_data_error(self, source: Path, faults: Sequence[str]) -> DocumentError:
+        return DocumentError(source / self.public_texts, *faults)
+
+    def measure(self, context: RunContext, entry: Entry[Corpus], checkpoint: Checkpointer) -> None:
+        benchmark.measure(context, entry, checkpoint)
+
+    def check(
+        self,
+        context: RunContext,
+        candidate: Engine,
+        public: Corpus,
+        questions: QuestionSet | None,
+        mode: Mode,
+    ) -> Checked:
+        return check.check(context, candidate, public, questions=questions, mode=mode)
+
+    def sample_noise(
+        self, context: RunContext, candidate: Engine, public: Corpus, sessions: int
+    ) -> NoiseSample:
+        return noise_sample.sample_noise(context, candidate, public, sessions)
+
+    def sum_up(self, records: Records) -> AnyFigures:
+        return totals.sum_up(records)
+
+    def coverage_faults(
+        self, records: Records, public: Corpus, bundle: CorpusBundle | None
+    ) -> list[str]:
+        gate = records.benchmark.public_gate if records.benchmark else None
+        if gate and gate.passed and gate.case_count < len(records.setup.challenge.scenario):
+            return ["The public gate did not try every scenario."]
+        return []
+
+    def describe(self, challenge: Challenge) -> list[Row]:
+        return summary.describe(challenge)
+
+    def summarise(self, score: Score) -> list[Row]:
+        return summary.summarise(score)
+
+
+def _fitted_lengths(scenario: Scenario, context_tokens: int) -> dict[str, list[int]]:
+    """Return the scenario's ranges of lengths, scaled down, or nothing if they already fit."""
+    shape = scenario.shape
+    share = context_tokens / shape.max_tokens
+    if share >= 1:
+        return {}
+    return {
+        "prompt_tokens": [max(int(length * share), 2) for length in shape.prompt_tokens],
+        "output_tokens": [max(int(length * share), 2) for length in shape.output_tokens],
+    }
