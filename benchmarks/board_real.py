@@ -124,7 +124,7 @@ class Contest:
         """Draw the public texts' words in a new order, in the form that the track reads."""
         words = " ".join(read_texts([DENSE / PUBLIC_TEXTS]).values()).split()
         draw = random.Random(0).choices
-        suffix = Path(track_of(read_challenge(self.source)).traits.public_texts).suffix
+        suffix = Path(track_of(read_challenge(self.source)).public_texts).suffix
         path = self.root / f"{self.name}-hidden{suffix or '.txt'}"
         if suffix:
             rows = [

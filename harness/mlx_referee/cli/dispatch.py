@@ -103,7 +103,7 @@ def _check(arguments: Namespace, terminal: Terminal) -> int:
     source, submission = Path(arguments.dir), optional_path(arguments.submission)
     options = RunOptions(source, submission, arguments.ref, quick=not arguments.full)
     track = track_of(challenge := read_challenge_to_run(source))
-    if not track.traits.timed:  # its whole run is a check
+    if not track.has_public_gate:  # its whole run is a check
         rows = track.describe(challenge)
         return show_score(terminal, run_jobs(JOBS, options, terminal), None, rows)
     checked = check(options, terminal)

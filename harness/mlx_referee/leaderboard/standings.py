@@ -26,7 +26,7 @@ PARITY = Measure(1, 1, 1)
 
 def starting_line(document: Challenge | Score) -> Measure:
     """Return what a season's first record has to beat."""
-    par = track_of(document).traits.par
+    par = track_of(document).par
     return Measure(par, par, par)
 
 

@@ -27,6 +27,7 @@ def calibrate(source: Path, options: CalibrateOptions, progress: Progress) -> li
     challenge = read_challenge_to_run(source)
     track = timed_track(challenge, "calibrate")
     public = read_public_data(challenge, source).golden
+    track.require_current(challenge, public)
     if options.sessions % 2 or not 4 <= options.sessions <= MAX_SESSIONS:
         raise UsageError(f"--sessions must be an even number from 4 to {MAX_SESSIONS}.")
     if not 1 <= options.shards <= MAX_SHARDS:
@@ -51,10 +52,8 @@ def calibrate(source: Path, options: CalibrateOptions, progress: Progress) -> li
     sizes = balanced_counts(sample.parts)
     if options.resize and sizes != [part.count for part in sample.parts]:
         update_settings(source, **sample.resized(sizes))
-        remake = (
-            " Run `referee golden` and `referee private` again." if track.traits.recorded else ""
-        )
-        progress.note(f"The short parts are now longer.{remake} Then calibrate once more.")
+        steps = " ".join([*track.steps_after_resizing, "Then calibrate once more."])
+        progress.note(f"The short parts are now longer. {steps}")
 
     estimate = sample.overall.estimate
     low, high = estimate.ci95

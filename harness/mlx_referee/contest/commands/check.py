@@ -44,4 +44,6 @@ def check(options: RunOptions, progress: Progress) -> Checked:
         if public.questions:
             questions = chosen_questions(public.questions, plan, hidden=False)
         track = timed_track(context.challenge, "check")
-        return track.check(context, candidate, public.golden, questions, options.mode)
+        return track.check(
+            context, candidate, public.golden, questions=questions, mode=options.mode
+        )

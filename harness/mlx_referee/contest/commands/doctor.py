@@ -16,9 +16,12 @@ from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NO_COMPILER, SLOW_BLAS, describe_machine, machine_warnings
 from mlx_referee.isolation.sandbox import Sandbox
 from mlx_referee.isolation.selftest import SelfTestResult, candidates, self_test
+from mlx_referee.measure.alternation import run_alone
 from mlx_referee.measure.bench import Bench
+from mlx_referee.measure.drivers.fed_tokens.driver import FedTokens
+from mlx_referee.measure.drivers.fed_tokens.requests import FedRequest
 from mlx_referee.measure.engine import Engine
-from mlx_referee.measure.runtime import load_runtime, turns_of
+from mlx_referee.measure.runtime import load_runtime
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import harness_digest
 from mlx_referee.storage.cache import CacheError, cache_area, temporary_folder
@@ -152,11 +155,9 @@ def _run_tiny_model(sandbox: Sandbox) -> None:
             limits=Limits(),
             max_tokens=8,
             chunk_tokens=4,
-            cold_files=False,
-            reference=folder,
+            model_folder=folder,
             progress=Progress(),
         )
         with load_runtime(bench, Engine("candidate", folder, folder)) as runtime:
-            for turn in turns_of([1, 2, 3, 4], [5, 6], bench.chunk_tokens):
-                runtime.take(turn)
-            runtime.enforce_caps()
+            request = FedRequest("checkup", prompt_tokens=[1, 2, 3, 4], fed_tokens=[5, 6])
+            run_alone(FedTokens(bench), runtime, [request])

@@ -1,4 +1,4 @@
-"""`referee prepare`: the goldens, the tolerance and a time estimate, on the official runner."""
+"""`referee prepare`: the goldens, the questions and a time estimate, on the official runner."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -65,11 +65,9 @@ def record_all(source: Path, location: str | None, progress: Progress) -> Prepar
             public = data.golden
             questions = data.questions
             about_bundle = "No hidden texts are stored, so no bundle was made."
-        survey = track.survey(
+        findings = track.survey(
             context, public, questions, clock=lambda: monotonic() + kept.saved_seconds
         )
-        if survey.settings:
-            update_settings(source, **survey.settings)
     subject = "golden is" if recorded else "questions are"
     made = f"The public {subject} now from this machine ({context.machine.device}). {about_bundle}"
-    return Prepared(made=made, findings=list(survey.paragraphs))
+    return Prepared(made=made, findings=findings)

@@ -12,7 +12,6 @@ from mlx_referee.contest.decide import is_reviewed
 from mlx_referee.contest.jobs import setup
 from mlx_referee.contest.jobs.folder import RunFolder, open_run_folder
 from mlx_referee.contest.jobs.options import RunOptions
-from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.review.judgement import with_verdicts
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import FILE_NAME, Challenge, read_challenge_to_run
@@ -97,7 +96,6 @@ def _require_a_review(challenge: Challenge, source: Path) -> None:
 
 
 def _steps(folder: RunFolder, options: ReviewOptions, progress: Progress) -> ReviewSteps:
-    timed = track_of(folder.records().setup.challenge).traits.timed
-    if timed:
+    if folder.records().setup.challenge.review.rules:  # a drafter has its four checks instead
         return RuntimeReview(folder, options, progress)
     return DrafterReview(folder, options, progress)

@@ -20,7 +20,6 @@ from mlx_referee.formats.challenge import (
     read_challenge_to_run,
 )
 from mlx_referee.formats.documents import write_document
-from mlx_referee.formats.golden import read_golden
 from mlx_referee.formats.private import Bundle
 from mlx_referee.formats.versions import latest
 from mlx_referee.progress import Progress
@@ -30,11 +29,10 @@ from mlx_referee.storage.cache import machine_lock
 def upgrade(source: Path, location: str | None, progress: Progress) -> None:
     """Record the same cases again in float32. The rule changes last, so a failure harms nothing."""
     old = read_challenge_to_run(source)
-    traits = track_of(old).traits
-    if not (traits.timed and traits.recorded):
+    golden = track_of(old).read_logit_golden(source)
+    if golden is None:
         progress.note("This challenge records no logits, so there is nothing to upgrade.")
         return
-    golden = read_golden(source / PUBLIC_GOLDEN)
     bundle = _pinned_bundle(old, location)
     goldens = [golden, bundle.golden] if bundle else [golden]
     if has_budget(old, *goldens):

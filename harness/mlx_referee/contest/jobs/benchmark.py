@@ -30,7 +30,7 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
         plan=setup.plan,
         shard=setup.shard,
         digests=digests,
-        public=track.traits.read_golden(folder.public_golden),
+        public=track.read_golden(folder.public_golden),
         pool=bundle.golden if bundle else None,
         questions=questions if questions and setup.asks_questions else None,
     )

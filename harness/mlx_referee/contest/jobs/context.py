@@ -48,7 +48,7 @@ def prepare_context(
     keep_for(folder.private, [*checkpoint.files.values(), folder.packages.resolve()])
 
     progress.stage("Testing the sandbox")
-    sandbox = choose_sandbox(official, serving=not track_of(challenge).traits.timed)
+    sandbox = choose_sandbox(official, serving=track_of(challenge).runs_a_server)
     machine = describe_machine(_launcher(challenge, sandbox, folder))
     _log.debug("%s", machine)
     progress.note(f"Workers run in {machine.sandbox}, on {machine.device} ({machine.backend}).")
@@ -91,6 +91,7 @@ def _context(
         model_folder=folder.reference,
         progress=progress,
         device=machine.device,
+        stint_seconds=track_of(challenge).stint_seconds(challenge, machine.device),
         challenge=challenge,
         machine=machine,
         model_sha256=model_sha256,

@@ -47,6 +47,8 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
     hidden = options.private is not None
     challenge = read_challenge_to_run(source)
     public = read_public_data(challenge, source)
+    track = track_of(challenge)
+    track.require_current(challenge, public.golden)
     pin = pinned_digest(challenge, source) if hidden else None
     repository = Repository.holding(source)
     if repository is not None and (options.pull_request or options.against):
@@ -73,6 +75,7 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
         progress.stage("Fetching the private bundle")
         bundle = _copy_bundle(challenge, options.private, pin, folder)
         check_bundle(challenge, bundle, public.golden)
+        track.require_current(challenge, public.golden, bundle)
     _copy_public_data(public, folder)
 
     progress.stage("Verifying the reference model")
@@ -102,7 +105,7 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
         most = challenge.plan(options.mode).max_questions
         record = replace(record, question_count=questions_asked(questions, most))
     if bundle is not None:
-        rounds = track_of(challenge).rounds(challenge, options.mode, context.device, bundle)
+        rounds = track.rounds(challenge, options.mode, context.device, bundle)
         record = replace(record, rounds=rounds)
     folder.write(record)
 

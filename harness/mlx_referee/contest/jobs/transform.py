@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
     context, digests = reopen_context(folder, progress)
-    if not track_of(context.challenge).traits.timed:
+    if not track_of(context.challenge).transformed_sides:
         folder.write(TransformRecord())
         return
     with machine_lock(progress):  # a transform must not run beside another run's timing

@@ -28,6 +28,7 @@ class RunContext(Bench):
     model_sha256: str
     baseline: Engine
     reference: Engine
+    stint_seconds: float
     spare_cores: Sequence[Cores] = ()
     """Where later sessions' workers may load ahead of time."""
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -14,19 +14,18 @@ from mlx_referee.formats.private import Bundle, CorpusBundle, DraftBundle
 from mlx_referee.formats.questions import Question, QuestionSet
 from mlx_referee.formats.records import Records
 from mlx_referee.formats.score import AnyMetrics, Estimates, Gates, Noise, Row, Score
-from mlx_referee.formats.timings import Change
+from mlx_referee.formats.timings import Change, Session
 from mlx_referee.formats.totals import AnyFigures
 from mlx_referee.formats.types import Device, Document, Mode, Side
 from mlx_referee.measure.sample_size import TimedPart
-from mlx_referee.measure.sessions import Session
-from mlx_referee.measure.speedups import Scored
+from mlx_referee.measure.sessions import STINT_SECONDS
+from mlx_referee.measure.speedups import EstimatedSpeedup
 from mlx_referee.progress import Progress
 from mlx_referee.stats import PairedEstimate
 
 B = TypeVar("B", Bundle, DraftBundle, CorpusBundle)
 
 BASELINE_FILES = ("runtime.py", "transform.py")
-STINT_SECONDS = 0.15
 
 
 @dataclass(frozen=True)
@@ -110,17 +109,9 @@ class NoiseSample:
     """Sessions that were timed outside a run. `resized` turns the parts' counts into settings."""
 
     sessions: Sequence[Session]
-    scored: Scored
+    overall: EstimatedSpeedup
     parts: Sequence[TimedPart]
     resized: Callable[[Sequence[int]], dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What `referee prepare` learnt by trying the baseline, and the settings that follow."""
-
-    paragraphs: Sequence[str] = ()
-    settings: Mapping[str, Any] = field(default_factory=dict)
 
 
 def stale_data_error(path: Path, faults: Sequence[str]) -> DocumentError:
@@ -180,9 +171,12 @@ class Track(ABC, Generic[G, B]):
         public: G,
         questions: QuestionSet | None,
         clock: Callable[[], float],
-    ) -> Survey:
-        """Try the baseline on this machine. `clock` counts the loads that a kept worker skips."""
-        return Survey()
+    ) -> list[str]:
+        """Try the baseline on this machine, and return paragraphs on what that showed.
+
+        `clock` counts the loads that a kept worker skips.
+        """
+        return []
 
     # Recording the public and the hidden data
 
@@ -247,6 +241,10 @@ class Track(ABC, Generic[G, B]):
         return stale_data_error(source / PUBLIC_GOLDEN, faults)
 
     # Running
+
+    def require_current(self, challenge: Challenge, public: G, bundle: B | None = None) -> None:
+        """Refuse to judge by rules or data that only `referee upgrade` can make sound."""
+        return
 
     @abstractmethod
     def shard_fault(self, challenge: Challenge, mode: Mode, count: int) -> str | None:

@@ -66,8 +66,8 @@ def _transform_faults(records: Records) -> Iterator[str]:
     transform = records.transform
     if transform is None or transform.failure is not None:
         return
-    weighed = track_of(records.setup.challenge).traits.timed
-    if weighed and (transform.baseline is None or transform.candidate is None):
+    sides = track_of(records.setup.challenge).transformed_sides
+    if any(getattr(transform, side) is None for side in sides):
         yield "transform.json lacks a side's weights, though the job finished."
 
 

@@ -64,7 +64,7 @@ class Site:
                 for page in range(_page_count(listings), 0, -1):
                     text = self._table(explain, contest, view, listings, page)
                     yield _path(season, view, page), text
-        yield "badge.svg", badge(self.challenge.name, current, track_of(self.challenge).traits.unit)
+        yield "badge.svg", badge(self.challenge.name, current, track_of(self.challenge).unit)
         contest = self._contest(current)
         yield _CARD_FILE, msgspec.json.encode(self._card(current, contest["lede"])).decode()
         if current is None:
@@ -80,7 +80,7 @@ class Site:
         machine = next((run.score.machine for run in runs if run.score and run.score.machine), None)
         model = about[0].result if about else "the model"
         return {
-            "lede": f"{track_of(self.challenge).traits.lede} {model}",
+            "lede": f"{track_of(self.challenge).lede} {model}",
             "about": about,
             "hardware": machine and f"{_hardware(machine)}; {machine.device}, {machine.backend}",
         }
@@ -101,7 +101,7 @@ class Site:
         return document_digest(self.challenge)
 
     def _card(self, season: Season | None, lede: str) -> Card:
-        holder, unit = season.holder if season else None, track_of(self.challenge).traits.unit
+        holder, unit = season.holder if season else None, track_of(self.challenge).unit
         return Card(
             lede=lede,
             season=season.name if season else None,
@@ -119,7 +119,7 @@ class Site:
         page: int,
     ) -> str:
         season, rows = explain.season, listings[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE]
-        start, unit = starting_line(self.challenge), track_of(self.challenge).traits.unit
+        start, unit = starting_line(self.challenge), track_of(self.challenge).unit
         ends = [end for row in rows if row.measure for end in row.measure]
         return self._render(
             view,
@@ -154,8 +154,8 @@ class Site:
             name=self.challenge.name,
             challenge=self.challenge,
             repository=self.repository,
-            unit=track_of(self.challenge).traits.unit,
-            par=track_of(self.challenge).traits.par,
+            unit=track_of(self.challenge).unit,
+            par=track_of(self.challenge).par,
             **values,
         )
 
@@ -165,7 +165,7 @@ def local_page(score: Score, sessions: Sequence[SessionRecord], about: Sequence[
         "site/run.html",
         root=None,
         name=score.challenge,
-        unit=track_of(score).traits.unit,
+        unit=track_of(score).unit,
         season=None,
         listing=None,
         about=about,

@@ -3,7 +3,6 @@
 import dataclasses
 from collections import Counter
 from itertools import chain
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -16,7 +15,7 @@ from mlx_referee.contest.data import fetch_bundle
 from mlx_referee.contest.jobs import context
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.jobs.pipeline import JOBS, run_jobs
-from mlx_referee.contest.tracks.context import RunContext
+from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.speed.cases import coverage_faults, rounds_for
 from mlx_referee.contest.validation.validate import validate
 from mlx_referee.contest.wording import about, about_folder
@@ -69,7 +68,7 @@ def test_sessions_are_repeated_as_far_as_the_pool_has_fresh_cases(
 def test_only_the_speed_track_on_cuda_has_short_stints(example, device, given, seconds):
     rules = read_challenge(EXAMPLES / example)
     rules = replace(rules, workload=replace(rules.workload, stint_seconds=given))
-    assert RunContext.stint_seconds.fget(SimpleNamespace(challenge=rules, device=device)) == seconds
+    assert track_of(rules).stint_seconds(rules, device) == seconds
 
 
 def test_a_challenge_from_the_first_release_keeps_its_sessions_and_stints(pytestconfig):

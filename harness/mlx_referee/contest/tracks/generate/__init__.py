@@ -5,15 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from mlx_referee.contest.tracks.context import Entry, RunContext
-from mlx_referee.contest.tracks.generate import (
-    benchmark,
-    check,
-    corpus,
-    noise_sample,
-    scoring,
-    summary,
-    totals,
-)
+from mlx_referee.contest.tracks.generate import corpus, noise_sample, scoring, summary, totals
+from mlx_referee.contest.tracks.generate.work import GenerateWork
 from mlx_referee.contest.tracks.runtimes.track import NO_QUESTIONS, TimedTrack
 from mlx_referee.contest.tracks.track import (
     CASES_AND_SEED,
@@ -112,18 +105,8 @@ class GenerateTrack(TimedTrack[Corpus, CorpusBundle]):
     def public_data_error(self, source: Path, faults: Sequence[str]) -> DocumentError:
         return DocumentError(source / self.public_texts, *faults)
 
-    def measure(self, context: RunContext, entry: Entry[Corpus], checkpoint: Checkpointer) -> None:
-        benchmark.measure(context, entry, checkpoint)
-
-    def check(
-        self,
-        context: RunContext,
-        candidate: Engine,
-        public: Corpus,
-        questions: QuestionSet | None,
-        mode: Mode,
-    ) -> Checked:
-        return check.check(context, candidate, public, questions=questions, mode=mode)
+    def work(self, context: RunContext, public: Corpus, pool: Corpus | None = None) -> GenerateWork:
+        return GenerateWork(context, public, pool)
 
     def sample_noise(
         self, context: RunContext, candidate: Engine, public: Corpus, sessions: int

@@ -16,13 +16,10 @@ from mlx_referee.measure.driver import SessionPlan, new_noise_seed
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
 from mlx_referee.measure.drivers.shared_noise.prompts import Drawer, draw_session, tokenize_corpora
 from mlx_referee.measure.drivers.shared_noise.turns import Turn
-from mlx_referee.measure.sessions import STINT_SECONDS
 
 
 class GenerateWork:
     times_the_gates_cases = False
-    stint_seconds = STINT_SECONDS
-    """On CUDA too, since shorter stints would cut into a runtime's pipeline."""
 
     def __init__(self, context: RunContext, public: Corpus, pool: Corpus | None = None) -> None:
         self._context = context

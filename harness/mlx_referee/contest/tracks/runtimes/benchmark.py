@@ -47,7 +47,7 @@ def run_benchmark(
         work.session_driver,
         Contenders(context.baseline, entry.candidate, entry.rival),
         work.session_plans(entry.mode, entry.plan, indexes),
-        settings=session_settings(context, entry.mode == "official", work.stint_seconds),
+        settings=session_settings(context, official=entry.mode == "official"),
         rule=budget_rule(context),
         hidden=entry.hidden,
     )
@@ -75,7 +75,7 @@ def time_outside_a_run(
         work.session_driver,
         Contenders(context.baseline, candidate),
         work.session_plans("official", plan, range(plan.sessions)),
-        settings=session_settings(context, official=True, usual_stint=work.stint_seconds),
+        settings=session_settings(context, official=True),
         rule=budget_rule(context),
         hidden=False,
     )

@@ -25,12 +25,11 @@ def budget_rule(context: RunContext) -> Budget:
     )
 
 
-def session_settings(context: RunContext, official: bool, usual_stint: float) -> SessionSettings:
-    workload = context.challenge.workload
+def session_settings(context: RunContext, official: bool) -> SessionSettings:
     return SessionSettings(
         schedule=choose_schedule(context.challenge, context.machine, official),
-        stint_seconds=usual_stint if workload.stint_seconds == "auto" else workload.stint_seconds,
-        settle_seconds=workload.settle_seconds,
+        stint_seconds=context.stint_seconds,
+        settle_seconds=context.challenge.workload.settle_seconds,
         spare_cores=context.spare_cores,
     )
 

@@ -4,12 +4,16 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mlx_referee.contest.tracks.context import G, RunContext
+from mlx_referee.contest.tracks.context import Entry, G, RunContext
+from mlx_referee.contest.tracks.runtimes.benchmark import run_benchmark
+from mlx_referee.contest.tracks.runtimes.check import run_check
 from mlx_referee.contest.tracks.runtimes.questions import calibrate_questions
+from mlx_referee.contest.tracks.runtimes.work import TrackWork
 from mlx_referee.contest.tracks.track import (
     BASELINE_FILES,
     B,
     Checked,
+    Checkpointer,
     NoiseSample,
     TextsByKind,
     Track,
@@ -62,15 +66,24 @@ class TimedTrack(Track[G, B]):
         return bool(challenge.review.rules)
 
     @abstractmethod
+    def work(self, context: RunContext, public: G, pool: G | None = None) -> TrackWork:
+        """Choose the driver and its tasks. `pool` is the hidden data, if the run has any."""
+
+    def measure(self, context: RunContext, entry: Entry[G], checkpoint: Checkpointer) -> None:
+        run_benchmark(context, self.work(context, entry.public, entry.pool), entry, checkpoint)
+
     def check(
         self,
         context: RunContext,
         candidate: Engine,
         public: G,
+        *,
         questions: QuestionSet | None,
         mode: Mode,
     ) -> Checked:
         """Run the public gates, with no timing."""
+        work = self.work(context, public)
+        return run_check(context, work, candidate, questions=questions, mode=mode)
 
     @abstractmethod
     def sample_noise(

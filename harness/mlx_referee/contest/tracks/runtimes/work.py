@@ -43,10 +43,6 @@ class TrackWork(Protocol):
     def times_the_gates_cases(self) -> bool:
         """Whether the sessions will ask again what the public gate has asked."""
 
-    @property
-    def stint_seconds(self) -> float:
-        """The length of a stint, unless the challenge gives one."""
-
     def gate_tasks(self, mode: Mode, questions: Sequence[CalibratedQuestion]) -> GateTasks: ...
 
     def session_plans(

@@ -7,9 +7,7 @@ from typing import Any, get_args
 from mlx_referee.contest.tracks.context import Entry, RunContext
 from mlx_referee.contest.tracks.runtimes.track import TimedTrack
 from mlx_referee.contest.tracks.speed import (
-    benchmark,
     cases,
-    check,
     golden,
     noise_sample,
     scoring,
@@ -17,14 +15,9 @@ from mlx_referee.contest.tracks.speed import (
     survey,
     totals,
 )
-from mlx_referee.contest.tracks.track import (
-    STINT_SECONDS,
-    Checked,
-    Checkpointer,
-    NoiseSample,
-    RecordingPlan,
-    Survey,
-)
+from mlx_referee.contest.tracks.speed.rules import require_budget
+from mlx_referee.contest.tracks.speed.work import SpeedWork
+from mlx_referee.contest.tracks.track import Checked, Checkpointer, NoiseSample, RecordingPlan
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Challenge
 from mlx_referee.formats.golden import Golden, read_golden
@@ -36,6 +29,7 @@ from mlx_referee.formats.text import read_texts
 from mlx_referee.formats.totals import AnyFigures
 from mlx_referee.formats.types import Device, Mode
 from mlx_referee.measure.engine import Engine
+from mlx_referee.measure.sessions import STINT_SECONDS
 from mlx_referee.measure.tokenizer import open_tokenizer
 
 _CUDA_STINT_SECONDS = 0.05
@@ -63,7 +57,7 @@ class SpeedTrack(TimedTrack[Golden, Bundle]):
         public: Golden,
         questions: QuestionSet | None,
         clock: Callable[[], float],
-    ) -> Survey:
+    ) -> list[str]:
         return survey.survey_baseline(context, public, questions, clock)
 
     def read_texts(self, paths: Sequence[Path], encoding: str | None) -> Mapping[str, str]:
@@ -107,6 +101,11 @@ class SpeedTrack(TimedTrack[Golden, Bundle]):
     def data_faults(self, challenge: Challenge, public: Golden, bundle: Bundle | None) -> list[str]:
         return cases.data_faults(challenge, public, bundle)
 
+    def require_current(
+        self, challenge: Challenge, public: Golden, bundle: Bundle | None = None
+    ) -> None:
+        require_budget(challenge, public, bundle.golden if bundle else public)
+
     def rounds(self, challenge: Challenge, mode: Mode, device: Device, bundle: Bundle) -> int:
         return cases.rounds_for(challenge, mode, device, bundle.golden)
 
@@ -118,18 +117,8 @@ class SpeedTrack(TimedTrack[Golden, Bundle]):
         """
         return _CUDA_STINT_SECONDS if device == "cuda" else STINT_SECONDS
 
-    def measure(self, context: RunContext, entry: Entry[Golden], checkpoint: Checkpointer) -> None:
-        benchmark.measure(context, entry, checkpoint)
-
-    def check(
-        self,
-        context: RunContext,
-        candidate: Engine,
-        public: Golden,
-        questions: QuestionSet | None,
-        mode: Mode,
-    ) -> Checked:
-        return check.check(context, candidate, public, questions=questions, mode=mode)
+    def work(self, context: RunContext, public: Golden, pool: Golden | None = None) -> SpeedWork:
+        return SpeedWork(context, public, pool)
 
     def sample_noise(
         self, context: RunContext, candidate: Engine, public: Golden, sessions: int

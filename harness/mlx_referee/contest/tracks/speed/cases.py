@@ -111,8 +111,6 @@ def _golden_faults(challenge: Challenge, golden: Golden) -> list[str]:
                 f" workload.prompt_tokens is {wanted}."
             )
             break
-    if challenge.fidelity.rule == "budget" and golden.sketch_seed is None:
-        faults.append("sketch_seed: is null, but a budget needs a golden made in float32.")
     longest = max(len(case.steps) for case in golden.cases)
     if longest != challenge.golden_steps:
         faults.append(

@@ -16,10 +16,6 @@ from mlx_referee.measure.driver import SessionPlan
 from mlx_referee.measure.drivers.fed_tokens.driver import FedTokens
 from mlx_referee.measure.drivers.fed_tokens.lengths import draw_requests
 from mlx_referee.measure.drivers.fed_tokens.requests import FedRequest
-from mlx_referee.measure.sessions import STINT_SECONDS
-
-CUDA_STINT_SECONDS = 0.05
-"""A CUDA host's speed jumps quickly. Metal's watch is too slow for stints as short as this."""
 
 
 class SpeedWork:
@@ -32,7 +28,6 @@ class SpeedWork:
         self.public_driver = FedTokens(context, public.sketch_seed or "")
         self.session_driver = FedTokens(context, timed.sketch_seed or "")
         self.times_the_gates_cases = pool is None
-        self.stint_seconds = CUDA_STINT_SECONDS if context.device == "cuda" else STINT_SECONDS
 
     def gate_tasks(self, mode: Mode, questions: Sequence[CalibratedQuestion]) -> GateTasks:
         warn_about_rules(self._context)
