@@ -1,16 +1,19 @@
 import re
 import xml.etree.ElementTree as ET
+from types import SimpleNamespace
 
 import pytest
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from mlx_referee.compare.report import MAX_MARKDOWN, markdown, sweep_plot
+from mlx_referee.compare.report import MAX_MARKDOWN, markdown
 from mlx_referee.compare.report_folder import write_report
 from mlx_referee.formats.comparison import Bisection, ComparedSide, Imported, Suspect, Trouble
+from support.challenges import ROOT
 from support.comparing import COMMIT, comparison_of, model_record
 
 HOSTILE = "`` | @everyone <script>alert(1)</script> [x](//a.example) ``` </svg>"
+LAYOUT_FAULTS = (ROOT / "benchmarks/layout_faults.js").read_text()
 SWEEP = {"prompt-64": [0.99, 1.01, 1.0], "prompt-4096": [0.49, 0.51, 0.5]}
 LENGTHS = {"prompt-64": 64, "prompt-4096": 4096}
 
@@ -41,7 +44,8 @@ def test_a_strangers_text_is_only_ever_code_in_markdown(hostile):
 @pytest.mark.parametrize("width", [375, 1200])
 def test_the_page_stands_alone_and_runs_nothing(hostile, browser, tmp_path, width):
     write_report(hostile, tmp_path)
-    page, events = browser.new_page(offline=True, viewport={"width": width, "height": 800}), []
+    page = browser.new_page(offline=True, viewport={"width": width, "height": 800})
+    events = []
     for kind in ("console", "dialog", "request"):
         page.on(kind, lambda event: events.append(event))
     page.goto((tmp_path / "compare.html").as_uri())
@@ -52,14 +56,24 @@ def test_the_page_stands_alone_and_runs_nothing(hostile, browser, tmp_path, widt
     page.close()
 
 
-def test_the_plot_puts_a_slowdown_below_the_line_of_equal_speed():
-    plot = ET.fromstring(sweep_plot(comparison_of(model_record(SWEEP, sweep=LENGTHS))))
-    short, long = [
-        (float(dot.get("cx")), float(dot.get("cy"))) for dot in plot.findall("./*/{*}circle")
-    ]
-    line = float(plot.find(".//*[@stroke-dasharray]").get("d").split()[1].split("h")[0])
-    assert short[0] < long[0]
-    assert long[1] > line == pytest.approx(short[1], abs=1)
+@pytest.mark.parametrize("width", [390, 1280])
+@pytest.mark.parametrize("name", ["compare.html", "sweep.svg"])
+def test_the_plot_puts_a_slowdown_below_the_line_of_equal_speed(browser, tmp_path, name, width):
+    longest_first = dict(reversed(SWEEP.items()))
+    write_report(comparison_of(model_record(longest_first, sweep=LENGTHS)), tmp_path)
+    page = browser.new_page(offline=True, viewport={"width": width, "height": 800})
+    page.goto((tmp_path / name).as_uri())
+    short, long = [centre(dot) for dot in page.locator("circle").all()[:2]]
+    equal_speed = centre(page.locator(".line.muted polyline").first)
+    assert short.x < long.x
+    assert long.y > equal_speed.y == pytest.approx(short.y, abs=1)
+    assert page.evaluate(LAYOUT_FAULTS) == []
+    page.close()
+
+
+def centre(element):
+    box = element.bounding_box()
+    return SimpleNamespace(x=box["x"] + box["width"] / 2, y=box["y"] + box["height"] / 2)
 
 
 def test_a_report_with_no_sweep_leaves_no_plot_of_an_earlier_one(hostile, tmp_path):

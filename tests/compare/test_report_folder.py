@@ -10,6 +10,7 @@ from mlx_referee.cli.compare import remove_report_after_refusal
 from mlx_referee.compare import wording
 from mlx_referee.compare.report_folder import prepare_folder, write_report
 from mlx_referee.compare.seals import sealed
+from mlx_referee.compare.unsealed_plots import split_page
 from mlx_referee.compare.validate import validate_comparison, validate_pages
 from mlx_referee.errors import UsageError
 from support.challenges import referee
@@ -43,6 +44,11 @@ def failed(request, tmp_path):
     else:
         shutil.copytree(UNSEALED / "failed", tmp_path / "report")
     return tmp_path / "report"
+
+
+@pytest.fixture
+def unsealed(tmp_path):
+    return shutil.copytree(UNSEALED / "failed", tmp_path / "report")
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -83,7 +89,14 @@ def test_a_users_own_plot_stays_beside_a_report_that_has_none(failed):
         ("compare.html", ">Failed:", ">Passed:"),
         ("compare.html", "<td>1.000 (", "<td>1.900 ("),
         ("compare.html", "</table></div>", "</table></div>\n<p>My notes.</p>"),
+        ("compare.html", ">64<", ">4,096<"),
+        ("compare.html", "By the length of the prompt", "By my notes"),
+        ("compare.html", "</g>", "<text>My notes.</text></g>"),
+        ("compare.html", "</g>", '<image href="mine.png"/></g>'),
+        ("compare.html", "</svg>\n", "</svg>\n<p>My notes.</p>\n"),
         ("sweep.svg", ">64<", ">4,096<"),
+        ("sweep.svg", ">owner/model<", ">another/model<"),
+        ("sweep.svg", "<circle ", '<circle style="display: none" '),
     ],
 )
 def test_an_edited_page_is_neither_valid_nor_replaced(failed, name, old, new):
@@ -136,10 +149,43 @@ def test_a_report_is_still_ours_with_other_line_ends(failed):
     ids=lambda path: f"{path.parent.name}-{path.name}",
 )
 def test_every_kind_of_unsealed_report_is_valid_and_is_replaced(stored, tmp_path):
-    """These are known by being written again, so a new wording must keep a way to write the old."""
+    """Their words are known by being written again, so a new wording must still write the old."""
     assert faulty_pages(stored) == []
     prepare_folder(out := shutil.copytree(stored, tmp_path / "report"), with_plot=True)
     assert contents(out) == {}
+
+
+@pytest.mark.parametrize("name", ["compare.html", "sweep.svg"])
+@pytest.mark.parametrize(("old", "new"), [('cy="90.0"', 'cy="10.0"'), (">1.137<", ">9.137<")])
+def test_unsealed_plots_that_differ_are_both_refused_and_kept(unsealed, name, old, new):
+    (unsealed / name).write_text((unsealed / name).read_text().replace(old, new, 1))
+    assert faulty_pages(unsealed) == ["compare.html", "sweep.svg"]
+    with pytest.raises(UsageError, match=r"compare\.html and sweep\.svg"):
+        prepare_folder(unsealed, with_plot=True)
+    assert sorted(contents(unsealed)) == ["compare.html", "sweep.svg"]
+
+
+def test_an_unsealed_page_whose_plot_was_cut_out_is_not_valid(unsealed):
+    page = unsealed / "compare.html"
+    page.write_text(split_page(page.read_text()).without_plot)
+    assert faulty_pages(unsealed) == ["compare.html"]
+
+
+def test_an_unsealed_page_of_no_sweep_is_not_valid_with_a_plot(unsealed, tmp_path):
+    other = shutil.copytree(UNSEALED / "bisected", tmp_path / "other")
+    plot = f"<h2>By the length of the prompt</h2>\n{(unsealed / 'sweep.svg').read_text()}\n"
+    page = other / "compare.html"
+    page.write_text(page.read_text().replace("</main>", f"{plot}</main>"))
+    assert faulty_pages(other) == ["compare.html"]
+
+
+def test_validate_says_what_it_did_not_check_of_an_unsealed_plot(unsealed):
+    unchecked = "It has no seal, so its plot's points and y axes were not checked"
+    log = referee("validate", unsealed, expect=0).stdout
+    assert f"{unchecked}, except that sweep.svg has the same." in log
+    assert f"{unchecked}, except that compare.html has the same." in log
+    (unsealed / "compare.html").unlink()
+    assert f"{unchecked}." in referee("validate", unsealed, expect=0).stdout
 
 
 def test_sealed_pages_are_ours_without_their_json(tmp_path):

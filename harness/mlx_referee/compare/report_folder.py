@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mlx_referee.compare.report import MARKDOWN, PAGE, PAGES, report_files
 from mlx_referee.compare.seals import sealed_digest
-from mlx_referee.compare.stored_pages import page_fault, read_page
+from mlx_referee.compare.stored_pages import check_page, read_page
 from mlx_referee.compare.validate import validate_comparison
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import FILE_NAME, Comparison
@@ -26,7 +26,8 @@ def prepare_folder(folder: Path, with_plot: bool) -> None:
     """
     remove_earlier_report(folder)
     if os.access(folder, os.W_OK):
-        _refuse_others(folder, [FILE_NAME, *(PAGES if with_plot else (MARKDOWN, PAGE))])
+        pages = PAGES if with_plot else (MARKDOWN, PAGE)
+        _refuse_others(folder, [FILE_NAME, *pages])
     check_writable_file(folder / FILE_NAME, "--out")
 
 
@@ -65,18 +66,23 @@ def _refuse_others(folder: Path, needed: Collection[str]) -> None:
 
 
 def _earlier_report(folder: Path) -> list[str]:
-    """Name its files. compare.json has no seal, so it is ours only if a page was made from it."""
+    """Name its files. compare.json has no seal, so it counts only if a page was made from it."""
     pages = {name: read_page(folder / name) for name in PAGES if _is_plain_file(folder / name)}
-    earlier = None
-    if _is_plain_file(folder / FILE_NAME):
-        content = read_file_up_to(folder / FILE_NAME, Comparison.MAX_BYTES + 1)
-        _, earlier = validate_comparison(content)
-    made_from_it = [
-        name for name, text in pages.items() if earlier and page_fault(name, text, earlier) is None
-    ]
-    ours = [name for name, text in pages.items() if name in made_from_it or sealed_digest(text)]
+    made_from_json = []
+    if comparison := _sound_comparison(folder / FILE_NAME):
+        made_from_json = [name for name in pages if not check_page(name, pages, comparison).fault]
+    unedited = [name for name in pages if name in made_from_json or sealed_digest(pages[name])]
     # An unsealed plot shows too little of compare.json to vouch for it.
-    return [FILE_NAME, *ours] if {MARKDOWN, PAGE}.intersection(made_from_it) else ours
+    if MARKDOWN in made_from_json or PAGE in made_from_json:
+        return [FILE_NAME, *unedited]
+    return unedited
+
+
+def _sound_comparison(path: Path) -> Comparison | None:
+    if not _is_plain_file(path):
+        return None
+    content = read_file_up_to(path, Comparison.MAX_BYTES + 1)
+    return validate_comparison(content).comparison
 
 
 def _is_plain_file(path: Path) -> bool:

@@ -11,7 +11,11 @@ from mlx_referee.formats.comparison import Comparison
 from mlx_referee.formats.documents import document_digest
 
 _START = "<!-- mlx-referee report "
-_SEAL = re.compile(rf"({_START}comparison=([0-9a-f]{{64}}) )sha256=([0-9a-f]{{64}}) -->\n?\Z")
+_DIGEST = "[0-9a-f]{64}"
+_SEAL = re.compile(
+    rf"(?P<covered>{_START}comparison=(?P<comparison>{_DIGEST}) )"
+    rf"sha256=(?P<sha256>{_DIGEST}) -->\n?\Z"
+)
 
 
 def sealed(text: str, comparison: Comparison) -> str:
@@ -27,8 +31,12 @@ def has_seal(text: str) -> bool:
 def sealed_digest(text: str) -> str | None:
     """Return the digest of a page's comparison, unless it has no seal or has been edited."""
     seal = _SEAL.search(text)
-    intact = seal is not None and _sha256(text[: seal.end(1)]) == seal[3]
-    return seal[2] if seal and intact else None
+    if seal is None:
+        return None
+    covered = text[: seal.end("covered")]
+    if _sha256(covered) != seal["sha256"]:
+        return None
+    return seal["comparison"]
 
 
 def _sha256(text: str) -> str:

@@ -1,6 +1,8 @@
 """A comparison in words and table cells, for the terminal, Markdown and HTML alike. Pure."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mlx_referee.formats.comparison import (
     OVERALL,
@@ -8,7 +10,9 @@ from mlx_referee.formats.comparison import (
     SAMPLER,
     Bisection,
     Check,
+    ComparedSide,
     Comparison,
+    Imported,
     ModelRecord,
     Result,
     Trouble,
@@ -33,39 +37,69 @@ _CHECKS = {OVERALL: "All tokens", SAMPLER: "Sampler", PAST_1024: "Past 1,024 tok
 _STAGES = {"build": "could not be built", "load": "could not load", "run": "failed while it ran"}
 
 
-@dataclass(frozen=True)
+class TitledText(NamedTuple):
+    title: str
+    text: str
+    """A stranger may have chosen it."""
+
+
+class TableRow(NamedTuple):
+    """A cell for each of `COLUMNS`."""
+
+    scenario: str
+    speedup: str = ""
+    change: str = ""
+    tokens_per_second: str = ""
+    first_token_ms: str = ""
+    between_tokens_ms: str = ""
+    memory_gb: str = ""
+    same_model: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Section:
-    """One model's part of a report. `facts` and `details` hold text that a stranger chose."""
+    """One model's part of a report."""
 
     record: ModelRecord
     results: list[Result]
-    rows: list[tuple[str, ...]]
-    facts: list[tuple[str, str]]
+    rows: list[TableRow]
+    facts: list[TitledText]
     checks: list[str]
-    details: list[tuple[str, str]]
+    details: list[TitledText]
 
 
 def headline(comparison: Comparison) -> str:
     """Give the verdict, in words of the referee's own."""
-    rows = [row for row in (*comparison.results, *comparison.overall) if row.speedup]
-    troubles = [t for t in (comparison.trouble, *(m.trouble for m in comparison.models)) if t]
     if comparison.same_model is False:
         return "Failed: HEAD is another model."
-    if trouble := next((each for each in troubles if each.side == "candidate"), None):
-        return f"Failed: {trouble_title(trouble)}"
-    if slow := [row.speedup for row in rows if row.too_slow and row.speedup]:
+    troubles = [model.trouble for model in comparison.models if model.trouble]
+    if comparison.trouble:
+        troubles.insert(0, comparison.trouble)
+    for trouble in troubles:
+        if trouble.side == "candidate":
+            return f"Failed: {trouble_title(trouble)}"
+    timed = [row for row in (*comparison.results, *comparison.overall) if row.speedup]
+    if too_slow := [row.speedup for row in timed if row.too_slow and row.speedup]:
+        slowdown = 1 / min(too_slow) - 1
         return (
-            f"Failed: HEAD is slower. It takes up to {1 / min(slow) - 1:.1%} longer, and the limit"
+            f"Failed: HEAD is slower. It takes up to {slowdown:.1%} longer, and the limit"
             f" is {100 * comparison.max_slowdown:g}%."
         )
     if comparison.status == "incomplete":
-        return f"Incomplete: {trouble_title(troubles[0]) if troubles else 'a model was not timed.'}"
-    faster, slower = (sum(row.change == way for row in rows) for way in ("faster", "slower"))
-    changes = [f"faster in {faster}"] if faster else []
-    changes += [f"slower, but not proven to be over the limit, in {slower}"] if slower else []
+        reason = trouble_title(troubles[0]) if troubles else "a model was not timed."
+        return f"Incomplete: {reason}"
+    return _passed_headline(timed)
+
+
+def _passed_headline(timed: list[Result]) -> str:
+    changes = []
+    if faster := sum(row.change == "faster" for row in timed):
+        changes.append(f"faster in {faster}")
+    if slower := sum(row.change == "slower" for row in timed):
+        changes.append(f"slower, but not proven to be over the limit, in {slower}")
     if not changes:
         return "Passed: HEAD is the same model, with no clear change in speed."
-    return f"Passed: HEAD is the same model. It is {' and '.join(changes)} of {len(rows)} rows."
+    return f"Passed: HEAD is the same model. It is {' and '.join(changes)} of {len(timed)} rows."
 
 
 def trouble_title(trouble: Trouble) -> str:
@@ -75,13 +109,17 @@ def trouble_title(trouble: Trouble) -> str:
     return f"{COMPARED_SIDES[trouble.side]} {_STAGES[trouble.stage]}{what}."
 
 
-def side_facts(comparison: Comparison) -> list[tuple[str, str]]:
-    facts = []
-    for name, side in (("BASE", comparison.base), ("HEAD", comparison.head)):
-        commit = f" at {side.commit[:12]}" if side.commit else ""
-        given = "" if side.commit == side.given else side.given
-        facts.append((name, f"{given}{commit}, engine {side.engine}".removeprefix(" at ")))
-    return facts
+def side_facts(comparison: Comparison) -> list[TitledText]:
+    return [
+        TitledText("BASE", _side_text(comparison.base)),
+        TitledText("HEAD", _side_text(comparison.head)),
+    ]
+
+
+def _side_text(side: ComparedSide) -> str:
+    commit = f" at {side.commit[:12]}" if side.commit else ""
+    given = "" if side.commit == side.given else side.given
+    return f"{given}{commit}, engine {side.engine}".removeprefix(" at ")
 
 
 def sections(comparison: Comparison) -> list[Section]:
@@ -89,35 +127,53 @@ def sections(comparison: Comparison) -> list[Section]:
 
 
 def _section(comparison: Comparison, record: ModelRecord) -> Section:
-    results = [r for r in (*comparison.results, *comparison.overall) if r.model == record.model]
-    facts = [
-        (f"{COMPARED_SIDES[side]} imported", ", ".join(imported))
-        for side in SIDES
-        if (imported := _imported(record, side))
-    ]
+    all_results = (*comparison.results, *comparison.overall)
+    results = [result for result in all_results if result.model == record.model]
+    return Section(
+        record=record,
+        results=results,
+        rows=[_table_row(result) for result in results],
+        facts=_facts(record),
+        checks=[_check_text(check) for check in record.checks if check.name in _CHECKS],
+        details=_details(record),
+    )
+
+
+def _facts(record: ModelRecord) -> list[TitledText]:
+    facts = []
+    for side in SIDES:
+        modules = [_module_text(imported) for imported in record.imports if imported.side == side]
+        if modules:
+            facts.append(TitledText(f"{COMPARED_SIDES[side]} imported", ", ".join(modules)))
     if machine := record.machine:
         timing = f", {len(record.sessions)} paired sessions" if record.sessions else ""
         where = f"{machine.processor}, {machine.cores} cores, {machine.device} ({machine.backend})"
-        facts.append(("Measured on", where + timing))
-    facts += [(f"Skipped {s.name}", s.skipped) for s in record.scenarios if s.skipped]
+        facts.append(TitledText("Measured on", where + timing))
+    for scenario in record.scenarios:
+        if scenario.skipped:
+            facts.append(TitledText(f"Skipped {scenario.name}", scenario.skipped))
+    return facts
+
+
+def _module_text(imported: Imported) -> str:
+    words = [imported.module, imported.version, "(its own)" if imported.own else ""]
+    return " ".join(word for word in words if word)
+
+
+def _details(record: ModelRecord) -> list[TitledText]:
+    """Give the reason for each failure. The check of all tokens shows only if no part failed."""
     failed = [check for check in record.checks if check.outcome == "failed"]
-    parts = [check for check in failed if check.name != OVERALL]
-    details = [(f"Another model: {_title(check)}", check.reason) for check in parts or failed]
-    if record.trouble:
-        details.append((trouble_title(record.trouble), record.trouble.detail))
-    checks = [_check_text(check) for check in record.checks if check.name in _CHECKS]
-    return Section(record, results, [_cells(r) for r in results], facts, checks, details)
-
-
-def _imported(record: ModelRecord, side: str) -> list[str]:
-    return [
-        " ".join(filter(None, (each.module, each.version, "(its own)" if each.own else "")))
-        for each in record.imports
-        if each.side == side
+    failed_parts = [check for check in failed if check.name != OVERALL]
+    details = [
+        TitledText(f"Another model: {_check_title(check)}", check.reason)
+        for check in failed_parts or failed
     ]
+    if record.trouble:
+        details.append(TitledText(trouble_title(record.trouble), record.trouble.detail))
+    return details
 
 
-def _title(check: Check) -> str:
+def _check_title(check: Check) -> str:
     return _CHECKS[check.name].lower() if check.name in _CHECKS else f"scenario {check.name}"
 
 
@@ -131,22 +187,25 @@ def _check_text(check: Check) -> str:
     )
 
 
-def _cells(row: Result) -> tuple[str, ...]:
-    if row.speedup is None or row.ci95 is None:
-        return (row.scenario, "", "skipped", "", "", "", "", "skipped")
-    scales = {
-        "tokens_per_second": 1,
-        "first_token_seconds": 1000,
-        "between_tokens_p50_seconds": 1000,
-        "peak_ram_gb": 1,
-    }
-    pairs = [
-        " / ".join(_figure(scale * getattr(side, key)) for side in (row.base, row.head) if side)
-        for key, scale in scales.items()
-    ]
-    speedup = f"{_ratio(row.speedup)} ({_ratio(row.ci95[0])} to {_ratio(row.ci95[1])})"
-    change = "too slow" if row.too_slow else row.change
-    return (row.scenario, speedup, change, *pairs, "yes" if row.same_model else "NO")
+def _table_row(result: Result) -> TableRow:
+    if result.speedup is None or result.ci95 is None:
+        return TableRow(result.scenario, change="skipped", same_model="skipped")
+    low, high = result.ci95
+    sides = [side for side in (result.base, result.head) if side]
+    return TableRow(
+        scenario=result.scenario,
+        speedup=f"{_ratio(result.speedup)} ({_ratio(low)} to {_ratio(high)})",
+        change="too slow" if result.too_slow else result.change,
+        tokens_per_second=_pair([side.tokens_per_second for side in sides]),
+        first_token_ms=_pair([side.first_token_seconds for side in sides], scale=1000),
+        between_tokens_ms=_pair([side.between_tokens_p50_seconds for side in sides], scale=1000),
+        memory_gb=_pair([side.peak_ram_gb for side in sides]),
+        same_model="yes" if result.same_model else "NO",
+    )
+
+
+def _pair(values: Iterable[float | None], scale: float = 1) -> str:
+    return " / ".join(_figure(scale * value) for value in values if value is not None)
 
 
 def _ratio(value: float) -> str:
@@ -157,11 +216,14 @@ def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def bisection_text(bisection: Bisection) -> tuple[str, str]:
+def bisection_text(bisection: Bisection) -> TitledText:
     """Return a sentence, and the commits that it speaks of."""
-    lines = [f"{each.commit} {each.subject}" for each in bisection.suspects]
-    among = f"Of {bisection.commits:,} commits, the first that is {bisection.fault} is"
+    lines = [f"{suspect.commit} {suspect.subject}" for suspect in bisection.suspects]
+    opening = f"Of {bisection.commits:,} commits, the first that is {bisection.fault} is"
     if len(lines) == 1:
-        return f"{among}:", lines[0]
-    reason = "The others could not be built or run, or stayed unclear"
-    return f"{among} one of these {len(lines)}. Only the last is sure. {reason}:", "\n".join(lines)
+        return TitledText(f"{opening}:", lines[0])
+    sentence = (
+        f"{opening} one of these {len(lines)}. Only the last is sure. The others could not be"
+        " built or run, or stayed unclear:"
+    )
+    return TitledText(sentence, "\n".join(lines))
