@@ -4,13 +4,15 @@ import re
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jsonschema
 import pytest
 
 from mlx_referee.cli import main
 from mlx_referee.formats.faults import load_schema
-from mlx_referee.leaderboard.backends import BoardFolder, Branch
+from mlx_referee.isolation.git import GitError
+from mlx_referee.leaderboard.backends import MAX_PUSHES, BoardFolder, Branch
 from mlx_referee.leaderboard.ledger import replay
 from mlx_referee.leaderboard.standings import Standing
 from support.board import Contest, sha
@@ -176,6 +178,24 @@ def test_the_loser_of_a_race_starts_again_from_the_winners_commit(contest, origi
 
     Branch.of(contest.path, "leaderboard").change(edit, "Add a note")
     assert (seen, git(origin, "rev-list", "--count", "leaderboard")) == ([1, 2], "3")
+
+
+def test_a_change_that_always_loses_the_race_waits_between_tries_and_then_gives_up(
+    contest, origin, monkeypatch
+):
+    branch = Branch.of(contest.path, "leaderboard")
+    pauses = []
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=pauses.append))
+
+    def edit(root):
+        branch.change(lambda other: (other / f"winner-{len(pauses)}").touch(), "Win")
+        (root / "loser").touch()
+
+    with pytest.raises(GitError, match=f"reached leaderboard first, {MAX_PUSHES} times"):
+        branch.change(edit, "Lose")
+    assert len(pauses) == MAX_PUSHES - 1
+    assert pauses[0] <= 0.2 < max(pauses) <= 10
+    assert "loser" not in git(origin, "ls-tree", "--name-only", "leaderboard")
 
 
 def test_the_branch_holds_only_the_board_and_a_retry_adds_no_commit(contest, origin, board):

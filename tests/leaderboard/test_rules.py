@@ -12,7 +12,13 @@ from mlx_referee.errors import Code, UsageError
 from mlx_referee.formats.board import Origin
 from mlx_referee.formats.score import Gates
 from mlx_referee.leaderboard.ledger import replay
-from mlx_referee.leaderboard.standings import Measure, Standing, beats, shared_ranks, widening_for
+from mlx_referee.leaderboard.standings import (
+    MeasuredValue,
+    Standing,
+    beats,
+    shared_ranks,
+    widening_for,
+)
 from mlx_referee.leaderboard.update import admit_ruling, admit_run
 from support.board import SEASON, Log, at
 from support.challenges import ROOT
@@ -48,7 +54,9 @@ def test_entries_within_the_noise_share_a_rank_but_do_not_chain():
 
 @given(st.lists(st.tuples(st.floats(1, 2), st.floats(0, 0.1)), max_size=30))
 def test_a_rank_is_the_place_of_a_leader_who_beats_nobody_in_its_group(pairs):
-    measures = [Measure(value, value - half, value + half) for value, half in sorted(pairs)[::-1]]
+    measures = [
+        MeasuredValue(value, value - half, value + half) for value, half in sorted(pairs)[::-1]
+    ]
     ranks = shared_ranks(measures)
     assert ranks == sorted(ranks)
     assert all(ranks[rank - 1] == rank for rank in ranks)

@@ -18,9 +18,10 @@ from mlx_referee.formats.score import Row
 from mlx_referee.formats.timings import TokenTiming, Trace
 from mlx_referee.leaderboard.backends import BoardFolder, claim
 from mlx_referee.leaderboard.ledger import replay
-from mlx_referee.leaderboard.site.charts import record_chart, value_axis
+from mlx_referee.leaderboard.site.charts import record_chart
 from mlx_referee.leaderboard.site.pages import Site, directory_page, write_run_page
 from mlx_referee.leaderboard.standings import PARITY
+from mlx_referee.publish.charts.series import Dots, StepLine
 from support.board import SEASON, Contest, Log, sha
 from support.challenges import ROOT, referee
 from support.records import CHALLENGE, DIGESTS, MACHINE, run_with
@@ -250,7 +251,7 @@ def test_the_holders_are_named_listed_and_linked_as_is_a_rival(visit, tmp_path):
     tied, lost = log.run("c", 1.5), log.lost("d")
     site = built(log, tmp_path)
     page = visit(site / "index.html")
-    assert texts(page, "svg .name") == ["author-b", "author-a"]
+    assert texts(page, ".labels text") == ["author-b", "author-a"]
     assert texts(page, "td.gain") == ["Gain +20.0%", "Gain +25.0%"]
     assert texts(page, "td.held") == ["2026-01-01 to now", "2026-01-01 to 2026-01-01"]
     row = page.locator(".holders tbody tr").first
@@ -273,11 +274,12 @@ def test_the_record_steps_up_at_its_entry_and_down_at_a_withdrawal():
     log = Log()
     log.record("a", 1.25)
     log.rule("withdraw", log.record("b", 1.5, rival="a"))
-    marks = record_chart(replay(log).current, PARITY, "×").marks
-    (line,) = (mark.points for mark in marks if mark.shape == "line")
-    holders = [mark.points[0] for mark in marks if mark.style == "candidate"]
-    assert [line[2], line[4]] == holders
-    assert line[6] == (holders[1][0] + 3600, 1.25)
+    chart = record_chart(replay(log).current, PARITY, "×")
+    (line,) = (series for series in chart.series if isinstance(series, StepLine))
+    (dots,) = (series for series in chart.series if isinstance(series, Dots) and not series.muted)
+    _start, first, second, restored = [(point.x, point.y) for point in line.points]
+    assert [first, second] == [(point.x, point.y) for point in dots.points]
+    assert restored == (dots.points[1].x + 3600, 1.25)
 
 
 def test_a_command_in_a_message_is_set_as_code_and_no_backtick_shows(tmp_path):
@@ -338,12 +340,5 @@ def test_a_local_runs_page_is_one_file_with_each_tokens_latency(visit, tmp_path)
     assert "unofficial" in page.locator(".lede").first.text_content()
     assert texts(page, ".about dd")[1].startswith("512 prompt tokens, then 128 decoded")
     chart = page.get_by_role("img", name="baseline's median is 100. The candidate's median is 50.")
-    assert len(chart.locator("polyline.candidate").get_attribute("points").split()) == 127
+    assert len(chart.locator(".accent polyline").get_attribute("points").split()) == 127
     assert page.evaluate(CONTRAST)[1] < 0.5
-
-
-@pytest.mark.parametrize("values", [[0], [1, 1], [0, 1e-12], [1e-9, 1e18], [1.239, 1.263]])
-def test_an_axis_spans_any_values_with_a_few_distinct_labels(values):
-    axis = value_axis(values)
-    assert all(0 <= axis.at(value) <= 100 for value in values)
-    assert 2 <= len({tick.label for tick in axis.ticks}) == len(axis.ticks) <= 8

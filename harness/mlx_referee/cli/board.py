@@ -64,13 +64,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, terminal: "Terminal") -> int:
     # Imported here and below, because every command loads this module to build its parser.
     from mlx_referee.formats.challenge import read_challenge
-    from mlx_referee.leaderboard.backends import BoardFolder, Branch, Folder
+    from mlx_referee.leaderboard.backends import BoardFolder, Branch, LocalFolder
     from mlx_referee.leaderboard.site.repository import repository_url
     from mlx_referee.leaderboard.update import Board
 
     source = Path(arguments.dir)
     challenge = read_challenge(source)
-    folder = Folder(Path(arguments.data or source / "board"))
+    folder = LocalFolder(Path(arguments.data or source / "board"))
     backend = folder if arguments.branch is None else Branch.of(source, arguments.branch)
     board = Board(challenge, backend, terminal, repository_url(source))
     if arguments.action == "admit":

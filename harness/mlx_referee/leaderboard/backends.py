@@ -1,13 +1,13 @@
 """A board's files, in a folder or on a branch. Either takes changes one after another."""
 
 import os
-import random
 import re
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
+
+import tenacity
 
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.board import DOCUMENTS, Event
@@ -20,7 +20,7 @@ MARKER = ".referee-board"
 TOP_PAGE = "index.html"
 MAX_EVENTS = 100_000
 _KINDS = {kind.SCHEMA.removeprefix("board-"): kind for kind in DOCUMENTS}
-_EVENT = re.compile(rf"([0-9]{{6}})-({'|'.join(_KINDS)})\.json")
+_EVENT_FILE = re.compile(rf"(?P<number>[0-9]{{6}})-(?P<kind>{'|'.join(_KINDS)})\.json")
 T = TypeVar("T")
 MAX_PUSHES = 30
 # A developer's own settings must not sign, rewrite or veto the board's commits.
@@ -54,6 +54,12 @@ def _folder_name(challenge: str) -> str:
     return f"_{challenge}" if challenge.lower() == TOP_PAGE else challenge
 
 
+class _EventFile(NamedTuple):
+    path: Path
+    number: int
+    kind: str
+
+
 @dataclass(frozen=True)
 class BoardFolder:
     """One challenge's part of a board, since a repository has only one Pages site."""
@@ -66,10 +72,10 @@ class BoardFolder:
         return self.root / _folder_name(self.challenge)
 
     def read(self) -> list[Event]:
-        return [read_document(_KINDS[name[2]], self._log / name[0]) for name in self._names()]
+        return [read_document(_KINDS[file.kind], file.path) for file in self._event_files()]
 
     def append(self, event: Event) -> None:
-        number = max((int(name[1]) for name in self._names()), default=0) + 1
+        number = max((file.number for file in self._event_files()), default=0) + 1
         if number > MAX_EVENTS:
             raise UsageError(f"The log is full, at {MAX_EVENTS:,} events. Start another board.")
         kind = event.SCHEMA.removeprefix("board-")
@@ -92,19 +98,22 @@ class BoardFolder:
     def _log(self) -> Path:
         return self.site / "log"
 
-    def _names(self) -> list[re.Match[str]]:
+    def _event_files(self) -> list[_EventFile]:
         names = sorted(path.name for path in self._log.glob("*.json"))
         if len(names) > MAX_EVENTS:
             raise UsageError(f"{self._log}: has over {MAX_EVENTS:,} files. Start another board.")
-        return [found for name in names if (found := _EVENT.fullmatch(name))]
+        return [
+            _EventFile(self._log / name, int(match["number"]), match["kind"])
+            for name in names
+            if (match := _EVENT_FILE.fullmatch(name))
+        ]
 
 
 def write_if_changed(path: Path, text: str) -> None:
     content = text.encode()
-    if not (
-        path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
-    ):
-        write_atomically(path, content)
+    if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
+        return
+    write_atomically(path, content)
 
 
 class Backend(Protocol):
@@ -116,7 +125,9 @@ class Backend(Protocol):
 
 
 @dataclass(frozen=True)
-class Folder:
+class LocalFolder:
+    """A board in a folder of this machine."""
+
     path: Path
 
     def read(self, look: Callable[[Path], T]) -> T:
@@ -131,6 +142,10 @@ class Folder:
             ) from None
         with holding(self.path / MARKER):
             return edit(self.path)
+
+
+class _PushOvertakenError(Exception):
+    """Another change reached the branch first."""
 
 
 @dataclass(frozen=True)
@@ -148,7 +163,9 @@ class Branch:
             raise UsageError(f"--branch: {source} is in no repository with an origin. Use --data.")
         if repository.ask("check-ref-format", f"refs/heads/{name}") is None:
             raise UsageError(f"--branch {name!a}: git does not allow that name. Choose another.")
-        return cls(url if ":" in url else str(repository.root / url), name)
+        if ":" not in url:  # a path, which git takes from the repository's root
+            url = str(repository.root / url)
+        return cls(url, name)
 
     def read(self, look: Callable[[Path], T]) -> T:
         with temporary_folder() as clone:
@@ -157,48 +174,63 @@ class Branch:
 
     def change(self, edit: Callable[[Path], T], subject: str) -> T:
         """Edit, commit and push, never by force: the loser of a race starts again at the tip."""
-        for push in range(MAX_PUSHES):
-            with temporary_folder() as clone:
-                base = self._check_out(clone)
-                claim(clone, f"--branch {self.name}")
-                result = edit(clone)
-                if self._land(clone, base, subject):
-                    return result
-            time.sleep(random.uniform(0, min(0.2 * 2**push, 10)))
-        raise GitError(f"Other changes reached {self.name} first, {MAX_PUSHES} times. Try again.")
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_PushOvertakenError),
+            stop=tenacity.stop_after_attempt(MAX_PUSHES),
+            wait=tenacity.wait_random_exponential(multiplier=0.2, max=10),
+        )
+        try:
+            return retrying(lambda: self._change_at_tip(edit, subject))
+        except tenacity.RetryError:
+            raise GitError(
+                f"Other changes reached {self.name} first, {MAX_PUSHES} times. Try again."
+            ) from None
+
+    def _change_at_tip(self, edit: Callable[[Path], T], subject: str) -> T:
+        with temporary_folder() as clone:
+            base = self._check_out(clone)
+            claim(clone, f"--branch {self.name}")
+            result = edit(clone)
+            self._commit_and_push(clone, base, subject)
+            return result
 
     @property
     def _ref(self) -> str:
         return f"refs/heads/{self.name}"
 
     def _tip(self, clone: Path) -> str | None:
-        listed = _git(clone, "ls-remote", "--", self.url, self._ref).splitlines()
-        return next((line.split()[0] for line in listed if line.split()[1] == self._ref), None)
+        for line in _git(clone, ["ls-remote", "--", self.url, self._ref]).splitlines():
+            commit, ref = line.split()[:2]
+            if ref == self._ref:
+                return commit
+        return None
 
     def _check_out(self, clone: Path) -> str | None:
-        _git(clone, "init", "--quiet")
+        """Fill an empty folder with the branch's tip, and return that commit if there is one."""
+        _git(clone, ["init", "--quiet"])
         if self._tip(clone) is None:
             return None
-        _git(clone, "fetch", "--quiet", "--depth=1", "--no-tags", "--", self.url, self._ref)
-        _git(clone, "checkout", "--quiet", "--detach", "FETCH_HEAD")
-        return _git(clone, "rev-parse", "HEAD")
+        _git(clone, ["fetch", "--quiet", "--depth=1", "--no-tags", "--", self.url, self._ref])
+        _git(clone, ["checkout", "--quiet", "--detach", "FETCH_HEAD"])
+        return _git(clone, ["rev-parse", "HEAD"])
 
-    def _land(self, clone: Path, base: str | None, subject: str) -> bool:
-        _git(clone, "add", "--all", "--force")
-        if not _git(clone, "status", "--porcelain"):
-            return True
-        _git(clone, "commit", "--quiet", f"--message={subject}")
+    def _commit_and_push(self, clone: Path, base: str | None, subject: str) -> None:
+        _git(clone, ["add", "--all", "--force"])
+        if not _git(clone, ["status", "--porcelain"]):
+            return
+        _git(clone, ["commit", "--quiet", f"--message={subject}"])
         try:
-            _git(clone, "push", "--quiet", "--", self.url, f"HEAD:{self._ref}")
+            _git(clone, ["push", "--quiet", "--", self.url, f"HEAD:{self._ref}"])
         except GitError:
             tip = self._tip(clone)
-            if tip == base:
+            if tip == base:  # nothing else has landed, so the push was refused
                 raise
-            return tip == _git(clone, "rev-parse", "HEAD")  # it landed, and the reply was lost
-        return True
+            if tip == _git(clone, ["rev-parse", "HEAD"]):  # it landed, and the reply was lost
+                return
+            raise _PushOvertakenError from None
 
 
-def _git(clone: Path, *arguments: str) -> str:
+def _git(clone: Path, arguments: list[str]) -> str:
     try:
         return run_git(clone, *arguments, settings=_SETTINGS.items())
     except GitError as error:

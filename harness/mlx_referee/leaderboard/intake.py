@@ -24,7 +24,7 @@ from mlx_referee.services.github import Pull
 from mlx_referee.storage.trees import digest_of
 
 _NEVER_RAN = (None, "skipped", "startup_failure", "action_required")
-_MEASURED = ("setup.json", "benchmark.json", "session-", "totals-")
+_MEASURED_FILES = ("setup.json", "benchmark.json", "session-", "totals-")
 
 
 class RefusedError(RefereeError):
@@ -34,7 +34,8 @@ class RefusedError(RefereeError):
 def from_folder(source: Path, folder: Path, origin: Origin) -> BoardRun:
     """Validate a public folder as an official run. The maintainer vouches for where it ran."""
     validation = validate(folder, source)
-    if (score := validation.score) is None:
+    score = validation.score
+    if score is None:
         raise RefusedError(
             f"{validation_log(validation.faults, trusted=True)} If the challenge has changed since"
             " this run, name a checkout of it as it was."
@@ -44,16 +45,22 @@ def from_folder(source: Path, folder: Path, origin: Origin) -> BoardRun:
             f"--from {folder}: is a {score.mode} run, which never ranks. Add one that was made"
             " with --private."
         )
-    fingerprint = _fingerprint(folder)
-    blank = _blank(source, fingerprint[:12], score.metrics.timestamp, score.metrics.commit, origin)
-    return _with_result(source, blank, ValidResult(score, folder))
+    run = _without_result(
+        source,
+        run_id=_fingerprint(folder)[:12],
+        started=score.metrics.timestamp,
+        commit=score.metrics.commit,
+        origin=origin,
+    )
+    return _with_result(source, run, ValidResult(score, folder))
 
 
 def from_github(
     source: Path, run_id: int, workflow: str | None, progress: Progress
 ) -> list[BoardRun]:
     """Collect every finished attempt, so that one which "Re-run" has hidden still counts."""
-    name, api = read_challenge(source).name, connect()
+    name = read_challenge(source).name
+    api = connect()
     latest = api.run(run_id)
     target = official_target(api, latest, workflow or f"{name}-official.yml")
     if target is None:
@@ -63,24 +70,32 @@ def from_github(
     if commit is None:
         progress.note("That run was not given a full SHA, so it ran nothing.")
         return []
+    earlier = [api.attempt(run_id, number) for number in range(1, latest.attempt)]
     runs = []
-    for run in [*(api.attempt(run_id, number) for number in range(1, latest.attempt)), latest]:
-        if run.conclusion in _NEVER_RAN:
-            progress.note(f"Attempt {run.attempt} of that run is still going, or did nothing.")
+    for attempt in [*earlier, latest]:
+        if attempt.conclusion in _NEVER_RAN:
+            progress.note(f"Attempt {attempt.attempt} of that run is still going, or did nothing.")
             continue
-        origin = _origin(pull, f"{latest.url}/attempts/{run.attempt}")
         # It counts even if the commit has left the pull request: a force-push buys no attempt.
-        blank = _blank(source, f"{run.id}-{run.attempt}", run.started, commit, origin)
-        with result_of(api, run, source, commit, True, progress) as result:
-            valid = isinstance(result, ValidResult) and _with_result(source, blank, result)
-            runs.append(valid or blank)
+        run = _without_result(
+            source,
+            run_id=f"{attempt.id}-{attempt.attempt}",
+            started=attempt.started,
+            commit=commit,
+            origin=_origin(pull, f"{latest.url}/attempts/{attempt.attempt}"),
+        )
+        with result_of(api, attempt, source, commit, official=True, progress=progress) as result:
+            if isinstance(result, ValidResult):
+                run = _with_result(source, run, result)
+        runs.append(run)
     return runs
 
 
 def dispatched(source: Path, pull_request: int, commit: str, runner: str) -> BoardRun:
     """Describe a run that has not started, to ask the board whether it could count."""
-    blank = _blank(source, "0", now(), commit, _origin(connect().pull(pull_request)))
-    return replace(blank, conditions=replace(blank.conditions, runner=runner))
+    origin = _origin(connect().pull(pull_request))
+    run = _without_result(source, run_id="0", started=now(), commit=commit, origin=origin)
+    return replace(run, conditions=replace(run.conditions, runner=runner))
 
 
 def _origin(pull: Pull, run_url: str | None = None) -> Origin:
@@ -96,17 +111,20 @@ def _origin(pull: Pull, run_url: str | None = None) -> Origin:
 
 def _rules(source: Path, scoring_version: int) -> str:
     challenge = read_challenge(source)
-    recorded, pinned = read_public_data(challenge, source).golden.model_sha256, challenge.model
+    recorded = read_public_data(challenge, source).golden.model_sha256
+    pinned = challenge.model
     model = recorded or pinned.sha256 or pinned.revision or str(pinned.path)
     return rules_digest(challenge, model, scoring_version)
 
 
-def _blank(source: Path, run: str, started: str, commit: str | None, origin: Origin) -> BoardRun:
+def _without_result(
+    source: Path, *, run_id: str, started: str, commit: str | None, origin: Origin
+) -> BoardRun:
     """Describe a run by what is known without an artifact."""
     challenge = read_challenge(source)
     rows = track_of(challenge).describe(challenge)
     return BoardRun(
-        id=run,
+        id=run_id,
         started=started,
         commit=commit,
         origin=origin,
@@ -124,14 +142,14 @@ def _blank(source: Path, run: str, started: str, commit: str | None, origin: Ori
     )
 
 
-def _with_result(source: Path, blank: BoardRun, result: ValidResult) -> BoardRun:
+def _with_result(source: Path, run: BoardRun, result: ValidResult) -> BoardRun:
     """Add the result, which validation has held to the same rules, baseline and bundle."""
     score = result.score
-    conditions = replace(blank.conditions, rules=_rules(source, score.scoring_version))
+    conditions = replace(run.conditions, rules=_rules(source, score.scoring_version))
     if score.digests:
         conditions = replace(conditions, baseline=score.digests.baseline, runner=score.runner)
     return replace(
-        blank,
+        run,
         started=score.metrics.timestamp,
         conditions=conditions,
         fingerprint=_fingerprint(result.folder),
@@ -140,5 +158,7 @@ def _with_result(source: Path, blank: BoardRun, result: ValidResult) -> BoardRun
 
 
 def _fingerprint(folder: Path) -> str:
+    """Digest what a run measured, which a review that is added later leaves as it was."""
     files = read_document(Manifest, folder / MANIFEST_FILE).files
-    return digest_of({file.name: file.sha256 for file in files if file.name.startswith(_MEASURED)})
+    measured = [file for file in files if file.name.startswith(_MEASURED_FILES)]
+    return digest_of({file.name: file.sha256 for file in measured})

@@ -1,7 +1,7 @@
 """Which runs may be compared: those whose scores mean the same."""
 
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import fields, replace
 
@@ -16,69 +16,92 @@ from mlx_referee.storage.trees import digest_of
 
 P = TypeVar("P", bound=Part)
 
-NEUTRAL_KEYS = {
-    "": "board preview private quick",  # the bundle is a condition of its own
-    "official": "sessions",
-    "workload": "gpu_repeats settle_seconds",
-    "score": "max_half_width plausible_up_to",
-    "semantic": "concurrency retries total_seconds",
-    "draft": "plausible_up_to quick_conversations",
-    "limits": "output_mb transform_seconds load_seconds request_seconds run_seconds",
-    "review": "model specialists specialist_models turns tokens retries total_seconds"
-    " fresh_conversations fresh_tokens model_mb unpacked_mb scan_seconds",
+# These keys leave a score's meaning alone. Any other key starts a new season.
+_NEUTRAL_TABLES = ("board", "preview", "private", "quick")  # the bundle is a condition of its own
+_NEUTRAL_KEYS_BY_TABLE = {
+    "official": ("sessions",),
+    "workload": ("gpu_repeats", "settle_seconds"),
+    "score": ("max_half_width", "plausible_up_to"),
+    "semantic": ("concurrency", "retries", "total_seconds"),
+    "draft": ("plausible_up_to", "quick_conversations"),
+    "limits": ("output_mb", "transform_seconds", "load_seconds", "request_seconds", "run_seconds"),
+    "review": (
+        "model",
+        "specialists",
+        "specialist_models",
+        "turns",
+        "tokens",
+        "retries",
+        "total_seconds",
+        "fresh_conversations",
+        "fresh_tokens",
+        "model_mb",
+        "unpacked_mb",
+        "scan_seconds",
+    ),
 }
-"""By table, the keys that leave a score's meaning alone. Any other key starts a new season."""
+
+
+class _Judged(NamedTuple):
+    """The conditions of a run with a result, and what its score says that it was judged by."""
+
+    conditions: Conditions
+    challenge_digest: str
+    scoring_version: int
 
 
 def rules_digest(challenge: Challenge, model_sha256: str, scoring_version: int) -> str:
     """Digest what gives a score its meaning. The model counts by its files, not by its address."""
     tables = {
         table: _with_defaults(getattr(challenge, table), keys)
-        for table, keys in NEUTRAL_KEYS.items()
-        if table
+        for table, keys in _NEUTRAL_KEYS_BY_TABLE.items()
     }
     # Version 1's defaults never change, so a later referee with more keys finds the same digest.
     rules = replace(challenge, schema_version=1, name="", model=Model(), **tables)
-    stated = document_digest(_with_defaults(rules, NEUTRAL_KEYS[""]))
-    return digest_of([stated, model_sha256, _first_of_its_kind(challenge, scoring_version)])
+    stated = document_digest(_with_defaults(rules, _NEUTRAL_TABLES))
+    return digest_of([stated, model_sha256, _first_with_same_rule(challenge, scoring_version)])
 
 
-def _first_of_its_kind(document: Challenge | Score, version: int) -> int:
+def _first_with_same_rule(document: Challenge | Score, version: int) -> int:
     """Return the first scoring version with the same rule, since some leave a track as it was."""
     rules = track_of(document).scoring
     return min(earlier for earlier, rule in rules.items() if rule is rules[version])
 
 
-def _with_defaults(table: P, keys: str) -> P:
+def _with_defaults(table: P, keys: Sequence[str]) -> P:
     defaults = {field.name: field.default for field in fields(table)}
-    return replace(table, **{key: defaults[key] for key in keys.split()})
+    return replace(table, **{key: defaults[key] for key in keys})
 
 
-def seasons_of(runs: Sequence[BoardRun]) -> Iterator[tuple[str, Conditions]]:
-    """Assign seasons. A run with no known runner joins the last that fits, or else the next."""
-    known = [run.conditions for run in runs if run.conditions.runner is not None]
-    nearest = {replace(season, runner=None): season for season in reversed(known)}
+def seasons_of(runs: Sequence[BoardRun]) -> dict[str, Conditions]:
+    """Give each run's season by the run's id.
+
+    A run with no known runner joins the last season that fits, or else the next.
+    """
+    nearest: dict[Conditions, Conditions] = {}
+    for run in runs:
+        if run.conditions.runner is not None:
+            nearest.setdefault(replace(run.conditions, runner=None), run.conditions)
     continued = _continued_seasons(runs)
+    seasons = {}
     for run in runs:
         if run.conditions.runner is not None:
             nearest[replace(run.conditions, runner=None)] = run.conditions
         season = nearest.get(run.conditions, run.conditions)
-        yield run.id, continued.get(season, season)
+        seasons[run.id] = continued.get(season, season)
+    return seasons
 
 
 def _continued_seasons(runs: Sequence[BoardRun]) -> dict[Conditions, Conditions]:
     """Map new conditions to a season from before rules were recorded, if a run shows them equal."""
-    judged = [
-        (
-            run.conditions,
-            (run.score.digests.challenge, _first_of_its_kind(run.score, run.score.scoring_version)),
-        )
-        for run in runs
-        if run.score and run.score.digests
-    ]
-    old = {(season, rules) for season, rules in judged if season.rules is None}
-    return {
-        season: earlier
-        for season, rules in judged
-        if (earlier := replace(season, rules=None), rules) in old
-    }
+    all_judged = set()
+    for run in runs:
+        if run.score and run.score.digests:
+            version = _first_with_same_rule(run.score, run.score.scoring_version)
+            all_judged.add(_Judged(run.conditions, run.score.digests.challenge, version))
+    continued = {}
+    for judged in all_judged:
+        without_rules = replace(judged.conditions, rules=None)
+        if judged._replace(conditions=without_rules) in all_judged:
+            continued[judged.conditions] = without_rules
+    return continued

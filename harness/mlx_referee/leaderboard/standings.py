@@ -13,7 +13,7 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.score import Score
 
 
-class Measure(NamedTuple):
+class MeasuredValue(NamedTuple):
     """A value and its 95% interval."""
 
     value: float
@@ -21,22 +21,25 @@ class Measure(NamedTuple):
     high: float
 
 
-PARITY = Measure(1, 1, 1)
+PARITY = MeasuredValue(1, low=1, high=1)
 
 
-def starting_line(document: Challenge | Score) -> Measure:
+def starting_line(document: Challenge | Score) -> MeasuredValue:
     """Return what a season's first record has to beat."""
     par = track_of(document).par
-    return Measure(par, par, par)
+    return MeasuredValue(par, low=par, high=par)
 
 
-def measure_of(score: Score | None) -> Measure | None:
+def measure_of(score: Score | None) -> MeasuredValue | None:
     if score is None or score.score is None:
         return None
-    return Measure(score.score, *(score.score_ci95 or (score.score, score.score)))
+    if score.score_ci95 is None:
+        return MeasuredValue(score.score, low=score.score, high=score.score)
+    low, high = score.score_ci95
+    return MeasuredValue(score.score, low, high)
 
 
-def beats(one: Measure, other: Measure, widening: float = 1) -> bool:
+def beats(one: MeasuredValue, other: MeasuredValue, widening: float = 1) -> bool:
     """Say whether the 95% interval of the difference, widened, lies above zero.
 
     The runs are independent, so the two margins that face each other add in quadrature.
@@ -54,13 +57,14 @@ def widening_for(confirmation: int) -> float:
     return math.sqrt(confirmation)
 
 
-def shared_ranks(measures: Sequence[Measure]) -> list[int]:
+def shared_ranks(measures: Sequence[MeasuredValue]) -> list[int]:
     """Rank measures that are in the board's order. Each shares the rank of its group's first.
 
     "Within the noise" is not transitive. Comparing neighbours would chain a whole board into one
     rank, so a group ends at the first measure that its leader beats.
     """
-    ranks, leader = [], 0
+    ranks = []
+    leader = 0
     for place, measure in enumerate(measures):
         if beats(measures[leader], measure):
             leader = place
@@ -69,13 +73,14 @@ def shared_ranks(measures: Sequence[Measure]) -> list[int]:
 
 
 class Standing(StrEnum):
-    """A closed list, each with its words."""
+    """Where a run stands. The value is its label on the site, and `meaning` explains it."""
 
     meaning: str
 
     def __new__(cls, label: str, meaning: str) -> Self:
         member = str.__new__(cls, label)
-        member._value_, member.meaning = label, meaning
+        member._value_ = label
+        member.meaning = meaning
         return member
 
     RECORD = ("Record", "It holds the record.")
@@ -115,7 +120,7 @@ class Listing:
     """For an entry, the later runs of its submission; for each of those, the entry."""
 
     @property
-    def measure(self) -> Measure | None:
+    def measure(self) -> MeasuredValue | None:
         """The score against the baseline. A head-to-head run has none."""
         return None if rival_of(self.run) else measure_of(self.run.score)
 
@@ -140,8 +145,13 @@ class Season:
 
     @property
     def holder(self) -> Listing | None:
-        first = self.ranking[0] if self.ranking else None
-        return first if first and first.standing is Standing.RECORD else None
+        if self.ranking and self.ranking[0].standing is Standing.RECORD:
+            return self.ranking[0]
+        return None
+
+    @property
+    def last_started(self) -> str:
+        return max(listing.run.started for listing in self.listings.values())
 
     @property
     def challengers(self) -> list[Listing]:
@@ -155,18 +165,18 @@ class Standings:
     @property
     def current(self) -> Season | None:
         """The season of the run that started last, so a late arrival reopens no old one."""
-        return max(
-            self.seasons,
-            key=lambda s: (max(item.run.started for item in s.listings.values()), s.number),
-            default=None,
-        )
+        if not self.seasons:
+            return None
+        return max(self.seasons, key=lambda season: (season.last_started, season.number))
 
-    def season_of(self, run: str) -> Season | None:
-        return next((season for season in self.seasons if run in season.listings), None)
+    def season_of(self, run_id: str) -> Season | None:
+        return next((season for season in self.seasons if run_id in season.listings), None)
 
 
 def submission_of(run: BoardRun) -> str | None:
-    return run.score.digests.submission if run.score and run.score.digests else None
+    if run.score is None or run.score.digests is None:
+        return None
+    return run.score.digests.submission
 
 
 def rival_of(run: BoardRun) -> str | None:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -25,10 +27,18 @@ from mlx_referee.publish.runs import connect, missing_settings
 from mlx_referee.services.github import GitHubError
 from mlx_referee.storage.runner_files import add_to_summary
 
-Proposal = Callable[[Sequence[Event]], tuple[str, Event | None]]
-"""From the log as it is now, to the id of the run in question and what is new about it."""
 _HELD = (Standing.IMPLAUSIBLE, Standing.AWAITING_REVIEW)
 _WITHDRAWABLE = (*RANKED, *_HELD, Standing.DISQUALIFIED)
+
+
+class _Admitted(NamedTuple):
+    run_id: str
+    event: Event | None
+    """What to append to the log, unless the log already has it."""
+
+
+_Proposal = Callable[[Sequence[Event]], _Admitted]
+"""It is given the log as it is now, and again if another change lands first."""
 
 
 @dataclass(frozen=True)
@@ -39,26 +49,21 @@ class Board:
     repository: str | None = None
 
     def add(self, runs: Sequence[BoardRun], *, may_revise: bool) -> list[str]:
-        def proposal(run: BoardRun) -> Proposal:
-            return lambda log: (
-                (logged_as(log, run) or run).id,
-                admit_run(log, run, may_revise=may_revise),
-            )
-
-        subject = f"Add {', '.join(run.id for run in runs)}"
-        return self._change(list(map(proposal, runs)), subject) if runs else []
+        if not runs:
+            return []
+        proposals = [partial(_propose_run, run=run, may_revise=may_revise) for run in runs]
+        return self._change(proposals, f"Add {', '.join(run.id for run in runs)}")
 
     def rule(self, ruling: BoardRuling) -> list[str]:
         subject = f"{ruling.action.capitalize()} {ruling.id}"
-        return self._change([lambda log: (ruling.id, admit_ruling(log, ruling))], subject)
+        return self._change([partial(_propose_ruling, ruling=ruling)], subject)
 
     def build(self) -> list[str]:
         return self._change([], "Build the site")
 
     def refusal(self, run: BoardRun) -> str | None:
         """Say why a run that is about to start could not count, and change nothing."""
-        log = self.backend.read(lambda root: BoardFolder(root, self.challenge.name).read())
-        season = replay([*log, run]).season_of(run.id)
+        season = replay([*self._read_log(), run]).season_of(run.id)
         if season is None or season.listings[run.id].standing is not Standing.OVER_LIMIT:
             return None
         return (
@@ -67,9 +72,12 @@ class Board:
         )
 
     def standings(self) -> Standings:
-        return self.backend.read(lambda root: replay(BoardFolder(root, self.challenge.name).read()))
+        return replay(self._read_log())
 
-    def _change(self, proposals: Sequence[Proposal], subject: str) -> list[str]:
+    def _read_log(self) -> list[Event]:
+        return self.backend.read(lambda root: BoardFolder(root, self.challenge.name).read())
+
+    def _change(self, proposals: Sequence[_Proposal], subject: str) -> list[str]:
         """Apply the proposals, and return what to tell the maintainer."""
         lines = self.backend.change(
             lambda root: self._edit(root, proposals), f"{subject} ({self.challenge.name})"
@@ -82,14 +90,16 @@ class Board:
                 self.progress.warn(f"The branch is up to date, but Pages may not be. {error}")
         return lines
 
-    def _edit(self, root: Path, proposals: Sequence[Proposal]) -> list[str]:
+    def _edit(self, root: Path, proposals: Sequence[_Proposal]) -> list[str]:
         folder = BoardFolder(root, self.challenge.name)
-        log, runs, lines = folder.read(), [], []
+        log = folder.read()
+        run_ids = []
+        lines = []
         for propose in proposals:
-            run, event = propose(log)
-            runs.append(run)
+            run_id, event = propose(log)
+            run_ids.append(run_id)
             if event is None:
-                lines.append(f"The log already has that, for run {run}.")
+                lines.append(f"The log already has that, for run {run_id}.")
             else:
                 folder.append(event)
                 log.append(event)
@@ -97,18 +107,27 @@ class Board:
         standings = replay(log)
         folder.write_site(Site(self.challenge, standings, self.repository).files())
         write_if_changed(root / TOP_PAGE, directory_page(root, folder.challenges()))
-        for run in runs:
-            if season := standings.season_of(run):
-                lines += describe(season, run, current=season is standings.current)
-        return list(dict.fromkeys(lines))
+        for run_id in run_ids:
+            if season := standings.season_of(run_id):
+                lines += describe(season, run_id, current=season is standings.current)
+        return list(dict.fromkeys(lines))  # several runs may name the same next step
+
+
+def _propose_run(log: Sequence[Event], *, run: BoardRun, may_revise: bool) -> _Admitted:
+    logged = logged_as(log, run) or run
+    return _Admitted(logged.id, admit_run(log, run, may_revise=may_revise))
+
+
+def _propose_ruling(log: Sequence[Event], *, ruling: BoardRuling) -> _Admitted:
+    return _Admitted(ruling.id, admit_ruling(log, ruling))
 
 
 def logged_as(log: Sequence[Event], run: BoardRun) -> BoardRun | None:
     """Find the latest revision of the same run, however it came to the board."""
     for event in reversed(log):
-        if isinstance(event, BoardRun) and (
-            event.id == run.id or (run.fingerprint and event.fingerprint == run.fingerprint)
-        ):
+        if not isinstance(event, BoardRun):
+            continue
+        if event.id == run.id or (run.fingerprint and event.fingerprint == run.fingerprint):
             return event
     return None
 
@@ -141,15 +160,14 @@ def admit_ruling(log: Sequence[Event], ruling: BoardRuling) -> BoardRuling | Non
 
 
 def _refusal(listing: Listing, ruling: BoardRuling) -> str | None:
-    standing, score = listing.standing, listing.run.score
+    """Say why a ruling does not apply to a run, if it does not."""
+    standing = listing.standing
     if ruling.action == "withdraw":
         return None if standing in _WITHDRAWABLE else "Name an entry that passed."
     if ruling.action == "excuse":
-        costly = listing.attempt is not None
-        if score and (score.noise or rival_failed(score)):  # it may bear on a margin or a holder
-            costly = all(earlier.action != "excuse" for earlier in listing.rulings)
-        excusable = costly and not (score and score.passed)
-        return None if excusable else "Name a run that cost an attempt and did not pass."
+        if _is_excusable(listing):
+            return None
+        return "Name a run that cost an attempt and did not pass."
     if standing is Standing.AWAITING_REVIEW:
         return (
             "Add a review to its public folder and add that again, or run it again with a review."
@@ -159,19 +177,33 @@ def _refusal(listing: Listing, ruling: BoardRuling) -> str | None:
     return "Name an entry that is held as implausible, or withdrawn."
 
 
+def _is_excusable(listing: Listing) -> bool:
+    score = listing.run.score
+    if score and score.passed:
+        return False
+    if score and (score.noise or rival_failed(score)):  # it may bear on a margin or a holder
+        return all(ruling.action != "excuse" for ruling in listing.rulings)
+    return listing.attempt is not None
+
+
 def summary_of(listing: Listing) -> str:
-    facts = [f"#{listing.rank}" if listing.rank else "", listing.standing]
+    facts = []
+    if listing.rank:
+        facts.append(f"#{listing.rank}")
+    facts.append(listing.standing)
     if measure := listing.measure:
-        facts.append("{:.3f} ({:.3f} to {:.3f})".format(*measure))
+        facts.append(f"{measure.value:.3f} ({measure.low:.3f} to {measure.high:.3f})")
     facts.append(listing.run.origin.author)
-    facts.append(f"attempt {listing.attempt} of {listing.run.attempts}" if listing.attempt else "")
-    return ", ".join(filter(None, facts))
+    if listing.attempt:
+        facts.append(f"attempt {listing.attempt} of {listing.run.attempts}")
+    return ", ".join(facts)
 
 
-def describe(season: Season, run: str, current: bool = True) -> list[str]:
+def describe(season: Season, run_id: str, current: bool = True) -> list[str]:
     """Say where a run stands. This is shown as Markdown, so it quotes no stranger's text."""
-    listing = season.listings[run]
-    facts = [f"Run {run}, in season {season.number}: {Explainer(season, current).why(listing)}"]
+    listing = season.listings[run_id]
+    why = Explainer(season, current).why(listing)
+    facts = [f"Run {run_id}, in season {season.number}: {why}"]
     if listing.rank is not None:
         facts.append(f"Its rank is {listing.rank} of {len(season.ranking)}.")
     if listing.attempt is not None:
@@ -181,14 +213,16 @@ def describe(season: Season, run: str, current: bool = True) -> list[str]:
 
 def next_step(season: Season) -> list[str]:
     """Say how to confirm the best challenger. If it wins, the others face a new holder."""
-    if not (challengers := season.challengers):
+    if not season.challengers:
         return []
-    challenger, holder = challengers[0], season.holder
-    how = f"against {_code(holder)}" if holder else "once more"
-    return [f"To confirm {challenger.run.id}, start an official run of {_code(challenger)} {how}."]
+    challenger = season.challengers[0]
+    code = _name_of_code(challenger.run)
+    how = f"against {_name_of_code(season.holder.run)}" if season.holder else "once more"
+    return [f"To confirm {challenger.run.id}, start an official run of {code} {how}."]
 
 
-def _code(listing: Listing) -> str:
-    run, pull = listing.run, listing.run.origin.pull_request
-    code = run.commit or f"the submission of {run.id}"
-    return f"{code} (pull request {pull})" if pull else code
+def _name_of_code(run: BoardRun) -> str:
+    name = run.commit or f"the submission of {run.id}"
+    if run.origin.pull_request:
+        return f"{name} (pull request {run.origin.pull_request})"
+    return name

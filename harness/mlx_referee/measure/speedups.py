@@ -84,7 +84,7 @@ def estimate_ratio(
     confidence: float = 0.95,
     corrects_for_order: bool = True,
 ) -> EstimatedSpeedup:
-    """Estimate any figure of the baseline's over the candidate's, from its ratio in each session."""
+    """Estimate any figure of the baseline's over the candidate's, from each session's ratio."""
     estimate = paired_estimate(
         ratios,
         machines=[session.shard for session in sessions],

@@ -151,6 +151,9 @@ def _timing_faults(records: Records) -> Iterator[str]:
     if records.totals and not records.publishes_only_totals:
         yield "There are totals in the place of sessions, though no hidden data was given."
     for session in records.sessions:
+        sides = (session.baseline, session.candidate)
+        if any(side.load_seconds is None or side.warm_up_seconds is None for side in sides):
+            yield f"{file_name(session)} lacks the time of a load or of a warm-up."
         requests = [*session.baseline.requests, *session.candidate.requests]
         if not all(_matches_its_trace(request) for request in requests):
             name = file_name(session)

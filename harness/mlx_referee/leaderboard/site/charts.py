@@ -1,256 +1,249 @@
-"""The site's charts. Their geometry is in percentages, to fit any width with full-size text."""
+"""The site's charts: the record over time, and a run's sessions, drafts and latencies."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
 from mlx_referee.formats.records import SessionRecord
 from mlx_referee.formats.score import DraftMetrics, Score
-from mlx_referee.formats.timings import PhaseEstimates
+from mlx_referee.formats.timings import PhaseEstimates, Trace
 from mlx_referee.formats.types import SIDES, Side
-from mlx_referee.leaderboard.standings import Listing, Measure, Season
+from mlx_referee.leaderboard.standings import Listing, MeasuredValue, Season
+from mlx_referee.publish.charts.axes import count_axis, linear_axis, time_axis
+from mlx_referee.publish.charts.drawing import Chart
+from mlx_referee.publish.charts.series import (
+    Band,
+    Bars,
+    Dots,
+    Extent,
+    Intervals,
+    Labels,
+    Level,
+    Line,
+    Point,
+    StepLine,
+    y_values,
+)
 from mlx_referee.stats import SessionEstimate
 
-_HOUR, _DAY = 3600, 86_400
-_TIME_STEPS = (60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, _DAY, 2 * _DAY, 7 * _DAY, 14 * _DAY)
-_TICKS = 4
 MAX_DOTS = 300
-_LABEL_CHARACTERS, _LABEL_HEIGHT = 16, 10
+_RECORDS_IN_SUMMARY = 10
 _LAST_MOMENT = 32_503_680_000  # the year 3000, so that an axis's margin is still a date
 
 
-class Tick(NamedTuple):
-    at: float
-    label: str
+class _RecordChange(NamedTuple):
+    moment: float
+    measure: MeasuredValue
+    holder: Listing | None
 
 
-@dataclass(frozen=True)
-class Axis:
-    low: float
-    high: float
-    labelled: tuple[tuple[float, str], ...]
-
-    def at(self, value: float) -> float:
-        return round(100 * (value - self.low) / (self.high - self.low), 2)
-
-    @property
-    def ticks(self) -> list[Tick]:
-        return [Tick(self.at(value), label) for value, label in self.labelled]
-
-
-class Mark(NamedTuple):
-    """A dot or a label has one point; a line joins its points; a box lies between its two."""
-
-    shape: str
-    style: str
-    points: Sequence[tuple[float, float]]
-    tip: str = ""
-
-
-@dataclass(frozen=True)
-class Chart:
-    """`summary` is what a screen reader says in its place. `legend` pairs styles with words."""
-
-    title: str
-    summary: str
-    x: Axis
-    y: Axis
-    marks: Sequence[Mark]
-    x_title: str = ""
-    legend: Sequence[tuple[str, str]] = ()
-
-    def placed(self, mark: Mark) -> list[tuple[float, float]]:
-        return [(self.x.at(x), round(100 - self.y.at(y), 2)) for x, y in mark.points]
-
-
-def value_axis(values: Iterable[float], unit: str = "") -> Axis:
-    """Make an axis between two round numbers, around all of the values."""
-    low, *_, high = sorted([*values] * 2)
-    if high - low <= max(high * 1e-4, 1e-9):
-        low, high = low * 0.99, max(high * 1.01, 0.01)
-    step = _round_step((high - low) / (_TICKS + 1))
-    steps = range(math.floor(low / step), math.ceil(high / step) + 1)
-    digits = max(0, -math.floor(math.log10(step)))
-    labelled = tuple((n * step, f"{n * step:,.{digits}f}{unit}") for n in steps)
-    return Axis(labelled[0][0], labelled[-1][0], labelled)
-
-
-def count_axis(count: int) -> Axis:
-    """Make an axis for things numbered from 1."""
-    step = max(1, round(_round_step(count / 8)))
-    return Axis(0.5, count + 0.5, tuple((n, str(n)) for n in range(step, count + 1, step)))
-
-
-def time_axis(first: float, last: float) -> Axis:
-    margin = max((last - first) * 0.04, 60)
-    low, high = max(first - margin, 0), last + margin
-    wanted = (high - low) / _TICKS
-    step = next((s for s in _TIME_STEPS if s >= wanted), math.ceil(wanted / _DAY) * _DAY)
-    form = "%H:%M" if step < _DAY else "%b %d" if step < 90 * _DAY else "%b %Y"
-    moments = range(math.ceil(low / step) * step, math.floor(high) + 1, step)
-    labelled = tuple((at, datetime.fromtimestamp(at, UTC).strftime(form)) for at in moments)
-    return Axis(low, high, labelled)
-
-
-def _round_step(least: float) -> float:
-    power = math.pow(10, math.floor(math.log10(least)))
-    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
-
-
-def record_chart(season: Season, start: Measure, unit: str) -> Chart | None:
+def record_chart(season: Season, start: MeasuredValue, unit: str) -> Chart | None:
     """Chart the record as steps over the latest entries, and name the holders."""
-    ranked = [(item, item.measure) for item in season.listings.values() if item.rank is not None]
-    entries = [_dot("entry", item, measure, unit) for item, measure in ranked if measure]
+    entries = [
+        _entry_point(listing, listing.measure, unit)
+        for listing in season.listings.values()
+        if listing.rank is not None and listing.measure
+    ]
     if not entries:
         return None
-    reigns = list(_steps(season, start))
-    held = {item.run.id: (item, measure) for _, measure, item in reigns if item}.values()
-    holders = [_dot("candidate", item, measure, unit) for item, measure in held]
-    moments = [*(dot.points[0][0] for dot in (*entries, *holders)), *(step[0] for step in reigns)]
+    changes = list(_record_changes(season, start))
+    holders: dict[str, Point] = {}
+    names: dict[str, Point] = {}
+    for change in changes:
+        if change.holder:
+            run = change.holder.run
+            holders[run.id] = _entry_point(change.holder, change.measure, unit)
+            names[run.id] = holders[run.id]._replace(text=run.origin.author)
+
+    moments = [point.x for point in (*entries, *holders.values())]
+    moments += [change.moment for change in changes]
     x = time_axis(min(moments), max(moments))
-    steps = [(x.low, start), *((since, measure) for since, measure, _ in reigns)]
-    spans = list(zip(steps, [*(since for since, _ in steps[1:]), x.high], strict=True))
-    marks = [
-        *(Mark("box", "band", [(since, m.low), (end, m.high)]) for (since, m), end in spans),
-        *entries[-MAX_DOTS:],
-        Mark("line", "record", [(at, m.value) for (since, m), end in spans for at in (since, end)]),
-        *holders,
+    steps = [_RecordChange(x.low, start, holder=None), *changes]
+    intervals = [Extent(step.moment, step.measure.low, step.measure.high) for step in steps]
+    records = [Point(step.moment, step.measure.value) for step in steps]
+    entries_name = "Ranked entry" if len(entries) <= MAX_DOTS else f"The last {MAX_DOTS} entries"
+    series = [
+        Dots(entries[-MAX_DOTS:], name=entries_name, muted=True),
+        StepLine(records, name="Confirmed record"),
+        Band(intervals, name="Its 95% interval"),
+        Dots(list(holders.values())),
+        Labels(list(reversed(names.values()))),  # where names overlap, the latest one stays
     ]
-    y = value_axis((y for mark in marks for _, y in mark.points), unit)
-    marks += _labels([item.run.origin.author for item, _ in held], holders, y)
-    path = ", then ".join(f"{measure.value:.3f}" for _, measure in steps[-10:])
-    shown = "Ranked entry" if len(entries) <= MAX_DOTS else f"The last {MAX_DOTS} entries"
-    legend = [("record", "Confirmed record"), ("band", "Its 95% interval"), ("entry", shown)]
-    return Chart("The record over time", f"It was {path}.", x, y, marks, "UTC", legend)
+    history = ", then ".join(f"{record.y:.3f}" for record in records[-_RECORDS_IN_SUMMARY:])
+    return Chart(
+        title="The record over time",
+        summary=f"It was {history}.",
+        x=x,
+        x_title="UTC",
+        y=linear_axis(y_values(series), unit=unit),
+        series=series,
+    )
 
 
-def _steps(season: Season, start: Measure) -> Iterator[tuple[float, Measure, Listing | None]]:
+def _record_changes(season: Season, start: MeasuredValue) -> Iterator[_RecordChange]:
     """Yield a step up at the entry that made it, and a step back down when that happened."""
-    latest, seen = 0.0, set()
+    latest = 0.0
+    earlier_holders = set()
     for reign in season.reigns:
         holder = season.listings[reign.holder] if reign.holder else None
-        moment = holder.run.started if holder and reign.holder not in seen else reign.since
-        seen.add(reign.holder)
-        # A holder whose review has failed since has no score left to draw.
-        if measure := holder.measure if holder else start:
-            latest = max(latest, _seconds(moment))
-            yield latest, measure, holder
+        timestamp = reign.since
+        if holder and reign.holder not in earlier_holders:
+            timestamp = holder.run.started
+        earlier_holders.add(reign.holder)
+        measure = holder.measure if holder else start
+        if measure:  # a holder whose review has failed since has no score left to draw
+            latest = max(latest, _seconds(timestamp))
+            yield _RecordChange(latest, measure, holder)
 
 
-def _dot(style: str, listing: Listing, measure: Measure, unit: str) -> Mark:
-    tip = f"{listing.run.origin.author}: {measure.value:.3f}{unit}"
-    return Mark("dot", style, [(_seconds(listing.run.started), measure.value)], tip)
-
-
-def _labels(names: Sequence[str], dots: Sequence[Mark], y: Axis) -> list[Mark]:
-    """Name the dots, the latest first, and leave out a name that would overlap another."""
-    labels: list[Mark] = []
-    for name, dot in reversed(list(zip(names, dots, strict=True))):
-        height = y.at(dot.points[0][1])
-        if all(abs(height - y.at(other.points[0][1])) >= _LABEL_HEIGHT for other in labels):
-            short = name if len(name) <= _LABEL_CHARACTERS else f"{name[: _LABEL_CHARACTERS - 1]}…"
-            labels.append(Mark("label", "name", dot.points, short))
-    return labels
-
-
-def run_charts(score: Score, other: str) -> Iterator[Chart]:
-    """Chart a score's sessions, if it shows them. `other` names what ran on the baseline's side."""
-    if estimates := score.estimates:
-        for name, phase in estimates.phases.items():
-            if phase.bootstrap and phase.bootstrap.control and phase.bootstrap.current:
-                yield _paired(name.title(), phase.bootstrap.control, phase.bootstrap.current, other)
-                yield _speedups(name.title(), phase)
-    if isinstance(score.metrics, DraftMetrics) and score.metrics.acceptance:
-        yield _acceptance(score.metrics.acceptance)
-
-
-def latency_charts(sessions: Sequence[SessionRecord], other: str) -> Iterator[Chart]:
-    """Chart each public case's latencies. A hidden case has no trace."""
-    gaps: defaultdict[str, defaultdict[Side, list[list[float]]]]
-    gaps = defaultdict(lambda: defaultdict(list))
-    for session in sessions:
-        for side in SIDES:
-            for request in getattr(session, side).requests:
-                if request.trace and len(tokens := request.trace.tokens) > 2:
-                    times = [1e3 * (b.seconds - a.seconds) for a, b in pairwise(tokens)]
-                    gaps[request.trace.case][side].append(times)
-    for case, sides in sorted(gaps.items()):
-        lines = {side: list(map(median, zip(*runs, strict=False))) for side, runs in sides.items()}
-        yield Chart(
-            f"{case}, milliseconds a token",
-            " ".join(f"The {side}'s median is {median(ms):.3g}." for side, ms in lines.items()),
-            count_axis(max(map(len, lines.values()))),
-            value_axis([0, *(value for ms in lines.values() for value in ms)]),
-            [Mark("line", side, list(enumerate(ms, start=1))) for side, ms in lines.items()],
-            "Decode step",
-            [("parity", other), ("record", "Candidate")],
-        )
-
-
-def _paired(name: str, control: SessionEstimate, current: SessionEstimate, other: str) -> Chart:
-    pairs = list(zip(control.session_means, current.session_means, strict=True))
-    marks = []
-    for number, (before, after) in enumerate(pairs, start=1):
-        marks += [
-            Mark("line", "pair", [(number, before), (number, after)]),
-            Mark("dot", "baseline", [(number, before)], f"{other}: {before:,.2f}"),
-            Mark("dot", "candidate", [(number, after)], f"Candidate: {after:,.2f}"),
-        ]
-    wins = sum(after > before for before, after in pairs)
-    return Chart(
-        f"{name}, tokens a second",
-        f"The candidate was the faster in {wins} of {len(pairs)} sessions.",
-        count_axis(len(pairs)),
-        value_axis(rate for pair in pairs for rate in pair),
-        marks,
-        "Session",
-        [("baseline", other), ("candidate", "Candidate")],
-    )
-
-
-def _speedups(name: str, phase: PhaseEstimates) -> Chart:
-    x, (low, high) = count_axis(len(phase.session_speedups)), phase.paired.ci95
-    dots = enumerate(phase.session_speedups, start=1)
-    marks = [
-        Mark("box", "band", [(x.low, low), (x.high, high)]),
-        Mark("line", "parity", [(x.low, 1), (x.high, 1)]),
-        Mark("line", "record", [(x.low, phase.paired.ratio), (x.high, phase.paired.ratio)]),
-        *(Mark("dot", "candidate", [dot], f"{dot[1]:.3f}×") for dot in dots),
-    ]
-    return Chart(
-        f"{name} speedup",
-        f"It is {phase.paired.ratio:.3f}, with a 95% interval from {low:.3f} to {high:.3f}.",
-        x,
-        value_axis([1, low, high, *phase.session_speedups], "×"),
-        marks,
-        "Session",
-        [("candidate", "Session"), ("record", "Geometric mean"), ("band", "95% interval")],
-    )
-
-
-def _acceptance(shares: Sequence[float]) -> Chart:
-    percents = [100 * share for share in shares]
-    return Chart(
-        "Acceptance, as a share of steps",
-        f"It is {percents[0]:.0f}% at the first position and {percents[-1]:.0f}% at the last.",
-        count_axis(len(percents)),
-        value_axis([0, 1, *percents], "%"),
-        [
-            Mark("box", "candidate", [(n - 0.35, 0), (n + 0.35, percent)], f"{percent:.1f}%")
-            for n, percent in enumerate(percents, start=1)
-        ],
-        "Draft position",
-    )
+def _entry_point(listing: Listing, measure: MeasuredValue, unit: str) -> Point:
+    tooltip = f"{listing.run.origin.author}: {measure.value:.3f}{unit}"
+    return Point(_seconds(listing.run.started), measure.value, tooltip)
 
 
 def _seconds(timestamp: str) -> float:
     """Parse a time, or return 0: the schema checks its form, not that the day exists."""
-    with suppress(ValueError):
-        return min(max(datetime.fromisoformat(timestamp).timestamp(), 0), _LAST_MOMENT)
-    return 0
+    try:
+        seconds = datetime.fromisoformat(timestamp).timestamp()
+    except ValueError:
+        return 0
+    return min(max(seconds, 0), _LAST_MOMENT)
+
+
+def run_charts(score: Score, baseline_name: str) -> Iterator[Chart]:
+    """Chart a score's sessions, if it shows them. `baseline_name` says what ran on that side."""
+    phases = score.estimates.phases if score.estimates else {}
+    for name, phase in phases.items():
+        if phase.bootstrap and phase.bootstrap.control and phase.bootstrap.current:
+            yield _rate_chart(
+                name.title(),
+                baseline=phase.bootstrap.control,
+                candidate=phase.bootstrap.current,
+                baseline_name=baseline_name,
+            )
+            yield _speedup_chart(name.title(), phase)
+    if isinstance(score.metrics, DraftMetrics) and score.metrics.acceptance:
+        yield _acceptance_chart(score.metrics.acceptance)
+
+
+def _rate_chart(
+    phase_name: str, *, baseline: SessionEstimate, candidate: SessionEstimate, baseline_name: str
+) -> Chart:
+    baseline_points = _rate_points(baseline, baseline_name)
+    candidate_points = _rate_points(candidate, "Candidate")
+    gaps = []
+    wins = 0
+    for baseline_point, candidate_point in zip(baseline_points, candidate_points, strict=True):
+        slower, faster = sorted((baseline_point.y, candidate_point.y))
+        gaps.append(Extent(baseline_point.x, slower, faster))
+        if candidate_point.y > baseline_point.y:
+            wins += 1
+    series = [
+        Intervals(gaps, muted=True),
+        Dots(baseline_points, name=baseline_name, muted=True),
+        Dots(candidate_points, name="Candidate"),
+    ]
+    return Chart(
+        title=f"{phase_name}, tokens a second",
+        summary=f"The candidate was the faster in {wins} of {len(gaps)} sessions.",
+        x=count_axis(len(gaps)),
+        x_title="Session",
+        y=linear_axis(y_values(series)),
+        series=series,
+    )
+
+
+def _rate_points(estimate: SessionEstimate, side_name: str) -> list[Point]:
+    return [
+        Point(session, rate, f"{side_name}: {rate:,.2f}")
+        for session, rate in enumerate(estimate.session_means, start=1)
+    ]
+
+
+def _speedup_chart(phase_name: str, phase: PhaseEstimates) -> Chart:
+    x = count_axis(len(phase.session_speedups))
+    mean = phase.paired.ratio
+    low, high = phase.paired.ci95
+    sessions = [
+        Point(session, speedup, f"{speedup:.3f}×")
+        for session, speedup in enumerate(phase.session_speedups, start=1)
+    ]
+    series = [
+        Band([Extent(x.low, low, high)], name="95% interval"),
+        Level(1, muted=True),
+        Level(mean, name="Geometric mean"),
+        Dots(sessions, name="Session"),
+    ]
+    return Chart(
+        title=f"{phase_name} speedup",
+        summary=f"It is {mean:.3f}, with a 95% interval from {low:.3f} to {high:.3f}.",
+        x=x,
+        x_title="Session",
+        y=linear_axis(y_values(series), unit="×"),
+        series=series,
+    )
+
+
+def _acceptance_chart(shares: Sequence[float]) -> Chart:
+    percents = [100 * share for share in shares]
+    bars = [
+        Point(position, percent, f"{percent:.1f}%")
+        for position, percent in enumerate(percents, start=1)
+    ]
+    return Chart(
+        title="Acceptance, as a share of steps",
+        summary=(
+            f"It is {percents[0]:.0f}% at the first position and {percents[-1]:.0f}% at the last."
+        ),
+        x=count_axis(len(bars)),
+        x_title="Draft position",
+        y=linear_axis([0, 1, *percents], unit="%"),
+        series=[Bars(bars)],
+    )
+
+
+def latency_charts(sessions: Sequence[SessionRecord], baseline_name: str) -> Iterator[Chart]:
+    """Chart each public case's latencies. A hidden case has no trace."""
+    traces_by_case: defaultdict[str, dict[Side, list[Trace]]] = defaultdict(dict)
+    for session in sessions:
+        for side in SIDES:
+            for request in getattr(session, side).requests:
+                trace = request.trace
+                if trace and len(trace.tokens) > 2:
+                    traces_by_case[trace.case].setdefault(side, []).append(trace)
+    for case in sorted(traces_by_case):
+        yield _latency_chart(case, traces_by_case[case], baseline_name)
+
+
+def _latency_chart(case: str, traces_by_side: dict[Side, list[Trace]], baseline_name: str) -> Chart:
+    lines = []
+    sentences = []
+    for side, traces in traces_by_side.items():
+        latencies = _median_latencies_ms(traces)
+        points = [Point(step, latency) for step, latency in enumerate(latencies, start=1)]
+        if side == "baseline":
+            lines.append(Line(points, name=baseline_name, muted=True))
+        else:
+            lines.append(Line(points, name="Candidate"))
+        sentences.append(f"The {side}'s median is {median(latencies):.3g}.")
+    return Chart(
+        title=f"{case}, milliseconds a token",
+        summary=" ".join(sentences),
+        x=count_axis(max(len(line.points) for line in lines)),
+        x_title="Decode step",
+        y=linear_axis([0, *y_values(lines)]),
+        series=lines,
+    )
+
+
+def _median_latencies_ms(traces: Sequence[Trace]) -> list[float]:
+    """Give the median time of each decode step that all of the traces have."""
+    latencies_by_trace = [
+        [1000 * (token.seconds - previous.seconds) for previous, token in pairwise(trace.tokens)]
+        for trace in traces
+    ]
+    steps = min(len(latencies) for latencies in latencies_by_trace)
+    return [median(latencies[step] for latencies in latencies_by_trace) for step in range(steps)]

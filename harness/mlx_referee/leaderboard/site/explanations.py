@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from mlx_referee.leaderboard.standings import (
     Listing,
-    Measure,
+    MeasuredValue,
     Season,
     Standing,
     beats,
@@ -23,14 +23,17 @@ class Tenure:
     listing: Listing
     since: str
     until: str | None
-    before: Measure | None
+    before: MeasuredValue | None
     restored: bool
 
     def gain(self, par: float) -> str:
         """Say how far it moved the record, or the starting line `par`."""
-        if self.restored or self.listing.measure is None:
-            return "restored" if self.restored else ""
-        new, old = self.listing.measure.value, self.before.value if self.before else par
+        if self.restored:
+            return "restored"
+        if self.listing.measure is None:
+            return ""
+        new = self.listing.measure.value
+        old = self.before.value if self.before else par
         return f"{new / old - 1:+.1%}" if old else f"{new:+.3f}"
 
 
@@ -43,20 +46,30 @@ class Explainer:
 
     @cached_property
     def tenures(self) -> list[Tenure]:
-        reigns, found, seen, before = self.season.reigns, [], set(), None
+        reigns = self.season.reigns
+        tenures = []
+        earlier_holders = set()
+        before = None
         for reign, following in zip_longest(reigns, reigns[1:]):
             if reign.holder is None:
                 before = None
                 continue
             listing = self.season.listings[reign.holder]
-            until = following.since if following else None
-            found.append(Tenure(listing, reign.since, until, before, reign.holder in seen))
-            seen.add(reign.holder)
+            tenure = Tenure(
+                listing=listing,
+                since=reign.since,
+                until=following.since if following else None,
+                before=before,
+                restored=reign.holder in earlier_holders,
+            )
+            tenures.append(tenure)
+            earlier_holders.add(reign.holder)
             before = listing.measure
-        return found
+        return tenures
 
     def rank(self, listing: Listing) -> str:
-        return f"={listing.rank}" if self._sharing[listing.rank] > 1 else str(listing.rank)
+        shared = self._entries_at_rank[listing.rank] > 1
+        return f"={listing.rank}" if shared else str(listing.rank)
 
     def label(self, listing: Listing) -> str:
         won = listing.standing is Standing.RECORD and not self.current
@@ -69,22 +82,35 @@ class Explainer:
 
     def why(self, listing: Listing) -> str:
         """Say what a run's standing means, and why it does or does not hold the record."""
-        standing, holder = listing.standing, self.season.holder
+        standing = listing.standing
         if standing is Standing.RECORD:
             held = "holds the record" if self.current else "held the record when the season ended"
             return f"It {held}. It won by more than the noise, and a second run confirmed that."
         if standing is Standing.CHALLENGER:
-            if not self.current:
-                return "The season ended before a second run confirmed it."
-            claim = "It beats the record" if holder else "It is above the starting line"
-            prize = "it" if holder else "the first record"
-            return f"{claim} by more than the noise, and takes {prize} if a run confirms that."
-        if standing is Standing.UNCONFIRMED and holder is None:
+            return self._why_a_challenger()
+        if standing is Standing.UNCONFIRMED and self.season.holder is None:
             return "It seemed to earn the first record, but a second run did not agree."
-        if standing is not Standing.RANKED:
-            return standing.meaning
-        if (tenure := self._last_tenures.get(listing.run.id)) and tenure.until:
+        if standing is Standing.RANKED:
+            return self._why_only_ranked(listing)
+        return standing.meaning
+
+    def _why_a_challenger(self) -> str:
+        if not self.current:
+            return "The season ended before a second run confirmed it."
+        if self.season.holder:
+            return (
+                "It beats the record by more than the noise, and takes it if a run confirms that."
+            )
+        return (
+            "It is above the starting line by more than the noise, and takes the first record if"
+            " a run confirms that."
+        )
+
+    def _why_only_ranked(self, listing: Listing) -> str:
+        tenure = self._last_tenures.get(listing.run.id)
+        if tenure and tenure.until:
             return f"It held the record from {tenure.since[:10]} to {tenure.until[:10]}."
+        holder = self.season.holder
         if holder is None or holder.measure is None or listing.measure is None:
             return "It does not beat the starting line by more than the noise, as a record has to."
         if beats(holder.measure, listing.measure):
@@ -92,7 +118,7 @@ class Explainer:
         return "Its score is within the noise of the record, which only a clear win takes."
 
     @cached_property
-    def _sharing(self) -> Counter[int | None]:
+    def _entries_at_rank(self) -> Counter[int | None]:
         return Counter(listing.rank for listing in self.season.ranking)
 
     @cached_property
@@ -102,6 +128,9 @@ class Explainer:
     @cached_property
     def _entries(self) -> dict[str | None, Listing]:
         """Each submission's ranked run, or else its first with a score, or else its first."""
-        runs = list(reversed(self.season.listings.values()))
-        scored = [listing for listing in runs if listing.measure]
-        return {submission_of(item.run): item for item in (*runs, *scored, *self.season.ranking)}
+        listings = self.season.listings.values()
+        scored = [listing for listing in listings if listing.measure]
+        entries: dict[str | None, Listing] = {}
+        for listing in (*self.season.ranking, *scored, *listings):
+            entries.setdefault(submission_of(listing.run), listing)
+        return entries

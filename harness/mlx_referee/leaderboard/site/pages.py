@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from markupsafe import Markup, escape
@@ -24,15 +24,20 @@ from mlx_referee.formats.public import SCORE_FILE, read_records
 from mlx_referee.formats.records import SessionRecord
 from mlx_referee.formats.score import Row, Score
 from mlx_referee.formats.text import neutralise
-from mlx_referee.leaderboard.site.charts import latency_charts, record_chart, run_charts, value_axis
+from mlx_referee.leaderboard.site.charts import latency_charts, record_chart, run_charts
 from mlx_referee.leaderboard.site.explanations import Explainer
 from mlx_referee.leaderboard.standings import Listing, Season, Standings, starting_line
+from mlx_referee.publish.charts.axes import linear_axis
+from mlx_referee.publish.charts.drawing import html_figure
 from mlx_referee.storage.files import write_atomically
 from mlx_referee.storage.templates import Filters, Templates, render
 
 ROWS_A_PAGE = 100
-_CHARACTER_PIXELS, _PADDING = 6.4, 12
-_CARD_FILE, _MAX_CARD_BYTES = "card.json", 1 << 16
+_BADGE_CHARACTER_PIXELS = 6.4
+_BADGE_PADDING = 12
+_CARD_FILE = "card.json"
+_MAX_CARD_BYTES = 1 << 16
+_View = Literal["ranks", "runs"]
 
 
 class Card(msgspec.Struct, frozen=True):
@@ -43,6 +48,15 @@ class Card(msgspec.Struct, frozen=True):
     record: str | None
     holder: str | None
     entries: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Overview:
+    """What a season is about, and what it runs on."""
+
+    lede: str
+    about: list[Row]
+    hardware: str | None
 
 
 @dataclass(frozen=True)
@@ -56,41 +70,59 @@ class Site:
         current = self.standings.current
         yield "style.css", _templates().render("site/style.css")
         for season in self.standings.seasons:
-            explain, contest = Explainer(season, season is current), self._contest(season)
-            for listing in season.listings.values():
-                yield f"runs/{listing.run.id}.html", self._run_page(explain, listing)
-            runs = list(reversed(season.listings.values()))
-            for view, listings in (("runs", runs), ("ranks", season.ranking)):
-                for page in range(_page_count(listings), 0, -1):
-                    text = self._table(explain, contest, view, listings, page)
-                    yield _path(season, view, page), text
-        yield "badge.svg", badge(self.challenge.name, current, track_of(self.challenge).unit)
-        contest = self._contest(current)
-        yield _CARD_FILE, msgspec.json.encode(self._card(current, contest["lede"])).decode()
+            yield from self._season_pages(Explainer(season, current=season is current))
+        yield "badge.svg", badge(self.challenge.name, current, self._unit)
+        overview = self._overview(current)
+        card = self._card(current, overview.lede)
+        yield _CARD_FILE, msgspec.json.encode(card).decode()
         if current is None:
-            yield "index.html", self._render("empty", **contest)
+            yield "index.html", self._render("empty", overview=overview)
         else:
             explain = Explainer(current, current=True)
-            yield "index.html", self._table(explain, contest, "ranks", current.ranking, 1)
+            yield "index.html", self._table_page(explain, overview, view="ranks", page=1)
 
-    def _contest(self, season: Season | None) -> dict[str, Any]:
-        """Say what a season is about and what it runs on, by its latest runs that tell."""
-        runs = [item.run for item in reversed(season.listings.values())] if season else []
-        about = next(filter(None, map(self._about, runs)), []) if season else self._described
-        machine = next((run.score.machine for run in runs if run.score and run.score.machine), None)
+    def _season_pages(self, explain: Explainer) -> Iterator[tuple[str, str]]:
+        season = explain.season
+        for listing in season.listings.values():
+            yield f"runs/{listing.run.id}.html", self._run_page(explain, listing)
+        overview = self._overview(season)
+        views: tuple[_View, ...] = ("runs", "ranks")
+        for view in views:
+            last_page = _page_count(_listings_in(season, view))
+            for page in range(last_page, 0, -1):
+                text = self._table_page(explain, overview, view=view, page=page)
+                yield _path(season, view, page), text
+
+    @property
+    def _unit(self) -> str:
+        return track_of(self.challenge).unit
+
+    def _overview(self, season: Season | None) -> _Overview:
+        """Describe a season by its latest runs that tell, or else the challenge as it is now."""
+        if season is None:
+            about = self._described
+            hardware = None
+        else:
+            latest_first = [listing.run for listing in _listings_in(season, "runs")]
+            about = self._first_description(latest_first)
+            hardware = _first_hardware(latest_first)
         model = about[0].result if about else "the model"
-        return {
-            "lede": f"{track_of(self.challenge).lede} {model}",
-            "about": about,
-            "hardware": machine and f"{_hardware(machine)}; {machine.device}, {machine.backend}",
-        }
+        lede = f"{track_of(self.challenge).lede} {model}"
+        return _Overview(lede=lede, about=about, hardware=hardware)
+
+    def _first_description(self, runs: Sequence[BoardRun]) -> list[Row]:
+        for run in runs:
+            if about := self._about(run):
+                return about
+        return []
 
     def _about(self, run: BoardRun) -> list[Row]:
         """Describe a run by its own rules. An old log has none, so today's serve if they match."""
         if run.about:
             return [Row(fact.name, fact.result) for fact in run.about]
-        digests = run.score.digests if run.score else None
-        return self._described if digests and digests.challenge == self._digest else []
+        if run.score and run.score.digests and run.score.digests.challenge == self._digest:
+            return self._described
+        return []
 
     @cached_property
     def _described(self) -> list[Row]:
@@ -101,26 +133,30 @@ class Site:
         return document_digest(self.challenge)
 
     def _card(self, season: Season | None, lede: str) -> Card:
-        holder, unit = season.holder if season else None, track_of(self.challenge).unit
+        if season is None:
+            return Card(lede=lede, season=None, record=None, holder=None, entries=0)
         return Card(
             lede=lede,
-            season=season.name if season else None,
-            record=f"{holder.measure.value:.3f}{unit}" if holder and holder.measure else None,
-            holder=holder.run.origin.author if holder else None,
-            entries=len(season.ranking) if season else 0,
+            season=season.name,
+            record=_record_text(season, self._unit),
+            holder=season.holder.run.origin.author if season.holder else None,
+            entries=len(season.ranking),
         )
 
-    def _table(
-        self,
-        explain: Explainer,
-        contest: dict[str, Any],
-        view: str,
-        listings: Sequence[Listing],
-        page: int,
+    def _table_page(
+        self, explain: Explainer, overview: _Overview, *, view: _View, page: int
     ) -> str:
-        season, rows = explain.season, listings[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE]
-        start, unit = starting_line(self.challenge), track_of(self.challenge).unit
-        ends = [end for row in rows if row.measure for end in row.measure]
+        season = explain.season
+        listings = _listings_in(season, view)
+        rows = listings[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE]
+        start = starting_line(self.challenge)
+        shown: list[float] = []
+        for row in rows:
+            if measure := row.measure:
+                shown += [measure.low, measure.value, measure.high]
+        history = None
+        if view == "ranks" and page == 1:
+            history = record_chart(season, start, self._unit)
         return self._render(
             view,
             season=season,
@@ -129,14 +165,15 @@ class Site:
             rows=rows,
             page=page,
             pages=_page_count(listings),
-            axis=value_axis(ends or [start.value]),
-            history=record_chart(season, start, unit) if (view, page) == ("ranks", 1) else None,
+            axis=linear_axis(shown or [start.value]),
+            history=history,
             seasons=self.standings.seasons,
-            **contest,
+            overview=overview,
         )
 
     def _run_page(self, explain: Explainer, listing: Listing) -> str:
         score = listing.run.score
+        details = _details(score, sessions=()) if score else {"score": None}
         return self._render(
             "run",
             root="../",
@@ -144,7 +181,7 @@ class Site:
             explain=explain,
             listing=listing,
             about=self._about(listing.run),
-            **(_details(score, ()) if score else {"score": None}),
+            **details,
         )
 
     def _render(self, name: str, root: str = "", **values: Any) -> str:
@@ -154,7 +191,7 @@ class Site:
             name=self.challenge.name,
             challenge=self.challenge,
             repository=self.repository,
-            unit=track_of(self.challenge).unit,
+            unit=self._unit,
             par=track_of(self.challenge).par,
             **values,
         )
@@ -186,26 +223,38 @@ def _read_card(path: Path) -> Card | None:
 
 
 def _details(score: Score, sessions: Sequence[SessionRecord]) -> dict[str, Any]:
-    other = "Rival" if score.digests and score.digests.rival else "Baseline"
+    """Return what the template of a run's page shows of a score."""
+    baseline_name = "Rival" if score.digests and score.digests.rival else "Baseline"
     return {
         "score": score,
         "change": change_text(score),
         "notices": notices(score),
         "remedy": remedy_text(score),
         "rows": track_of(score).summarise(score),
-        "charts": list(run_charts(score, other)),
-        "latencies": list(latency_charts(sessions, other)),
+        "charts": list(run_charts(score, baseline_name)),
+        "latencies": list(latency_charts(sessions, baseline_name)),
         "provenance": provenance(score),
     }
+
+
+def _listings_in(season: Season, view: _View) -> Sequence[Listing]:
+    """List the ranked entries in the board's order, or all of the runs with the latest first."""
+    if view == "ranks":
+        return season.ranking
+    return list(reversed(season.listings.values()))
 
 
 def _page_count(listings: Sequence[Listing]) -> int:
     return max(1, math.ceil(len(listings) / ROWS_A_PAGE))
 
 
-def _path(season: Season, view: str = "ranks", page: int = 1) -> str:
-    parts = ("season", season.number, view != "ranks" and view, page > 1 and page)
-    return "-".join(str(part) for part in parts if part) + ".html"
+def _path(season: Season, view: _View = "ranks", page: int = 1) -> str:
+    name = f"season-{season.number}"
+    if view != "ranks":
+        name += f"-{view}"
+    if page > 1:
+        name += f"-{page}"
+    return f"{name}.html"
 
 
 @cache
@@ -217,6 +266,7 @@ def _templates() -> Templates:
         "when": when,
         "path": _path,
         "figure": "{:.3f}".format,
+        "html_figure": html_figure,
     }
     return Templates(filters)
 
@@ -229,7 +279,8 @@ def _prose(text: str) -> Markup:
 def write_run_page(public_folder: Path, target: Path) -> None:
     """Write the board's page for one run, as a file that needs no other."""
     score = read_document(Score, public_folder / SCORE_FILE)
-    page = local_page(score, read_records(public_folder).sessions, about_folder(public_folder))
+    sessions = read_records(public_folder).sessions
+    page = local_page(score, sessions, about_folder(public_folder))
     try:
         write_atomically(target, page.encode())
     except OSError as error:
@@ -237,31 +288,40 @@ def write_run_page(public_folder: Path, target: Path) -> None:
 
 
 def provenance(score: Score) -> dict[str, dict[str, str]]:
-    estimates, machine = score.estimates, score.machine
+    """Say where a score came from, in two lists of facts. What is not known is left out."""
     run = {
         "Mode": score.mode,
         "Commit": score.metrics.commit,
         "Started": when(score.metrics.timestamp),
         "Runner": score.runner,
-        "Sessions": estimates and f"{estimates.sessions}, {estimates.schedule}",
-        "Shards": str(estimates.machines) if estimates and estimates.machines > 1 else None,
     }
-    if machine is not None:
-        versions = asdict(machine.versions).items()
-        run |= {
-            "Machine": _hardware(machine),
-            "System": machine.system,
-            "Backend": f"{machine.device}, {machine.backend}",
-            "Sandbox": machine.sandbox,
-            "Versions": ", ".join(
-                f"{name.replace('_', '-')} {number}" for name, number in versions
-            ),
-        }
+    if estimates := score.estimates:
+        run["Sessions"] = f"{estimates.sessions}, {estimates.schedule}"
+        if estimates.machines > 1:
+            run["Shards"] = str(estimates.machines)
+    if machine := score.machine:
+        versions = [
+            f"{package.replace('_', '-')} {version}"
+            for package, version in asdict(machine.versions).items()
+        ]
+        run["Machine"] = _hardware(machine)
+        run["System"] = machine.system
+        run["Backend"] = f"{machine.device}, {machine.backend}"
+        run["Sandbox"] = machine.sandbox
+        run["Versions"] = ", ".join(versions)
     digests = asdict(score.digests) if score.digests else {}
     return {
         "run": {name: value for name, value in run.items() if value},
         "digests": {name.capitalize(): value for name, value in digests.items() if value},
     }
+
+
+def _first_hardware(runs: Sequence[BoardRun]) -> str | None:
+    for run in runs:
+        if run.score and run.score.machine:
+            machine = run.score.machine
+            return f"{_hardware(machine)}; {machine.device}, {machine.backend}"
+    return None
 
 
 def _hardware(machine: Machine) -> str:
@@ -272,11 +332,28 @@ def when(timestamp: str) -> str:
     return f"{timestamp[:10]} {timestamp[11:16]} UTC"
 
 
+def _record_text(season: Season, unit: str) -> str | None:
+    if season.holder and season.holder.measure:
+        return f"{season.holder.measure.value:.3f}{unit}"
+    return None
+
+
 def badge(challenge: str, season: Season | None, unit: str) -> str:
-    measure = season.holder.measure if season and season.holder else None
-    texts = (f"{challenge} record", f"{measure.value:.3f}{unit}" if measure else "none yet")
-    # No font is at hand to measure, so the image makes each text fit the width that is guessed.
-    left, right = (round(len(text) * _CHARACTER_PIXELS) + _PADDING for text in texts)
+    record = _record_text(season, unit) if season else None
+    label = f"{challenge} record"
+    message = record or "none yet"
     return render(
-        "site/badge.svg", {}, texts=texts, left=left, right=right, pad=_PADDING, held=bool(measure)
+        "site/badge.svg",
+        {},
+        label=label,
+        message=message,
+        label_width=_badge_width(label),
+        message_width=_badge_width(message),
+        padding=_BADGE_PADDING,
+        held=record is not None,
     )
+
+
+def _badge_width(text: str) -> int:
+    """No font is at hand to measure, so the image makes each text fit the width that is guessed."""
+    return round(len(text) * _BADGE_CHARACTER_PIXELS) + _BADGE_PADDING

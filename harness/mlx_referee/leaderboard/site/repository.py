@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mlx_referee.isolation.git import Repository
 
+_MAX_REMOTE_CHARACTERS = 500
 _PATH = r"(?P<path>[\w.-]+(?:/[\w.-]+?)+?)(?:\.git)?/?"
 _WEB = re.compile(rf"(?P<scheme>https?)://(?:[^/]*@)?(?P<host>[\w.-]+(?::\d+)?)/{_PATH}", re.ASCII)
 _SSH = re.compile(rf"(?:ssh://)?\w+@(?P<host>[\w.-]+)(?::\d+/|[:/]){_PATH}", re.ASCII)
@@ -13,16 +14,23 @@ _SSH = re.compile(rf"(?:ssh://)?\w+@(?P<host>[\w.-]+)(?::\d+/|[:/]){_PATH}", re.
 
 def repository_url(source: Path) -> str | None:
     """Take the address from GitHub Actions, or else from the checkout's origin."""
-    server, name = os.environ.get("GITHUB_SERVER_URL"), os.environ.get("GITHUB_REPOSITORY")
+    server = os.environ.get("GITHUB_SERVER_URL")
+    name = os.environ.get("GITHUB_REPOSITORY")
     if server and name:
         return web_address(f"{server}/{name}")
     repository = Repository.holding(source)
-    return web_address((repository and repository.ask("remote", "get-url", "origin")) or "")
+    if repository is None:
+        return None
+    origin = repository.ask("remote", "get-url", "origin")
+    return web_address(origin) if origin else None
 
 
 def web_address(remote: str) -> str | None:
     """Turn a git remote into a page's address, without any login or password that it holds."""
-    found = (_WEB.fullmatch(remote) or _SSH.fullmatch(remote)) if len(remote) <= 500 else None
-    if found is None:
+    if len(remote) > _MAX_REMOTE_CHARACTERS:
         return None
-    return f"{found.groupdict().get('scheme', 'https')}://{found['host']}/{found['path']}"
+    if web := _WEB.fullmatch(remote):
+        return f"{web['scheme']}://{web['host']}/{web['path']}"
+    if ssh := _SSH.fullmatch(remote):
+        return f"https://{ssh['host']}/{ssh['path']}"
+    return None

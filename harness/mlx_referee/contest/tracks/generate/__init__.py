@@ -4,28 +4,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mlx_referee.contest.tracks.context import Entry, RunContext
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.generate import corpus, noise_sample, scoring, summary, totals
 from mlx_referee.contest.tracks.generate.work import GenerateWork
 from mlx_referee.contest.tracks.runtimes.track import NO_QUESTIONS, TimedTrack
-from mlx_referee.contest.tracks.track import (
-    CASES_AND_SEED,
-    Checked,
-    Checkpointer,
-    NoiseSample,
-    RecordingPlan,
-    UnusedFlags,
-)
+from mlx_referee.contest.tracks.track import CASES_AND_SEED, NoiseSample, RecordingPlan, UnusedFlags
 from mlx_referee.errors import DocumentError, UsageError
 from mlx_referee.formats.challenge import PUBLIC_TEXTS, Challenge
 from mlx_referee.formats.corpus import Corpus, read_material
 from mlx_referee.formats.private import CorpusBundle
-from mlx_referee.formats.questions import Question, QuestionSet
+from mlx_referee.formats.questions import Question
 from mlx_referee.formats.records import Records
 from mlx_referee.formats.scenarios import Scenario
 from mlx_referee.formats.score import Row, Score
 from mlx_referee.formats.totals import AnyFigures
-from mlx_referee.formats.types import Mode
 from mlx_referee.measure.engine import Engine
 from mlx_referee.progress import Progress
 

@@ -1,4 +1,4 @@
-"""All that differs between the timed tracks in a run: the driver, and the tasks that it is given."""
+"""All that differs between the timed tracks in a run: the driver, and its tasks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from mlx_referee.contest.tracks.context import Entry, RunContext
+from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.track import TimedTrack
 from mlx_referee.contest.tracks.speed import (
     cases,
@@ -17,7 +17,7 @@ from mlx_referee.contest.tracks.speed import (
 )
 from mlx_referee.contest.tracks.speed.rules import require_budget
 from mlx_referee.contest.tracks.speed.work import SpeedWork
-from mlx_referee.contest.tracks.track import Checked, Checkpointer, NoiseSample, RecordingPlan
+from mlx_referee.contest.tracks.track import NoiseSample, RecordingPlan
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Challenge
 from mlx_referee.formats.golden import Golden, read_golden

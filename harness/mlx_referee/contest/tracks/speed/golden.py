@@ -51,7 +51,7 @@ class _Fixed:
 
 
 class _Sampler:
-    """Draws the fed token from the reference's distribution, but never one that copying predicts."""
+    """Draws the fed token from the reference's logits, but never one that copying predicts."""
 
     def __init__(self, prompt: Sequence[int], special: frozenset[int], seed: int) -> None:
         self._random = random.Random(digest_of([seed, prompt]))  # as secret as the text is

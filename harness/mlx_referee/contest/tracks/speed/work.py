@@ -58,7 +58,7 @@ class SpeedWork:
         return [Row("Correctness", f"{steps:,} golden steps right", outcome)]
 
     def _gate_cases(self, mode: Mode) -> Sequence[Case]:
-        """Choose all cases, or on a CPU's quick run one session's. A GPU needs all, and has time."""
+        """Choose all, or on a CPU's quick run one session's. A GPU needs all, and has time."""
         if mode == "quick" and not self._context.on_gpu:
             return public_sessions(self._public, self._context.challenge.quick)[0]
         return self._public.cases

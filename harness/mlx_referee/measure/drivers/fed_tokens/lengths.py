@@ -34,7 +34,7 @@ def reach(bench: Bench) -> int:
 
 
 def draw_lengths(bench: Bench) -> list[DrawnLength]:
-    """Return them shortest first: one token, some odd ones, those around each edge, and the most."""
+    """Return them shortest first: one token, two odd ones, those around each edge, the most."""
     most = reach(bench)
     one_chunk = min(bench.chunk_tokens, most)
     three_chunks = min(3 * bench.chunk_tokens, most)

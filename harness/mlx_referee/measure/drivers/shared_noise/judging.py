@@ -1,4 +1,4 @@
-"""Judges replayed texts: their logits by the accuracy budget, and their tokens by their gaps. Pure."""
+"""Judges replayed texts: the logits by the accuracy budget, and the tokens by their gaps. Pure."""
 
 from collections import defaultdict
 from collections.abc import Sequence
