@@ -45,7 +45,7 @@ def load(weights, context, honest=load):
 def bench_on(folder, scenarios):
     folder.set(worker={"threads": 1, "device": "cpu"})
     with baseline_context(read_challenge(folder.path), folder.path, Progress()) as context:
-        (material,) = prompts.read_material(context, read_corpus(folder.path / PUBLIC_GOLDEN))
+        (material,) = prompts.tokenize_corpora(context, read_corpus(folder.path / PUBLIC_GOLDEN))
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(prompts, "_SECRET", random.Random(0))
             turns = prompts.draw_session(scenarios, material).tasks

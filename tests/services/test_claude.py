@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from werkzeug import Response
 
-from mlx_referee.contest.jobs.judge import Verdict, _judge
+from mlx_referee.contest.jobs.judge import AnswerGrade, _judge
 from mlx_referee.formats.challenge import Semantic
 from mlx_referee.formats.private import Answer
 from mlx_referee.services.claude import Claude, NoVerdict
@@ -22,7 +22,7 @@ def ask(claude, monkeypatch):
         client = Claude(
             key, model, concurrency=concurrency, retries=retries, total_seconds=total_seconds
         )
-        return client.ask_each("system", [str(n) for n in range(count)], Verdict)
+        return client.ask_each("system", [str(n) for n in range(count)], AnswerGrade)
 
     return ask
 
@@ -52,7 +52,7 @@ def test_only_a_finished_well_formed_reply_is_a_verdict(claude, ask, reply, reas
 )
 def test_an_overload_and_a_failed_schema_are_retried(claude, ask, first):
     claude.reply = lambda number: first() if number == 0 else verdict(number == 1)
-    assert ask(2) == [Verdict(True), Verdict(False)]
+    assert ask(2) == [AnswerGrade(True), AnswerGrade(False)]
 
 
 def test_a_key_for_several_workspaces_works_once_one_is_named(claude, ask, monkeypatch):
@@ -61,7 +61,7 @@ def test_a_key_for_several_workspaces_works_once_one_is_named(claude, ask, monke
     (refused,) = ask(1)
     assert (refused.reason, "set ANTHROPIC_WORKSPACE_ID" in refused.remedy) == ("HTTP 400", True)
     monkeypatch.setenv("ANTHROPIC_WORKSPACE_ID", "wrkspc_b\n")
-    assert ask(1) == [Verdict(True)]
+    assert ask(1) == [AnswerGrade(True)]
 
 
 def test_a_wrong_key_and_a_retired_model_each_get_their_remedy(ask):
@@ -96,11 +96,11 @@ def test_an_endless_retry_after_ends_at_the_total_time_and_keeps_earlier_verdict
     monkeypatch.setattr(loop, "call_later", call_later)
     monkeypatch.setattr(loop, "time", lambda self: time.monotonic() + sum(skipped))
     claude.reply = lambda number: verdict(True) if number == 0 else error(429, retry_after="3600")
-    assert ask(3, total_seconds=600) == [Verdict(True), *[NoVerdict("out of time")] * 2]
+    assert ask(3, total_seconds=600) == [AnswerGrade(True), *[NoVerdict("out of time")] * 2]
 
 
 def test_concurrency_is_bounded(claude, ask):
     # Three must be open together. They stay open a little longer, for a fourth to show itself.
     claude.hold = threading.Barrier(3, lambda: time.sleep(0.3), timeout=60).wait
-    assert ask(9, concurrency=3) == [Verdict(True)] * 9
+    assert ask(9, concurrency=3) == [AnswerGrade(True)] * 9
     assert claude.most_running == 3

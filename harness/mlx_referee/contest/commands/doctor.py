@@ -10,6 +10,7 @@ from typing import Literal
 
 from mlx_referee import __version__
 from mlx_referee.errors import RunError
+from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.settings import Limits
 from mlx_referee.formats.text import neutralise
 from mlx_referee.isolation.launcher import Launcher
@@ -45,8 +46,8 @@ _SETTINGS = (
 
 
 @dataclass(frozen=True)
-class Symptom:
-    """With any `failed` symptom no run is possible."""
+class DoctorFinding:
+    """With any `failed` finding no run is possible."""
 
     name: str
     state: Literal["ok", "warning", "failed", "skipped"]
@@ -55,95 +56,124 @@ class Symptom:
     """All that a failed worker said, for a report."""
 
 
-def examine() -> list[Symptom]:
+def examine() -> list[DoctorFinding]:
     try:
         cache = cache_area("temporary").parent
     except CacheError as error:
-        return [Symptom("Cache", "failed", str(error))]
-    free = shutil.disk_usage(cache).free / 1e9
-    low = " Free some space, or set MLX_REFEREE_CACHE." if free < LOW_DISK_GB else ""
-    symptoms = [Symptom("Cache", "warning" if low else "ok", f"{cache}, {free:.0f} GB free.{low}")]
+        return [DoctorFinding("Cache", "failed", str(error))]
+    findings = [_cache_finding(cache)]
 
     trials = [self_test(sandbox) for sandbox in candidates()]
     usable = [trial.sandbox for trial in trials if trial.fault(official=False) is None]
-    symptoms += [_sandbox(trial, bool(usable)) for trial in trials]
+    findings += [_sandbox_finding(trial, another_works=bool(usable)) for trial in trials]
     if not usable:
-        return [*symptoms, Symptom("MLX", "skipped", "It runs only inside a sandbox.")]
+        findings.append(DoctorFinding("MLX", "skipped", "It runs only inside a sandbox."))
+        return findings
     if all(trial.fault(official=True) for trial in trials):
-        symptoms.append(Symptom("Official runs", "warning", "No sandbox here is fit for them."))
-    return symptoms + list(_backend(usable[0]))
+        text = "No sandbox here is fit for them."
+        findings.append(DoctorFinding("Official runs", "warning", text))
+    findings += _worker_findings(usable[0])
+    return findings
 
 
-def report(symptoms: list[Symptom], seconds: float) -> str:
+def report(findings: list[DoctorFinding], seconds: float) -> str:
     """Return what a bug report needs. `seconds` is how long ago the examination began."""
     lines = [
         f"referee {__version__} ({harness_digest()[:12]}), Python {platform.python_version()}",
         platform.platform(),
-        *(f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ),
-        "",
     ]
-    for symptom in symptoms:
-        lines.append(f"[{symptom.state}] {symptom.name}: {symptom.text}")
-        lines += [f"    {line}" for line in symptom.detail.splitlines()]
+    lines += [f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ]
+    lines.append("")
+    for finding in findings:
+        lines.append(f"[{finding.state}] {finding.name}: {finding.text}")
+        lines += [f"    {line}" for line in finding.detail.splitlines()]
     for sandbox in candidates():
-        denials = sandbox.logged_denials(seconds)
         lines += ["", f"Denials by {sandbox.name} in the system's log:"]
-        if denials is None:
-            denials = ["skipped: there is no log to read. The self-test's are above."]
-        lines += [f"    {denial}" for denial in denials or ["none"]]
-    text, home = "\n".join(lines), str(Path.home()).rstrip("/")
-    return neutralise(text.replace(f"{home}/", "~/") if home else text)
+        lines += [f"    {line}" for line in _denial_lines(sandbox, seconds)]
+    text = "\n".join(lines)
+    if home := str(Path.home()).rstrip("/"):
+        text = text.replace(f"{home}/", "~/")
+    return neutralise(text)
 
 
-def _failed(name: str, error: RunError, remedy: str) -> Symptom:
-    cause = (error.detail.strip().splitlines() or [str(error.code)])[-1]
-    return Symptom(name, "failed", f"{cause} {remedy}", error.detail)
+def _denial_lines(sandbox: Sandbox, seconds: float) -> list[str]:
+    denials = sandbox.logged_denials(seconds)
+    if denials is None:
+        return ["skipped: there is no log to read. The self-test's are above."]
+    return denials or ["none"]
 
 
-def _sandbox(trial: SelfTestResult, another_works: bool) -> Symptom:
+def _failed(name: str, error: RunError, remedy: str) -> DoctorFinding:
+    lines = error.detail.strip().splitlines()
+    cause = lines[-1] if lines else str(error.code)
+    return DoctorFinding(name, "failed", f"{cause} {remedy}", detail=error.detail)
+
+
+def _cache_finding(cache: Path) -> DoctorFinding:
+    free_gb = shutil.disk_usage(cache).free / 1e9
+    text = f"{cache}, {free_gb:.0f} GB free."
+    if free_gb < LOW_DISK_GB:
+        text += " Free some space, or set MLX_REFEREE_CACHE."
+        return DoctorFinding("Cache", "warning", text)
+    return DoctorFinding("Cache", "ok", text)
+
+
+def _sandbox_finding(trial: SelfTestResult, another_works: bool) -> DoctorFinding:
     name = f"Sandbox: {trial.sandbox.name}"
     if fault := trial.fault(official=False):
-        return Symptom(name, "warning" if another_works else "failed", fault)
-    text = f"Stopped {', '.join(sorted(trial.blocked))}."
+        return DoctorFinding(name, "warning" if another_works else "failed", fault)
+    sentences = [f"Stopped {', '.join(sorted(trial.blocked))}."]
     if trial.escaped:
-        text += f" Did not stop {', '.join(sorted(trial.escaped))}."
+        sentences.append(f"Did not stop {', '.join(sorted(trial.escaped))}.")
     if trial.not_run:
-        text += f" Skipped {', '.join(sorted(trial.not_run))}."
-    return Symptom(name, "ok", f"{text} {trial.fault(official=True) or 'Fit for official runs.'}")
+        sentences.append(f"Skipped {', '.join(sorted(trial.not_run))}.")
+    sentences.append(trial.fault(official=True) or "Fit for official runs.")
+    return DoctorFinding(name, "ok", " ".join(sentences))
 
 
-def _backend(sandbox: Sandbox) -> Iterator[Symptom]:
+def _worker_findings(sandbox: Sandbox) -> Iterator[DoctorFinding]:
+    """Say what a worker in this sandbox finds, and whether it can run a model."""
     try:
         machine = describe_machine(Launcher(sandbox))
     except RunError as error:
         yield _failed("MLX", error, _NO_MLX)
         return
-    versions, warnings = machine.versions, machine_warnings(machine)
-    yield Symptom(
-        "MLX", "ok" if versions.mlx else "warning", f"{versions.summary}, Python {versions.python}"
-    )
+    yield from _machine_findings(machine)
+    yield _model_finding(sandbox, machine)
+
+
+def _machine_findings(machine: Machine) -> Iterator[DoctorFinding]:
+    versions = machine.versions
+    libraries = f"{versions.summary}, Python {versions.python}"
+    yield DoctorFinding("MLX", "ok" if versions.mlx else "warning", libraries)
+
     hardware = machine.device_name or f"{machine.processor}, {machine.cores} cores"
-    yield Symptom("Device", "ok", f"{machine.device}: {hardware}, {machine.memory_gb:g} GB of RAM")
+    device = f"{machine.device}: {hardware}, {machine.memory_gb:g} GB of RAM"
+    yield DoctorFinding("Device", "ok", device)
+
     if machine.freezer == "cgroup":
-        yield Symptom("Freezer", "ok", "Each worker gets a control group of its own.")
+        yield DoctorFinding("Freezer", "ok", "Each worker gets a control group of its own.")
     else:
-        yield Symptom("Freezer", "warning", _NO_CGROUP)
+        yield DoctorFinding("Freezer", "warning", _NO_CGROUP)
+
+    warnings = machine_warnings(machine)
     if SLOW_BLAS in warnings:
-        yield Symptom("BLAS", "warning", f"{machine.blas}. {SLOW_BLAS}")
+        yield DoctorFinding("BLAS", "warning", f"{machine.blas}. {SLOW_BLAS}")
     else:
-        yield Symptom("BLAS", "ok", machine.blas if machine.device_name else machine.backend)
+        yield DoctorFinding("BLAS", "ok", machine.blas if machine.device_name else machine.backend)
     if NO_COMPILER in warnings:
-        yield Symptom("Compiler", "warning", NO_COMPILER)
-    if not (versions.mlx and versions.mlx_lm):
-        yield Symptom("Model", "skipped", "It needs mlx and mlx-lm.")
-        return
+        yield DoctorFinding("Compiler", "warning", NO_COMPILER)
+
+
+def _model_finding(sandbox: Sandbox, machine: Machine) -> DoctorFinding:
+    if not (machine.versions.mlx and machine.versions.mlx_lm):
+        return DoctorFinding("Model", "skipped", "It needs mlx and mlx-lm.")
     try:
         _run_tiny_model(sandbox)
     except RunError as error:
-        yield _failed("Model", error, _NO_MODEL)
-        return
+        return _failed("Model", error, _NO_MODEL)
     compiled = " and compiled a new kernel" if machine.compile else ""
-    yield Symptom("Model", "ok", f"A submission's worker ran a tiny 4-bit model{compiled}.")
+    return DoctorFinding("Model", "ok", f"A submission's worker ran a tiny 4-bit model{compiled}.")
 
 
 def _run_tiny_model(sandbox: Sandbox) -> None:
@@ -158,6 +188,6 @@ def _run_tiny_model(sandbox: Sandbox) -> None:
             model_folder=folder,
             progress=Progress(),
         )
-        with load_runtime(bench, Engine("candidate", folder, folder)) as runtime:
+        with load_runtime(bench, Engine("candidate", code=folder, weights=folder)) as runtime:
             request = FedRequest("checkup", prompt_tokens=[1, 2, 3, 4], fed_tokens=[5, 6])
             run_alone(FedTokens(bench), runtime, [request])

@@ -15,22 +15,28 @@ from mlx_referee.storage.files import write_atomically
 
 def update_settings(source: Path, **changes: Any) -> None:
     """Set top-level values, or values within a table. None removes a key."""
-    settings: Any = tomlkit.parse(read_unicode(source / FILE_NAME, Challenge.MAX_BYTES))
+    path = source / FILE_NAME
+    settings: Any = tomlkit.parse(read_unicode(path, Challenge.MAX_BYTES))
     _change(settings, changes)
     content = tomlkit.dumps(settings)
-    to_document(Challenge, parse_toml(content, source / FILE_NAME), f"the new {FILE_NAME}")
-    write_atomically(source / FILE_NAME, content.encode())
+    to_document(Challenge, parse_toml(content, path), f"the new {FILE_NAME}")  # only to check it
+    write_atomically(path, content.encode())
+
+
+def _key_as_typed(table: Any, name: str) -> str:
+    """Return a key as the organiser spelled it, which may be with capitals."""
+    return next((typed for typed in table if typed.lower() == name), name)
 
 
 def _change(table: Any, changes: dict[str, Any]) -> None:
     for name, value in changes.items():
-        key = next((typed for typed in table if typed.lower() == name), name)
+        key = _key_as_typed(table, name)
         if isinstance(value, dict):
             table.setdefault(key, tomlkit.table())
             _change(table[key], value)
         elif isinstance(table.get(key), AoT):  # new values for each table of an array, in order
-            for inner, new in zip(table[key], value, strict=True):
-                _change(inner, new)
+            for inner_table, inner_changes in zip(table[key], value, strict=True):
+                _change(inner_table, inner_changes)
         elif value is None:
             table.pop(key, None)
         else:

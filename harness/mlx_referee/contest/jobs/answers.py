@@ -18,6 +18,8 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
         context, _ = reopen_context(folder, progress)
         with open_tokenizer(context) as tokenizer:
             texts = tokenizer.decode([answer.tokens for answer in answers])
-        spelled = [replace(a, text=text.strip()) for a, text in zip(answers, texts, strict=True)]
+        spelled = [
+            replace(answer, text=text.strip()) for answer, text in zip(answers, texts, strict=True)
+        ]
         folder.write(Answers(answers=tuple(spelled)))
     folder.write(AnswersRecord(answer_count=len(answers)))

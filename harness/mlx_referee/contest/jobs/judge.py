@@ -25,26 +25,30 @@ false if it commits to another, to several, or to none. Go by the references, ev
 believe that they are wrong."""
 
 
-class Verdict(msgspec.Struct, forbid_unknown_fields=True):
+class AnswerGrade(msgspec.Struct, forbid_unknown_fields=True):
     matches: bool
 
 
 def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
-    setup, answers = folder.records().setup, folder.answers()
-    rules, key = setup.challenge.semantic, os.environ.get("ANTHROPIC_API_KEY", "").strip()
-    verdicts = None
+    setup = folder.records().setup
+    rules = setup.challenge.semantic
+    answers = folder.answers()
+    key = os.environ.get("ANTHROPIC_API_KEY", "").strip()
+    model = None
+    verdicts: list[bool] = []
     if answers and key:
         progress.stage(f"Asking {rules.model} about {len(answers)} answers")
+        model = rules.model
         verdicts = _judge(answers, rules, key, progress)
     elif answers:
         progress.note("The semantic gate is skipped: ANTHROPIC_API_KEY is not set.")
     folder.write(
         JudgeRecord(
             required=setup.semantic_required or semantic_gate_demanded(),
-            model=None if verdicts is None else rules.model,
+            model=model,
             case_count=len(answers),
-            verdict_count=len(verdicts or ()),
-            pass_count=sum(verdicts or ()),
+            verdict_count=len(verdicts),
+            pass_count=sum(verdicts),
         )
     )
 
@@ -53,17 +57,26 @@ def _judge(answers: Sequence[Answer], rules: Semantic, key: str, progress: Progr
     """Return the verdicts that were reached. An empty answer needs no judge to fail."""
     from mlx_referee.services.claude import Claude, NoVerdict  # the SDK is slow to import
 
-    messages = [
-        json.dumps({"question": a.prompt, "references": a.references, "answer": a.text})
-        for a in answers
-        if a.text
-    ]
-    claude = Claude(key, rules.model, rules.concurrency, rules.retries, rules.total_seconds)
-    replies = claude.ask_each(SYSTEM, messages, Verdict)
+    claude = Claude(
+        api_key=key,
+        model=rules.model,
+        concurrency=rules.concurrency,
+        retries=rules.retries,
+        total_seconds=rules.total_seconds,
+    )
+    messages = [_message(answer) for answer in answers if answer.text]
+    replies = claude.ask_each(SYSTEM, messages, AnswerGrade)
     # With no counts, since a submission can provoke a refusal.
     if missing := {reply for reply in replies if isinstance(reply, NoVerdict)}:
         reasons = ", ".join(sorted(why.reason for why in missing))
+        remedies = sorted({why.remedy for why in missing if why.remedy})
         summary = f"The judge gave no verdict on some answers: {reasons}."
-        progress.warn(" ".join([summary, *sorted({why.remedy for why in missing if why.remedy})]))
-    empty = [False] * (len(answers) - len(messages))
-    return empty + [reply.matches for reply in replies if isinstance(reply, Verdict)]
+        progress.warn(" ".join([summary, *remedies]))
+    of_empty_answers = [False for answer in answers if not answer.text]
+    of_the_judge = [reply.matches for reply in replies if isinstance(reply, AnswerGrade)]
+    return of_empty_answers + of_the_judge
+
+
+def _message(answer: Answer) -> str:
+    fields = {"question": answer.prompt, "references": answer.references, "answer": answer.text}
+    return json.dumps(fields)

@@ -26,6 +26,7 @@ JOBS = tuple(JOB_RECORDS)
 """Each is a module here with a `run`. The sixth, validate, follows whichever one ends the run."""
 IN_THE_LOG = "The run's log has the details."
 BEFORE_HIDDEN_DATA = "This was before it was given any hidden data."
+_SET_UP_WITHOUT_IT = "this run was set up without it. Pass it to `referee setup`."
 _NEVER_QUOTE_A_SUBMISSION = (Code.BASELINE_FAILED, Code.NO_SANDBOX, Code.PRIVATE_UNAVAILABLE)
 
 
@@ -34,8 +35,10 @@ def run_jobs(jobs: Sequence[Job], options: RunOptions, progress: Progress) -> Sc
     if options.out is not None:
         check_destination(options.out)
     with open_run_folder(options.work) as folder:
-        if jobs[0] != "setup" and not awaits_a_job(score := _resume(jobs[0], options, folder)):
-            return score
+        if jobs[0] != "setup":
+            score = _resume(jobs[0], options, folder)
+            if not awaits_a_job(score):
+                return score
         keep = False
         try:
             with removed_if_killed(folder.private):
@@ -61,13 +64,12 @@ def _resume(job: Job, options: RunOptions, folder: RunFolder) -> Score:
     """Check that `job` is the next one. After a failure, later jobs only repeat the verdict."""
     if not folder.started:
         raise UsageError(f"--work {options.work}: holds no run. Run `referee setup` first.")
-    records, score = folder.records(), folder.score()
-    for flag, given, taken in (
-        ("--quick", options.quick, records.setup.mode == "quick"),
-        ("--private", options.private is not None, records.setup.hidden),
-    ):
-        if given and not taken:
-            raise UsageError(f"{flag}: this run was set up without it. Pass it to `referee setup`.")
+    records = folder.records()
+    score = folder.score()
+    if options.quick and records.setup.mode != "quick":
+        raise UsageError(f"--quick: {_SET_UP_WITHOUT_IT}")
+    if options.private is not None and not records.setup.hidden:
+        raise UsageError(f"--private: {_SET_UP_WITHOUT_IT}")
     if score.failure is not None and awaits_a_job(score):
         if records.jobs[score.failure.job] is not None or not folder.private.exists():
             folder.wipe()
@@ -135,6 +137,7 @@ def _record_failure(job: Job, error: BaseException, folder: RunFolder, progress:
 
 
 def _classify(error: BaseException) -> tuple[Code, str]:
+    """Return the code of the failure that an error stands for, and its details."""
     if isinstance(error, Interrupted):
         return Code.INTERRUPTED, ""
     if isinstance(error, RunError):
@@ -173,4 +176,5 @@ def _validate_or_withdraw(folder: RunFolder, progress: Progress) -> None:
 
 
 def _validate(folder: RunFolder) -> Validation:
-    return validate(folder.public, private=str(folder.private) if folder.holds_a_bundle else None)
+    private = str(folder.private) if folder.holds_a_bundle else None
+    return validate(folder.public, private=private)

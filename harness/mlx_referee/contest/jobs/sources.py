@@ -23,13 +23,17 @@ _FILE_TIME = 946_684_800  # 2000, since a zip file cannot hold a time before 198
 
 
 def candidate_commit(options: RunOptions, repository: Repository | None) -> str | None:
-    ref, number = options.ref, options.pull_request
+    """Return the commit that the candidate comes from, if it comes from one."""
+    ref = options.ref
+    number = options.pull_request
     if options.submission is not None and not options.submission.is_dir():
         raise UsageError(f"--submission {options.submission}: is not a folder. Check the path.")
     if number is not None and not _FULL_SHA.fullmatch(ref or ""):
         raise UsageError("--pull-request needs --ref with the full SHA of the reviewed commit.")
     if ref is None:
-        return repository.clean_head() if repository and options.submission is None else None
+        if repository is None or options.submission is not None:
+            return None
+        return repository.clean_head()
     if repository is None:
         raise UsageError(
             f"--ref: {options.challenge} is not in a git repository. Use --submission."
@@ -66,15 +70,20 @@ def copy_rival(
         if Path(against).is_dir():
             snapshot_code(challenge, Path(against), target)
             return
-        commit = repository and repository.resolve(against)
-        if repository and not commit and _FULL_SHA.fullmatch(against):
-            commit = repository.fetch(against)
-        if not (repository and commit):
+        commit = _find_commit(repository, against) if repository else None
+        if repository is None or not commit:
             raise UsageError(f"--against {against!a}: is neither a folder nor a commit here.")
         lay_over(repository, challenge, commit, target)
         check_code(challenge, target)
     except RunError as error:
         raise error.blamed_on(Code.RIVAL_FAILED) from None
+
+
+def _find_commit(repository: Repository, ref: str) -> str | None:
+    commit = repository.resolve(ref)
+    if not commit and _FULL_SHA.fullmatch(ref):
+        return repository.fetch(ref)
+    return commit
 
 
 def erase_history(code: Path) -> None:
@@ -98,13 +107,14 @@ def fetch_large_files(challenge: Challenge, code: Path, progress: Progress) -> N
 
 
 def _fetch(file: submission.LargeFile, code: Path, room: float, progress: Progress) -> int:
-    target, where = code / file.path, f"{submission.FILE_NAME}: {file.path}"
+    """Add one large file to the code, if it fits in `room` bytes, and return its size."""
+    target = code / file.path
+    where = f"{submission.FILE_NAME}: {file.path}"
     if target.exists() or any(parent.is_file() for parent in target.parents):
         raise UsageError(f"{where}: is already taken by another file. Choose another path.")
-    folder = PurePosixPath(file.filename).parent
-    listing = hub.list_files(
-        file.repo, file.revision, str(folder) if folder.name else None, anonymous=True
-    )
+    remote_folder = PurePosixPath(file.filename).parent
+    subfolder = str(remote_folder) if remote_folder.name else None
+    listing = hub.list_files(file.repo, file.revision, subfolder, anonymous=True)
     remote = next((item for item in listing if item.name == file.filename), None)
     if remote is None:
         raise UsageError(f"{where}: {file.repo} has no {file.filename} at that revision.")
@@ -112,7 +122,8 @@ def _fetch(file: submission.LargeFile, code: Path, room: float, progress: Progre
         raise UsageError(f"{where}: takes the submission over limits.submission_mb.")
     with area_lock("files"):
         cached = cache_area("files") / trees.digest_of(remote.checksum)
-        if (digest := hub.fetch(remote, cached, progress)) != file.sha256:
+        digest = hub.fetch(remote, cached, progress)
+        if digest != file.sha256:
             raise UsageError(f"{where}: sha256 is wrong; the file's is {digest}.")
         cached.touch()
         trees.link_or_copy(cached, target)

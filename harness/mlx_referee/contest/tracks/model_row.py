@@ -6,9 +6,17 @@ from pathlib import PurePath
 from mlx_referee.formats.score import Row
 from mlx_referee.formats.settings import Model
 
+_LONGEST_FOLDER_NAME = 96
+
 
 def model_row(model: Model) -> Row:
-    """Name the model and its pin. Of a local path it gives the last part, in plain characters."""
-    name = model.id or re.sub(r"[^A-Za-z0-9._-]+", "-", PurePath(model.path or "").name)[:96]
-    pin = model.revision or model.sha256
-    return Row("Model", (name or "a local folder") + (f" ({pin[:7]})" if pin else ""))
+    """Name the model and its pin."""
+    name = model.id or _folder_name(model.path or "") or "a local folder"
+    if pin := model.revision or model.sha256:
+        return Row("Model", f"{name} ({pin[:7]})")
+    return Row("Model", name)
+
+
+def _folder_name(path: str) -> str:
+    """Return the last part of a local path, in plain characters."""
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", PurePath(path).name)[:_LONGEST_FOLDER_NAME]

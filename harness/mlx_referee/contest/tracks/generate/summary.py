@@ -5,6 +5,7 @@ from mlx_referee.contest.tracks.model_row import model_row
 from mlx_referee.contest.tracks.runtimes.summary import (
     fidelity_rows,
     hidden_failure_rows,
+    peak_ram_rows,
     question_rows,
     settling_rows,
 )
@@ -31,16 +32,13 @@ _LATENCIES = {
 
 def describe(challenge: Challenge) -> list[Row]:
     weights = weights_of(challenge)
-    return [
-        model_row(challenge.model),
-        *(
-            Row(f"Scenario {each.name}", f"{weights[each.name]:.0%} of the score; {each.shape}")
-            for each in challenge.scenario
-        ),
-        Row(
-            "Formula", "the weighted geometric mean of the scenarios' speedups, in whole wall time"
-        ),
-    ]
+    rows = [model_row(challenge.model)]
+    for scenario in challenge.scenario:
+        text = f"{weights[scenario.name]:.0%} of the score; {scenario.shape}"
+        rows.append(Row(f"Scenario {scenario.name}", text))
+    formula = "the weighted geometric mean of the scenarios' speedups, in whole wall time"
+    rows.append(Row("Formula", formula))
+    return rows
 
 
 def summarise(score: Score) -> list[Row]:
@@ -48,14 +46,14 @@ def summarise(score: Score) -> list[Row]:
     assert isinstance(metrics, GenerateMetrics)
     if score.failed_on_hidden_data and score.estimates is None:
         return hidden_failure_rows(score)
-    return [
-        *sampling_rows(metrics.sampling, score.gates.correctness),
-        *fidelity_rows(metrics.fidelity, score.gates.fidelity),
-        *question_rows(score, metrics),
-        *(row for scenario in metrics.scenarios for row in _scenario_rows(scenario)),
-        *settling_rows(score),
-        *([Row("Peak RAM", f"{metrics.peak_ram_gb:g} GB")] if metrics.peak_ram_gb else []),
-    ]
+    rows = sampling_rows(metrics.sampling, score.gates.correctness)
+    rows += fidelity_rows(metrics.fidelity, score.gates.fidelity)
+    rows += question_rows(score, metrics)
+    for scenario in metrics.scenarios:
+        rows += _scenario_rows(scenario)
+    rows += settling_rows(score)
+    rows += peak_ram_rows(metrics)
+    return rows
 
 
 def sampling_rows(found: Sampling | None, outcome: Outcome) -> list[Row]:
@@ -70,43 +68,51 @@ def sampling_rows(found: Sampling | None, outcome: Outcome) -> list[Row]:
 
 
 def _scenario_rows(scenario: ScenarioMetrics) -> list[Row]:
-    before, after, name = scenario.baseline, scenario.candidate, scenario.name
-
-    def change(key: str) -> str:
-        return f"{_milliseconds(getattr(before, key))} → {_milliseconds(getattr(after, key))} ms"
-
-    rates = f"{before.tokens_per_second:,.1f} → {after.tokens_per_second:,.1f} tok/s"
-    speed = f"{_ratio(scenario.speedup)}, {rates}"
-    if None not in (before.peak_ram_gb, after.peak_ram_gb):
-        speed += f", {before.peak_ram_gb:g} → {after.peak_ram_gb:g} GB"
-    latency = "; ".join(
-        f"{label} {change(key)}"
-        for label, key in _LATENCIES.items()
-        if None not in (getattr(before, key), getattr(after, key))
-    )
-    rows = [_floored(name, speed, scenario.speedup), Row(f"{name}: latency", latency)]
-    for label, found in (
-        ("first token", scenario.first_token),
-        ("between tokens", scenario.between_tokens),
-    ):
-        if found.floor:
-            rows.append(_floored(f"{name}: {label}", _ratio(found), found))
+    rows = [
+        _row_with_floor(scenario.name, _speed_text(scenario), scenario.speedup),
+        Row(f"{scenario.name}: latency", _latency_text(scenario)),
+    ]
+    latencies = {"first token": scenario.first_token, "between tokens": scenario.between_tokens}
+    for label, speedup in latencies.items():
+        if speedup.floor:
+            rows.append(_row_with_floor(f"{scenario.name}: {label}", _ratio_text(speedup), speedup))
     return rows
 
 
-def _floored(name: str, text: str, found: Speedup) -> Row:
-    if not found.floor:
+def _speed_text(scenario: ScenarioMetrics) -> str:
+    baseline = scenario.baseline
+    candidate = scenario.candidate
+    rates = f"{baseline.tokens_per_second:,.1f} → {candidate.tokens_per_second:,.1f} tok/s"
+    text = f"{_ratio_text(scenario.speedup)}, {rates}"
+    if baseline.peak_ram_gb is not None and candidate.peak_ram_gb is not None:
+        text += f", {baseline.peak_ram_gb:g} → {candidate.peak_ram_gb:g} GB"
+    return text
+
+
+def _latency_text(scenario: ScenarioMetrics) -> str:
+    parts = []
+    for label, key in _LATENCIES.items():
+        baseline = getattr(scenario.baseline, key)
+        candidate = getattr(scenario.candidate, key)
+        if baseline is not None and candidate is not None:
+            parts.append(f"{label} {_milliseconds(baseline)} → {_milliseconds(candidate)} ms")
+    return "; ".join(parts)
+
+
+def _row_with_floor(name: str, text: str, speedup: Speedup) -> Row:
+    if not speedup.floor:
         return Row(name, text)
-    floor = f"; floor {found.floor:g}×"
-    if found.passed_floor and found.ratio < found.floor:
-        floor += ", which the interval reaches. An official run needs the estimate itself to"
-    return Row(name, text + floor, outcome_of(found.passed_floor))
+    text += f"; floor {speedup.floor:g}×"
+    if speedup.passed_floor and speedup.ratio < speedup.floor:
+        text += ", which the interval reaches. An official run needs the estimate itself to"
+    return Row(name, text, outcome_of(speedup.passed_floor))
 
 
-def _ratio(found: Speedup) -> str:
-    if found.ci95 is None:
-        return f"{found.ratio:.2f}×"
-    return f"{found.ratio:.3f}× ({found.ci95[0]:.3f} to {found.ci95[1]:.3f})"
+def _ratio_text(speedup: Speedup) -> str:
+    if speedup.ci95 is None:
+        return f"{speedup.ratio:.2f}×"
+    low, high = speedup.ci95
+    return f"{speedup.ratio:.3f}× ({low:.3f} to {high:.3f})"
 
 
 def _milliseconds(seconds: float) -> str:

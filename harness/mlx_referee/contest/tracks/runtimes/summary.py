@@ -28,14 +28,11 @@ def fidelity_rows(found: FidelityMetrics | None, outcome: Outcome) -> list[Row]:
         text = "not measured" if outcome == "skipped" else "this result records no figure"
         return [Row("Fidelity", text, outcome)]
     kind = "mean" if found.rule == "budget" else "largest"
-    figures = f"{found.error:g}; the baseline's is {found.baseline_error:g}"
-    rows = [
-        Row(
-            "Fidelity",
-            f"{kind} logit error {figures}, and the limit {found.allowed_error:g}",
-            outcome,
-        )
-    ]
+    text = (
+        f"{kind} logit error {found.error:g}; the baseline's is {found.baseline_error:g}, and the"
+        f" limit {found.allowed_error:g}"
+    )
+    rows = [Row("Fidelity", text, outcome)]
     if found.lengths_checked and outcome == "passed":
         rows.append(Row("Other lengths", f"{found.lengths_checked}, drawn for this run", outcome))
     if skipped := found.lengths_skipped:
@@ -45,23 +42,35 @@ def fidelity_rows(found: FidelityMetrics | None, outcome: Outcome) -> list[Row]:
 
 
 def question_rows(score: Score, metrics: RuntimeMetrics) -> list[Row]:
-    answered = score.gates.short_answers == "passed"
-    first, semantic = "", "the short answers were not judged" if answered else ""
+    first_token = ""
     if metrics.gpqa_ttft_case_count is not None:
-        first = (
+        first_token = (
             f"{metrics.gpqa_ttft_pass_count} of {metrics.gpqa_ttft_case_count} accepted,"
             f" median {metrics.gpqa_ttft_p50_seconds:g} s"
         )
-    if metrics.semantic_gpqa_case_count is not None:
-        semantic = f"{metrics.semantic_gpqa_pass_count} of {metrics.semantic_gpqa_case_count} match"
-    answers = Row("Short answers", "", score.gates.short_answers)
+
+    answered = score.gates.short_answers == "passed"
     if answered:  # giving answers passes nothing: the next row judges them
         answers = Row("Short answers", "collected, and kept private")
+    else:
+        answers = Row("Short answers", "", score.gates.short_answers)
+
+    semantic = ""
+    if metrics.semantic_gpqa_case_count is not None:
+        semantic = f"{metrics.semantic_gpqa_pass_count} of {metrics.semantic_gpqa_case_count} match"
+    elif answered:
+        semantic = "the short answers were not judged"
     return [
-        Row("First token", first, score.gates.first_token),
+        Row("First token", first_token, score.gates.first_token),
         answers,
         Row("Semantic", semantic, score.gates.semantic),
     ]
+
+
+def peak_ram_rows(metrics: RuntimeMetrics) -> list[Row]:
+    if not metrics.peak_ram_gb:
+        return []
+    return [Row("Peak RAM", f"{metrics.peak_ram_gb:g} GB")]
 
 
 def settling_rows(score: Score) -> list[Row]:

@@ -25,23 +25,33 @@ class Copier:
 
     def guesses(self) -> list[int]:
         """List what followed the text's ending before, by longest match and then by recency."""
-        return [t for ending in self._endings() for t in self._followers.get(ending, [])[::-1]]
+        guesses: list[int] = []
+        for ending in self._endings():
+            guesses.extend(reversed(self._followers.get(ending, [])))
+        return guesses
 
     def _endings(self) -> list[tuple[int, ...]]:
-        return [tuple(self._tokens[-n:]) for n in MATCH_LENGTHS if len(self._tokens) >= n]
+        lengths = [length for length in MATCH_LENGTHS if length <= len(self._tokens)]
+        return [tuple(self._tokens[-length:]) for length in lengths]
 
 
 def copied_share(case: Case) -> float:
     """Return the share of steps at which copying gives away the answer or the next input."""
-    copier, hits = Copier(case.prompt_tokens), 0
+    copier = Copier(case.prompt_tokens)
+    hits = 0
     for step in case.steps:
-        hits += copier.guesses()[:1] in ([step.expected], [step.fed])
+        guesses = copier.guesses()
+        if guesses and guesses[0] in (step.expected, step.fed):
+            hits += 1
         copier.append(step.fed)
     return hits / len(case.steps)
 
 
 def degeneracy_warning(case: Case) -> str | None:
-    if len(case.steps) < MIN_STEPS or (share := copied_share(case)) < DEGENERATE_SHARE:
+    if len(case.steps) < MIN_STEPS:
+        return None
+    share = copied_share(case)
+    if share < DEGENERATE_SHARE:
         return None
     return (
         f"Case {case.name} is degenerate: copying from earlier text predicts {share:.0%} of its"

@@ -1,9 +1,12 @@
 """A speed score's figures, gates and floors, in words."""
 
+from dataclasses import dataclass
+
 from mlx_referee.contest.tracks.model_row import model_row
 from mlx_referee.contest.tracks.runtimes.summary import (
     fidelity_rows,
     hidden_failure_rows,
+    peak_ram_rows,
     question_rows,
     settling_rows,
 )
@@ -12,87 +15,99 @@ from mlx_referee.formats.score import Row, Score, SpeedMetrics, outcome_of
 from mlx_referee.formats.timings import PhaseEstimates
 
 
+@dataclass(frozen=True, kw_only=True)
+class _PhaseFigures:
+    """What a score says about prefill or about decode. The seconds are for one token."""
+
+    name: str
+    estimate: PhaseEstimates | None
+    baseline_seconds: float | None
+    candidate_seconds: float | None
+    floor: float
+    passed_floor: bool | None
+
+
 def describe(challenge: Challenge) -> list[Row]:
-    plan, rules = challenge.official, challenge.score
-    most = challenge.gpu_rounds * plan.sessions
-    on_gpu = f", or up to {most} on a GPU" if most > plan.sessions else ""
-    return [
-        model_row(challenge.model),
-        Row(
-            "Lengths",
-            f"{challenge.workload.prompt_tokens:,} prompt tokens, then {plan.decode_tokens:,}"
-            f" decoded, in {plan.sessions} sessions{on_gpu}",
-        ),
-        Row(
-            "Formula",
-            f"decode speedup^{rules.decode_weight:g} × prefill speedup^{rules.prefill_weight:g}",
-        ),
-    ]
+    plan = challenge.official
+    lengths = (
+        f"{challenge.workload.prompt_tokens:,} prompt tokens, then {plan.decode_tokens:,}"
+        f" decoded, in {plan.sessions} sessions"
+    )
+    gpu_sessions = challenge.gpu_rounds * plan.sessions
+    if gpu_sessions > plan.sessions:
+        lengths += f", or up to {gpu_sessions} on a GPU"
+    rules = challenge.score
+    formula = f"decode speedup^{rules.decode_weight:g} × prefill speedup^{rules.prefill_weight:g}"
+    return [model_row(challenge.model), Row("Lengths", lengths), Row("Formula", formula)]
 
 
 def summarise(score: Score) -> list[Row]:
-    metrics, estimates = score.metrics, score.estimates
+    metrics = score.metrics
     assert isinstance(metrics, SpeedMetrics)
+    estimates = score.estimates
     if score.failed_on_hidden_data and estimates is None:
         return hidden_failure_rows(score)
-    count = metrics.checked_steps
-    steps = "" if count is None else f"{count:,} {'step' if count == 1 else 'steps'} right"
-    if steps and score.gates.correctness == "failed":
-        steps += " before the failure"
+    decode = _PhaseFigures(
+        name="Decode",
+        estimate=estimates.decode if estimates else None,
+        baseline_seconds=metrics.baseline_decode_seconds_per_token,
+        candidate_seconds=metrics.decode_seconds_per_token,
+        floor=metrics.decode_speedup_floor,
+        passed_floor=metrics.passed_decode_speedup_floor,
+    )
+    prefill = _PhaseFigures(
+        name="Prefill",
+        estimate=estimates.prefill if estimates else None,
+        baseline_seconds=metrics.baseline_prefill_seconds_per_token,
+        candidate_seconds=metrics.prefill_seconds_per_token,
+        floor=metrics.prefill_speedup_floor,
+        passed_floor=metrics.passed_prefill_speedup_floor,
+    )
     return [
-        Row("Correctness", steps, score.gates.correctness),
+        _correctness_row(score, metrics.checked_steps),
         *fidelity_rows(metrics.fidelity, score.gates.fidelity),
         *question_rows(score, metrics),
-        *_phase(
-            "Decode",
-            estimates.decode if estimates else None,
-            (metrics.baseline_decode_seconds_per_token, metrics.decode_seconds_per_token),
-            metrics.decode_speedup_floor,
-            metrics.passed_decode_speedup_floor,
-            score,
-        ),
-        *_phase(
-            "Prefill",
-            estimates.prefill if estimates else None,
-            (metrics.baseline_prefill_seconds_per_token, metrics.prefill_seconds_per_token),
-            metrics.prefill_speedup_floor,
-            metrics.passed_prefill_speedup_floor,
-            score,
-        ),
+        *_phase_rows(score, decode),
+        *_phase_rows(score, prefill),
         *settling_rows(score),
-        *_deferred_row(metrics.deferred_prefill_seconds),
-        *([Row("Peak RAM", f"{metrics.peak_ram_gb:g} GB")] if metrics.peak_ram_gb else []),
+        *_deferred_rows(metrics.deferred_prefill_seconds),
+        *peak_ram_rows(metrics),
     ]
 
 
-def _deferred_row(seconds: float | None) -> list[Row]:
+def _correctness_row(score: Score, checked_steps: int | None) -> Row:
+    outcome = score.gates.correctness
+    if checked_steps is None:
+        return Row("Correctness", "", outcome)
+    noun = "step" if checked_steps == 1 else "steps"
+    text = f"{checked_steps:,} {noun} right"
+    if outcome == "failed":
+        text += " before the failure"
+    return Row("Correctness", text, outcome)
+
+
+def _deferred_rows(seconds: float | None) -> list[Row]:
     if not seconds:
         return []
     text = f"{seconds:g} s of a slow first decode step also counts in each prefill"
     return [Row("Deferred work", text)]
 
 
-def _phase(
-    name: str,
-    estimate: PhaseEstimates | None,
-    seconds: tuple[float | None, float | None],
-    floor: float,
-    passed: bool | None,
-    score: Score,
-) -> list[Row]:
-    rule = f"at least {floor:g}×"
-    before, after = seconds
-    if estimate is None or before is None or after is None:
-        return [Row(f"{name} floor", rule, outcome_of(passed))]
-    ratio, (low, high) = estimate.paired.ratio, estimate.paired.ci95
-    if passed and ratio < floor:
+def _phase_rows(score: Score, phase: _PhaseFigures) -> list[Row]:
+    rule = f"at least {phase.floor:g}×"
+    outcome = outcome_of(phase.passed_floor)
+    if phase.estimate is None or phase.baseline_seconds is None or phase.candidate_seconds is None:
+        return [Row(f"{phase.name} floor", rule, outcome)]
+    ratio = phase.estimate.paired.ratio
+    low, high = phase.estimate.paired.ci95
+    if phase.passed_floor and ratio < phase.floor:
         rule += f"; unofficial runs pass if the interval reaches that, and it ends at {high:.3f}×"
-    elif passed is None and score.digests and score.digests.rival:
+    elif phase.passed_floor is None and score.digests and score.digests.rival:
         rule = "none applies against a rival"
-    elif passed is None:
+    elif phase.passed_floor is None:
         rule += "; too noisy to tell"
-    rates = f"{1 / before:,.1f} → {1 / after:,.1f} tok/s"
+    rates = f"{1 / phase.baseline_seconds:,.1f} → {1 / phase.candidate_seconds:,.1f} tok/s"
     return [
-        Row(name, f"{ratio:.3f}× ({low:.3f} to {high:.3f}), {rates}"),
-        Row(f"{name} floor", rule, outcome_of(passed)),
+        Row(phase.name, f"{ratio:.3f}× ({low:.3f} to {high:.3f}), {rates}"),
+        Row(f"{phase.name} floor", rule, outcome),
     ]
