@@ -157,7 +157,7 @@ def test_the_public_gates_kernels_are_kept_and_no_other_checks_are(context, tmp_
         run_untimed(bench, FedTokens(bench), engine, plan).whole()
     assert list(kernels_found()) == [0, 0]
     run_both_untimed(bench, FedTokens(bench), Contenders(*sides), plan, together)
-    assert list(kernels_found()) == [1, 1]
+    assert list(kernels_found()) == [2, 2]  # one from its load, and one from its request
 
 
 def test_a_baseline_that_failed_beside_the_candidate_is_asked_again_alone(context, monkeypatch):
