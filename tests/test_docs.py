@@ -2,11 +2,17 @@ import re
 
 import pytest
 
+from mlx_referee.cli.commands import REFEREE
 from mlx_referee.errors import Code
 from mlx_referee.formats.faults import load_schema
 from support.challenges import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def test_every_command_is_documented():
+    page = (ROOT / "docs/commands.md").read_text()
+    assert [name for name in REFEREE if not re.search(f"`{name}[ `]", page)] == []
 
 
 def test_every_failure_code_is_documented():
@@ -15,7 +21,8 @@ def test_every_failure_code_is_documented():
 
 
 def test_every_challenge_key_is_documented():
-    names, schema = ("challenge", "draft", "review", "leaderboard"), load_schema("challenge")
+    names = ("challenge", "draft", "review", "leaderboard")
+    schema = load_schema("challenge")
     page = "".join((ROOT / f"docs/{name}.md").read_text() for name in names)
     for table, rule in schema["properties"].items():
         definition = schema["$defs"].get(rule.get("$ref", "").split("/")[-1], {})
@@ -24,11 +31,9 @@ def test_every_challenge_key_is_documented():
 
 
 def test_every_scenario_key_is_documented():
-    page, keys = (
-        (ROOT / "docs/generate.md").read_text(),
-        load_schema("challenge")["$defs"]["Scenario"],
-    )
-    assert [key for key in keys["properties"] if f"`{key}`" not in page] == []
+    page = (ROOT / "docs/generate.md").read_text()
+    keys = load_schema("challenge")["$defs"]["Scenario"]["properties"]
+    assert [key for key in keys if f"`{key}`" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

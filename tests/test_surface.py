@@ -1,28 +1,34 @@
-"""The public surface. Whatever surface.json lists has been released, and may never be removed."""
+"""A snapshot of the public surface, in surface.json, so that it changes only on purpose.
 
-import argparse
+What follows the user docs keeps working. A change that breaks it needs a gain for users, and an
+upgrade step in CHANGELOG.md.
+"""
+
 import inspect
 import json
 
 import yaml
 
 import mlx_referee
-from mlx_referee.cli.arguments import build_parser
+from mlx_referee.cli.command_line import VERBOSE, VERSION, arguments_of
+from mlx_referee.cli.commands import REFEREE
 from mlx_referee.errors import Code, Exit
 from mlx_referee.stats import RatioEstimate, SessionEstimate
 from support.challenges import ROOT
 
 
-def commands(parser):
-    own, below = [], {}
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for inner in action.choices.values():
-                below |= commands(inner)
-        elif not isinstance(action, argparse._HelpAction):
-            choices = f"={'|'.join(action.choices)}" if action.choices else ""
-            own.append("/".join(action.option_strings or [action.metavar]) + choices)
-    return {parser.prog: " ".join(own), **below}
+def commands(command, title):
+    """The operands and flags of this command, and of each one below it."""
+    words = [VERSION, VERBOSE] if command is REFEREE else [VERBOSE]
+    for argument in arguments_of(command):
+        word = "/".join(argument.names)
+        if choices := argument.get_choices():
+            word += f"={'|'.join(choices)}"
+        words.append(word)
+    found = {title: " ".join(words)}
+    for name in command:
+        found |= commands(command[name], f"{title} {name}")
+    return found
 
 
 def members(thing):
@@ -38,7 +44,7 @@ def surface():
         for path in sorted(ROOT.glob("actions/*/action.yml"))
     }
     return {
-        "commands": commands(build_parser()),
+        "commands": commands(REFEREE, "referee"),
         "exit codes": {code.name: code.value for code in Exit},
         "failure codes": {code.value: code.exit.value for code in Code},
         "action inputs": {

@@ -42,11 +42,13 @@ def printed(capsys):
 def test_every_view_of_a_folder_names_the_model_the_lengths_and_the_weights(
     contest, printed, capsys, tmp_path
 ):
-    folder, page = contest.result("a", 1.2), tmp_path / "run.html"
+    folder = contest.result("a", 1.2)
+    page = tmp_path / "run.html"
     score = validate(folder).score
     show_score(Terminal(), score, folder)
     terminal = capsys.readouterr().out
-    log, comment = printed("validate", folder, "--page", page), printed("comment", "--from", folder)
+    log = printed("validate", folder, "--page", page)
+    comment = printed("comment", "--from", folder)
     logged = str(from_folder(contest.path, folder, Origin(author="a")).about)
     for text in (terminal, log, comment, page.read_text(), logged):
         assert [part for part in ABOUT if part not in text] == []
@@ -83,7 +85,8 @@ def test_an_official_run_stays_official_after_the_challenge_has_changed(contest,
 
 
 def test_an_invalid_folder_gets_no_score_no_page_and_no_mode(contest, printed, tmp_path):
-    folder, page = contest.result("a", 1.2), tmp_path / "run.html"
+    folder = contest.result("a", 1.2)
+    page = tmp_path / "run.html"
     printed("validate", folder, "--page", folder / "run.html", expect=2)
     (folder / "totals-000.json").unlink()
     assert "Score " not in printed("validate", folder, "--page", page, expect=1)

@@ -30,7 +30,8 @@ def test_a_character_that_the_terminal_lacks_is_a_question_mark():
 @pytest.mark.parametrize("command", ["run", "doctor"])
 def test_a_home_that_cannot_hold_the_cache_names_the_variable_that_moves_it(tmp_path, command):
     """The home is a file, since root could write to a read-only folder."""
-    (home := tmp_path / "home").touch()
+    home = tmp_path / "home"
+    home.touch()
     env = {"HOME": str(home), "XDG_CACHE_HOME": "", "MLX_REFEREE_CACHE": ""}
     env["COLUMNS"] = "1000"  # or the length of the home's path decides where doctor's table wraps
     result = referee(command, env=env, cwd=ROOT / "fixtures/examples/dense", expect=3)

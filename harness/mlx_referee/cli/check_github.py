@@ -1,37 +1,36 @@
-"""`referee check-github`: its flags, and its table."""
+"""`referee check-github`."""
 
 import os
 import re
-from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from mlx_referee.cli import flags
+from mlx_referee.cli.parameters import HERE, ChallengeOperand, GivenTerminal
 from mlx_referee.errors import Exit, UsageError
+from mlx_referee.flags import flag
 
 if TYPE_CHECKING:
-    from mlx_referee.cli.terminal import Terminal
     from mlx_referee.services.github import GitHub
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    flags.add_challenge(parser)
-    parser.add_argument("--repository", metavar="OWNER/NAME", help="default: the origin of DIR")
-    parser.add_argument(
-        "--branch", metavar="NAME", default="leaderboard", help="the board's (default: %(default)s)"
-    )
-
-
-def run(arguments: Namespace, terminal: "Terminal") -> int:
-    # Imported here and below, because every command loads this module to build its parser.
+def check_github(
+    source: ChallengeOperand = HERE,
+    /,
+    *,
+    repository: Annotated[str | None, flag("OWNER/NAME", "default: the origin of DIR")] = None,
+    branch: Annotated[str, flag("NAME", "the board's")] = "leaderboard",
+    terminal: GivenTerminal,
+) -> int:
+    """Check the repository's settings on GitHub."""
     from mlx_referee.contest.commands.check_github import SettingsCheck
     from mlx_referee.formats.challenge import read_challenge
     from mlx_referee.isolation.git import Repository
 
-    source = Path(arguments.dir)
-    challenge, checkout = read_challenge(source), Repository.holding(source)
-    api, root = _connect(arguments.repository, source), checkout.root if checkout else source
-    settings = list(SettingsCheck(api, challenge, root, arguments.branch).run())
+    challenge = read_challenge(source)
+    checkout = Repository.holding(source)
+    root = checkout.root if checkout else source
+    api = _connect(repository, source)
+    settings = list(SettingsCheck(api, challenge, root, branch).run())
     terminal.table(settings)
     states = {setting.state for setting in settings}
     if "failed" in states:
@@ -45,7 +44,9 @@ def _connect(name: str | None, source: Path) -> "GitHub":
     from mlx_referee.leaderboard.site.repository import repository_url
     from mlx_referee.services.github import GitHub, GitHubError, api_url
 
-    name = (name or urlsplit(repository_url(source) or "").path).strip().strip("/")
+    if not name:
+        name = urlsplit(repository_url(source) or "").path
+    name = name.strip().strip("/")
     if not re.fullmatch(r"\w[\w.-]{0,99}/[\w.-]{1,100}", name, re.ASCII):
         raise UsageError("--repository: name the repository on GitHub, as OWNER/NAME.")
     token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()

@@ -1,6 +1,6 @@
 """Shows a score: a small table, then the verdict in words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from mlx_referee.cli.terminal import STYLES, Terminal
@@ -20,8 +20,10 @@ def show_score(
         terminal.note(f"This shard is done, in {public}. Combine them all with `referee merge`.")
         return Exit.PASSED
     headline = ("Score", score_text(score), score.change or score.status)
-    rows = [*(about_folder(public) if public else about), *track_of(score).summarise(score)]
-    terminal.table([headline, *((row.name, row.result, row.outcome) for row in rows)])
+    if public:
+        about = about_folder(public)
+    summary = track_of(score).summarise(score)
+    terminal.table([headline, *_cells(about), *_cells(summary)])
 
     if score.failure is not None:
         terminal.explain(score.failure.code, score.failure.detail, terminal.out, remedy_text(score))
@@ -35,6 +37,10 @@ def show_score(
     return Exit.PASSED if score.failure is None else score.failure.code.exit
 
 
+def _cells(rows: Iterable[Row]) -> list[tuple[str, str, str | None]]:
+    return [(row.name, row.result, row.outcome) for row in rows]
+
+
 def _kind_of_run(score: Score) -> str:
     if score.mode == "official":
         return "an official run"
@@ -44,22 +50,23 @@ def _kind_of_run(score: Score) -> str:
 
 def result_lines(score: Score, public: Path) -> str:
     """Say what a valid folder's result is. A folder can be a valid record of a failure."""
-    failure, match = score.failure, score.head_to_head
+    failure = score.failure
     rows = [
         Row("Challenge", score.challenge),
         Row("Mode", score.mode),
         Row("Commit", score.metrics.commit or "none"),
         *about_folder(public),
         Row("Status", f"{score.status} ({failure.code})" if failure else score.status),
-        Row("Score", change_text(score) if match else score_text(score)),
+        Row("Score", change_text(score) if score.head_to_head else score_text(score)),
     ]
     width = max(len(row.name) for row in rows)
-    lines = [*(f"{row.name:{width}}  {row.result}" for row in rows), *notices(score)]
-    return "\n".join(map(neutralise, lines))
+    lines = [f"{row.name:{width}}  {row.result}" for row in rows]
+    lines += notices(score)
+    return "\n".join(neutralise(line) for line in lines)
 
 
 def show_check(terminal: Terminal, rows: Sequence[Row], failure: RunError | None) -> Exit:
-    terminal.table((row.name, row.result, row.outcome) for row in rows)
+    terminal.table(_cells(rows))
     if failure is not None:
         terminal.explain(failure.code, failure.detail, terminal.out)
         return failure.exit

@@ -1,113 +1,118 @@
-"""`referee review`: its flags, and what they ask for."""
+"""`referee review`, and the table that it prints."""
 
-from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from mlx_referee.cli import flags
+from mlx_referee.cli.parameters import HERE, ChallengeOperand, GivenTerminal
+from mlx_referee.cli.terminal import EXIT_BY_STATUS, Terminal
+from mlx_referee.contest.commands.options import ReviewFiles, ReviewOptions
+from mlx_referee.contest.jobs.options import (
+    CANDIDATE_SOURCE,
+    PullRequestFlag,
+    RefFlag,
+    RunOptions,
+    SubmissionFlag,
+)
 from mlx_referee.errors import Exit, UsageError
+from mlx_referee.flags import FIELDS_ARE_FLAGS, flag
 
 if TYPE_CHECKING:
-    from mlx_referee.cli.terminal import Terminal
     from mlx_referee.formats.review import Evidence, Place, Review, ReviewCheck
 
-_EXITS = {"passed": Exit.PASSED, "failed": Exit.FAILED, "incomplete": Exit.INCOMPLETE}
+_DEFAULT_FILES = ReviewFiles()
 _STATES = {True: "passed", False: "failed", None: "incomplete"}
 _EFFECTS = ("fails", "opens", "informs")
-_SHOWN = 8
+_MAX_EVIDENCE_SHOWN = 8
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    flags.add_challenge(parser)
-    flags.add_candidate(parser).add_argument(
-        "--work", metavar="DIR", type=Path, help="review the unfinished run in this run folder"
-    )
-    parser.add_argument(
-        "--trajectory", metavar="PATH", type=Path, help="default: the submission's trajectory/"
-    )
-    parser.add_argument(
-        "--private", metavar="PATH_OR_URL", help="the folder or bucket with the held-out bundle"
-    )
-    parser.add_argument(
-        "--out", metavar="PATH", type=Path, help="the folder for review.json; it may be a run's"
-    )
-    parser.add_argument(
-        "--notes",
-        metavar="FILE",
-        type=Path,
-        help="keep the reviewer's explanations, which are private",
-    )
-    parser.add_argument(
-        "--step", choices=["fetch", "gather", "judge"], help="with --work: only this step"
-    )
-    group = parser.add_argument_group("a maintainer's verdicts on open checks, or on rules")
-    group.add_argument("--verdicts", metavar="CHECK=pass|fail,...", help="the verdicts")
-    group.add_argument("--by", metavar="LOGIN", help="whose they are")
-    group.add_argument("--digest", metavar="SHA256", help="what they are on, or give --submission")
+def review(
+    challenge: ChallengeOperand = HERE,
+    /,
+    *,
+    submission: SubmissionFlag = None,
+    ref: RefFlag = None,
+    pull_request: PullRequestFlag = None,
+    work: Annotated[
+        Path | None,
+        flag("DIR", "review the unfinished run in this run folder", group=CANDIDATE_SOURCE),
+    ] = None,
+    private: Annotated[
+        str | None, flag("PATH_OR_URL", "the folder or bucket with the held-out bundle")
+    ] = None,
+    files: Annotated[ReviewFiles, FIELDS_ARE_FLAGS] = _DEFAULT_FILES,
+    step: Annotated[
+        Literal["fetch", "gather", "judge"] | None, flag("NAME", "with --work: only this step")
+    ] = None,
+    verdicts: Annotated[
+        str | None,
+        flag("CHECK=pass|fail,...", "a maintainer's verdicts on open checks, or on rules"),
+    ] = None,
+    by: Annotated[str | None, flag("LOGIN", "whose verdicts they are")] = None,
+    digest: Annotated[str | None, flag("SHA256", "what they are on, or give --submission")] = None,
+    terminal: GivenTerminal,
+) -> int:
+    """Check a drafter's provenance, weights and code."""
+    from mlx_referee.contest.commands.review import amend, parse_verdicts, review_alone, review_run
 
-
-def run(arguments: Namespace, terminal: "Terminal") -> int:
-    from mlx_referee.contest.commands import review
-    from mlx_referee.contest.commands.options import ReviewOptions
-    from mlx_referee.contest.jobs.options import RunOptions
-
-    _check_flags(arguments)
-    submission = flags.optional_path(arguments.submission)
-    verdicts = review.parse_verdicts(arguments.verdicts, arguments.by, arguments.digest, submission)
-    options = ReviewOptions(arguments.trajectory, arguments.out, arguments.notes, verdicts)
-    if arguments.work is not None:
+    if work is None and files.out is None:
+        raise UsageError("--out is missing. Name the folder that gets review.json.")
+    if work is None and step is not None:
+        raise UsageError("--step needs --work, the folder of a run that `referee setup` started.")
+    if work is not None and (private or pull_request):
+        raise UsageError("--work: that run has its inputs. Give them to `referee setup` instead.")
+    parsed_verdicts = parse_verdicts(verdicts, by, digest, submission)
+    options = ReviewOptions(verdicts=parsed_verdicts, **asdict(files))
+    if work is not None:
         # The run's own last job gives the verdict, so a workflow goes on to it whatever this says.
-        if result := review.review_run(arguments.work, arguments.step, options, terminal):
+        if result := review_run(work, step, options, terminal):
             _show(terminal, result)
         return Exit.PASSED
-    if verdicts:
-        result = review.amend(arguments.out, verdicts)
+    if options.verdicts and options.out:
+        result = amend(options.out, options.verdicts)
     else:
         run_options = RunOptions(
-            challenge=Path(arguments.dir),
+            challenge=challenge,
             submission=submission,
-            ref=arguments.ref,
-            pull_request=arguments.pull_request,
-            private=arguments.private,
+            ref=ref,
+            pull_request=pull_request,
+            private=private,
         )
-        result = review.review_alone(run_options, options, terminal)
+        result = review_alone(run_options, options, terminal)
     _show(terminal, result)
-    return _EXITS[result.status]
+    return EXIT_BY_STATUS[result.status]
 
 
-def _check_flags(arguments: Namespace) -> None:
-    if arguments.work is None and arguments.out is None:
-        raise UsageError("--out is missing. Name the folder that gets review.json.")
-    if arguments.work is None and arguments.step is not None:
-        raise UsageError("--step needs --work, the folder of a run that `referee setup` started.")
-    if arguments.work is not None and (arguments.private or arguments.pull_request):
-        raise UsageError("--work: that run has its inputs. Give them to `referee setup` instead.")
-
-
-def _show(terminal: "Terminal", review: "Review") -> None:
+def _show(terminal: Terminal, review: "Review") -> None:
     checks = review.by_name().items()
-    terminal.table((name, _account(check), _STATES[check.passed]) for name, check in checks)
+    terminal.table((name, _describe_check(check), _STATES[check.passed]) for name, check in checks)
     ending = f"Review {review.status}. The submission's digest is {review.submission}"
     terminal.out.print(ending, soft_wrap=True)
 
 
-def _account(check: "ReviewCheck") -> str:
-    weightiest = sorted(check.evidence, key=lambda item: _EFFECTS.index(item.effect))
-    lines = [_sentence(item) for item in weightiest[:_SHOWN]]
-    if len(weightiest) > _SHOWN:
-        lines.append(f"And {len(weightiest) - _SHOWN} more, in review.json.")
+def _describe_check(check: "ReviewCheck") -> str:
+    gravest_first = sorted(check.evidence, key=lambda item: _EFFECTS.index(item.effect))
+    lines = [_describe_evidence(item) for item in gravest_first[:_MAX_EVIDENCE_SHOWN]]
+    left_out = len(gravest_first) - _MAX_EVIDENCE_SHOWN
+    if left_out > 0:
+        lines.append(f"And {left_out} more, in review.json.")
     if check.reviewer is not None:
-        cited = ", ".join(map(_where, check.reviewer.citations))
+        cited = ", ".join(_describe_place(place) for place in check.reviewer.citations)
         lines.append(f"Reviewer: {check.reviewer.ground.replace('_', ' ')}. {cited}")
     if check.maintainer is not None:
         lines.append(f"Decided by {check.maintainer.by}.")
     return "\n".join(lines)
 
 
-def _sentence(item: "Evidence") -> str:
-    place = f"{_where(item.place)}: " if item.place else ""
-    return place + item.sign.meaning + ("" if item.value is None else f" ({item.value:g})")
+def _describe_evidence(item: "Evidence") -> str:
+    sentence = item.sign.meaning
+    if item.place:
+        sentence = f"{_describe_place(item.place)}: {sentence}"
+    if item.value is not None:
+        sentence += f" ({item.value:g})"
+    return sentence
 
 
-def _where(place: "Place") -> str:
-    return (place.file or f"file {place.number}") + (f":{place.line}" if place.line else "")
+def _describe_place(place: "Place") -> str:
+    file = place.file or f"file {place.number}"
+    return f"{file}:{place.line}" if place.line else file

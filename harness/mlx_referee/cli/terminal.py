@@ -25,6 +25,9 @@ STYLES = {
     "warning": "bold yellow",
     "skipped": "dim",
 }
+EXIT_BY_STATUS = {"passed": Exit.PASSED, "failed": Exit.FAILED, "incomplete": Exit.INCOMPLETE}
+_MAX_QUOTED_LINE = 2000
+_MAX_MESSAGE = 20_000
 
 
 class Terminal(Progress):
@@ -32,9 +35,12 @@ class Terminal(Progress):
 
     def __init__(self) -> None:
         self._live: Live | None = None
-        self._title, self._concealed = "", False
+        self._concealed = False
+        self._title = ""
         self._total: float | None = None
-        self._done = self._began = self._shown = 0.0
+        self._done = 0.0
+        self._began_at = 0.0
+        self._shown_at = 0.0
 
     @cached_property
     def out(self) -> "Console":
@@ -46,8 +52,11 @@ class Terminal(Progress):
 
     def stage(self, title: str, total: float | None = None) -> None:
         self.end_stage()
-        self._title, self._total, self._done = title, total, 0.0
-        self._began = self._shown = monotonic()
+        self._title = title
+        self._total = total
+        self._done = 0.0
+        self._began_at = monotonic()
+        self._shown_at = self._began_at
         logging.getLogger(__name__).debug("%s", title)
         if self._err.is_interactive:
             from rich.live import Live
@@ -59,13 +68,16 @@ class Terminal(Progress):
 
     def advance(self, units: float) -> None:
         self._done += units
-        if monotonic() - self._shown < (REDRAW_SECONDS if self._live else LOG_SECONDS):
+        interval = REDRAW_SECONDS if self._live else LOG_SECONDS
+        if monotonic() - self._shown_at < interval:
             return
-        self._shown = monotonic()
+        self._shown_at = monotonic()
         if self._live:
             self._live.update(self._bar(), refresh=True)
-        elif not self._concealed and (outlook := self._outlook()):
-            self._say(f"  {outlook}")
+        elif not self._concealed:
+            outlook = self._outlook()
+            if outlook:
+                self._say(f"  {outlook}")
 
     def conceal(self) -> None:
         self._concealed = True
@@ -75,14 +87,16 @@ class Terminal(Progress):
     def show_log(self) -> None:
         """Print the package's own log, and no library's: those can hold secrets."""
         logger = logging.getLogger("mlx_referee")
-        logger.handlers, logger.propagate = [_LogHandler(self)], False
+        logger.handlers = [_LogHandler(self)]
+        logger.propagate = False
         logger.setLevel(logging.DEBUG)
 
     def end_stage(self) -> None:
         if self._live:
             self._live.stop()
-            self._say(f"{self._title}: {_duration(monotonic() - self._began)}", "dim")
-        self._live = self._total = None
+            self._say(f"{self._title}: {_duration(monotonic() - self._began_at)}", "dim")
+        self._live = None
+        self._total = None
 
     def note(self, text: str) -> None:
         self.end_stage()
@@ -94,7 +108,7 @@ class Terminal(Progress):
     def quote(self, title: str, text: str) -> None:
         self.note(title)
         for line in _quoted(neutralise(text, len(text))).split("\n"):
-            self._say(line[:2000])
+            self._say(line[:_MAX_QUOTED_LINE])
 
     def error(self, text: str) -> None:
         self.end_stage()
@@ -112,6 +126,7 @@ class Terminal(Progress):
         self._say(remedy or code.remedy, console=console)
 
     def table(self, rows: Iterable[tuple[str, str, str | None]]) -> None:
+        """Print rows of a name, a text, and a state such as "passed" if the row has one."""
         from rich import box
         from rich.table import Table
         from rich.text import Text
@@ -119,8 +134,10 @@ class Terminal(Progress):
         self.end_stage()
         table = Table(box=box.ROUNDED, show_header=False)
         for name, text, state in rows:
-            stated = [Text(state, STYLES.get(state, "bold"))] if state else []
-            table.add_row(Text(name, "bold"), neutralise(text), *stated)
+            cells: list[Text | str] = [Text(name, "bold"), neutralise(text)]
+            if state:
+                cells.append(Text(state, STYLES.get(state, "bold")))
+            table.add_row(*cells)
         self.out.print(table)
 
     def grid(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -129,7 +146,8 @@ class Terminal(Progress):
 
         table = Table(*header, box=box.ROUNDED)
         for row in rows:
-            table.add_row(*map(neutralise, row))
+            cells = [neutralise(cell) for cell in row]
+            table.add_row(*cells)
         self.out.print(table)
 
     def say(self, text: str, style: str = "") -> None:
@@ -141,8 +159,9 @@ class Terminal(Progress):
         self.say(_quoted(neutralise(text)))
 
     def _say(self, text: str, style: str = "", console: "Console | None" = None) -> None:
+        console = console or self._err
         # No wrapping: it could move a stranger's words to the start of a line.
-        (console or self._err).print(neutralise(text, 20_000), style=style, soft_wrap=True)
+        console.print(neutralise(text, _MAX_MESSAGE), style=style, soft_wrap=True)
 
     def _bar(self) -> "Table":
         from rich.progress_bar import ProgressBar
@@ -154,10 +173,11 @@ class Terminal(Progress):
         return row
 
     def _outlook(self) -> str:
+        """Say how much of the stage is done and how long is left, if that is known."""
         if not self._total or not self._done:
             return ""
         share = min(self._done / self._total, 1)
-        left = (monotonic() - self._began) * (1 - share) / share
+        left = (monotonic() - self._began_at) * (1 - share) / share
         return f"{share:.0%}, about {_duration(left)} left"
 
 
@@ -167,7 +187,8 @@ class _LogHandler(logging.Handler):
         self._terminal = terminal
 
     def emit(self, record: logging.LogRecord) -> None:
-        seconds, name = record.relativeCreated / 1e3, record.name.removeprefix("mlx_referee.")
+        seconds = record.relativeCreated / 1e3
+        name = record.name.removeprefix("mlx_referee.")
         self._terminal._say(f"debug {seconds:.2f} s {name}: {record.getMessage()}", "dim")
 
 
