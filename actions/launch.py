@@ -17,6 +17,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 ACTIONS = Path(__file__).resolve().parent
 PYTHONS = ((3, 14), (3, 13), (3, 12), (3, 11))
@@ -27,6 +28,7 @@ BOOT = "import sys; sys.path.insert(0, sys.argv.pop(1)); import mlx_referee.__ma
 
 
 def given(name: str) -> str:
+    """The value of the action's input with this name, or "" if it has none."""
     return os.environ.get(f"INPUT_{name.upper().replace('-', '_')}", "").strip()
 
 
@@ -44,16 +46,34 @@ def models() -> Path:
     return Path(given("models")).expanduser() if given("models") else kept() / "models"
 
 
-def environment(name: str) -> tuple[Path, Path]:
-    """The environment's folder and its pinned requirements. A full one serves every action."""
+class PinnedEnvironment(NamedTuple):
+    """A virtual environment, and the file of pinned requirements that it is built from."""
 
-    def of(kind: str) -> tuple[Path, Path]:
-        pins = ACTIONS / f"requirements-{kind}.txt"
-        python = (Path(sys.executable).resolve(), sys.version, sys.platform, platform.machine())
-        return kept() / f"{kind}-{digest(pins.read_text(), python)}", pins
+    folder: Path
+    pins: Path
 
-    full = of("full")
-    return of("light") if name in WITHOUT_MLX and not (full[0] / "complete").exists() else full
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python"
+
+    @property
+    def completion_mark(self) -> Path:
+        return self.folder / "complete"
+
+
+def pinned_environment(kind: str) -> PinnedEnvironment:
+    pins = ACTIONS / f"requirements-{kind}.txt"
+    python = (Path(sys.executable).resolve(), sys.version, sys.platform, platform.machine())
+    folder = kept() / f"{kind}-{digest(pins.read_text(), python)}"
+    return PinnedEnvironment(folder=folder, pins=pins)
+
+
+def environment_for(name: str) -> PinnedEnvironment:
+    """The environment in which this action runs. A full one serves every action."""
+    full = pinned_environment("full")
+    if name in WITHOUT_MLX and not full.completion_mark.exists():
+        return pinned_environment("light")
+    return full
 
 
 def digest(*parts: object) -> str:
@@ -69,7 +89,7 @@ def output(**values: object) -> None:
 
 
 def locate(name: str) -> None:
-    folder, _ = environment(name)
+    folder = environment_for(name).folder
     hosted = os.environ.get("RUNNER_ENVIRONMENT") != "self-hosted"
     # Forks can read the shared cache, so a model that needs a token stays out of it.
     model = None if given("models") or given("gated") == "true" else pinned_model()
@@ -93,21 +113,24 @@ def pinned_model() -> object:
 
 
 def install(name: str) -> None:
-    folder, pins = environment(name)
+    environment = environment_for(name)
     kept().mkdir(parents=True, exist_ok=True)
     with (kept() / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "complete").exists():
-            subprocess.run([sys.executable, "-I", "-m", "venv", "--clear", folder], check=True)
-            flags = ["--quiet", "--no-deps", "--only-binary=:all:", "--requirement", str(pins)]
-            subprocess.run(
-                [folder / "bin/python", "-I", "-m", "pip", "install", *flags], check=True
-            )
-            (folder / "complete").touch()
+        if not environment.completion_mark.exists():
+            build(environment)
     disposable = os.environ.get("RUNNER_ENVIRONMENT") == "github-hosted"
     if name not in WITHOUT_MLX and disposable and sys.platform == "linux":
         enable_bubblewrap()
         delegate_cgroup()
+
+
+def build(environment: PinnedEnvironment) -> None:
+    subprocess.run([sys.executable, "-I", "-m", "venv", "--clear", environment.folder], check=True)
+    pip_install = [str(environment.python), "-I", "-m", "pip", "install"]
+    only_the_pins = ["--no-deps", "--only-binary=:all:", "--requirement", str(environment.pins)]
+    subprocess.run([*pip_install, "--quiet", *only_the_pins], check=True)
+    environment.completion_mark.touch()
 
 
 def enable_bubblewrap() -> None:
@@ -122,9 +145,11 @@ def enable_bubblewrap() -> None:
 
 def delegate_cgroup() -> None:
     """Lets the referee make groups under the job's own, whose freezer no worker can undo."""
-    lines = Path("/proc/self/cgroup").read_text().splitlines()
-    for own in (Path("/sys/fs/cgroup", line[4:]) for line in lines if line.startswith("0::/")):
-        subprocess.run(["sudo", "chown", str(os.getuid()), own, own / "cgroup.procs"], check=False)
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        if line.startswith("0::/"):
+            group = Path("/sys/fs/cgroup", line.removeprefix("0::/"))
+            owner = str(os.getuid())
+            subprocess.run(["sudo", "chown", owner, group, group / "cgroup.procs"], check=False)
 
 
 def flags() -> dict[str, str]:
@@ -146,7 +171,10 @@ def listed_flags() -> list[str]:
 
 
 def arguments(name: str) -> list[str]:
-    work, chosen, operand = temporary() / "run", flags(), given("challenge")
+    """The command line of `referee NAME`. Operands follow a `--`, so none is read as a flag."""
+    work = temporary() / "run"
+    chosen = flags()
+    operand = given("challenge")
     if name in ON_THE_RUN_FOLDER:
         chosen["--work"] = str(work)
     if name == "validate":
@@ -155,14 +183,19 @@ def arguments(name: str) -> list[str]:
         if any((work / "private").glob("[0-9a-f]" * 64 + ".json")):
             chosen.setdefault("--private", str(work / "private"))
     if name == "merge":
-        chosen["--out"], operand = str(public()), given("shards")
+        chosen["--out"] = str(public())
+        operand = given("shards")
         Path(operand).mkdir(parents=True, exist_ok=True)  # a download of nothing makes no folder
-    words = [name, *sys.argv[3:], *(f"{flag}={value}" for flag, value in chosen.items())]
+    words = [name, *sys.argv[3:]]
+    words += [f"{flag}={value}" for flag, value in chosen.items()]
     words += listed_flags()
-    words += ["--quick"] if given("quick").lower() == "true" else []
+    if given("quick").lower() == "true":
+        words.append("--quick")
     if name == "compare":
-        return [*words, "--", given("base"), given("head")]
-    return [*words, *(["--", operand] if operand else [])]
+        words += ["--", given("base"), given("head")]
+    elif operand:
+        words += ["--", operand]
+    return words
 
 
 def public() -> Path:
@@ -170,16 +203,16 @@ def public() -> Path:
 
 
 def run(name: str) -> None:
-    python = environment(name)[0] / "bin" / "python"
-    if name == "clean" and not (python.parents[1] / "complete").exists():
+    environment = environment_for(name)
+    if name == "clean" and not environment.completion_mark.exists():
         return  # nothing was installed, so nothing has run
     output(public=public())
     os.environ["MLX_REFEREE_CACHE"] = str(temporary() / "cache")
     os.environ["MLX_REFEREE_MODELS"] = str(models())
+    python = str(environment.python)
+    harness = str(ACTIONS.parent / "harness")
     # exec, so that the runner's signals reach the referee when a job is cancelled
-    os.execv(
-        python, [str(python), "-I", "-c", BOOT, str(ACTIONS.parent / "harness"), *arguments(name)]
-    )
+    os.execv(python, [python, "-I", "-c", BOOT, harness, *arguments(name)])
 
 
 def verdict(name: str) -> None:
@@ -190,9 +223,11 @@ def verdict(name: str) -> None:
 def suitable_python() -> str:
     """A runner's default Python can be too old, or newer than the pinned wheels."""
     for major, minor in PYTHONS:
-        cached = kept().parent.glob(f"Python/{major}.{minor}.*/*64/bin/python3")
-        if found := shutil.which(f"python{major}.{minor}") or next(cached, None):
-            return str(found)
+        if on_path := shutil.which(f"python{major}.{minor}"):
+            return on_path
+        in_tool_cache = kept().parent.glob(f"Python/{major}.{minor}.*/*64/bin/python3")
+        if cached := next(in_tool_cache, None):
+            return str(cached)
     sys.exit("mlx-referee needs a Python from 3.11 to 3.14. Put one on the runner's PATH.")
 
 
@@ -201,7 +236,8 @@ if __name__ == "__main__":
         other = suitable_python()
         os.execv(other, [other, "-I", *sys.argv])
     verbs = {"locate": locate, "install": install, "run": run, "verdict": verdict}
+    verb = verbs[sys.argv[1]]
     try:
-        verbs[sys.argv[1]](sys.argv[2])
+        verb(sys.argv[2])
     except subprocess.CalledProcessError:
         sys.exit("The referee could not be installed; the cause is above. It needs venv and pip.")
