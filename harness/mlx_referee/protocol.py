@@ -6,7 +6,7 @@ do not go through the pipe: they lie in shared memory, and the reply gives their
 """
 
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -41,3 +41,11 @@ _encode = msgspec.json.Encoder().encode
 def frame(message: dict[str, Any]) -> bytes:
     body = _encode(message)
     return HEADER.pack(len(body)) + body
+
+
+class Span(NamedTuple):
+    """A part of a step, and the seconds at which it began and ended."""
+
+    name: str
+    began: float
+    ended: float

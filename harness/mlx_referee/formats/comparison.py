@@ -40,7 +40,7 @@ Version 2 leaves out of an interval what a side loses by starting a session, as 
 """
 FIRST_WITH_ORDER_CORRECTION = 2
 
-Line = Annotated[str, Meta(max_length=MAX_TEXT)]
+ShortText = Annotated[str, Meta(max_length=MAX_TEXT)]
 Detail = Annotated[str, Meta(max_length=MAX_DETAIL)]
 Stage = Literal["build", "load", "run"]
 
@@ -48,9 +48,9 @@ Stage = Literal["build", "load", "run"]
 class ComparedSide(Part, frozen=True, kw_only=True):
     """BASE or HEAD, as it was named. Only a git ref has a `commit`."""
 
-    given: Line
+    given: ShortText
     commit: Commit | None
-    engine: Line
+    engine: ShortText
 
 
 class Trouble(Part, frozen=True, kw_only=True):
@@ -94,7 +94,7 @@ class Check(Part, frozen=True, kw_only=True):
 class ModelRecord(Part, frozen=True, kw_only=True):
     """All that was measured with one model, on one machine."""
 
-    model: Line
+    model: ShortText
     revision: Commit | None = None
     machine: Machine | None = None
     imports: Annotated[tuple[Imported, ...], Meta(max_length=64)] = ()
@@ -111,7 +111,7 @@ class Result(Part, frozen=True, kw_only=True):
     `too_slow` says that the whole of it lies beyond `max_slowdown`.
     """
 
-    model: Line
+    model: ShortText
     scenario: Name
     speedup: Positive | None = None
     ci95: tuple[Amount, Amount] | None = None
@@ -136,13 +136,13 @@ class BisectionStep(Part, frozen=True, kw_only=True):
 
 class Suspect(Part, frozen=True, kw_only=True):
     commit: Commit
-    subject: Line
+    subject: ShortText
 
 
 class Bisection(Part, frozen=True, kw_only=True):
     """The first bad commit is among `suspects`. They are several only if some were stepped over."""
 
-    model: Line
+    model: ShortText
     fault: Literal["slower", "another model"]
     commits: Count
     steps: Annotated[tuple[BisectionStep, ...], Meta(max_length=100)]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from mlx_referee.formats.golden import TOP_LOGITS
 
 FloatType = Literal["float32", "float16", "bfloat16"]
-Mask = NDArray[np.bool_]
+ReplyMask = NDArray[np.bool_]
 Decode = Callable[[Sequence[int]], str]
 
 
@@ -67,7 +67,7 @@ class RequestErrors:
     """It differs from `request` where each side writes its own text."""
     positions: NDArray[np.intp]
     """How many tokens the runtime held."""
-    has_reference: Mask
+    has_reference: ReplyMask
     """Whether the reference's reply is known. If not, the baseline's stands in for it."""
     candidate: Errors
     baseline: Errors
@@ -89,7 +89,7 @@ class AllReplies:
 
     candidate: Errors
     baseline: Errors
-    has_reference: Mask
+    has_reference: ReplyMask
     positions: NDArray[np.intp]
     steps: NDArray[np.intp]
 

@@ -10,7 +10,7 @@ from mlx_referee.measure.fidelity import Fault
 from mlx_referee.measure.tokenizer import open_tokenizer
 
 
-class _Place(NamedTuple):
+class _FoundReply(NamedTuple):
     request: RequestErrors
     reply: int
 
@@ -28,16 +28,16 @@ def diagnose(
     return RunError(fault.code, "\n".join([*lines, fault.reason, *more]))
 
 
-def _find(requests: Sequence[RequestErrors], reply: int) -> _Place:
+def _find(requests: Sequence[RequestErrors], reply: int) -> _FoundReply:
     """Find a reply whose number counts through all the requests."""
     for request in requests:
         if reply < len(request.positions):
-            return _Place(request, reply)
+            return _FoundReply(request, reply)
         reply -= len(request.positions)
     raise IndexError(reply)
 
 
-def _describe(bench: Bench, place: _Place) -> list[str]:
+def _describe(bench: Bench, place: _FoundReply) -> list[str]:
     request = place.request.request
     position = int(place.request.positions[place.reply])
     error = place.request.candidate[place.reply]

@@ -6,19 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
+from mlx_referee.protocol import Span
 from mlx_referee.worker.logits import hand_over
 
 _SPANS_A_REPLY = 200
-
-
-class Span(NamedTuple):
-    """A part of a step, and the seconds at which it began and ended."""
-
-    name: str
-    began: float
-    ended: float
 
 
 def profile_step(

@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from time import monotonic
-from typing import NamedTuple
 
 from mlx_referee.contest.commands.baseline import speed_challenge
 from mlx_referee.contest.commands.check import prepared_submission
@@ -20,6 +19,7 @@ from mlx_referee.measure.drivers.fed_tokens.feeder import TokenFeeder
 from mlx_referee.measure.drivers.fed_tokens.requests import FedRequest, Step
 from mlx_referee.measure.runtime import LoadedRuntime, load_runtime
 from mlx_referee.progress import Progress
+from mlx_referee.protocol import Span
 from mlx_referee.storage.bundled import PACKAGE
 from mlx_referee.storage.cache import temporary_folder
 from mlx_referee.storage.files import check_writable_file, write_atomically
@@ -37,14 +37,6 @@ from mlx_referee import Context
 weights = Path({weights!r})
 context = Context({memory}, {max_tokens}, {chunk_tokens}, Path({scratch!r}))
 """
-
-
-class Span(NamedTuple):
-    """A part of a step, or a call in it, with the seconds at which it began and ended."""
-
-    name: str
-    start: float
-    end: float
 
 
 def profile(options: RunOptions, out: Path, progress: Progress) -> list[Row]:
@@ -82,8 +74,8 @@ def _time_parts(runtime: LoadedRuntime, steps: Sequence[Step]) -> dict[str, dict
         whole = monotonic() - began
         parts = seconds[_phase_of(step)]
         for span in spans:
-            parts[span.name].append(span.end - span.start)
-        parts["messages"].append(whole - (spans[-1].end - spans[0].start))
+            parts[span.name].append(span.ended - span.began)
+        parts["messages"].append(whole - (spans[-1].ended - spans[0].began))
     return seconds
 
 
@@ -118,10 +110,10 @@ def self_seconds(spans: Sequence[Span]) -> Counter[str]:
     own: dict[str, float] = defaultdict(float)
     finished: list[Span] = []
     for span in spans:
-        own[span.name] += span.end - span.start
-        while finished and finished[-1].start >= span.start:
+        own[span.name] += span.ended - span.began
+        while finished and finished[-1].began >= span.began:
             inner = finished.pop()
-            own[span.name] -= inner.end - inner.start
+            own[span.name] -= inner.ended - inner.began
         finished.append(span)
     return Counter(own)
 
@@ -130,9 +122,9 @@ def _events(traces: Mapping[str, Sequence[Span]]) -> list[dict[str, object]]:
     """Return the spans in the Trace Event Format, under one outer span for each phase."""
     events: list[dict[str, object]] = []
     for thread, (phase, spans) in enumerate(traces.items(), start=1):
-        origin = min(span.start for span in spans)
-        for span in [Span(phase, origin, spans[-1].end), *spans]:
-            times = {"ts": 1e6 * (span.start - origin), "dur": 1e6 * (span.end - span.start)}
+        origin = min(span.began for span in spans)
+        for span in [Span(phase, origin, spans[-1].ended), *spans]:
+            times = {"ts": 1e6 * (span.began - origin), "dur": 1e6 * (span.ended - span.began)}
             events.append({"name": span.name, "ph": "X", "pid": 1, "tid": thread, **times})
     return events
 

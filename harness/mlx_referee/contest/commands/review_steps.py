@@ -28,8 +28,8 @@ from mlx_referee.contest.tracks.draft.review.facts import (
 from mlx_referee.contest.tracks.draft.review.lineage import Lineage, trace_lineage
 from mlx_referee.contest.tracks.review.files import is_in_submission, name_files, name_on_side
 from mlx_referee.contest.tracks.review.judgement import (
-    Judgement,
     Places,
+    ReviewJudgement,
     judge_checks,
     with_verdicts,
 )
@@ -97,13 +97,15 @@ class ReviewSteps(ABC):
         if options.notes and options.notes.resolve().is_relative_to(options.out.resolve()):
             raise UsageError("--notes: may quote held-out data. Name a file outside --out.")
 
-    def _judge_checks(self, brief: Brief, places: Places) -> Judgement:
+    def _judge_checks(self, brief: Brief, places: Places) -> ReviewJudgement:
         api_key = os.environ.get("ANTHROPIC_API_KEY", "").strip()
         return judge_checks(
             brief, self._challenge.review, places, api_key=api_key, progress=self._progress
         )
 
-    def _make_review(self, judgement: Judgement, paths: Collection[Path], **fields: Any) -> Review:
+    def _make_review(
+        self, judgement: ReviewJudgement, paths: Collection[Path], **fields: Any
+    ) -> Review:
         """Make the review of these files, with the maintainer's verdicts."""
         review = Review(
             status=status_of(judgement.checks.values()),
@@ -121,7 +123,7 @@ class ReviewSteps(ABC):
                 self._progress.warn(f"{name} is not open, so your verdict on it is left out.")
         return review
 
-    def _write_outputs(self, review: Review, judgement: Judgement, facts: object) -> None:
+    def _write_outputs(self, review: Review, judgement: ReviewJudgement, facts: object) -> None:
         """Write the review to --out, and the private notes to --notes, where those were given."""
         if self._options.out is not None:
             deliver(review, self._options.out)

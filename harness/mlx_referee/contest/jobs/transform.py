@@ -58,7 +58,7 @@ def transform_side(context: RunContext, engine: Engine) -> Weights:
     _check_room(context, engine)
     output = transform_weights(context, engine)
     is_baseline = engine == context.baseline
-    weights.store(key, output, engine.weights, context.model_folder, is_baseline)
+    weights.store(key, output, engine.weights, context.model_folder, trusted=is_baseline)
     return _describe(output, cached=False)
 
 

@@ -15,14 +15,14 @@ class CaseTokens(NamedTuple):
     continuation: tuple[int, ...]
 
 
-class Overlap(NamedTuple):
+class Giveaway(NamedTuple):
     """The places of two cases in their list."""
 
     gives_away: int
     given_away: int
 
 
-def first_overlap(cases: Sequence[CaseTokens]) -> Overlap | None:
+def first_overlap(cases: Sequence[CaseTokens]) -> Giveaway | None:
     return next(_overlaps(cases), None)
 
 
@@ -40,28 +40,28 @@ def without_overlaps(cases: Mapping[str, CaseTokens], public: Sequence[CaseToken
         names = [name for n, name in enumerate(names, start=len(public)) if n not in dropped]
 
 
-def _overlaps(cases: Sequence[CaseTokens]) -> Iterator[Overlap]:
+def _overlaps(cases: Sequence[CaseTokens]) -> Iterator[Giveaway]:
     yield from _shared_starts(cases)
     yield from _quotations(cases)
 
 
-def _shared_starts(cases: Sequence[CaseTokens]) -> Iterator[Overlap]:
+def _shared_starts(cases: Sequence[CaseTokens]) -> Iterator[Giveaway]:
     """Find a case whose tokens begin with the whole of another's prompt."""
     whole = sorted((prompt + rest, number) for number, (prompt, rest) in enumerate(cases))
     for number, (prompt, _) in enumerate(cases):
         at = bisect_left(whole, (prompt,))
         for tokens, other in whole[at : at + 2]:
             if other != number and tokens[: len(prompt)] == prompt:
-                yield Overlap(gives_away=other, given_away=number)
+                yield Giveaway(gives_away=other, given_away=number)
 
 
-def _quotations(cases: Sequence[CaseTokens]) -> Iterator[Overlap]:
+def _quotations(cases: Sequence[CaseTokens]) -> Iterator[Giveaway]:
     case_by_stretch: dict[int, int] = {}
     for number, (prompt, rest) in enumerate(cases):
         case_by_stretch |= dict.fromkeys(_stretches(rest) - _stretches(prompt), number)
     for number, (prompt, _) in enumerate(cases):
         if quoted := case_by_stretch.keys() & _stretches(prompt):
-            yield Overlap(gives_away=number, given_away=case_by_stretch[min(quoted)])
+            yield Giveaway(gives_away=number, given_away=case_by_stretch[min(quoted)])
 
 
 def _stretches(tokens: tuple[int, ...]) -> set[int]:

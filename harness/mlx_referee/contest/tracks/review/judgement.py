@@ -40,7 +40,7 @@ class Places:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class ReviewJudgement:
     """`answers` hold the reviewer's own words, which are never published."""
 
     checks: dict[str, ReviewCheck]
@@ -50,7 +50,7 @@ class Judgement:
 
 def judge_checks(
     brief: Brief, rules: ReviewRules, places: Places, *, api_key: str, progress: Progress
-) -> Judgement:
+) -> ReviewJudgement:
     """Settle each check. The reviewer is asked only about those that no evidence has failed."""
     undecided = [
         check
@@ -73,7 +73,7 @@ def judge_checks(
             why_open = FindingCode.NO_OPINION if api_key else FindingCode.NO_REVIEWER
             evidence.append(_public_evidence(Observation(why_open), places))
         checks[check] = settle(evidence, opinion)
-    return Judgement(checks=checks, answers=answers, model=model)
+    return ReviewJudgement(checks=checks, answers=answers, model=model)
 
 
 def with_verdicts(review: Review, verdicts: Mapping[str, MaintainerVerdict]) -> Review:

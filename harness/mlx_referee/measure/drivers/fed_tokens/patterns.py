@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from mlx_referee.measure.accuracy import AllReplies, Mask, RequestErrors, rms
+from mlx_referee.measure.accuracy import AllReplies, ReplyMask, RequestErrors, rms
 
 POSITION_ROWS = 8
 LENGTH_ROWS = 16
@@ -56,7 +56,7 @@ def error_table(requests: Sequence[RequestErrors]) -> list[str]:
     replies = AllReplies.of(requests)
     usual = replies.baseline_error("top")
 
-    def row(label: str, chosen: Mask) -> str:
+    def row(label: str, chosen: ReplyMask) -> str:
         baseline = replies.baseline["top"][chosen & replies.has_reference]
         beside = f"{rms(baseline):.2g}" if len(baseline) else f"~{usual:.2g}"
         return f"{label:>16}  {rms(replies.candidate['top'][chosen]):10.2g}  {beside:>10}"
@@ -81,11 +81,11 @@ def _prompt_lengths(replies: AllReplies) -> NDArray[np.intp]:
     return replies.positions - replies.steps
 
 
-def _standing_out(replies: AllReplies, column: str) -> Mask:
+def _standing_out(replies: AllReplies, column: str) -> ReplyMask:
     """Flag the errors that are well over the baseline's, and not small beside the worst."""
     errors = replies.candidate[column]
     bar = max(4 * replies.baseline_error(column), 1e-3, np.quantile(errors, 0.99) / 30)
-    flags: Mask = errors > bar
+    flags: ReplyMask = errors > bar
     return flags
 
 
@@ -97,7 +97,7 @@ def _grows(replies: AllReplies) -> bool:
     return bool(least < early < middle < late and late > 2.5 * early)
 
 
-def _jump(places: NDArray[np.intp], bad: Mask) -> int | None:
+def _jump(places: NDArray[np.intp], bad: ReplyMask) -> int | None:
     """Return the place before which no reply is bad, if most are from there on."""
     if not bad.any():
         return None
@@ -107,7 +107,7 @@ def _jump(places: NDArray[np.intp], bad: Mask) -> int | None:
     return None
 
 
-def _only_failing_lengths(replies: AllReplies, bad: Mask) -> list[int]:
+def _only_failing_lengths(replies: AllReplies, bad: ReplyMask) -> list[int]:
     """List the prompt lengths with bad replies, if others have none and one has mostly those."""
     lengths = _prompt_lengths(replies)
     decoded = replies.steps >= 0

@@ -20,7 +20,7 @@ from mlx_referee.measure.drivers.shared_noise.judging import (
     naming_the_sampler,
 )
 from mlx_referee.measure.drivers.shared_noise.latency import reader_pace
-from mlx_referee.measure.drivers.shared_noise.replay import Replay
+from mlx_referee.measure.drivers.shared_noise.replay import TextReplay
 from mlx_referee.measure.drivers.shared_noise.streaming import (
     RunningTurn,
     give_noise,
@@ -79,8 +79,8 @@ class SharedNoise:
     def check_form(self, result: TurnResult, trusted: TurnResult) -> None:
         """Every token's form was checked as its turn ended."""
 
-    def collector(self) -> Replay:
-        return Replay(self.bench, self.reference)
+    def collector(self) -> TextReplay:
+        return TextReplay(self.bench, self.reference)
 
     def judge(self, rule: Budget, requests: Sequence[RequestErrors], hidden: bool) -> Judgement:
         baseline = [each.of_the_baseline() for each in requests]

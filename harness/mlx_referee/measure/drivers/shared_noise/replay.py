@@ -39,7 +39,7 @@ class _SessionTexts(NamedTuple):
     pairs: list[PairedCompletions]
 
 
-class Replay:
+class TextReplay:
     """It keeps the texts until their errors are asked for, so the reference loads only once."""
 
     def __init__(self, bench: Bench, reference: Engine) -> None:
