@@ -6,14 +6,18 @@ Then a profile of a whole timed step whose model costs nothing, which is what a 
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 from time import perf_counter
 
 from benchmarks.bench import at_most, dense_context
 from benchmarks.short_cases import altered
-from mlx_referee.measure.runtime import LoadedRuntime, Turn, load_runtime
+from mlx_referee.measure.drivers.fed_tokens.feeder import TokenFeeder
+from mlx_referee.measure.drivers.fed_tokens.requests import Step
+from mlx_referee.measure.runtime import load_runtime
 
-ROUNDS, CALLS = 40, 100
+ROUNDS = 40
+CALLS = 100
 ECHO = "import sys\nfor line in sys.stdin.buffer: sys.stdout.buffer.write(line); sys.stdout.flush()"
 NO_MODEL = """
 class Runtime:
@@ -36,10 +40,10 @@ def microseconds(actions: dict[str, Callable[[], float]]) -> dict[str, float]:
     return {name: 1e6 * median(samples) for name, samples in times.items()}
 
 
-def on_the_clock(runtime: LoadedRuntime) -> float:
+def on_the_clock(feeder: TokenFeeder) -> float:
     """Return what a worker is charged for one step. The referee reads the logits after that."""
-    runtime.take(Turn([5], prefill=True, begins=True))
-    return runtime.elapsed
+    (reply,) = feeder.feed([Step([5], prefill=True, begins=True)])
+    return reply.seconds
 
 
 def main() -> bool:
@@ -63,15 +67,14 @@ def main() -> bool:
             echo.stdout.readline()
             return perf_counter() - began
 
-        frozen.freeze_between_turns()
+        frozen.freeze_between_stints()
+        with_a_freeze = f"with a thaw and a freeze by {context.machine.freezer}"
         found = microseconds(
             {
                 "bare pipe echo": bounce,
-                "protocol round trip": lambda: on_the_clock(protocol),
-                "with 49,152 logits": lambda: on_the_clock(whole),
-                f"with a thaw and a freeze by {context.machine.freezer}": lambda: on_the_clock(
-                    frozen
-                ),
+                "protocol round trip": partial(on_the_clock, TokenFeeder(protocol)),
+                "with 49,152 logits": partial(on_the_clock, TokenFeeder(whole)),
+                with_a_freeze: partial(on_the_clock, TokenFeeder(frozen)),
             }
         )
     for name, value in found.items():
