@@ -23,7 +23,7 @@ from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
 from mlx_referee.measure.drivers.shared_noise.prompts import Drawer, draw_session
 from mlx_referee.measure.drivers.shared_noise.turns import Turn
 from mlx_referee.measure.engine import Contenders, Engine
-from mlx_referee.measure.reference import as_reference
+from mlx_referee.measure.reference import as_reference, require_float32
 from mlx_referee.measure.sessions import SessionSettings, time_sessions
 from mlx_referee.measure.transform import transform_weights
 from mlx_referee.measure.untimed import run_both_untimed, untimed_work
@@ -61,6 +61,8 @@ def _measure(model: ModelBench, base: Engine, head: Engine, work: Work) -> Model
             driver = SharedNoise(bench, reference=as_reference(engines.baseline))
             corpus = None if work.quick else model.corpus
             looks = look_at_both(driver, engines, corpus, together=model.fits_twice)
+            if work.tries_the_reference:
+                require_float32(bench, driver.reference)
             lacks = {side: look.lacks for side, look in looks.items()}
             plan = make_plan(work, bench.on_gpu, bench.max_tokens, lacks)
             record = _after_the_first_look(model.record, looks, plan, work)

@@ -63,6 +63,8 @@ class Work:
     """If not, one worker a side does all the sessions' requests, only to have them checked."""
     probes: bool = True
     """Whether to make the long request that is not timed."""
+    tries_the_reference: bool = False
+    """Whether to load it before any timing, to see that BASE's engine can compute in float32."""
     goes_on: Callable[[ModelRecord], bool] | None = None
     """Says whether to time as many sessions again, after those that the record has."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from msgspec import structs
 
@@ -72,7 +73,7 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
             _refuse_if_left_out(trouble, left_out)
             return conclude(structs.replace(comparison, trouble=trouble))
 
-        work = options.work
+        work = replace(options.work, tries_the_reference=isinstance(sides.base.engine, Path))
         if options.confirms:
             models = len(testbed.models)
             unsettled = partial(looks_too_slow, max_slowdown=options.max_slowdown, models=models)

@@ -44,6 +44,12 @@ def load_reference(bench: Bench, reference: Engine) -> Iterator[LoadedRuntime]:
         yield runtime
 
 
+def require_float32(bench: Bench, reference: Engine) -> None:
+    """Load it only to have it refused now, and not after long work."""
+    with load_reference(bench, reference):
+        pass
+
+
 def _with_room(limits: Limits) -> Limits:
     return structs.replace(
         limits,

@@ -10,7 +10,7 @@ from typing import Generic
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.measure.alternation import Alternation, run_alone
 from mlx_referee.measure.bench import LOAD_WORK, Bench
-from mlx_referee.measure.driver import Driver, ResultT, SessionPlan, TaskT
+from mlx_referee.measure.driver import Driver, ResultT, SessionPlan, Task, TaskT
 from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.measure.runtime import load_runtime
 
@@ -23,6 +23,8 @@ class UntimedRun(Generic[ResultT]):
 
     results: Sequence[ResultT] = ()
     failure: RunError | None = None
+    failed_task: Task | None = None
+    """It is None if the failure came before the first task, as in the load."""
 
     def whole(self) -> Sequence[ResultT]:
         if self.failure is not None:
@@ -55,6 +57,7 @@ def run_untimed(
     If they are `public`, the engine's later workers may be given the kernels that it compiled.
     """
     results = list(done)
+    task = None
     try:
         with load_runtime(bench, engine) as runtime:
             driver.prepare(runtime, plan.noise_seed)
@@ -71,7 +74,7 @@ def run_untimed(
     except RunError as error:
         if error.exit is not Exit.FAILED and error.code is not Code.BASELINE_FAILED:
             raise
-        return UntimedRun(results, error)
+        return UntimedRun(results, error, failed_task=task)
     _log.debug("The %s did %d tasks.", engine.side, len(results))
     return UntimedRun(results)
 
@@ -106,12 +109,12 @@ def run_both_untimed(
         baseline = run_untimed(
             bench.quiet(), driver, engines.baseline, plan, public=True, done=baseline.results
         )
+        if baseline.failure is None:
+            bench.progress.warn("The baseline failed beside the other side, but not when alone.")
     return UntimedPair(baseline, candidate)
 
 
-def results_to_compare(
-    plan: SessionPlan[TaskT], pair: UntimedPair[ResultT], required: int
-) -> Sequence[ResultT]:
+def results_to_compare(pair: UntimedPair[ResultT], required: int) -> Sequence[ResultT]:
     """Return the candidate's results for the tasks that the baseline could do.
 
     Raises RunError if the candidate failed on one of those, or else if the baseline failed on one
@@ -122,8 +125,8 @@ def results_to_compare(
         raise pair.baseline.failure
     failure = pair.candidate.failure
     if failure is not None and len(pair.candidate.results) < possible:
-        label = plan.tasks[len(pair.candidate.results)].label
-        if failure.detail.startswith(label):
+        task = pair.candidate.failed_task
+        if task is None or failure.detail.startswith(task.label):
             raise failure
-        raise RunError(failure.code, f"{label}:\n{failure.detail}")
+        raise RunError(failure.code, f"{task.label}:\n{failure.detail}")
     return pair.candidate.results[:possible]

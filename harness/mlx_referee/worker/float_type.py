@@ -14,9 +14,10 @@ _TELLING_VALUES = 32
 def narrowest_type(logits: Any, state: Any) -> str:
     """Go by the runtime's cache, and by the logits' values, since they may have been widened."""
     if mx := sys.modules.get("mlx.core"):
-        from mlx.utils import tree_flatten
+        from mlx.utils import tree_flatten, tree_map
 
-        leaves: Any = tree_flatten(state)
+        arrays = tree_map(lambda leaf: getattr(leaf, "state", leaf), state)  # mlx-lm's caches
+        leaves: Any = tree_flatten(arrays)
         held = [getattr(leaf, "dtype", None) for _, leaf in leaves]
         for name in ("bfloat16", "float16"):
             if any(isinstance(dtype, mx.Dtype) and dtype == getattr(mx, name) for dtype in held):

@@ -25,9 +25,9 @@ def run_check(
     gate = run_public_gate(context, work, candidate, mode, questions=cases)
     failure = gate.failure
     first_token: Outcome = "skipped"
-    if questions and gate.questions and failure is None:
+    if questions and failure is None:
         question_gate = QuestionGate(context, work.public_driver, questions, gate)
-        failure = question_gate.judge_those_in_the_gate(gate.questions)
+        failure = question_gate.judge_those_in_the_gate()
         first_token = "failed" if failure else "passed"
 
     record = gate.record

@@ -13,12 +13,11 @@ from mlx_referee.formats.questions import CalibratedQuestion
 from mlx_referee.formats.records import BenchmarkRecord, PublicGate
 from mlx_referee.formats.types import Mode
 from mlx_referee.measure.accuracy import RequestErrors
-from mlx_referee.measure.driver import TaskResult
+from mlx_referee.measure.driver import Task, TaskResult
 from mlx_referee.measure.engine import Contenders, Engine
-from mlx_referee.measure.fidelity import Verdict
+from mlx_referee.measure.fidelity import Judgement
 from mlx_referee.measure.untimed import (
     UntimedPair,
-    UntimedRun,
     results_to_compare,
     run_both_untimed,
     untimed_work,
@@ -38,8 +37,8 @@ class GateResult:
     errors: Sequence[RequestErrors] = ()
     baseline: Sequence[TaskResult] = ()
     candidate: Sequence[TaskResult] = ()
-    questions: slice | None = None
-    """Where among those results the questions are, if both sides answered them all."""
+    first_question: int = 0
+    """Where among those results the answers to any questions begin."""
 
 
 def run_public_gate(
@@ -57,20 +56,21 @@ def run_public_gate(
     baseline = pair.baseline.results
     collector = driver.collector()
     try:
-        given = results_to_compare(tasks.plan, pair, required=len(tasks.cases))
+        given = results_to_compare(pair, required=len(tasks.cases) + len(tasks.questions))
         collector.add(tasks.noise_seed, baseline, given)
     except RunError as error:
         if error.exit is not Exit.FAILED:
             raise
         return GateResult(record=BenchmarkRecord(public_gate=_STOPPED), failure=error)
 
-    skipped = min(len(tasks.plan.tasks) - len(baseline), len(tasks.lengths))
-    _warn_if_stopped(context, tasks, pair.baseline, skipped)
+    skipped = tasks.plan.tasks[len(baseline) :]
+    if skipped and pair.baseline.failure is not None:
+        _warn_of_skipped_lengths(context, skipped, pair.baseline.failure)
     errors = collector.errors()
     judgement = driver.judge(budget_rule(context), errors, hidden=False)
     verdict = judgement.verdict
     cases = [each for each in errors if each.has_reference.any()]
-    right = _right_steps(cases, verdict)
+    right = _right_steps(cases, judgement)
     whole = [count == case.has_reference.sum() for count, case in zip(right, cases, strict=True)]
     gate = PublicGate(
         passed=judgement.failure is None,
@@ -78,10 +78,9 @@ def run_public_gate(
         checked_steps=sum(right),
         max_logit_error=storable_error(verdict.largest_error, 2),
         tolerance=verdict.logit_limit,
-        lengths_checked=len(tasks.lengths) - skipped,
-        lengths_skipped=skipped,
+        lengths_checked=len(tasks.lengths) - len(skipped),
+        lengths_skipped=len(skipped),
     )
-    asked = slice(len(tasks.cases), len(tasks.cases) + len(tasks.questions))
     return GateResult(
         record=with_judgement(BenchmarkRecord(public_gate=gate), judgement),
         failure=judgement.failure,
@@ -89,7 +88,7 @@ def run_public_gate(
         errors=errors,
         baseline=baseline,
         candidate=given,
-        questions=asked if asked.stop <= len(baseline) else None,
+        first_question=len(tasks.cases),
     )
 
 
@@ -104,24 +103,20 @@ def _run_both(
     return run_both_untimed(bench, work.public_driver, engines, tasks.plan, together=together)
 
 
-def _warn_if_stopped(
-    context: RunContext, tasks: GateTasks, baseline: UntimedRun[Any], skipped: int
-) -> None:
-    undone = tasks.plan.tasks[len(baseline.results) :]
-    if baseline.failure is None or not undone:
-        return
-    cause = baseline.failure.detail.partition(":")[0]
-    left_out = f"{skipped} of the lengths" if skipped else "the questions"
+def _warn_of_skipped_lengths(context: RunContext, skipped: Sequence[Task], cause: RunError) -> None:
     context.progress.warn(
-        f"The baseline could not do a prompt of {undone[0].prompt_length:,} tokens ({cause}), so"
-        f" {left_out} were skipped. The organiser should check [limits] and"
-        " workload.question_tokens."
+        f"The baseline could not do a prompt of {skipped[0].prompt_length:,} tokens"
+        f" ({cause.detail.partition(':')[0]}), so {len(skipped)} of the lengths were skipped. The"
+        " organiser should check [limits] and workload.question_tokens."
     )
 
 
-def _right_steps(cases: Sequence[RequestErrors], verdict: Verdict) -> list[int]:
+def _right_steps(cases: Sequence[RequestErrors], judgement: Judgement) -> list[int]:
     """Count each case's steps that the reference has, and that come before the faulty reply."""
-    replies_left = verdict.fault.reply if verdict.fault else None
+    fault = judgement.verdict.fault
+    if fault and judgement.sampling:  # sampled tokens are judged together, so none is known right
+        return [0] * len(cases)
+    replies_left = fault.reply if fault else None
     counts = []
     for case in cases:
         counts.append(int(case.has_reference[:replies_left].sum()))

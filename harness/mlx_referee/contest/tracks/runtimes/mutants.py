@@ -80,7 +80,7 @@ class VariantTrials:
         collector = self._driver.collector()
         try:
             pair = UntimedPair(self._baseline, variant)
-            given = results_to_compare(plan, pair, required=len(self._tasks.cases))
+            given = results_to_compare(pair, required=len(self._tasks.cases))
             collector.add(plan.noise_seed, self._baseline.results, given)
         except RunError as error:
             if error.exit is not Exit.FAILED:

@@ -76,10 +76,12 @@ class QuestionGate:
             failure = self._check_answers(plan, given, hidden)
         return Answered(_record(given, len(missed)), self._answers(given), failure)
 
-    def judge_those_in_the_gate(self, asked: slice) -> RunError | None:
+    def judge_those_in_the_gate(self) -> RunError | None:
         """Judge the first tokens of questions that were asked along with the public gate."""
-        missed = self._numbers_with("failed", dict(enumerate(self.public_gate.candidate[asked])))
-        shared = self._numbers_with("failed", dict(enumerate(self.public_gate.baseline[asked])))
+        gate = self.public_gate
+        asked = slice(gate.first_question, gate.first_question + len(self.questions.cases))
+        missed = self._numbers_with("failed", dict(enumerate(gate.candidate[asked])))
+        shared = self._numbers_with("failed", dict(enumerate(gate.baseline[asked])))
         own = [number for number in missed if number not in shared]
         return self._first_token_failure(own) if own else None
 

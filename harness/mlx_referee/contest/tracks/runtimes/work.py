@@ -14,7 +14,7 @@ from mlx_referee.measure.driver import Driver, SessionPlan, Task
 
 @dataclass(frozen=True, kw_only=True)
 class GateTasks:
-    """What a public gate asks, in this order. The baseline has to get through the `cases`."""
+    """What a public gate asks, in this order. The baseline has to get through all but `lengths`."""
 
     title: str
     cases: Sequence[Task]
