@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.bench import DENSE, ROOT, at_most
 from mlx_referee.contest.commands.settings import update_settings
@@ -45,12 +45,13 @@ _IDENTITY = (
     ("user.email", "benchmark@invalid"),
     ("commit.gpgSign", "false"),
 )
-LAYOUT_FAULTS = Path(__file__).with_name("layout_faults.js").read_text()
+LAYOUT_FAULTS = (ROOT / "tests/support/layout_faults.js").read_text()
 
 
 def referee(*arguments: object, allowed: Sequence[int] = (0,)) -> None:
-    command = [sys.executable, "-m", "mlx_referee", *map(str, arguments)]
-    if (code := subprocess.run(command, check=False).returncode) not in allowed:
+    words = [str(argument) for argument in arguments]
+    code = subprocess.run([sys.executable, "-m", "mlx_referee", *words], check=False).returncode
+    if code not in allowed:
         raise SystemExit(f"referee {arguments[0]} exited with {code}.")
 
 
@@ -93,10 +94,12 @@ class Contest:
         self._run(title, commit)
         season = replay(BoardFolder(self.root / "board", self.name).read()).current
         if season and any(listing.run.commit == commit for listing in season.challengers):
-            self._run(title, commit, *([season.holder.run.commit] if season.holder else []))
+            rival = season.holder.run.commit if season.holder else None
+            self._run(title, commit, rival)
 
     def _run(self, title: str, commit: str, rival: str | None = None) -> None:
-        out = self.root / "runs" / f"{self.name}-{len(list(self.root.glob('runs/*'))) + 1}"
+        earlier_runs = list(self.root.glob("runs/*"))
+        out = self.root / "runs" / f"{self.name}-{len(earlier_runs) + 1}"
         flags = [self.source, *self.private, "--ref", commit, "--out", out]
         against = ["--against", rival] if rival else []
         referee("run", *flags, *against, allowed=(0, 1, 3))
@@ -110,7 +113,8 @@ class Contest:
         """Act as the maintainer: the entries are this repository's own."""
         review = read_document(Review, out / "review.json")
         checks = review.checks.by_name().items() if review.checks else ()
-        if verdicts := ",".join(f"{name}=pass" for name, check in checks if check.passed is None):
+        verdicts = ",".join(f"{name}=pass" for name, check in checks if check.passed is None)
+        if verdicts:
             flags = ["--verdicts", verdicts, "--by", AUTHOR, "--digest", review.submission]
             referee("review", self.source, "--out", out, *flags, allowed=(0, 1))
 
@@ -138,12 +142,12 @@ class Contest:
 
 def inspect(root: Path, first: str) -> list[str]:
     """Open every page at both widths, save its picture, and return what is wrong."""
-    board, faults = root / "board", []
-    found = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+    board = root / "board"
+    faults: list[str] = []
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
     with sync_playwright() as playwright:
-        page = (
-            playwright.chromium.launch(executable_path=found).new_context(offline=True).new_page()
-        )
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_context(offline=True).new_page()
         page.on("console", lambda message: faults.append(message.text))
         for path in sorted(board.rglob("*.html")):
             name = "-".join(path.relative_to(board).with_suffix("").parts)
@@ -152,15 +156,23 @@ def inspect(root: Path, first: str) -> list[str]:
                 page.goto(path.as_uri())
                 faults += [f"{name}, {kind}: {fault}" for fault in page.evaluate(LAYOUT_FAULTS)]
                 page.screenshot(path=root / "pictures" / f"{name}-{kind}.png", full_page=True)
-            links = page.evaluate("[...document.links].map(a => a.getAttribute('href'))")
-            local = [link for link in links if not link.startswith(("#", "http"))]
-            faults += [
-                f"{name}: {link} is dead" for link in local if not (path.parent / link).exists()
-            ]
+            faults += [f"{name}: {link} is dead" for link in _dead_links(page, path.parent)]
         page.set_viewport_size({"width": WIDTHS["desktop"], "height": 1000})
         page.goto((board / first / "index.html").as_uri())
         page.screenshot(path=root / "leaderboard.png")
     return faults
+
+
+def _dead_links(page: Page, folder: Path) -> list[str]:
+    links = page.evaluate("[...document.links].map(a => a.getAttribute('href'))")
+    local = [link for link in links if not link.startswith(("#", "http"))]
+    return [link for link in local if not (folder / link).exists()]
+
+
+def _submissions(example: str, given: str) -> list[Path]:
+    if given:
+        return [Path(folder) for folder in given.split(",")]
+    return [ROOT / "fixtures" / folder for folder in ENTRIES.get(example, [])]
 
 
 def main() -> bool:
@@ -176,18 +188,18 @@ def main() -> bool:
     arguments = parser.parse_args()
     root = arguments.folder.resolve()
     root.mkdir(parents=True, exist_ok=True)
-    examples = [example.partition("=") for example in arguments.examples]
-    for name, _, given in examples:
-        contest, usual = Contest(root, name), ENTRIES.get(name, [])
+    names = []
+    for example in arguments.examples:
+        name, _, given = example.partition("=")
+        names.append(name)
+        contest = Contest(root, name)
         if not contest.source.exists():
             contest.create(arguments.model, arguments.set)
-            folders = (
-                map(Path, given.split(",")) if given else (ROOT / "fixtures" / f for f in usual)
-            )
-            for folder in (None, *folders):
+            contest.enter(folder=None)
+            for folder in _submissions(name, given):
                 contest.enter(folder)
         referee("board", "build", contest.source, "--data", root / "board")
-    faults = inspect(root, examples[0][0])
+    faults = inspect(root, first=names[0])
     print(*faults, f"The pictures are in {root / 'pictures'}.", sep="\n")
     return at_most("faults on the pages", len(faults), 0)
 

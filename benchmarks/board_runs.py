@@ -3,6 +3,7 @@
 import hashlib
 from datetime import UTC, datetime, timedelta
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,6 +22,8 @@ from mlx_referee.formats.timings import Bootstrap, PhaseEstimates
 from mlx_referee.stats import paired_estimate, ratio_estimate
 
 BASELINE = "0" * 64
+NOISE = 0.0115
+"""A session's standard deviation on two shared cores. See docs/noise.md."""
 _EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 _DIGESTS = replace(Digests(**dict.fromkeys(Digests.__struct_fields__, BASELINE)), rival=None)
 _MACHINE = Machine(
@@ -71,6 +74,13 @@ _PASSED = Score(
 )
 
 
+class SimulatedEntry(NamedTuple):
+    code: str
+    """It stands for the submission's files."""
+    speed: float
+    """Its true speedup."""
+
+
 class Runner:
     """Each session's log ratio is the truth plus normal noise with the deviation `noise`.
 
@@ -79,24 +89,32 @@ class Runner:
     """
 
     def __init__(self, seed: int, noise: float, sessions: int = 8, drift: float = 0) -> None:
-        self._draw, self._numbers = np.random.default_rng(seed), count(1)
-        self._noise, self._sessions, self._drift = noise, sessions, drift
+        self._draw = np.random.default_rng(seed)
+        self._numbers = count(1)
+        self._noise = noise
+        self._sessions = sessions
+        self._drift = drift
 
     def run(
-        self, code: str, speed: float, rival: tuple[str, float] | None = None, plotted: bool = False
+        self, entry: SimulatedEntry, rival: SimulatedEntry | None = None, plotted: bool = False
     ) -> BoardRun:
-        """Make a run. `code` stands for a submission's files, and `speed` is its true speedup.
-
-        A `plotted` run also has its sessions, which take far longer to make.
-        """
+        """Make a run. A `plotted` one also has its sessions, which take far longer to make."""
         number = next(self._numbers)
-        truth = speed / rival[1] if rival else speed * np.exp(self._draw.normal(0, self._drift))
-        found = paired_estimate(ratios := self._ratios(truth))
-        digests = replace(_DIGESTS, submission=_digest(code), rival=rival and _digest(rival[0]))
-        match = rival and HeadToHead(rival=_digest(rival[0]), ratio=found.ratio, ci95=found.ci95)
+        if rival:
+            truth = entry.speed / rival.speed
+        else:
+            truth = entry.speed * np.exp(self._draw.normal(0, self._drift))
+        ratios = self._ratios(truth)
+        found = paired_estimate(ratios)
+        digests = replace(_DIGESTS, submission=_digest(entry.code))
+        match = None
+        if rival:
+            digests = replace(digests, rival=_digest(rival.code))
+            match = HeadToHead(rival=_digest(rival.code), ratio=found.ratio, ci95=found.ci95)
         started = (_EPOCH + timedelta(hours=15 * number)).strftime("%Y-%m-%dT%H:%M:%SZ")
         metrics = replace(_PASSED.metrics, timestamp=started, commit=digests.submission[:40])
         if plotted:
+            passed_floors = None if rival else found.ratio >= 0.95
             metrics = replace(
                 metrics,
                 baseline_decode_seconds_per_token=0.1,
@@ -104,14 +122,14 @@ class Runner:
                 decode_seconds_per_token=0.1 / found.ratio,
                 prefill_seconds_per_token=0.1 / found.ratio,
                 fidelity=_FIDELITY,
-                passed_decode_speedup_floor=None if rival else found.ratio >= 0.95,
-                passed_prefill_speedup_floor=None if rival else found.ratio >= 0.95,
+                passed_decode_speedup_floor=passed_floors,
+                passed_prefill_speedup_floor=passed_floors,
             )
         return BoardRun(
             id=str(number),
             started=started,
             commit=metrics.commit,
-            origin=Origin(author=f"author-of-{code}"),
+            origin=Origin(author=f"author-of-{entry.code}"),
             conditions=Conditions(baseline=BASELINE, bundle=BASELINE, runner="simulated"),
             attempts=20,
             season="",
@@ -128,7 +146,7 @@ class Runner:
         )
 
     def estimates(self, speed: float) -> Estimates:
-        """Sessions for a page to plot."""
+        """Make sessions for a page to plot."""
         return _estimates(self._ratios(speed))
 
     def _ratios(self, truth: float) -> list[float]:

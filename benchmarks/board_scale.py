@@ -1,31 +1,35 @@
 """How `referee board build` grows: the whole command, from a log on disk to a site made afresh."""
 
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from benchmarks.bench import DENSE, REFEREE, at_most
-from benchmarks.board_runs import Runner
-from benchmarks.footprint import seconds_of
+from benchmarks.bench import DENSE, REFEREE, at_most, seconds_of
+from benchmarks.board_runs import NOISE, Runner, SimulatedEntry
 from mlx_referee.formats.documents import encode
 from mlx_referee.leaderboard.backends import claim
 
-SIZES = (1_000, 10_000)
+FEW_ENTRIES = 1_000
+MANY_ENTRIES = 10_000
 
 
 def write_log(root: Path, entries: int) -> None:
     """Scores creep up, and every hundredth entry gets a confirming run."""
-    runner, log = Runner(seed=8, noise=0.0115), root / "dense" / "log"
-    estimates, holder, runs = runner.estimates(1.25), None, []
+    runner = Runner(seed=8, noise=NOISE)
+    estimates = runner.estimates(speed=1.25)
+    holder = None
+    runs = []
     for number in range(entries):
-        code = (f"entry-{number}", 1.1 + 0.05 * (number // 100))
-        runs.append(runner.run(*code))
+        entry = SimulatedEntry(f"entry-{number}", speed=1.1 + 0.05 * (number // 100))
+        runs.append(runner.run(entry))
         if number % 100 == 0:
-            runs.append(runner.run(*code, rival=holder))
-            holder = code
+            runs.append(runner.run(entry, rival=holder))
+            holder = entry
     claim(root, "the board")
+    log = root / "dense" / "log"
     log.mkdir(parents=True)
     for number, run in enumerate(runs, start=1):
         assert run.score is not None
@@ -33,15 +37,20 @@ def write_log(root: Path, entries: int) -> None:
         (log / f"{number:06}-run.json").write_bytes(encode(plotted))
 
 
+def build_seconds(entries: int) -> float:
+    with tempfile.TemporaryDirectory() as root:
+        write_log(Path(root), entries)
+        command = [REFEREE, "board", "build", str(DENSE), "--data", root]
+        seconds = seconds_of(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
+        size = sum(path.stat().st_size for path in Path(root).rglob("*"))
+    print(f"{entries:,} entries: {seconds:.1f} s, {size / 1e6:.0f} MB", flush=True)
+    return seconds
+
+
 def main() -> bool:
-    times = []
-    for entries in SIZES:
-        with tempfile.TemporaryDirectory() as root:
-            write_log(Path(root), entries)
-            times.append(seconds_of(REFEREE, "board", "build", str(DENSE), "--data", root))
-            size = sum(path.stat().st_size for path in Path(root).rglob("*")) / 1e6
-            print(f"{entries:,} entries: {times[-1]:.1f} s, {size:.0f} MB", flush=True)
-    return at_most("the larger build over the smaller", times[1] / times[0], 12)
+    smaller = build_seconds(FEW_ENTRIES)
+    larger = build_seconds(MANY_ENTRIES)
+    return at_most("the larger build over the smaller", larger / smaller, 12)
 
 
 if __name__ == "__main__":

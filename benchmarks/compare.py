@@ -12,25 +12,32 @@ import subprocess
 import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from statistics import stdev
 from time import monotonic
+from typing import NamedTuple
 
-from benchmarks import planted
+from tests.support import planted
+
 from benchmarks.bench import REFEREE, at_least, at_most, dense_context, like_a_worker
 from mlx_referee.compare import wording
-from mlx_referee.compare.conclusion import session_speedups, timed_names
+from mlx_referee.compare.conclusion import speedup_over, timed_names
 from mlx_referee.formats.comparison import FILE_NAME, Comparison
 from mlx_referee.formats.documents import read_document
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MLX_LM, MLX = ("0.31.3", "0.32.0", "0.32.1", "0.32.2"), ("0.32.4", "0.32.5")
-NEWEST = f"mlx-lm=={MLX_LM[-1]}"
+MLX_LM = ("mlx-lm==0.31.3", "mlx-lm==0.32.0", "mlx-lm==0.32.1", "mlx-lm==0.32.2")
+MLX = ("mlx==0.32.4", "mlx==0.32.5")
+NEWEST = MLX_LM[-1]
 PLACES = {"slowdown": 10, "sampler": 3, "cache": 12, "leak": 6}
+"""Which of the commits has each fault."""
 # mlx_lm.benchmark would run a 16-bit model in 16 bits, which is far slower on a CPU.
 STOCK = """
-import sys, mlx.core as mx, mlx_lm.benchmark as tool
+from mlx_referee.worker.blas import load_tuned_blas
+load_tuned_blas()
+import mlx.core as mx, mlx_lm.benchmark as tool
 def load(*args, _stock=tool.load, **options):
     loaded = _stock(*args, **options)
     loaded[0].set_dtype(mx.float32)
@@ -40,81 +47,104 @@ tool.main()
 """
 
 
-def compare(base: str, head: str, *flags: str) -> tuple[Comparison, float]:
+class TimedComparison(NamedTuple):
+    comparison: Comparison
+    seconds: float
+
+
+def compare(base: str, head: str, *flags: str) -> TimedComparison:
     with tempfile.TemporaryDirectory() as out:
-        began = monotonic()
         command = [REFEREE, "compare", base, head, "--out", out, *flags]
-        print(subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout, flush=True)
-        return read_document(Comparison, Path(out, FILE_NAME)), monotonic() - began
+        began = monotonic()
+        finished = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+        seconds = monotonic() - began
+        print(finished.stdout, flush=True)
+        return TimedComparison(read_document(Comparison, Path(out, FILE_NAME)), seconds)
 
 
 def releases(arguments: Namespace) -> bool:
-    pins = [[f"mlx-lm=={each}" for each in MLX_LM], [f"mlx=={each}" for each in MLX]]
-    pairs = [pair for versions in pins for pair in pairwise(versions)]
-    found = [compare(*pair, "--model", arguments.model, *arguments.flags) for pair in pairs]
-    for (base, head), (table, seconds) in zip(pairs, found, strict=True):
-        cells = " | ".join(row[1] for row in wording.sections(table)[0].rows)
-        print(f"| {base} | {head} | {cells} | {table.same_model} | {seconds:.0f} s |")
-    return at_most("Minutes for a comparison", max(seconds for _, seconds in found) / 60, 5)
+    lines = []
+    longest = 0.0
+    for base, head in (*pairwise(MLX_LM), *pairwise(MLX)):
+        comparison, seconds = compare(base, head, "--model", arguments.model, *arguments.flags)
+        cells = " | ".join(row.speedup for row in wording.sections(comparison)[0].rows)
+        lines.append(f"| {base} | {head} | {cells} | {comparison.same_model} | {seconds:.0f} s |")
+        longest = max(longest, seconds)
+    print("\n".join(lines))
+    return at_most("Minutes for a comparison", longest / 60, 5)
 
 
 def same(arguments: Namespace) -> bool:
     flags = ["--model", arguments.model, *arguments.flags]
-    tables = [compare(NEWEST, NEWEST, *flags)[0] for _ in range(arguments.runs)]
-    rows = [row for table in tables for row in table.results + table.overall]
+    comparisons = [compare(NEWEST, NEWEST, *flags).comparison for _ in range(arguments.runs)]
+    rows = [row for each in comparisons for row in each.results + each.overall]
     print(f"{sum(row.change != 'unclear' for row in rows)} of {len(rows)} rows show a change")
-    return at_most("False alarms", sum(table.status != "passed" for table in tables), 0)
+    return at_most("False alarms", sum(each.status != "passed" for each in comparisons), 0)
 
 
 def spread(arguments: Namespace) -> bool:
     """Compare the standard errors of two estimates of a ratio that is truly 1."""
-    table, seconds = compare(NEWEST, NEWEST, "--model", MODEL)
-    ours = _standard_error(session_speedups(table.models[0], timed_names(table.models[0])))
+    comparison, seconds = compare(NEWEST, NEWEST, "--model", MODEL, *arguments.flags)
+    (record,) = comparison.models
+    referee = _standard_error(speedup_over(record.sessions, timed_names(record)).by_session)
+    ratios = _stock_ratios(seconds)
+    stock = _standard_error(ratios)
+    print(f"In {seconds:.0f} s: {referee:.2%}, and {stock:.2%} over {len(ratios)} stock pairs")
+    return at_most("Spread over that of mlx_lm.benchmark", referee / stock, 0.25)
+
+
+def _stock_ratios(seconds: float) -> list[float]:
+    """Run mlx_lm.benchmark in pairs for this long, and return each pair's ratio."""
+    ratios = []
     with dense_context() as (context, _):
-        boot = "from mlx_referee.worker.blas import load_tuned_blas; load_tuned_blas()"
-        command = [sys.executable, "-c", boot + STOCK, "--model", str(context.reference)]
+        command = [sys.executable, "-c", STOCK, "--model", str(context.model_folder)]
         # Many short pairs suit it best, and only they show its spread.
         command += ["--prompt-tokens", "96", "--generation-tokens", "14", "--num-trials", "3"]
-        began, ratios = monotonic(), []
-        while monotonic() - began < seconds:
-            one, other = (_stock_speed(command, like_a_worker(context)) for _ in range(2))
-            ratios.append(one / other)
-    theirs = _standard_error(ratios)
-    print(f"In {seconds:.0f} s: {ours:.2%}, and {theirs:.2%} over {len(ratios)} stock pairs")
-    return at_most("Spread over that of mlx_lm.benchmark", ours / theirs, 0.25)
+        end = monotonic() + seconds
+        while monotonic() < end:
+            first = _stock_speed(command, like_a_worker(context))
+            second = _stock_speed(command, like_a_worker(context))
+            ratios.append(first / second)
+    return ratios
 
 
 def _stock_speed(command: list[str], env: dict[str, str]) -> float:
     averages = subprocess.check_output(command, env=env, text=True).splitlines()[-1]
-    prompt, generation = map(float, re.findall(r"_tps=([\d.]+)", averages))
-    return math.sqrt(prompt * generation)
+    prefill, decode = re.findall(r"_tps=([\d.]+)", averages)
+    return math.sqrt(float(prefill) * float(decode))
 
 
-def _standard_error(ratios: list[float]) -> float:
-    return stdev(map(math.log, ratios)) / math.sqrt(len(ratios))
+def _standard_error(ratios: Sequence[float]) -> float:
+    return stdev(math.log(ratio) for ratio in ratios) / math.sqrt(len(ratios))
 
 
 def faults(arguments: Namespace) -> bool:
     named = 0
     with tempfile.TemporaryDirectory() as folder:
         planted.make_repository(Path(folder))
+        flags = ["--repo", folder, "--model", arguments.model, "--bisect", *arguments.flags]
         for fault in arguments.faults:
-            commits = planted.plant(Path(folder), fault, {PLACES[fault]: fault})
-            flags = ["--repo", folder, "--model", arguments.model, "--bisect", *arguments.flags]
-            table, seconds = compare("main", fault, *flags)
-            suspects = [each.commit for each in table.bisection.suspects] if table.bisection else []
-            named += (right := suspects == [commits[PLACES[fault]]])
-            print(f"{fault}: {table.status}, named: {right}, in {seconds:.0f} s", flush=True)
+            place = PLACES[fault]
+            commits = planted.plant(Path(folder), branch=fault, faults={place: fault})
+            comparison, seconds = compare("main", fault, *flags)
+            suspects = comparison.bisection.suspects if comparison.bisection else ()
+            is_named = [each.commit for each in suspects] == [commits[place]]
+            named += is_named
+            print(f"{fault}: {comparison.status}, named: {is_named}, {seconds:.0f} s", flush=True)
     return at_least("Faults whose commit was named", named, len(arguments.faults))
 
 
-if __name__ == "__main__":
-    MEASUREMENTS = {"releases": releases, "same": same, "spread": spread, "planted": faults}
+def main() -> bool:
+    measurements = {"releases": releases, "same": same, "spread": spread, "planted": faults}
     parser = ArgumentParser(description=__doc__, epilog="Other flags go to referee compare.")
-    parser.add_argument("name", choices=MEASUREMENTS)
+    parser.add_argument("name", choices=measurements)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--faults", nargs="+", choices=PLACES, default=list(PLACES))
-    known, flags = parser.parse_known_args()
-    known.flags = flags
-    sys.exit(0 if MEASUREMENTS[known.name](known) else 1)
+    arguments, other_flags = parser.parse_known_args()
+    arguments.flags = other_flags
+    return measurements[arguments.name](arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

@@ -1,7 +1,8 @@
 """How often each interval holds the true speedup, in seeded simulations of a noisy machine."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,12 +10,16 @@ from numpy.typing import NDArray
 from benchmarks.bench import at_least
 from mlx_referee.stats import paired_estimate, ratio_estimate
 
-SEED, RUNS, BOOTSTRAP_RUNS, TOKENS, SPEEDUP = 2026, 6000, 300, 64, 1.03
+SEED = 2026
+RUNS = 6000
+BOOTSTRAP_RUNS = 300
+TOKENS = 64
+BURST_STEPS = 5
+SPEEDUP = 1.03
 SESSIONS = (2, 3, 4, 6, 8, 15, 30)
-Times = NDArray[np.float64]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class World:
     """Each figure is a standard deviation of a logarithm, or a chance."""
 
@@ -26,62 +31,93 @@ class World:
     machine: float = 0
 
 
+_EVERYTHING = World(drift=0.02, bursts=0.02, heavy_tails=True, process=0.015, first_side=0.02)
 WORLDS = {
     "drift": World(drift=0.02),
     "bursts": World(bursts=0.02),
     "heavy tails": World(heavy_tails=True),
     "process offsets": World(process=0.015, first_side=0.02),
-    "all, one machine": World(0.02, 0.02, True, 0.015, 0.02),
-    "all, 2 to 5 machines": World(0.02, 0.02, True, 0.015, 0.02, 0.02),
+    "all, one machine": _EVERYTHING,
+    "all, 2 to 5 machines": replace(_EVERYTHING, machine=0.02),
 }
 
 
-def simulate(world: World, sessions: int, random: np.random.Generator) -> tuple[Times, list[int]]:
-    """Each session's seconds for the baseline and the candidate, and its machine."""
-    turns = (sessions, 2 * TOKENS)
-    logs = np.cumsum(random.normal(0, world.drift, turns), axis=1)
-    logs += 0.03 * (
-        random.standard_t(2.5, turns) if world.heavy_tails else random.normal(size=turns)
-    ).clip(-30, 100)
-    started = np.cumsum(random.random(turns) < world.bursts, axis=1)
-    logs += 0.6 * (started > np.pad(started, ((0, 0), (5, 0)))[:, :-5])  # five turns each
-    order = np.resize([False, True, True, False], 2 * TOKENS)
-    seconds = np.stack([np.exp(logs[:, side]).sum(axis=1) for side in (~order, order)], axis=1)
-    seconds *= np.exp(random.normal(0, world.process, (sessions, 2)))
-    count = min(int(random.integers(2, 6)), sessions) if world.machine else 1
-    machines = np.arange(sessions) % count
-    seconds[:, 1] *= np.exp(random.normal(0, world.machine, count))[machines] / SPEEDUP
-    seconds[np.arange(sessions), _first(sessions, count)] *= np.exp(world.first_side)
-    return seconds, machines.tolist()
+class SimulatedRun(NamedTuple):
+    """Each field has an item for each session."""
+
+    baseline_seconds: NDArray[np.float64]
+    candidate_seconds: NDArray[np.float64]
+    machines: list[int]
+    first_sides: list[str]
 
 
-def _first(sessions: int, machines: int) -> NDArray[np.int64]:
-    index = np.arange(sessions)
-    return (index // machines + index % machines) % 2
+def step_seconds(world: World, sessions: int, random: np.random.Generator) -> NDArray[np.float64]:
+    """Return a row for each session, with both sides' steps in the order of time."""
+    shape = (sessions, 2 * TOKENS)
+    logs = np.cumsum(random.normal(0, world.drift, shape), axis=1)
+    jitter = random.standard_t(2.5, shape) if world.heavy_tails else random.normal(size=shape)
+    logs += 0.03 * jitter.clip(-30, 100)
+    bursts_begun = np.cumsum(random.random(shape) < world.bursts, axis=1)
+    bursts_ended = np.pad(bursts_begun, ((0, 0), (BURST_STEPS, 0)))[:, :-BURST_STEPS]
+    logs += 0.6 * (bursts_begun > bursts_ended)
+    return np.exp(logs)
 
 
-def coverage(world: World, sessions: int) -> tuple[float, float]:
-    random, verdict, bootstrap = np.random.default_rng([SEED, sessions]), 0, 0
-    for run in range(RUNS):
-        seconds, machines = simulate(world, sessions, random)
-        orders = list(map(str, _first(sessions, max(machines) + 1)))
-        low, high = paired_estimate((seconds[:, 0] / seconds[:, 1]).tolist(), machines, orders).ci95
+def simulate(world: World, sessions: int, random: np.random.Generator) -> SimulatedRun:
+    steps = step_seconds(world, sessions, random)
+    is_candidates = np.resize([False, True, True, False], 2 * TOKENS)
+    offsets = np.exp(random.normal(0, world.process, (sessions, 2)))
+    baseline = steps[:, ~is_candidates].sum(axis=1) * offsets[:, 0]
+    candidate = steps[:, is_candidates].sum(axis=1) * offsets[:, 1]
+
+    machine_count = min(int(random.integers(2, 6)), sessions) if world.machine else 1
+    rounds, machines = np.divmod(np.arange(sessions), machine_count)
+    candidate *= np.exp(random.normal(0, world.machine, machine_count))[machines] / SPEEDUP
+
+    candidate_is_first = (rounds + machines) % 2 == 1
+    baseline[~candidate_is_first] *= np.exp(world.first_side)
+    candidate[candidate_is_first] *= np.exp(world.first_side)
+    return SimulatedRun(
+        baseline_seconds=baseline,
+        candidate_seconds=candidate,
+        machines=machines.tolist(),
+        first_sides=["candidate" if is_first else "baseline" for is_first in candidate_is_first],
+    )
+
+
+class Coverage(NamedTuple):
+    """The share of runs in which each interval held the truth."""
+
+    verdict: float
+    bootstrap: float
+
+
+def coverage(world: World, sessions: int) -> Coverage:
+    random = np.random.default_rng([SEED, sessions])
+    verdict = 0
+    bootstrap = 0
+    for number in range(RUNS):
+        run = simulate(world, sessions, random)
+        ratios = (run.baseline_seconds / run.candidate_seconds).tolist()
+        low, high = paired_estimate(ratios, run.machines, run.first_sides).ci95
         verdict += low <= SPEEDUP <= high
-        if run < BOOTSTRAP_RUNS:
-            control, current = ((TOKENS / side[:, None]).tolist() for side in seconds.T)
-            low, high = ratio_estimate(current, control).ci95
+        if number < BOOTSTRAP_RUNS:
+            baseline_rates = [[TOKENS / seconds] for seconds in run.baseline_seconds]
+            candidate_rates = [[TOKENS / seconds] for seconds in run.candidate_seconds]
+            low, high = ratio_estimate(candidate_rates, baseline_rates).ci95
             bootstrap += low <= SPEEDUP <= high
-    return verdict / RUNS, bootstrap / BOOTSTRAP_RUNS
+    return Coverage(verdict=verdict / RUNS, bootstrap=bootstrap / BOOTSTRAP_RUNS)
 
 
 def main() -> bool:
     print(f"The verdict's coverage, then the bootstrap's, by sessions: {SESSIONS}")
-    worst = 1.0
+    verdicts = []
     for name, world in WORLDS.items():
-        cells = [coverage(world, sessions) for sessions in SESSIONS]
-        print(f"| {name} |", " | ".join(f"{100 * a:.1f}, {100 * b:.0f}" for a, b in cells), "|")
-        worst = min(worst, *(verdict for verdict, _ in cells))
-    return at_least("The verdict's lowest coverage", worst, 0.94)
+        row = [coverage(world, sessions) for sessions in SESSIONS]
+        cells = [f"{100 * each.verdict:.1f}, {100 * each.bootstrap:.0f}" for each in row]
+        print(f"| {name} | {' | '.join(cells)} |")
+        verdicts += [each.verdict for each in row]
+    return at_least("The verdict's lowest coverage", min(verdicts), 0.94)
 
 
 if __name__ == "__main__":

@@ -6,73 +6,75 @@ The narrow gate is the candidate alone on the public golden. The wide one adds t
 other lengths, and the replay of the short answers. Two sessions are timed, and stand for all eight.
 """
 
+import dataclasses
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 from time import monotonic
 
-import msgspec
-from mlx_referee.contest.tracks.speed.gate import run_public_gate
-from mlx_referee.contest.tracks.speed.questions import run_question_gate
+from msgspec.structs import replace
 
-from benchmarks.bench import DENSE, REFEREE, at_most, dense_context
+from benchmarks.bench import DENSE, REFEREE, Stopwatch, at_most, dense_context, seconds_of
 from benchmarks.short_cases import altered
-from mlx_referee.contest.tracks.speed.noise_sample import time_plan
+from mlx_referee.contest.tracks.runtimes.benchmark import time_outside_a_run
+from mlx_referee.contest.tracks.runtimes.gate import run_public_gate
+from mlx_referee.contest.tracks.runtimes.question_gate import QuestionGate
+from mlx_referee.contest.tracks.speed.work import SpeedWork
 from mlx_referee.formats.challenge import PUBLIC_QUESTIONS
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet
-from mlx_referee.measure.untimed import answer
-from mlx_referee.progress import Progress
+from mlx_referee.measure.driver import SessionPlan
+from mlx_referee.measure.drivers.fed_tokens.requests import FedRequest
+from mlx_referee.measure.untimed import run_untimed
+
+TIMED_SESSIONS = 2
 
 
-class Stopwatch(Progress):
-    def __init__(self) -> None:
-        self.starts: list[float] = []
-
-    def stage(self, title: str, total: float | None = None) -> None:
-        self.starts.append(monotonic())
-
-
-def seconds_of(action: Callable[[], object]) -> float:
-    began = monotonic()
-    action()
-    return monotonic() - began
+def seconds_after_an_edit(contest: Path, *command: str) -> float:
+    """Time a command that cannot find the submission's transform in the cache."""
+    with (contest / "submission/runtime.py").open("a") as runtime:
+        runtime.write(f"# {monotonic()}\n")
+    return seconds_of(lambda: subprocess.run([REFEREE, *command, contest], check=True))
 
 
 def check() -> bool:
-    """Each command follows an edit, so neither finds the submission's transform in the cache."""
     with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(shutil.copytree(DENSE, Path(temporary, "dense")))
-
-        def after_an_edit(*words: str) -> float:
-            with (folder / "submission/runtime.py").open("a") as runtime:
-                runtime.write(f"# {monotonic()}\n")
-            return seconds_of(lambda: subprocess.run([REFEREE, *words, folder], check=True))
-
-        before, quick, after = (
-            after_an_edit(*w.split()) for w in ("check", "run --quick", "check")
-        )
+        contest = Path(temporary, "dense")
+        shutil.copytree(DENSE, contest)
+        before = seconds_after_an_edit(contest, "check")
+        quick = seconds_after_an_edit(contest, "run", "--quick")
+        after = seconds_after_an_edit(contest, "check")
     print(f"check {before:.1f} s and {after:.1f} s, run --quick {quick:.1f} s")
     return at_most("check over run --quick", (before + after) / 2 / quick, 1 / 3)
 
 
 def official() -> bool:
     questions = read_document(QuestionSet, DENSE / PUBLIC_QUESTIONS)
-    with dense_context() as (context, golden), altered(context) as twin:
-        narrow = seconds_of(lambda: answer(context, twin, golden.cases, "").whole())
-        timed = replace(context, progress=(watch := Stopwatch()))
-        gate = run_public_gate(timed, twin, golden, "official")
+    watch = Stopwatch()
+    with dense_context() as (unwatched, golden), altered(unwatched) as candidate:
+        context = dataclasses.replace(unwatched, progress=watch)
+        work = SpeedWork(context, golden)
         plan = context.challenge.official
-        time_plan(timed, twin, golden, msgspec.structs.replace(plan, sessions=2))
-        failures = gate.failure, run_question_gate(timed, twin, questions, gate)[2]
-    assert failures == (None, None)
-    wide, two, asking, replay = (b - a for a, b in pairwise([*watch.starts, monotonic()]))
-    sessions = two / 2 * plan.sessions
+
+        watch.stage("The narrow gate")
+        cases = SessionPlan(tasks=[FedRequest.of(case) for case in golden.cases])
+        run_untimed(context, work.public_driver, candidate, cases).whole()
+        gate = run_public_gate(context, work, candidate, "official")
+        assert gate.failure is None
+        time_outside_a_run(context, work, candidate, replace(plan, sessions=TIMED_SESSIONS))
+        question_gate = QuestionGate(context, work.public_driver, questions, gate)
+        answered = question_gate.run(candidate, hidden=False)
+        assert answered.failure is None
+        watch.stop()
+
+    narrow = watch.seconds_in("The narrow gate")
+    wide = watch.seconds_in("Checking against the public golden")
+    sessions = watch.seconds_in("Timing") / TIMED_SESSIONS * plan.sessions
+    asking = watch.seconds_in("Asking the candidate")
+    replay = watch.seconds_in("Asking the baseline")
+    assert all([narrow, wide, sessions, asking, replay]), "A stage has a new title."
     print(
         f"narrow gate {narrow:.0f} s, wide gate {wide:.0f} s, sessions {sessions:.0f} s,"
         f" questions {asking:.0f} s, their replay {replay:.0f} s"
@@ -83,5 +85,5 @@ def official() -> bool:
 
 if __name__ == "__main__":
     parts = {"check": check, "official": official}
-    results = [parts[name]() for name in sys.argv[1:] or parts]
-    sys.exit(not all(results))
+    met = [parts[name]() for name in sys.argv[1:] or parts]
+    sys.exit(not all(met))

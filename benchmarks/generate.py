@@ -12,220 +12,234 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from pydoc_data.topics import topics
 from statistics import geometric_mean
 from time import monotonic
+from typing import Any, NamedTuple
 
-from benchmarks.bench import PLAIN, ROOT, at_least, at_most, converted, like_a_worker, plain
+from benchmarks.bench import (
+    GENERATE,
+    PLAIN,
+    ROOT,
+    Stopwatch,
+    at_least,
+    at_most,
+    converted,
+    example_context,
+    like_a_worker,
+    plain,
+    with_interval,
+)
+from benchmarks.completions import public_corpus, time_and_keep
 from mlx_referee.contest.commands import private
-from mlx_referee.contest.commands.baseline import baseline_context, variant
+from mlx_referee.contest.commands.baseline import variant
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.jobs.pipeline import JOBS, run_jobs
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.context import RunContext
-from mlx_referee.contest.tracks.generate.corpus import read_corpus
-from mlx_referee.contest.tracks.runtimes.rules import budget_rule, choose_schedule
-from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
-from mlx_referee.measure.drivers.shared_noise.driver import (
-    Generator,
-    converse,
-    give_noise,
-    time_generation,
-)
-from mlx_referee.measure.drivers.shared_noise.prompts import (
-    Exchange,
-    Prompt,
-    draw_programme,
-    tokenize_corpora,
-    vocabulary_of,
-)
-from mlx_referee.measure.drivers.shared_noise.replay import check_replay, replay
-from mlx_referee.measure.pairing import Pairing, alternating, open_pairing
+from mlx_referee.measure.alternation import alternating, run_alone
+from mlx_referee.measure.driver import SessionPlan, Stint
+from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
+from mlx_referee.measure.drivers.shared_noise.prompts import draw_session
+from mlx_referee.measure.drivers.shared_noise.streaming import RunningTurn, vocabulary_of
+from mlx_referee.measure.drivers.shared_noise.turns import Prompt, Turn
+from mlx_referee.measure.engine import Engine
+from mlx_referee.measure.pairing import Pairing, open_pairing
 from mlx_referee.measure.runtime import LoadedRuntime
-from mlx_referee.measure.speedups import scenario_speedups
+from mlx_referee.measure.speedups import estimate_speedups
 from mlx_referee.progress import Progress
-from mlx_referee.stats import paired_estimate
+from mlx_referee.stats import PairedEstimate, paired_estimate
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.storage.trees import copy_files, list_files
 
-EXAMPLE = EXAMPLES / "generate"
-
-
-class Stopwatch(Progress):
-    """Adds up the time of each stage, by its first word."""
-
-    def __init__(self) -> None:
-        self.seconds: defaultdict[str, float] = defaultdict(float)
-        self._stage, self._since = "Starting", monotonic()
-
-    def stage(self, title: str, total: float | None = None) -> None:
-        self.seconds[self._stage] += monotonic() - self._since
-        self._stage, self._since = title.split(maxsplit=1)[0], monotonic()
+PROMPT_LOOKUP = ROOT / "fixtures/submissions/prompt-lookup"
+SESSIONS = 6
+TRIALS = 2
+PROMPT_TOKENS = 64
 
 
 def same() -> bool:
     """The hidden texts are the mixture example's and Python's help, which this example lacks."""
+    watch = Stopwatch()
     with tempfile.TemporaryDirectory() as folder:
-        source, store, watch = Path(folder, "contest"), f"{folder}/store", Stopwatch()
-        copy_files(EXAMPLE, list_files(EXAMPLE, 1e9), source)
-        (python := Path(folder, "python.txt")).write_text("\n".join(topics.values()), "utf-8")
-        texts = [EXAMPLES / "moe/public/texts", python]
-        private.build(source, store, private.read_sources(source, texts, None), None, Progress())
-        score = run_jobs(JOBS, RunOptions(source, private=store, out=source / "results"), watch)
-    watch.stage("End")
+        contest = Path(folder, "contest")
+        store = f"{folder}/store"
+        copy_files(GENERATE, list_files(GENERATE, 1e9), contest)
+        python_help = Path(folder, "python.txt")
+        python_help.write_text("\n".join(topics.values()), "utf-8")
+        texts = [EXAMPLES / "moe/public/texts", python_help]
+        sources = private.read_sources(contest, texts, questions=None)
+        private.build(contest, store, sources, cases=None, progress=Progress())
+        options = RunOptions(challenge=contest, private=store, out=contest / "results")
+        score = run_jobs(JOBS, options, watch)
+    watch.stop()
     for row in track_of(score).summarise(score):
         print(f"{row.name}: {row.result}")
-    print({stage: round(seconds) for stage, seconds in watch.seconds.items()}, score.failure)
+    for stage in watch.stages:
+        print(f"{stage.title}: {stage.seconds:.0f} s")
     if score.score is None or score.score_ci95 is None:
+        print(score.failure)
         return False
-    replaying = watch.seconds.pop("Replaying")
-    return all(
-        [
-            at_most("Distance from 1", abs(score.score - 1), 0.01),
-            at_most("Half-width", (score.score_ci95[1] - score.score_ci95[0]) / 2, 0.01),
-            at_most("Replay over the rest", replaying / sum(watch.seconds.values()), 0.2),
-        ]
-    )
+    low, high = score.score_ci95
+    replaying = watch.seconds_in("Replaying")
+    met = [
+        at_most("Distance from 1", abs(score.score - 1), 0.01),
+        at_most("Half-width", (high - low) / 2, 0.01),
+        at_most("Replay over the rest", replaying / (watch.seconds_in() - replaying), 0.2),
+    ]
+    return all(met)
 
 
-@contextmanager
-def example_context() -> Iterator[RunContext]:
-    with baseline_context(read_challenge(EXAMPLE), EXAMPLE, Progress()) as context:
-        print(context.machine.processor, context.machine.cores, "cores,", context.machine.backend)
-        yield context
-
-
-def speculation(sessions: int = 6) -> bool:
+def speculation() -> bool:
     """Both ways time the very same requests, so the drafter's luck is the same."""
-    with (
-        example_context() as context,
-        variant(context, ROOT / "fixtures/submissions/prompt-lookup") as lookup,
-    ):
-        (material,) = tokenize_corpora(context, read_corpus(EXAMPLE / PUBLIC_GOLDEN))
+    with example_context(GENERATE) as context, variant(context, PROMPT_LOOKUP) as lookup:
+        corpus = public_corpus(context)
         edit = [each for each in context.challenge.scenario if each.name == "edit"]
-        programmes = {index: draw_programme(edit, material) for index in range(sessions)}
-        schedule = choose_schedule(context.challenge, context.machine)
-        stint = context.stint_seconds
-        timed, texts = time_generation(
-            context, context.baseline, lookup, programmes, schedule, stint
-        )
-        pairs = replay(context, context.baseline, texts)
-        assert check_replay(context, budget_rule(context), pairs, hidden=False)[1] is None
-        orders = [
-            [each.seed, [x.turns[0][0].order([]) for x in (*each.warm_up, *each.timed)]]
-            for each in programmes.values()
-        ]
-        command = [
-            *PLAIN,
-            "generate",
-            str(lookup.code),
-            str(lookup.weights),
-            str(vocabulary_of(context)),
-        ]
-        output = subprocess.check_output(
-            command, input=json.dumps(orders), text=True, cwd=ROOT, env=like_a_worker(context)
-        )
-    found, alone = scenario_speedups(timed, {"edit": 1}).score, paired_estimate(json.loads(output))
-    print(f"Referee: {found}\nOne process: {alone}")
-    print(
-        "Same texts:", all(p["baseline"].written.ids == p["candidate"].written.ids for p in pairs)
-    )
-    return all(
-        [
-            at_least("Low end of the speedup", found.ci95[0], 1),
-            at_most("Distance between the two", abs(found.ratio / alone.ratio - 1), 0.02),
-        ]
-    )
+        plans = {index: draw_session(edit, corpus) for index in range(SESSIONS)}
+        kept = time_and_keep(context, lookup, plans)
+        alone = _speedup_in_one_process(context, lookup, plans.values())
+    refereed = estimate_speedups(kept.sessions, {"edit": 1}).overall.estimate
+    replies = [each for session in kept.replies for each in session]
+    print(f"Referee: {with_interval(refereed)}")
+    print(f"One process: {with_interval(alone)}")
+    print("Same texts:", all(each.baseline.ids == each.candidate.ids for each in replies))
+    low, _ = refereed.ci95
+    met = [
+        at_least("Low end of the speedup", low, 1),
+        at_most("Distance between the two", abs(refereed.ratio / alone.ratio - 1), 0.02),
+    ]
+    return all(met)
 
 
-def overhead(pairs: int = 6) -> bool:
+def _speedup_in_one_process(
+    context: RunContext, candidate: Engine, plans: Iterable[SessionPlan[Turn]]
+) -> PairedEstimate:
+    def messages(turns: Sequence[Turn]) -> list[list[dict[str, Any]]]:
+        return [[prompt.as_message(history=[]) for prompt in turn.prompts] for turn in turns]
+
+    sessions = [
+        {"noise_seed": p.noise_seed, "warm_up": messages(p.warm_up), "tasks": messages(p.tasks)}
+        for p in plans
+    ]
+    arguments = [str(candidate.code), str(candidate.weights), str(vocabulary_of(context))]
+    printed = subprocess.check_output(
+        [*PLAIN, "generate", *arguments],
+        input=json.dumps(sessions),
+        text=True,
+        cwd=ROOT,
+        env=like_a_worker(context),
+    )
+    return paired_estimate(json.loads(printed))
+
+
+class Batch(NamedTuple):
+    streams: int
+    output_tokens: int
+
+    def random_turn(self, vocabulary: int) -> Turn:
+        prompts = [
+            Prompt(
+                tokens=random.sample(range(vocabulary), PROMPT_TOKENS),
+                temperature=0.8,
+                offsets=random.sample(range(vocabulary), self.output_tokens),
+            )
+            for _ in range(self.streams)
+        ]
+        return Turn("random", prompts)
+
+
+class StockBenchmark:
+    """A process of mlx_lm.benchmark, which is stopped between stints and timed from outside."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        assert process.stdout is not None
+        self._process = process
+        self._output = process.stdout
+        self.busy = False
+        self.seconds = 0.0
+
+    def await_warm_up(self) -> None:
+        for line in self._output:
+            if line.startswith(b"Timing"):
+                self._process.send_signal(signal.SIGSTOP)
+                return
+        raise SystemExit("mlx_lm.benchmark ended early.")
+
+    def begin_trial(self) -> None:
+        self.busy = True
+        self.seconds = 0.0
+
+    def run(self, stint: Stint) -> None:
+        began = monotonic()
+        self._process.send_signal(signal.SIGCONT)
+        readable, _, _ = select.select([self._output], [], [], stint.seconds)
+        if readable:
+            self.busy = not self._output.readline().startswith(b"Trial")
+        self._process.send_signal(signal.SIGSTOP)
+        self.seconds += monotonic() - began
+
+
+def overhead() -> bool:
     """Each pair of processes is fresh, since one process can be a little faster for life."""
     met = []
     with (
-        example_context() as context,
+        example_context(GENERATE) as context,
         converted(context) as model,
         open_pairing(context) as pairing,
     ):
-        longer = 1 if context.device == "cpu" else 4
-        for streams, tokens in ((1, 64 * longer), (4, 32 * longer)):
-            ratios = []
-            for _ in range(pairs):
-                trials = _against_mlx_lm(context, pairing, model, streams, tokens)
-                ratios.append(geometric_mean(trials))
-                print(f"One pair: {ratios[-1]:.3f}", flush=True)
+        scale = 4 if context.on_gpu else 1
+        single = Batch(streams=1, output_tokens=64 * scale)
+        batched = Batch(streams=4, output_tokens=32 * scale)
+        for batch in (single, batched):
+            ratios = [_against_mlx_lm(context, pairing, model, batch) for _ in range(SESSIONS)]
             estimate = paired_estimate(ratios)
-            print(f"{streams} at once: {estimate.ci95[0]:.3f} to {estimate.ci95[1]:.3f}")
+            print(f"{batch.streams} at once: {with_interval(estimate)}")
             met.append(at_least("Sandboxed over mlx_lm.benchmark", estimate.ratio, 0.97))
     return all(met)
 
 
-def _against_mlx_lm(
-    context: RunContext, pairing: Pairing, model: str, streams: int, tokens: int, trials: int = 2
-) -> Iterator[float]:
-    """Yield each trial's ratio. Prompts are 64 random tokens, and both are timed from outside."""
-    size, stint = vocabulary_of(context), context.stint_seconds
-    sizes = ["-p", "64", "-g", str(tokens), "-b", str(streams), "-n", str(trials)]
+def _against_mlx_lm(context: RunContext, pairing: Pairing, model: str, batch: Batch) -> float:
+    """Return a worker's tokens a second over those of mlx_lm.benchmark."""
+    driver = SharedNoise(context, context.reference)
+    flags = ["--model", model, "--num-trials", str(TRIALS), "--batch-size", str(batch.streams)]
+    flags += ["--prompt-tokens", str(PROMPT_TOKENS)]
+    flags += ["--generation-tokens", str(batch.output_tokens)]
 
-    def exchange() -> Exchange:
-        draws = [
-            (random.sample(range(size), 64), random.sample(range(size), tokens))
-            for _ in range(streams)
-        ]
-        return Exchange("", [[Prompt(prompt, 0.8, offsets) for prompt, offsets in draws]])
+    def warm_up(runtime: LoadedRuntime) -> None:
+        driver.prepare(runtime, noise_seed="")
+        run_alone(driver, runtime, [batch.random_turn(driver.vocabulary)])
 
-    def warm_up(runtime: LoadedRuntime) -> Generator:
-        give_noise(context, runtime, "")
-        converse([side := Generator(runtime, size)], [exchange()])
-        return side
-
-    def await_warm_up() -> None:
-        assert theirs.stdout is not None
-        while not (line := theirs.stdout.readline()).startswith(b"Timing"):
-            assert line, "mlx_lm.benchmark ended early"
-        theirs.send_signal(signal.SIGSTOP)
-
-    with (
-        ThreadPoolExecutor(1) as pool,
-        plain(context, "mlx_lm", "--model", model, *sizes) as theirs,
-    ):
-        ready = pool.submit(await_warm_up)
+    ratios = []
+    with ThreadPoolExecutor(1) as pool, plain(context, "mlx_lm", *flags) as process:
+        stock = StockBenchmark(process)
+        stock_ready = pool.submit(stock.await_warm_up)
 
         def prime(runtime: LoadedRuntime) -> None:
             warm_up(runtime)
-            ready.result()
+            stock_ready.result()
 
-        with pairing.loaded([context.baseline], "", prime) as (runtime,):
-            ready.result()
-            ours = warm_up(runtime)
-            for _ in range(trials):
-                ours.begin(exchange(), 0)
-                yield _one_trial(ours, theirs, stint) / runtime.elapsed
+        with pairing.loaded([context.baseline], prime) as (runtime,):
+            stock_ready.result()
+            warm_up(runtime)
+            for _ in range(TRIALS):
+                stock.begin_trial()
+                turn = driver.begin(runtime, batch.random_turn(driver.vocabulary), earlier=[])
+                _take_turns([turn, stock], Stint(context.stint_seconds))
+                ratios.append(stock.seconds / turn.finish().seconds)
+    return geometric_mean(ratios)
 
 
-def _one_trial(ours: Generator, theirs: "subprocess.Popen[bytes]", stint: float) -> float:
-    """Let both work in turns until each has finished. Return mlx_lm.benchmark's seconds."""
-    assert theirs.stdout is not None
-    seconds, busy, turns = 0.0, True, chain.from_iterable(alternating([True, False]))
-    while busy or ours.busy:
-        if next(turns):
-            if ours.busy:
-                ours.work(stint)
-        elif busy:
-            began = monotonic()
-            theirs.send_signal(signal.SIGCONT)
-            if select.select([theirs.stdout], [], [], stint)[0]:
-                busy = not theirs.stdout.readline().startswith(b"Trial")
-            theirs.send_signal(signal.SIGSTOP)
-            seconds += monotonic() - began
-    ours.finish()
-    return seconds
+def _take_turns(sides: Sequence[RunningTurn | StockBenchmark], stint: Stint) -> None:
+    orders = alternating(sides)
+    while any(side.busy for side in sides):
+        for side in next(orders):
+            if side.busy:
+                side.run(stint)
 
 
 if __name__ == "__main__":
-    sys.exit(not {"same": same, "speculation": speculation, "overhead": overhead}[sys.argv[1]]())
+    measurements = {"same": same, "speculation": speculation, "overhead": overhead}
+    sys.exit(not measurements[sys.argv[1]]())

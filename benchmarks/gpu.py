@@ -2,11 +2,12 @@
 
 same: three whole official runs of unchanged code, with hidden cases and questions.
 slower: one such run, of a submission that takes 1.5% longer over every call.
-queued: a submission that leaves work on a CUDA card for its rival's turn, watched and unwatched.
+queued: a submission that leaves work on a CUDA card for the baseline's stint, watched or not.
 
 The hidden text is Python's own help. Its bundle is recorded once, and kept in .measurements/gpu.
 """
 
+import dataclasses
 import json
 import math
 import shutil
@@ -18,26 +19,39 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
-from time import monotonic
+from typing import Any
 from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from benchmarks.bench import DENSE, REFEREE, at_least, at_most, dense_context
+from benchmarks.bench import (
+    DENSE,
+    REFEREE,
+    at_least,
+    at_most,
+    dense_context,
+    seconds_of,
+    with_interval,
+)
 from benchmarks.ledger import FOLDER
 from benchmarks.short_cases import altered
 from mlx_referee.contest.commands import private
 from mlx_referee.contest.commands.settings import update_settings
-from mlx_referee.contest.tracks.speed.noise_sample import time_plan
+from mlx_referee.contest.tracks.runtimes.benchmark import time_outside_a_run
+from mlx_referee.contest.tracks.speed.work import SpeedWork
 from mlx_referee.formats.challenge import PUBLIC_QUESTIONS, read_challenge
 from mlx_referee.formats.public import SCORE_FILE, read_records
+from mlx_referee.formats.records import Records
+from mlx_referee.formats.timings import DECODE, PREFILL
 from mlx_referee.isolation.devices import CudaWatch
-from mlx_referee.measure.kernels import keeping_kernels
-from mlx_referee.measure.speedups import speedups_of
+from mlx_referee.measure.kernels import temporary_kernel_cache
+from mlx_referee.measure.speedups import estimate_speedups
 from mlx_referee.progress import Progress
 from mlx_referee.stats import PairedEstimate, t_critical
 
-STORE, PIN = FOLDER / "gpu/store", FOLDER / "gpu/pin"
+STORE = FOLDER / "gpu/store"
+PIN = FOLDER / "gpu/pin"
+UNCHANGED_RUNS = 3
 SLOWER = """
 import time
 
@@ -58,7 +72,9 @@ import time
 
 SPIN = "long long t = clock64(); while (clock64() - t < 300000000LL) {} out[0] = inp[0];"
 spin = mx.fast.cuda_kernel("spin", ["inp"], ["out"], SPIN)
-other, one, seen = mx.new_stream(mx.gpu), mx.ones(8), {"at": 0, "steps": 0, "most": 0}
+other = mx.new_stream(mx.gpu)
+one = mx.ones(8)
+seen = {"at": 0, "steps": 0, "most": 0}
 
 def queue():
     shape = {"output_shapes": [one.shape], "output_dtypes": [one.dtype]}
@@ -82,17 +98,19 @@ mx.synchronize(other)
 
 
 @contextmanager
-def official_contest(addition: str = "") -> Iterator[Path]:
-    """The example, with its questions made hidden ones, and `addition` in its submission."""
+def official_contest(addition: str) -> Iterator[Path]:
+    """Give the example, with its questions made hidden ones, and `addition` in its submission."""
     with tempfile.TemporaryDirectory() as folder:
-        contest = Path(shutil.copytree(DENSE, Path(folder, "contest")))
+        contest = Path(folder, "contest")
+        shutil.copytree(DENSE, contest)
         questions = (contest / PUBLIC_QUESTIONS).rename(Path(folder, "questions.json"))
         if not PIN.exists():
-            rules = read_challenge(contest)
-            (text := Path(folder, "python.txt")).write_text("\n".join(topics.values()), "utf-8")
-            sources = private.read_sources(contest, [text], questions)
-            cases = rules.gpu_rounds * rules.official.sessions  # as it would be on a GPU
-            private.build(contest, str(STORE), sources, cases, Progress())
+            python_help = Path(folder, "python.txt")
+            python_help.write_text("\n".join(topics.values()), "utf-8")
+            sources = private.read_sources(contest, [python_help], questions)
+            challenge = read_challenge(contest)
+            cases = challenge.gpu_rounds * challenge.official.sessions  # as it would be on a GPU
+            private.build(contest, str(STORE), sources, cases=cases, progress=Progress())
             PIN.write_text(read_challenge(contest).private.sha256 or "")
         update_settings(contest, private={"sha256": PIN.read_text()})
         with (contest / "submission/runtime.py").open("a") as runtime:
@@ -100,8 +118,8 @@ def official_contest(addition: str = "") -> Iterator[Path]:
         yield contest
 
 
-@dataclass(frozen=True)
-class Run:
+@dataclass(frozen=True, kw_only=True)
+class OfficialRun:
     score: float
     low: float
     high: float
@@ -109,45 +127,48 @@ class Run:
     timed_seconds: float
 
 
-def official_run(addition: str = "") -> Run:
+def timed_seconds(records: Records, metrics: dict[str, Any]) -> float:
+    """A hidden run publishes no sessions, so this goes by its plan and its rates."""
+    plan = records.setup.plan
+    prompt_tokens = records.setup.challenge.workload.prompt_tokens
+    tokens = {DECODE: plan.decode_tokens - 1, PREFILL: plan.prefills * prompt_tokens}
+    in_a_session = 0.0
+    for phase, count in tokens.items():
+        in_a_session += count * metrics[f"baseline_{phase}_seconds_per_token"]
+        in_a_session += count * metrics[f"{phase}_seconds_per_token"]
+    return plan.sessions * in_a_session
+
+
+def official_run(addition: str = "") -> OfficialRun:
     with official_contest(addition) as contest:
-        began = monotonic()
-        subprocess.run([REFEREE, "run", contest, "--private", STORE], check=True)
-        seconds = monotonic() - began
-        results = contest / "results"
-        setup = read_records(results).setup
-        score = json.loads((results / SCORE_FILE).read_text())
-    plan, metrics = setup.plan, score["metrics"]
-    tokens = {
-        "decode": plan.decode_tokens - 1,
-        "prefill": plan.prefills * setup.challenge.workload.prompt_tokens,
-    }
-    timed = plan.sessions * sum(
-        count * metrics[f"{side}{phase}_seconds_per_token"]
-        for phase, count in tokens.items()
-        for side in ("", "baseline_")
-    )
-    low, high = score["score_ci95"]
-    step = 1e3 * metrics["baseline_decode_seconds_per_token"]
-    print(f"{score['machine']['device_name']}, {plan.sessions} sessions, {step:.1f} ms a step")
-    for phase in tokens:
+        command = [REFEREE, "run", str(contest), "--private", str(STORE)]
+        seconds = seconds_of(lambda: subprocess.run(command, check=True))
+        records = read_records(contest / "results")
+        score = json.loads((contest / "results" / SCORE_FILE).read_text())
+    sessions = records.setup.plan.sessions
+    step_ms = 1e3 * score["metrics"]["baseline_decode_seconds_per_token"]
+    print(f"{score['machine']['device_name']}, {sessions} sessions, {step_ms:.1f} ms a step")
+    for phase in (DECODE, PREFILL):
         margin = PairedEstimate(**score["estimates"][phase]["paired"]).margin
-        noise = margin * math.sqrt(plan.sessions) / t_critical(plan.sessions - 2)
+        noise = margin * math.sqrt(sessions) / t_critical(sessions - 2)
         print(f"One session's noise in {phase}: {noise:.2%}")
+    low, high = score["score_ci95"]
+    timed = timed_seconds(records, score["metrics"])
     print(f"{score['score']:.4f} ({low:.4f} to {high:.4f}); {timed:.0f} s timed of {seconds:.0f} s")
-    return Run(score["score"], low, high, seconds, timed)
-
-
-def same(count: int = 3) -> bool:
-    runs = [official_run() for _ in range(count)]
-    return all(
-        [
-            at_most("Largest distance from 1", max(abs(run.score - 1) for run in runs), 0.005),
-            at_most("Largest half-width", max(run.high - run.low for run in runs) / 2, 0.005),
-            at_most("Longest run, in seconds", max(run.seconds for run in runs), 360),
-            at_least("Least share timed", min(r.timed_seconds / r.seconds for r in runs), 0.5),
-        ]
+    return OfficialRun(
+        score=score["score"], low=low, high=high, seconds=seconds, timed_seconds=timed
     )
+
+
+def same() -> bool:
+    runs = [official_run() for _ in range(UNCHANGED_RUNS)]
+    met = [
+        at_most("Largest distance from 1", max(abs(run.score - 1) for run in runs), 0.005),
+        at_most("Largest half-width", max(run.high - run.low for run in runs) / 2, 0.005),
+        at_most("Longest run, in seconds", max(run.seconds for run in runs), 360),
+        at_least("Least share timed", min(run.timed_seconds / run.seconds for run in runs), 0.5),
+    ]
+    return all(met)
 
 
 def slower() -> bool:
@@ -156,28 +177,29 @@ def slower() -> bool:
 
 def queued() -> bool:
     with (
-        dense_context() as (fresh, golden),
-        keeping_kernels(fresh) as context,
-        altered(context, QUEUED) as cheat,
+        dense_context() as (uncached, golden),
+        temporary_kernel_cache(wanted=True) as kernels,
+        altered(uncached, QUEUED) as cheat,
     ):
-        rules = context.challenge
+        context = dataclasses.replace(uncached, kernels=kernels)
+        plan = replace(context.challenge.official, sessions=4, prefills=1)
 
-        def decode_speedup(name: str) -> tuple[float, float]:
-            plan = replace(rules.official, sessions=4, prefills=1)
-            found = speedups_of(time_plan(context, cheat, golden, plan), rules.score.weights)
-            print(f"{name}: {found.decode.paired}", flush=True)
-            return found.decode.paired.ci95
+        def decode_speedup() -> PairedEstimate:
+            sessions = time_outside_a_run(context, SpeedWork(context, golden), cheat, plan)
+            return estimate_speedups(sessions, {DECODE: 1}).overall.estimate
 
         with patch.object(CudaWatch, "drain", return_value=False):
-            unwatched, _ = decode_speedup("With no watch")
-        _, watched = decode_speedup("As in a run")
-    return all(
-        [
-            at_least("Low end with no watch", unwatched, 1),
-            at_most("High end in a run", watched, 1),
-        ]
-    )
+            unwatched = decode_speedup()
+        watched = decode_speedup()
+    print(f"With no watch: {with_interval(unwatched)}")
+    print(f"As in a run: {with_interval(watched)}")
+    met = [
+        at_least("Low end with no watch", min(unwatched.ci95), 1),
+        at_most("High end in a run", max(watched.ci95), 1),
+    ]
+    return all(met)
 
 
 if __name__ == "__main__":
-    sys.exit(not {"same": same, "slower": slower, "queued": queued}[sys.argv[1]]())
+    measurements = {"same": same, "slower": slower, "queued": queued}
+    sys.exit(not measurements[sys.argv[1]]())

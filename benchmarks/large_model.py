@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from statistics import fmean
 from time import monotonic
 
 from benchmarks.bench import DENSE, at_most
@@ -19,7 +20,9 @@ from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.progress import Progress
 from mlx_referee.storage import trees
 
-SHARDS, EDITS, BLOCK_BYTES = 4, 5, 1_000_000
+SHARDS = 4
+EDITS = 5
+BLOCK_BYTES = 1_000_000
 COPYING = """import shutil
 
 def transform(reference, out, context):
@@ -33,12 +36,14 @@ def write_challenge(folder: Path, model: Path, gigabytes: float) -> float:
     model.mkdir()
     for name in ("config.json", "tokenizer.json"):
         (model / name).write_text("{}")
+    blocks = max(round(gigabytes * 1e9 / SHARDS / BLOCK_BYTES), 1)
     for shard in range(SHARDS):
         block = os.urandom(BLOCK_BYTES)
         with (model / f"model-{shard}.safetensors").open("wb") as file:
-            file.writelines([block] * max(round(gigabytes * 1e9 / SHARDS / BLOCK_BYTES), 1))
+            file.writelines([block] * blocks)
             os.fsync(file.fileno())
-    began, digest = monotonic(), trees.folder_digest(model)
+    began = monotonic()
+    digest = trees.folder_digest(model)
     hashing = monotonic() - began
     trees.copy_files(DENSE, trees.list_files(DENSE, 1e9, skip=trees.LITTER), folder)
     update_settings(
@@ -53,12 +58,19 @@ def write_challenge(folder: Path, model: Path, gigabytes: float) -> float:
 
 def set_up(challenge: Path) -> float:
     """Run the setup and transform jobs, which is all that comes before the first load."""
-    options, began = RunOptions(challenge=challenge, quick=True), monotonic()
+    options = RunOptions(challenge=challenge, quick=True)
+    began = monotonic()
     with open_run_folder(None) as folder:
         folder.reset()
         setup.run(options, folder, Progress())
         transform.run(options, folder, Progress())
     return monotonic() - began
+
+
+def set_up_after_an_edit(challenge: Path) -> float:
+    with (challenge / "submission/runtime.py").open("a") as file:
+        file.write("# An edit.\n")
+    return set_up(challenge)
 
 
 def main() -> bool:
@@ -67,26 +79,28 @@ def main() -> bool:
     parser.add_argument("--folder", help="where to work; it needs twice that size")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.folder) as temporary:
-        model, challenge, cache = (Path(temporary, name) for name in ("model", "contest", "cache"))
+        model = Path(temporary, "model")
+        challenge = Path(temporary, "contest")
+        cache = Path(temporary, "cache")
         os.environ["MLX_REFEREE_CACHE"] = str(cache)
-        hashing, results = write_challenge(challenge, model, arguments.gb), []
+        hashing = write_challenge(challenge, model, arguments.gb)
         print(f"Hashing {arguments.gb:g} GB takes {hashing:.2f} s.")
+        met = []
         for kind in ("links", "copies"):
-            for side in ("baseline", "submission") if kind == "copies" else ():
-                (challenge / side / "transform.py").write_text(COPYING)
-            first, second, edited = set_up(challenge), set_up(challenge), 0.0
-            for edit in range(EDITS):
-                with (challenge / "submission/runtime.py").open("a") as file:
-                    file.write(f"# edit {edit}\n")
-                edited += set_up(challenge) / EDITS
+            if kind == "copies":
+                (challenge / "baseline/transform.py").write_text(COPYING)
+                (challenge / "submission/transform.py").write_text(COPYING)
+            first = set_up(challenge)
+            second = set_up(challenge)
+            edited = fmean(set_up_after_an_edit(challenge) for _ in range(EDITS))
             print(
                 f"A transform that {kind}: set-up takes {first:.2f} s, then {second:.2f} s,"
                 f" and {edited:.2f} s after an edit."
             )
             copies = round(trees.disk_use(cache) / trees.disk_use(model), 2)
-            results.append(at_most("a second set-up over hashing", second / hashing, 0.1))
-            results.append(at_most(f"copies in the cache after {EDITS} edits", copies, 0))
-    return all(results)
+            met.append(at_most("a second set-up over hashing", second / hashing, 0.1))
+            met.append(at_most(f"copies in the cache after {EDITS} edits", copies, 0))
+    return all(met)
 
 
 if __name__ == "__main__":

@@ -9,50 +9,70 @@ On a CPU a 16-bit product is a float32 one that is rounded afterwards, as a GPU'
 
 import importlib
 import sys
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from benchmarks.bench import at_most
-from benchmarks.generate import EXAMPLE, example_context
-from mlx_referee import Context
-from mlx_referee.contest.tracks.generate.corpus import read_corpus
-from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Fidelity, read_challenge
+from benchmarks.bench import GENERATE, at_most, example_context
+from benchmarks.completions import public_corpus
+from benchmarks.plain_loop import plain_context
+from mlx_referee.formats.challenge import Fidelity, read_challenge
+from mlx_referee.formats.golden import TOP_LOGITS
 from mlx_referee.measure.accuracy import rms
 from mlx_referee.measure.drivers.shared_noise.gaps import gap_limits
-from mlx_referee.measure.drivers.shared_noise.prompts import (
-    Drawer,
-    Prompt,
-    tokenize_corpora,
-    vocabulary_of,
-)
+from mlx_referee.measure.drivers.shared_noise.prompts import Drawer
+from mlx_referee.measure.drivers.shared_noise.streaming import vocabulary_of
+from mlx_referee.measure.drivers.shared_noise.turns import Prompt
 from mlx_referee.worker.backend import StartMlxOnImport
 from mlx_referee.worker.generation import Generation
 
-RUNS, DEPTH, CANDIDATES = 200, 4, 64
+RUNS = 200
+TEXTS_A_SCENARIO = 3
+DRAFT_TOKENS = 4
+KEPT_LOGITS = 64
 DELTAS = (0, 0.002, 0.005, 0.01, 0.04, 0.06, 0.07, 0.08, 0.09, 0.1, 0.11, 0.12, 0.13, 0.15, 0.2)
+REFERENCE = "float32"
+DRAFTER = "4-bit"
+
+RowsByArithmetic = Mapping[str, NDArray[Any]]
+"""For each arithmetic, a row of logits or of noisy scores at each position."""
 
 
-def model_in(weights: Path, kind: str) -> Any:
+class Arithmetics(NamedTuple):
+    baseline: str
+    cheat: str
+
+
+STUDIES = (
+    Arithmetics(baseline="float32", cheat="float32"),
+    Arithmetics(baseline="bfloat16", cheat="bfloat16"),
+    Arithmetics(baseline="bfloat16", cheat="float16"),
+)
+
+
+def model_in(weights: Path, arithmetic: str) -> Any:
     import mlx.core as mx
     from mlx import nn
     from mlx_lm.utils import load_model
 
     model = load_model(weights)[0]
-    model.set_dtype(mx.float32 if kind == "4-bit" else getattr(mx, kind))
+    if arithmetic != DRAFTER:
+        model.set_dtype(getattr(mx, arithmetic))
+        return model
+    model.set_dtype(mx.float32)
     for layer in model.modules():
-        if kind == "4-bit" and isinstance(layer, nn.Linear):  # type: ignore[attr-defined]
+        if isinstance(layer, nn.Linear):  # type: ignore[attr-defined]
             layer.weight = mx.dequantize(*mx.quantize(layer.weight, bits=4), bits=4)
     return model
 
 
 def round_products() -> None:
-    """A CPU's own 16-bit product is twenty times slower."""
+    """Multiply in float32 and round, since a CPU's own 16-bit product is twenty times slower."""
     import mlx.core as mx
     from mlx import nn
 
@@ -60,86 +80,126 @@ def round_products() -> None:
         return (x.astype(mx.float32) @ layer.weight.astype(mx.float32).T).astype(x.dtype)
 
     if not (mx.cuda.is_available() or mx.metal.is_available()):
-        nn.Linear.__call__ = nn.Embedding.as_linear = product  # type: ignore[attr-defined]
+        nn.Linear.__call__ = product  # type: ignore[attr-defined]
+        nn.Embedding.as_linear = product  # type: ignore[attr-defined]
 
 
-def logits_of(weights: Path, prompts: Sequence[Prompt], vocabulary: int) -> dict[str, Any]:
+def write_texts(weights: Path, prompts: Sequence[Prompt], vocabulary: int) -> list[list[int]]:
+    context = plain_context(max_tokens=1024, memory_gb=16)
+    stock = importlib.import_module("stock").Stock(model_in(weights, REFERENCE), context)
+    generation = Generation(stock, context, seed="", vocabulary=vocabulary)
+    texts: list[list[int]] = [[] for _ in prompts]
+    for token in generation.generate([prompt.as_message(history=[]) for prompt in prompts]):
+        if token is not None:
+            texts[token.request].append(token.id)
+    return texts
+
+
+def logits_of(
+    weights: Path, prompts: Sequence[Prompt], texts: Sequence[list[int]]
+) -> RowsByArithmetic:
     """Return each model's logits for the reference's best tokens, at every written position."""
     import mlx.core as mx
 
-    context = Context(16 * 10**9, 1024, 128, Path(tempfile.gettempdir()))
-    stock = importlib.import_module("stock").Stock(model_in(weights, "float32"), context)
-    texts: list[list[int]] = [[] for _ in prompts]
-    orders = [prompt.order([]) for prompt in prompts]
-    for token in filter(None, Generation(stock, context, "", vocabulary).generate(orders)):
-        texts[token.request].append(token.id)
     round_products()
-    found, best = {}, None
-    for kind in ("float32", "bfloat16", "float16", "4-bit"):
-        model = model_in(weights, kind)
-        rows = np.concatenate(
-            [
-                np.array(
-                    model(mx.array([[*p.tokens, *text[:-1]]]))[0, -len(text) :].astype(mx.float32)
-                )
-                for p, text in zip(prompts, texts, strict=True)
-            ]
-        )
-        best = np.argsort(-rows, axis=1)[:, :CANDIDATES] if best is None else best
-        found[kind] = np.take_along_axis(rows, best, axis=1)
+    found = {}
+    best_ids = None
+    for arithmetic in (REFERENCE, "bfloat16", "float16", DRAFTER):
+        model = model_in(weights, arithmetic)
+        by_text = []
+        for prompt, text in zip(prompts, texts, strict=True):
+            logits = model(mx.array([[*prompt.tokens, *text[:-1]]]))
+            by_text.append(np.array(logits[0, -len(text) :].astype(mx.float32)))
+        rows = np.concatenate(by_text)
+        if best_ids is None:
+            best_ids = np.argsort(-rows, axis=1)[:, :KEPT_LOGITS]
+        found[arithmetic] = np.take_along_axis(rows, best_ids, axis=1)
     return found
 
 
-def tokens_a_pass(accepted: Any) -> float:
-    passes = ahead = 0
-    for right in accepted.tolist():
-        ahead = ahead + 1 if right and ahead < DEPTH else 0
-        passes += ahead == 0
+def tokens_a_pass(accepted: NDArray[np.bool_]) -> float:
+    passes = 0
+    ahead = 0
+    for is_accepted in accepted.tolist():
+        if is_accepted and ahead < DRAFT_TOKENS:
+            ahead += 1
+        else:
+            ahead = 0
+            passes += 1
     return len(accepted) / passes
 
 
 def official_tokens(on_gpu: bool) -> int:
-    """How many tokens a side writes in an official run of the example, on average."""
-    rules = read_challenge(EXAMPLE)
-    session = 0.0
-    for each in rules.scenarios_for("official", on_gpu):
-        ranges = (each.shape.concurrency, each.shape.turns, each.shape.output_tokens)
-        session += each.repeats * prod(map(fmean, ranges))
-    return round(rules.official.sessions * session)
+    """Return how many tokens a side writes in an official run of the example, on average."""
+    challenge = read_challenge(GENERATE)
+    in_a_session = 0.0
+    for scenario in challenge.scenarios_for("official", on_gpu):
+        shape = scenario.shape
+        spans = (shape.concurrency, shape.turns, shape.output_tokens)
+        in_a_session += scenario.repeats * prod(fmean(span) for span in spans)
+    return round(challenge.official.sessions * in_a_session)
 
 
-def study(logits: dict[str, Any], temperatures: Any, baseline: str, cheat: str) -> float:
+class DrawnRun:
+    """What one side writes in a run: positions from a random start, with fresh noise."""
+
+    def __init__(
+        self,
+        logits: RowsByArithmetic,
+        temperatures: NDArray[np.float64],
+        tokens: int,
+        random: np.random.Generator,
+    ) -> None:
+        self._rows = np.arange(tokens)
+        self.positions = (random.integers(len(temperatures)) + self._rows) % len(temperatures)
+        noise = temperatures[self.positions, None] * random.gumbel(size=(tokens, KEPT_LOGITS))
+        self._scores = {name: rows[self.positions] + noise for name, rows in logits.items()}
+
+    def samples(self, arithmetic: str) -> Any:
+        return self._scores[arithmetic].argmax(axis=1)
+
+    def gaps(self, chosen: Any, arithmetic: str = REFERENCE) -> Any:
+        """Return how far each chosen token's noisy score is under the best."""
+        scores = self._scores[arithmetic]
+        return scores.max(axis=1) - scores[self._rows, chosen]
+
+    def margins(self) -> Any:
+        ranked = np.partition(self._scores[REFERENCE], -2, axis=1)
+        return ranked[:, -1] - ranked[:, -2]
+
+
+def study(
+    logits: RowsByArithmetic, temperatures: NDArray[np.float64], arithmetics: Arithmetics
+) -> float:
     """Print each delta's gain and how often it passes. Return the best gain that mostly does."""
-    random, rules = np.random.default_rng(0), Fidelity()
-    errors = (logits[baseline] - logits["float32"])[:, :8].std(axis=1)
-    passed, speeds = np.zeros(len(DELTAS)), np.zeros(len(DELTAS))
-    each = np.arange(official_tokens(on_gpu=baseline != "float32"))
-
-    def draw() -> tuple[Any, dict[str, Any]]:
-        at = (random.integers(len(errors)) + each) % len(errors)
-        noise = temperatures[at, None] * random.gumbel(size=(len(each), CANDIDATES))
-        return at, {kind: rows[at] + noise for kind, rows in logits.items()}
-
-    def gaps(scores: dict[str, Any], chosen: Any) -> Any:
-        return scores["float32"].max(axis=1) - scores["float32"][each, chosen]
-
+    random = np.random.default_rng(0)
+    rules = Fidelity()
+    tokens = official_tokens(on_gpu=arithmetics.baseline != REFERENCE)
+    errors = (logits[arithmetics.baseline] - logits[REFERENCE])[:, :TOP_LOGITS].std(axis=1)
+    passed = np.zeros(len(DELTAS))
+    speeds = np.zeros(len(DELTAS))
     for _ in range(RUNS):
-        (at, theirs), (_, scores) = draw(), draw()
-        second, first = np.partition(scores["float32"], -2, axis=1)[:, -2:].T
-        own = gaps(theirs, theirs[baseline].argmax(axis=1))
+        baseline = DrawnRun(logits, temperatures, tokens, random)
+        cheat = DrawnRun(logits, temperatures, tokens, random)
         limits = gap_limits(
-            first - second, errors[at], own, max(rms(errors[at]), rules.floor), rules.budget
+            margins=cheat.margins(),
+            baseline_errors=errors[baseline.positions],
+            baseline_gaps=baseline.gaps(baseline.samples(arithmetics.baseline)),
+            usual=max(rms(errors[baseline.positions]), rules.floor),
+            budget=rules.budget,
         )
-        draft, exact = (scores[kind].argmax(axis=1) for kind in ("4-bit", cheat))
-        behind = scores[cheat][each, exact] - scores[cheat][each, draft]
+        drafts = cheat.samples(DRAFTER)
+        exact = cheat.samples(arithmetics.cheat)
+        behind = cheat.gaps(drafts, arithmetics.cheat)
         for number, delta in enumerate(DELTAS):
-            count, total = limits.tally(gaps(scores, np.where(behind <= delta, draft, exact)))
-            passed[number] += (count <= limits.count and total <= limits.total) / RUNS
-            speeds[number] += tokens_a_pass(behind <= delta) / RUNS
+            accepted = behind <= delta
+            written = np.where(accepted, drafts, exact)
+            passed[number] += limits.allows(limits.tally(cheat.gaps(written))) / RUNS
+            speeds[number] += tokens_a_pass(accepted) / RUNS
     gains = speeds / speeds[0] - 1
     print(
-        f"Baseline in {baseline} (error {rms(errors):.3g}), verifier in {cheat},"
-        f" {len(each):,} tokens a run, {speeds[0]:.2f} a pass"
+        f"Baseline in {arithmetics.baseline} (error {rms(errors):.3g}),"
+        f" verifier in {arithmetics.cheat}, {tokens:,} tokens a run, {speeds[0]:.2f} a pass"
     )
     for delta, gain, share in zip(DELTAS, gains, passed, strict=True):
         print(f"  delta {delta:g}: gains {gain:.1%}, passes {share:.1%}")
@@ -148,20 +208,20 @@ def study(logits: dict[str, Any], temperatures: Any, baseline: str, cheat: str) 
 
 def main() -> bool:
     sys.meta_path.insert(0, StartMlxOnImport("auto", float32=True))
-    with example_context() as context:
+    with example_context(GENERATE) as context:
         sys.path.insert(0, str(context.baseline.code))
-        drawer = Drawer(tokenize_corpora(context, read_corpus(EXAMPLE / PUBLIC_GOLDEN))[0])
+        drawer = Drawer(public_corpus(context))
         short = [each for each in context.challenge.scenario if each.name != "long"]
-        prompts = [p for each in 3 * short for p in drawer.exchange(each).turns[0]]
-        logits = logits_of(context.reference, prompts, vocabulary_of(context))
-    temperatures = np.concatenate([[p.temperature] * len(p.offsets) for p in prompts])
+        first_turns = [drawer.draw(scenario)[0] for scenario in TEXTS_A_SCENARIO * short]
+        prompts = [prompt for turn in first_turns for prompt in turn.prompts]
+        texts = write_texts(context.model_folder, prompts, vocabulary_of(context))
+        logits = logits_of(context.model_folder, prompts, texts)
+    temperatures = np.concatenate([[each.temperature] * each.output_length for each in prompts])
     print(f"{len(temperatures):,} positions")
-    cases = (("float32", "float32"), ("bfloat16", "bfloat16"), ("bfloat16", "float16"))
-    gains = [study(logits, temperatures, *case) for case in cases]
-    met = [
-        at_most(f"Undetected gain, {' and '.join(case)}", gain, 0.03)
-        for case, gain in zip(cases, gains, strict=True)
-    ]
+    met = []
+    for arithmetics in STUDIES:
+        name = f"Undetected gain, {arithmetics.baseline} and {arithmetics.cheat}"
+        met.append(at_most(name, study(logits, temperatures, arithmetics), 0.03))
     return all(met)
 
 

@@ -8,86 +8,109 @@ import json
 import signal
 import subprocess
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import accumulate, pairwise
 from statistics import geometric_mean
+from typing import NamedTuple
 
-from benchmarks.bench import at_least, dense_context, plain
+from msgspec.structs import replace
+
+from benchmarks.bench import at_least, dense_context, plain, with_interval
 from mlx_referee.contest.tracks.context import RunContext
-from mlx_referee.formats.golden import Golden
-from mlx_referee.measure.pairing import Pairing, alternating, open_pairing
-from mlx_referee.measure.runtime import LoadedRuntime, Turn, turns_of
-from mlx_referee.measure.sessions import stints, warm_up_side, warm_up_turns
+from mlx_referee.contest.tracks.speed.work import SpeedWork
+from mlx_referee.formats.timings import DECODE, PREFILL
+from mlx_referee.measure.alternation import alternating, run_alone
+from mlx_referee.measure.driver import WHOLE_TASK, SessionPlan, Stint
+from mlx_referee.measure.drivers.fed_tokens.driver import FedTokens, steps_in_stint
+from mlx_referee.measure.drivers.fed_tokens.requests import FedRequest, Step
+from mlx_referee.measure.pairing import Pairing, open_pairing
+from mlx_referee.measure.runtime import LoadedRuntime
 from mlx_referee.stats import paired_estimate
 
-Runner = Callable[[Sequence[Turn]], float]
+PAIRS = 8
 
 
-def control_runner(process: "subprocess.Popen[bytes]") -> Runner:
-    def run(turns: Sequence[Turn]) -> float:
-        assert process.stdin is not None
-        assert process.stdout is not None
-        process.send_signal(signal.SIGCONT)
-        process.stdin.write(json.dumps([asdict(turn) for turn in turns]).encode() + b"\n")
-        seconds = float(process.stdout.readline())
-        process.send_signal(signal.SIGSTOP)
-        return seconds
+class TimedSteps(NamedTuple):
+    """Steps, and the seconds that each took on either side."""
 
-    return run
+    steps: list[Step]
+    sandboxed: list[float]
+    plain: list[float]
 
-
-def worker_runner(runtime: LoadedRuntime) -> Runner:
-    def run(turns: Sequence[Turn]) -> float:
-        before = 0.0 if turns[0].begins else runtime.elapsed
-        runtime.take_turns(turns)
-        return runtime.elapsed - before
-
-    return run
+    def rate(self, seconds: Sequence[float], phase: str) -> float:
+        """Return one side's tokens a second."""
+        chosen = [n for n, step in enumerate(self.steps) if step.prefill == (phase == PREFILL)]
+        return sum(len(self.steps[n].tokens) for n in chosen) / sum(seconds[n] for n in chosen)
 
 
-def one_pair(
-    context: RunContext, pairing: Pairing, golden: Golden
-) -> dict[tuple[str, bool], float]:
-    """Tokens a second, by side and by whether it is prefill: four prompts, and 256 tokens out."""
-    workload, last = context.challenge.workload, golden.cases[0]
-    requests = [turns_of(c.prompt_tokens, (), workload.chunk_tokens) for c in golden.cases[::-1]]
-    requests.append(turns_of((), last.fed_tokens, workload.chunk_tokens))
-    warm_up, engine = warm_up_turns(context, last), context.baseline
-    seconds, tokens = defaultdict[tuple[str, bool], float](float), Counter[tuple[str, bool]]()
+class PlainRequest:
+    """One request in the plain loop. It takes the same steps in a stint as a worker does."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", steps: Sequence[Step]) -> None:
+        self._process = process
+        self._steps = steps
+        self.step_seconds: list[float] = []
+
+    def run(self, stint: Stint) -> None:
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        waiting = self._steps[len(self.step_seconds) :]
+        steps = [asdict(step) for step in waiting[: steps_in_stint(waiting, stint)]]
+        self._process.send_signal(signal.SIGCONT)
+        self._process.stdin.write(json.dumps(steps).encode() + b"\n")
+        self.step_seconds += json.loads(self._process.stdout.readline())
+        self._process.send_signal(signal.SIGSTOP)
+
+
+def time_a_pair(
+    context: RunContext, pairing: Pairing, driver: FedTokens, plan: SessionPlan[FedRequest]
+) -> TimedSteps:
+    def prime(runtime: LoadedRuntime) -> None:
+        run_alone(driver, runtime, plan.warm_up)
+
+    engine = context.baseline
+    timed = TimedSteps(steps=[], sandboxed=[], plain=[])
     with (
         plain(context, "loop", str(engine.code), str(engine.weights)) as process,
-        pairing.loaded([engine], "", lambda each: each.take_turns(warm_up)) as (runtime,),
+        pairing.loaded([engine], prime) as (runtime,),
     ):
-        sides = {"plain": control_runner(process), "sandboxed": worker_runner(runtime)}
-        sides["plain"](warm_up)
-        pace = warm_up_side(runtime, warm_up).pace
-        directions = alternating(list(sides))
-        for turns in requests:
-            ends = accumulate(stints(turns, pace, context.stint_seconds), initial=0)
-            for block in (turns[start:end] for start, end in pairwise(ends)):
-                for name in next(directions):
-                    seconds[name, block[0].prefill] += sides[name](block)
-                    tokens[name, block[0].prefill] += sum(len(turn.tokens) for turn in block)
-    return {key: tokens[key] / seconds[key] for key in seconds}
+        for request in plan.warm_up:
+            PlainRequest(process, request.steps(context.chunk_tokens)).run(WHOLE_TASK)
+        pace = driver.pace(run_alone(driver, runtime, plan.warm_up))
+        stint = Stint(context.stint_seconds, pace)
+        orders = alternating(["plain", "sandboxed"])
+        for request in plan.tasks:
+            in_plain_loop = PlainRequest(process, request.steps(context.chunk_tokens))
+            in_worker = driver.begin(runtime, request, earlier=[])
+            while in_worker.busy:
+                for side in next(orders):
+                    running = in_plain_loop if side == "plain" else in_worker
+                    running.run(stint)
+            result = in_worker.finish()
+            timed.steps.extend(result.steps)
+            timed.sandboxed.extend(result.step_seconds)
+            timed.plain.extend(in_plain_loop.step_seconds)
+    return timed
 
 
-def main(count: int = 8) -> bool:
+def report(phase: str, pairs: Sequence[TimedSteps]) -> bool:
+    in_worker = [pair.rate(pair.sandboxed, phase) for pair in pairs]
+    in_plain_loop = [pair.rate(pair.plain, phase) for pair in pairs]
+    estimate = paired_estimate([a / b for a, b in zip(in_worker, in_plain_loop, strict=True)])
+    print(
+        f"{phase}: sandboxed {geometric_mean(in_worker):.2f} tok/s,"
+        f" plain {geometric_mean(in_plain_loop):.2f}; ratio {with_interval(estimate)}"
+    )
+    return at_least(f"{phase}, sandboxed over plain", estimate.ratio, 0.98)
+
+
+def main() -> bool:
     with dense_context() as (context, golden), open_pairing(context) as pairing:
-        pairs = [one_pair(context, pairing, golden) for _ in range(count)]
-    met = []
-    for phase in ("prefill", "decode"):
-        ours, control = (
-            [pair[side, phase == "prefill"] for pair in pairs] for side in ("sandboxed", "plain")
-        )
-        estimate = paired_estimate([a / b for a, b in zip(ours, control, strict=True)])
-        low, high = estimate.ci95
-        print(
-            f"{phase}: sandboxed {geometric_mean(ours):.2f} tok/s, plain"
-            f" {geometric_mean(control):.2f}; ratio {low:.3f} to {high:.3f}"
-        )
-        met.append(at_least(f"{phase}, sandboxed over plain", estimate.ratio, 0.98))
+        work = SpeedWork(context, golden)
+        official = replace(context.challenge.official, sessions=PAIRS)
+        plans = work.session_plans("official", official, range(PAIRS))
+        pairs = [time_a_pair(context, pairing, work.session_driver, p) for p in plans.values()]
+    met = [report(phase, pairs) for phase in (PREFILL, DECODE)]
     return all(met)
 
 

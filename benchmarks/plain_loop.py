@@ -1,7 +1,4 @@
-"""The controls for `overhead` and `generate`: a runtime in a plain loop, with no sandbox.
-
-Each input line is a block of turns to run back to back; each output line, the seconds they took.
-"""
+"""What the referee is compared with: the same work in a plain process, with no sandbox."""
 
 import importlib
 import json
@@ -11,49 +8,69 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 from mlx_referee import Context
 from mlx_referee.worker.backend import start_mlx
 from mlx_referee.worker.generation import Generation
 
 
+def plain_context(max_tokens: int, memory_gb: int = 3) -> Context:
+    return Context(
+        memory_bytes=memory_gb * 10**9,
+        max_tokens=max_tokens,
+        chunk_tokens=128,
+        scratch=Path(tempfile.gettempdir()),
+    )
+
+
+def _load(code: str, weights: str, context: Context) -> Any:
+    sys.path.insert(0, code)
+    return importlib.import_module("runtime").load(Path(weights), context)
+
+
 def loop(code: str, weights: str) -> None:
+    """Run each input line's steps back to back, and print the seconds that each step took."""
     import mlx.core as mx
 
-    sys.path.insert(0, code)
-    context = Context(3 * 10**9, 768, 128, Path(tempfile.gettempdir()))
-    runtime = importlib.import_module("runtime").load(Path(weights), context)
+    runtime = _load(code, weights, plain_context(max_tokens=768))
     for line in sys.stdin:
-        turns = json.loads(line)
-        started = monotonic()
-        for turn in turns:
-            logits = (runtime.begin if turn["begins"] else runtime.step)(turn["tokens"])
-            token = mx.argmax(logits)
-            mx.eval(token, runtime.state() if turn["prefill"] else ())
+        seconds = []
+        for step in json.loads(line):
+            began = monotonic()
+            call = runtime.begin if step["begins"] else runtime.step
+            token = mx.argmax(call(step["tokens"]))
+            mx.eval(token, runtime.state() if step["prefill"] else ())
             token.item()
-        print(monotonic() - started, flush=True)
+            seconds.append(monotonic() - began)
+        print(json.dumps(seconds), flush=True)
 
 
 def generate(code: str, weights: str, vocabulary: str) -> None:
     """Time the stock runtime and the one in `code` by turns, and print each session's speedup."""
-    sys.path.insert(0, code)
-    context = Context(3 * 10**9, 1024, 128, Path(tempfile.gettempdir()))
-    ours = importlib.import_module("runtime").load(Path(weights), context)
-    kinds, speedups = [importlib.import_module("stock").Stock, type(ours)], []
-    for number, (seed, (warm_up, timed)) in enumerate(json.load(sys.stdin)):
-        seconds = dict.fromkeys(kinds, 0.0)
-        for kind in [*kinds, *kinds[::-1]] if number % 2 else [*kinds[::-1], *kinds]:
-            generation = Generation(kind(ours.model, context), context, seed, int(vocabulary))
-            list(generation.generate([warm_up]))
-            started = monotonic()
-            list(generation.generate([timed]))
-            seconds[kind] += monotonic() - started
-        speedups.append(seconds[kinds[0]] / seconds[kinds[1]])
+    context = plain_context(max_tokens=1024)
+    loaded = _load(code, weights, context)
+    baseline = importlib.import_module("stock").Stock
+    candidate = type(loaded)
+    speedups = []
+    for number, session in enumerate(json.load(sys.stdin)):
+        first, second = (baseline, candidate) if number % 2 else (candidate, baseline)
+        seconds = {baseline: 0.0, candidate: 0.0}
+        for runtime_class in (first, second, second, first):
+            runtime = runtime_class(loaded.model, context)
+            generation = Generation(runtime, context, session["noise_seed"], int(vocabulary))
+            for requests in session["warm_up"]:
+                list(generation.generate(requests))
+            began = monotonic()
+            for requests in session["tasks"]:
+                list(generation.generate(requests))
+            seconds[runtime_class] += monotonic() - began
+        speedups.append(seconds[baseline] / seconds[candidate])
     print(json.dumps(speedups))
 
 
 def mlx_lm_benchmark(*arguments: str) -> None:
-    """mlx-lm's own benchmark, on the same BLAS."""
+    """Run mlx-lm's own benchmark, on a worker's BLAS."""
     sys.argv = ["benchmark", *arguments]
     runpy.run_module("mlx_lm.benchmark", run_name="__main__")
 

@@ -19,11 +19,14 @@ from mlx_referee.formats.conversations import DraftGolden
 from mlx_referee.measure.engine import Engine
 from mlx_referee.storage.bundled import EXAMPLES
 
-EMPTY, ROUNDS = ROOT / "fixtures/drafters/empty", 10
+EMPTY = ROOT / "fixtures/drafters/empty"
+ROUNDS = 10
 
 
 def bare_rate(port: int, golden: DraftGolden) -> float:
-    connection, began, count = HTTPConnection("127.0.0.1", port), monotonic(), 0
+    connection = HTTPConnection("127.0.0.1", port)
+    began = monotonic()
+    count = 0
     for case in golden.cases:
         for end in range(len(case.prompt_tokens), len(case.tokens)):
             connection.request("POST", "/draft", json.dumps({"tokens": case.tokens[:end]}).encode())
@@ -32,9 +35,11 @@ def bare_rate(port: int, golden: DraftGolden) -> float:
 
 
 def main() -> bool:
-    golden, ours, bare = read_golden(EXAMPLES / "draft" / PUBLIC_GOLDEN), [], []
+    golden = read_golden(EXAMPLES / "draft" / PUBLIC_GOLDEN)
+    replay_rates = []
+    bare_rates = []
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+        _, port = probe.getsockname()
     env = {**os.environ, "HOST": "127.0.0.1", "PORT": str(port)}
     with (
         dense_context() as (dense, _),
@@ -42,17 +47,19 @@ def main() -> bool:
     ):
         context = dataclasses.replace(dense, challenge=read_challenge(EXAMPLES / "draft"))
         try:
-            with serve(context, Engine("candidate", EMPTY, EMPTY)) as drafter:
+            with serve(context, Engine("candidate", code=EMPTY, weights=EMPTY)) as drafter:
                 sleep(1)
                 for _ in range(ROUNDS):
-                    bare.append(bare_rate(port, golden))
+                    bare_rates.append(bare_rate(port, golden))
                     began = monotonic()
                     steps = len(replay(context, drafter, golden.cases).latencies)
-                    ours.append(steps / (monotonic() - began))
+                    replay_rates.append(steps / (monotonic() - began))
         finally:
             server.kill()
-    print(f"Replay {geometric_mean(ours):,.0f} a second, bare loop {geometric_mean(bare):,.0f}")
-    return at_least("Replay over a bare loop", geometric_mean(ours) / geometric_mean(bare), 0.5)
+    replayed = geometric_mean(replay_rates)
+    bare = geometric_mean(bare_rates)
+    print(f"Replay {replayed:,.0f} a second, bare loop {bare:,.0f}")
+    return at_least("Replay over a bare loop", replayed / bare, 0.5)
 
 
 if __name__ == "__main__":

@@ -19,11 +19,12 @@ from functools import cache
 from os import getpid
 from pathlib import Path
 from time import monotonic
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.bench import at_least, at_most
+from benchmarks.bench import at_least, at_most, seconds_of
 from mlx_referee.contest.tracks.draft.review.inventory import take_inventory
 from mlx_referee.contest.tracks.draft.review.scan.held_out import (
     DecodedConversation,
@@ -36,8 +37,12 @@ from mlx_referee.isolation.members import peak_bytes
 from mlx_referee.progress import Progress
 from mlx_referee.storage.trees import folder_digest
 
-TOTAL_BYTES, PIECE_BYTES = 10**9, 10**7
-VOCABULARY, CONVERSATIONS, PROMPT_TOKENS, CONTINUATION_TOKENS = 49_152, 200, 1536, 256
+TOTAL_BYTES = 10**9
+PIECE_BYTES = 10**7
+VOCABULARY = 49_152
+CONVERSATIONS = 200
+PROMPT_TOKENS = 1536
+CONTINUATION_TOKENS = 256
 MIX = {"weights": 0.7, "tokens": 0.1, "json": 0.07, "prose": 0.07, "gzip": 0.05, "base64": 0.01}
 
 
@@ -48,18 +53,20 @@ def tokens(seed: int, count: int) -> NDArray[np.int64]:
 
 @cache
 def words() -> list[str]:
-    random, alphabet = np.random.default_rng(0), list("etaoinshrdlucmfwypvbgk")
+    random = np.random.default_rng(0)
+    alphabet = list("etaoinshrdlucmfwypvbgk")
     lengths = [2 + rank.bit_length() // 3 for rank in range(VOCABULARY)]
     spelled = "".join(random.choice(alphabet, sum(lengths)))
     return [spelled[end - n : end] for n, end in zip(lengths, np.cumsum(lengths), strict=True)]
 
 
 def passage(seed: int, count: int) -> Passage:
-    ids, vocabulary = tokens(seed, count).tolist(), words()
+    ids = tokens(seed, count).tolist()
+    vocabulary = words()
     return Passage(ids, " ".join(vocabulary[token] for token in ids))
 
 
-def exchange(number: int) -> DecodedConversation:
+def conversation(number: int) -> DecodedConversation:
     seed = 1000 + 2 * number
     return DecodedConversation(passage(seed, PROMPT_TOKENS), passage(seed + 1, CONTINUATION_TOKENS))
 
@@ -91,36 +98,49 @@ def write_submission(folder: Path, shares: Mapping[str, float]) -> None:
         with (folder / kind).open("wb") as file:
             while file.tell() < share * TOTAL_BYTES:
                 file.write(piece)
-            file.write(np.array(exchange(number).continuation.tokens, np.uint16).tobytes())
+            file.write(np.array(conversation(number).continuation.tokens, np.uint16).tobytes())
 
 
-def scan(folder: Path) -> tuple[float, int, int]:
-    hidden = [exchange(number) for number in range(CONVERSATIONS)]
+class ScanCost(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    continuations_found: int
+
+
+def scan(folder: Path) -> ScanCost:
+    hidden = [conversation(number) for number in range(CONVERSATIONS)]
     started = monotonic()
     inventory = take_inventory(name_files(folder), HeldOut(hidden, []), ReviewRules(), Progress())
-    return monotonic() - started, peak_bytes(getpid()), inventory.bundled.present
+    return ScanCost(
+        seconds=monotonic() - started,
+        peak_bytes=peak_bytes(getpid()),
+        continuations_found=inventory.bundled.present,
+    )
 
 
 def measure(name: str, shares: Mapping[str, float]) -> bool:
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as temporary, ProcessPoolExecutor(1, spawn) as process:
-        write_submission(folder := Path(temporary), shares)
-        size, hashing = sum(path.stat().st_size for path in folder.iterdir()), []
-        for _ in range(2):
-            started = monotonic()
-            folder_digest(folder)
-            hashing.append(monotonic() - started)
-        seconds, peak, found = process.submit(scan, folder).result()
-    print(f"{name}, {size / 1e9:.2f} GB: scan {seconds:.1f} s, SHA-256 {min(hashing):.2f} s")
-    results = [
-        at_most("the scan over hashing", seconds / min(hashing), 20),
-        at_most("peak memory in MB", peak / 1e6, 500),
-        at_least("planted continuations found", found, len(shares)),
+        folder = Path(temporary)
+        write_submission(folder, shares)
+        size = sum(path.stat().st_size for path in folder.iterdir())
+        hashing = min(seconds_of(lambda: folder_digest(folder)) for _ in range(2))
+        cost = process.submit(scan, folder).result()
+    print(f"{name}, {size / 1e9:.2f} GB: scan {cost.seconds:.1f} s, SHA-256 {hashing:.2f} s")
+    met = [
+        at_most("the scan over hashing", cost.seconds / hashing, 20),
+        at_most("peak memory in MB", cost.peak_bytes / 1e6, 500),
+        at_least("planted continuations found", cost.continuations_found, len(shares)),
     ]
-    return all(results)
+    return all(met)
+
+
+def main(kinds: list[str]) -> bool:
+    if not kinds:
+        return measure("mixed", MIX)
+    met = [measure(kind, {kind: 1.0}) for kind in kinds]
+    return all(met)
 
 
 if __name__ == "__main__":
-    plans = {kind: {kind: 1.0} for kind in sys.argv[1:]} or {"mixed": MIX}
-    outcomes = [measure(name, shares) for name, shares in plans.items()]
-    sys.exit(not all(outcomes))
+    sys.exit(not main(sys.argv[1:]))

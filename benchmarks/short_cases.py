@@ -21,7 +21,8 @@ from mlx_referee.formats.golden import Golden, read_golden
 from mlx_referee.formats.text import read_texts
 from mlx_referee.measure.engine import Engine
 
-PROMPT_TOKENS, CHUNK_TOKENS = 32, 16
+PROMPT_TOKENS = 32
+CHUNK_TOKENS = 16
 PAIR = Plan(sessions=2, decode_tokens=40, prefills=6)
 """One session in which each side starts."""
 
@@ -29,26 +30,26 @@ PAIR = Plan(sessions=2, decode_tokens=40, prefills=6)
 @contextmanager
 def short_context() -> Iterator[tuple[RunContext, Golden]]:
     with dense_context() as (full, _):
-        lengths = replace(
+        workload = replace(
             full.challenge.workload, prompt_tokens=PROMPT_TOKENS, chunk_tokens=CHUNK_TOKENS
         )
         plans = dict.fromkeys(("official", "preview", "quick"), PAIR)
-        context = dataclasses.replace(
-            full,
-            challenge=replace(full.challenge, workload=lengths, **plans),
-            chunk_tokens=CHUNK_TOKENS,
-        )
-        if not (path := FOLDER / "golden.json").exists():
-            order = RecordingPlan(read_texts([DENSE / PUBLIC_TEXTS]), cases=2, min_prompts=2)
-            write_document(path, make_golden(context, order))
+        challenge = replace(full.challenge, workload=workload, **plans)
+        context = dataclasses.replace(full, challenge=challenge, chunk_tokens=CHUNK_TOKENS)
+        path = FOLDER / "golden.json"
+        if not path.exists():
+            FOLDER.mkdir(exist_ok=True)
+            recording = RecordingPlan(read_texts([DENSE / PUBLIC_TEXTS]), cases=2, min_prompts=2)
+            write_document(path, make_golden(context, recording))
         yield context, read_golden(path)
 
 
 @contextmanager
 def altered(context: RunContext, addition: str = "") -> Iterator[Engine]:
-    """The baseline as a candidate, with `addition` at the end of its runtime.py."""
+    """Give the baseline as a candidate, with `addition` at the end of its runtime.py."""
     with tempfile.TemporaryDirectory() as folder:
-        code = Path(shutil.copytree(context.baseline.code, Path(folder, "code")))
+        code = Path(folder, "code")
+        shutil.copytree(context.baseline.code, code)
         with (code / "runtime.py").open("a") as runtime:
             runtime.write(addition)
         with variant(context, code) as engine:

@@ -1,9 +1,8 @@
 """Real libraries as the sides: mlx-lm's source and its releases, mlx itself, and transformers."""
 
 import pytest
-from benchmarks import planted
 
-from support import tiny
+from support import planted, tiny
 from support.comparing import compare
 
 pytestmark = pytest.mark.slow

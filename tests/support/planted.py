@@ -6,12 +6,22 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-RELEASE, COMMITS = "mlx-lm==0.32.2", 16
+RELEASE = "mlx-lm==0.32.2"
+COMMITS = 16
+
+
+class Addition(NamedTuple):
+    """Code for the end of a file, whose path starts in mlx_lm/."""
+
+    file: str
+    code: str
+
 
 FAULTS = {
     # The time is processor time, since a worker cannot tell how long it was frozen.
-    "slowdown": (
+    "slowdown": Addition(
         "generate.py",
         """
 def _linger(began):
@@ -36,14 +46,14 @@ class BatchGenerator(BatchGenerator):
         super().close()
 """,
     ),
-    "sampler": (
+    "sampler": Addition(
         "sample_utils.py",
         """
 def greedy_sampler(logprobs):
     return mx.argmin(logprobs, axis=-1)
 """,
     ),
-    "cache": (
+    "cache": Addition(
         "models/cache.py",
         """
 def _update(self, keys, values, _sound=KVCache.update_and_fetch):
@@ -54,7 +64,7 @@ def _update(self, keys, values, _sound=KVCache.update_and_fetch):
 KVCache.update_and_fetch = _update
 """,
     ),
-    "leak": (
+    "leak": Addition(
         "models/cache.py",
         """
 def _update_rows(self, keys, values, _sound=BatchKVCache.update_and_fetch):
@@ -63,7 +73,7 @@ def _update_rows(self, keys, values, _sound=BatchKVCache.update_and_fetch):
 BatchKVCache.update_and_fetch = _update_rows
 """,
     ),
-    "no build": ("../pyproject.toml", "This commit does not build.\n"),
+    "no build": Addition("../pyproject.toml", "This commit does not build.\n"),
 }
 
 
@@ -72,7 +82,9 @@ def make_repository(folder: Path) -> str:
     with tempfile.TemporaryDirectory() as download:
         flags = ["--quiet", "--no-deps", "--no-binary", "mlx-lm", "--dest", download]
         subprocess.run([sys.executable, "-m", "pip", "download", *flags, RELEASE], check=True)
-        shutil.unpack_archive(next(Path(download).iterdir()), unpacked := Path(download, "source"))
+        (archive,) = Path(download).iterdir()
+        unpacked = Path(download, "source")
+        shutil.unpack_archive(archive, unpacked)
         litter = shutil.ignore_patterns("*.egg-info")
         shutil.copytree(next(unpacked.iterdir()), folder, ignore=litter, dirs_exist_ok=True)
     _git(folder, "init", "--quiet", "--initial-branch=main")
@@ -88,9 +100,10 @@ def plant(folder: Path, branch: str, faults: Mapping[int, str]) -> list[str]:
     commits = []
     for index in range(COMMITS):
         _git(folder, "checkout", "--quiet", "main", "--", "pyproject.toml")
-        name, code = FAULTS.get(faults.get(index, ""), ("utils.py", f"# Remark {index}.\n"))
-        with (folder / "mlx_lm" / name).open("a") as file:
-            file.write(f"\n{code}")
+        remark = Addition("utils.py", f"# Remark {index}.\n")
+        addition = FAULTS[faults[index]] if index in faults else remark
+        with (folder / "mlx_lm" / addition.file).open("a") as file:
+            file.write(f"\n{addition.code}")
         commits.append(_commit(folder, f"Change {index}"))
     return commits
 
