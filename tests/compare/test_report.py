@@ -13,7 +13,7 @@ from support.challenges import ROOT
 from support.comparing import COMMIT, comparison_of, model_record
 
 HOSTILE = "`` | @everyone <script>alert(1)</script> [x](//a.example) ``` </svg>"
-LAYOUT_FAULTS = (ROOT / "benchmarks/layout_faults.js").read_text()
+LAYOUT_FAULTS = (ROOT / "tests/support/layout_faults.js").read_text()
 SWEEP = {"prompt-64": [0.99, 1.01, 1.0], "prompt-4096": [0.49, 0.51, 0.5]}
 LENGTHS = {"prompt-64": 64, "prompt-4096": 4096}
 

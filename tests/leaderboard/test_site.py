@@ -29,7 +29,7 @@ from support.records import CHALLENGE, DIGESTS, MACHINE, run_with
 pytestmark = pytest.mark.xdist_group("site")
 MARKUP = '"><img src=x onerror=alert(1)></bdi></title><script>alert(1)</script>'
 NAMES = [MARKUP, "<< 7 * 7 >>{{ 7 * 7 }}", "W" * 100, "../../index", "a" + "\u0301" * 99]
-LAYOUT_FAULTS = (ROOT / "benchmarks/layout_faults.js").read_text()
+LAYOUT_FAULTS = (ROOT / "tests/support/layout_faults.js").read_text()
 CONTRAST = """() => {
   const light = colour => {
     const [r, g, b] = colour.match(/[\\d.]+/g).map(v => v / 255)

@@ -33,7 +33,7 @@ from mlx_referee.publish.charts.series import (
 from mlx_referee.storage.templates import render
 from support.challenges import ROOT
 
-LAYOUT_FAULTS = (ROOT / "benchmarks/layout_faults.js").read_text()
+LAYOUT_FAULTS = (ROOT / "tests/support/layout_faults.js").read_text()
 CUT_OFF = """() => [...document.querySelectorAll("text")].filter(e => {
   const text = e.getBoundingClientRect(), paper = document.querySelector(".paper").getBoundingClientRect();
   return text.left < paper.left || text.right > paper.right || text.top < paper.top || text.bottom > paper.bottom;

@@ -58,7 +58,7 @@ def document_digest(document: Document) -> str:
         return digest_of(as_stored(document))
     defaults = versions.defaults_in(document.SCHEMA, document.schema_version)
     data = _without_defaults(document, {**defaults, "schema_version": 1})
-    versions.restore(document.SCHEMA, document.schema_version, data)
+    versions.restore_for_digest(document.SCHEMA, document.schema_version, data)
     return digest_of(data)
 
 

@@ -398,6 +398,22 @@ def restore(name: str, version: int, data: KeyTable) -> None:
         entry.change.omit(data)
 
 
+def restore_for_digest(name: str, version: int, data: KeyTable) -> None:
+    """Undo `migrate` on a typed file, but keep each later key that is not at its old value.
+
+    A season's rules are digested as version 1, whatever keys they set.
+    """
+    for change in reversed(changes_after(name, version)):
+        if not isinstance(change, Added):
+            change.undo(data)
+            continue
+        for table in change.tables(data):
+            if table.get(change.name) == change.before:
+                table.pop(change.name, None)
+    for entry in _history_up_to(name, version):
+        entry.change.omit(data)
+
+
 def _tables_at(data: Any, path: Sequence[str], *, create: bool = False) -> Iterator[KeyTable]:
     """Yield each table that a path leads to. `create` makes missing tables, but never a list."""
     if data is None:
