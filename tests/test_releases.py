@@ -91,10 +91,9 @@ def test_a_stored_comparison_is_valid_and_is_written_back_as_it_was(stored):
 @pytest.mark.parametrize(
     ("release", "track", "season"),
     [
-        ("1", "speed", 2),  # scoring version 2 changed what a speed score means
         ("1", "draft", 1),
         ("2", "speed", 1),
-        ("2", "generate", 2),  # and version 3 a floor of the generate track
+        ("2", "generate", 2),  # scoring version 3 changed a floor of the generate track
         ("2", "draft", 1),
     ],
 )
@@ -119,6 +118,24 @@ def test_the_old_challenge_runs_on_its_old_bundle_and_joins_the_old_board(
     shown = board(contest, track, "show")
     assert shown.startswith(f"Season {season}")
     assert ("newcomer" in shown, f"{track}-passed" in shown) == (True, season == 1)
+    assert log == {path: path.read_bytes() for path in log}
+
+
+@pytest.mark.usefixtures("_official")
+def test_a_challenge_with_a_tolerance_joins_its_old_board_once_it_is_upgraded(tmp_path):
+    contest = Path(shutil.copytree(ROOT / "tests/releases/1", tmp_path / "contest"))
+    assert board(contest, "speed", "show") == (contest / "speed-standings.txt").read_text()
+    log = {path: path.read_bytes() for path in contest.glob("board/*/log/*")}
+    store = ["--private", contest / "store"]
+    run = ["run", contest / "speed", *store, "--submission", SUBMISSIONS / "faster"]
+    assert "`referee upgrade" in referee(*run, expect=2).stderr
+
+    referee("upgrade", contest / "speed", *store, expect=0)
+    referee(*run, "--runner", "two cores", "--out", contest / "new", expect=0)
+    board(contest, "speed", "add", "--from", contest / "new", "--author", "newcomer")
+    shown = board(contest, "speed", "show")
+    assert shown.startswith("Season 2")
+    assert "newcomer" in shown
     assert log == {path: path.read_bytes() for path in log}
 
 
@@ -189,7 +206,7 @@ def later_release(folder, history):
     return env
 
 
-@pytest.mark.parametrize("contest", RELEASES[:1], indirect=True)
+@pytest.mark.parametrize("contest", RELEASES[1:2], indirect=True)
 def test_a_release_that_changes_keys_and_a_default_and_the_scoring_keeps_it_all(contest):
     env = later_release(contest / "later", LATER_HISTORY)
     for run in ("speed-passed", "speed-sharded", "draft-passed"):

@@ -12,11 +12,9 @@ class Exit(IntEnum):
 
 
 class Code(StrEnum):
-    """Why a run has no score, whose fault that is, and what to try.
+    """Why a run has no score, whose fault that is, and what to try."""
 
-    Each member lists its stored value, its exit code, its meaning and its remedy.
-    """
-
+    # Each member lists its stored value, and then these.
     exit: Exit
     meaning: str
     remedy: str

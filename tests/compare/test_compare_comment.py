@@ -74,8 +74,17 @@ def test_a_build_that_failed_in_one_job_fails_the_whole(publish):
         [archive(of("one", head=ComparedSide(given="HEAD", commit="c" * 40, engine="mlx-lm")))],
         [archive(of("one")), archive(of("one"))],
         [archive(of("one")), archive(of("two", max_slowdown=5.0))],
+        [archive(of("one")), archive(of("two", rule_version=1))],
     ],
-    ids=["none", "damaged", "forged", "another commit", "one model twice", "other terms"],
+    ids=[
+        "none",
+        "damaged",
+        "forged",
+        "another commit",
+        "one model twice",
+        "other terms",
+        "another rule",
+    ],
 )
 def test_artifacts_that_cannot_be_believed_give_no_result(github, publish, archives):
     assert publish({f"compare-{n}-1": each for n, each in enumerate(archives)}) == "error"

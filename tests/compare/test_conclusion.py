@@ -1,5 +1,6 @@
 import json
 
+import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from mlx_referee.formats.comparison import Planned, Trouble
 from mlx_referee.formats.documents import encode
 from support.challenges import referee
 from support.comparing import COMMIT, comparison_of, model_record
+from support.records import CHALLENGE, worker_run
 
 KINDS = ("chat", "long", "batch", "turns")
 STEADY = np.array([0.999, 1.001, 0.998, 1.002])
@@ -23,7 +25,7 @@ def simulated(random, sessions, limit, models, name="model", speedup=1, rounds=M
         0.015 * (random.standard_t(5, (4, count)) + random.standard_t(5, count))
     )
     for end in range(sessions, count + 1, sessions):
-        record = model_record(dict(zip(KINDS, ratios[:, :end], strict=True)), name)
+        record = model_record(dict(zip(KINDS, ratios[:, :end], strict=True)), name, alternates=True)
         if not looks_too_slow(record, limit, models):
             break
     return record
@@ -58,6 +60,21 @@ def test_more_sessions_prove_a_small_slowdown_and_are_seldom_spent_on_equal_side
     )
     assert once < 70 < 80 < again
     assert sum(len(table.models[0].sessions) > SESSIONS for table in tables()) <= 5
+
+
+def test_what_going_first_gains_is_no_noise_except_in_a_comparison_by_the_first_rule(tmp_path):
+    ratios = [1.0205, 0.9950, 1.0200, 0.9955, 1.0203, 0.9948, 1.0198, 0.9952]
+    record = model_record({"chat": ratios}, alternates=True)
+    today = comparison_of(record)
+    first = comparison_of(record, rule_version=1)
+    assert today.results[0].ci95 == pytest.approx((1.007, 1.008), abs=5e-4)
+    assert first.results[0].ci95 == pytest.approx((0.996, 1.019), abs=5e-4)
+    assert (today.results[0].change, first.results[0].change) == ("faster", "unclear")
+
+    (tmp_path / "compare.json").write_bytes(encode(first))
+    referee("validate", tmp_path, expect=0)
+    (tmp_path / "compare.json").write_bytes(encode(replace(first, rule_version=2)))
+    referee("validate", tmp_path, expect=1)
 
 
 def test_more_rows_widen_each_interval():
@@ -109,11 +126,17 @@ def test_a_model_whose_every_scenario_was_skipped_has_not_passed():
     assert (table.status, table.results[0].change) == ("incomplete", "skipped")
 
 
+def head_run(data):
+    return data["models"][0]["sessions"][0]["candidate"]
+
+
+FED_REQUEST = msgspec.to_builtins(worker_run(CHALLENGE.quick).requests[0])
 FORGERIES = {
     "status": lambda data: data.update(status="passed"),
     "results[0].speedup": lambda data: data["results"][0].update(speedup=1.2),
     "results[1].ci95": lambda data: data["results"][1].update(ci95=[0.1, 9]),
-    "both sides must do": lambda data: data["models"][0]["sessions"][0]["head"].pop(),
+    "both sides must do": lambda data: head_run(data)["scenarios"].pop(),
+    "must do every scenario": lambda data: head_run(data).update(requests=[FED_REQUEST]),
     "was not checked": lambda data: data["models"][0].update(checks=[]),
     "over its limit": lambda data: data["models"][0]["checks"][1].update(error=5.0),
     "there twice": lambda data: data["models"].append(data["models"][0]),

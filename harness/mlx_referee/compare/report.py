@@ -1,11 +1,12 @@
 """Writes a comparison as JSON, Markdown and one HTML page, with a plot of any sweep."""
 
+import json
 from collections.abc import Sequence
 
 from mlx_referee.compare import sweep, wording
 from mlx_referee.compare.seals import sealed
 from mlx_referee.formats.comparison import FILE_NAME, Comparison
-from mlx_referee.formats.documents import encode_checked
+from mlx_referee.formats.documents import encode_checked, to_document
 from mlx_referee.formats.text import neutralise
 from mlx_referee.publish.charts.drawing import html_figure, svg_file
 from mlx_referee.publish.markdown import fenced
@@ -21,10 +22,13 @@ MAX_MARKDOWN = 60_000
 
 def report_files(comparison: Comparison) -> dict[str, bytes]:
     """Return each file by its name. compare.json comes last, so that it never stands alone."""
+    content = encode_checked(comparison)
+    # A reader makes 0.0 of a 0, and the two have different digests.
+    as_read = to_document(Comparison, json.loads(content), FILE_NAME)
     files = {}
-    for name, text in page_texts(comparison).items():
-        files[name] = sealed(text, comparison).encode()
-    files[FILE_NAME] = encode_checked(comparison)
+    for name, text in page_texts(as_read).items():
+        files[name] = sealed(text, as_read).encode()
+    files[FILE_NAME] = content
     return files
 
 

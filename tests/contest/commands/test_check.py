@@ -4,6 +4,7 @@ import re
 import pytest
 
 from mlx_referee.contest.commands.profile import TRACE_START, self_seconds
+from mlx_referee.protocol import Span
 from support.challenges import SUBMISSIONS, commit_all, referee
 
 SHORT_LAST_CHUNK = """
@@ -78,6 +79,10 @@ def test_it_applies_the_first_token_gate(challenge, tmp_path):
     referee("golden", challenge.path, "--questions", tmp_path / "asked.csv", expect=0)
     assert re.search(r"First token .* passed", check(challenge, expect=0).stdout)
 
+    (asked,) = json.loads((challenge.path / "public/questions.json").read_text())["cases"]
+    challenge.on_step(f"if tokens == {asked['prompt_tokens'][:16]}: 1 / 0", "baseline")
+    assert "baseline_failed" in check(challenge, expect=3).text
+
 
 def test_a_drafter_is_checked_by_its_short_replay(drafting):
     assert "Tau" in check(drafting, expect=0).stdout
@@ -100,7 +105,8 @@ def test_profile_says_where_a_step_goes_and_writes_a_trace(challenge, tmp_path):
 
 def test_self_time_leaves_out_the_functions_that_were_called():
     spans = [("leaf", 1, 2), ("leaf", 3, 5), ("middle", 0.5, 6), ("leaf", 7, 8), ("top", 0, 10)]
-    assert self_seconds(spans) == {"leaf": 4, "middle": 2.5, "top": 3.5}
+    own = self_seconds([Span(*span) for span in spans])
+    assert own == {"leaf": 4, "middle": 2.5, "top": 3.5}
 
 
 def test_a_command_runs_with_the_workers_blas_threads_and_weights(challenge, tmp_path):

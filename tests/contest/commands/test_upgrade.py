@@ -1,4 +1,3 @@
-import json
 import shutil
 from pathlib import Path
 
@@ -36,50 +35,27 @@ def test_one_command_moves_a_released_challenge_and_its_bundle_to_the_budget(rel
     assert "referee upgrade" not in result.text
 
 
-def test_a_released_challenge_keeps_its_tolerance_and_is_told_how_to_upgrade(released):
-    released.use("faster", "baseline")
-    released.on_step("logits = logits + 0.004 * (mx.arange(512) % 2)")  # twice a budget's floor
-    result = released.run(expect=0)
-    assert "`referee upgrade`" in result.stderr
-    fidelity = result.score["metrics"]["fidelity"]
-    assert (fidelity["rule"], fidelity["allowed_error"], fidelity["loosened"]) == (
-        "tolerance",
-        0.01,
-        False,
-    )
-    assert fidelity["lengths_checked"] >= 6
+@pytest.mark.parametrize("command", ["run", "check", "calibrate", "mutants"])
+def test_nothing_is_judged_by_a_tolerance(released, command):
+    refusal = referee(command, released.path, expect=2).stderr
+    assert "fixed tolerance" in refusal
+    assert "`referee upgrade" in refusal
+    assert not (released.path / "results/score.json").exists()
 
 
-def test_a_run_says_when_a_gpus_golden_has_loosened_a_cpus_tolerance(released):
-    released.use("faster", "baseline")
-    golden = released.path / "public/golden.json"
-    golden.write_text(json.dumps(json.loads(golden.read_text()) | {"device": "metal"}))
-    assert "A GPU made the golden" in released.run(expect=0).stdout
-    comment = referee("comment", released.path, "--from", released.path / "results", expect=0)
-    assert "A GPU made the golden" in comment.stdout
-
-
-def test_a_budget_refuses_a_golden_that_is_no_reference(released):
+def test_nothing_is_judged_by_a_golden_without_sketches(released):
     rules = released.path / "challenge.toml"
     rules.write_text(rules.read_text().replace("schema_version = 1", "schema_version = 2"))
-    assert "made in float32" in released.run(expect=2).stderr
+    refusal = released.run(expect=2).stderr
+    assert "no sketches" in refusal
+    assert "`referee upgrade" in refusal
 
 
-SIXTEEN_BITS = """
-def load(weights, context, honest=load):
-    runtime = honest(weights, context)
-    step = runtime.step
-    runtime.step = lambda tokens: step(tokens).astype(mx.float32 if {wide} else mx.bfloat16)
-    return runtime
-"""
-
-
-def test_the_reference_is_the_baseline_in_float32_and_the_budget_follows_its_rounding(challenge):
-    challenge.append(SIXTEEN_BITS.format(wide=False), "baseline/runtime.py")
-    assert "context.float32" in referee("golden", challenge.path, expect=2).stderr
-    challenge.use("faster", "baseline")
-    challenge.append(SIXTEEN_BITS.format(wide="context.float32"), "baseline/runtime.py")
-    referee("golden", challenge.path, expect=0)
-    challenge.append(SIXTEEN_BITS.format(wide=False))
-    fidelity = challenge.run(expect=0).score["metrics"]["fidelity"]
-    assert 0.005 < fidelity["baseline_error"] == fidelity["error"] < fidelity["allowed_error"]
+def test_a_baseline_that_ignores_float32_is_not_upgraded_and_nothing_changes(released):
+    released.use("faster", "baseline")
+    released.on_step("logits = logits.astype(mx.bfloat16)", "baseline")
+    files = [path for path in released.path.parent.rglob("*") if path.is_file()]
+    before = {path: path.read_bytes() for path in files}
+    refusal = referee("upgrade", released.path, "--private", released.store, expect=2).stderr
+    assert "if context.float32:" in refusal
+    assert before == {path: path.read_bytes() for path in files}

@@ -5,9 +5,12 @@ import pytest
 import tomlkit
 from tokenizers import Tokenizer
 
-from mlx_referee.contest.commands.baseline import baseline_context
+from mlx_referee.contest.commands.baseline import baseline_context, variant
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.contest.tracks.generate.corpus import read_corpus
+from mlx_referee.contest.tracks.generate.work import GenerateWork
+from mlx_referee.contest.tracks.runtimes.mutants import VariantTrials
+from mlx_referee.contest.tracks.runtimes.rules import budget_rule
 from mlx_referee.contest.validation.validate import validate
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.scenarios import Scenario
@@ -17,6 +20,7 @@ from mlx_referee.measure.kernels import KernelCache
 from mlx_referee.measure.pairing import Pairing
 from mlx_referee.measure.sessions import SessionRunner, SessionSettings
 from mlx_referee.progress import Progress
+from mlx_referee.storage.bundled import VARIANTS
 from support import hidden
 from support.challenges import SUBMISSIONS, read_public, referee
 
@@ -157,10 +161,14 @@ sampling.verify = verify
     assert ("wrong_token" in text) == bool(expect)
 
 
-def test_a_rival_is_timed_but_the_baseline_sets_the_budget(generating):
+def test_a_rival_is_timed_but_the_baseline_sets_the_budget(generating, tmp_path):
     result = generating.run("--against", SUBMISSIONS / "faster", expect=0)
     assert result.score["head_to_head"]["ratio"] == result.score["score"]
-    assert result.text.count("Generating with the baseline") == 2
+
+    rival = generating.copy(tmp_path / "rival")
+    rival.on_step("logits = logits.astype(mx.bfloat16)")  # as a baseline, it would pass
+    result = generating.run("--against", rival.path / "submission", expect=3)
+    assert result.failure["code"] == "rival_failed"
 
 
 def test_check_names_the_scenario_the_request_and_the_position_and_shows_the_text(generating):
@@ -169,6 +177,29 @@ def test_check_names_the_scenario_the_request_and_the_position_and_shows_the_tex
     assert "wrong_token" in text
     assert "Scenario long, turn 1, request 0, position 1 of" in text
     assert all(words in text for words in ("the prompt, of", "expected '", "actual   "))
+
+
+def test_a_gate_that_fails_counts_no_step_as_checked(generating):
+    generating.on_step("if self.held > 380: logits = logits * 1.2")
+    gate = generating.run(expect=1).files["benchmark.json"]["public_gate"]
+    assert (gate["passed"], gate["checked_steps"]) == (False, 0)
+
+
+def test_the_replay_refuses_mutants_and_no_honest_variant(generating):
+    challenge = read_challenge(generating.path)
+    corpus = read_corpus(generating.path / PUBLIC_GOLDEN)
+    refused = {}
+    with (
+        baseline_context(challenge, generating.path, Progress()) as context,
+        variant(context, VARIANTS) as engine,
+    ):
+        work = GenerateWork(context, corpus)
+        trials = VariantTrials(context, work.public_driver, work.gate_tasks("quick", questions=()))
+        for name in ("split-sums", "cache-8-bit", "wrong-rope-base"):
+            errors = trials.run(engine, name, decode_steps=6).errors
+            judgement = work.public_driver.judge(budget_rule(context), errors, hidden=True)
+            refused[name] = judgement.failure is not None
+    assert refused == {"split-sums": False, "cache-8-bit": True, "wrong-rope-base": True}
 
 
 def test_calibrate_studies_each_scenario(generating):
