@@ -13,10 +13,10 @@ import tempfile
 from argparse import ArgumentParser
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import geometric_mean
 from time import monotonic
 
 from benchmarks.bench import ROOT, at_most
+from mlx_referee.stats import paired_estimate
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMPARISON = ("compare", "mlx-lm==0.32.1", "mlx-lm==0.32.2", "--model", MODEL)
@@ -85,15 +85,18 @@ def ratio_of(name: str, earlier: Path, pairs: int) -> float:
             found[tree] = MEASURES[name](tree)
             print(f"{name}, {'now' if tree is ROOT else 'then'}: {found[tree]:.1f}", flush=True)
         ratios.append(found[ROOT] / found[earlier])
-    return geometric_mean(ratios)
+    estimate = paired_estimate(ratios)
+    low, high = estimate.ci95
+    print(f"{name}: the 95% interval is {low:.3f} to {high:.3f}")
+    return estimate.ratio
 
 
 def main() -> bool:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("commit")
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(MEASURES)}")
-    parser.add_argument("--pairs", type=int, default=2)
-    options = parser.parse_args()
+    parser.add_argument("--pairs", type=int, default=2, help="at least 2")
+    options = parser.parse_intermixed_args()
     names = options.names or list(MEASURES)
     with tempfile.TemporaryDirectory() as folder:
         earlier = Path(folder)
