@@ -30,6 +30,10 @@ from mlx_referee.storage.files import expand_home
 from mlx_referee.storage.trees import content_digest
 
 ENGINES = {"mlx-lm": "mlx_lm_runtime.py", "transformers": "transformers_runtime.py"}
+_SHIPPED_IMPORTS = {
+    "mlx-lm": frozenset({"mlx_lm", "mlx"}),
+    "transformers": frozenset({"transformers", "torch"}),
+}
 _BUILD_VARIABLE = r"CC|CXX|(C|CPP|CXX|LD|CUDA|RUST)FLAGS|(CMAKE|SKBUILD)_.*|PIP_CONFIG_SETTINGS"
 _MLX_BACKEND = r"mlx-(cpu|metal|cuda.*)"
 _BY_ADDRESS = re.compile(r"[^;@]*@(?!.*;.*\bextra\s*==)")
@@ -88,7 +92,7 @@ def engine_places(engine: Path | str, sources: Iterable[Source]) -> list[Path]:
 
 def engine_imports(engine: Path | str) -> frozenset[str]:
     if isinstance(engine, str):
-        return imported_by([_shipped(engine)])
+        return _SHIPPED_IMPORTS[engine]
     return imported_by(engine.glob("*.py"))
 
 

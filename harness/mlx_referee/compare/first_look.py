@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from mlx_referee.compare.checks import check_sampler
+from mlx_referee.compare.replay_checks import check_sampler
 from mlx_referee.compare.plan import long_prompt
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.comparison import SAMPLER, Check, Imported

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from mlx_referee.compare.checks import check_fidelity
+from mlx_referee.compare.replay_checks import check_fidelity
 from mlx_referee.compare.conclusion import same_model
 from mlx_referee.compare.first_look import Look, look_at_both, sampler_check
 from mlx_referee.compare.plan import MOST_ROUNDS, ComparisonPlan, Work, filling_its_time, make_plan

@@ -25,6 +25,8 @@ from mlx_referee.formats.types import (
 FILE_NAME = "compare.json"
 MAX_MODELS = 16
 MAX_SESSIONS = 200
+MAX_FINDINGS = 200
+MAX_SUBJECTS = 8
 MAX_TEXT = 300
 MAX_DETAIL = 6000
 OVERALL = "overall"
@@ -77,10 +79,12 @@ class Planned(Part, frozen=True, kw_only=True):
     shape: Label
     sweep_tokens: Count | None
     skipped: Label | None
+    named: bool = False
+    """Whether the user asked for it by name, so that a pass needs it."""
 
 
 class Check(Part, frozen=True, kw_only=True):
-    """Whether HEAD is the same model in one part of the work. The errors are those of logits."""
+    """What the reference's replay made of one part of the timed text. The errors are of logits."""
 
     name: Name
     outcome: Outcome
@@ -89,6 +93,31 @@ class Check(Part, frozen=True, kw_only=True):
     base_error: Amount | None = None
     allowed_error: Amount | None = None
     reason: Detail = ""
+
+
+CheckVerdict = Literal["failed", "changed", "already broken", "fixed", "new", "passed", "skipped"]
+"""The gravest comes first. A change fails too, unless it is accepted."""
+
+
+class CheckFinding(Part, frozen=True, kw_only=True):
+    """The cases of one check that have one verdict. Unless they passed, one of them is shown."""
+
+    check: Name
+    verdict: CheckVerdict
+    cases: Count
+    ran_on: Annotated[tuple[Label, ...], Meta(max_length=MAX_SUBJECTS)] = ()
+    """Each model that they ran on, with the type that it computed in."""
+    request: Detail = ""
+    base: Detail = ""
+    head: Detail = ""
+    """What each side did."""
+    note: Detail = ""
+    """How the sides differ, or why the cases were skipped."""
+    error: Amount | None = None
+    base_error: Amount | None = None
+    allowed_error: Amount | None = None
+    command: Detail = ""
+    """The line that repeats this check alone."""
 
 
 class ModelRecord(Part, frozen=True, kw_only=True):
@@ -101,6 +130,9 @@ class ModelRecord(Part, frozen=True, kw_only=True):
     scenarios: Annotated[tuple[Planned, ...], Meta(max_length=MAX_SCENARIOS)] = ()
     sessions: Annotated[tuple[Session, ...], Meta(max_length=MAX_SESSIONS)] = ()
     checks: Annotated[tuple[Check, ...], Meta(max_length=MAX_SCENARIOS + 3)] = ()
+    findings: Annotated[tuple[CheckFinding, ...], Meta(max_length=MAX_FINDINGS)] = ()
+    timed: bool = True
+    """Whether it was meant to be timed."""
     trouble: Trouble | None = None
 
 
@@ -172,6 +204,11 @@ class Comparison(Document, frozen=True, kw_only=True):
     head: ComparedSide
     max_slowdown: Amount
     quick: bool
+    command: Detail = ""
+    """The line that repeats the comparison."""
+    accept_change: bool = False
+    self_check: bool = False
+    """Whether both sides are what is installed, so that any fault fails."""
     trouble: Trouble | None = None
     bisection: Bisection | None = None
     models: Annotated[tuple[ModelRecord, ...], Meta(max_length=MAX_MODELS)] = ()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
@@ -23,6 +23,7 @@ from mlx_referee.storage.cache import temporary_folder
 _log = logging.getLogger(__name__)
 
 TrustedRole = Literal["backend", "card", "escapes", "tokenizer"]
+EngineRole = Literal["submission", "completions"]
 GPU_CORES = 2
 
 # The machine's owner sets these for the hardware's sake. Both sides get the same values.
@@ -90,9 +91,10 @@ class Launcher:
         read_only: Sequence[Path],
         outputs: Sequence[Path] = (),
         name: str = "submission",
+        role: EngineRole = "submission",
     ) -> AbstractContextManager[Worker]:
         """Start a worker for the transform or the runtime in `code`, which errors call `name`."""
-        return self._start("submission", limits, read_only, code=code, outputs=outputs, name=name)
+        return self._start(role, limits, read_only, code=code, outputs=outputs, name=name)
 
     def relay(self, limits: Limits, code: Path, port: int) -> AbstractContextManager[Worker]:
         """Start a worker that can run the server in `code`, and carry HTTP to it over the pipe."""
@@ -110,7 +112,7 @@ class Launcher:
         name: str = "submission",
     ) -> Iterator[Worker]:
         _log.debug("Starting a %s worker in %s, with %s.", role, self.sandbox.name, limits)
-        is_submission = role == "submission"
+        is_submission = role in get_args(EngineRole)
         code_folders = [code] if code else []
         max_reply_bytes = protocol.MAX_REPLY_BYTES if code else protocol.MAX_MESSAGE_BYTES
         with temporary_folder() as scratch:

@@ -31,6 +31,8 @@ class Bench:
     max_tokens: int
     chunk_tokens: int
     cold_files: bool = False
+    trust_remote_code: bool = False
+    """Whether the model's own Python files may run in a worker. Never in a contest."""
     progress: Progress
     shows_output: bool = False
     """Whether what a candidate prints is shown. Never with hidden data."""

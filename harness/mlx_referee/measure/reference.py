@@ -36,7 +36,9 @@ def as_reference(engine: Engine) -> Engine:
 @contextmanager
 def load_reference(bench: Bench, reference: Engine) -> Iterator[LoadedRuntime]:
     """Load it with room for float32. Raises UsageError if it computes in a narrower type."""
-    roomy = replace(bench, limits=_with_room(bench.limits), cold_files=False, run_time=RunTime())
+    roomy = replace(
+        bench, limits=with_room_for_float32(bench.limits), cold_files=False, run_time=RunTime()
+    )
     with load_runtime(roomy, reference) as runtime:
         found = runtime.ask("float_type", _FLOAT_TYPE)
         if found != "float32":
@@ -50,7 +52,7 @@ def require_float32(bench: Bench, reference: Engine) -> None:
         pass
 
 
-def _with_room(limits: Limits) -> Limits:
+def with_room_for_float32(limits: Limits) -> Limits:
     return structs.replace(
         limits,
         memory_gb=FLOAT32_ROOM * limits.memory_gb,

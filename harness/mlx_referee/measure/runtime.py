@@ -17,6 +17,7 @@ from mlx_referee.storage.weights import weight_mounts
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.client import Worker
+    from mlx_referee.isolation.launcher import EngineRole
 
 T = TypeVar("T")
 _LEAST_START_SECONDS = 120
@@ -96,12 +97,16 @@ class LoadedRuntime:
 
 @contextmanager
 def start_worker(
-    bench: Bench, engine: Engine, read_only: Sequence[Path], outputs: Sequence[Path] = ()
+    bench: Bench,
+    engine: Engine,
+    read_only: Sequence[Path],
+    outputs: Sequence[Path] = (),
+    role: "EngineRole" = "submission",
 ) -> Iterator["Worker"]:
     """Start a worker with the engine's code on its path, none of which has run yet."""
     name = "baseline" if engine.side == "baseline" and not engine.is_rival else "submission"
     launcher = replace(bench.launcher, packages=(*engine.packages, *bench.launcher.packages))
-    with launcher.submission(bench.limits, engine.code, read_only, outputs, name=name) as worker:
+    with launcher.submission(bench.limits, engine.code, read_only, outputs, name, role) as worker:
         try:
             worker.call(
                 "start",
@@ -115,6 +120,7 @@ def start_worker(
                 chunk_tokens=bench.chunk_tokens,
                 float32=engine.float32,
                 on_gpu=bench.on_gpu,
+                trust_remote_code=bench.trust_remote_code,
             )
         except RunError as error:
             raise error.blamed_on(Code.ENVIRONMENT_BROKEN) from None

@@ -28,6 +28,10 @@ def handler_for(role: str) -> object:
             from mlx_referee.worker.card import CardProbe
 
             return CardProbe()
+        case "completions":
+            from mlx_referee.worker.completions_host import CompletionsHost
+
+            return CompletionsHost()
         case "escapes":
             from mlx_referee.worker.escapes import EscapeProbe
 

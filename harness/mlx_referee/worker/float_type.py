@@ -6,9 +6,18 @@ from typing import Any
 import numpy as np
 
 from mlx_referee.sampling import as_floats
+from mlx_referee.worker.interface import Context
 
+_TRIAL_TOKENS = 4
 _TELLING_VALUES = 32
 """With so many different logits, not all of them fit in 16 bits by chance."""
+
+
+def runtime_float_type(runtime: Any, context: Context) -> str:
+    """Name the narrowest type that the runtime is seen to compute in."""
+    logits = runtime.begin(list(range(min(context.chunk_tokens, _TRIAL_TOKENS))))
+    state = getattr(runtime, "state", None)
+    return narrowest_type(logits, state() if callable(state) else ())
 
 
 def narrowest_type(logits: Any, state: Any) -> str:

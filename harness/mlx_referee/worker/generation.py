@@ -41,7 +41,7 @@ class Generation:
         """Yield a `ReplayRow` for each written token, several at a time."""
         request = self._request(**message)
         rows = []
-        for position, logits in enumerate(self._logits_after(request.tokens, written[:-1])):
+        for position, logits in enumerate(self.logits_after(request.tokens, written[:-1])):
             rows.append(_replay_row(request, position, logits, written[position]))
             if len(rows) == _ROWS_A_REPLY or position == len(written) - 1:
                 yield rows
@@ -81,13 +81,16 @@ class Generation:
             raise InvalidLogitsError(f"The logits have shape {values.shape}, not ({size},).")
         return values
 
-    def _logits_after(self, prompt: list[int], fed: list[int]) -> Iterator[Floats]:
+    def logits_after(
+        self, prompt: list[int], fed: list[int], anew: bool = False
+    ) -> Iterator[Floats]:
         """Yield the logits before each output token.
 
-        A later turn goes on from the one before. With `step_all`, a chunk takes one pass.
+        Unless `anew`, a later turn goes on from the one before. With `step_all`, a chunk takes one
+        pass.
         """
         held = len(self._held)
-        goes_on = held < len(prompt) and prompt[:held] == self._held
+        goes_on = not anew and held < len(prompt) and prompt[:held] == self._held
         self._held = prompt + fed
         yield self._checked(self._prefill(prompt, held if goes_on else 0))
         if step_all := getattr(self._runtime, "step_all", None):

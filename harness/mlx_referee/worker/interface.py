@@ -19,6 +19,8 @@ class Context:
     """Whether to compute in float32. It is asked only of the baseline, to record the reference."""
     on_gpu: bool = False
     """Whether the run is on a GPU. MLX is set to that already, but another library has to ask."""
+    trust_remote_code: bool = False
+    """Whether the model's own Python files may be run, as after `--trust-remote-code`."""
 
 
 class Runtime(Protocol):

@@ -13,8 +13,6 @@ from mlx_referee.worker import logits
 from mlx_referee.worker.backend import StartMlxOnImport
 from mlx_referee.worker.interface import Context, Runtime
 
-_TRIAL_TOKENS = 4
-
 
 class SubmissionHost:
     runtime: Runtime
@@ -50,11 +48,9 @@ class SubmissionHost:
         return self.generation.replay(request, written)
 
     def float_type(self) -> str:
-        """Name the narrowest type that the runtime is seen to compute in."""
-        from mlx_referee.worker.float_type import narrowest_type  # it needs NumPy too
+        from mlx_referee.worker.float_type import runtime_float_type  # it needs NumPy too
 
-        tokens = list(range(min(self.context.chunk_tokens, _TRIAL_TOKENS)))
-        return narrowest_type(self.runtime.begin(tokens), self._state())
+        return runtime_float_type(self.runtime, self.context)
 
     def imports(self, folders: list[str], modules: list[str]) -> list[dict[str, Any]]:
         from mlx_referee.worker.imports import describe_imports

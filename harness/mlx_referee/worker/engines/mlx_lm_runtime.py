@@ -3,10 +3,7 @@
 It has to suit many releases, so it looks for what has moved, and says what a release lacks.
 """
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from importlib import import_module
 from inspect import signature
 from itertools import count
 from pathlib import Path
@@ -15,49 +12,25 @@ from typing import Any
 import mlx.core as mx
 
 from mlx_referee.sampling import Request, Token
+from mlx_referee.worker.engines.mlx_lm_completions.completer import MlxLmCompleter
+from mlx_referee.worker.engines.mlx_lm_completions.library import find, load_model
+from mlx_referee.worker.engines.mlx_lm_completions.prefixes import prompt_cache_class
 from mlx_referee.worker.interface import Context
 
 SHARPNESS = 2.0**24
 """Scores times this leave a sound sampler one choice, so its own randomness does not count."""
 
 
-def _find(name: str, *modules: str) -> Any:
-    """Return `name` from the first of these modules of mlx-lm that has it, or else None."""
-    for module in modules:
-        if found := getattr(import_module(f"mlx_lm.{module}"), name, None):
-            return found
-    return None
-
-
-class LastPrompt:
-    """Stands in for the prompt cache of later releases, as `mlx_lm.chat` goes on from one turn."""
-
-    def __init__(self) -> None:
-        self._tokens: list[int] = []
-        self._cache: Any = None
-
-    def fetch_nearest_cache(self, model: str, tokens: list[int]) -> tuple[Any, list[int]]:
-        held = len(self._tokens)
-        if tokens[:held] == self._tokens:
-            return self._cache, tokens[held:]
-        return None, tokens
-
-    def insert_cache(self, model: str, tokens: list[int], cache: Any) -> None:
-        self._tokens = tokens
-        self._cache = cache
-
-
 class MlxLm:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self._model = model
         self._tokenizer = tokenizer
-        self._stream_generate = _find("stream_generate", "utils", "generate")
-        self._generate_step = _find("generate_step", "utils", "generate")
-        self._make_sampler = _find("make_sampler", "sample_utils")
-        self._make_cache = _find("make_prompt_cache", "models.cache")
-        prompt_cache_class = _find("LRUPromptCache", "models.cache", "server") or LastPrompt
-        self._prompts = prompt_cache_class()
-        self._batcher = _find("BatchGenerator", "generate")
+        self._stream_generate = find("stream_generate", "utils", "generate")
+        self._generate_step = find("generate_step", "utils", "generate")
+        self._make_sampler = find("make_sampler", "sample_utils")
+        self._make_cache = find("make_prompt_cache", "models.cache")
+        self._prompts = prompt_cache_class()()
+        self._batcher = find("BatchGenerator", "generate")
         self._cache = self._make_cache(model)
         batches = (
             self._batcher is not None
@@ -143,13 +116,14 @@ class MlxLm:
 
 
 def load(weights: Path, context: Context) -> MlxLm:
-    sys.modules["torch"] = None  # type: ignore[assignment]  # transformers would load it, slowly
-    if not mx.metal.is_available():  # early releases take Metal for granted, to wire its memory
-        for name in ("mlx_lm.utils", "mlx_lm.generate"):
-            vars(import_module(name))["wired_limit"] = lambda *_, **__: nullcontext()
-    model, tokenizer = import_module("mlx_lm").load(str(weights), lazy=True)
-    tokenizer._eos_token_ids = set()  # as mlx_lm.benchmark does: each request has its full length
-    if context.float32 or not context.on_gpu:  # a CPU's BLAS speeds up no other type
-        model.set_dtype(mx.float32)
-    mx.eval(model.parameters())
+    model, tokenizer = load_model(
+        weights,
+        float32=context.float32 or not context.on_gpu,  # a CPU's BLAS speeds up no other type
+        trust_remote_code=context.trust_remote_code,
+    )
+    tokenizer.eos_token_ids = set()  # as mlx_lm.benchmark does: each request has its full length
     return MlxLm(model, tokenizer)
+
+
+def load_completer(weights: Path, context: Context) -> MlxLmCompleter:
+    return MlxLmCompleter(weights, context)

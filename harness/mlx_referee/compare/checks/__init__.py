@@ -1,0 +1,1 @@
+"""The checks of a comparison, which come before any timing. `examination.py` runs them."""

@@ -1,0 +1,114 @@
+"""The role that a comparison's checks talk to. It holds one side's engine, with several models."""
+
+import gc
+import importlib
+import sys
+import tracemalloc
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import psutil
+
+from mlx_referee.completions import (
+    TOP_LOGPROBS,
+    CompletionRequest,
+    DeclinedError,
+    EngineSetup,
+    EngineTraits,
+    PlainRow,
+)
+from mlx_referee.sampling import Floats, best_tokens
+from mlx_referee.worker.completer import Completer, finite
+from mlx_referee.worker.runtime_completer import RuntimeCompleter
+from mlx_referee.worker.submission import SubmissionHost
+
+T = TypeVar("T")
+_ITEMS_A_REPLY = 32
+
+
+class CompletionsHost(SubmissionHost):
+    def __init__(self) -> None:
+        self._completers: dict[str, Completer] = {}
+
+    def open(self, name: str, weights: str, float32: bool) -> EngineTraits:
+        """Load a model, which later requests call by its `name`."""
+        engine = importlib.import_module("runtime")
+        context = replace(self.context, float32=float32)
+        if hasattr(engine, "load_completer"):
+            completer = engine.load_completer(Path(weights), context)
+        else:
+            self.runtime = engine.load(Path(weights), context)
+            completer = RuntimeCompleter(self.runtime, context)
+        self._completers[name] = completer
+        gc.freeze()  # or each count of the memory would walk through all the libraries
+        return completer.traits()
+
+    def complete(self, name: str, setup: Any, requests: Any) -> Iterator[list[Any]]:
+        """Send pieces and endings, or that it is declined. With no `setup`, the last one holds."""
+        completer = self._completers[name]
+        try:
+            if setup is not None:
+                completer.set_up(msgspec.convert(setup, EngineSetup))
+            events = completer.complete(msgspec.convert(requests, list[CompletionRequest]))
+            yield from _in_replies(events)
+        except DeclinedError as error:
+            yield from _in_replies([error.declined])
+
+    def plain_pass(
+        self, name: str, tokens: list[int], positions: list[int], ids: list[list[int]]
+    ) -> Iterator[list[Any]]:
+        """Send a row for each position, with the log-probabilities of that position's `ids`."""
+        try:
+            logits = self._completers[name].plain_logits(tokens, positions)
+        except DeclinedError as error:
+            return _in_replies([error.declined])
+        return _in_replies(map(_plain_row, logits, ids))
+
+    def seed(self, seed: int) -> None:
+        if mx := sys.modules.get("mlx.core"):
+            mx.random.seed(seed)
+        if torch := sys.modules.get("torch"):
+            torch.manual_seed(seed)
+
+    def count_memory(self, goes_on: bool) -> dict[str, int]:
+        """Count the bytes that are held, by kind. Python's are those since the first count."""
+        gc.collect()
+        tracemalloc.start()
+        held = {"python": tracemalloc.get_traced_memory()[0]}
+        if mx := sys.modules.get("mlx.core"):
+            mx.synchronize()
+            mx.clear_cache()
+            held["arrays"] = mx.get_active_memory()
+        held["resident"] = psutil.Process().memory_info().rss
+        if not goes_on:
+            tracemalloc.stop()
+        return held
+
+    def write_miniature(self, out: str, **arguments: Any) -> None:
+        from mlx_referee.worker.miniatures import write_miniature
+
+        write_miniature(out=Path(out), **arguments)
+
+
+def _in_replies(items: Iterable[T]) -> Iterator[list[T]]:
+    """Send a few items at a time, within a reply's size limit. An empty reply is the last."""
+    rest = iter(items)
+    while some := list(islice(rest, _ITEMS_A_REPLY)):
+        yield some
+    yield []
+
+
+def _plain_row(logits: Floats, ids: list[int]) -> PlainRow:
+    shifted = logits.astype(np.float64) - logits.max()
+    logprobs = finite(shifted - np.log(np.exp(shifted).sum()))
+    best = best_tokens(logprobs, TOP_LOGPROBS)
+    return PlainRow(
+        logprobs=tuple(logprobs[ids].tolist()),
+        top_ids=tuple(best.tolist()),
+        top_logprobs=tuple(logprobs[best].tolist()),
+    )
