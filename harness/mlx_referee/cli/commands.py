@@ -7,6 +7,7 @@ from mlx_referee.cli import (
     check_github,
     comment,
     compare,
+    compare_github,
     machine,
     organise,
     review,
@@ -26,8 +27,8 @@ REFEREE = App(
     version_flags=(),
 )
 REFEREE.command(compare.compare)
-REFEREE.command(compare.compare_workflows)
-REFEREE.command(compare.compare_comment)
+REFEREE.command(compare_github.compare_workflows)
+REFEREE.command(compare_github.compare_comment)
 REFEREE.command(organise.init)
 REFEREE.command(runs.run)
 REFEREE.command(runs.check)

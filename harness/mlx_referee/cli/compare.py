@@ -1,73 +1,32 @@
-"""`referee compare`, and its two commands for GitHub."""
+"""`referee compare`."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from mlx_referee.cli.command_line import attach_values, is_flag
-from mlx_referee.cli.parameters import (
-    DEFAULT_AUTHOR,
-    DEFAULT_RUNNER,
-    HERE,
-    ActionsFlag,
-    GivenTerminal,
-    RunnerFlag,
-    TokenOwnerFlag,
+from mlx_referee.cli.compare_flags import (
+    DEFAULT_ENGINE,
+    DEFAULT_MAX_SLOWDOWN,
+    EngineFlag,
+    MaxSlowdownFlag,
+    ModelsFlag,
+    ScenariosFlag,
 )
+from mlx_referee.cli.parameters import HERE, GivenTerminal
 from mlx_referee.cli.terminal import EXIT_BY_STATUS, STYLES, Terminal
-from mlx_referee.errors import Exit, RefereeError, UsageError
-from mlx_referee.flags import (
-    EncodingFlag,
-    at_least_one,
-    flag,
-    one_of,
-    operand,
-    percent_from_zero,
-    switch,
-)
+from mlx_referee.errors import RefereeError, UsageError
+from mlx_referee.flags import EncodingFlag, at_least_one, flag, operand, switch
 from mlx_referee.storage.files import expand_home
 
 if TYPE_CHECKING:
     from mlx_referee.formats.comparison import Comparison
 
-_DEFAULT_ENGINE = "mlx-lm"
-_DEFAULT_MAX_SLOWDOWN = 0.01
 _MAX_SWEPT = 11
 _TABLES = ((0, 1, 2, 7), (0, 3, 4, 5, 6))
 """Which of `wording.COLUMNS` each table has. Two tables each fit in 80 columns."""
-
-_ScenarioName = Literal["chat", "edit", "long", "batch", "turns"]
-
-
-def _scenario_name(text: str) -> str:
-    return one_of(get_args(_ScenarioName), text.lower())
-
-
-_ModelsFlag = Annotated[
-    list[str],
-    flag(
-        "ID_OR_FOLDER",
-        "owner/name on Hugging Face, with @revision if you like, or a folder",
-        name="--model",
-    ),
-]
-_EngineFlag = Annotated[
-    str, flag("NAME_OR_FOLDER", "mlx-lm, transformers, or a folder with a runtime.py")
-]
-_ScenariosFlag = Annotated[
-    Sequence[_ScenarioName],
-    flag("NAME", "what to time, if not all but edit", name="--scenario", parse=_scenario_name),
-]
-_MaxSlowdownFlag = Annotated[
-    float,
-    flag(
-        "PERCENT",
-        "fail if HEAD is proven to take longer by more than this",
-        parse=percent_from_zero,
-    ),
-]
 
 
 def compare(
@@ -77,10 +36,10 @@ def compare(
     head: Annotated[str, operand("HEAD", "the version to judge, named in the same way")],
     /,
     *,
-    models: _ModelsFlag,
-    engine: _EngineFlag = _DEFAULT_ENGINE,
-    scenarios: _ScenariosFlag = (),
-    max_slowdown: _MaxSlowdownFlag = _DEFAULT_MAX_SLOWDOWN,
+    models: ModelsFlag,
+    engine: EngineFlag = DEFAULT_ENGINE,
+    scenarios: ScenariosFlag = (),
+    max_slowdown: MaxSlowdownFlag = DEFAULT_MAX_SLOWDOWN,
     repo: Annotated[Path, flag("DIR", "the refs' repository")] = HERE,
     head_engine: Annotated[str | None, flag("NAME_OR_FOLDER", "if HEAD has another")] = None,
     sweep: Annotated[
@@ -261,43 +220,3 @@ def _show_tables(terminal: Terminal, header: Sequence[str], rows: Sequence[Seque
             if any(figures):
                 shown.append([scenario, *figures])
         terminal.grid([header[column] for column in columns], shown)
-
-
-def compare_workflows(
-    clone: Annotated[Path, operand("DIR", "the engine's clone")] = HERE,
-    /,
-    *,
-    models: _ModelsFlag,
-    engine: _EngineFlag = _DEFAULT_ENGINE,
-    scenarios: _ScenariosFlag = (),
-    max_slowdown: _MaxSlowdownFlag = _DEFAULT_MAX_SLOWDOWN,
-    runner: RunnerFlag = DEFAULT_RUNNER,
-    actions: ActionsFlag = None,
-    terminal: GivenTerminal,
-) -> int:
-    """Write the workflows that compare each pull request."""
-    from mlx_referee.compare.workflows import write_workflows
-
-    inputs = {
-        "engine": engine,
-        "scenarios": " ".join(scenarios),
-        "max-slowdown": f"{100 * max_slowdown:g}",
-    }
-    for path in write_workflows(clone, models, inputs, runner=runner, actions=actions):
-        terminal.say(f"Wrote {path}")
-    terminal.say("Commit these to the default branch. Each pull request is then compared.")
-    return Exit.PASSED
-
-
-def compare_comment(
-    *,
-    run_id: Annotated[int, flag("N", "a finished run", parse=at_least_one)],
-    workflow: Annotated[str, flag("FILE", "the workflow that compares")] = "compare.yml",
-    author: TokenOwnerFlag = DEFAULT_AUTHOR,
-    terminal: GivenTerminal,
-) -> int:
-    """Publish a workflow run's comparison on its pull request."""
-    from mlx_referee.compare.comment import publish
-
-    publish(run_id, workflow, author, terminal)
-    return Exit.PASSED

@@ -1,0 +1,40 @@
+"""The flags that `referee compare` and `referee compare-workflows` share."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, get_args
+
+from mlx_referee.flags import flag, one_of, percent_from_zero
+
+DEFAULT_ENGINE = "mlx-lm"
+DEFAULT_MAX_SLOWDOWN = 0.01
+
+_ScenarioName = Literal["chat", "edit", "long", "batch", "turns"]
+
+
+def _scenario_name(text: str) -> str:
+    return one_of(get_args(_ScenarioName), text.lower())
+
+
+ModelsFlag = Annotated[
+    list[str],
+    flag(
+        "ID_OR_FOLDER",
+        "owner/name on Hugging Face, with @revision if you like, or a folder",
+        name="--model",
+    ),
+]
+EngineFlag = Annotated[
+    str, flag("NAME_OR_FOLDER", "mlx-lm, transformers, or a folder with a runtime.py")
+]
+ScenariosFlag = Annotated[
+    Sequence[_ScenarioName],
+    flag("NAME", "what to time, if not all but edit", name="--scenario", parse=_scenario_name),
+]
+MaxSlowdownFlag = Annotated[
+    float,
+    flag(
+        "PERCENT",
+        "fail if HEAD is proven to take longer by more than this",
+        parse=percent_from_zero,
+    ),
+]
