@@ -5,7 +5,8 @@ import pytest
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.input_warnings import InputWarning
 from mlx_referee.formats.settings import Model
-from mlx_referee.models.checkpoints import get_checkpoint, peek_at_model
+from mlx_referee.models.checkpoints import files_without_weights, get_checkpoint, peek_at_model
+from mlx_referee.models.model_files import needs_remote_code
 from mlx_referee.progress import Progress
 from mlx_referee.storage.trees import folder_digest
 from support.challenges import referee
@@ -73,3 +74,32 @@ def test_a_folder_that_cannot_be_loaded_is_refused_with_the_cause(
         checkpoint(folder)
     with pytest.raises(UsageError, match=message):
         peek_at_model(Model(path=str(folder)), folder)
+
+
+def test_a_models_own_code_is_part_of_it_only_if_that_is_asked_for(tmp_path):
+    folder = write(tmp_path / "model", [*SETTINGS, SINGLE])
+    before = checkpoint(folder)
+    (folder / "own.py").write_text("")
+    assert checkpoint(folder) == before
+    trusted = get_checkpoint(Model(path=str(folder)), folder, Progress(), with_code=True)
+    assert set(trusted.files) == {*before.files, "own.py"}
+
+
+def test_a_folder_needs_only_a_config_to_be_read_without_weights(tmp_path):
+    def read(name, names):
+        model = Model(path=str(write(tmp_path / name, names)))
+        return files_without_weights(model, Progress(), with_code=False)
+
+    assert list(read("bare", ["config.json"])) == ["config.json"]
+    assert sorted(read("whole", [*SETTINGS, INDEX, *SHARDS, "own.py"])) == SETTINGS
+    with pytest.raises(UsageError, match="has no config"):
+        read("none", ["tokenizer.json", SINGLE])
+
+
+@pytest.mark.parametrize(
+    ("config", "needed"),
+    [('{"model_file": "own.py"}', True), ('{"auto_map": {}}', False), ("[", False)],
+)
+def test_only_a_model_file_shows_beforehand_that_code_is_needed(tmp_path, config, needed):
+    (tmp_path / "config.json").write_text(config)
+    assert needs_remote_code({"config.json": tmp_path / "config.json"}) is needed

@@ -1,8 +1,11 @@
 import hashlib
 import logging
+import os
 import re
 import shutil
 import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -356,3 +359,32 @@ def test_a_download_through_xet_is_counted_once_and_in_silence(capfd):
     ) as reporter:
         reporter.update_progress(report)
     assert (progress.done, capfd.readouterr().err) == (100, "")
+
+
+def in_a_new_process(hub, call):
+    """The library reads its endpoint as it is imported."""
+    script = (
+        "from pathlib import Path\n"
+        "from mlx_referee.formats.settings import Model\n"
+        "from mlx_referee.models.checkpoints import files_without_weights, get_checkpoint\n"
+        "from mlx_referee.progress import Progress\n"
+        f"model = Model(id={REPO!r}, revision={REVISION!r})\n"
+        f"print(*{call})"
+    )
+    command = [sys.executable, "-c", script]
+    return subprocess.check_output(command, env=os.environ | hub.env, text=True).split()
+
+
+def test_a_models_own_code_is_fetched_although_it_was_first_listed_without(hub, cache):
+    hub.files["own.py"] = b"pass"
+    plain = "get_checkpoint(model, Path(), Progress()).files"
+    trusted = "get_checkpoint(model, Path(), Progress(), with_code=True).files"
+    names = in_a_new_process(hub, f"[*{plain}, '|', *{trusted}, '|', *{plain}]")
+    assert ["own.py" in part for part in " ".join(names).split("|")] == [False, True, False]
+
+
+def test_settings_are_fetched_without_the_weights_of_whatever_kind(hub, cache):
+    hub.files["pytorch_model.bin"] = hub.files.pop(WEIGHTS)
+    names = in_a_new_process(hub, "files_without_weights(model, Progress(), with_code=False)")
+    assert set(names) == set(hub.files) - {"pytorch_model.bin"}
+    assert {name for name, _ in hub.downloads} == set(names)

@@ -9,6 +9,7 @@ from mlx_referee.formats.text import neutralise
 from mlx_referee.formats.types import Side
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.engine import Engine
+from mlx_referee.models.own_code import refuse_own_code
 from mlx_referee.services.packages import is_damaged
 from mlx_referee.storage.files import tells_of_a_full_disk
 
@@ -29,6 +30,11 @@ def trouble_of(error: RunError | OSError, stage: Stage) -> Trouble:
         detail = f"{error.code.meaning} {error.detail}\n{error.code.remedy}"
     detail = re.sub(r"\b(baseline|submission)/", "engine/", detail.removeprefix("crashed: "))
     return Trouble(side=side, stage=stage, detail=neutralise(detail, MAX_DETAIL))
+
+
+def refuse_untrusted_code(detail: str) -> None:
+    """Ask for --trust-remote-code, if this error shows that the model needs its own code."""
+    refuse_own_code(detail, is_contest=False)
 
 
 def find_damage(bench: Bench, engines: Sequence[Engine]) -> Trouble | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from mlx_referee.formats.settings import ChatSettings, Limits, config_setting
 from mlx_referee.formats.types import Device
@@ -21,6 +21,9 @@ PREFILL_TOKEN_WORK = 1 / 14
 @dataclass(frozen=True, kw_only=True)
 class Bench:
     """What every worker of a measurement shares."""
+
+    is_contest: ClassVar[bool] = False
+    """Advice differs: a contest has a challenge.toml, and a comparison has flags."""
 
     launcher: "Launcher"
     limits: Limits

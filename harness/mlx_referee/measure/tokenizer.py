@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.text import neutralise
 from mlx_referee.measure.bench import Bench
+from mlx_referee.models.own_code import refuse_own_code
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.client import Worker
@@ -17,8 +18,9 @@ _SECONDS = 600
 
 
 class Tokenizer:
-    def __init__(self, worker: "Worker") -> None:
+    def __init__(self, worker: "Worker", is_contest: bool = False) -> None:
         self._worker = worker
+        self._is_contest = is_contest
 
     def special_tokens(self) -> frozenset[int]:
         return self._worker.call("special_tokens", frozenset[int], _SECONDS)
@@ -51,12 +53,20 @@ class Tokenizer:
 
     def require_sound(self) -> None:
         """Blame the model's files, and not this machine, if they are what fails."""
-        if fault := self._worker.call("fault", str, _SECONDS):
-            raise UsageError(
-                f"The model's {neutralise(fault)}\nReplace its tokenizer.json,"
-                " tokenizer_config.json and chat_template.jinja with the original model's. If its"
-                " template needs an option, set that in challenge.toml, as chat.template_options."
+        fault = self._worker.call("fault", str, _SECONDS)
+        if not fault:
+            return
+        refuse_own_code(fault, is_contest=self._is_contest)
+        advice = (
+            "Replace its tokenizer.json, tokenizer_config.json and chat_template.jinja with the"
+            " original model's."
+        )
+        if self._is_contest:
+            advice += (
+                " If its template needs an option, set that in challenge.toml, as"
+                " chat.template_options."
             )
+        raise UsageError(f"The model's {neutralise(fault)}\n{advice}")
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._worker.call("encode", list[list[int]], _SECONDS, texts=texts)
@@ -69,9 +79,14 @@ class Tokenizer:
 def open_tokenizer(bench: Bench) -> Iterator[Tokenizer]:
     with bench.launcher.trusted("tokenizer", bench.model_mounts) as worker:
         worker.call(
-            "load", type(None), _SECONDS, reference=str(bench.model_folder), **asdict(bench.chat)
+            "load",
+            type(None),
+            _SECONDS,
+            reference=str(bench.model_folder),
+            trust_remote_code=bench.trust_remote_code,
+            **asdict(bench.chat),
         )
-        tokenizer = Tokenizer(worker)
+        tokenizer = Tokenizer(worker, bench.is_contest)
         try:
             yield tokenizer
         except RunError as error:

@@ -1,7 +1,7 @@
 """The reference checkpoint: from the cache, the hub or a local folder, and always verified."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,14 @@ from mlx_referee.errors import UsageError
 from mlx_referee.formats.settings import Model, config_setting
 from mlx_referee.formats.text import LFS_POINTER
 from mlx_referee.models import hub
-from mlx_referee.models.model_files import INDEX, is_wanted, require_model, stray_weights
+from mlx_referee.models.model_files import (
+    INDEX,
+    is_about_weights,
+    is_wanted,
+    require_config,
+    require_model,
+    stray_weights,
+)
 from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import cache_area, require_room, use_entry
 from mlx_referee.storage.digests import known_sha256
@@ -84,15 +91,20 @@ class _HubModel:
         return [file for file in self.listing if file.name not in strays]
 
 
-def get_checkpoint(model: Model, base_folder: Path, progress: Progress) -> Checkpoint:
-    """Fetch and verify a model. A relative path starts at `base_folder`."""
+def get_checkpoint(
+    model: Model, base_folder: Path, progress: Progress, *, with_code: bool = False
+) -> Checkpoint:
+    """Fetch and verify a model. A relative path starts at `base_folder`.
+
+    `with_code` adds the model's own Python files, which the digest then covers too.
+    """
     if model.id is not None and model.revision is not None:
         try:
-            checkpoint = _from_hub(model.id, model.revision, progress)
+            checkpoint = _from_hub(model.id, model.revision, progress, with_code)
         except hub.NotOnHubError as error:
             raise ModelError("id", str(error)) from None
     else:
-        checkpoint = _from_folder(model, base_folder)
+        checkpoint = _from_folder(model, base_folder, with_code)
     if model.sha256 is not None and model.sha256 != checkpoint.sha256:
         raise ModelError(
             "sha256",
@@ -119,32 +131,77 @@ def peek_at_model(model: Model, base_folder: Path) -> ModelPeek:
         return ModelPeek(stored_bytes, config=hub_model.folder / config.name)
 
 
-def _from_folder(model: Model, base_folder: Path) -> Checkpoint:
-    local = _local_files(model, base_folder)
+def files_without_weights(model: Model, progress: Progress, *, with_code: bool) -> dict[str, Path]:
+    """Return a model's config.json, and whatever it has of a tokenizer, templates and settings.
+
+    The model need have no weights, and none are fetched or read.
+    """
+    if model.id is not None and model.revision is not None:
+        try:
+            return _fetch_without_weights(model.id, model.revision, progress, with_code)
+        except hub.NotOnHubError as error:
+            raise ModelError("id", str(error)) from None
+    folder = _local_folder(model, Path())
+    wanted = _wanted_files(folder, with_code)
+    files = {name: path for name, path in wanted.items() if not is_about_weights(name)}
+    require_config(files, where=folder)
+    _refuse_lfs_pointers(folder, files)
+    return files
+
+
+def _fetch_without_weights(
+    repo: str, revision: str, progress: Progress, with_code: bool
+) -> dict[str, Path]:
+    with _locked_folder(repo, revision) as folder:
+        listing = _whole_listing(repo, folder)
+        require_config([file.name for file in listing], where=repo)
+        files = {}
+        for file in listing:
+            if is_wanted(file.name, with_code=with_code) and not is_about_weights(file.name):
+                files[file.name] = folder / file.name
+                hub.fetch(file, files[file.name], progress)
+    return files
+
+
+def _from_folder(model: Model, base_folder: Path, with_code: bool) -> Checkpoint:
+    local = _local_files(model, base_folder, with_code)
     all_files = local.files | local.strays
     digests = {name: known_sha256(path) for name, path in all_files.items()}
     return Checkpoint(local.files, sha256=digest_of(digests))
 
 
-def _local_files(model: Model, base_folder: Path) -> _LocalFiles:
+def _local_folder(model: Model, base_folder: Path) -> Path:
     folder = base_folder / expand_home(model.path or "")
     if not folder.is_dir():
         raise ModelError("path", f"{folder} is not a folder. Correct the path.")
+    return folder
+
+
+def _wanted_files(folder: Path, with_code: bool) -> dict[str, Path]:
     entries = sorted(folder.iterdir())
-    wanted = [path for path in entries if is_wanted(path.name)]
+    wanted = [path for path in entries if is_wanted(path.name, with_code=with_code)]
     if wanted and all(path.is_symlink() and not path.exists() for path in wanted):
         raise UsageError(
             f"{folder}: its files are links that lead nowhere. Copy the model again with `cp -RL`."
         )
-    files = {path.name: path.resolve() for path in wanted if path.is_file()}
-    unwanted_names = [path.name for path in entries if not is_wanted(path.name)]
-    require_model([*files, *unwanted_names], where=folder)
+    return {path.name: path.resolve() for path in wanted if path.is_file()}
+
+
+def _refuse_lfs_pointers(folder: Path, files: dict[str, Path]) -> None:
     for name, path in files.items():
         if read_file_up_to(path, len(LFS_POINTER)) == LFS_POINTER:
             raise UsageError(
                 f"{folder / name}: is only a git LFS pointer. To fetch the model's files, run"
                 " `git lfs install` and then `git lfs pull` in that folder."
             )
+
+
+def _local_files(model: Model, base_folder: Path, with_code: bool = False) -> _LocalFiles:
+    folder = _local_folder(model, base_folder)
+    files = _wanted_files(folder, with_code)
+    unwanted_names = [path.name for path in folder.iterdir() if not is_wanted(path.name)]
+    require_model([*files, *unwanted_names], where=folder)
+    _refuse_lfs_pointers(folder, files)
     stray_names = stray_weights(files, index=files.get(INDEX), where=folder)
     return _LocalFiles(
         files={name: path for name, path in files.items() if name not in stray_names},
@@ -152,8 +209,8 @@ def _local_files(model: Model, base_folder: Path) -> _LocalFiles:
     )
 
 
-def _from_hub(repo: str, revision: str, progress: Progress) -> Checkpoint:
-    with _locked_hub_model(repo, revision) as hub_model:
+def _from_hub(repo: str, revision: str, progress: Progress, with_code: bool) -> Checkpoint:
+    with _locked_hub_model(repo, revision, with_code) as hub_model:
         folder = hub_model.folder
         needed = hub_model.files_without_strays()
         missing_bytes = sum(hub.bytes_to_fetch(file, folder / file.name) for file in needed)
@@ -166,26 +223,50 @@ def _from_hub(repo: str, revision: str, progress: Progress) -> Checkpoint:
 
 
 @contextmanager
-def _locked_hub_model(repo: str, revision: str) -> Iterator[_HubModel]:
-    """Lock a model's folder in the cache, and list the files that belong in it."""
+def _locked_folder(repo: str, revision: str) -> Iterator[Path]:
+    """Lock a model's folder in the cache, which is named after the revision."""
     entry = cache_area("models") / repo.replace("/", "--")
     use_entry("models", entry)
     folder = entry / revision
     folder.mkdir(exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        stored = folder.with_suffix(".json")  # a commit never changes, so later runs stay offline
-        listing = _read_listing(stored)
-        if listing is None:
-            listing = _remote_files(repo, revision)
-            if not any(file.masked for file in listing):  # a later run may have access
-                _write_listing(stored, listing)
+        yield folder
+
+
+@contextmanager
+def _locked_hub_model(repo: str, revision: str, with_code: bool = False) -> Iterator[_HubModel]:
+    """Lock a model's folder in the cache, and list the files that belong in it."""
+    with _locked_folder(repo, revision) as folder:
+        if with_code:
+            listing = _model_files(repo, _whole_listing(repo, folder), with_code=True)
+        else:
+            listing = _kept_listing(
+                folder.with_suffix(".json"),
+                lambda: _model_files(repo, hub.list_files(repo, revision), with_code=False),
+            )
         yield _HubModel(repo, folder, listing)
 
 
-def _remote_files(repo: str, revision: str) -> list[hub.RemoteFile]:
-    listing = hub.list_files(repo, revision)
+def _model_files(repo: str, listing: list[hub.RemoteFile], with_code: bool) -> list[hub.RemoteFile]:
     require_model([file.name for file in listing], where=repo)
-    return [file for file in listing if is_wanted(file.name)]
+    return [file for file in listing if is_wanted(file.name, with_code=with_code)]
+
+
+def _whole_listing(repo: str, folder: Path) -> list[hub.RemoteFile]:
+    """List every file. This is kept apart from a checkpoint's listing, which has no code."""
+    return _kept_listing(
+        folder.with_suffix(".all.json"), lambda: hub.list_files(repo, revision=folder.name)
+    )
+
+
+def _kept_listing(path: Path, ask: Callable[[], list[hub.RemoteFile]]) -> list[hub.RemoteFile]:
+    """Ask only once. A commit never changes, so later runs stay offline."""
+    listing = _read_listing(path)
+    if listing is None:
+        listing = ask()
+        if not any(file.masked for file in listing):  # a later run may have access
+            _write_listing(path, listing)
+    return listing
 
 
 def _write_listing(path: Path, listing: list[hub.RemoteFile]) -> None:

@@ -1,7 +1,7 @@
 """Which of a model folder's files make the checkpoint, and what to do if it cannot be loaded."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from mlx_referee.formats.text import read_bytes
 
 INDEX = "model.safetensors.index.json"
 MAX_INDEX_BYTES = 64 << 20
-# What mlx-lm reads, less the Python files: a checkpoint's own code never runs.
+_MAX_CONFIG_BYTES = 64 << 20
+# What mlx-lm reads, less the Python files: a checkpoint's own code runs only if it is trusted.
 _WEIGHTS = "model*.safetensors"
 _WANTED = (_WEIGHTS, "*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt")
 _TOKENIZERS = ("tokenizer.json", "tekken.json", "vocab.json", "vocab.txt", "*.model", "*.tiktoken")
@@ -46,20 +47,49 @@ class _Index(msgspec.Struct):
     weight_map: dict[str, str]
 
 
-def is_wanted(name: str) -> bool:
+class _CodeSettings(msgspec.Struct):
+    model_file: object = None
+
+
+def is_wanted(name: str, *, with_code: bool = False) -> bool:
     """Say whether a file of this name belongs in a checkpoint."""
     if "/" in name or name.startswith("."):
         return False
-    return _any_match([name], _WANTED)
+    return _any_match([name], _WANTED) or (with_code and name.endswith(".py"))
+
+
+def is_about_weights(name: str) -> bool:
+    """Say whether a checkpoint's file holds weights, or is an index of some."""
+    return _any_match([name], [_WEIGHTS, "*.index.json"])
+
+
+def has_tokenizer(names: Collection[str]) -> bool:
+    return _any_match(names, _TOKENIZERS)
+
+
+def needs_remote_code(files: Mapping[str, Path]) -> bool:
+    """Say whether the files show that the model cannot be loaded without its own code.
+
+    Whether transformers has a class for a tokenizer with an `auto_map` shows only as it loads.
+    """
+    content = read_bytes(files["config.json"], _MAX_CONFIG_BYTES)
+    try:
+        return msgspec.json.decode(content, type=_CodeSettings).model_file is not None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return False  # a broken config.json is reported where its settings are read
+
+
+def require_config(names: Collection[str], where: object) -> None:
+    if "config.json" not in names:
+        raise UsageError(f"{where}: has no config.json. Copy it from the original model.")
 
 
 def require_model(names: Collection[str], where: object) -> None:
     """Refuse a folder with these entries, if it lacks weights, settings or a tokenizer."""
     if not _any_match(names, [_WEIGHTS]):
         raise UsageError(f"{where}: {_why_no_weights(names)}")
-    if "config.json" not in names:
-        raise UsageError(f"{where}: has no config.json. Copy it from the original model.")
-    if not _any_match(names, _TOKENIZERS):
+    require_config(names, where)
+    if not has_tokenizer(names):
         raise UsageError(
             f"{where}: has no tokenizer. Copy tokenizer.json and tokenizer_config.json, and any"
             " chat_template.jinja, from the model that this one was made from."

@@ -20,7 +20,9 @@ class TokenizerHost:
         reference: str,
         template_options: dict[str, Any] | None = None,
         assistant_prefix: str = "",
+        trust_remote_code: bool = False,
     ) -> None:
+        self.trust_remote_code = trust_remote_code
         self.reference = Path(reference)
         self.assistant_prefix = assistant_prefix
         # With thinking on, every answer would begin with the same token.
@@ -34,10 +36,12 @@ class TokenizerHost:
         if find_spec("mlx") and find_spec("mlx_lm"):  # it has templates that checkpoints lack
             from mlx_lm.utils import load_tokenizer
 
-            return load_tokenizer(self.reference, {"trust_remote_code": False})
+            return load_tokenizer(self.reference, {"trust_remote_code": self.trust_remote_code})
         from transformers import AutoTokenizer
 
-        return AutoTokenizer.from_pretrained(self.reference, trust_remote_code=False)
+        return AutoTokenizer.from_pretrained(
+            self.reference, trust_remote_code=self.trust_remote_code
+        )
 
     def fault(self) -> str:
         """Say why the tokenizer cannot serve, if it cannot. It tries a text of its own."""

@@ -23,6 +23,8 @@ AnyGolden = Golden | DraftGolden | Corpus
 class RunContext(Bench):
     """A bench with a challenge prepared on it: its rules, its model and its trusted engines."""
 
+    is_contest = True
+
     challenge: Challenge
     machine: Machine
     model_sha256: str
