@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessorList
+from transformers import LogitsProcessorList
 
 from mlx_referee.sampling import Request, Token
+from mlx_referee.worker.engines.transformers_completions.completer import TransformersCompleter
+from mlx_referee.worker.engines.transformers_completions.library import load_model
 from mlx_referee.worker.interface import Context
 
 SHARPNESS = 2.0**24
@@ -108,8 +110,9 @@ class Transformers:
 
 
 def load(weights: Path, context: Context) -> Transformers:
-    device = torch.accelerator.current_accelerator() if context.on_gpu else "cpu"
-    dtype = torch.float32 if context.float32 or not context.on_gpu else "auto"
-    model = AutoModelForCausalLM.from_pretrained(weights, dtype=dtype).to(device or "cpu")
-    model.generation_config = GenerationConfig(pad_token_id=0)  # no penalty and no stop token
-    return Transformers(model)
+    loaded = load_model(weights, context, float32=context.float32 or not context.on_gpu)
+    return Transformers(loaded.model)
+
+
+def load_completer(weights: Path, context: Context) -> TransformersCompleter:
+    return TransformersCompleter(weights, context)
