@@ -23,7 +23,7 @@ from mlx_referee.worker.engines.transformers_completions.continuous import (
     ContinuousBatch,
     suits_continuous_batching,
 )
-from mlx_referee.worker.engines.transformers_completions.generating import Generation
+from mlx_referee.worker.engines.transformers_completions.generating import GenerateCalls
 from mlx_referee.worker.engines.transformers_completions.library import load_model
 from mlx_referee.worker.engines.transformers_completions.prefixes import HeldPrefixes
 from mlx_referee.worker.engines.transformers_completions.prompts import encode_request
@@ -67,16 +67,16 @@ class TransformersCompleter:
             encode_request(self._tokenizer, self._end_tokens, index, request)
             for index, request in enumerate(requests)
         ]
-        generation = Generation(self._model, self._tokenizer, setup, self._prefixes)
+        calls = GenerateCalls(self._model, self._tokenizer, setup, self._prefixes)
         if setup.batched and suits_continuous_batching(self._model, setup, rows):
             yield from ContinuousBatch(self._model, self._tokenizer, setup, rows).complete()
         elif setup.batched:
             size = setup.batch_size or len(rows)
             for start in range(0, len(rows), size):
-                yield from generation.together(rows[start : start + size])
+                yield from calls.together(rows[start : start + size])
         else:
             for row in rows:
-                yield from generation.alone(row)
+                yield from calls.alone(row)
 
     def plain_logits(self, tokens: Sequence[int], positions: Sequence[int]) -> Floats:
         model = self._model

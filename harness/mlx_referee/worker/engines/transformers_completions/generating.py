@@ -1,4 +1,4 @@
-"""One call of `generate`: for a single request, or for a batch that is padded on the left."""
+"""Calls `generate`: for a single request, or for a batch that is padded on the left."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class EarlyLeavers(StoppingCriteria):  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
-class Generation:
+class GenerateCalls:
     model: Any
     tokenizer: Any
     setup: EngineSetup

@@ -51,7 +51,7 @@ def make_ending(
     return structs.replace(
         ending,
         text=message.get("content") or "",
-        reasoning=message.get("thinking") or message.get("reasoning_content") or "",
+        reasoning=message.get("reasoning_content") or message.get("thinking") or "",
         tool_calls=tuple(call.get("function", call) for call in message.get("tool_calls") or ()),
     )
 
