@@ -1,50 +1,40 @@
 """Makes up a full-sized config for a model type, like those of its real checkpoints."""
 
+import copy
 import json
-from dataclasses import dataclass, field
+from typing import Any
 
-from mlx_referee.worker.miniatures.rope import with_newer_spelling, with_older_spelling
+from mlx_referee.worker.miniatures.keys import ConfigKeys
+from mlx_referee.worker.miniatures.rope import (
+    with_fitted_frequencies,
+    with_newer_spelling,
+    with_older_spelling,
+)
 from mlx_referee.worker.miniatures.tables import ArchitectureFacts, Config, rules
-
-
-@dataclass(frozen=True)
-class ConfigKeys:
-    """What a library reads of a config. A model that wraps a language model has `text` too."""
-
-    required: list[str] = field(default_factory=list)
-    defaults: Config = field(default_factory=dict)
-    text: "ConfigKeys | None" = None
-
-    def missing_from(self, config: Config) -> list[str]:
-        missing = [key for key in self.required if key not in config]
-        text = config.get("text_config")
-        if self.text is not None and isinstance(text, dict):
-            missing += [f"text_config.{key}" for key in self.text.missing_from(text)]
-        return missing
 
 
 def default_config(model_type: str, facts: ArchitectureFacts, keys: ConfigKeys) -> Config:
     found = _transformers_defaults(facts.like or model_type)
-    text = found.pop("text_config", None)
+    text = found.get("text_config") or found
     if keys.text is None:
-        return _completed(text or found, facts, keys) | {"model_type": model_type}
+        return _completed(text, facts, keys) | {"model_type": model_type}
     if facts.text is not None:
         text = _transformers_defaults(facts.text) | {"model_type": facts.text}
-    text = _completed({"model_type": model_type} | (text or {}), facts, keys.text)
+    text = _completed({"model_type": model_type} | text, facts, keys.text)
     outer = {"model_type": model_type, "text_config": text}
     if "tie_word_embeddings" in text:
         outer["tie_word_embeddings"] = text["tie_word_embeddings"]
-    return outer | facts.outer
+    return outer
 
 
 def _completed(found: Config, facts: ArchitectureFacts, keys: ConfigKeys) -> Config:
-    config = with_older_spelling(found)
+    config = with_older_spelling(found, keys)
     usual = rules("usual")
     for key in keys.required:
         if key in usual and config.get(key) is None:
-            config[key] = usual[key]
+            config[key] = copy.copy(usual[key])
+    known = keys.defaults | config
     for key, value in rules("usual_when_unset").items():
-        known = keys.defaults | config
         if key in known and not known[key]:
             config[key] = value
     config.update(_grouped_queries(keys.defaults | config))
@@ -54,9 +44,7 @@ def _completed(found: Config, facts: ArchitectureFacts, keys: ConfigKeys) -> Con
     for key in keys.required:
         if key in rules("keys")["may_be_null"]:
             config.setdefault(key, None)
-    if "rope_parameters" in facts.settings:
-        return config
-    return with_newer_spelling(config)
+    return with_fitted_frequencies(with_newer_spelling(config))
 
 
 def _grouped_queries(config: Config) -> Config:
@@ -74,18 +62,18 @@ def _transformers_defaults(model_type: str) -> Config:
         from transformers import CONFIG_MAPPING
 
         made = CONFIG_MAPPING[model_type]()
-        return _with_aliases(made)
+        return with_aliases(made)
     except Exception:  # noqa: BLE001  # it lacks the type, or the type has no defaults
         return {}
 
 
-def _with_aliases(made: object) -> Config:
+def with_aliases(made: Any) -> Config:
     """Give each value under all its names, since checkpoints often use an older one."""
-    config: Config = json.loads(json.dumps(made.to_diff_dict()))  # type: ignore[attr-defined]
+    config: Config = json.loads(json.dumps(made.to_diff_dict()))
     for alias, key in getattr(made, "attribute_map", {}).items():
         if key in config:
             config.setdefault(alias, config[key])
     if config.get("text_config"):
-        config["text_config"] = _with_aliases(made.text_config)  # type: ignore[attr-defined]
+        config["text_config"] = with_aliases(made.text_config)
     config.pop("transformers_version", None)
     return config

@@ -83,6 +83,9 @@ def _traits(config: Config, count: int) -> list[LayerTrait]:
 def _trait(config: Config, key: str, count: int) -> LayerTrait | None:
     value = config[key]
     names = rules("layers")
+    if key in names["index"] and value in range(count):
+        values = [layer == value for layer in range(count)]
+        return LayerTrait(values, lambda kept: {key: kept.index(True)})
     if _is_whole(value):
         return _trait_of_number(config, key, count)
     if not isinstance(value, list | str | dict) or not value:

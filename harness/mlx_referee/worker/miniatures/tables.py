@@ -20,10 +20,13 @@ class ArchitectureFacts:
     like: str | None = None
     text: str | None = None
     settings: Config = field(default_factory=dict)
-    outer: Config = field(default_factory=dict)
     without: list[str] = field(default_factory=list)
     sizes: Config = field(default_factory=dict)
     fixed_period: int | None = None
+    least_vocabulary: int = 0
+    packed: bool = False
+    renamed: dict[str, str] = field(default_factory=dict)
+    mxfp4: str | None = None
     weights: dict[str, list[float]] = field(default_factory=dict)
 
 

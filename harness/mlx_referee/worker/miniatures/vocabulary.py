@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from mlx_referee.worker.miniatures.defaults import ConfigKeys
+from mlx_referee.worker.miniatures.keys import ConfigKeys
 from mlx_referee.worker.miniatures.tables import Config, rules
 
 SPECIAL_TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}

@@ -4,6 +4,7 @@ They are scaled so that a fault in the logic shows and rounding does not: every 
 attention is peaked, and each layer changes the residual stream without swamping it.
 """
 
+import contextlib
 import re
 import zlib
 from collections.abc import Callable, Sequence
@@ -20,8 +21,12 @@ PlainPass = Callable[[Weights, list[int]], Floats]
 
 LOGIT_SPREAD = 2.4
 EMBEDDING_SPREAD = 0.25
-EXPERTS_OWN_SHARE = 0.35
-PROBE_TOKENS = 32
+EXPERTS_OWN_SHARE = 0.2
+CONTEXT_SHARE = 0.35
+TUNING_ROUNDS = 4
+BFLOAT16_BITS = 8
+PROBED_LOGITS = 512
+PROBE = [3 + (7 * place) % 29 for place in range(28)]
 
 
 @dataclass(frozen=True)
@@ -38,31 +43,64 @@ class WeightSlot:
 def draw_weights(
     slots: Sequence[WeightSlot], overrides: dict[str, list[float]], seed: int, run: PlainPass
 ) -> Weights:
+    """Draw every weight, and then correct two scales by running the model."""
     weights = {slot.name: _draw(slot, overrides, seed) for slot in slots}
-    last = _last_slot(slots)
-    if last is None:
-        return weights
-    tokens = [3 + (7 * place) % 29 for place in range(PROBE_TOKENS)]
-    for _ in range(4):  # a softcap makes the spread less than proportional
-        try:
-            spread = float(run(weights, tokens).std(axis=-1).mean())
-        except Exception:  # noqa: BLE001  # a plain pass that crashes is for the checks to report
-            break
-        if not 0 < spread < np.inf or abs(spread / LOGIT_SPREAD - 1) < 0.1:
-            break
-        # In coarse steps, so that another machine's rounding gives the same weights.
-        factor = 2 ** (round(8 * np.log2(LOGIT_SPREAD / spread)) / 8)
-        weights[last.name] = (weights[last.name] + last.norm_offset) * factor - last.norm_offset
+    embeddings = [slot for slot in slots if slot.is_embedding]
+    # A plain pass that crashes is for the checks to report, so it must not cost the miniature.
+    with contextlib.suppress(Exception):
+        _tune(weights, embeddings, lambda: _context_share(weights, run) / CONTEXT_SHARE, slack=1.6)
+        _tune(weights, _last_slot(slots), lambda: LOGIT_SPREAD / _spread(weights, run), slack=1.1)
+    for slot in slots:
+        if slot.norm_offset:
+            weights[slot.name] = _exact_with_offset(weights[slot.name], slot.norm_offset)
     return weights
 
 
-def _last_slot(slots: Sequence[WeightSlot]) -> WeightSlot | None:
-    """Find a parameter to which the logits are proportional."""
-    for role in ("head", "final_norm"):
+def _exact_with_offset(weight: Floats, offset: float) -> Floats:
+    """Round a norm's weight so that a loader can add the offset in 16 bits, and lose nothing."""
+    step = 2 ** (np.ceil(np.log2(np.abs(weight).max() + offset)) - BFLOAT16_BITS)
+    return np.asarray(np.round(weight / step) * step, dtype=np.float32)
+
+
+def _tune(
+    weights: Weights, slots: list[WeightSlot], wanted_factor: Callable[[], float], slack: float
+) -> None:
+    """Scale these weights until the factor that they still lack is within `slack` of one."""
+    for _ in range(TUNING_ROUNDS):
+        wanted = wanted_factor()
+        if not 0 < wanted < np.inf or 1 / slack < wanted < slack:
+            return
+        # In coarse steps, so that another machine's rounding gives the same weights.
+        factor = 2 ** (round(8 * np.log2(wanted)) / 8)
         for slot in slots:
-            if _has_role(slot, role):
-                return slot
-    return None
+            weights[slot.name] = (weights[slot.name] + slot.norm_offset) * factor - slot.norm_offset
+
+
+def _logits(weights: Weights, run: PlainPass, tokens: list[int]) -> Floats:
+    """Take the first tokens' only: a model may forbid some of its last with minus infinity."""
+    return run(weights, tokens)[:, :PROBED_LOGITS]
+
+
+def _spread(weights: Weights, run: PlainPass) -> float:
+    return float(_logits(weights, run, PROBE).std(axis=-1).mean())
+
+
+def _context_share(weights: Weights, run: PlainPass) -> float:
+    """Measure how much of the logits comes from earlier tokens. Larger embeddings give less."""
+    half = len(PROBE) // 2
+    logits = _logits(weights, run, PROBE)[half + 4 :]
+    other_start = [token + 1 for token in PROBE[:half]]
+    others = _logits(weights, run, other_start + PROBE[half:])[half + 4 :]
+    share = float(np.median((others - logits).std(axis=-1)) / logits.std(axis=-1).mean())
+    # The share is far from proportional, so no round may move the embeddings far.
+    return float(np.clip(share, CONTEXT_SHARE / 2.5, CONTEXT_SHARE * 2))
+
+
+def _last_slot(slots: Sequence[WeightSlot]) -> list[WeightSlot]:
+    """Find a parameter to which the logits are proportional, but for a softcap."""
+    heads = [slot for slot in slots if _has_role(slot, "head")]
+    norms = [slot for slot in slots if _has_role(slot, "final_norm")]
+    return (norms + heads)[:1]
 
 
 def _has_role(slot: WeightSlot, role: str) -> bool:

@@ -1,15 +1,11 @@
 """Builds a miniature from mlx-lm's own classes, in whichever version is imported."""
 
-import dataclasses
-import importlib
 import json
 import math
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import mlx.core as mx
@@ -18,42 +14,15 @@ import mlx_lm.utils
 import numpy as np
 from mlx.utils import tree_flatten
 
-from mlx_referee.worker.miniatures.defaults import ConfigKeys
 from mlx_referee.worker.miniatures.errors import MiniatureError
-from mlx_referee.worker.miniatures.tables import Config, facts_of
+from mlx_referee.worker.miniatures.mlx_lm_types import architectures, config_keys, resolve
+from mlx_referee.worker.miniatures.tables import ArchitectureFacts, Config
 from mlx_referee.worker.miniatures.weights import Floats, Weights, WeightSlot, draw_weights
 
-_HAS_MODEL = re.compile(r"^class Model\b|^from \.\w+ import .*\bModel\b(?! as)", re.MULTILINE)
+__all__ = ["architectures", "config_keys", "resolve", "write"]
 
 
-def architectures() -> list[str]:
-    """List the model types from their source, since importing one may exit the process."""
-    folder = Path(mlx_lm.utils.__file__).with_name("models")
-    paths = sorted(folder.glob("*.py"))
-    return [path.stem for path in paths if _HAS_MODEL.search(path.read_text(encoding="utf-8"))]
-
-
-def resolve(model_type: str) -> str:
-    return str(mlx_lm.utils.MODEL_REMAPPING.get(model_type, model_type))
-
-
-def config_keys(model_type: str, config: Config | None) -> ConfigKeys:
-    module = _module(model_type)
-    arguments = module.ModelArgs
-    if config is not None:
-        arguments = mlx_lm.utils._get_classes(config)[1]
-    keys = _keys_of(arguments)
-    if "text_config" not in [*keys.required, *keys.defaults, *(config or {})]:
-        return keys
-    text = _text_keys(model_type, (config or {}).get("text_config") or {}) or keys
-    if config is not None and "text_config" not in config:
-        return text  # the language model's keys are at the top
-    if text is keys:
-        return ConfigKeys(text=keys)
-    return dataclasses.replace(keys, text=text)
-
-
-def write(config: Config, overrides: dict[str, list[float]], out: Path, seed: int) -> None:
+def write(config: Config, facts: ArchitectureFacts, out: Path, seed: int) -> None:
     model = _built(config)
 
     def plain_pass(weights: Weights, tokens: list[int]) -> Floats:
@@ -61,14 +30,12 @@ def write(config: Config, overrides: dict[str, list[float]], out: Path, seed: in
         with _uncompiled():
             return np.array(fresh(mx.array([tokens]))[0].astype(mx.float32))
 
-    weights = draw_weights(_slots(model), overrides, seed, plain_pass)
+    weights = draw_weights(_slots(model), facts.weights, seed, plain_pass)
     model = _filled(_built(config), weights, getattr(mx, config["torch_dtype"]))
     if config.get("quantization"):
         config = config | {"quantization": _quantise(model, config["quantization"])}
-    stored = _parameters(model)
-    mx.save_safetensors(str(out / "model.safetensors"), stored, metadata={"format": "mlx"})
     (out / "config.json").write_text(json.dumps(config, indent=2))
-    _check_loading(config["model_type"], stored, out)
+    _save(config["model_type"], _parameters(model), out)
 
 
 @contextmanager
@@ -82,34 +49,6 @@ def _uncompiled() -> Iterator[None]:
             mx.enable_compile()
 
 
-def _module(model_type: str) -> ModuleType:
-    return importlib.import_module(f"mlx_lm.models.{resolve(model_type)}")
-
-
-def _text_keys(model_type: str, text_config: Config) -> ConfigKeys | None:
-    for name, value in vars(_module(model_type)).items():
-        if name.startswith("Text") and dataclasses.is_dataclass(value):
-            return _keys_of(value)
-    for text_type in (text_config.get("model_type"), facts_of(resolve(model_type)).text):
-        if text_type and text_type != model_type and resolve(text_type) in architectures():
-            keys = config_keys(text_type, None)
-            return keys.text or keys
-    return None
-
-
-def _keys_of(arguments: Any) -> ConfigKeys:
-    required = []
-    defaults = {}
-    for each in dataclasses.fields(arguments):
-        if each.default is not dataclasses.MISSING:
-            defaults[each.name] = each.default
-        elif each.default_factory is not dataclasses.MISSING:
-            defaults[each.name] = each.default_factory()
-        elif each.name != "model_type":
-            required.append(each.name)
-    return ConfigKeys(required=required, defaults=defaults)
-
-
 def _built(config: Config) -> Any:
     config = json.loads(json.dumps(config))  # some classes change what they are given
     model_class, arguments = mlx_lm.utils._get_classes(config)
@@ -117,7 +56,7 @@ def _built(config: Config) -> Any:
 
 
 def _parameters(model: Any) -> dict[str, mx.array]:
-    return dict(tree_flatten(model.parameters()))  # type: ignore[arg-type]
+    return dict(tree_flatten(model.parameters()))
 
 
 def _slots(model: Any) -> list[WeightSlot]:
@@ -164,7 +103,7 @@ def _filled(model: Any, weights: Weights, float_type: mx.Dtype) -> Any:
 
 def _quantise(model: Any, asked: Config) -> Config:
     """Quantise as `mlx_lm.convert` does, and return the settings for the config."""
-    settings = {key: asked[key] for key in ("group_size", "bits", "mode") if key in asked}
+    settings: Config = {key: asked[key] for key in ("group_size", "bits", "mode") if key in asked}
     written = dict(settings)
     preferred = getattr(model, "quant_predicate", None) or (lambda path, module: True)
 
@@ -183,8 +122,17 @@ def _quantise(model: Any, asked: Config) -> Config:
     return written
 
 
-def _check_loading(model_type: str, stored: dict[str, mx.array], out: Path) -> None:
-    loaded = _parameters(mlx_lm.utils.load_model(out)[0])
-    for name, value in stored.items():
-        if name not in loaded or not mx.array_equal(loaded[name], value):
-            raise MiniatureError(model_type, f"mlx-lm loads {name} back with other values")
+def _save(model_type: str, parameters: dict[str, mx.array], out: Path) -> None:
+    """Save weights that load as they are. A loader may normalise some, so it gets two tries."""
+    for tolerance in (0.0, 0.01):
+        mx.save_safetensors(str(out / "model.safetensors"), parameters, metadata={"format": "mlx"})
+        loaded = _parameters(mlx_lm.utils.load_model(out)[0])
+        changed = [
+            name
+            for name, value in parameters.items()
+            if not mx.allclose(loaded[name], value, rtol=tolerance, atol=0)
+        ]
+        if not changed:
+            return
+        parameters = loaded
+    raise MiniatureError(model_type, f"mlx-lm changes {changed[0]} each time that it loads it")

@@ -5,10 +5,11 @@ import importlib
 from pathlib import Path
 from typing import Literal, Protocol, cast
 
-from mlx_referee.worker.miniatures.defaults import ConfigKeys, default_config
+from mlx_referee.worker.miniatures.defaults import default_config
 from mlx_referee.worker.miniatures.errors import MiniatureError, explained, unknown_type
+from mlx_referee.worker.miniatures.keys import ConfigKeys
 from mlx_referee.worker.miniatures.shrink import shrink
-from mlx_referee.worker.miniatures.tables import Config, facts_of, rules
+from mlx_referee.worker.miniatures.tables import ArchitectureFacts, Config, facts_of, rules
 from mlx_referee.worker.miniatures.vocabulary import with_vocabulary
 
 LibraryName = Literal["mlx-lm", "transformers"]
@@ -25,9 +26,7 @@ class MiniatureBuilder(Protocol):
 
     def config_keys(self, model_type: str, config: Config | None) -> ConfigKeys: ...
 
-    def write(
-        self, config: Config, overrides: dict[str, list[float]], out: Path, seed: int
-    ) -> None: ...
+    def write(self, config: Config, facts: ArchitectureFacts, out: Path, seed: int) -> None: ...
 
 
 def architectures(library: LibraryName) -> list[str]:
@@ -58,21 +57,33 @@ def write_miniature(
             config = _without_unwanted(copy.deepcopy(config) | {"model_type": model_type})
         keys = builder.config_keys(model_type, config)
     facts = facts_of(model_type, architecture)
+    _refuse_the_impossible(model_type, facts, vocabulary)
     with explained(model_type, "shrinking its config"):
         if config is None:
             config = _without_unwanted(default_config(model_type, facts, keys))
+            keys = builder.config_keys(model_type, config)
         if missing := keys.missing_from(config):
             raise MiniatureError(model_type, f"its config lacks {', '.join(missing)}")
         small = _with_float_type(shrink(config, keys, facts))
         if vocabulary is not None:
             small = with_vocabulary(small, keys, vocabulary)
     with explained(model_type, f"building it with {library}"):
-        builder.write(small, facts.weights, out, seed)
+        builder.write(small, facts, out, seed)
 
 
 def _builder(library: LibraryName) -> MiniatureBuilder:
     name = "with_" + library.replace("-", "_")
     return cast(MiniatureBuilder, importlib.import_module(f"{__package__}.{name}"))
+
+
+def _refuse_the_impossible(model_type: str, facts: ArchitectureFacts, size: int | None) -> None:
+    if facts.packed:
+        cause = "its weights are packed in a format of its own"
+        raise MiniatureError(model_type, cause, "Give --model a real checkpoint.")
+    if size is not None and size < facts.least_vocabulary:
+        cause = f"its code names tokens, so it needs a vocabulary of {facts.least_vocabulary:,}"
+        remedy = "Give `mini:` a folder that holds its config.json and its tokenizer."
+        raise MiniatureError(model_type, cause, remedy)
 
 
 def _without_unwanted(config: Config) -> Config:
