@@ -22,7 +22,7 @@ from mlx_referee.storage.cache import temporary_folder
 
 _log = logging.getLogger(__name__)
 
-TrustedRole = Literal["backend", "card", "escapes", "tokenizer"]
+TrustedRole = Literal["answers", "backend", "card", "escapes", "tokenizer"]
 EngineRole = Literal["submission", "completions"]
 GPU_CORES = 2
 

@@ -20,6 +20,10 @@ MAX_TRACEBACK_CHARACTERS = 5000
 def handler_for(role: str) -> object:
     """Make the object whose methods answer a role's requests. Import only what that role needs."""
     match role:
+        case "answers":
+            from mlx_referee.worker.answers import AnswersHost
+
+            return AnswersHost()
         case "backend":
             from mlx_referee.worker.backend import MachineProbe
 

@@ -152,7 +152,7 @@ class Batch:
             request = self._requests[index]
             prompt = self._prompt(request)
             reused = self._prefixes.fetch(prompt)
-            reader = ReplyReader(self._tokenizer, request)
+            reader = ReplyReader(self._tokenizer, request, prompt)
             detokenizer = self._tokenizer.detokenizer
             rows.append(_Row(index, request, prompt, reused.tokens, reader, detokenizer))
             caches.append(reused.cache)
@@ -172,6 +172,9 @@ class Batch:
             processors = [processors_for(row.request.sampling) or [] for row in rows]
             samplers = [sampler_for(row.request) for row in rows]
             options |= all_taken(insert, samplers=samplers, logits_processors=processors)
+        if any(row.request.stop_strings for row in rows):
+            stops = [row.reader.hand_over_stops() for row in rows]
+            options |= all_taken(insert, stop_sequences=stops)
         uids = insert(prompts, [row.request.max_tokens for row in rows], **options)
         self._rows.update(zip(uids, rows, strict=True))
 
@@ -198,7 +201,7 @@ class Batch:
             row.detokenizer.add_token(token)
         if reason:
             row.detokenizer.finalize()
-        text = row.reader.read(token, row.detokenizer.last_segment)
+        text = row.reader.read(token, row.detokenizer.last_segment, reason)
         yield make_piece(row.index, row.request, token, response.logprobs, text)
 
         if reason and self._prefixes.is_kept:

@@ -57,12 +57,12 @@ class Streams:
             prompt_cache=reused.cache,
             **self._options(request),
         )
-        reader = ReplyReader(self.tokenizer, request)
+        reader = ReplyReader(self.tokenizer, request, prompt)
         written: list[int] = []
         for response in responses:
             token = int(response.token)
             written.append(token)
-            text = reader.read(token, response.text)
+            text = reader.read(token, response.text, response.finish_reason)
             from_draft = getattr(response, "from_draft", False)
             yield make_piece(index, request, token, response.logprobs, text, from_draft)
             reason = "stop" if reader.is_stopped else response.finish_reason

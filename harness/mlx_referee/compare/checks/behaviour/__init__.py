@@ -1,0 +1,1 @@
+"""The checks of text: prompts, replies, stopping and tool calls. `cases.py` lists them."""
