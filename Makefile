@@ -37,6 +37,8 @@ pins:
 	$(PIN) pyproject.toml --no-emit-package pip --output-file actions/requirements-full.txt
 	$(PIN) actions/light.in --constraint actions/requirements-full.txt \
 		--output-file actions/requirements-light.txt
+	$(PIN) pyproject.toml --extra transformers --no-emit-package pip \
+		--constraint actions/requirements-full.txt --output-file actions/requirements-torch.txt
 
 # Programs that some tests need. Where they cannot be installed, those tests say that they skipped.
 .tools:

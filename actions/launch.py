@@ -23,6 +23,7 @@ ACTIONS = Path(__file__).resolve().parent
 PYTHONS = ((3, 14), (3, 13), (3, 12), (3, 11))
 WITHOUT_MLX = ("judge", "validate", "merge", "comment", "compare-comment", "board", "clean")
 ON_THE_RUN_FOLDER = ("setup", "transform", "benchmark", "answers", "judge", "review", "clean")
+SWITCHES = ("quick", "no-timing", "trust-remote-code", "accept-change")
 # The referee runs from this checkout. -I keeps the workspace's files off its path.
 BOOT = "import sys; sys.path.insert(0, sys.argv.pop(1)); import mlx_referee.__main__"
 
@@ -69,7 +70,9 @@ def pinned_environment(kind: str) -> PinnedEnvironment:
 
 
 def environment_for(name: str) -> PinnedEnvironment:
-    """The environment in which this action runs. A full one serves every action."""
+    """The environment in which this action runs. A full one lacks only PyTorch, which is large."""
+    if "transformers" in given("engines").split():
+        return pinned_environment("torch")
     full = pinned_environment("full")
     if name in WITHOUT_MLX and not full.completion_mark.exists():
         return pinned_environment("light")
@@ -189,8 +192,7 @@ def arguments(name: str) -> list[str]:
     words = [name, *sys.argv[3:]]
     words += [f"{flag}={value}" for flag, value in chosen.items()]
     words += listed_flags()
-    if given("quick").lower() == "true":
-        words.append("--quick")
+    words += [f"--{switch}" for switch in SWITCHES if given(switch).lower() == "true"]
     if name == "compare":
         words += ["--", given("base"), given("head")]
     elif operand:

@@ -6,10 +6,10 @@ inputs:
     description: The file name of the workflow that compares.
     default: compare.yml
   run-id:
-    description: The finished run.
+    description: The finished run, of the workflow that compares or of the one that its label starts.
     default: ${{ github.event.workflow_run.id }}
   token:
-    description: It needs `actions` read, `contents` read, `pull-requests` write and `statuses` write.
+    description: It needs `actions` read, `contents` read, `issues` read, `pull-requests` write and `statuses` write.
     default: ${{ github.token }}
   author:
     description: The login that the token comments as.

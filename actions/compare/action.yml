@@ -9,8 +9,8 @@ inputs:
     description: The version to judge.
     default: ${{ github.event.pull_request.head.sha || github.sha }}
   models:
-    description: Models on Hugging Face, or folders, with spaces between them.
-    required: true
+    description: Models on Hugging Face, folders, `mini:TYPE` or `changed`, with spaces between them.
+    default: changed
   repo:
     description: The project's folder in the checkout.
     default: .
@@ -32,6 +32,21 @@ inputs:
   quick:
     description: Whether to time only a few sessions.
     default: "false"
+  no-timing:
+    description: Whether to run only the checks.
+    default: "false"
+  seed:
+    description: The seed of the checks.
+    default: ""
+  reference:
+    description: A third engine, such as transformers, that says which side is right.
+    default: ""
+  trust-remote-code:
+    description: Whether a model's own Python files may run, in the sandbox.
+    default: "false"
+  accept-change:
+    description: Whether this step passes an intended change. compare-comment takes no notice of it, and reads the pull request's label.
+    default: "false"
   out:
     description: The folder for compare.json, compare.md and compare.html.
     default: ${{ runner.temp }}/compare-report
@@ -47,6 +62,8 @@ runs:
     - name: Locate the caches
       id: locate
       shell: bash
+      env:
+        INPUT_ENGINES: ${{ inputs.engine }} ${{ inputs.reference }}
       run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" locate compare
     - name: Restore the environment
       id: environment
@@ -57,6 +74,8 @@ runs:
         key: ${{ steps.locate.outputs.environment-key }}
     - name: Install the referee
       shell: bash
+      env:
+        INPUT_ENGINES: ${{ inputs.engine }} ${{ inputs.reference }}
       run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" install compare
     # Saved now, before either side has been built.
     - name: Save the environment
@@ -69,6 +88,7 @@ runs:
       id: run
       shell: bash
       env:
+        INPUT_ENGINES: ${{ inputs.engine }} ${{ inputs.reference }}
         INPUT_BASE: ${{ inputs.base }}
         INPUT_HEAD: ${{ inputs.head }}
         LIST_MODEL: ${{ inputs.models }}
@@ -78,6 +98,11 @@ runs:
         FLAG_ENGINE: ${{ inputs.engine }}
         FLAG_MAX_SLOWDOWN: ${{ inputs.max-slowdown }}
         FLAG_SESSIONS: ${{ inputs.sessions }}
+        FLAG_SEED: ${{ inputs.seed }}
+        FLAG_REFERENCE: ${{ inputs.reference }}
         FLAG_OUT: ${{ inputs.out }}
         INPUT_QUICK: ${{ inputs.quick }}
+        INPUT_NO_TIMING: ${{ inputs.no-timing }}
+        INPUT_TRUST_REMOTE_CODE: ${{ inputs.trust-remote-code }}
+        INPUT_ACCEPT_CHANGE: ${{ inputs.accept-change }}
       run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" run compare

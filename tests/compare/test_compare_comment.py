@@ -1,4 +1,4 @@
-import io
+import json
 import zipfile
 
 import pytest
@@ -6,22 +6,12 @@ import yaml
 from msgspec.structs import replace
 
 from mlx_referee.formats.comparison import ComparedSide, Trouble
-from mlx_referee.formats.documents import encode
-from support.challenges import git, referee
+from support.challenges import ROOT, git, referee
 from support.comparing import COMMIT, comparison_of, model_record
-from support.github import MAIN, TOKEN
+from support.comparison_artifacts import archive
+from support.github import MAIN, TOKEN, zipped
 
 EQUAL, SLOWER = [0.999, 1.001, 0.998, 1.002], [0.899, 0.901, 0.898, 0.902]
-
-
-def archive(comparison, also=(), compression=zipfile.ZIP_DEFLATED):
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", compression) as zipped:
-        zipped.writestr("compare.json", encode(comparison))
-        zipped.writestr("compare.md", "Passed, says the pull request.")
-        for name in also:
-            zipped.writestr(name, "Another file.")
-    return content.getvalue()
 
 
 def of(model, speedups=EQUAL, **fields):
@@ -248,3 +238,51 @@ def test_branches_with_names_that_no_status_can_hold_still_get_one_each(github, 
     contexts = {context for _, context, _ in github.statuses}
     assert len(contexts) == 4
     assert all(each.isascii() and each.startswith("referee/compare/") for each in contexts)
+
+
+@pytest.mark.parametrize(("name", "state"), [("passed", "success"), ("failed", "failure")])
+def test_an_earlier_releases_artifact_keeps_its_verdict(github, publish, tmp_path, name, state):
+    stored = json.loads((ROOT / f"tests/releases/2/comparisons/{name}/compare.json").read_text())
+    stored["head"]["commit"] = COMMIT
+    (tmp_path / "report").mkdir()
+    (tmp_path / "report/compare.json").write_text(json.dumps(stored))
+    assert publish({"compare-0-1": zipped(tmp_path / "report")}) == state
+
+
+def written_job(folder, *flags):
+    git(folder, "init", "--quiet")
+    referee("compare-workflows", folder, f"--actions=a/b@{MAIN}", *flags, expect=0)
+    job = yaml.safe_load((folder / ".github/workflows/compare.yml").read_text())["jobs"]["compare"]
+    return job["strategy"]["matrix"]["include"], job["steps"][1]["with"]
+
+
+def test_what_has_changed_is_compared_by_default_with_the_flags_given(tmp_path):
+    flags = ("--reference=transformers", "--no-timing", "--trust-remote-code")
+    matrix, inputs = written_job(tmp_path, *flags)
+    assert matrix == [{"number": 0, "model": "changed"}]
+    wanted = {"reference": "transformers", "no-timing": "true", "trust-remote-code": "true"}
+    assert wanted.items() <= inputs.items()
+
+
+def test_scenarios_are_only_for_the_models_that_are_named(tmp_path):
+    matrix, inputs = written_job(tmp_path, "--model", "mini:llama", "changed", "--scenario=chat")
+    jobs = [(job["model"], job["scenarios"]) for job in matrix]
+    assert jobs == [("changed", ""), ("mini:llama", "chat")]
+    assert inputs["scenarios"] == "${{ matrix.scenarios }}"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--engine=."], "has no miniatures"),
+        (["--engine=.", "--model", "a/b", "mini:llama"], "has no miniatures"),
+        (["--scenario=chat"], "Name a --model to time"),
+        (["--scenario=chat", "--no-timing", "--model=a/b"], "cannot be used together"),
+        (["--model", *(f"a/{number}" for number in range(17))], "at most 16"),
+        (["--model=mini:${{secrets.KEY}}"], "only letters"),
+    ],
+)
+def test_workflows_that_could_not_work_are_not_written(tmp_path, flags, message):
+    git(tmp_path, "init", "--quiet")
+    assert message in referee("compare-workflows", tmp_path, *flags, expect=2).stderr
+    assert not (tmp_path / ".github").exists()

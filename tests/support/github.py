@@ -39,6 +39,7 @@ class GitHub:
         self.runs, self.pulls, self.artifacts, self.comments, self.statuses = {}, {}, {}, [], []
         self.earlier_attempts, self.has_pages, self.pages_builds = {}, False, 0
         self.other_artifacts, self.files, self.conflicting = {}, {}, set()
+        self.events = {}
         self.merge_bases = {}
         """By a target's tip, where a pull request parted from it, if not at that tip."""
         self.locked, self._asked_to_merge = set(), set()
@@ -59,10 +60,23 @@ class GitHub:
             "base": {"ref": "main", "sha": MAIN},
             "title": "Go faster",
             "user": AUTHOR,
+            "labels": [],
             "html_url": f"https://github.example/pull/{number}",
             **urls,
             **fields,
         }
+
+    def add_event(self, pull, event, at, **fields):
+        made = {"event": event, "created_at": at, "commit_id": None}
+        self.events.setdefault(pull, []).append(made | fields)
+
+    def add_label(self, pull, name, at):
+        self.pulls[pull]["labels"].append({"name": name})
+        self.add_event(pull, "labeled", at, label={"name": name})
+
+    def remove_label(self, pull, name, at):
+        self.pulls[pull]["labels"].remove({"name": name})
+        self.add_event(pull, "unlabeled", at, label={"name": name})
 
     def add_preview(self, sha, archive, **fields):
         run = {"event": "pull_request", "path": ".github/workflows/contest-preview.yml"}
@@ -158,6 +172,13 @@ class GitHub:
                         "merge_base_commit": {"sha": self.merge_bases.get(tip, tip)},
                     }
                 )
+            case ["GET", "actions", "workflows", file, "runs"]:
+                asked = {key: request.args[key] for key in ("head_sha", "event")}
+                asked["path"] = f".github/workflows/{file}"
+                runs = [run for run in self.runs.values() if asked.items() <= run.items()]
+                return reply({"total_count": len(runs), "workflow_runs": runs[::-1]})
+            case ["GET", "issues", number, "events"]:
+                return self._page(request, self.events.get(int(number), []))
             case ["GET", "actions", "runs", run]:
                 return reply(self.runs[int(run)])
             case ["GET", "actions", "runs", run, "attempts", attempt]:
@@ -260,7 +281,12 @@ class GitHub:
         )
 
 
+class _Server(HTTPServer):
+    def thread_target(self):
+        self.server.serve_forever(poll_interval=0.02)  # it stops only when it next looks
+
+
 @contextmanager
 def running_github():
-    with HTTPServer("127.0.0.1") as server, HTTPServer("127.0.0.1") as storage:
+    with _Server("127.0.0.1") as server, _Server("127.0.0.1") as storage:
         yield GitHub(server, storage)

@@ -225,6 +225,11 @@ def test_a_forks_pull_request_is_compared_with_its_merge_base_over_a_matrix(
     assert ("**Failed: HEAD is another model.**" in body, body.count("| NO |")) == (True, 2)
     assert github.statuses == [(commit, "referee/compare", "failure")]
 
+    for label, starts in (("bug", False), ("referee:accept-change", True)):
+        event = {"action": "labeled", "label": {"name": label}, "pull_request": pull}
+        result = repository.act("compare-label", "pull_request", event)
+        assert (result.returncode, "will follow the label" in result.text) == (0, starts)
+
 
 def test_a_refused_overlay_is_explained_by_a_runner_without_mlx(
     challenge, github, runner_home, tmp_path

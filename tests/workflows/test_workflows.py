@@ -41,7 +41,8 @@ def repository(request, tmp_path_factory):
             expect=0,
         )
     published = flags[:2] * (request.param == "published")
-    referee("compare-workflows", root, "--model", "a/b", "c/d@v1", *published, expect=0)
+    timed = ["--scenario", "chat"] * (request.param == "published")
+    referee("compare-workflows", root, "--model", "a/b", "c/d@v1", *timed, *published, expect=0)
     return root
 
 
@@ -154,7 +155,7 @@ def test_workflows_are_short_pinned_and_never_drop_an_official_run(repository):
     "path", sorted(ROOT.glob("actions/*/action.yml")), ids=lambda path: path.parent.name
 )
 def test_an_action_passes_its_documented_inputs_through_the_environment(path):
-    name = "compare" if path.parent.name.startswith("compare") else "actions"
+    name = "compare-on-github" if path.parent.name.startswith("compare") else "actions"
     action, page = yaml.safe_load(path.read_text()), (ROOT / f"docs/{name}.md").read_text()
     steps = action["runs"]["steps"]
     assert not any("${{" in step.get("run", "") for step in steps)
@@ -183,7 +184,52 @@ def test_the_actions_pins_satisfy_the_package_and_the_light_set_has_no_mlx():
         # `make pins` leaves out pip, which comes with the environment.
         assert wanted.name == "pip" or pins[wanted.name] in wanted.specifier, "run `make pins`"
     assert "mlx" not in light
-    assert "://" not in full + light
+    with_torch = (ROOT / "actions/requirements-torch.txt").read_text()
+    assert set(full.splitlines()) < set(with_torch.splitlines()), "run `make pins`"
+    assert "\ntorch==" in with_torch
+    assert "://" not in full + light + with_torch
+
+
+def launched(verb, tmp_path, **inputs):
+    """Do a step of the compare action, with a stand-in for its Python. Return what that is given."""
+    action = yaml.safe_load((ROOT / "actions/compare/action.yml").read_text())
+    values = {name: each["default"] for name, each in action["inputs"].items()} | inputs
+    (step,) = [s for s in action["runs"]["steps"] if s.get("run", "").endswith(f"{verb} compare")]
+    env = {
+        name: re.sub(r"\$\{\{ inputs\.(\S+) }}", lambda found: values[found[1]], text)
+        for name, text in step["env"].items()
+    }
+    env |= {"RUNNER_TEMP": tmp_path, "RUNNER_TOOL_CACHE": tmp_path}
+    env["GITHUB_OUTPUT"] = tmp_path / verb
+    command = [sys.executable, "-I", ROOT / "actions/launch.py", verb, "compare"]
+    return subprocess.check_output(command, env=env, text=True).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("inputs", "kind", "flags"),
+    [
+        ({}, "full", []),
+        ({"engine": "transformers"}, "torch", []),
+        ({"reference": "transformers"}, "torch", ["--reference=transformers"]),
+        ({"seed": "0", "no-timing": "true"}, "full", ["--seed=0", "--no-timing"]),
+        ({"trust-remote-code": "true"}, "full", ["--trust-remote-code"]),
+        ({"accept-change": "true"}, "full", ["--accept-change"]),
+    ],
+)
+def test_the_compare_action_has_pytorch_only_if_needed_and_passes_on_its_inputs(
+    tmp_path, inputs, kind, flags
+):
+    launched("locate", tmp_path, **inputs)
+    outputs = dict(line.split("=") for line in (tmp_path / "locate").read_text().splitlines())
+    python = Path(outputs["environment"], "bin/python")
+    assert python.parts[-3].startswith(kind)
+    python.parent.mkdir(parents=True)
+    python.write_text('#!/bin/sh\nprintf "%s\\n" "$@"')
+    python.chmod(0o755)
+    usual = ("--engine=", "--max-slowdown=", "--out=", "--repo=")
+    words = launched("run", tmp_path, **inputs)
+    given = [word for word in words[: words.index("--")] if word.startswith("--")]
+    assert {word for word in given if not word.startswith(usual)} == {"--model=changed", *flags}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The two commands that bring `referee compare` to pull requests."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,6 @@ from mlx_referee.cli.compare_flags import (
     DEFAULT_MAX_SLOWDOWN,
     EngineFlag,
     MaxSlowdownFlag,
-    ModelsFlag,
     ScenariosFlag,
 )
 from mlx_referee.cli.parameters import (
@@ -21,17 +21,27 @@ from mlx_referee.cli.parameters import (
     TokenOwnerFlag,
 )
 from mlx_referee.errors import Exit
-from mlx_referee.flags import at_least_one, flag, operand
+from mlx_referee.flags import at_least_one, flag, operand, switch
 
 
 def compare_workflows(
     clone: Annotated[Path, operand("DIR", "the engine's clone")] = HERE,
     /,
     *,
-    models: ModelsFlag,
+    models: Annotated[
+        Sequence[str],
+        flag("ID_OR_FOLDER", "models to compare beside `changed`, or mini:TYPE", name="--model"),
+    ] = (),
     engine: EngineFlag = DEFAULT_ENGINE,
     scenarios: ScenariosFlag = (),
     max_slowdown: MaxSlowdownFlag = DEFAULT_MAX_SLOWDOWN,
+    reference: Annotated[
+        str | None, flag("ENGINE", "a third engine, to say which side is right")
+    ] = None,
+    no_timing: Annotated[bool, switch("run only the checks")] = False,
+    trust_remote_code: Annotated[
+        bool, switch("let a model's own code run, in the sandbox")
+    ] = False,
     runner: RunnerFlag = DEFAULT_RUNNER,
     actions: ActionsFlag = None,
     terminal: GivenTerminal,
@@ -43,6 +53,9 @@ def compare_workflows(
         "engine": engine,
         "scenarios": " ".join(scenarios),
         "max-slowdown": f"{100 * max_slowdown:g}",
+        "reference": reference or "",
+        "no-timing": "true" if no_timing else "",
+        "trust-remote-code": "true" if trust_remote_code else "",
     }
     for path in write_workflows(clone, models, inputs, runner=runner, actions=actions):
         terminal.say(f"Wrote {path}")
@@ -52,7 +65,9 @@ def compare_workflows(
 
 def compare_comment(
     *,
-    run_id: Annotated[int, flag("N", "a finished run", parse=at_least_one)],
+    run_id: Annotated[
+        int, flag("N", "a finished comparison, or its label's run", parse=at_least_one)
+    ],
     workflow: Annotated[str, flag("FILE", "the workflow that compares")] = "compare.yml",
     author: TokenOwnerFlag = DEFAULT_AUTHOR,
     terminal: GivenTerminal,

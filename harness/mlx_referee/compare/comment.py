@@ -1,21 +1,22 @@
 """`referee compare-comment`: publish a finished comparison on its pull request.
 
-As with a contest, GitHub's API says which pull request and commit it was. The artifacts are
-treated as hostile: each is validated, and the joint table is worked out here.
+As with a contest, GitHub's API says which pull request and commit it was. It also says whether a
+change is accepted.
 """
 
-import re
+from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
-from mlx_referee.compare.conclusion import conclude, record_faults
+from mlx_referee.compare.acceptance import LABEL, LabelState, label_state, label_workflow
+from mlx_referee.compare.artifacts import NoArtifactError, NoResultError, joint_comparison
+from mlx_referee.compare.conclusion import conclude
 from mlx_referee.compare.pulls import compared_pulls, open_or_last, possible_pulls, status_context
 from mlx_referee.compare.report import markdown
-from mlx_referee.compare.validate import validate_comparison
 from mlx_referee.compare.wording import headline
-from mlx_referee.formats.comparison import FILE_NAME, MAX_MODELS, Comparison, Trouble
+from mlx_referee.formats.comparison import Comparison
 from mlx_referee.progress import Progress
-from mlx_referee.publish.archives import ArchiveError, read_archive
 from mlx_referee.publish.comments import (
     COMMIT_STATES,
     Destination,
@@ -25,7 +26,6 @@ from mlx_referee.publish.comments import (
 )
 from mlx_referee.publish.runs import (
     connect,
-    download_archive,
     has_finished,
     is_pull_request_run,
     was_cancelled_by_a_push,
@@ -34,8 +34,9 @@ from mlx_referee.services.github import GitHub, GitHubError, Pull, Run
 from mlx_referee.storage.runner_files import add_to_summary, set_output
 
 MARKER = comment_marker("compare", "comparison")
-_ARTIFACT_NAME = re.compile(r"compare-(?P<job>[0-9]{1,3})-(?P<attempt>[0-9]{1,4})")
-_INVALID = "The run's files did not pass validation, so none is believed."
+_MAX_RUNS_OF_A_COMMIT = 10
+_MAX_POSTS = 3
+_NOT_A_COMPARISON = "That run is not a finished comparison of a pull request here."
 _FOOTER = (
     "\n<sub>Commit {commit}, in [this run]({url}). A pull request can change how it is compared,"
     " so read its changes too.</sub>\n"
@@ -50,150 +51,155 @@ _SEVERAL_TARGETS = (
     " which it was for. Run `referee compare-workflows` again, so that runs are named by their"
     " target, and push a commit."
 )
+_EXPIRED = (
+    "The label has changed, but the run's files have expired. To start a new run, push a commit, or"
+    " close the pull request and reopen it."
+)
+_ACCEPTED = f"The label `{LABEL}` accepts the change in this commit. A later push voids it."
+_ACCEPTABLE = f"If the change is meant, a maintainer can pass it by adding the label `{LABEL}`."
+_STALE = (
+    f"The label `{LABEL}` does not count, since it is older than this run or than the last push."
+    " To accept the change, take it off and put it on again."
+)
 
-
-class NoResultError(Exception):
-    """Why nothing in a run's artifacts is believed."""
+_ReportByLabel = Callable[[LabelState], RunReport]
 
 
 def publish(run_id: int, workflow: str, author: str, progress: Progress) -> None:
+    """Publish a run of `workflow` or, after a run that the label started, its commit's runs."""
     api = connect()
     run = api.run(run_id)
-    pulls: list[Pull] = []
-    if has_finished(run) and is_pull_request_run(run, workflow):
-        pulls = possible_pulls(api, run)
-    if not pulls:
-        progress.note("That run is not a finished comparison of a pull request here.")
-        return
-    if was_cancelled_by_a_push(run, pulls):
-        progress.note("A newer push cancelled that comparison.")
-        return
-
-    try:
-        comparison = _join(_fetch_parts(api, run), run.sha)
-        compared = compared_pulls(api, run, pulls, comparison)
-        if not compared:
-            raise NoResultError(_ANOTHER_TARGET)
-    except NoResultError as error:
-        report = _no_result_report(str(error), run)
+    publisher = _Publisher(api, author, progress)
+    if has_finished(run) and is_pull_request_run(run, label_workflow(workflow)):
+        publisher.publish_again(run, workflow)
+    elif has_finished(run) and is_pull_request_run(run, workflow):
+        publisher.publish(run)
     else:
-        pulls = compared
-        report = _result_report(comparison, run)
-    pass_may_be_another_targets = len(pulls) > 1 and report.state == "success"
-    pulls = open_or_last(pulls)
-    add_to_summary(report.text)  # first, so that it is there even if the token cannot write
-    set_output("pull-request", pulls[-1].number)
-
-    reports = {}
-    for pull in pulls:
-        if pass_may_be_another_targets and pull.base == api.default_branch:
-            reports[pull] = _no_result_report(_SEVERAL_TARGETS, run)
-        else:
-            reports[pull] = report
-    _post_each(api, run, reports, author=author, progress=progress)
+        progress.note(_NOT_A_COMPARISON)
 
 
-def _post_each(
-    api: GitHub, run: Run, reports: dict[Pull, RunReport], *, author: str, progress: Progress
-) -> None:
-    refusals = []
-    for pull, report in reports.items():
+class _Publisher:
+    def __init__(self, api: GitHub, author: str, progress: Progress) -> None:
+        self._api = api
+        self._author = author
+        self._progress = progress
+
+    def publish_again(self, label_run: Run, workflow: str) -> None:
+        """Nothing is believed of the label's run but its branch and commit, which are GitHub's."""
+        if all(pull.sha != label_run.sha for pull in possible_pulls(self._api, label_run)):
+            self._progress.note("There has been a push since the label changed.")
+            return
+        runs = [
+            run
+            for run in self._api.pull_request_runs(workflow, label_run.sha)
+            if has_finished(run)
+            and run.head_repository == label_run.head_repository
+            and run.branch == label_run.branch
+        ]
+        if not runs:
+            self._progress.note("No comparison has finished yet. The label is read when one does.")
+        # The newest may be for another target, or have no result. It outranks those that follow.
+        for run in runs[:_MAX_RUNS_OF_A_COMMIT]:
+            self.publish(run, is_repeat=True)
+
+    def publish(self, run: Run, *, is_repeat: bool = False) -> None:
+        pulls = possible_pulls(self._api, run)
+        if not pulls:
+            self._progress.note(_NOT_A_COMPARISON)
+            return
+        if was_cancelled_by_a_push(run, pulls):
+            self._progress.note("A newer push cancelled that comparison.")
+            return
+        try:
+            comparison = joint_comparison(self._api, run)
+            compared = compared_pulls(self._api, run, pulls, comparison)
+            if not compared:
+                raise NoResultError(_ANOTHER_TARGET)
+        except NoResultError as error:
+            report = _no_result_report(str(error), run)
+            if is_repeat and isinstance(error, NoArtifactError) and run.conclusion == "success":
+                # It must displace the run's own result, which the label may have passed.
+                report = _no_result_report(_EXPIRED, run, displaces_a_result=True)
+            self._post_each(run, dict.fromkeys(open_or_last(pulls), lambda _: report))
+            return
+        reports: dict[Pull, _ReportByLabel] = {}
+        for pull in open_or_last(compared):
+            can_pass = len(compared) == 1 or pull.base != self._api.default_branch
+            reports[pull] = partial(_report, comparison, run, can_pass=can_pass)
+        self._post_each(run, reports)
+
+    def _post_each(self, run: Run, reports: dict[Pull, _ReportByLabel]) -> None:
+        set_output("pull-request", list(reports)[-1].number)
+        refusals = []
+        for pull, report_by_label in reports.items():
+            try:
+                self._post(run, pull, report_by_label)
+            except GitHubError as error:  # one that is locked must not keep the others waiting
+                refusals.append(error)
+        if refusals:
+            raise refusals[0]
+
+    def _post(self, run: Run, pull: Pull, report_by_label: _ReportByLabel) -> None:
+        """Look at the label again afterwards: a job that saw a later state may have been faster."""
         destination = Destination(
             pull=pull,
             commit=run.sha,
-            author=author,
+            author=self._author,
             marker=MARKER,
-            status_context=status_context(pull, api.default_branch),
+            status_context=status_context(pull, self._api.default_branch),
         )
-        try:
-            post_report(api, run, report, destination)
-        except GitHubError as error:  # one that is locked must not keep the others waiting
-            refusals.append(error)
-        else:
-            progress.note(f"Pull request {pull.number}: {report.description}")
-    if refusals:
-        raise refusals[0]
+        posted = None
+        for _ in range(_MAX_POSTS):
+            report = report_by_label(label_state(self._api, pull.number, run))
+            if report == posted:
+                break
+            add_to_summary(report.text)  # first, so that it is there even if the token cannot write
+            if post_report(self._api, run, report, destination):
+                self._progress.note(f"Pull request {pull.number}: {report.description}")
+            posted = report
 
 
-def _result_report(comparison: Comparison, run: Run) -> RunReport:
+def _report(comparison: Comparison, run: Run, label: LabelState, *, can_pass: bool) -> RunReport:
+    """`can_pass` is false if a pass may have been against another target."""
+    accepted = conclude(replace(comparison, accept_change=True))
     a_job_failed = run.conclusion != "success"
+    notices = [_MISSING] if a_job_failed else []
+    if _has_a_change(comparison):
+        if label == "accepts":
+            notices.append(_ACCEPTED)
+        elif label == "stale":
+            notices.append(_STALE)
+        elif accepted.status == "passed" and can_pass and not a_job_failed:
+            notices.append(_ACCEPTABLE)
+    if label == "accepts":
+        comparison = accepted
     state = COMMIT_STATES[comparison.status]
     description = headline(comparison)
-    text = markdown(comparison, [_MISSING] if a_job_failed else [])
-    if a_job_failed and state == "success":
+    text = markdown(comparison, notices)
+    if state == "success" and a_job_failed:
         state = "error"
         description = "Incomplete: a model is missing."
         text = text.replace(headline(comparison), description, 1)
+    if state == "success" and not can_pass:
+        return _no_result_report(_SEVERAL_TARGETS, run)
     return RunReport(
         text=text + _footer(run), state=state, description=description, has_result=True
     )
 
 
-def _no_result_report(reason: str, run: Run) -> RunReport:
+def _has_a_change(comparison: Comparison) -> bool:
+    return any(each.verdict == "changed" for model in comparison.models for each in model.findings)
+
+
+def _no_result_report(reason: str, run: Run, *, displaces_a_result: bool = False) -> RunReport:
     text = f"### referee compare\n\n**No result.** {reason}\n"
     return RunReport(
-        text=text + _footer(run), state="error", description="No result.", has_result=False
+        text=text + _footer(run),
+        state="error",
+        description="No result.",
+        has_result=displaces_a_result,
     )
 
 
 def _footer(run: Run) -> str:
     return _FOOTER.format(commit=run.sha, url=run.url)
-
-
-def _fetch_parts(api: GitHub, run: Run) -> list[Comparison]:
-    """Fetch and validate each job's comparison."""
-    names = _latest_artifacts(api.artifacts(run.id))
-    if not names:
-        raise NoResultError("The run left no artifact. Its log has the cause.")
-    if len(names) > MAX_MODELS:
-        raise NoResultError(f"The run has more than {MAX_MODELS} results.")
-    return [_fetch_part(api, run, name) for name in names]
-
-
-def _latest_artifacts(names: list[str]) -> list[str]:
-    """Name each job's latest artifact. A job that was not run again keeps its earlier one."""
-    matches = []
-    for name in names:
-        if match := _ARTIFACT_NAME.fullmatch(name):
-            matches.append(match)
-    latest_by_job = {}
-    for match in sorted(matches, key=lambda match: int(match["attempt"])):
-        latest_by_job[int(match["job"])] = match.string
-    return [latest_by_job[job] for job in sorted(latest_by_job)]
-
-
-def _fetch_part(api: GitHub, run: Run, name: str) -> Comparison:
-    archive = download_archive(api, run, name)
-    if archive is None:
-        raise NoResultError(_INVALID)
-    try:
-        # No allow-list: a workflow may upload more files beside the report, and none is used.
-        files = read_archive(archive)
-    except ArchiveError as error:
-        raise NoResultError(f"{_INVALID} {error}") from None
-    _, comparison = validate_comparison(files.get(FILE_NAME, b""))
-    if comparison is None:
-        raise NoResultError(_INVALID)
-    return comparison
-
-
-def _join(parts: list[Comparison], commit: str) -> Comparison:
-    """Make one comparison of the jobs' models, and work out its verdict."""
-    first = parts[0]
-    terms = {(part.base, part.head, part.max_slowdown, part.rule_version) for part in parts}
-    if len(terms) > 1 or first.head.commit != commit:
-        raise NoResultError("The run's files are not all of one comparison of this commit.")
-    models = tuple(model for part in parts for model in part.models)
-    if len(models) > MAX_MODELS or any(record_faults(models)):
-        raise NoResultError("The run has a model twice, or too many models.")
-    quick = any(part.quick for part in parts)
-    return conclude(replace(first, models=models, trouble=_main_trouble(parts), quick=quick))
-
-
-def _main_trouble(parts: list[Comparison]) -> Trouble | None:
-    """Return the first trouble that is the candidate's fault, or else the first of any."""
-    troubles = [part.trouble for part in parts if part.trouble]
-    for trouble in troubles:
-        if trouble.side == "candidate":
-            return trouble
-    return troubles[0] if troubles else None

@@ -1,18 +1,21 @@
-"""`referee compare-workflows`: the two workflows that compare each pull request."""
+"""`referee compare-workflows`: the workflows that compare each pull request."""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from mlx_referee.compare.acceptance import LABEL
+from mlx_referee.compare.environments import ENGINES
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.comparison import MAX_MODELS
+from mlx_referee.formats.comparison import CHANGED, MAX_NAMED_MODELS, MINIATURE_PREFIX
 from mlx_referee.isolation.git import Repository
 from mlx_referee.publish import workflows
 from mlx_referee.storage import bundled
 from mlx_referee.storage.files import write_atomically
 from mlx_referee.storage.templates import render
 
+_FILES = ("compare.yml", "compare-label.yml", "compare-comment.yml")
 _PLAIN = r"[\w./~][\w./@+ -]{0,299}"
 """GitHub would run a ${{ }} in a value, whatever its quotes."""
 
@@ -24,25 +27,28 @@ def write_workflows(
     repository = Repository.holding(folder)
     if repository is None:
         raise UsageError(f"{folder}: is not in a git repository. Name your engine's clone.")
-    distinct_models = list(dict.fromkeys(models))
-    if len(distinct_models) > MAX_MODELS:
-        raise UsageError(f"--model: one comparison takes at most {MAX_MODELS}.")
+    job_models = _job_models(models, inputs["engine"])
     all_inputs = {"repo": repository.prefix.rstrip("/"), **inputs}
     given_inputs = {key: value for key, value in all_inputs.items() if value}
-    for model in distinct_models:
-        _check_plain(model, may_have_spaces=False)  # the action splits its models at spaces
     for value in given_inputs.values():
         _check_plain(value, may_have_spaces=True)
+    scenarios = given_inputs.pop("scenarios", "")
+    if scenarios and job_models == [CHANGED]:
+        raise UsageError("--scenario: miniatures are not timed. Name a --model to time.")
+    if scenarios and "no-timing" in given_inputs:
+        raise UsageError("--scenario and --no-timing cannot be used together. Give only one.")
 
     source = actions or workflows.installed_from()
     values = {
-        "models": [json.dumps(model) for model in distinct_models],
+        "jobs": [_matrix_fields(model, scenarios) for model in job_models],
+        "has_scenarios": bool(scenarios),
+        "label": LABEL,
         "inputs": {key: json.dumps(value) for key, value in given_inputs.items()},
         "runner": workflows.runs_on(runner, "--runner"),
         "action": workflows.uses(source or f"./{workflows.COPY}").format,
     }
     files = {}
-    for name in ("compare.yml", "compare-comment.yml"):
+    for name in _FILES:
         files[f".github/workflows/{name}"] = render(f"compare/{name}", {}, **values).encode()
     written = [repository.root / name for name in files]
     for path in written:
@@ -54,6 +60,31 @@ def write_workflows(
     for name, content in files.items():
         write_atomically(repository.root / name, content)
     return written
+
+
+def _job_models(models: Sequence[str], engine: str) -> list[str]:
+    """Return each job's model. A shipped engine always has the miniatures of what has changed."""
+    named = [model for model in dict.fromkeys(models) if model != CHANGED]
+    if len(named) > MAX_NAMED_MODELS:
+        raise UsageError(f"--model: one comparison takes at most {MAX_NAMED_MODELS}.")
+    for model in named:  # the action splits its models at spaces
+        _check_plain(model.removeprefix(MINIATURE_PREFIX), may_have_spaces=False)
+    if engine in ENGINES:
+        return [CHANGED, *named]
+    if not named or CHANGED in models or any(model.startswith(MINIATURE_PREFIX) for model in named):
+        raise UsageError(
+            f"--engine {engine}: an engine in a folder has no miniatures. Name real models, and"
+            " only those, with --model."
+        )
+    return named
+
+
+def _matrix_fields(model: str, scenarios: str) -> str:
+    """A scenario that is named would be timed even on a miniature, whose speed means nothing."""
+    fields = f"model: {json.dumps(model)}"
+    if scenarios:
+        fields += f", scenarios: {json.dumps('' if model == CHANGED else scenarios)}"
+    return fields
 
 
 def _check_plain(value: str, *, may_have_spaces: bool) -> None:

@@ -23,7 +23,12 @@ from mlx_referee.formats.types import (
 )
 
 FILE_NAME = "compare.json"
-MAX_MODELS = 16
+CHANGED = "changed"
+"""The model that stands for miniatures of the architectures that a diff touches."""
+MINIATURE_PREFIX = "mini:"
+MAX_NAMED_MODELS = 16
+MAX_MODELS = 32
+"""More than can be named, since `changed` stands for several miniatures."""
 MAX_SESSIONS = 200
 MAX_FINDINGS = 200
 MAX_SUBJECTS = 8

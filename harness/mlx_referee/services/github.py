@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -34,8 +35,8 @@ _DOWNLOAD_TIMEOUT_SECONDS = 60
 _MAX_DESCRIPTION_CHARACTERS = 140
 _PERMISSIONS = (
     "The token needs actions: read and contents: read; to comment, pull-requests: write and"
-    " statuses: write; for the board, pull-requests: read and pages: write. The run and the pull"
-    " request must exist, and a locked one takes no comment."
+    " statuses: write; for a label, issues: read; for the board, pull-requests: read and pages:"
+    " write. The run and the pull request must exist, and a locked one takes no comment."
 )
 
 
@@ -64,6 +65,8 @@ class Run:
     event: str
     workflow: str
     title: str
+    created: datetime
+    """Unlike `started`, this stays as it is when the run is run again."""
     started: str
     conclusion: str | None
     url: str
@@ -86,6 +89,17 @@ class Pull:
     url: str
     author: str
     account: int | None
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PullEvent:
+    """Something that happened to a pull request, by GitHub's own clock."""
+
+    kind: str
+    created: datetime
+    label: str | None
+    commit: str | None
 
 
 def api_url() -> str:
@@ -137,6 +151,12 @@ class GitHub:
     def attempt(self, number: int, attempt: int) -> Run:
         return _to_run(self.get(f"actions/runs/{number}/attempts/{attempt}"))
 
+    def pull_request_runs(self, workflow: str, sha: str) -> list[Run]:
+        """List a workflow's latest runs for pull requests at this commit, the newest first."""
+        path = f"actions/workflows/{workflow}/runs"
+        page = self.get(path, head_sha=sha, event="pull_request", per_page=_PAGE_SIZE)
+        return sorted(map(_to_run, page["workflow_runs"]), key=lambda run: run.id, reverse=True)
+
     def on_default_branch(self, sha: str) -> bool:
         """Check a commit's ancestry. A run's branch name could also be a tag's."""
         tip = _with_retries(lambda: self._repo.get_branch(self.default_branch).commit.sha)
@@ -155,6 +175,13 @@ class GitHub:
 
     def pull(self, number: int) -> Pull:
         return _to_pull(_with_retries(lambda: self._repo.get_pull(number)))
+
+    def pull_events(self, number: int) -> list[PullEvent] | None:
+        """List a pull request's events, or return None if there are too many to see the latest."""
+        events = self.listing(f"issues/{number}/events")
+        if len(events) >= MAX_PAGES * _PAGE_SIZE:
+            return None
+        return [_to_event(event) for event in events]
 
     def has_commit(self, pull: Pull, sha: str) -> bool:
         """Look for a commit among a pull request's first 250, which are all GitHub lists."""
@@ -299,6 +326,7 @@ def _to_run(data: dict[str, Any]) -> Run:
         event=data["event"],
         workflow=workflow_path.removeprefix(".github/workflows/"),
         title=data["display_title"],
+        created=datetime.fromisoformat(data["created_at"]),
         started=data.get("run_started_at") or data["created_at"],
         conclusion=data["conclusion"] if data["status"] == "completed" else None,
         url=data["html_url"],
@@ -324,6 +352,17 @@ def _to_pull(pull: PullRequest) -> Pull:
         url=pull.html_url,
         author=user.login if user else "ghost",  # GitHub's own name for a deleted account
         account=user.id if user else None,
+        labels=tuple(label.name for label in pull.labels),
+    )
+
+
+def _to_event(data: dict[str, Any]) -> PullEvent:
+    label = data.get("label") or {}
+    return PullEvent(
+        kind=data["event"],
+        created=datetime.fromisoformat(data["created_at"]),
+        label=label.get("name"),
+        commit=data.get("commit_id"),
     )
 
 
