@@ -1,6 +1,7 @@
 """`referee compare`."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,22 +19,39 @@ from mlx_referee.cli.compare_flags import (
 from mlx_referee.cli.parameters import HERE, GivenTerminal
 from mlx_referee.cli.terminal import EXIT_BY_STATUS, STYLES, Terminal
 from mlx_referee.errors import RefereeError, UsageError
-from mlx_referee.flags import EncodingFlag, at_least_one, flag, operand, switch
+from mlx_referee.flags import EncodingFlag, at_least_one, flag, one_of, operand, switch
 from mlx_referee.storage.files import expand_home
 
 if TYPE_CHECKING:
+    from mlx_referee.compare.wording import Section
     from mlx_referee.formats.comparison import Comparison
 
 _MAX_SWEPT = 11
+_MAX_SEED = 2**32 - 1
 _TABLES = ((0, 1, 2, 7), (0, 3, 4, 5, 6))
 """Which of `wording.COLUMNS` each table has. Two tables each fit in 80 columns."""
 
 
+def _check_name(text: str) -> str:
+    from mlx_referee.compare.checks.names import CHECKS
+
+    return one_of(list(CHECKS), text.lower().replace("_", "-"))
+
+
+def _seed(text: str) -> int:
+    if not (text.isdecimal() and int(text) <= _MAX_SEED):
+        raise ValueError(f"{text!r} is not a whole number from 0 to {_MAX_SEED:,}")
+    return int(text)
+
+
 def compare(
     base: Annotated[
-        str, operand("BASE", "the reference: a git ref, a folder, or pins such as mlx-lm==0.32.2")
-    ],
-    head: Annotated[str, operand("HEAD", "the version to judge, named in the same way")],
+        str | None,
+        operand("BASE", "the reference: a git ref, a folder, or pins such as mlx-lm==0.32.2"),
+    ] = None,
+    head: Annotated[
+        str | None, operand("HEAD", "the version to judge, named in the same way")
+    ] = None,
     /,
     *,
     models: ModelsFlag,
@@ -55,15 +73,27 @@ def compare(
         Literal["cpu", "gpu"] | None, flag("NAME", "default: a GPU if there is one")
     ] = None,
     quick: Annotated[bool, switch("few sessions, so wide intervals")] = False,
+    no_timing: Annotated[bool, switch("run only the checks")] = False,
+    checks: Annotated[
+        Sequence[str], flag("NAME", "run only these checks", name="--check", parse=_check_name)
+    ] = (),
+    seed: Annotated[int, flag("N", "for the checks' requests and miniatures", parse=_seed)] = 0,
+    reference: Annotated[
+        str | None, flag("NAME_OR_FOLDER", "a third engine, to say which side's logits are right")
+    ] = None,
+    accept_change: Annotated[bool, switch("pass a change that is intended")] = False,
+    trust_remote_code: Annotated[bool, switch("run a model's own code, in the sandbox")] = False,
     bisect: Annotated[bool, switch("find the first bad commit")] = False,
     out: Annotated[Path | None, flag("DIR", "for the report (default: in the cache)")] = None,
     terminal: GivenTerminal,
 ) -> int:
     """Judge one version of an engine against another.
 
-    A side with a pyproject.toml is built with pip, outside the sandbox. Exit codes: 0 passed;
-    1 HEAD is another model, too slow or broken; 2 bad usage; 3 incomplete.
+    With no sides, what is installed is checked against itself. A side with a pyproject.toml is
+    built with pip, outside the sandbox. Exit codes: 0 passed; 1 HEAD is another model, too slow or
+    broken; 2 bad usage; 3 incomplete.
     """
+    from mlx_referee.compare.command_line import as_line
     from mlx_referee.compare.options import CompareOptions
     from mlx_referee.compare.plan import Work
     from mlx_referee.compare.report_folder import prepare_folder
@@ -71,11 +101,18 @@ def compare(
 
     if out:  # first, so that no mistake in the command leaves an earlier verdict there
         prepare_folder(out, with_plot=bool(sweep))
+    if base is not None and head is None:
+        raise UsageError("Name HEAD too. Or name no side, to check what is installed.")
+    if no_timing and (scenarios or sweep):
+        raise UsageError("--no-timing times nothing. Leave out --scenario and --sweep, or it.")
     work = Work(
         kinds=list(dict.fromkeys(scenarios)),
         sweep=_swept_lengths(sweep),
         sessions=_session_count(sessions, quick),
         quick=quick,
+        timed=not no_timing,
+        checks=checks or None,
+        seed=seed,
     )
     if not os.path.isdir(repo):  # noqa: PTH112 - Path raises for a name that is too long
         raise UsageError(f"--repo {repo}: is not a folder. Name the library's clone.")
@@ -93,6 +130,10 @@ def compare(
         bisect=bisect,
         confirms=not quick and sessions is None,
         encoding=encoding if texts else None,
+        reference=reference,
+        accept_change=accept_change,
+        trust_remote_code=trust_remote_code,
+        command=as_line(sys.argv[1:]),
     )
     sides = read_sides(options, terminal)
     comparison = compare(sides, options, terminal)
@@ -193,15 +234,7 @@ def _show(terminal: Terminal, comparison: "Comparison") -> None:
     for name, text in wording.side_facts(comparison):
         terminal.say(f"{name}: {text}")
     for section in wording.sections(comparison):
-        terminal.say(f"Model: {section.record.model}", "bold")
-        if section.rows:
-            _show_tables(terminal, wording.COLUMNS, section.rows)
-        for line in section.checks:
-            terminal.say(line)
-        for name, text in section.facts:
-            terminal.say(f"{name}: {text}")
-        for title, text in section.details:
-            terminal.say_quoting(title, text)
+        _show_section(terminal, section)
     if comparison.results:
         terminal.say(wording.LEGEND, "dim")
     if trouble := comparison.trouble:
@@ -209,6 +242,22 @@ def _show(terminal: Terminal, comparison: "Comparison") -> None:
     terminal.say(wording.headline(comparison), STYLES[comparison.status])
     if comparison.bisection:
         title, text = wording.bisection_text(comparison.bisection)
+        terminal.say_quoting(title, text)
+
+
+def _show_section(terminal: Terminal, section: "Section") -> None:
+    from mlx_referee.compare import wording
+
+    terminal.say(f"Model: {section.record.model}", "bold")
+    if section.check_rows:
+        terminal.grid(wording.CHECK_COLUMNS[:3], [row[:3] for row in section.check_rows])
+    if section.rows:
+        _show_tables(terminal, wording.COLUMNS, section.rows)
+    for line in section.checks:
+        terminal.say(line)
+    for name, text in section.facts:
+        terminal.say(f"{name}: {text}")
+    for title, text in section.details:
         terminal.say_quoting(title, text)
 
 

@@ -19,7 +19,7 @@ ModelsFlag = Annotated[
     list[str],
     flag(
         "ID_OR_FOLDER",
-        "owner/name on Hugging Face, with @revision if you like, or a folder",
+        "owner/name[@revision] on Hugging Face, a folder, mini:TYPE_OR_MODEL, or changed",
         name="--model",
     ),
 ]

@@ -4,15 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from mlx_referee.compare.conclusion import same_model, slowest_allowed, speedup_over
+from mlx_referee.compare.conclusion import (
+    failing_findings,
+    is_at_fault,
+    slowest_allowed,
+    speedup_over,
+)
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.sides import Ref, Source, fetch_advice, is_shallow
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import (
     MAX_TEXT,
     OVERALL,
-    PAST_1024,
-    SAMPLER,
     Bisection,
     BisectionStep,
     CommitFinding,
@@ -62,6 +65,7 @@ class Symptom:
     model: str
     work: Work
     max_slowdown: float
+    accept_change: bool = False
     scenarios: Sequence[str] = ()
     speedup: float | None = None
     """Over those scenarios. It is None if HEAD is another model."""
@@ -70,8 +74,8 @@ class Symptom:
 def symptom_of(comparison: Comparison, work: Work) -> Symptom | None:
     """Take the first model that is another model, or else the first that is too slow."""
     for model in comparison.models:
-        if failed := {check.name for check in model.checks if check.outcome == "failed"}:
-            return Symptom(model.model, _work_that_shows(failed, work), comparison.max_slowdown)
+        if shows_it := _work_that_shows_a_fault(model, comparison, work):
+            return Symptom(model.model, shows_it, comparison.max_slowdown, comparison.accept_change)
     for model in comparison.models:
         rows = [row for row in comparison.results if row.model == model.model and row.speedup]
         slow = [row for row in rows if row.too_slow]
@@ -79,7 +83,7 @@ def symptom_of(comparison: Comparison, work: Work) -> Symptom | None:
             scenarios = [row.scenario for row in slow or rows]
             return Symptom(
                 model=model.model,
-                work=replace(work, only=scenarios, probes=False),
+                work=replace(work, only=scenarios, checks=()),
                 max_slowdown=comparison.max_slowdown,
                 scenarios=scenarios,
                 speedup=speedup_over(model.sessions, scenarios).estimate.ratio,
@@ -87,12 +91,16 @@ def symptom_of(comparison: Comparison, work: Work) -> Symptom | None:
     return None
 
 
-def _work_that_shows(failed_checks: set[str], work: Work) -> Work:
-    untimed = replace(work, timed=False)
-    if failed_checks == {OVERALL}:  # no one part shows it, so it takes them all
-        return untimed
-    scenarios = failed_checks - {OVERALL, SAMPLER, PAST_1024}
-    return replace(untimed, quick=True, only=scenarios, probes=PAST_1024 in failed_checks)
+def _work_that_shows_a_fault(model: ModelRecord, comparison: Comparison, work: Work) -> Work | None:
+    """Repeat only the first check that failed, or else the scenarios whose replay did."""
+    if failing := failing_findings(model, comparison.accept_change):
+        return replace(work, timed=False, checks=[failing[0].check], replays=False, shrinks=False)
+    failed = {check.name for check in model.checks if check.outcome == "failed"}
+    if not failed:
+        return None
+    if failed == {OVERALL}:  # no one part shows it, so it takes them all
+        return replace(work, checks=())
+    return replace(work, checks=(), quick=True, only=failed - {OVERALL})
 
 
 def bisect(
@@ -161,7 +169,7 @@ def try_commit(commit: str, symptom: Symptom, measure: MeasureCommit) -> Bisecti
         elif _skips_what_shows_it(record, symptom):
             finding = "broken"
         elif symptom.speedup is None:
-            finding = "bad" if same_model(record) is False else "good"
+            finding = "bad" if is_at_fault(record, symptom.accept_change) else "good"
         else:
             sessions += record.sessions
             estimate = speedup_over(sessions, symptom.scenarios, CONFIDENCE).estimate

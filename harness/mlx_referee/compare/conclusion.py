@@ -11,6 +11,8 @@ from mlx_referee.formats.comparison import (
     RULE_VERSION,
     SAMPLER,
     Check,
+    CheckFinding,
+    CheckVerdict,
     Comparison,
     ModelRecord,
     Result,
@@ -55,7 +57,7 @@ class _TableRule:
         failed = {check.name for check in model.checks if check.outcome == "failed"}
         return replace(
             row,
-            same_model=failed.isdisjoint((name, SAMPLER)),
+            same_model=failed.isdisjoint((name, SAMPLER)) and not failing_findings(model),
             base=side_figures([session.baseline.scenario(name) for session in model.sessions]),
             head=side_figures([session.candidate.scenario(name) for session in model.sessions]),
         )
@@ -77,9 +79,14 @@ def conclude(comparison: Comparison) -> Comparison:
         troubles.append(comparison.trouble)
     too_slow = any(row.too_slow for row in results + overall)
     status: Status = "passed"
-    if same is False or too_slow or any(trouble.side == "candidate" for trouble in troubles):
+    at_fault = any(is_at_fault(model, comparison.accept_change) for model in models)
+    if comparison.self_check and any(
+        findings_that_are(model, "already broken") for model in models
+    ):
+        at_fault = True
+    if at_fault or too_slow or any(trouble.side == "candidate" for trouble in troubles):
         status = "failed"
-    elif troubles or same is None or not all(timed_names(model) for model in models):
+    elif troubles or not models or any(map(what_is_missing, models)):
         status = "incomplete"
     return replace(
         comparison, status=status, same_model=same, results=tuple(results), overall=tuple(overall)
@@ -122,11 +129,37 @@ def speedup_over(
     return estimate_speedups(sessions, weights, confidence, corrects_for_order).overall
 
 
+def findings_that_are(model: ModelRecord, *verdicts: CheckVerdict) -> list[CheckFinding]:
+    return [finding for finding in model.findings if finding.verdict in verdicts]
+
+
+def failing_findings(model: ModelRecord, accept_change: bool = False) -> list[CheckFinding]:
+    failed = findings_that_are(model, "failed")
+    return failed if accept_change else failed + findings_that_are(model, "changed")
+
+
+def is_at_fault(model: ModelRecord, accept_change: bool) -> bool:
+    fails_its_replay = any(check.outcome == "failed" for check in model.checks)
+    return fails_its_replay or bool(failing_findings(model, accept_change))
+
+
 def same_model(model: ModelRecord) -> bool | None:
-    outcomes = {check.name: check.outcome for check in model.checks}
-    if "failed" in outcomes.values():
+    """A change makes it another model, even if that is accepted. A fix does not."""
+    if is_at_fault(model, accept_change=False):
         return False
-    return True if outcomes.get(OVERALL) == "passed" else None
+    if any(check.name == OVERALL and check.outcome == "passed" for check in model.checks):
+        return True
+    was_checked = any(finding.verdict != "skipped" for finding in model.findings)
+    return True if was_checked and model.trouble is None else None
+
+
+def what_is_missing(model: ModelRecord) -> str:
+    """Say what a pass would still need of this model."""
+    if model.timed and not timed_names(model):
+        return "a model was not timed."
+    if any(each.named and each.skipped for each in model.scenarios):
+        return "a scenario that was asked for could not run."
+    return "a model could not be checked." if same_model(model) is None else ""
 
 
 def _all_the_same_model(models: Sequence[ModelRecord]) -> bool | None:
@@ -157,6 +190,10 @@ def record_faults(models: Sequence[ModelRecord]) -> Iterator[str]:
             yield f"models[{number}].sessions: both sides must do every scenario, at least twice."
         if timed and not {*timed, OVERALL} <= set(checked):
             yield f"models[{number}].checks: something was timed that was not checked."
+        if model.sessions and not model.timed:
+            yield f"models[{number}].sessions: it was not meant to be timed."
+        if any(_contradicts_its_figures(finding) for finding in model.findings):
+            yield f"models[{number}].findings: one has a verdict that its figures do not give."
         if any(_passes_over_its_limit(check) for check in model.checks):
             yield f"models[{number}].checks: one passes with an error over its limit."
 
@@ -170,6 +207,14 @@ def _did_the_same_work(session: Session, names: Sequence[str]) -> bool:
         and all(tokens > 0 for _, tokens in baseline)
         and not (session.baseline.requests or session.candidate.requests)
     )
+
+
+def _contradicts_its_figures(finding: CheckFinding) -> bool:
+    if finding.error is None or finding.allowed_error is None:
+        return False
+    if finding.verdict in ("failed", "changed"):
+        return finding.error < finding.allowed_error
+    return finding.verdict in ("passed", "new") and finding.error > finding.allowed_error
 
 
 def _passes_over_its_limit(check: Check) -> bool:

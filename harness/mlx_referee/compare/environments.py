@@ -17,7 +17,7 @@ from typing import Any
 from mlx_referee.compare.copies import LeftOut, copy_folder, copy_out
 from mlx_referee.compare.layouts import import_roots, imported_by, modules_in
 from mlx_referee.compare.links import spellings
-from mlx_referee.compare.sides import FolderSource, Pins, Ref, Source, is_project
+from mlx_referee.compare.sides import FolderSource, Installed, Pins, Ref, Source, is_project
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.types import COMPARED_SIDES, Side
 from mlx_referee.isolation.git import GitError
@@ -81,7 +81,7 @@ def engine_places(engine: Path | str, sources: Iterable[Source]) -> list[Path]:
     if isinstance(engine, str):
         return []
     places = []
-    homes = [source.path for source in sources if not isinstance(source, Pins)]
+    homes = [source.path for source in sources if isinstance(source, FolderSource | Ref)]
     for path in spellings(engine):
         holders = [home for home in homes if path.is_relative_to(home)]
         if holders and ".." not in path.parts:
@@ -107,13 +107,14 @@ def prepare_side(recipe: Recipe, folder: Path, progress: Progress, left_out: Lef
     """
     name = COMPARED_SIDES[recipe.side]
     source = recipe.source
-    engine = Engine(side=recipe.side, code=folder / "engine", weights=folder)
+    shipped = recipe.engine if isinstance(recipe.engine, str) else ""
+    engine = Engine(side=recipe.side, code=folder / "engine", weights=folder, shipped=shipped)
     folder.mkdir()
     try:
         with blaming(engine):
             if isinstance(source, Pins):
                 engine = _with_pins(engine, source.requirements, folder, progress)
-            else:
+            elif not isinstance(source, Installed):
                 copy = folder / "source"
                 tree = copy_out(source, copy, progress, left_out)
                 files = _SideFiles(source=source, copy=copy, tree=tree)
@@ -124,12 +125,31 @@ def prepare_side(recipe: Recipe, folder: Path, progress: Progress, left_out: Lef
         raise RunError(Code.ENVIRONMENT_BROKEN, f"{name}: {error}") from None
     if not engine.code.exists():
         _copy_engine(recipe.engine, engine.code, progress, left_out)
-    if recipe.engine == "transformers" and "torch" not in _found_by_a_worker(engine.packages):
+    _require_torch(engine, name, where="that side")
+    return engine
+
+
+def prepare_reference(engine: Path | str, base: Engine, folder: Path, progress: Progress) -> Engine:
+    """Make the third engine. It may import BASE's packages, which are trusted."""
+    shipped = engine if isinstance(engine, str) else ""
+    reference = Engine(
+        side="baseline", code=folder, weights=folder, shipped=shipped, packages=base.packages
+    )
+    _copy_engine(engine, folder, progress, LeftOut())
+    _require_torch(reference, "--reference", where="BASE")
+    return reference
+
+
+def import_path(engine: Engine) -> list[Path]:
+    return [*engine.packages, *library_paths()]
+
+
+def _require_torch(engine: Engine, name: str, where: str) -> None:
+    if engine.shipped == "transformers" and "torch" not in _found_by_a_worker(engine.packages):
         raise UsageError(
             f"{name}: the transformers engine needs PyTorch. Run `pip install"
-            " 'mlx-referee[transformers]'`, or add a pin such as torch==2.13.0 to that side."
+            f" 'mlx-referee[transformers]'`, or add a pin such as torch==2.13.0 to {where}."
         )
-    return engine
 
 
 def _copy_engine(engine: Path | str, target: Path, progress: Progress, left_out: LeftOut) -> None:

@@ -1,14 +1,11 @@
-"""Loads each side once, to see what it imports, what it can do, and how its sampler draws."""
+"""Loads each side as it will be timed, to see what it can do and how quick BASE is."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from mlx_referee.compare.replay_checks import check_sampler
 from mlx_referee.compare.plan import long_prompt
-from mlx_referee.errors import Code, RunError, UsageError
-from mlx_referee.formats.comparison import SAMPLER, Check, Imported
+from mlx_referee.errors import UsageError
 from mlx_referee.formats.types import Side
 from mlx_referee.measure.alternation import run_alone
 from mlx_referee.measure.driver import Pace
@@ -19,16 +16,13 @@ from mlx_referee.measure.runtime import LoadedRuntime, load_runtime
 
 _PACE_PROMPT_TOKENS = 96
 _PACE_OUTPUT_TOKENS = 4
-_MOST_IMPORTS = 32
 
 
 @dataclass(frozen=True)
 class Look:
     """What a side's first worker shows."""
 
-    imports: Sequence[Imported]
     lacks: Sequence[str]
-    sampler: Check | None
     pace: Pace | None
 
 
@@ -39,7 +33,7 @@ def look_at_both(
 
     With a `corpus`, also find BASE's pace.
     """
-    driver.bench.progress.stage("Loading both sides, and trying their samplers")
+    driver.bench.progress.stage("Loading both sides for the timing")
     with ThreadPoolExecutor(2 if together else 1) as pool:
         base = pool.submit(_look, driver, engines.baseline, corpus)
         head = pool.submit(_look, driver, engines.candidate, None)
@@ -52,32 +46,10 @@ def look_at_both(
     return looks
 
 
-def sampler_check(looks: Mapping[Side, Look]) -> Check:
-    base = looks["baseline"].sampler
-    if base and base.outcome == "failed":
-        raise RunError(Code.BASELINE_FAILED, base.reason)
-    reason = "HEAD's engine has no sample()."
-    return looks["candidate"].sampler or Check(name=SAMPLER, outcome="skipped", reason=reason)
-
-
 def _look(driver: SharedNoise, engine: Engine, corpus: TokenizedCorpus | None) -> Look:
     with load_runtime(driver.bench.quiet(), engine) as runtime:
         lacks = runtime.ask("lacks", list[str])
-        imports = [
-            Imported(
-                side=engine.side,
-                module=_label(each.module),
-                version=_label(each.version),
-                own=each.own,
-            )
-            for each in runtime.imports[:_MOST_IMPORTS]
-        ]
-        return Look(
-            imports=imports,
-            lacks=lacks,
-            sampler=None if "sample" in lacks else check_sampler(runtime),
-            pace=_pace(driver, runtime, corpus) if corpus else None,
-        )
+        return Look(lacks, pace=_pace(driver, runtime, corpus) if corpus else None)
 
 
 def _pace(driver: SharedNoise, runtime: LoadedRuntime, corpus: TokenizedCorpus) -> Pace:
@@ -87,7 +59,3 @@ def _pace(driver: SharedNoise, runtime: LoadedRuntime, corpus: TokenizedCorpus) 
     driver.prepare(runtime, noise_seed="pace")
     results = run_alone(driver, runtime, Drawer(corpus).draw_each([trial, trial]))
     return driver.pace(results[1:])
-
-
-def _label(text: str) -> str:
-    return re.sub(r"[^ -~]", "?", text)[:100]

@@ -1,82 +1,72 @@
-"""Measures two prepared sides on one model: a first look, the timed sessions, and the replay."""
+"""Measures two prepared sides on one model: first the checks, and then the timing."""
 
-from collections.abc import Mapping, Sequence
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from msgspec import structs
 
-from mlx_referee.compare.replay_checks import check_fidelity
+from mlx_referee.compare.checks import names
+from mlx_referee.compare.checks.case import SideReading
+from mlx_referee.compare.checks.suite import CheckedModel, open_checks
+from mlx_referee.compare.checks.verdicts import Crash
 from mlx_referee.compare.conclusion import same_model
-from mlx_referee.compare.first_look import Look, look_at_both, sampler_check
-from mlx_referee.compare.plan import MOST_ROUNDS, ComparisonPlan, Work, filling_its_time, make_plan
+from mlx_referee.compare.plan import Work
 from mlx_referee.compare.testbed import ModelBench
+from mlx_referee.compare.timing import time_model
 from mlx_referee.compare.trouble import find_damage, trouble_of
-from mlx_referee.errors import RunError, UsageError
-from mlx_referee.formats.comparison import PAST_1024, Check, ModelRecord
-from mlx_referee.formats.scenarios import Scenario
-from mlx_referee.formats.types import Side
-from mlx_referee.isolation.caps import usable_cores
+from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.formats.comparison import Imported, ModelRecord, Stage
 from mlx_referee.measure.bench import Bench
-from mlx_referee.measure.driver import SessionPlan, new_noise_seed
-from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
-from mlx_referee.measure.drivers.shared_noise.prompts import Drawer, draw_session
-from mlx_referee.measure.drivers.shared_noise.turns import Turn
 from mlx_referee.measure.engine import Contenders, Engine
-from mlx_referee.measure.reference import as_reference, require_float32
-from mlx_referee.measure.sessions import SessionSettings, time_sessions
 from mlx_referee.measure.transform import transform_weights
-from mlx_referee.measure.untimed import run_both_untimed, untimed_work
 from mlx_referee.storage.cache import machine_lock, temporary_folder
 
-GPU_SETTLE_SECONDS = 20.0
-CPU_WARM_UP_PROMPT_TOKENS = 12
-CPU_WARM_UP_OUTPUT_TOKENS = 3
-"""On a CPU, the warm-up is cut to the least that compiles the kernels."""
+_MOST_IMPORTS = 32
 
 
-def measure_model(model: ModelBench, base: Engine, head: Engine, work: Work) -> ModelRecord:
+def measure_model(
+    model: ModelBench, engines: Contenders, reference: Engine | None, work: Work
+) -> ModelRecord:
     """Return what was found. If a side or the machine fails, the record's `trouble` says so."""
+    both = [engines.baseline, engines.candidate]
     try:
-        record = _measure(model, base, head, work)
+        record = _measure(model, engines, reference, work)
     except UsageError:
-        if damage := find_damage(model.bench, [base, head]):
+        if damage := find_damage(model.bench, both):
             return structs.replace(model.record, trouble=damage)
         raise
     if record.trouble is None and same_model(record) is not False:
         return record
-    if damage := find_damage(model.bench, [base, head]):
+    if damage := find_damage(model.bench, both):
         return structs.replace(model.record, trouble=damage)
     return record
 
 
-def _measure(model: ModelBench, base: Engine, head: Engine, work: Work) -> ModelRecord:
+def _measure(
+    model: ModelBench, engines: Contenders, reference: Engine | None, work: Work
+) -> ModelRecord:
     bench = model.bench
+    record = structs.replace(model.record, timed=work.times(model.named.is_miniature))
+    stage: Stage = "load"
     with machine_lock(bench.progress), temporary_folder() as folder:
         try:
             engines = Contenders(
-                baseline=_with_weights(bench, base, folder / "base"),
-                candidate=_with_weights(bench, head, folder / "head"),
+                baseline=_with_weights(bench, engines.baseline, folder / "base"),
+                candidate=_with_weights(bench, engines.candidate, folder / "head"),
             )
-            driver = SharedNoise(bench, reference=as_reference(engines.baseline))
-            corpus = None if work.quick else model.corpus
-            looks = look_at_both(driver, engines, corpus, together=model.fits_twice)
-            if work.tries_the_reference:
-                require_float32(bench, driver.reference)
-            lacks = {side: look.lacks for side, look in looks.items()}
-            plan = make_plan(work, bench.on_gpu, bench.max_tokens, lacks)
-            record = _after_the_first_look(model.record, looks, plan, work)
+            reference = _with_weights(bench, reference, folder / "reference") if reference else None
+            with open_checks(model, engines, reference, work) as checks:
+                stage = "run"
+                checked = checks.run()
+            record = _with_findings(record, checked)
+            _require_a_run(checked)
         except (RunError, OSError) as error:
-            return structs.replace(model.record, trouble=trouble_of(error, "load"))
-
-        scenarios = [each for each in plan.scenarios if work.only is None or each.name in work.only]
-        if pace := looks["baseline"].pace:
-            scenarios = [filling_its_time(each, pace) for each in scenarios]
-        probes = [plan.probe] if plan.probe and work.probes else []
-        try:
-            return _ModelRun(model, driver, engines, work).run(record, scenarios, probes)
-        except (RunError, OSError) as error:  # no session counts that the replay has not checked
-            return structs.replace(record, trouble=trouble_of(error, "run"))
+            return structs.replace(record, trouble=trouble_of(error, stage))
+        are_shipped = engines.baseline.shipped and engines.candidate.shipped
+        if record.timed or (work.replays and not are_shipped):
+            return time_model(model, engines, work, record, checked.judged)
+        return record
 
 
 def _with_weights(bench: Bench, engine: Engine, out: Path) -> Engine:
@@ -90,101 +80,25 @@ def _with_weights(bench: Bench, engine: Engine, out: Path) -> Engine:
     return converted
 
 
-def _after_the_first_look(
-    record: ModelRecord, looks: Mapping[Side, Look], plan: ComparisonPlan, work: Work
-) -> ModelRecord:
-    checks = [sampler_check(looks)]
-    if not (work.probes and plan.probe):
-        reason = "The model or an engine cannot hold it." if work.probes else "Not asked."
-        checks.append(Check(name=PAST_1024, outcome="skipped", reason=reason))
-    return structs.replace(
-        record,
-        imports=tuple(each for look in looks.values() for each in look.imports),
-        scenarios=tuple(plan.asked),
-        checks=tuple(checks),
-    )
-
-
-class _ModelRun:
-    """Has both sides generate, timed or not, and then replays all that they wrote."""
-
-    def __init__(
-        self, model: ModelBench, driver: SharedNoise, engines: Contenders, work: Work
-    ) -> None:
-        self._model = model
-        self._bench = model.bench
-        self._driver = driver
-        self._engines = engines
-        self._work = work
-        self._replay = driver.collector()
-
-    def run(
-        self, record: ModelRecord, scenarios: Sequence[Scenario], probes: Sequence[Scenario]
-    ) -> ModelRecord:
-        untimed = list(probes)
-        if not self._work.timed:
-            for scenario in scenarios:
-                untimed += [scenario] * (scenario.repeats * self._work.sessions)
-        if untimed:
-            self._generate_untimed(untimed)
-        if self._work.timed and scenarios:
-            record = self._with_sessions(record, scenarios)
-        if errors := self._replay.errors():
-            checks = check_fidelity(self._driver, errors)
-            record = structs.replace(record, checks=(*record.checks, *checks))
-        return record
-
-    def _generate_untimed(self, scenarios: Sequence[Scenario]) -> None:
-        turns = Drawer(self._model.corpus).draw_each(scenarios)
-        plan = SessionPlan(tasks=turns, noise_seed=new_noise_seed())
-        together = self._model.fits_twice
-        bench = self._bench.for_two_at_once(usable_cores()) if together else self._bench
-        bench.progress.stage(
-            "Generating with both sides", untimed_work(plan) * (1 if together else 2)
-        )
-        pair = run_both_untimed(bench, self._driver, self._engines, plan, together=together)
-        self._replay.add(plan.noise_seed, pair.baseline.whole(), pair.candidate.whole())
-
-    def _with_sessions(self, record: ModelRecord, scenarios: Sequence[Scenario]) -> ModelRecord:
-        record = self._with_one_more_round(record, scenarios)
-        goes_on = self._work.goes_on
-        for _ in range(MOST_ROUNDS - 1):
-            if goes_on is None or not goes_on(record):
-                break
-            self._bench.progress.note("HEAD looks too slow. More sessions may settle it.")
-            record = self._with_one_more_round(record, scenarios)
-        return record
-
-    def _with_one_more_round(
-        self, record: ModelRecord, scenarios: Sequence[Scenario]
-    ) -> ModelRecord:
-        first = len(record.sessions)
-        indexes = range(first, first + self._work.sessions)
-        settings = SessionSettings(
-            schedule="interleaved" if self._model.fits_twice else "exclusive",
-            settle_seconds=GPU_SETTLE_SECONDS if self._bench.on_gpu else 0,
-            reuses_kernels=True,
-        )
-        sessions = time_sessions(
-            self._bench,
-            self._driver,
-            self._engines,
-            {index: self._draw_session(scenarios) for index in indexes},
-            settings=settings,
-            collectors={self._engines.candidate: self._replay},
-        )
-        return structs.replace(record, sessions=(*record.sessions, *sessions.values()))
-
-    def _draw_session(self, scenarios: Sequence[Scenario]) -> SessionPlan[Turn]:
-        plan = draw_session(scenarios, self._model.corpus)
-        if self._bench.on_gpu:
-            return plan
-        return replace(plan, warm_up=[_cut(turn) for turn in plan.warm_up if turn.number == 0])
-
-
-def _cut(turn: Turn) -> Turn:
-    prompts = [
-        replace(prompt, tokens=prompt.tokens[-CPU_WARM_UP_PROMPT_TOKENS:])
-        for prompt in turn.prompts
+def _with_findings(record: ModelRecord, checked: CheckedModel) -> ModelRecord:
+    imports = [
+        Imported(side=side, module=_label(each.module), version=_label(each.version), own=each.own)
+        for side, found in checked.imports.items()
+        for each in found[:_MOST_IMPORTS]
     ]
-    return replace(turn, prompts=prompts).shortened(CPU_WARM_UP_OUTPUT_TOKENS)
+    return structs.replace(record, imports=tuple(imports), findings=tuple(checked.findings))
+
+
+def _require_a_run(checked: CheckedModel) -> None:
+    """Two sides that both crash on the simplest request match, but that is no pass."""
+    for check in (names.PLAIN_PASS, names.DECODE):
+        judged = [each for each in checked.judged if each.case.check == check]
+        if any(isinstance(each.head, SideReading) for each in judged):
+            continue
+        for each in judged:
+            if isinstance(each.base, Crash) and isinstance(each.head, Crash):
+                raise RunError(Code.BASELINE_FAILED, each.base.detail)
+
+
+def _label(text: str) -> str:
+    return re.sub(r"[^ -~]", "?", text)[:100]

@@ -7,11 +7,14 @@ from typing import Literal
 
 from mlx_referee.compare.plan import Work
 
+DEFAULT_ENGINE = "mlx-lm"
+
 
 @dataclass(frozen=True)
 class CompareOptions:
-    base: str
-    head: str
+    base: str | None
+    head: str | None
+    """Both are None if what is installed is checked against itself."""
     models: Sequence[str]
     repo: Path
     engine: str
@@ -24,3 +27,7 @@ class CompareOptions:
     confirms: bool
     """Whether to time more sessions for a HEAD that looks too slow."""
     encoding: str | None = None
+    reference: str | None = None
+    accept_change: bool = False
+    trust_remote_code: bool = False
+    command: str = ""

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mlx_referee.formats.comparison import PAST_1024, ModelRecord, Planned
+from mlx_referee.formats.comparison import ModelRecord, Planned
 from mlx_referee.formats.scenarios import Scenario, ScenarioKind
 from mlx_referee.formats.types import COMPARED_SIDES, Side
 from mlx_referee.measure.driver import Pace
@@ -44,10 +44,6 @@ def long_prompt(name: str, prompt_tokens: int, output_tokens: int) -> Scenario:
     return Scenario(name=name, kind="long", temperature=TEMPERATURE, **lengths)
 
 
-_PAST_1024 = long_prompt(PAST_1024, 1272, 16)
-"""It decodes across 1,280, where a cache that grows in steps of 256 has to grow."""
-
-
 @dataclass(frozen=True)
 class Work:
     """What to measure. With no `kinds` and no `sweep`, it is the usual scenarios."""
@@ -60,13 +56,21 @@ class Work:
     only: Collection[str] | None = None
     """The names of the scenarios to do, if not all."""
     timed: bool = True
-    """If not, one worker a side does all the sessions' requests, only to have them checked."""
-    probes: bool = True
-    """Whether to make the long request that is not timed."""
-    tries_the_reference: bool = False
-    """Whether to load it before any timing, to see that BASE's engine can compute in float32."""
+    checks: Collection[str] | None = None
+    """The names of the checks to run, if not all."""
+    replays: bool = True
+    """Whether a runtime.py that is not timed still generates, for the replay to check."""
+    shrinks: bool = True
+    """Whether to look for the smallest request that fails."""
+    seed: int = 0
+    is_self_check: bool = False
+    share_an_engine: bool = True
     goes_on: Callable[[ModelRecord], bool] | None = None
     """Says whether to time as many sessions again, after those that the record has."""
+
+    def times(self, is_miniature: bool) -> bool:
+        """A miniature's speed means nothing, so it is timed only if the work for that is named."""
+        return self.timed and (not is_miniature or bool(self.kinds or self.sweep))
 
 
 @dataclass(frozen=True)
@@ -74,8 +78,6 @@ class ComparisonPlan:
     asked: Sequence[Planned]
     scenarios: Sequence[Scenario]
     """Those of them that both sides can do."""
-    probe: Scenario | None
-    """A long request that is checked, but not timed."""
 
 
 def make_plan(
@@ -101,12 +103,17 @@ def make_plan(
         obstacle = _obstacle(scenario, context, lacks)
         shape = str(scenario.shape)
         asked.append(
-            Planned(name=scenario.name, shape=shape, sweep_tokens=length, skipped=obstacle)
+            Planned(
+                name=scenario.name,
+                shape=shape,
+                sweep_tokens=length,
+                skipped=obstacle,
+                named=bool(work.kinds or work.sweep),
+            )
         )
         if obstacle is None:
             possible.append(scenario)
-    probe = None if _obstacle(_PAST_1024, context, lacks) else _PAST_1024
-    return ComparisonPlan(asked, possible, probe)
+    return ComparisonPlan(asked, possible)
 
 
 def filling_its_time(scenario: Scenario, pace: Pace) -> Scenario:

@@ -37,7 +37,14 @@ class Ref:
     commit: str
 
 
-Source = Pins | FolderSource | Ref
+@dataclass(frozen=True)
+class Installed:
+    """The referee's own environment, with nothing added."""
+
+    given: str = "installed"
+
+
+Source = Pins | FolderSource | Ref | Installed
 
 
 def is_project(folder: Path) -> bool:

@@ -1,31 +1,31 @@
 """The machine, the models and the prompts, which every pair of sides in a comparison shares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
+from mlx_referee.compare.miniatures import Miniature, NoMiniatureError, make_miniature
+from mlx_referee.compare.named_models import NamedModel, fetch_models
 from mlx_referee.compare.options import CompareOptions
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.comparison import MAX_MODELS, MAX_TEXT, ModelRecord
+from mlx_referee.formats.comparison import ModelRecord
 from mlx_referee.formats.corpus import Corpus, read_material
 from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.scenarios import MAX_PROMPT_TOKENS
-from mlx_referee.formats.settings import CONTEXT_SETTINGS, Limits, WorkerSettings
-from mlx_referee.formats.text import neutralise
+from mlx_referee.formats.settings import CONTEXT_SETTINGS, Limits, WorkerSettings, config_setting
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NoGpuError, describe_machine, machine_warnings
 from mlx_referee.isolation.selftest import choose_sandbox
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.drivers.shared_noise.prompts import TokenizedCorpus, tokenize_corpora
+from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.memory_fit import pairs_that_fit, usable_memory_gb
-from mlx_referee.models.checkpoints import Checkpoint, ModelError, get_checkpoint, pinned_model
 from mlx_referee.models.sizes import ModelSize, model_size
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import PROMPTS
 from mlx_referee.storage.cache import temporary_folder
-from mlx_referee.storage.files import expand_home
 
 CHUNK_TOKENS = 256
 _USUAL_TOKENS = 2304
@@ -37,92 +37,105 @@ _SLOW_WEIGHTS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelBench:
-    """One model, ready to be measured. `record` names it and the machine."""
+    """One model, ready to be checked and timed. `record` names it and the machine."""
 
+    named: NamedModel
     bench: Bench
-    corpus: TokenizedCorpus
+    size: ModelSize
+    texts: Corpus
     record: ModelRecord
-    fits_twice: bool
+    memory_gb: float
+    workshop: Path
+    """A folder for small models, which every worker of the checks can read."""
+    miniature: Miniature | None
+    why_no_miniature: str = ""
 
+    @cached_property
+    def corpus(self) -> TokenizedCorpus:
+        return tokenize_corpora(self.bench, self.texts)[0]
 
-class _FetchedModel(NamedTuple):
-    checkpoint: Checkpoint
-    revision: str | None
+    def fits_twice(self, *, in_float32: bool = False) -> bool:
+        """On a CPU a model is always timed in float32."""
+        widened = in_float32 or not self.bench.on_gpu
+        needed_gb = self.size.memory_bytes(widened, self.bench.max_tokens) / 1e9
+        return pairs_that_fit(needed_gb, self.memory_gb) > 0
 
 
 class Testbed:
     def __init__(self, options: CompareOptions, progress: Progress) -> None:
         self._progress = progress
-        self._sweep = options.work.sweep
+        self._options = options
         self._corpus = Corpus.of(read_material(options.texts or PROMPTS, options.encoding))
         if not self._corpus.prose:
             raise UsageError("--texts: they hold no text. Name other files, or leave it out.")
-        given = list(dict.fromkeys(options.models))
-        if len(given) > MAX_MODELS:
-            raise UsageError(f"--model: one comparison takes at most {MAX_MODELS}. Split them up.")
-        self._models = {one_line(name): _fetch_model(name, progress) for name in given}
+        self.models = fetch_models(options.models, progress, with_code=options.trust_remote_code)
 
         progress.stage("Testing the sandbox")
         launcher = Launcher(choose_sandbox(official=False), WorkerSettings(device=options.device))
         self._machine = _describe_machine(launcher, progress)
         self._launcher = launcher.on_device(self._machine.device)
+        self._memory_gb = usable_memory_gb(self._machine.memory_gb, self._machine.card_memory_gb)
 
-    @property
-    def models(self) -> list[str]:
-        return list(self._models)
+    def record_of(self, model: NamedModel) -> ModelRecord:
+        return ModelRecord(model=model.name, revision=model.revision, machine=self._machine)
 
     @contextmanager
-    def open(self, model: str) -> Iterator[ModelBench]:
-        self._progress.note(f"Model {model}")
-        checkpoint, revision = self._models[model]
-        machine = self._machine
-        on_cpu = machine.device == "cpu"
-        size = model_size(checkpoint.size, checkpoint.files["config.json"])
-        if on_cpu and size.bits < 16:
-            self._progress.warn(_SLOW_WEIGHTS)
-        needed = max([_USUAL_TOKENS, *(length + _SWEEP_OUTPUT_TOKENS for length in self._sweep)])
-        tokens = min(needed, checkpoint.setting(*CONTEXT_SETTINGS) or MAX_PROMPT_TOKENS)
-        memory_gb = usable_memory_gb(machine.memory_gb, machine.card_memory_gb)
-        with temporary_folder() as model_folder:
-            for name, path in checkpoint.files.items():
+    def open(self, model: NamedModel, builders: Sequence[Engine]) -> Iterator[ModelBench]:
+        """Raises NoMiniatureError if a miniature was named, and no builder can make it."""
+        self._progress.note(f"Model {model.name}")
+        with temporary_folder() as model_folder, temporary_folder() as workshop:
+            for name, path in model.files.items():
                 (model_folder / name).symlink_to(path)
-            bench = Bench(
-                launcher=self._launcher,
-                limits=_roomy_limits(size, tokens, memory_gb, on_cpu),
-                device=machine.device,
-                model_folder=model_folder,
-                max_tokens=tokens,
-                chunk_tokens=CHUNK_TOKENS,
-                progress=self._progress,
-            )
+            bench = self._bench(model_folder, _size_of(model.files))
+            miniature = None
+            why_none = ""
+            try:
+                miniature = make_miniature(
+                    bench, model, builders, workshop, self._options.work.seed
+                )
+            except NoMiniatureError as error:
+                if model.is_miniature:
+                    raise
+                why_none = str(error)
+            if miniature and model.is_miniature:
+                model_folder = miniature.with_own_tokenizer or miniature.small
+            size = _size_of({path.name: path for path in model_folder.iterdir()})
+            if self._machine.device == "cpu" and size.bits < 16 and not model.is_miniature:
+                self._progress.warn(_SLOW_WEIGHTS)
             yield ModelBench(
-                bench=bench,
-                corpus=tokenize_corpora(bench, self._corpus)[0],
-                record=ModelRecord(model=model, revision=revision, machine=machine),
-                fits_twice=pairs_that_fit(size.memory_bytes(on_cpu, tokens) / 1e9, memory_gb) > 0,
+                named=model,
+                bench=self._bench(model_folder, size),
+                size=size,
+                texts=self._corpus,
+                record=self.record_of(model),
+                memory_gb=self._memory_gb,
+                workshop=workshop,
+                miniature=miniature,
+                why_no_miniature=why_none,
             )
 
+    def _bench(self, model_folder: Path, size: ModelSize) -> Bench:
+        swept = (length + _SWEEP_OUTPUT_TOKENS for length in self._options.work.sweep)
+        context = config_setting(model_folder / "config.json", *CONTEXT_SETTINGS)
+        tokens = min(max([_USUAL_TOKENS, *swept]), context or MAX_PROMPT_TOKENS)
+        device = self._machine.device
+        return Bench(
+            launcher=self._launcher,
+            limits=_roomy_limits(size, tokens, self._memory_gb, on_cpu=device == "cpu"),
+            device=device,
+            model_folder=model_folder,
+            max_tokens=tokens,
+            chunk_tokens=CHUNK_TOKENS,
+            trust_remote_code=self._options.trust_remote_code,
+            progress=self._progress,
+        )
 
-def one_line(given: str) -> str:
-    """Return what the user typed, as a record can hold it."""
-    return neutralise(" ".join(given.split()))[-MAX_TEXT:]
 
-
-def _fetch_model(given: str, progress: Progress) -> _FetchedModel:
-    """Fetch and verify a model. A model is a folder, owner/name, or owner/name@revision."""
-    if expand_home(given).is_dir():
-        model = pinned_model(given, None)
-    elif given.startswith("~"):
-        raise UsageError(f"--model {given}: is not a folder. Check the path.")
-    else:
-        name, _, revision = given.partition("@")
-        model = pinned_model(name, revision or None)
-    try:
-        return _FetchedModel(get_checkpoint(model, Path(), progress), model.revision)
-    except ModelError as error:
-        raise UsageError(f"--model {given}: {error.reason}") from None
+def _size_of(files: Mapping[str, Path]) -> ModelSize:
+    stored_bytes = sum(path.stat().st_size for path in files.values())
+    return model_size(stored_bytes, files.get("config.json"))
 
 
 def _describe_machine(launcher: Launcher, progress: Progress) -> Machine:

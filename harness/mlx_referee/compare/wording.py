@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mlx_referee.compare import finding_wording
+from mlx_referee.compare.conclusion import what_is_missing
+from mlx_referee.compare.finding_wording import CheckRow, TitledText
 from mlx_referee.formats.comparison import (
     OVERALL,
     PAST_1024,
@@ -29,18 +32,13 @@ COLUMNS = (
     "Memory, GB",
     "Same model",
 )
+CHECK_COLUMNS = ("Check", "Verdict", "Ran on", "Covers")
 LEGEND = (
     "A speedup above 1 means that HEAD is faster. Pairs are BASE / HEAD. The intervals allow for"
     " the number of rows."
 )
 _CHECKS = {OVERALL: "All tokens", SAMPLER: "Sampler", PAST_1024: "Past 1,024 tokens"}
 _STAGES = {"build": "could not be built", "load": "could not load", "run": "failed while it ran"}
-
-
-class TitledText(NamedTuple):
-    title: str
-    text: str
-    """A stranger may have chosen it."""
 
 
 class TableRow(NamedTuple):
@@ -63,6 +61,7 @@ class Section:
     record: ModelRecord
     results: list[Result]
     rows: list[TableRow]
+    check_rows: list[CheckRow]
     facts: list[TitledText]
     checks: list[str]
     details: list[TitledText]
@@ -70,7 +69,13 @@ class Section:
 
 def headline(comparison: Comparison) -> str:
     """Give the verdict, in words of the referee's own."""
-    if comparison.same_model is False:
+    return " ".join([_verdict(comparison), *finding_wording.remarks(comparison)])
+
+
+def _verdict(comparison: Comparison) -> str:
+    if fault := finding_wording.fault_sentence(comparison):
+        return f"Failed: {fault}"
+    if any(check.outcome == "failed" for model in comparison.models for check in model.checks):
         return "Failed: HEAD is another model."
     troubles = [model.trouble for model in comparison.models if model.trouble]
     if comparison.trouble:
@@ -86,20 +91,24 @@ def headline(comparison: Comparison) -> str:
             f" is {100 * comparison.max_slowdown:g}%."
         )
     if comparison.status == "incomplete":
-        reason = trouble_title(troubles[0]) if troubles else "a model was not timed."
-        return f"Incomplete: {reason}"
-    return _passed_headline(timed)
+        missing = next(
+            filter(None, map(what_is_missing, comparison.models)), "a model was not timed."
+        )
+        return f"Incomplete: {trouble_title(troubles[0]) if troubles else missing}"
+    return f"Passed: {finding_wording.pass_clause(comparison)}{_speed_clause(timed)}"
 
 
-def _passed_headline(timed: list[Result]) -> str:
+def _speed_clause(timed: list[Result]) -> str:
+    if not timed:
+        return ". Nothing was timed."
     changes = []
     if faster := sum(row.change == "faster" for row in timed):
         changes.append(f"faster in {faster}")
     if slower := sum(row.change == "slower" for row in timed):
         changes.append(f"slower, but not proven to be over the limit, in {slower}")
     if not changes:
-        return "Passed: HEAD is the same model, with no clear change in speed."
-    return f"Passed: HEAD is the same model. It is {' and '.join(changes)} of {len(timed)} rows."
+        return ", with no clear change in speed."
+    return f". It is {' and '.join(changes)} of {len(timed)} rows."
 
 
 def trouble_title(trouble: Trouble) -> str:
@@ -133,9 +142,10 @@ def _section(comparison: Comparison, record: ModelRecord) -> Section:
         record=record,
         results=results,
         rows=[_table_row(result) for result in results],
-        facts=_facts(record),
+        check_rows=finding_wording.check_rows(record, comparison),
+        facts=finding_wording.not_covered(record) + _facts(record),
         checks=[_check_text(check) for check in record.checks if check.name in _CHECKS],
-        details=_details(record),
+        details=finding_wording.details(record, comparison) + _details(record),
     )
 
 

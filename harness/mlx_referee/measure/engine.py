@@ -20,6 +20,8 @@ class Engine:
     """Whether it is another submission, on the baseline's side."""
     float32: bool = False
     """Whether it is asked to compute in float32, as the reference is."""
+    shipped: str = ""
+    """Its name, if it is one of the engines that `referee compare` ships."""
     packages: tuple[Path, ...] = ()
     """Folders of its own packages, which are imported in place of the referee's."""
     modules: frozenset[str] = frozenset()

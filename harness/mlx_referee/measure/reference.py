@@ -40,10 +40,13 @@ def load_reference(bench: Bench, reference: Engine) -> Iterator[LoadedRuntime]:
         bench, limits=with_room_for_float32(bench.limits), cold_files=False, run_time=RunTime()
     )
     with load_runtime(roomy, reference) as runtime:
-        found = runtime.ask("float_type", _FLOAT_TYPE)
-        if found != "float32":
-            raise UsageError(_NOT_FLOAT32.format(found=found))
+        refuse_unless_float32(runtime.ask("float_type", _FLOAT_TYPE))
         yield runtime
+
+
+def refuse_unless_float32(found: str) -> None:
+    if found != "float32":
+        raise UsageError(_NOT_FLOAT32.format(found=found))
 
 
 def require_float32(bench: Bench, reference: Engine) -> None:

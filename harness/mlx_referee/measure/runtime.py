@@ -12,6 +12,7 @@ from mlx_referee.measure.bench import LOAD_WORK, Bench
 from mlx_referee.measure.clock import WorkerClock
 from mlx_referee.measure.engine import Engine, blaming
 from mlx_referee.measure.origin import Import, require_own_modules
+from mlx_referee.models.own_code import refuse_own_code
 from mlx_referee.storage.page_cache import make_cold
 from mlx_referee.storage.weights import weight_mounts
 
@@ -39,8 +40,14 @@ class LoadedRuntime:
         engine = self.engine
         if self._bench.cold_files:
             self.make_files_cold()
-        with self.clock.loading() as seconds:
-            self.worker.call("load", type(None), seconds, weights=str(engine.weights))
+        try:
+            with self.clock.loading() as seconds:
+                self.worker.call("load", type(None), seconds, weights=str(engine.weights))
+        except RunError as error:
+            # Only the organiser's own engine is believed: a submission could say the same.
+            if self._bench.is_contest and engine.side == "baseline" and not engine.is_rival:
+                refuse_own_code(error.detail, is_contest=True)
+            raise
         self.load_seconds = self.clock.elapsed
         _log.debug("The %s loaded in %.1f s.", engine.side, self.load_seconds)
         if engine.modules:

@@ -40,13 +40,22 @@ class CompletionsHost(SubmissionHost):
         engine = importlib.import_module("runtime")
         context = replace(self.context, float32=float32)
         if hasattr(engine, "load_completer"):
-            completer = engine.load_completer(Path(weights), context)
+            completer: Completer = engine.load_completer(Path(weights), context)
         else:
             self.runtime = engine.load(Path(weights), context)
             completer = RuntimeCompleter(self.runtime, context)
         self._completers[name] = completer
         gc.freeze()  # or each count of the memory would walk through all the libraries
         return completer.traits()
+
+    def unload(self, name: str) -> None:
+        del self._completers[name]
+        gc.unfreeze()
+        self.count_memory(goes_on=False)  # which collects what is free
+
+    def lacks(self) -> list[str]:
+        """A shipped engine has no runtime here, and its samplers are tried through completions."""
+        return super().lacks() if hasattr(self, "runtime") else ["sample"]
 
     def complete(self, name: str, setup: Any, requests: Any) -> Iterator[list[Any]]:
         """Send pieces and endings, or that it is declined. With no `setup`, the last one holds."""

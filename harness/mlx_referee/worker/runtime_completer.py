@@ -64,11 +64,15 @@ class RuntimeCompleter:
             yield from (Ending(request=index, reason="length") for index in group)
 
     def plain_logits(self, tokens: Sequence[int], positions: Sequence[int]) -> Floats:
-        """A runtime has no pass without a cache, so this is its own prefill and steps."""
-        first = positions[0]
-        prompt = list(tokens[: first + 1])
-        rows = list(self._started().logits_after(prompt, list(tokens[first + 1 :]), anew=True))
-        return np.stack([rows[position - first] for position in positions])
+        """A runtime has no pass without a cache. It takes steps, but prefills for the last row."""
+        generation = self._started()
+        prompt_end = positions[0] + 1
+        steps = generation.logits_after(
+            list(tokens[:prompt_end]), list(tokens[prompt_end : positions[-1]]), anew=True
+        )
+        rows = list(steps)[: positions[-1] - positions[0]]
+        rows += generation.logits_after(list(tokens[: positions[-1] + 1]), [], anew=True)
+        return np.stack([rows[position - positions[0]] for position in positions])
 
     def _started(self) -> Generation:
         if not (hasattr(self._runtime, "begin") and hasattr(self._runtime, "step")):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Generic, Self, TypeVar
+from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides, CheckSubject
 
@@ -21,6 +21,13 @@ class SideReading:
     error: float | None = None
     """How far it is from the truth. It is over the `limit` exactly if the side is wrong."""
     limit: float | None = None
+
+
+class Readings(NamedTuple):
+    """A side that raised has none."""
+
+    base: SideReading | None
+    head: SideReading | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,17 +50,18 @@ class CheckCase(ABC, Generic[Seen]):
 
     @abstractmethod
     def read(self, seen: Seen, base: Seen | None, head: Seen | None) -> SideReading:
-        """Judge what one side did. `seen` is one of the other two, which are None if they raised."""
+        """Judge what one side did. `seen` is `base` or `head`. A side that raised is None."""
 
     @abstractmethod
     def difference(self, base: Seen, head: Seen) -> str:
         """Say in a sentence how the sides differ, or return nothing if they match."""
 
-    def arbitrate(
-        self, base: Seen, head: Seen, sides: CheckedSides
-    ) -> tuple[SideReading, SideReading]:
+    def arbitrate(self, base: Seen | None, head: Seen | None, sides: CheckedSides) -> Readings:
         """Read both sides. A case that has further questions for them asks those here."""
-        return self.read(base, base, head), self.read(head, base, head)
+        return Readings(
+            base=None if base is None else self.read(base, base, head),
+            head=None if head is None else self.read(head, base, head),
+        )
 
     def repeats(self) -> Iterator[Self]:
         """Yield cases of the same shape with other tokens, if rounding alone could fail this one.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from mlx_referee.completions import (
     PlainRow,
 )
 from mlx_referee.errors import Code, RunError
+from mlx_referee.formats.settings import Limits
+from mlx_referee.isolation.client import Worker
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.drivers.completions.client import CompletionsClient, Reply
 from mlx_referee.measure.engine import Engine
@@ -24,8 +26,9 @@ from mlx_referee.measure.reference import with_room_for_float32
 from mlx_referee.measure.runtime import start_worker
 from mlx_referee.storage.weights import weight_mounts
 
-_SMALL_REQUEST_SECONDS = 300
-"""No request of a small model takes longer, even on a GPU that compiles its kernels."""
+_SMALL_REQUEST_SECONDS = 120
+_SMALL_GPU_REQUEST_SECONDS = 300
+"""A request of a small model that takes longer has hung. A GPU first compiles its kernels."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ class CheckSubject:
     def name(self) -> str:
         return f"{self.folder}, {self.float32}"
 
+    @property
+    def is_stand_in(self) -> bool:
+        """Say whether it has nothing of the user's model."""
+        return self.title.startswith("a stand-in")
+
     def in_its_own_type(self) -> "CheckSubject":
         return replace(self, float32=False)
 
@@ -49,25 +57,22 @@ class CheckSubject:
         return replace(self, float32=True)
 
 
-@dataclass
-class _OpenWorker:
-    client: CompletionsClient
-    closer: ExitStack
-    traits: dict[CheckSubject, EngineTraits] = field(default_factory=dict)
-
-
 class CheckedSide:
-    """The user's model gets a worker to itself, and the small models in `workshop` share one."""
+    """One worker holds the user's model, in one type at a time, and the models in `workshop`."""
 
     def __init__(self, bench: Bench, engine: Engine, workshop: Path, seed: int) -> None:
         self._bench = replace(bench.quiet(), limits=with_room_for_float32(bench.limits))
         self._engine = engine
         self._workshop = workshop
         self._seed = seed
-        self._workers: dict[CheckSubject | None, _OpenWorker] = {}
+        self._closer = ExitStack()
+        self._worker: Worker | None = None
+        self._loaded: set[CheckSubject] = set()
         self._traits: dict[CheckSubject, EngineTraits] = {}
         self._lacks: dict[Path | None, str] = {}
+        self._is_abandoned = False
         self.imports: list[Import] = []
+        self.lost_workers = 0
 
     def traits(self, subject: CheckSubject) -> EngineTraits:
         """Load the subject, unless it has been before."""
@@ -111,61 +116,61 @@ class CheckedSide:
         with self._client(subject) as client:
             return client.ask(op, kind, **arguments)
 
-    def unload_the_model(self) -> None:
-        """Give back the memory of the user's own model."""
-        for key in [key for key in self._workers if key is not None]:
-            self._workers.pop(key).closer.close()
+    def abandon(self) -> None:
+        """Have the next question raise. Another thread may call this."""
+        self._is_abandoned = True
 
     def close(self) -> None:
-        while self._workers:
-            _, worker = self._workers.popitem()
-            worker.closer.close()
+        """End the worker. The next question starts another."""
+        self._closer.close()
+        self._worker = None
+        self._loaded.clear()
 
     @contextmanager
     def _client(self, subject: CheckSubject) -> Iterator[CompletionsClient]:
+        if self._is_abandoned:
+            raise RunError(Code.INTERRUPTED)
         if reason := self._lacks.get(subject.folder):
             raise DeclinedError(reason)
-        key = None if subject.folder else subject
-        worker = self._workers.get(key) or self._start(key)
+        worker = self._worker or self._start()
+        client = CompletionsClient(worker, self._limits(subject))
         try:
-            if subject not in worker.traits:
-                self._load(worker, subject)
-            yield worker.client
+            if subject not in self._loaded:
+                self._load(client, subject)
+            yield client
         except RunError as error:
-            # After an exception the worker is as good as new. After anything else it is not.
-            has_ended = worker.client.worker.tree.exit_code(seconds=0) is not None
-            if has_ended or error.code is not Code.CRASHED:
-                self._workers.pop(key).closer.close()
+            # After an exception the worker can go on. After anything else it cannot.
+            if error.code is not Code.CRASHED or worker.tree.exit_code(seconds=0) is not None:
+                self.lost_workers += 1
+                self.close()
             raise
 
-    def _start(self, key: CheckSubject | None) -> _OpenWorker:
-        bench = self._bench
-        mounts = [self._workshop, *bench.model_mounts]
-        if key is None:
-            limits = structs.replace(bench.limits, request_seconds=_SMALL_REQUEST_SECONDS)
-            bench = replace(bench, limits=limits)
-        else:
-            self.unload_the_model()
-            mounts = weight_mounts(self._engine.weights)
-        closer = ExitStack()
-        engine = replace(self._engine, float32=True)  # which also turns off a GPU's TF32
-        worker = closer.enter_context(start_worker(bench, engine, mounts, role="completions"))
-        self._workers[key] = _OpenWorker(CompletionsClient(worker, bench.limits), closer)
-        return self._workers[key]
+    def _limits(self, subject: CheckSubject) -> Limits:
+        if subject.folder is None:
+            return self._bench.limits
+        seconds = _SMALL_GPU_REQUEST_SECONDS if self._bench.on_gpu else _SMALL_REQUEST_SECONDS
+        return structs.replace(self._bench.limits, request_seconds=seconds)
 
-    def _load(self, worker: _OpenWorker, subject: CheckSubject) -> None:
+    def _start(self) -> Worker:
+        engine = replace(self._engine, float32=True)  # which also turns off a GPU's TF32
+        mounts = [self._workshop, *weight_mounts(engine.weights)]
+        starting = start_worker(self._bench, engine, mounts, role="completions")
+        self._worker = self._closer.enter_context(starting)
+        return self._worker
+
+    def _load(self, client: CompletionsClient, subject: CheckSubject) -> None:
         engine = self._engine
+        in_another_type = replace(subject, float32=not subject.float32)
+        if subject.folder is None and in_another_type in self._loaded:
+            client.ask("unload", type(None), name=in_another_type.name)
+            self._loaded.remove(in_another_type)
         weights = subject.folder or engine.weights
-        traits = worker.client.open(subject.name, weights, float32=subject.float32)
-        is_first = not worker.traits
-        worker.traits[subject] = traits
-        self._traits[subject] = traits
-        if is_first:
+        self._traits[subject] = client.open(subject.name, weights, float32=subject.float32)
+        self._loaded.add(subject)
+        if not self.imports:
             folders = [str(folder) for folder in engine.packages]
             modules = sorted(engine.modules)
-            self.imports = worker.client.ask(
-                "imports", list[Import], folders=folders, modules=modules
-            )
+            self.imports = client.ask("imports", list[Import], folders=folders, modules=modules)
             if modules:
                 require_own_modules(engine, self.imports)
 

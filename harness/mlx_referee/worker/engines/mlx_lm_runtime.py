@@ -26,7 +26,6 @@ class MlxLm:
         self._model = model
         self._tokenizer = tokenizer
         self._stream_generate = find("stream_generate", "utils", "generate")
-        self._generate_step = find("generate_step", "utils", "generate")
         self._make_sampler = find("make_sampler", "sample_utils")
         self._make_cache = find("make_prompt_cache", "models.cache")
         self._prompts = prompt_cache_class()()
@@ -90,17 +89,6 @@ class MlxLm:
             return own_sampler((scores - scores.max()) * SHARPNESS)
 
         return sample
-
-    def sample(self, logprobs: list[float], temperature: float, count: int) -> list[int]:
-        sampler = self._make_sampler(temperature)
-        drawn = sampler(mx.array([logprobs] * count)).tolist()
-        if temperature:
-            return list(drawn)
-        # The loop has a greedy sampler of its own, for callers that give it none.
-        steps = self._generate_step(
-            mx.array([0]), self._model, logits_processors=[lambda *_: mx.array([logprobs])]
-        )
-        return [*drawn[1:], int(next(steps)[0])]
 
     # Both sides' tokens are replayed through these three, on BASE in float32.
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from inspect import signature
 from pathlib import Path
+from typing import Any
 
 import mlx.core as mx
 from mlx.utils import tree_flatten
@@ -29,7 +30,8 @@ class MlxLmCompleter:
         self.set_up(EngineSetup())
 
     def traits(self) -> EngineTraits:
-        weights = [weight for _, weight in tree_flatten(self._model.parameters())]  # type: ignore[str-unpack]
+        named_weights: Any = tree_flatten(self._model.parameters())
+        weights = [weight for _, weight in named_weights]
         floats = [weight for weight in weights if mx.issubdtype(weight.dtype, mx.floating)]
         largest = max(floats, key=lambda weight: weight.size)
         loop = find("generate_step", "generate", "utils")

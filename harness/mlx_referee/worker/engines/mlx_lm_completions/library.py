@@ -29,7 +29,7 @@ def load_model(weights: Path, *, float32: bool, trust_remote_code: bool) -> tupl
     if float32:
         model.set_dtype(mx.float32)
     elif mx.default_device() == mx.cpu:
-        mx.gather_mm = _gather_mm_in_16_bits  # type: ignore[assignment]
+        mx.gather_mm = _gather_mm_in_16_bits
     mx.eval(model.parameters())
     return model, tokenizer
 

@@ -6,7 +6,14 @@ from typing import Any
 
 import mlx.core as mx
 
-from mlx_referee.completions import CompletionRequest, DeclinedError, Ending, EngineSetup, Piece
+from mlx_referee.completions import (
+    CompletionRequest,
+    DeclinedError,
+    Ending,
+    EngineSetup,
+    FinishReason,
+    Piece,
+)
 from mlx_referee.worker.completer import drafter_noise, make_piece
 from mlx_referee.worker.engines.mlx_lm_completions.choosing import processors_for, sampler_for
 from mlx_referee.worker.engines.mlx_lm_completions.library import (
@@ -48,7 +55,7 @@ class Streams:
     def _stream(self, index: int, request: CompletionRequest) -> Iterator[Piece | Ending]:
         prompt = prompt_of(self.tokenizer, request)
         reused = self._cache_for(prompt)
-        fed: list[mx.array] = []
+        fed: list[Any] = []
         model = self.model if request.tokens else _recording(self.model, fed)
         responses = require("stream_generate", *_LOOPS)(
             model,
@@ -65,7 +72,7 @@ class Streams:
             text = reader.read(token, response.text, response.finish_reason)
             from_draft = getattr(response, "from_draft", False)
             yield make_piece(index, request, token, response.logprobs, text, from_draft)
-            reason = "stop" if reader.is_stopped else response.finish_reason
+            reason: FinishReason | None = "stop" if reader.is_stopped else response.finish_reason
             if reason is None and len(written) == request.leaves_after:
                 reason = "cancelled"
             if reader.is_stopped or reason == "cancelled":
@@ -73,7 +80,7 @@ class Streams:
         responses.close()
         if reused.cache and isinstance(prompt, list):
             self.prefixes.keep(prompt + written, reused.cache)
-        given = [token for step in fed for token in step.reshape(-1).tolist()]  # type: ignore[union-attr]
+        given = [token for step in fed for token in step.reshape(-1).tolist()]
         yield Ending(
             request=index,
             reason=reason,

@@ -1,0 +1,168 @@
+"""Runs cases on both sides, judges each, and looks for the smallest request that shows a fault."""
+
+import logging
+import re
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any, TypeVar
+
+from mlx_referee.compare.checks.case import CheckCase, SideReading
+from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides
+from mlx_referee.compare.checks.verdicts import CaseTerms, Crash, SideResult, verdict_of
+from mlx_referee.completions import Declined, DeclinedError
+from mlx_referee.errors import Code, Exit, RunError
+from mlx_referee.formats.comparison import CheckVerdict
+from mlx_referee.progress import Progress
+from mlx_referee.storage.files import tells_of_a_full_disk
+
+_log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+SHRINKING_SECONDS = 4
+ALL_SHRINKING_SECONDS = 20
+"""How long one fault, and all of a model's, are searched for a smaller request."""
+_EXCEPTION = re.compile(r"^([\w.]+)(?::|$)", re.MULTILINE)
+_OF_THE_MACHINE = (Code.TIMEOUT, Code.MEMORY_LIMIT)
+"""If both sides end in one of these, the machine is the likelier cause."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgedCase:
+    case: CheckCase[Any]
+    verdict: CheckVerdict
+    base: SideResult
+    head: SideResult
+    difference: str
+
+
+def on_both(sides: CheckedSides, work: Callable[[CheckedSide], T]) -> tuple[T, T]:
+    """Do the same on BASE and HEAD, at once if there is room. If both raise, BASE's error rises."""
+    if sides.head is sides.base:
+        result = work(sides.base)
+        return result, result
+    if not sides.fit_together:
+        sides.head.close()
+        on_base = work(sides.base)
+        sides.base.close()
+        return on_base, work(sides.head)
+    with ThreadPoolExecutor(2) as pool:
+        base = pool.submit(work, sides.base)
+        head = pool.submit(work, sides.head)
+        try:
+            return base.result(), head.result()
+        except BaseException:
+            sides.base.abandon()  # so that an interrupt need not wait for all their cases
+            sides.head.abandon()
+            raise
+
+
+def attempt(work: Callable[[], T]) -> T | Declined | Crash:
+    """Catch what is the side's own doing. The machine's trouble rises."""
+    try:
+        return work()
+    except DeclinedError as error:
+        return error.declined
+    except RunError as error:
+        if error.exit is not Exit.FAILED or tells_of_a_full_disk(error.detail):
+            raise
+        _, _, traceback = error.detail.rpartition("Traceback (most recent call last):")
+        exception = _EXCEPTION.search(traceback) if error.code is Code.CRASHED else None
+        return Crash(kind=exception[1] if exception else error.code, detail=error.detail)
+
+
+class Examination:
+    def __init__(
+        self, sides: CheckedSides, shrunk: Collection[CheckVerdict], progress: Progress
+    ) -> None:
+        """Only cases with one of the `shrunk` verdicts are made smaller."""
+        self._shrunk = shrunk
+        self._sides = sides
+        self._progress = progress
+        self._shrinking_seconds = 0.0
+
+    def judge_all(self, cases: Sequence[CheckCase[Any]]) -> list[JudgedCase]:
+        self._progress.stage("Checking both sides", len(cases))
+        by_base, by_head = on_both(self._sides, lambda side: self._observe_all(side, cases))
+        return [
+            self._confirmed(self._judge(*each))
+            for each in zip(cases, by_base, by_head, strict=True)
+        ]
+
+    def smallest(self, judged: JudgedCase) -> JudgedCase:
+        """Make the case smaller for as long as its verdict stays, and there is time."""
+        if judged.verdict not in self._shrunk:
+            return judged
+        began = monotonic()
+        deadline = began + min(SHRINKING_SECONDS, ALL_SHRINKING_SECONDS - self._shrinking_seconds)
+        candidates = judged.case.smaller()
+        while monotonic() < deadline and (case := next(candidates, None)):
+            tried = self._try(case)
+            if tried.verdict == judged.verdict and type(tried.head) is type(judged.head):
+                judged = tried
+                candidates = case.smaller()
+        self._shrinking_seconds += monotonic() - began
+        return judged
+
+    def _observe_all(self, side: CheckedSide, cases: Sequence[CheckCase[Any]]) -> list[Any]:
+        """A case that hangs or kills the worker stands for the rest of its check on that model."""
+        results = []
+        fatal: dict[object, Any] = {}
+        for case in cases:
+            lost_workers = side.lost_workers
+            group = (case.check, case.subject)
+            results.append(fatal.get(group) or _observe(case, side))
+            if side.lost_workers > lost_workers and side is self._sides.head:
+                fatal[group] = results[-1]
+            if side is self._sides.head:
+                self._progress.advance(1)
+        return results
+
+    def _try(self, case: CheckCase[Any]) -> JudgedCase:
+        return self._judge(case, *on_both(self._sides, lambda side: _observe(case, side)))
+
+    def _confirmed(self, judged: JudgedCase) -> JudgedCase:
+        """Where rounding alone can make a side wrong, it must be wrong on other tokens too."""
+        readings = [each for each in (judged.base, judged.head) if isinstance(each, SideReading)]
+        is_suspect = judged.verdict == "changed" or any(each.right is False for each in readings)
+        if len(readings) < 2 or not is_suspect:
+            return judged
+        others = []
+        for case in judged.case.repeats():
+            others.append(self._try(case))
+            if others[-1].verdict == judged.verdict:
+                return judged
+        if not others:
+            return judged
+        # Two of the three tries now agree, or else the fault that shows most gently counts.
+        mildest_first = sorted(others, key=lambda each: each.verdict in ("failed", "changed"))
+        return mildest_first[0]
+
+    def _judge(self, case: CheckCase[Any], by_base: Any, by_head: Any) -> JudgedCase:
+        base_seen = None if isinstance(by_base, Declined | Crash) else by_base
+        head_seen = None if isinstance(by_head, Declined | Crash) else by_head
+        readings = case.arbitrate(base_seen, head_seen, self._sides)
+        base = readings.base or by_base
+        head = readings.head or by_head
+        if all(isinstance(each, Crash) and each.kind in _OF_THE_MACHINE for each in (base, head)):
+            raise RunError(Code.BASELINE_FAILED, f"{base.kind}: {base.detail}")  # type: ignore[union-attr]
+        both_answered = readings.base is not None and readings.head is not None
+        difference = case.difference(base_seen, head_seen) if both_answered else ""
+        terms = CaseTerms(
+            differs=bool(difference),
+            can_be_accepted=case.CAN_BE_ACCEPTED,
+            must_match=case.MUST_MATCH,
+            share_an_engine=self._sides.share_an_engine,
+        )
+        verdict = verdict_of(base, head, terms)
+        return JudgedCase(case=case, verdict=verdict, base=base, head=head, difference=difference)
+
+
+def _observe(case: CheckCase[Any], side: CheckedSide) -> Any:
+    began = monotonic()
+    result = attempt(lambda: case.observe(side))
+    _log.debug(
+        "A case of %s on %s took %.2f s.", case.check, case.subject.title, monotonic() - began
+    )
+    return result

@@ -1,0 +1,117 @@
+"""Holds a way of generating to the side's own plain pass, in float32."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Generic, Self
+
+from mlx_referee.compare.checks.agreement import (
+    TokenError,
+    errors_against,
+    exact_limit,
+    first_difference,
+)
+from mlx_referee.compare.checks.case import CheckCase, Seen, SideReading
+from mlx_referee.compare.checks.checked_side import CheckedSide
+from mlx_referee.compare.checks.exchanges import Exchange
+from mlx_referee.measure.drivers.completions.client import Reply
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ExchangeCase(CheckCase[Seen], Generic[Seen]):
+    exchange: Exchange
+    has_ties: bool = False
+    """Whether rounding alone can change much, as when it picks another expert."""
+
+    def describe(self) -> str:
+        return self.exchange.describe()
+
+    def repeats(self) -> Iterator[Self]:
+        others = self.exchange.with_other_tokens() if self.has_ties else ()
+        return (replace(self, exchange=exchange) for exchange in others)
+
+    def smaller(self) -> Iterator[Self]:
+        return (replace(self, exchange=exchange) for exchange in self.exchange.smaller())
+
+    def tokens(self) -> tuple[int, int]:
+        asks = self.exchange.asks
+        in_plain_passes = sum(self.exchange.lengths().values())
+        return sum(ask.tokens for ask in asks) + in_plain_passes, sum(ask.writes for ask in asks)
+
+    @property
+    def limit(self) -> float:
+        return exact_limit(max(self.exchange.lengths().values()))
+
+
+@dataclass(frozen=True)
+class CheckedReplies:
+    replies: Mapping[str, Reply]
+    errors: list[TokenError]
+
+
+def run_and_check(exchange: Exchange, side: CheckedSide, case: CheckCase[Seen]) -> CheckedReplies:
+    replies = exchange.run(side, case.subject)
+    normalised = side.traits(case.subject).normalises
+    return CheckedReplies(
+        replies, errors_against(side, case.subject, replies, normalised=normalised)
+    )
+
+
+class PathCase(ExchangeCase[CheckedReplies]):
+    CAN_BE_ACCEPTED = False
+
+    def observe(self, side: CheckedSide) -> CheckedReplies:
+        return run_and_check(self.exchange, side, self)
+
+    def read(
+        self, seen: CheckedReplies, base: CheckedReplies | None, head: CheckedReplies | None
+    ) -> SideReading:
+        if fault := length_fault(seen.replies):
+            return SideReading(right=False, account=fault)
+        worst = max(each.error for each in seen.errors)
+        over = [each for each in seen.errors if each.error > self.limit]
+        account = over[0].describe() if over else "agrees with its plain pass"
+        return SideReading(right=not over, account=account, error=worst, limit=self.limit)
+
+    def difference(self, base: CheckedReplies, head: CheckedReplies) -> str:
+        return first_difference(base.replies, head.replies, self.limit)
+
+
+@dataclass(frozen=True)
+class RepliesAndPlainPass:
+    replies: Mapping[str, Reply]
+    plain: tuple[float, ...]
+    """The best log-probabilities of a plain pass, which tell whether the models are the same."""
+
+
+class UnansweredCase(ExchangeCase[RepliesAndPlainPass]):
+    """A setup that is meant to change the result, such as a cache that forgets."""
+
+    def observe(self, side: CheckedSide) -> RepliesAndPlainPass:
+        replies = self.exchange.run(side, self.subject)
+        first = next(iter(replies.values())).request
+        tokens = first.tokens + first.script
+        (row,) = side.plain_pass(self.subject, tokens, [len(tokens) - 1], [[]])
+        return RepliesAndPlainPass(replies, row.top_logprobs)
+
+    def read(
+        self,
+        seen: RepliesAndPlainPass,
+        base: RepliesAndPlainPass | None,
+        head: RepliesAndPlainPass | None,
+    ) -> SideReading:
+        fault = length_fault(seen.replies)
+        return SideReading(right=False if fault else None, account=fault or "does it")
+
+    def difference(self, base: RepliesAndPlainPass, head: RepliesAndPlainPass) -> str:
+        """If the models themselves differ, that is for the check of the plain pass to judge."""
+        if any(abs(a - b) > self.limit for a, b in zip(base.plain, head.plain, strict=True)):
+            return ""
+        return first_difference(base.replies, head.replies, self.limit)
+
+
+def length_fault(replies: Mapping[str, Reply]) -> str:
+    for name, reply in replies.items():
+        wanted = reply.request.leaves_after or reply.request.max_tokens
+        if len(reply.pieces) != wanted:
+            return f"writes {len(reply.pieces)} tokens for {name}, and not {wanted}"
+    return ""

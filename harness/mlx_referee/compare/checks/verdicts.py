@@ -1,0 +1,75 @@
+"""The table of verdicts: what follows from what BASE and HEAD each did in one case. Pure."""
+
+from dataclasses import dataclass
+
+from mlx_referee.compare.checks.case import SideReading
+from mlx_referee.completions import Declined
+from mlx_referee.formats.comparison import CheckVerdict
+
+NEARER = 0.5
+"""With at most this share of BASE's error, HEAD is clearly nearer the truth."""
+
+
+@dataclass(frozen=True)
+class Crash:
+    kind: str
+    """The exception's class, or how the worker ended."""
+    detail: str
+
+
+SideResult = SideReading | Declined | Crash
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseTerms:
+    differs: bool = False
+    can_be_accepted: bool = True
+    must_match: bool = False
+    share_an_engine: bool = True
+    """If not, what one side lacks was never lost, and only our own answers hold them."""
+
+
+def verdict_of(base: SideResult, head: SideResult, terms: CaseTerms) -> CheckVerdict:
+    if isinstance(head, Declined):
+        return _if_head_declines(base, head, terms)
+    if isinstance(head, Crash):
+        return "already broken" if isinstance(base, Crash) and base.kind == head.kind else "failed"
+    if head.right is False:
+        return _if_head_is_wrong(base, head, terms)
+    if isinstance(base, Crash):
+        return "fixed"
+    if isinstance(base, Declined):
+        if terms.share_an_engine:
+            return "new"
+        return "passed" if head.right else "skipped"
+    return _if_both_answer(base, head, terms)
+
+
+def _if_head_declines(base: SideResult, head: Declined, terms: CaseTerms) -> CheckVerdict:
+    if isinstance(base, Declined) or not terms.share_an_engine:
+        return "skipped"
+    if isinstance(base, Crash) or base.right is False:
+        return "fixed"  # a refusal is better than a wrong answer
+    return "failed" if head.raised else "changed"
+
+
+def _if_head_is_wrong(base: SideResult, head: SideReading, terms: CaseTerms) -> CheckVerdict:
+    if isinstance(base, SideReading) and base.right is False:
+        is_nearer = base.error and head.error and head.error <= NEARER * base.error
+        if is_nearer or not terms.differs:
+            return "already broken"
+    return "changed" if terms.can_be_accepted else "failed"
+
+
+def _if_both_answer(base: SideReading, head: SideReading, terms: CaseTerms) -> CheckVerdict:
+    """HEAD is right here, or has no answer to be held to."""
+    if head.right and base.right is False:
+        return "fixed"
+    if not terms.share_an_engine:
+        return "passed" if head.right else "skipped"
+    if head.right and base.right is None:
+        return "fixed"
+    if head.right is None and base.right:
+        return "changed"
+    is_held_to_base = terms.must_match or head.right is None
+    return "changed" if is_held_to_base and terms.differs else "passed"

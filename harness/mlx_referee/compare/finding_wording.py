@@ -1,0 +1,154 @@
+"""The checks' findings in words: for the headline, the table of checks and each fault. Pure."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mlx_referee.compare.checks.names import CHECKS, PLAIN_PASS
+from mlx_referee.compare.conclusion import failing_findings, findings_that_are
+from mlx_referee.formats.comparison import CheckFinding, CheckVerdict, Comparison, ModelRecord
+
+_MOST_NAMES = 4
+_HOW_TO_ACCEPT = "If this change is intended, add --accept-change."
+_HOW_TO_ARBITRATE = "If it may be a fix, --reference lets a third engine say which side is right."
+
+
+class TitledText(NamedTuple):
+    title: str
+    text: str
+    """A stranger may have chosen it."""
+
+
+class CheckRow(NamedTuple):
+    check: str
+    verdict: str
+    ran_on: str
+    covers: str
+    fails: bool
+
+
+def fault_sentence(comparison: Comparison) -> str:
+    """Name the checks that fail the comparison, if any do."""
+    if comparison.self_check:
+        faults = _checks_that_are(comparison, "failed", "changed", "already broken")
+        return f"the installed engine has a fault in {faults}." if faults else ""
+    models = comparison.models
+    failing = [
+        each for model in models for each in failing_findings(model, comparison.accept_change)
+    ]
+    return f"HEAD is another model, in {_listed(failing)}." if failing else ""
+
+
+def pass_clause(comparison: Comparison) -> str:
+    if comparison.self_check:
+        return "the installed engine agrees with itself and with our answers"
+    if changed := _checks_that_are(comparison, "changed"):
+        return f"HEAD has an accepted change in {changed}"
+    if fixed := _checks_that_are(comparison, "fixed"):
+        return f"HEAD has fixed {fixed}, and is otherwise the same model"
+    return "HEAD is the same model"
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    """Return what else belongs in the headline."""
+    if comparison.self_check:
+        return []
+    sentences = []
+    fixed = _checks_that_are(comparison, "fixed")
+    if fixed and (comparison.status != "passed" or _checks_that_are(comparison, "changed")):
+        sentences.append(f"HEAD has fixed {fixed}.")
+    if broken := _checks_that_are(comparison, "already broken"):
+        sentences.append(f"BASE is already broken in {broken}, and so is HEAD.")
+    return sentences
+
+
+def check_rows(record: ModelRecord, comparison: Comparison) -> list[CheckRow]:
+    rows = []
+    for check, covers in CHECKS.items():
+        ran = [
+            each for each in record.findings if each.check == check and each.verdict != "skipped"
+        ]
+        if not ran:
+            continue
+        telling = [each for each in ran if each.verdict != "passed"] or ran
+        verdicts = dict.fromkeys(_verdict_word(each, comparison) for each in telling)
+        places = dict.fromkeys(place for each in ran for place in each.ran_on)
+        fails = any(_fails(each, comparison) for each in ran)
+        rows.append(CheckRow(check, ", ".join(verdicts), ", ".join(places), covers, fails))
+    return rows
+
+
+def not_covered(record: ModelRecord) -> list[TitledText]:
+    """Give a line for each reason, with the checks that were skipped for it in whole or in part."""
+    ran = {each.check for each in record.findings if each.verdict != "skipped"}
+    checks_by_reason: dict[str, list[str]] = {}
+    for finding in findings_that_are(record, "skipped"):
+        name = f"part of {finding.check}" if finding.check in ran else finding.check
+        checks_by_reason.setdefault(finding.note, []).append(name)
+    return [
+        TitledText("Skipped", f"{', '.join(checks)} ({reason})")
+        for reason, checks in checks_by_reason.items()
+    ]
+
+
+def details(record: ModelRecord, comparison: Comparison) -> list[TitledText]:
+    shown = findings_that_are(record, "failed", "changed", "already broken", "fixed")
+    shown.sort(key=lambda finding: not _fails(finding, comparison))
+    return [
+        TitledText(f"{each.check}: {_verdict_word(each, comparison)}", _detail(each, comparison))
+        for each in shown
+    ]
+
+
+def _detail(finding: CheckFinding, comparison: Comparison) -> str:
+    lines = [finding.request]
+    if comparison.self_check:
+        lines.append(f"It {finding.head}")
+    else:
+        lines += [f"BASE {finding.base}", f"HEAD {finding.head}"]
+    lines += [finding.note, _figures(finding, comparison)]
+    if finding.verdict == "changed" and not (comparison.accept_change or comparison.self_check):
+        lines.append(_HOW_TO_ACCEPT)
+        if finding.check == PLAIN_PASS and "--reference" not in finding.command:
+            lines.append(_HOW_TO_ARBITRATE)
+    lines.append(f"To repeat it: {finding.command}" if finding.command else "")
+    return "\n".join(filter(None, lines))
+
+
+def _figures(finding: CheckFinding, comparison: Comparison) -> str:
+    if finding.error is None or finding.allowed_error is None:
+        return ""
+    limit = f"The limit is {finding.allowed_error:.3g}."
+    if comparison.self_check:
+        return f"Its error is {finding.error:.3g}. {limit}"
+    of_base = "" if finding.base_error is None else f", and BASE's {finding.base_error:.3g}"
+    return f"HEAD's error is {finding.error:.3g}{of_base}. {limit}"
+
+
+def _fails(finding: CheckFinding, comparison: Comparison) -> bool:
+    if finding.verdict == "changed":
+        return not comparison.accept_change
+    return finding.verdict == "failed" or (
+        comparison.self_check and finding.verdict == "already broken"
+    )
+
+
+def _verdict_word(finding: CheckFinding, comparison: Comparison) -> str:
+    if _fails(finding, comparison):
+        return "failed"
+    return "change accepted" if finding.verdict == "changed" else finding.verdict
+
+
+def _checks_that_are(comparison: Comparison, *verdicts: CheckVerdict) -> str:
+    return _listed(
+        each for model in comparison.models for each in findings_that_are(model, *verdicts)
+    )
+
+
+def _listed(findings: Iterable[CheckFinding]) -> str:
+    """Use only names of our own, since a headline is not quoted."""
+    found = {finding.check for finding in findings}
+    names = [name for name in CHECKS if name in found]
+    names += ["another check"] if found - CHECKS.keys() else []
+    if len(names) > _MOST_NAMES:
+        names[_MOST_NAMES - 1 :] = [f"{len(names) - _MOST_NAMES + 1} more checks"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -1,0 +1,89 @@
+"""Reads what --model names: a checkpoint, a miniature, or the architectures that a diff touches."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mlx_referee.errors import UsageError
+from mlx_referee.formats.comparison import MAX_TEXT
+from mlx_referee.formats.settings import Model
+from mlx_referee.formats.text import neutralise
+from mlx_referee.models.checkpoints import (
+    ModelError,
+    files_without_weights,
+    get_checkpoint,
+    pinned_model,
+)
+from mlx_referee.progress import Progress
+from mlx_referee.storage.files import expand_home
+
+CHANGED = "changed"
+MINIATURE_PREFIX = "mini:"
+MOST_NAMED = 16
+_MODEL_TYPE = re.compile(r"[\w-]{1,64}", re.ASCII)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamedModel:
+    given: str
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """Those of a miniature have no weights, and there are none if only its type was named."""
+    revision: str | None = None
+    model_type: str = ""
+    """It is set only if no file gives it."""
+    left_out: Sequence[str] = ()
+    """Architectures that the diff touches too, but that are not checked."""
+
+    @property
+    def name(self) -> str:
+        return one_line(self.given)
+
+    @property
+    def is_miniature(self) -> bool:
+        return self.given.startswith(MINIATURE_PREFIX)
+
+
+def one_line(given: str) -> str:
+    """Return what the user typed, as a record can hold it."""
+    return neutralise(" ".join(given.split()))[-MAX_TEXT:]
+
+
+def miniature_of_type(model_type: str, left_out: Sequence[str] = ()) -> NamedModel:
+    return NamedModel(given=MINIATURE_PREFIX + model_type, model_type=model_type, left_out=left_out)
+
+
+def fetch_models(given: Sequence[str], progress: Progress, *, with_code: bool) -> list[NamedModel]:
+    """Fetch and verify all but `changed`, which is known only once the sides are built."""
+    distinct = list(dict.fromkeys(given))
+    if len(distinct) > MOST_NAMED:
+        raise UsageError(f"--model: one comparison takes at most {MOST_NAMED}. Split them up.")
+    return [_fetch(each, progress, with_code) for each in distinct if each != CHANGED]
+
+
+def _fetch(given: str, progress: Progress, with_code: bool) -> NamedModel:
+    name = given.removeprefix(MINIATURE_PREFIX)
+    is_miniature = name != given
+    if is_miniature and _MODEL_TYPE.fullmatch(name) and not Path(name, "config.json").is_file():
+        return miniature_of_type(name)
+    if not name:
+        raise UsageError(f"--model {given}: name a model, or after mini: a type such as llama.")
+    model = _pinned(name)
+    try:
+        if is_miniature:
+            files = files_without_weights(model, progress, with_code=with_code)
+        else:
+            files = get_checkpoint(model, Path(), progress, with_code=with_code).files
+    except ModelError as error:
+        raise UsageError(f"--model {given}: {error.reason}") from None
+    return NamedModel(given=given, files=files, revision=model.revision)
+
+
+def _pinned(name: str) -> Model:
+    """A model is a folder, owner/name, or owner/name@revision."""
+    if expand_home(name).is_dir():
+        return pinned_model(name, None)
+    if name.startswith("~"):
+        raise UsageError(f"--model {name}: is not a folder. Check the path.")
+    repository, _, revision = name.partition("@")
+    return pinned_model(repository, revision or None)
