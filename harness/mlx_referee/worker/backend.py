@@ -1,5 +1,6 @@
 """Starts MLX on the fastest path that this machine has, the same way for both sides."""
 
+import ctypes
 import os
 import platform
 import shutil
@@ -10,6 +11,10 @@ from typing import Any
 
 from mlx_referee.worker.blas import load_tuned_blas
 
+_SET_COMPILE_MODE = "_ZN3mlx4core16set_compile_modeENS0_11CompileModeE"
+"""mlx::core::set_compile_mode, of MLX's C++ interface. The next two are its modes."""
+_ONLY_TRACING = 2
+_FUSING = 3
 _WITHOUT_MLX: dict[str, Any] = {
     "device": "cpu",
     "device_name": "",
@@ -67,14 +72,28 @@ def _configure(mx: Any, wanted: str) -> dict[str, Any]:
     if working_set:
         mx.set_wired_limit(working_set)
 
-    # On the CPU, mx.compile runs g++. Apple's g++ is a stub that needs the developer tools.
-    compiles = device != "cpu" or (platform.system() == "Linux" and bool(shutil.which("g++")))
-    compiles = compiles and "MLX_DISABLE_COMPILE" not in os.environ
+    compiles = _can_compile(on_cpu=device == "cpu")
     if not compiles:
         mx.disable_compile()
     name = "" if device == "cpu" else str(mx.device_info().get("device_name", ""))
     card = round(mx.device_info()["total_memory"] / 1e9, 1) if device == "cuda" else None
     return {"device": device, "device_name": name, "card_memory_gb": card, "compile": compiles}
+
+
+def _can_compile(on_cpu: bool) -> bool:
+    """On the CPU, mx.compile runs g++. Apple's g++ is a stub that needs the developer tools."""
+    has_compiler = not on_cpu or (platform.system() == "Linux" and bool(shutil.which("g++")))
+    return has_compiler and "MLX_DISABLE_COMPILE" not in os.environ
+
+
+def set_fusion(mx: Any, fuses: bool) -> None:
+    """Say whether mx.compile makes kernels, at a second each, or only traces and simplifies.
+
+    Python's mx.disable_compile would also stop the tracing, which is where stale state comes from.
+    """
+    set_mode = getattr(ctypes.CDLL(mx.__file__), _SET_COMPILE_MODE, None)
+    if set_mode and _can_compile(on_cpu=mx.default_device() == mx.cpu):
+        set_mode(_FUSING if fuses else _ONLY_TRACING)
 
 
 class MachineProbe:

@@ -23,6 +23,7 @@ from mlx_referee.completions import (
     PlainRow,
 )
 from mlx_referee.sampling import Floats, best_tokens
+from mlx_referee.worker.backend import set_fusion
 from mlx_referee.worker.completer import Completer, finite
 from mlx_referee.worker.runtime_completer import RuntimeCompleter
 from mlx_referee.worker.submission import SubmissionHost
@@ -47,6 +48,10 @@ class CompletionsHost(SubmissionHost):
         self._completers[name] = completer
         gc.freeze()  # or each count of the memory would walk through all the libraries
         return completer.traits()
+
+    def fuse_kernels(self, fuses: bool) -> None:
+        if mx := sys.modules.get("mlx.core"):
+            set_fusion(mx, fuses)
 
     def unload(self, name: str) -> None:
         del self._completers[name]

@@ -70,6 +70,7 @@ class CheckedSide:
         self._loaded: set[CheckSubject] = set()
         self._traits: dict[CheckSubject, EngineTraits] = {}
         self._lacks: dict[Path | None, str] = {}
+        self._fuses = True
         self._is_abandoned = False
         self.imports: list[Import] = []
         self.lost_workers = 0
@@ -125,6 +126,7 @@ class CheckedSide:
         self._closer.close()
         self._worker = None
         self._loaded.clear()
+        self._fuses = True
 
     @contextmanager
     def _client(self, subject: CheckSubject) -> Iterator[CompletionsClient]:
@@ -137,6 +139,9 @@ class CheckedSide:
         try:
             if subject not in self._loaded:
                 self._load(client, subject)
+            if self._fuses == subject.is_stand_in:  # a sampler would compile for every setting
+                self._fuses = not subject.is_stand_in
+                client.ask("fuse_kernels", type(None), fuses=self._fuses)
             yield client
         except RunError as error:
             # After an exception the worker can go on. After anything else it cannot.
