@@ -92,6 +92,7 @@ class ModelCases:
         yield self._path(check, (Ask("A", 1, 4), Ask("B", 2, 1)))
         yield self._path(check, (Ask("A", max(self._span - 4, 1), 2 * _USUAL_SPAN + 8),))
         yield self._path(check, (Ask("A", 5, _GROWTH_STEP + 8),))
+        yield self._path(check, (Ask("A", 6, 3),), embeds_prompt=True)
         yield self._path(check, (Ask("A", 19, 4),), prefill_step=7, embeds_prompt=True)
 
     def _long_prompts(self) -> Iterator[ExchangeCase[Any]]:
@@ -125,6 +126,7 @@ class ModelCases:
             batch_size=3,
             prefill_batch_size=2,
         )
+        yield batch(Ask("A", 7, 2), Ask("B", 3, 5), Ask("C", 5, 4), batch_size=2)
         yield batch(Ask("A", 2 * span + 3, 10), Ask("B", 5, span // 2), Ask("C", span - 2, 30))
         yield batch(
             Ask("A", span - 3, 30),
