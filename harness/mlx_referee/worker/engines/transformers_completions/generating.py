@@ -85,16 +85,29 @@ class GenerateCalls:
     def _generate(
         self, rows: Sequence[EncodedRequest], choices: Choices, options: dict[str, Any]
     ) -> Any:
-        return self.model.generate(
-            **self._inputs(rows),
-            **sampling_options(rows[0].request.sampling),
-            **self._stop_options(rows),
-            **self._setup_options(),
-            **options,
-            logits_processor=LogitsProcessorList([choices]),
-            pad_token_id=self._pad_token,
-            return_dict_in_generate=True,
-        )
+        try:
+            return self.model.generate(
+                **self._inputs(rows),
+                **sampling_options(rows[0].request.sampling),
+                **self._stop_options(rows),
+                **self._setup_options(),
+                **options,
+                logits_processor=LogitsProcessorList([choices]),
+                pad_token_id=self._pad_token,
+                return_dict_in_generate=True,
+            )
+        except (RuntimeError, ValueError) as error:
+            if reason := self._known_limit(error):
+                raise DeclinedError(reason, raised=True) from None
+            raise
+
+    def _known_limit(self, error: Exception) -> str:
+        """Explain an error that means that transformers cannot serve this setup."""
+        if self.setup.embeds_prompt and self.setup.prefill_step:
+            return "it does not cut embeddings into chunks"
+        if isinstance(error, ValueError) and "assisted" in str(error).lower():
+            return str(error)  # as for a recurrent state that cannot be rewound
+        return ""
 
     def _inputs(self, rows: Sequence[EncodedRequest]) -> dict[str, Any]:
         width = _prompt_width(rows)
