@@ -95,6 +95,8 @@ def _for_both_libraries(config: Config) -> Config:
     understood = with_aliases(_parsed(config))
     keys = _keys_of_mlx_lm(config["model_type"], config)
     stated = with_older_spelling(understood, keys) | config
+    if "head_dim" in keys.missing_from(stated):
+        stated["head_dim"] = stated["hidden_size"] // stated["num_attention_heads"]
     if isinstance(understood.get("text_config"), dict):
         text = with_older_spelling(understood["text_config"], keys.text or keys)
         stated["text_config"] = text | config.get("text_config", {})
