@@ -1,11 +1,21 @@
 """Writes small tokenizers of the kinds that real checkpoints have."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+)
 
 VOCABULARY = 512
 """Pad is 0, BOS is 1 and the end token is 2."""
@@ -19,6 +29,7 @@ _TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}[{{ m.role }}] {{ m.content }}{{ eos_token }}"
     "{% endfor %}{% if add_generation_prompt %}[assistant]{% endif %}"
 )
+_LUMP = r"[\s\S]{1,12}"
 _SPACE = "▁"
 _PRINTABLE_BYTES = (*range(33, 127), *range(161, 173), *range(174, 256))
 _OTHER_BYTES = [byte for byte in range(256) if byte not in _PRINTABLE_BYTES]
@@ -59,14 +70,28 @@ def write_tokenizer(
     if kind == "wrapped byte-level":
         tokenizer.decoder = decoders.Sequence([decoders.ByteLevel()])
     tokenizer.add_special_tokens([*FIRST_TOKENS, *special])
-    tokenizer.add_tokens(list(added))
+    tokenizer.add_tokens([AddedToken(word, normalized=False) for word in added])
     _save(folder, tokenizer, **settings)
 
 
-def words_of(text: str) -> list[bytes]:
-    """Cut a text as a byte-level tokenizer does. With these words, it needs few tokens."""
-    cuts = pre_tokenizers.ByteLevel(add_prefix_space=False).pre_tokenize_str(text)
-    return [text[start:end].encode() for _, (start, end) in cuts]
+def write_lumpy_tokenizer(
+    folder: Path, markers: Sequence[str], texts: Sequence[str], **settings: Any
+) -> None:
+    """Write a byte-level one that needs few tokens for these texts, and one for each marker.
+
+    What lies between markers is cut into lumps of equal length, wherever its words end.
+    """
+    any_marker = "|".join(map(re.escape, ("</s>", *sorted(markers, key=len, reverse=True))))
+    parts = [part for text in texts for part in re.split(any_marker, text)]
+    lumps = [_in_byte_letters(lump.encode()) for part in parts for lump in re.findall(_LUMP, part)]
+    words = [*FIRST_TOKENS, *markers, *_BYTE_LETTERS.values(), *lumps]
+    tokenizer = _byte_level(_numbered(words), whole_words=True)
+    in_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    in_lumps = pre_tokenizers.Split(Regex(_LUMP), "isolated")
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([in_lumps, in_bytes])
+    tokenizer.add_special_tokens(list(FIRST_TOKENS))
+    tokenizer.add_tokens(list(markers))
+    _save(folder, tokenizer, **settings)
 
 
 def _in_byte_letters(word: bytes) -> str:

@@ -88,6 +88,5 @@ def _with_template_in_code(writer: StandInWriter) -> TextSubject:
         "DeepSeek V3.2's template",
         template="{{ messages | tojson }}",
         markers=("<think>", "</think>"),
-        text="",
         settings={"chat_template_type": "deepseek_v32"},
     )

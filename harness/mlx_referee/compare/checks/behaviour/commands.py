@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from mlx_referee.compare.checks.behaviour.expected import ExpectedReply
-from mlx_referee.compare.checks.behaviour.prompts import QUESTION, SYSTEM, right_prompts
+from mlx_referee.compare.checks.behaviour.prompts import SYSTEM, right_prompts
 from mlx_referee.compare.checks.behaviour.reply_case import ReplyCase, TextProbe
 from mlx_referee.compare.checks.behaviour.story import RUNNER_UP, STORY, story_after
 from mlx_referee.compare.checks.behaviour.subjects import TextSubject
+from mlx_referee.compare.checks.behaviour.tools import QUESTION
 from mlx_referee.completions import CompletionRequest, EngineSetup, SamplerSettings
 
 _TEXT = "The tea"

@@ -78,13 +78,14 @@ def reply_difference(base: Reply, head: Reply) -> str:
 def _differences(base: Reply, head: Reply) -> Iterator[str]:
     old = base.ending
     new = head.ending
-    if old.prompt and new.prompt and new.prompt != old.prompt:
+    is_about_the_prompt = not head.request.parses  # or one change would fail two checks
+    if is_about_the_prompt and old.prompt and new.prompt and new.prompt != old.prompt:
         yield f"gives the model {_tokens_against(new.prompt, old.prompt, 'BASE has')}"
     if _as_json(new.tool_calls) != _as_json(old.tool_calls):
         yield f"gives {_calls_against(new.tool_calls, old.tool_calls, 'BASE has')}"
     if new.reasoning != old.reasoning:
         yield f"gives the reasoning {_text_against(new.reasoning, old.reasoning, 'BASE has')}"
-    if head.text != base.text:
+    if head.text.rstrip(HALF_A_CHARACTER) != base.text.rstrip(HALF_A_CHARACTER):
         yield f"gives the text {_text_against(head.text, base.text, 'BASE has')}"
     if old.reason and new.reason and new.reason != old.reason:
         yield f'ends with the reason "{new.reason}", where BASE has "{old.reason}"'

@@ -9,11 +9,10 @@ from mlx_referee.compare.checks.behaviour.answers import OwnAnswers
 from mlx_referee.compare.checks.behaviour.expected import ExpectedReply
 from mlx_referee.compare.checks.behaviour.reply_case import ReplyCase, TextProbe
 from mlx_referee.compare.checks.behaviour.subjects import TextSubject
-from mlx_referee.compare.checks.behaviour.tools import WEATHER_CALL, WEATHER_TOOL, calling
+from mlx_referee.compare.checks.behaviour.tools import QUESTION, WEATHER_CALL, WEATHER_TOOL, calling
 from mlx_referee.completions import CompletionRequest
 
 SYSTEM = {"role": "system", "content": "Be brief."}
-QUESTION = {"role": "user", "content": "Is it hot?"}
 _ANSWER = {"role": "assistant", "content": "It is."}
 _FOREIGN = {"role": "user", "content": " Ça va?\n\n日本語 🙂 \\n "}
 _RESULT = {"role": "tool", "name": "weather", "tool_call_id": "call00000", "content": "21"}
@@ -43,7 +42,8 @@ def prompt_cases(model: TextSubject) -> Iterator[ReplyCase]:
     if bos := answers.facts.bos:
         text = bos + _TEXTS["a text"]
         probe = _probe(model, "a text that begins with BOS", (answers.encode(text),), text=text)
-        yield model.case("prompt", [probe])
+        # transformers leaves it to its caller not to add a second BOS.
+        yield model.case("prompt", [probe], is_lenient=True)
     yield from conversation_cases(model)
 
 

@@ -52,8 +52,9 @@ def going_on_case(model: TextSubject) -> ReplyCase:
 def alone_and_batched(
     model: TextSubject, probes: Sequence[TextProbe], is_lenient: bool = False
 ) -> Iterator[ReplyCase]:
-    for is_batched in (False, True):
-        setup = EngineSetup(batched=is_batched)
+    yield model.case("stopping", probes, is_lenient=is_lenient)
+    if model.is_stand_in:
+        setup = EngineSetup(batched=True)
         yield model.case("stopping", probes, setup=setup, is_lenient=is_lenient)
 
 

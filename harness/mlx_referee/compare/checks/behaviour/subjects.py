@@ -1,6 +1,7 @@
 """The models that text is checked on: the user's own tokenizer, and a stand-in for each kind."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,11 @@ from mlx_referee.compare.checks.behaviour.story import (
     story_table,
 )
 from mlx_referee.compare.checks.checked_side import CheckSubject
-from mlx_referee.compare.checks.small_tokenizers import TokenizerKind, words_of, write_tokenizer
+from mlx_referee.compare.checks.small_tokenizers import (
+    TokenizerKind,
+    write_lumpy_tokenizer,
+    write_tokenizer,
+)
 from mlx_referee.compare.checks.stand_ins import write_table_model
 from mlx_referee.completions import CompletionRequest
 
@@ -25,7 +30,8 @@ if TYPE_CHECKING:
     from mlx_referee.isolation.client import Worker
 
 SENTENCE = "One small step at a time we walk down to the old mill by the river"
-_WORDS = (*STORY_WORDS, *words_of(SENTENCE), b"END", b" END", b"  ", b"\n\n", "語".encode())
+_SENTENCE_WORDS = re.findall(rb" ?\w+", SENTENCE.encode())
+_WORDS = (*STORY_WORDS, *_SENTENCE_WORDS, b"END", b" END", b"  ", b"\n\n", "語".encode())
 _TEMPLATE = """{{ bos_token }}
 {%- if tools %}[tools] {{ tools | tojson }}{{ eos_token }}{% endif %}
 {%- for message in messages %}[{{ message.role }}] {{ message.content }}
@@ -71,6 +77,11 @@ class TextSubject:
     files: Path
     """The folder with its tokenizer and config files."""
     may_not_load: bool = False
+
+    @property
+    def is_stand_in(self) -> bool:
+        """A real vocabulary makes each token slow, so what does not need one is left to these."""
+        return self.subject.is_stand_in
 
     def case(self, check: str, probes: Sequence[TextProbe], **options: Any) -> ReplyCase:
         return ReplyCase(
@@ -151,18 +162,17 @@ class StandInWriter:
         return self._subject(f"a stand-in with a {kind.tokenizer} tokenizer", folder)
 
     def with_template(
-        self, name: str, template: str, markers: Sequence[str], text: str, settings: dict[str, str]
+        self,
+        name: str,
+        template: str,
+        *,
+        markers: Sequence[str],
+        settings: dict[str, str],
+        replies: Sequence[str] = (),
     ) -> TextSubject:
-        """Write a byte-level one with a token for each marker, and for each word of the text."""
+        """Each marker is one token, and each of the `replies` is only a few."""
         folder = self._write_model(2)
-        write_tokenizer(
-            folder,
-            "byte-level",
-            words=words_of(text),
-            added=markers,
-            chat_template=template,
-            **settings,
-        )
+        write_lumpy_tokenizer(folder, markers, replies, chat_template=template, **settings)
         return self._subject(f"a stand-in for {name}", folder, may_not_load=bool(settings))
 
     def _write_model(self, end_tokens: int | list[int]) -> Path:

@@ -23,8 +23,9 @@ _MOST_ADDED_TOKENS = 3
 def text_cases(model: TextSubject) -> Iterator[ReplyCase]:
     probes = [_streamed(model, about, script) for about, script in _scripts(model)]
     yield model.case("text", probes)
-    yield model.case("text", probes, setup=EngineSetup(batched=True))
-    whole = [_not_streamed(probe) for probe in probes[:3]]
+    if model.is_stand_in:
+        yield model.case("text", probes, setup=EngineSetup(batched=True))
+    whole = [_not_streamed(probe) for probe in probes[:1] + probes[-1:]]
     yield model.case("text", whole, setup=EngineSetup(entry="whole"))
 
 

@@ -3,49 +3,51 @@
 A reply's script is what the model's own template writes for an assistant who makes those calls.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from msgspec import structs
-
 from mlx_referee.compare.checks.behaviour.expected import ExpectedReply
-from mlx_referee.compare.checks.behaviour.prompts import QUESTION
 from mlx_referee.compare.checks.behaviour.reply_case import ReplyCase, TextProbe
 from mlx_referee.compare.checks.behaviour.subjects import TextSubject
 from mlx_referee.compare.checks.behaviour.tool_formats import ToolFormat
 from mlx_referee.compare.checks.behaviour.tools import (
     CALL_SAMPLES,
+    QUESTION,
+    VARIANT_CALL,
     WEATHER_CALL,
-    WEATHER_TOOL,
     CallSample,
-    calling,
     tool_for,
+    written_reply,
 )
 from mlx_referee.completions import CompletionRequest
 
 _CHECK = "tool-calls"
 _CUT_CALL = "a call that the limit cuts"
+_ONE_CALL = CallSample((WEATHER_CALL,))
+_FOR_OWN_TEMPLATE = ("two calls", "lists and objects", "newlines and non-ASCII")
 _THOUGHT = "One small step"
 _ANSWER = "we walk down"
 _USUAL_THINKING = ("<think>", "</think>")
 
 
 def format_cases(model: TextSubject, form: ToolFormat) -> Iterator[ReplyCase]:
-    probes = [probe for probe in _call_probes(model) if probe.about not in form.omitted]
-    yield model.case(_CHECK, [probe for probe in probes if probe.about not in form.lenient])
+    probes = [*_call_probes(model, CALL_SAMPLES), *_variant_probes(model, form)]
+    unsure = (*form.lenient, *form.omitted)
+    yield model.case(_CHECK, [probe for probe in probes if probe.about not in unsure])
     for probe in probes:
         if probe.about in form.lenient:
             yield model.case(_CHECK, [probe], is_lenient=True)
-    call = _script(model, CallSample((WEATHER_CALL,)))
+    call = _script(model, _ONE_CALL)
     if _CUT_CALL not in form.omitted:
         cut = call[: len(call) * 2 // 3]
-        yield model.case(_CHECK, [_parsed(model, _CUT_CALL, cut, None)])
+        yield model.case(_CHECK, [_parsed(model, _CUT_CALL, cut, None, _ONE_CALL)])
     if form.thinking:
         opening, closing = form.thinking
         script = model.answers.encode(opening + _THOUGHT + closing) + call
-        expected = ExpectedReply(reasoning=_THOUGHT, calls=(WEATHER_CALL,), texts=("",))
-        yield model.case(_CHECK, [_parsed(model, "reasoning and a call", script, expected)])
+        expected = ExpectedReply(reasoning=_THOUGHT, calls=_ONE_CALL.calls, texts=("",))
+        probe = _parsed(model, "reasoning and a call", script, expected, _ONE_CALL)
+        yield model.case(_CHECK, [probe])
         yield from _reasoning_cases(model, opening, closing)
 
 
@@ -53,38 +55,31 @@ def own_template_cases(model: TextSubject) -> Iterator[ReplyCase]:
     """A template may write a call otherwise than its model does, so our answers are not sure."""
     if model.answers.facts.renders_in_code:
         return
-    for probe in _call_probes(model):
+    for probe in _call_probes(model, _FOR_OWN_TEMPLATE):
         calls_only = probe.expected and ExpectedReply(calls=probe.expected.calls)
         yield model.case(_CHECK, [replace(probe, expected=calls_only)], is_lenient=True)
     if all(marker in model.answers.facts.added for marker in _USUAL_THINKING):
         yield from _reasoning_cases(model, *_USUAL_THINKING)
 
 
-def _call_probes(model: TextSubject) -> Iterator[TextProbe]:
-    for about, sample in CALL_SAMPLES.items():
+def _call_probes(model: TextSubject, abouts: Iterable[str]) -> Iterator[TextProbe]:
+    for about in abouts:
+        sample = CALL_SAMPLES[about]
         if script := _script(model, sample):
             expected = ExpectedReply(calls=sample.calls, texts=(sample.text_before,), reasoning="")
             yield _parsed(model, about, script, expected, sample)
 
 
-def _asking_for(sample: CallSample) -> CompletionRequest:
-    tools = tuple(map(tool_for, sample.calls))
-    return CompletionRequest(messages=(QUESTION,), tools=tools, thinking=False, max_tokens=1)
+def _variant_probes(model: TextSubject, form: ToolFormat) -> Iterator[TextProbe]:
+    sample = CallSample((VARIANT_CALL,))
+    for about, reply in form.variants.items():
+        script = model.answers.encode(reply)
+        yield _parsed(model, about, script, ExpectedReply(calls=sample.calls), sample)
 
 
 def _script(model: TextSubject, sample: CallSample) -> tuple[int, ...]:
     """Return the reply up to its end token, or nothing if the template does not write the calls."""
-    answers = model.answers
-    asking = _asking_for(sample)
-    answered = (QUESTION, calling(sample.calls, sample.text_before))
-    prompt = answers.render(asking)
-    whole = answers.render(structs.replace(asking, messages=answered), opens_a_reply=False)
-    if not (prompt and whole and whole.startswith(prompt)):
-        return ()
-    reply = whole.removeprefix(prompt)
-    if not all(call["name"] in reply for call in sample.calls):
-        return ()
-    script = answers.encode(reply)
+    script = model.answers.encode(written_reply(model.answers, sample))
     ends = model.end_tokens()
     length = next((place + 1 for place, token in enumerate(script) if token in ends), len(script))
     return script[:length]
@@ -95,14 +90,14 @@ def _parsed(
     about: str,
     script: tuple[int, ...],
     expected: ExpectedReply | None,
-    sample: CallSample | None = None,
+    sample: CallSample,
 ) -> TextProbe:
     return model.scripted(
         about,
         script,
         expected,
         messages=(QUESTION,),
-        tools=_asking_for(sample).tools if sample else (WEATHER_TOOL,),
+        tools=tuple(map(tool_for, sample.calls)),
         thinking=False,
         parses=True,
         stops_at_end=True,

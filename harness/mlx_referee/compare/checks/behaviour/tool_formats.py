@@ -4,9 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from mlx_referee.compare.checks.behaviour.expected import quoted
-from mlx_referee.compare.checks.behaviour.subjects import SENTENCE, StandInWriter, TextSubject
-from mlx_referee.compare.checks.behaviour.tools import CALL_SAMPLES
+from mlx_referee.compare.checks.behaviour.subjects import StandInWriter, TextSubject
+from mlx_referee.compare.checks.behaviour.tools import CALL_SAMPLES, written_reply
 
 _PLAIN = "{% macro plain(value) %}{{ value if value is string else value | tojson }}{% endmacro %}"
 _UNQUOTED = """{% macro unquoted(value, mark) %}
@@ -33,6 +32,7 @@ class ToolFormat(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     markers: tuple[str, ...]
     thinking: tuple[str, str] | None = None
     settings: dict[str, str] = {}
+    variants: dict[str, str] = {}
     lenient: tuple[str, ...] = ()
     omitted: tuple[str, ...] = ()
 
@@ -49,6 +49,11 @@ def write_format(writer: StandInWriter, name: str, form: ToolFormat) -> TextSubj
         template = _PLAIN + template
     if "unquoted(" in form.calls:
         template = _UNQUOTED + template
-    words = f"{form.calls} {opening} {quoted(list(CALL_SAMPLES.values()))} {SENTENCE}"
     title = f"the tool format {name}"
-    return writer.with_template(title, template, form.markers, words, form.settings)
+    # The tokenizer is fitted to the replies, so they come from a first one that is not.
+    draft = writer.with_template(title, template, markers=form.markers, settings={})
+    replies = [written_reply(draft.answers, sample) for sample in CALL_SAMPLES.values()]
+    replies += form.variants.values()
+    return writer.with_template(
+        title, template, markers=form.markers, settings=form.settings, replies=replies
+    )

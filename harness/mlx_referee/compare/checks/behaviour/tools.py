@@ -3,6 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
+from mlx_referee.compare.checks.behaviour.answers import OwnAnswers
+from mlx_referee.completions import CompletionRequest
+
+QUESTION = {"role": "user", "content": "Is it hot?"}
 _JSON_TYPES = {
     str: "string",
     int: "integer",
@@ -10,6 +16,7 @@ _JSON_TYPES = {
     bool: "boolean",
     list: "array",
     dict: "object",
+    type(None): ["integer", "null"],
 }
 
 
@@ -18,6 +25,8 @@ def _call(name: str, **arguments: Any) -> dict[str, Any]:
 
 
 WEATHER_CALL = _call("weather", city="Oslo")
+VARIANT_CALL = _call("post", code="120", ids=[7])
+"""What each variant in tool_formats.toml writes."""
 
 
 class CallSample(NamedTuple):
@@ -32,6 +41,8 @@ CALL_SAMPLES = {
     "lists and objects": CallSample((_call("plan", ids=[1, "a"], at={"xy": {"ok": True}}),)),
     "a string of digits": CallSample((_call("post", code="120"),)),
     "newlines and non-ASCII": CallSample((_call("say", text='é, "語":\n  a<b 🙂', to="Al"),)),
+    "brackets in a string": CallSample((_call("run", code="f(x={a:[1]})]", n=2),)),
+    "a hyphen in a name, and null": CallSample((_call("get-time", zone=None),)),
     "no arguments": CallSample((_call("ping"),)),
 }
 
@@ -57,3 +68,16 @@ def calling(calls: Sequence[dict[str, Any]], text: str = "") -> dict[str, Any]:
         for number, call in enumerate(calls)
     ]
     return {"role": "assistant", "content": text, "tool_calls": tool_calls}
+
+
+def written_reply(answers: OwnAnswers, sample: CallSample) -> str:
+    """Return what the template writes for an assistant who makes the calls, if it writes them."""
+    tools = tuple(map(tool_for, sample.calls))
+    asking = CompletionRequest(messages=(QUESTION,), tools=tools, thinking=False, max_tokens=1)
+    answered = (QUESTION, calling(sample.calls, sample.text_before))
+    prompt = answers.render(asking)
+    whole = answers.render(structs.replace(asking, messages=answered), opens_a_reply=False)
+    if not (prompt and whole and whole.startswith(prompt)):
+        return ""
+    reply = whole.removeprefix(prompt)
+    return reply if all(call["name"] in reply for call in sample.calls) else ""
