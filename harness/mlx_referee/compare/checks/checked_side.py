@@ -139,9 +139,10 @@ class CheckedSide:
         try:
             if subject not in self._loaded:
                 self._load(client, subject)
-            if self._fuses == subject.is_stand_in:  # a sampler would compile for every setting
-                self._fuses = not subject.is_stand_in
-                client.ask("fuse_kernels", type(None), fuses=self._fuses)
+            fuses = subject.folder is None  # small models would spend most of their time on it
+            if fuses != self._fuses:
+                self._fuses = fuses
+                client.ask("fuse_kernels", type(None), fuses=fuses)
             yield client
         except RunError as error:
             # After an exception the worker can go on. After anything else it cannot.
