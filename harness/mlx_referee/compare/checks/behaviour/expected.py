@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import Any
 
 from mlx_referee.completions import FinishReason
@@ -37,7 +38,7 @@ class ExpectedReply:
     def _token_faults(self, reply: Reply) -> Iterator[str]:
         prompt = reply.ending.prompt
         if self.prompts and prompt is not None and prompt not in self.prompts:
-            right = max(self.prompts, key=lambda each: _first_difference(prompt, each))
+            right = max(self.prompts, key=lambda each: SequenceMatcher(a=prompt, b=each).ratio())
             yield f"gives the model {_tokens_against(prompt, right, 'right is')}"
         if self.tokens is not None and reply.tokens != self.tokens:
             yield f"writes {_tokens_against(reply.tokens, self.tokens, 'right is')}"

@@ -89,6 +89,8 @@ class ReplyCase(CheckCase[list[Reply]]):
         return SideReading(True, "gives our own answer")
 
     def difference(self, base: list[Reply], head: list[Reply]) -> str:
+        if self.read(base, base, head).right and not self.read(head, base, head).right:
+            return ""  # HEAD's reading says it all
         for probe, old, new in zip(self.probes, base, head, strict=True):
             is_fixed = probe.fault(old) and not probe.fault(new)
             if not is_fixed and (difference := reply_difference(old, new)):
