@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.comparison import MAX_TEXT
+from mlx_referee.formats.comparison import CHANGED, MAX_NAMED_MODELS, MAX_TEXT, MINIATURE_PREFIX
 from mlx_referee.formats.settings import Model
 from mlx_referee.formats.text import neutralise
 from mlx_referee.models.checkpoints import (
@@ -15,12 +15,11 @@ from mlx_referee.models.checkpoints import (
     get_checkpoint,
     pinned_model,
 )
+from mlx_referee.models.model_files import needs_remote_code
+from mlx_referee.models.own_code import own_code_error
 from mlx_referee.progress import Progress
 from mlx_referee.storage.files import expand_home
 
-CHANGED = "changed"
-MINIATURE_PREFIX = "mini:"
-MOST_NAMED = 16
 _MODEL_TYPE = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
@@ -54,10 +53,12 @@ def miniature_of_type(model_type: str, left_out: Sequence[str] = ()) -> NamedMod
 
 
 def fetch_models(given: Sequence[str], progress: Progress, *, with_code: bool) -> list[NamedModel]:
-    """Fetch and verify all but `changed`, which is known only once the sides are built."""
+    """Fetch all but `changed`, which is known only once the sides are built."""
     distinct = list(dict.fromkeys(given))
-    if len(distinct) > MOST_NAMED:
-        raise UsageError(f"--model: one comparison takes at most {MOST_NAMED}. Split them up.")
+    if len(distinct) > MAX_NAMED_MODELS:
+        raise UsageError(
+            f"--model: one comparison takes at most {MAX_NAMED_MODELS}. Split them up."
+        )
     return [_fetch(each, progress, with_code) for each in distinct if each != CHANGED]
 
 
@@ -76,6 +77,8 @@ def _fetch(given: str, progress: Progress, with_code: bool) -> NamedModel:
             files = get_checkpoint(model, Path(), progress, with_code=with_code).files
     except ModelError as error:
         raise UsageError(f"--model {given}: {error.reason}") from None
+    if needs_remote_code(files) and not with_code:
+        raise own_code_error(is_contest=False)
     return NamedModel(given=given, files=files, revision=model.revision)
 
 

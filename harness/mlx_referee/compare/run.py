@@ -25,20 +25,22 @@ from mlx_referee.compare.environments import (
 )
 from mlx_referee.compare.measurement import measure_model
 from mlx_referee.compare.miniatures import NoMiniatureError
-from mlx_referee.compare.named_models import (
-    CHANGED,
-    MINIATURE_PREFIX,
-    NamedModel,
-    miniature_of_type,
-    one_line,
-)
+from mlx_referee.compare.named_models import NamedModel, miniature_of_type, one_line
 from mlx_referee.compare.options import CompareOptions
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.sides import Installed, Ref, Source, read_source
 from mlx_referee.compare.testbed import ModelBench, Testbed
 from mlx_referee.compare.trouble import trouble_of
 from mlx_referee.errors import RunError, UsageError
-from mlx_referee.formats.comparison import Bisection, ComparedSide, Comparison, ModelRecord, Trouble
+from mlx_referee.formats.comparison import (
+    CHANGED,
+    MINIATURE_PREFIX,
+    Bisection,
+    ComparedSide,
+    Comparison,
+    ModelRecord,
+    Trouble,
+)
 from mlx_referee.formats.types import COMPARED_SIDES, Side, now
 from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.progress import Progress

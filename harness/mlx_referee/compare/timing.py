@@ -7,8 +7,7 @@ from msgspec import structs
 
 from mlx_referee.compare.checks import names
 from mlx_referee.compare.checks.case import SideReading
-from mlx_referee.compare.checks.examination import JudgedCase
-from mlx_referee.compare.checks.verdicts import Crash
+from mlx_referee.compare.checks.verdicts import Crash, JudgedCase
 from mlx_referee.compare.first_look import look_at_both
 from mlx_referee.compare.plan import MOST_ROUNDS, Work, filling_its_time, make_plan
 from mlx_referee.compare.replay_checks import check_fidelity

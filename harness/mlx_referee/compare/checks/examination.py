@@ -4,13 +4,18 @@ import logging
 import re
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from time import monotonic
 from typing import Any, TypeVar
 
 from mlx_referee.compare.checks.case import CheckCase, SideReading
 from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides
-from mlx_referee.compare.checks.verdicts import CaseTerms, Crash, SideResult, verdict_of
+from mlx_referee.compare.checks.verdicts import (
+    CaseTerms,
+    Crash,
+    JudgedCase,
+    in_the_light_of,
+    verdict_of,
+)
 from mlx_referee.completions import Declined, DeclinedError
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.formats.comparison import CheckVerdict
@@ -26,15 +31,6 @@ ALL_SHRINKING_SECONDS = 20
 _EXCEPTION = re.compile(r"^([\w.]+)(?::|$)", re.MULTILINE)
 _OF_THE_MACHINE = (Code.TIMEOUT, Code.MEMORY_LIMIT)
 """If both sides end in one of these, the machine is the likelier cause."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class JudgedCase:
-    case: CheckCase[Any]
-    verdict: CheckVerdict
-    base: SideResult
-    head: SideResult
-    difference: str
 
 
 def on_both(sides: CheckedSides, work: Callable[[CheckedSide], T]) -> tuple[T, T]:
@@ -85,10 +81,9 @@ class Examination:
     def judge_all(self, cases: Sequence[CheckCase[Any]]) -> list[JudgedCase]:
         self._progress.stage("Checking both sides", len(cases))
         by_base, by_head = on_both(self._sides, lambda side: self._observe_all(side, cases))
-        return [
-            self._confirmed(self._judge(*each))
-            for each in zip(cases, by_base, by_head, strict=True)
-        ]
+        observed = zip(cases, by_base, by_head, strict=True)
+        judged = [self._confirmed(self._judge(*each)) for each in observed]
+        return [in_the_light_of(judged, each) for each in judged]
 
     def smallest(self, judged: JudgedCase) -> JudgedCase:
         """Make the case smaller for as long as its verdict stays, and there is time."""
@@ -126,18 +121,14 @@ class Examination:
         """Where rounding alone can make a side wrong, it must be wrong on other tokens too."""
         readings = [each for each in (judged.base, judged.head) if isinstance(each, SideReading)]
         is_suspect = judged.verdict == "changed" or any(each.right is False for each in readings)
-        if len(readings) < 2 or not is_suspect:
+        if not is_suspect:
             return judged
         others = []
         for case in judged.case.repeats():
             others.append(self._try(case))
             if others[-1].verdict == judged.verdict:
                 return judged
-        if not others:
-            return judged
-        # Two of the three tries now agree, or else the fault that shows most gently counts.
-        mildest_first = sorted(others, key=lambda each: each.verdict in ("failed", "changed"))
-        return mildest_first[0]
+        return min(others, key=lambda each: each.verdict in ("failed", "changed"), default=judged)
 
     def _judge(self, case: CheckCase[Any], by_base: Any, by_head: Any) -> JudgedCase:
         base_seen = None if isinstance(by_base, Declined | Crash) else by_base
@@ -154,9 +145,12 @@ class Examination:
             can_be_accepted=case.CAN_BE_ACCEPTED,
             must_match=case.MUST_MATCH,
             share_an_engine=self._sides.share_an_engine,
+            is_self_check=self._sides.head is self._sides.base,
         )
         verdict = verdict_of(base, head, terms)
-        return JudgedCase(case=case, verdict=verdict, base=base, head=head, difference=difference)
+        wrong_sides = sum(each is not None and each.right is False for each in readings)
+        note = "" if wrong_sides == 1 else difference  # that side's account says it all
+        return JudgedCase(case=case, verdict=verdict, base=base, head=head, note=note)
 
 
 def _observe(case: CheckCase[Any], side: CheckedSide) -> Any:

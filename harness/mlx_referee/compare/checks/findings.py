@@ -9,9 +9,8 @@ from msgspec import structs
 
 from mlx_referee.compare.checks.case import SideReading
 from mlx_referee.compare.checks.checked_side import CheckedSides, CheckSubject
-from mlx_referee.compare.checks.examination import JudgedCase
 from mlx_referee.compare.checks.names import CHECKS
-from mlx_referee.compare.checks.verdicts import Crash, SideResult
+from mlx_referee.compare.checks.verdicts import Crash, JudgedCase, SideResult
 from mlx_referee.completions import Declined
 from mlx_referee.formats.comparison import MAX_SUBJECTS, CheckFinding, CheckVerdict
 from mlx_referee.formats.text import neutralise
@@ -61,15 +60,9 @@ def _finding(
         request=_cut(f"On {_place(shown.case.subject, sides)}:\n{shown.case.describe()}"),
         base=_account(shown.base),
         head=_account(shown.head),
-        note=_cut(shown.difference) if _needs_the_difference(shown) else "",
+        note=_cut(shown.note),
     )
     return _with_figures(finding, shown)
-
-
-def _needs_the_difference(judged: JudgedCase) -> bool:
-    """If just one side is wrong, its account says it all."""
-    rights = [each.right for each in (judged.base, judged.head) if isinstance(each, SideReading)]
-    return rights.count(False) != 1
 
 
 def _with_figures(finding: CheckFinding, judged: JudgedCase) -> CheckFinding:
@@ -111,7 +104,7 @@ def _why_skipped(judged: JudgedCase) -> str:
     for result in (judged.head, judged.base):
         if isinstance(result, Declined):
             return result.reason
-    return "the engines differ, and nothing says what is right"
+    return "only another version of the same engine can judge it"
 
 
 def _account(result: SideResult) -> str:
@@ -119,7 +112,9 @@ def _account(result: SideResult) -> str:
         return _cut(f"{'raises' if result.raised else 'cannot do it'}: {result.reason}")
     if isinstance(result, Crash):
         detail = re.sub(r"\b(baseline|submission)/", "engine/", result.detail)
-        return f"crashes:\n{neutralise(detail[-_MOST_CHARACTERS:]).strip()}"
+        if len(detail) > _MOST_CHARACTERS:
+            detail = "..." + detail[-_MOST_CHARACTERS:]
+        return f"crashes:\n{neutralise(detail).strip()}"
     return _cut(result.account)
 
 

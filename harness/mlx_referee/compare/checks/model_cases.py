@@ -121,6 +121,7 @@ class ModelCases:
             Ask("D", 2, 6, joins_after=3),
             prefill_step=4,
         )
+        yield batch(Ask("A", 13, 4), Ask("B", 9, 4, joins_after=1), prefill_step=4)
         yield batch(
             *(Ask(name, 3 + 4 * number, 7 - number) for number, name in enumerate("ABCDE")),
             batch_size=3,
@@ -180,6 +181,11 @@ class ModelCases:
             (Ask("B", 4, 4, follows="A", drops=12, reuses="all"),),
         )
         yield self._path(names.PREFIX, *with_a_checkpoint, **in_a_batch)
+        all_cached = (
+            (Ask("A", 6, 3), Ask("X", 9, 3)),
+            (Ask("B", span + 3, 6, follows="A"), Ask("C", 3, 6, follows="X")),
+        )
+        yield self._path(names.PREFIX, *all_cached, **in_a_batch)
         yield self._case(ReuseCase, names.REUSE, *with_a_checkpoint, **in_a_batch)
         yield self._path(names.PREFIX, *conversations[3][:2], **in_a_batch, entry="whole")
         yield self._path(

@@ -124,7 +124,7 @@ _IN_A_BATCH = (
     _warm(top_k=3, top_p=0.82, min_p=0.28, **_XTC),
 )
 _ONE_AT_A_TIME = (
-    _warm(top_k=6, top_p=0.82, min_p=0.28),
+    _warm(top_k=4, top_p=0.6),
     _warm(xtc_probability=0.25, xtc_threshold=0.115),  # a batch's rows would share its coin
     _warm(top_k=3, logit_bias=((PEAKED.tokens[9], 3.0), (PEAKED.tokens[0], -4.0))),
 )
@@ -143,7 +143,7 @@ def sampler_cases(stand_in: CheckSubject) -> list[SamplerCase]:
             case(_BATCH, 32, Drawing(PEAKED, each, 12), Drawing(FLAT, each, 12))
             for each in _IN_A_BATCH
         ),
-        *(case(EngineSetup(), 128, Drawing(PEAKED, each, 2)) for each in _ONE_AT_A_TIME),
+        *(case(EngineSetup(), 80, Drawing(PEAKED, each, 2)) for each in _ONE_AT_A_TIME),
         case(
             _BATCH,
             48,
@@ -151,5 +151,5 @@ def sampler_cases(stand_in: CheckSubject) -> list[SamplerCase]:
             Drawing(FLAT, SamplerSettings(), 1),
             Drawing(FLAT, _warm(min_p=0.28), 3),
         ),
-        case(speculating, 128, Drawing(PEAKED, _warm(top_k=3), 2)),
+        case(speculating, 64, Drawing(PEAKED, _warm(top_k=3), 2)),
     ]

@@ -13,7 +13,7 @@ from tempfile import mkdtemp
 from mlx_referee.compare.checks import budget, names
 from mlx_referee.compare.checks.behaviour.cases import behaviour_cases
 from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides, CheckSubject
-from mlx_referee.compare.checks.examination import Examination, JudgedCase, attempt, on_both
+from mlx_referee.compare.checks.examination import Examination, attempt, on_both
 from mlx_referee.compare.checks.findings import findings_from, skipped
 from mlx_referee.compare.checks.model_cases import AnyCase, ModelCases, ModelShape, eviction_cases
 from mlx_referee.compare.checks.own_sampler import OwnSamplerCase
@@ -21,7 +21,7 @@ from mlx_referee.compare.checks.penalties import penalty_cases
 from mlx_referee.compare.checks.samplers import sampler_cases
 from mlx_referee.compare.checks.stand_ins import WIDTH
 from mlx_referee.compare.checks.token_table import write_token_table
-from mlx_referee.compare.checks.verdicts import Crash
+from mlx_referee.compare.checks.verdicts import Crash, JudgedCase
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.trouble import refuse_untrusted_code

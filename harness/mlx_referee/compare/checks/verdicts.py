@@ -1,8 +1,10 @@
 """The table of verdicts: what follows from what BASE and HEAD each did in one case. Pure."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from mlx_referee.compare.checks.case import SideReading
+from mlx_referee.compare.checks.case import CheckCase, SideReading
 from mlx_referee.completions import Declined
 from mlx_referee.formats.comparison import CheckVerdict
 
@@ -27,6 +29,17 @@ class CaseTerms:
     must_match: bool = False
     share_an_engine: bool = True
     """If not, what one side lacks was never lost, and only our own answers hold them."""
+    is_self_check: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgedCase:
+    case: CheckCase[Any]
+    verdict: CheckVerdict
+    base: SideResult
+    head: SideResult
+    note: str = ""
+    """How the sides differ, or what else explains the verdict."""
 
 
 def verdict_of(base: SideResult, head: SideResult, terms: CaseTerms) -> CheckVerdict:
@@ -43,6 +56,25 @@ def verdict_of(base: SideResult, head: SideResult, terms: CaseTerms) -> CheckVer
             return "new"
         return "passed" if head.right else "skipped"
     return _if_both_answer(base, head, terms)
+
+
+def in_the_light_of(all_judged: Sequence[JudgedCase], judged: JudgedCase) -> JudgedCase:
+    """Excuse a failure that the check's other cases on that model explain."""
+    if judged.verdict != "failed":
+        return judged
+    place = (judged.case.check, judged.case.subject)
+    others = [each for each in all_judged if (each.case.check, each.case.subject) == place]
+    if isinstance(judged.head, Declined):
+        # To refuse what went wrong, HEAD has to refuse it also where it happened to go right.
+        is_a_fix = any(each.head == judged.head and each.verdict == "fixed" for each in others)
+        return replace(judged, verdict="fixed") if is_a_fix else judged
+    if isinstance(judged.head, Crash) or isinstance(judged.base, SideReading):
+        return judged
+    broken = [each for each in others if each.verdict == "already broken"]
+    if not any(isinstance(each.head, SideReading) for each in broken):
+        return judged
+    verdict: CheckVerdict = "fixed" if isinstance(judged.base, Crash) else "already broken"
+    return replace(judged, verdict=verdict, note="HEAD now gets as far as a fault that both have.")
 
 
 def _if_head_declines(base: SideResult, head: Declined, terms: CaseTerms) -> CheckVerdict:
@@ -65,7 +97,7 @@ def _if_both_answer(base: SideReading, head: SideReading, terms: CaseTerms) -> C
     """HEAD is right here, or has no answer to be held to."""
     if head.right and base.right is False:
         return "fixed"
-    if not terms.share_an_engine:
+    if terms.is_self_check or not terms.share_an_engine:
         return "passed" if head.right else "skipped"
     if head.right and base.right is None:
         return "fixed"

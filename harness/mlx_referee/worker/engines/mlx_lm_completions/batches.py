@@ -58,7 +58,7 @@ class Batch:
     def complete(self) -> Iterator[Piece | Ending]:
         try:
             yield from self._whole() if self._setup.entry == "whole" else self._stream()
-        except ValueError as error:
+        except (ValueError, ZeroDivisionError) as error:  # its statistics may hide the first
             cache = require("make_prompt_cache", "models.cache")(self._model)
             if not all(hasattr(layer, "merge") for layer in cache):
                 raise DeclinedError(str(error), raised=True) from None

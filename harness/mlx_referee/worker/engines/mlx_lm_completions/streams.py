@@ -1,5 +1,6 @@
 """One request at a time, through `stream_generate` or `generate`."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,7 @@ from mlx_referee.worker.engines.mlx_lm_completions.prefixes import Prefixes, Reu
 from mlx_referee.worker.engines.mlx_lm_completions.replies import ReplyReader, prompt_of
 
 _LOOPS = ("generate", "utils")
+_NO_KV_BITS = re.compile("not support|divisible by the quantization group size")
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,14 @@ class Streams:
         reader = ReplyReader(self.tokenizer, request, prompt)
         written: list[int] = []
         for response in responses:
-            token = int(response.token)
-            written.append(token)
-            text = reader.read(token, response.text, response.finish_reason)
-            from_draft = getattr(response, "from_draft", False)
-            yield make_piece(index, request, token, response.logprobs, text, from_draft)
+            # Early releases close with the last token again. A script shows that, as it is.
+            is_repeat = response.generation_tokens == len(written) > 0 and not request.script
+            if not is_repeat:
+                token = int(response.token)
+                written.append(token)
+                text = reader.read(token, response.text, response.finish_reason)
+                from_draft = getattr(response, "from_draft", False)
+                yield make_piece(index, request, token, response.logprobs, text, from_draft)
             reason: FinishReason | None = "stop" if reader.is_stopped else response.finish_reason
             if reason is None and len(written) == request.leaves_after:
                 reason = "cancelled"
@@ -141,8 +146,8 @@ class Streams:
 
     def _is_beyond_its_cache(self, error: Exception) -> bool:
         """Say whether mlx-lm refused a setup that this model's kind of cache cannot serve."""
-        if isinstance(error, NotImplementedError):
-            return self.setup.kv_bits is not None
+        if self.setup.kv_bits:
+            return isinstance(error, NotImplementedError) or bool(_NO_KV_BITS.search(str(error)))
         cache = find("make_prompt_cache", "models.cache")(self.model)
         can_trim = find("can_trim_prompt_cache", "models.cache")
         return self.setup.draft_tokens > 0 and not can_trim(cache)
