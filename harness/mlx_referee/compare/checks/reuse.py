@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from mlx_referee.compare.checks.case import SideReading
-from mlx_referee.compare.checks.checked_side import CheckedSide
+from mlx_referee.compare.checks.case import Readings, SideReading
+from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides
 from mlx_referee.compare.checks.exchanges import Ask
 from mlx_referee.compare.checks.paths import ExchangeCase
 from mlx_referee.measure.drivers.completions.client import Reply
@@ -26,6 +26,17 @@ class ReuseCase(ExchangeCase[Replies]):
                 return SideReading(right=False, account=fault)
         counts = ", ".join(f"{_saved(reply)} in {name}" for name, reply in seen.items())
         return SideReading(right=True, account=f"saves this many tokens: {counts}")
+
+    def arbitrate(
+        self, base: Replies | None, head: Replies | None, sides: CheckedSides
+    ) -> Readings:
+        """Two engines may differ in how much they save, so each is then read by itself."""
+        if sides.share_an_engine:
+            return super().arbitrate(base, head, sides)
+        return Readings(
+            base=None if base is None else self.read(base, base, None),
+            head=None if head is None else self.read(head, None, head),
+        )
 
     def difference(self, base: Replies, head: Replies) -> str:
         for name, reply in base.items():
