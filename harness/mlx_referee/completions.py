@@ -155,7 +155,7 @@ class EngineTraits(Struct, frozen=True, kw_only=True):
     float_type: str
     prefill_step: int | None = None
     sampler_order: tuple[str, ...] = ()
-    """The settings of `SamplerSettings` in the order in which the engine says that it applies them."""
+    """The names in `SamplerSettings`, in the order in which the engine applies them."""
     penalty_context: int | None = None
     """How many tokens a penalty sees by default, if not all."""
     normalises: bool = True

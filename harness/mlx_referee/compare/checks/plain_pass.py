@@ -9,15 +9,15 @@ import numpy as np
 from mlx_referee.compare.checks.agreement import errors_against, exact_limit, root_mean_square
 from mlx_referee.compare.checks.case import CheckCase, Readings, SideReading
 from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides
+from mlx_referee.compare.checks.examination import attempt
 from mlx_referee.compare.checks.exchanges import describe_tokens, random_tokens, shorter_counts
 from mlx_referee.completions import CompletionRequest, DeclinedError, EngineSetup, PlainRow
-from mlx_referee.errors import Exit, RunError
+from mlx_referee.measure.drivers.completions.client import Reply
 
 POSITIONS = 24
 """So many of the last positions are compared. A fault at an earlier one reaches them."""
 _RANDOM_IDS = 8
-_MOST_STEPS = 700
-"""Of a longer text, only the end is decoded one token at a time."""
+_PREFILLED = 4
 
 Rows = Sequence[PlainRow]
 
@@ -95,25 +95,20 @@ class PlainPassCase(CheckCase[Rows]):
     def _base_decodes_as_head(self, sides: CheckedSides) -> bool:
         """Say whether BASE's own decoding is what HEAD's plain pass gives, and not its own."""
         tokens = self._tokens
-        steps = min(len(tokens), _MOST_STEPS)
+        script = (*tokens[_PREFILLED:], 0)
         request = CompletionRequest(
-            tokens=tokens[: len(tokens) - steps + 1],
-            max_tokens=steps,
-            script=(*tokens[len(tokens) - steps + 1 :], 0),
-            logprobs=True,
+            tokens=tokens[:_PREFILLED], max_tokens=len(script), script=script, logprobs=True
         )
-        setup = EngineSetup(prefill_step=1 if steps < len(tokens) else None)
-        try:
-            (reply,) = sides.base.complete(self.subject, setup, [request])
-            errors = errors_against(sides.head, self.subject, {"": reply}, normalised=True)
-        except DeclinedError:
-            return False
-        except RunError as error:
-            if error.exit is not Exit.FAILED:
-                raise
-            return False
-        # This covers the positions that differ, with room for a plain pass that is barely off.
-        return all(each.error <= exact_limit(self.length) / 4 for each in errors)
+
+        def agrees_only_with_head() -> bool:
+            (reply,) = sides.base.complete(self.subject, EngineSetup(), [request])
+            return not self._reads_alike(sides.base, reply) and self._reads_alike(sides.head, reply)
+
+        return attempt(agrees_only_with_head) is True
+
+    def _reads_alike(self, side: CheckedSide, reply: Reply) -> bool:
+        errors = errors_against(side, self.subject, {"": reply}, normalised=True)
+        return all(each.error <= exact_limit(self.length) for each in errors)
 
 
 def _distance(first: Rows, second: Rows) -> float:

@@ -69,9 +69,9 @@ class Streams:
         reader = ReplyReader(self.tokenizer, request, prompt)
         written: list[int] = []
         for response in responses:
-            # Early releases close with the last token again. A script shows that, as it is.
-            is_repeat = response.generation_tokens == len(written) > 0 and not request.script
-            if not is_repeat:
+            # Early releases close with the last token again. Only the checks of text see that.
+            is_repeat = response.generation_tokens == len(written) > 0
+            if not is_repeat or (request.script and not request.logprobs):
                 token = int(response.token)
                 written.append(token)
                 text = reader.read(token, response.text, response.finish_reason)
