@@ -30,6 +30,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from benchmarks.bench import REFEREE, at_least, at_most
+from mlx_referee.compare.checks import names
 from mlx_referee.formats.comparison import FILE_NAME
 
 MLX_LM = Path(str(distribution("mlx-lm").locate_file("mlx_lm")))
@@ -45,6 +46,12 @@ SECONDS_ALLOWED = {
 }
 STATUSES = {0: "passed", 1: "failed"}
 NO_MINIATURE = 2
+OF_THE_MODEL = [
+    name
+    for name in names.CHECKS
+    if name not in (names.SAMPLER, names.PENALTIES, *names.TEXT_CHECKS)
+]
+"""The other checks run on stand-ins, and would be the same for every architecture."""
 
 Item = TypeVar("Item")
 
@@ -265,7 +272,7 @@ def plants(options: Namespace) -> bool:
 def check_miniature(slot: Slot, model_type: str, keep: Path | None) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         out = (keep or Path(folder)) / model_type
-        return slot.compare(out, "--model", f"mini:{model_type}")
+        return slot.compare(out, "--model", f"mini:{model_type}", "--check", *OF_THE_MODEL)
 
 
 def architectures(options: Namespace) -> bool:
