@@ -149,7 +149,8 @@ class Examination:
         )
         verdict = verdict_of(base, head, terms)
         wrong_sides = sum(each is not None and each.right is False for each in readings)
-        note = "" if wrong_sides == 1 else difference  # that side's account says it all
+        has_no_need = wrong_sides == 1 or verdict == "skipped"  # one side's account says it all
+        note = "" if has_no_need else difference
         return JudgedCase(case=case, verdict=verdict, base=base, head=head, note=note)
 
 

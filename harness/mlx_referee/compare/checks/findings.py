@@ -104,7 +104,7 @@ def _why_skipped(judged: JudgedCase) -> str:
     for result in (judged.head, judged.base):
         if isinstance(result, Declined):
             return result.reason
-    return "only another version of the same engine can judge it"
+    return judged.note or "only another version of the same engine can judge it"
 
 
 def _account(result: SideResult) -> str:

@@ -175,6 +175,13 @@ class ModelCases:
             ReuseCase, names.REUSE, *conversations[3], prefix_cache="memory", batched=True
         )
 
+        yield self._path(
+            names.PREFIX,
+            (Ask("A", 9, 2),),
+            (Ask("B", 4, 4, follows="A", leaves_after=2), Ask("C", 3, 3, follows="A")),
+            prefix_cache="memory",
+        )
+
         in_a_batch = {"prefix_cache": "memory", "batched": True}
         with_a_checkpoint = (
             (Ask("A", 17, 3, checkpoint_at=8), Ask("X", 13, 3)),

@@ -15,6 +15,8 @@ from mlx_referee.compare.checks.checked_side import CheckedSide
 from mlx_referee.compare.checks.exchanges import Exchange
 from mlx_referee.measure.drivers.completions.client import Reply
 
+Replies = Mapping[str, Reply]
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ExchangeCase(CheckCase[Seen], Generic[Seen]):
@@ -44,7 +46,7 @@ class ExchangeCase(CheckCase[Seen], Generic[Seen]):
 
 @dataclass(frozen=True)
 class CheckedReplies:
-    replies: Mapping[str, Reply]
+    replies: Replies
     errors: list[TokenError]
 
 
@@ -76,40 +78,21 @@ class PathCase(ExchangeCase[CheckedReplies]):
         return first_difference(base.replies, head.replies, self.limit)
 
 
-@dataclass(frozen=True)
-class RepliesAndPlainPass:
-    replies: Mapping[str, Reply]
-    plain: tuple[float, ...]
-    """The best log-probabilities of a plain pass, which tell whether the models are the same."""
-
-
-class UnansweredCase(ExchangeCase[RepliesAndPlainPass]):
+class UnansweredCase(ExchangeCase[Replies]):
     """A setup that is meant to change the result, such as a cache that forgets."""
 
-    def observe(self, side: CheckedSide) -> RepliesAndPlainPass:
-        replies = self.exchange.run(side, self.subject)
-        first = next(iter(replies.values())).request
-        tokens = first.tokens + first.script
-        (row,) = side.plain_pass(self.subject, tokens, [len(tokens) - 1], [[]])
-        return RepliesAndPlainPass(replies, row.top_logprobs)
+    def observe(self, side: CheckedSide) -> Replies:
+        return self.exchange.run(side, self.subject)
 
-    def read(
-        self,
-        seen: RepliesAndPlainPass,
-        base: RepliesAndPlainPass | None,
-        head: RepliesAndPlainPass | None,
-    ) -> SideReading:
-        fault = length_fault(seen.replies)
+    def read(self, seen: Replies, base: Replies | None, head: Replies | None) -> SideReading:
+        fault = length_fault(seen)
         return SideReading(right=False if fault else None, account=fault or "does it")
 
-    def difference(self, base: RepliesAndPlainPass, head: RepliesAndPlainPass) -> str:
-        """If the models themselves differ, that is for the check of the plain pass to judge."""
-        if any(abs(a - b) > self.limit for a, b in zip(base.plain, head.plain, strict=True)):
-            return ""
-        return first_difference(base.replies, head.replies, self.limit)
+    def difference(self, base: Replies, head: Replies) -> str:
+        return first_difference(base, head, self.limit)
 
 
-def length_fault(replies: Mapping[str, Reply]) -> str:
+def length_fault(replies: Replies) -> str:
     for name, reply in replies.items():
         wanted = reply.request.leaves_after or reply.request.max_tokens
         if len(reply.pieces) != wanted:

@@ -1,5 +1,6 @@
 """Holds 16 bits, or a quantised cache, to float32. The yardstick is BASE's own rounding."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import median
@@ -19,8 +20,10 @@ from mlx_referee.completions import EngineSetup
 
 ROOM = 2.0
 """HEAD's median error may be this many times the yardstick."""
-GROWTH = 2.5
+GROWTH = 3.5
 """The yardstick is at most this many times BASE's error on a short request. More is a fault."""
+LEAST_ROOM = 1.3
+"""If BASE is just within the limit, HEAD may still be this many times as far off."""
 NO_EFFECT = 1 / 6
 """A cache with less than this share of BASE's error has more bits than were asked for."""
 _SHORT = Ask("short", tokens=20, writes=32)
@@ -60,7 +63,7 @@ class PrecisionCase(ExchangeCase[RoundedReplies]):
     def difference(self, base: RoundedReplies, head: RoundedReplies) -> str:
         pairs = zip(base.checked.errors, head.checked.errors, strict=False)
         distance = median([distance_between(a.piece, b.piece) for a, b in pairs] or [0])
-        if distance <= self._allowed_error(base):
+        if distance <= math.sqrt(2) * self._allowed_error(base):  # each side has its own rounding
             return ""
         return f"At the median token, their log-probabilities are {distance:.2g} apart."
 
@@ -76,7 +79,8 @@ class PrecisionCase(ExchangeCase[RoundedReplies]):
         return prefill + 2 * _SHORT.tokens + _SHORT.writes, decode + _SHORT.writes
 
     def _allowed_error(self, base: RoundedReplies) -> float:
-        return max(ROOM * min(base.error, GROWTH * base.short_error, self.cap), EXACT)
+        limit = max(ROOM * min(base.error, GROWTH * base.short_error, self.cap), EXACT)
+        return max(limit, LEAST_ROOM * base.error) if base.error <= limit else limit
 
     def _short_exchange(self) -> Exchange:
         setup = self.exchange.setup

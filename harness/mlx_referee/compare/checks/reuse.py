@@ -1,14 +1,11 @@
 """Sees whether work is saved where it should be: by a cached prefix, or by a right draft."""
 
-from collections.abc import Mapping
-
 from mlx_referee.compare.checks.case import Readings, SideReading
 from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides
 from mlx_referee.compare.checks.exchanges import Ask
-from mlx_referee.compare.checks.paths import ExchangeCase
+from mlx_referee.compare.checks.paths import ExchangeCase, Replies
 from mlx_referee.measure.drivers.completions.client import Reply
 
-Replies = Mapping[str, Reply]
 _SLACK = 1
 """An engine may compute a prefix's last token again."""
 

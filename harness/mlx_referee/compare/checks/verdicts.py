@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mlx_referee.compare.checks.case import CheckCase, SideReading
+from mlx_referee.compare.checks.names import DECODE, PLAIN_PASS
 from mlx_referee.completions import Declined
 from mlx_referee.formats.comparison import CheckVerdict
 
@@ -59,19 +60,43 @@ def verdict_of(base: SideResult, head: SideResult, terms: CaseTerms) -> CheckVer
 
 
 def in_the_light_of(all_judged: Sequence[JudgedCase], judged: JudgedCase) -> JudgedCase:
-    """Excuse a failure that the check's other cases on that model explain."""
-    if judged.verdict != "failed":
+    """Excuse a failure that other cases on that model explain."""
+    if judged.verdict not in ("failed", "changed"):
         return judged
-    place = (judged.case.check, judged.case.subject)
-    others = [each for each in all_judged if (each.case.check, each.case.subject) == place]
+    model = judged.case.subject.in_float32()
+    on_the_model = [each for each in all_judged if each.case.subject.in_float32() == model]
+    if isinstance(judged.base, SideReading) and isinstance(judged.head, SideReading):
+        if judged.case.check == PLAIN_PASS or not any(map(_changes_the_model, on_the_model)):
+            return judged
+        return _if_the_models_differ(judged, judged.base, judged.head)
+    return _if_a_side_raised(
+        judged, [each for each in on_the_model if each.case.check == judged.case.check]
+    )
+
+
+def _changes_the_model(judged: JudgedCase) -> bool:
+    if judged.case.check == PLAIN_PASS:
+        return judged.verdict in ("changed", "fixed")
+    return judged.case.check == DECODE and judged.verdict == "fixed"
+
+
+def _if_the_models_differ(judged: JudgedCase, base: SideReading, head: SideReading) -> JudgedCase:
+    """HEAD cannot match BASE then, so that is not asked of it."""
+    note = "the sides are not the same model, so BASE is no yardstick"
+    if head.right is not False:
+        return replace(judged, verdict="skipped", note=note)
+    return replace(judged, verdict="already broken", note="") if base.right is False else judged
+
+
+def _if_a_side_raised(judged: JudgedCase, of_its_check: Sequence[JudgedCase]) -> JudgedCase:
     if isinstance(judged.head, Declined):
         # To refuse what went wrong, HEAD has to refuse it also where it happened to go right.
-        is_a_fix = any(each.head == judged.head and each.verdict == "fixed" for each in others)
+        is_a_fix = any(
+            each.head == judged.head and each.verdict == "fixed" for each in of_its_check
+        )
         return replace(judged, verdict="fixed") if is_a_fix else judged
-    if isinstance(judged.head, Crash) or isinstance(judged.base, SideReading):
-        return judged
-    broken = [each for each in others if each.verdict == "already broken"]
-    if not any(isinstance(each.head, SideReading) for each in broken):
+    broken = [each.head for each in of_its_check if each.verdict == "already broken"]
+    if isinstance(judged.head, Crash) or not any(isinstance(each, SideReading) for each in broken):
         return judged
     verdict: CheckVerdict = "fixed" if isinstance(judged.base, Crash) else "already broken"
     return replace(judged, verdict=verdict, note="HEAD now gets as far as a fault that both have.")

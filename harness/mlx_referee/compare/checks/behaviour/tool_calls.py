@@ -24,6 +24,8 @@ from mlx_referee.completions import CompletionRequest
 
 _CHECK = "tool-calls"
 _CUT_CALL = "a call that the limit cuts"
+_OPEN_IN_ALL = "an indented string"
+"""Few formats say whether the spaces around a value belong to it."""
 _ONE_CALL = CallSample((WEATHER_CALL,))
 _FOR_OWN_TEMPLATE = ("two calls", "lists and objects", "newlines and non-ASCII")
 _THOUGHT = "One small step"
@@ -33,10 +35,11 @@ _USUAL_THINKING = ("<think>", "</think>")
 
 def format_cases(model: TextSubject, form: ToolFormat) -> Iterator[ReplyCase]:
     probes = [*_call_probes(model, CALL_SAMPLES), *_variant_probes(model, form)]
-    unsure = (*form.lenient, *form.omitted)
+    lenient = (*form.lenient, _OPEN_IN_ALL)
+    unsure = (*lenient, *form.omitted)
     yield model.case(_CHECK, [probe for probe in probes if probe.about not in unsure])
     for probe in probes:
-        if probe.about in form.lenient:
+        if probe.about in lenient:
             yield model.case(_CHECK, [probe], is_lenient=True)
     call = _script(model, _ONE_CALL)
     if _CUT_CALL not in form.omitted:

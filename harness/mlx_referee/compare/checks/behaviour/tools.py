@@ -40,6 +40,7 @@ CALL_SAMPLES = {
     "numbers and booleans": CallSample((_call("tune", n=-3, gain=0.5, on=True, mute=False),)),
     "lists and objects": CallSample((_call("plan", ids=[1, "a"], at={"xy": {"ok": True}}),)),
     "a string of digits": CallSample((_call("post", code="120"),)),
+    "an indented string": CallSample((_call("write", code="  x = 1\n\n", note=" "),)),
     "newlines and non-ASCII": CallSample((_call("say", text='é, "語":\n  a<b 🙂', to="Al"),)),
     "brackets in a string": CallSample((_call("run", code="f(x={a:[1]})]", n=2),)),
     "a hyphen in a name, and null": CallSample((_call("get-time", zone=None),)),

@@ -83,7 +83,7 @@ class Streams:
             if reader.is_stopped or reason == "cancelled":
                 break
         responses.close()
-        if reused.cache and isinstance(prompt, list):
+        if reused.cache and isinstance(prompt, list) and reason != "cancelled":
             self.prefixes.keep(prompt + written, reused.cache)
         given = [token for step in fed for token in step.reshape(-1).tolist()]
         yield Ending(
