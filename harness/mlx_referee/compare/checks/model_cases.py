@@ -40,6 +40,7 @@ class ModelShape:
     rope_switch: int | None
     """The length from which its RoPE changes for the whole text, so that no cache can agree."""
     has_experts: bool
+    has_sparse_index: bool
     is_float32: bool
     prefill_step: int
 
@@ -282,7 +283,14 @@ class ModelCases:
         self, kind: type[PrecisionCase], subject: CheckSubject, exchange: Exchange, cap: float
     ) -> PrecisionCase:
         check = names.QUANTISED_CACHE if exchange.setup.kv_bits else names.OWN_TYPE
-        return kind(check=check, subject=subject, exchange=exchange, cap=cap, has_ties=True)
+        return kind(
+            check=check,
+            subject=subject,
+            exchange=exchange,
+            cap=cap,
+            has_ties=True,
+            picks_keys=self._shape.has_sparse_index,
+        )
 
     def _exchange(self, *rounds: Round, scripted: bool = False, **setup: Any) -> Exchange:
         return Exchange(

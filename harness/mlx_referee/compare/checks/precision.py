@@ -46,6 +46,8 @@ class PrecisionCase(ExchangeCase[RoundedReplies]):
 
     cap: float
     """The yardstick is never more than this."""
+    picks_keys: bool = False
+    """Whether a sparse index picks the keys. In a long request, rounding then picks others."""
 
     def observe(self, side: CheckedSide) -> RoundedReplies:
         short = run_and_check(self._short_exchange(), side, self)
@@ -79,7 +81,8 @@ class PrecisionCase(ExchangeCase[RoundedReplies]):
         return prefill + 2 * _SHORT.tokens + _SHORT.writes, decode + _SHORT.writes
 
     def _allowed_error(self, base: RoundedReplies) -> float:
-        limit = max(ROOM * min(base.error, GROWTH * base.short_error, self.cap), EXACT)
+        grown = self.cap if self.picks_keys else GROWTH * base.short_error
+        limit = max(ROOM * min(base.error, grown, self.cap), EXACT)
         return max(limit, LEAST_ROOM * base.error) if base.error <= limit else limit
 
     def _short_exchange(self) -> Exchange:

@@ -178,6 +178,7 @@ class ModelChecks:
             window=window if window and 8 <= window < context else None,
             rope_switch=int(switch[1]) if switch and switches else None,
             has_experts=bool(re.search(r'expert\w*":\s*\[?\s*[1-9]', text)),
+            has_sparse_index=bool(re.search(r'(index_topk|topk_blocks)":\s*[1-9]', text)),
             is_float32=not self._are_shipped or not _is_stored_in_16_bits(config.parent),
             prefill_step=max(each.prefill_step or _USUAL_PREFILL_STEP for each in traits),
         )
