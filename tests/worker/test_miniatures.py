@@ -11,6 +11,7 @@ from mlx_lm.models import qwen3
 from mlx_lm.models.cache import make_prompt_cache
 from mlx_lm.utils import load_model
 
+from mlx_referee.compare.checks.small_tokenizers import write_small_tokenizer
 from mlx_referee.worker.miniatures import MiniatureError, architectures, write_miniature
 
 TOKENS = np.random.default_rng(0).integers(3, 512, 48).tolist()
@@ -220,3 +221,11 @@ def test_both_libraries_read_one_model_in_a_miniature_of_transformers(model_type
     model = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
     expected = model(torch.tensor([TOKENS])).logits[0].detach().numpy()
     assert distance(logits(in_float32(tmp_path), TOKENS), expected).max() < 1e-4
+
+
+@pytest.mark.parametrize("model_type", ["gear", "muse_spark"])
+def test_a_config_that_transformers_refuses_does_not_stop_the_tokenizer(model_type, tmp_path):
+    make(tmp_path, model_type)
+    write_small_tokenizer(tmp_path)
+    _, tokenizer = mlx_lm.load(str(tmp_path))
+    assert tokenizer.decode(tokenizer.encode("hello", add_special_tokens=False)) == "hello"

@@ -25,6 +25,7 @@ class ArchitectureFacts:
     fixed_period: int | None = None
     least_vocabulary: int = 0
     packed: bool = False
+    hidden_from_transformers: bool = False
     renamed: dict[str, str] = field(default_factory=dict)
     mxfp4: str | None = None
     weights: dict[str, list[float]] = field(default_factory=dict)

@@ -17,16 +17,29 @@ from mlx.utils import tree_flatten
 from mlx_referee.worker.miniatures.errors import MiniatureError
 from mlx_referee.worker.miniatures.mlx_lm_types import architectures, config_keys, resolve
 from mlx_referee.worker.miniatures.tables import ArchitectureFacts, Config
-from mlx_referee.worker.miniatures.weights import Floats, Weights, WeightSlot, draw_weights
+from mlx_referee.worker.miniatures.vocabulary import with_vocabulary
+from mlx_referee.worker.miniatures.weights import (
+    PROBED_LOGITS,
+    Floats,
+    Weights,
+    WeightSlot,
+    draw_weights,
+)
 
 __all__ = ["architectures", "config_keys", "resolve", "write"]
+
+_FOR_TRANSFORMERS = "config.0.json"
+"""transformers, from version 0 on, reads this in place of a config.json that names it."""
 
 
 def write(config: Config, facts: ArchitectureFacts, out: Path, seed: int) -> None:
     model = _built(config)
+    keys = config_keys(config["model_type"], config)
+    probed = with_vocabulary(config, keys, max(PROBED_LOGITS, facts.least_vocabulary))
 
     def plain_pass(weights: Weights, tokens: list[int]) -> Floats:
-        fresh = _filled(_built(config), weights, mx.float32)
+        fresh = _built(probed)  # the rest of a large vocabulary would take most of the time
+        fresh = _filled(fresh, _cropped(weights, fresh), mx.float32)
         with _uncompiled():
             return np.array(fresh(mx.array([tokens]))[0].astype(mx.float32))
 
@@ -34,6 +47,9 @@ def write(config: Config, facts: ArchitectureFacts, out: Path, seed: int) -> Non
     model = _filled(_built(config), weights, getattr(mx, config["torch_dtype"]))
     if config.get("quantization"):
         config = config | {"quantization": _quantise(model, config["quantization"])}
+    if facts.hidden_from_transformers:
+        config = config | {"configuration_files": [_FOR_TRANSFORMERS]}
+        (out / _FOR_TRANSFORMERS).write_text("{}")
     (out / "config.json").write_text(json.dumps(config, indent=2))
     _save(config["model_type"], _parameters(model), out)
 
@@ -90,6 +106,11 @@ def _norm_offset(module: Any) -> float:
         return 0.0
 
 
+def _cropped(weights: Weights, model: Any) -> Weights:
+    shapes = {name: value.shape for name, value in _parameters(model).items()}
+    return {name: values[tuple(map(slice, shapes[name]))] for name, values in weights.items()}
+
+
 def _filled(model: Any, weights: Weights, float_type: mx.Dtype) -> Any:
     is_cast = getattr(model, "cast_predicate", None) or (lambda name: True)
     arrays = []
@@ -130,7 +151,8 @@ def _save(model_type: str, parameters: dict[str, mx.array], out: Path) -> None:
         changed = [
             name
             for name, value in parameters.items()
-            if not mx.allclose(loaded[name], value, rtol=tolerance, atol=0)
+            if not mx.array_equal(loaded[name], value)  # which is much the quicker
+            and not mx.allclose(loaded[name], value, rtol=tolerance, atol=0)
         ]
         if not changed:
             return
