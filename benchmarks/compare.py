@@ -31,7 +31,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MLX_LM = ("mlx-lm==0.31.3", "mlx-lm==0.32.0", "mlx-lm==0.32.1", "mlx-lm==0.32.2")
 MLX = ("mlx==0.32.4", "mlx==0.32.5")
 NEWEST = MLX_LM[-1]
-PLACES = {"slowdown": 10, "sampler": 3, "cache": 12, "leak": 6}
+PLACES = {"slowdown": 10, "cache": 12, "leak": 6}
 """Which of the commits has each fault."""
 # mlx_lm.benchmark would run a 16-bit model in 16 bits, which is far slower on a CPU.
 STOCK = """

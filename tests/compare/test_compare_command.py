@@ -49,9 +49,10 @@ def test_two_models_and_a_sweep_give_one_report_in_every_form(run, tmp_path):
     other = tiny.write_model(tmp_path / "other", context=2048)
     (texts := tmp_path / "mine.txt").write_text("My own words, again and again. " * 40)
     flags = ("--scenario", "Chat", "batch", "--sweep", 16, 1500, "--texts", texts)
-    result = run("--model", other, *flags, expect=0)
+    result = run("--model", other, *flags, expect=3)
 
-    assert (result.report["status"], result.report["same_model"]) == ("passed", True)
+    assert "Incomplete: a scenario that was asked for could not run." in result.stdout
+    assert result.report["same_model"] is True
     assert [(r["scenario"], r["speedup"] is not None) for r in result.report["results"]] == [
         *[("chat", True), ("batch", False), ("prompt-16", True), ("prompt-1500", False)],
         *[("chat", True), ("batch", False), ("prompt-16", True), ("prompt-1500", True)],
@@ -59,9 +60,8 @@ def test_two_models_and_a_sweep_give_one_report_in_every_form(run, tmp_path):
     for text in (result.stdout, *(p.read_text() for p in tmp_path.glob("report/compare.[mh]*"))):
         for words in ("bigram 1.0 (its own)", "bigram 2.0 (its own)", "the model holds 1,024"):
             assert words in text
-        assert "Past 1,024 tokens: skipped" in text
-        assert "Past 1,024 tokens: passed" in text
-        assert "Sampler: skipped" in text
+        assert "long-prompt" in text
+        assert "sampler (it has no sample())" in text
     assert (tmp_path / "report/sweep.svg").read_text().count("Speedup, with its interval") == 2
 
 
@@ -111,14 +111,14 @@ SAMPLER = """
 
 
 @pytest.mark.parametrize(
-    ("seed", "scale", "outcome"), [(None, 1, "passed"), (None, 0.9, "failed"), (7, 1, "failed")]
+    ("seed", "scale", "outcome"), [(None, 1, "passed"), (None, 0.9, "changed"), (7, 1, "changed")]
 )
 def test_a_sampler_that_is_too_cold_or_never_reseeded_is_another_model(
     run, tmp_path, seed, scale, outcome
 ):
     other = write_engine(tmp_path / "other", SAMPLER.format(seed=seed, scale=scale))
-    result = run("--head-engine", other, "--scenario", "long", expect=int(outcome == "failed"))
-    assert (result.checks["sampler"], result.checks["overall"]) == (outcome, "passed")
+    result = run("--head-engine", other, "--scenario", "long", expect=int(outcome != "passed"))
+    assert (result.verdicts["sampler"], result.checks["overall"]) == (outcome, "passed")
 
 
 @pytest.mark.parametrize(
@@ -135,6 +135,28 @@ def test_a_side_that_cannot_load_is_named_with_its_reason(run, tmp_path, broken,
     assert words in result.stdout
     assert "Model type llama not supported" in result.stdout
     assert result.report["same_model"] is None
+
+
+def test_with_no_timing_a_runtime_is_checked_and_replayed(run, tmp_path):
+    passed = run("--no-timing", expect=0)
+    assert (passed.verdicts["decode"], passed.checks["overall"]) == ("passed", "passed")
+    assert (passed.rows, passed.report["models"][0]["sessions"]) == ({}, [])
+    write_library(tmp_path / "head", DRIFTS)
+    assert run("--no-timing", expect=1).verdicts["plain-pass"] == "changed"
+    assert "accepted change in plain-pass" in run("--no-timing", "--accept-change", expect=0).stdout
+
+
+def test_a_scenario_that_only_head_lacks_fails(run, tmp_path):
+    write_engine(tmp_path / "engine", "Runtime.lacks = getattr(bigram, 'LACKS', [])")
+    write_library(tmp_path / "head", "LACKS = ['long']")
+    assert "Failed: HEAD is another model, in long-prompt." in run(expect=1).stdout
+
+
+def test_two_sides_that_crash_alike_on_every_request_do_not_pass(run, tmp_path):
+    crashes = "logits = lambda tokens, sound=logits: sound(tokens) if max(tokens) < 4 else 1 / 0"
+    for side in ("base", "head"):
+        write_library(tmp_path / side, crashes)
+    assert "Incomplete: BASE failed while it ran." in run("--no-timing", expect=3).stdout
 
 
 def test_a_side_whose_code_never_runs_gets_no_result(run, tmp_path):

@@ -19,16 +19,15 @@ def imports(result, side):
 
 
 def test_planted_faults_are_told_apart_and_found_among_commits_that_change_comments(
-    model, tmp_path, monkeypatch
+    tmp_path, monkeypatch
 ):
     monkeypatch.setenv("PIP_COMPILE", "0")  # or each build would compile setuptools anew
     planted.make_repository(clone := tmp_path / "mlx-lm")
-    commits = planted.plant(clone, "faults", {7: "no build", 9: "leak", 12: "cache", 14: "sampler"})
-    flags = ("--model", model, "--scenario", "turns", "batch", "--bisect")
+    commits = planted.plant(clone, "faults", {7: "no build", 9: "cache", 12: "leak"})
+    checks = ("long-prompt", "batch", "saved-cache")
+    flags = ("--model", "mini:llama", "--check", *checks, "--bisect")
     result = compare("main", "HEAD", *flags, out=tmp_path / "report", expect=1, cwd=clone)
-    assert result.checks == {"turns": "passed"} | dict.fromkeys(
-        ("sampler", "batch", "past-1024", "overall"), "failed"
-    )
+    assert [result.verdicts[check] for check in checks] == ["failed", "failed", "passed"]
     for side, name in (("baseline", "base"), ("candidate", "head")):
         version, own = imports(result, side)["mlx_lm"]  # its build puts the commit in the version
         assert (result.report[name]["commit"][:7] in version, own) == (True, True)
@@ -40,8 +39,10 @@ def test_planted_faults_are_told_apart_and_found_among_commits_that_change_comme
     assert (found["commits"], findings[7], findings[8]) == (16, "broken", "good")
 
 
+@pytest.mark.xdist_group("torch")
 def test_transformers_is_the_same_model_as_an_old_mlx_lm_on_an_older_mlx(model, tmp_path):
     flags = ("--model", model, "--head-engine", "transformers", "--scenario", "batch", "turns")
+    flags += ("--check", "plain-pass", "batch")
     result = compare("mlx-lm==0.30.7,mlx==0.32.4", "torch==2.13.0", *flags, out=tmp_path, expect=0)
     assert [row["same_model"] for row in result.rows.values()] == [True, True]
     assert imports(result, "baseline") == {"mlx_lm": ("0.30.7", True), "mlx": ("0.32.4", True)}

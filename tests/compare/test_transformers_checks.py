@@ -60,3 +60,13 @@ def test_faults_in_transformers_fail_their_own_checks_and_no_others(planted, wit
     assert checks_that("failed", "changed") == set(FAILING)
     assert checks_that("passed") >= set(PASSING)
     assert checks_that("already broken", "fixed") == set()
+
+
+def test_as_a_third_engine_it_says_whose_plain_pass_is_right(with_torch, tmp_path):
+    shutil.copytree(Path(find_spec("mlx_lm").origin).parent, tmp_path / "base/mlx_lm")
+    with (tmp_path / "base/mlx_lm/models/llama.py").open("a") as source:
+        source.write("\nMLP.__call__ = lambda self, x, right=MLP.__call__: 1.1 * right(self, x)\n")
+    flags = ("--model", "mini:llama", "--check", "plain-pass", "--reference", "transformers")
+    options = {"out": tmp_path / "report", "env": with_torch}
+    result = compare(tmp_path / "base", "mlx-lm==0.32.2", *flags, expect=0, **options)
+    assert "Passed: HEAD has fixed plain-pass" in result.stdout

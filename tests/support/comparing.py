@@ -115,6 +115,10 @@ def compare(base, head, *flags, out, expect, **options):
             for model in result.report["models"]
             for check in model["checks"]
         }
+        findings = [each for model in result.report["models"] for each in model["findings"]]
+        result.verdicts = {}
+        for finding in findings:  # a check's gravest comes first
+            result.verdicts.setdefault(finding["check"], finding["verdict"])
         result.rows = {row["scenario"]: row for row in result.report["results"]}
     return result
 

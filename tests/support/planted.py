@@ -46,13 +46,6 @@ class BatchGenerator(BatchGenerator):
         super().close()
 """,
     ),
-    "sampler": Addition(
-        "sample_utils.py",
-        """
-def greedy_sampler(logprobs):
-    return mx.argmin(logprobs, axis=-1)
-""",
-    ),
     "cache": Addition(
         "models/cache.py",
         """

@@ -65,17 +65,18 @@ class Symptom:
     model: str
     work: Work
     max_slowdown: float
-    accept_change: bool = False
     scenarios: Sequence[str] = ()
     speedup: float | None = None
     """Over those scenarios. It is None if HEAD is another model."""
+    accept_change: bool = False
 
 
 def symptom_of(comparison: Comparison, work: Work) -> Symptom | None:
     """Take the first model that is another model, or else the first that is too slow."""
     for model in comparison.models:
         if shows_it := _work_that_shows_a_fault(model, comparison, work):
-            return Symptom(model.model, shows_it, comparison.max_slowdown, comparison.accept_change)
+            accepts = comparison.accept_change
+            return Symptom(model.model, shows_it, comparison.max_slowdown, accept_change=accepts)
     for model in comparison.models:
         rows = [row for row in comparison.results if row.model == model.model and row.speedup]
         slow = [row for row in rows if row.too_slow]

@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from mlx_referee.compare.checks.examination import attempt
@@ -34,14 +35,14 @@ def make_miniature(
     bench: Bench, model: NamedModel, engines: Sequence[Engine], workshop: Path, seed: int
 ) -> Miniature:
     """The first engine that can makes it. transformers goes first, as all load what it writes."""
-    bench.progress.stage("Making a miniature")
     miniature = Miniature(
         small=workshop / "miniature",
         with_own_tokenizer=workshop / "own-tokenizer" if has_tokenizer(model.files) else None,
     )
     reason = "an engine with a runtime.py has no miniatures"
     for engine in sorted(engines, key=lambda each: each.shipped != "transformers"):
-        crash = attempt(lambda: _write(bench, engine, model, miniature, seed))  # noqa: B023
+        bench.progress.stage("Making a miniature")
+        crash = attempt(partial(_write, bench, engine, model, miniature, seed))
         if not isinstance(crash, Crash):
             _add_tokenizers(model, miniature)
             return miniature

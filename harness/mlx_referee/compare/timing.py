@@ -1,6 +1,6 @@
 """Times two sides on one model, and has the reference replay what they wrote."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -8,13 +8,14 @@ from msgspec import structs
 from mlx_referee.compare.checks import names
 from mlx_referee.compare.checks.case import SideReading
 from mlx_referee.compare.checks.verdicts import Crash, JudgedCase
-from mlx_referee.compare.first_look import look_at_both
+from mlx_referee.compare.conclusion import failing_findings
+from mlx_referee.compare.first_look import Look, look_at_both
 from mlx_referee.compare.plan import MOST_ROUNDS, Work, filling_its_time, make_plan
 from mlx_referee.compare.replay_checks import check_fidelity
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.trouble import trouble_of
 from mlx_referee.errors import RunError
-from mlx_referee.formats.comparison import OVERALL, Check, ModelRecord
+from mlx_referee.formats.comparison import OVERALL, Check, CheckFinding, ModelRecord
 from mlx_referee.formats.scenarios import Scenario, ScenarioKind
 from mlx_referee.formats.types import Side
 from mlx_referee.isolation.caps import usable_cores
@@ -62,6 +63,8 @@ def time_model(
     plan = make_plan(work, bench.on_gpu, bench.max_tokens, lacks)
     if record.timed:
         record = structs.replace(record, scenarios=tuple(plan.asked))
+    if work.share_an_engine:
+        record = _with_lost_scenarios(record, looks)
     scenarios = [each for each in plan.scenarios if work.only is None or each.name in work.only]
     if pace := looks["baseline"].pace:
         scenarios = [filling_its_time(each, pace) for each in scenarios]
@@ -70,6 +73,25 @@ def time_model(
         return _ModelRun(model, driver, engines, work).run(record, scenarios, replayed)
     except (RunError, OSError) as error:  # no session counts that the replay has not checked
         return structs.replace(record, trouble=trouble_of(error, "run"))
+
+
+def _with_lost_scenarios(record: ModelRecord, looks: Mapping[Side, Look]) -> ModelRecord:
+    """Fail what only HEAD's runtime says that it lacks, unless a check has failed it already."""
+    lost = set(looks["candidate"].lacks) - set(looks["baseline"].lacks)
+    failing = {finding.check for finding in failing_findings(record)}
+    findings = [
+        CheckFinding(
+            check=check,
+            verdict="changed",
+            cases=1,
+            request=f"The scenario {kind}",
+            base="does it",
+            head="cannot do it",
+        )
+        for kind, check in _CHECK_OF.items()
+        if kind in lost and check not in failing
+    ]
+    return structs.replace(record, findings=(*findings, *record.findings))
 
 
 def _crashes_in(judged: Sequence[JudgedCase], side: Side) -> list[ScenarioKind]:

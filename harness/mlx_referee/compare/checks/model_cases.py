@@ -1,7 +1,6 @@
 """The cases that run on a model, with lengths taken from its config and from the engines. Pure."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from mlx_referee.compare.checks import names
@@ -9,6 +8,7 @@ from mlx_referee.compare.checks.case import CheckCase
 from mlx_referee.compare.checks.checked_side import CheckSubject
 from mlx_referee.compare.checks.exchanges import Ask, Exchange, Round
 from mlx_referee.compare.checks.memory import MemoryCase
+from mlx_referee.compare.checks.model_shape import ModelShape
 from mlx_referee.compare.checks.paths import ExchangeCase, PathCase, UnansweredCase
 from mlx_referee.compare.checks.plain_pass import PlainPassCase
 from mlx_referee.compare.checks.precision import CoarseCacheCase, PrecisionCase
@@ -30,31 +30,18 @@ _KV = {"kv_group_size": 32, "quantized_kv_start": 0}
 AnyCase = CheckCase[Any]
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelShape:
-    """What the cases need to know of a model, and of the engines that run it."""
-
-    vocabulary: int
-    context: int
-    window: int | None
-    rope_switch: int | None
-    """The length from which its RoPE changes for the whole text, so that no cache can agree."""
-    has_experts: bool
-    has_sparse_index: bool
-    is_float32: bool
-    prefill_step: int
-
-
 class ModelCases:
     """Each method gives a check's cases, with the cheapest and most telling first."""
 
-    def __init__(self, subject: CheckSubject, shape: ModelShape, seed: int) -> None:
+    def __init__(
+        self, subject: CheckSubject, shape: ModelShape, prefill_step: int, seed: int
+    ) -> None:
         self._subject = subject
         self._shape = shape
         self._seed = seed
         self._span = shape.window or _USUAL_SPAN
         self._longest = min(shape.context, shape.rope_switch or _LONGEST, _LONGEST)
-        self._long_prompt = min(max(shape.prefill_step * 11 // 9, _LONG_PROMPT), self._longest - 16)
+        self._long_prompt = min(max(prefill_step * 11 // 9, _LONG_PROMPT), self._longest - 16)
 
     def all(self) -> list[AnyCase]:
         """Leave out those that the model cannot hold."""
@@ -249,7 +236,7 @@ class ModelCases:
         yield self._precision(CoarseCacheCase, self._subject, coarse, CAP_WITH_4_BITS)
 
     def _own_type(self) -> Iterator[ExchangeCase[Any]]:
-        if self._shape.is_float32:
+        if not self._shape.has_16_bits:
             return
         own = self._subject.in_its_own_type()
         uneven = (Ask("A", 9, 32), Ask("B", 40, 24), Ask("C", 5, 24, joins_after=4))

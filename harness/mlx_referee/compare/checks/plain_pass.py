@@ -18,6 +18,8 @@ POSITIONS = 24
 """So many of the last positions are compared. A fault at an earlier one reaches them."""
 _RANDOM_IDS = 8
 _PREFILLED = 4
+_FIRST_LOOK = 64
+"""A long text is decoded whole only if HEAD agrees with BASE's decoding of so many tokens."""
 
 Rows = Sequence[PlainRow]
 
@@ -94,15 +96,22 @@ class PlainPassCase(CheckCase[Rows]):
 
     def _base_decodes_as_head(self, sides: CheckedSides) -> bool:
         """Say whether BASE's own decoding is what HEAD's plain pass gives, and not its own."""
-        tokens = self._tokens
-        script = (*tokens[_PREFILLED:], 0)
-        request = CompletionRequest(
-            tokens=tokens[:_PREFILLED], max_tokens=len(script), script=script, logprobs=True
-        )
+
+        def decoded(length: int) -> Reply:
+            script = (*self._tokens[_PREFILLED:length], 0)
+            request = CompletionRequest(
+                tokens=self._tokens[:_PREFILLED],
+                max_tokens=len(script),
+                script=script,
+                logprobs=True,
+            )
+            return sides.base.complete(self.subject, EngineSetup(), [request])[0]
 
         def agrees_only_with_head() -> bool:
-            (reply,) = sides.base.complete(self.subject, EngineSetup(), [request])
-            return not self._reads_alike(sides.base, reply) and self._reads_alike(sides.head, reply)
+            reply = decoded(_FIRST_LOOK)
+            if self.length > _FIRST_LOOK and self._reads_alike(sides.head, reply):
+                reply = decoded(self.length)
+            return self._reads_alike(sides.head, reply) and not self._reads_alike(sides.base, reply)
 
         return attempt(agrees_only_with_head) is True
 

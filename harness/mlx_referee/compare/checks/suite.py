@@ -1,12 +1,10 @@
 """Checks two prepared sides on one model: loads them, chooses the cases, and gives the findings."""
 
-import json
-import re
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -15,7 +13,8 @@ from mlx_referee.compare.checks.behaviour.cases import behaviour_cases
 from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides, CheckSubject
 from mlx_referee.compare.checks.examination import Examination, attempt, on_both
 from mlx_referee.compare.checks.findings import findings_from, skipped
-from mlx_referee.compare.checks.model_cases import AnyCase, ModelCases, ModelShape, eviction_cases
+from mlx_referee.compare.checks.model_cases import AnyCase, ModelCases, eviction_cases
+from mlx_referee.compare.checks.model_shape import read_shape
 from mlx_referee.compare.checks.own_sampler import OwnSamplerCase
 from mlx_referee.compare.checks.penalties import penalty_cases
 from mlx_referee.compare.checks.samplers import sampler_cases
@@ -28,7 +27,6 @@ from mlx_referee.compare.trouble import refuse_untrusted_code
 from mlx_referee.completions import EngineTraits
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.comparison import CheckFinding, CheckVerdict
-from mlx_referee.formats.settings import CONTEXT_SETTINGS, config_setting
 from mlx_referee.formats.types import Side
 from mlx_referee.isolation.caps import usable_cores
 from mlx_referee.measure.engine import Contenders, Engine
@@ -36,10 +34,7 @@ from mlx_referee.measure.origin import Import
 from mlx_referee.measure.reference import refuse_unless_float32
 
 THE_MODEL = CheckSubject("the model", None)
-_WINDOW_SETTINGS = ("sliding_window", "sliding_window_size", "attention_chunk_size", "window_size")
 _USUAL_PREFILL_STEP = 2048
-_ANY_CONTEXT = 1 << 20
-_ANY_VOCABULARY = 256
 
 
 @dataclass(frozen=True)
@@ -166,23 +161,11 @@ class ModelChecks:
 
     def _cases_on(self, subject: CheckSubject, traits: Sequence[EngineTraits]) -> list[AnyCase]:
         bench = self._model.bench
-        config = (subject.folder or bench.model_folder) / "config.json"
-        text = config.read_text(encoding="utf-8")
-        context = config_setting(config, *CONTEXT_SETTINGS) or _ANY_CONTEXT
-        window = config_setting(config, *_WINDOW_SETTINGS)
-        switch = re.search(r'"original_max_position_embeddings":\s*([0-9]+)', text)
-        switches = switch and re.search(r'"(longrope|su)"', text)
-        shape = ModelShape(
-            vocabulary=config_setting(config, "vocab_size") or _ANY_VOCABULARY,
-            context=context if self._are_shipped else bench.max_tokens,
-            window=window if window and 8 <= window < context else None,
-            rope_switch=int(switch[1]) if switch and switches else None,
-            has_experts=bool(re.search(r'expert\w*":\s*\[?\s*[1-9]', text)),
-            has_sparse_index=bool(re.search(r'(index_topk|topk_blocks)":\s*[1-9]', text)),
-            is_float32=not self._are_shipped or not _is_stored_in_16_bits(config.parent),
-            prefill_step=max(each.prefill_step or _USUAL_PREFILL_STEP for each in traits),
-        )
-        return ModelCases(subject, shape, self._work.seed).all()
+        shape = read_shape(subject.folder or bench.model_folder)
+        if not self._are_shipped:  # a runtime.py has been promised no longer a request
+            shape = replace(shape, context=bench.max_tokens)
+        prefill_step = max(each.prefill_step or _USUAL_PREFILL_STEP for each in traits)
+        return ModelCases(subject, shape, prefill_step, self._work.seed).all()
 
     def _affordable(self, cases: list[AnyCase], on_the_miniature: list[AnyCase]) -> list[AnyCase]:
         bench = self._model.bench
@@ -254,11 +237,3 @@ def open_checks(
         checks = ModelChecks(model, sides, engines, work)
         checks.load(stand_ins)
         yield checks
-
-
-def _is_stored_in_16_bits(folder: Path) -> bool:
-    """Read it from the weights' header, since many a config.json names no type, or another."""
-    weights = min(folder.glob("model*.safetensors"))
-    with weights.open("rb") as file:
-        header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), 1 << 27)))
-    return any(tensor.get("dtype") in ("BF16", "F16") for tensor in header.values())

@@ -1,0 +1,55 @@
+"""Reads from a model's files what decides the lengths and kinds of its cases."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlx_referee.formats.settings import CONTEXT_SETTINGS, config_setting
+
+_WINDOW_SETTINGS = ("sliding_window", "sliding_window_size", "attention_chunk_size", "window_size")
+_LEAST_WINDOW = 8
+_ANY_CONTEXT = 1 << 20
+_ANY_VOCABULARY = 256
+_MOST_HEADER_BYTES = 1 << 27
+
+# These settings lie at various depths, and under several names.
+_EXPERTS = re.compile(r'expert\w*":\s*\[?\s*[1-9]')
+_SWITCHING_ROPE = re.compile(r'"(longrope|su)"')
+_ORIGINAL_CONTEXT = re.compile(r'"original_max_position_embeddings":\s*([0-9]+)')
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelShape:
+    vocabulary: int
+    context: int
+    window: int | None
+    rope_switch: int | None
+    """The length from which its RoPE changes for the whole text, so that no cache can agree."""
+    has_experts: bool
+    has_16_bits: bool
+
+
+def read_shape(folder: Path) -> ModelShape:
+    config = folder / "config.json"
+    text = config.read_text(encoding="utf-8", errors="replace")
+    context = config_setting(config, *CONTEXT_SETTINGS) or 0
+    if context <= 0:
+        context = _ANY_CONTEXT
+    window = config_setting(config, *_WINDOW_SETTINGS) or 0
+    original = _ORIGINAL_CONTEXT.search(text) if _SWITCHING_ROPE.search(text) else None
+    return ModelShape(
+        vocabulary=config_setting(config, "vocab_size") or _ANY_VOCABULARY,
+        context=context,
+        window=window if _LEAST_WINDOW <= window < context else None,
+        rope_switch=int(original[1]) if original else None,
+        has_experts=bool(_EXPERTS.search(text)),
+        has_16_bits=_is_stored_in_16_bits(folder),
+    )
+
+
+def _is_stored_in_16_bits(folder: Path) -> bool:
+    """Read it from the weights' header, since many a config.json names no type, or another."""
+    with min(folder.glob("model*.safetensors")).open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = file.read(min(length, _MOST_HEADER_BYTES))
+    return bool(re.search(rb'"dtype":\s*"B?F16"', header))
