@@ -14,6 +14,7 @@ _MOST_HEADER_BYTES = 1 << 27
 
 # These settings lie at various depths, and under several names.
 _EXPERTS = re.compile(r'expert\w*":\s*\[?\s*[1-9]')
+_SPARSE_INDEX = re.compile(r'(index_topk|topk_blocks)":\s*[1-9]')
 _SWITCHING_ROPE = re.compile(r'"(longrope|su)"')
 _ORIGINAL_CONTEXT = re.compile(r'"original_max_position_embeddings":\s*([0-9]+)')
 
@@ -26,6 +27,7 @@ class ModelShape:
     rope_switch: int | None
     """The length from which its RoPE changes for the whole text, so that no cache can agree."""
     has_experts: bool
+    has_sparse_index: bool
     has_16_bits: bool
 
 
@@ -43,6 +45,7 @@ def read_shape(folder: Path) -> ModelShape:
         window=window if _LEAST_WINDOW <= window < context else None,
         rope_switch=int(original[1]) if original else None,
         has_experts=bool(_EXPERTS.search(text)),
+        has_sparse_index=bool(_SPARSE_INDEX.search(text)),
         has_16_bits=_is_stored_in_16_bits(folder),
     )
 
