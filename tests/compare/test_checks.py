@@ -145,7 +145,7 @@ def test_with_no_sides_any_fault_fails():
     ("words", "message"),
     [
         (["mlx-lm==0.32.2", "--model", "mini:llama"], "Name HEAD too"),
-        (["--model", "mini:lama"], "llama"),
+        (["--model", "MINI:lama"], "llama"),
         (["--model", "mini:llama", "--check", "speed"], "invalid choice"),
         (["--model", "mini:llama", "--seed", "-1"], "whole number from 0"),
         (["--model", "mini:llama", "--no-timing", "--scenario", "chat"], "times nothing"),

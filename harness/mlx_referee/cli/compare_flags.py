@@ -1,5 +1,6 @@
 """The flags that `referee compare` and `referee compare-workflows` share."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Literal, get_args
 
@@ -15,12 +16,18 @@ def _scenario_name(text: str) -> str:
     return one_of(get_args(_ScenarioName), text.lower())
 
 
+def _model_name(text: str) -> str:
+    """Take `changed` and `mini:` in any letter case."""
+    return re.sub(r"(?i)^(changed$|mini:)", lambda word: word[0].lower(), text)
+
+
 ModelsFlag = Annotated[
     list[str],
     flag(
         "ID_OR_FOLDER",
         "owner/name[@revision] on Hugging Face, a folder, mini:TYPE_OR_MODEL, or changed",
         name="--model",
+        parse=_model_name,
     ),
 ]
 EngineFlag = Annotated[
