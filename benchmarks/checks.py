@@ -46,12 +46,7 @@ SECONDS_ALLOWED = {
 }
 STATUSES = {0: "passed", 1: "failed"}
 NO_MINIATURE = 2
-OF_THE_MODEL = [
-    name
-    for name in names.CHECKS
-    if name not in (names.SAMPLER, names.PENALTIES, *names.TEXT_CHECKS)
-]
-"""The other checks run on stand-ins, and would be the same for every architecture."""
+OF_THE_MODEL = [name for name in names.CHECKS if name not in names.OF_THE_ENGINE]
 
 Item = TypeVar("Item")
 

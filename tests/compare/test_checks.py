@@ -129,11 +129,31 @@ def test_an_accepted_change_is_timed_and_a_crash_in_base_costs_no_other_scenario
     assert result.checks["overall"] == "skipped"
 
 
-def test_changed_takes_a_new_architecture_which_is_held_to_itself(run):
-    port = ("models/newcomer.py", "from .qwen3 import Model, ModelArgs")
-    result = run([], [port], "--check", "decode", model="changed", expect=0)
+def test_changed_holds_a_new_architecture_to_itself_and_names_one_with_no_miniature(run):
+    ports = [("models/newcomer.py", "from .qwen3 import Model, ModelArgs")]
+    ports += [("models/bitnet.py", "# It has no miniature.")]
+    result = run([], ports, "--check", "plain-pass", "decode", model="changed", expect=0)
     assert [model["model"] for model in result.report["models"]] == ["mini:newcomer"]
-    assert result.verdicts["decode"] == "new"
+    assert "Passed: HEAD agrees with itself." in result.stdout
+    assert "Not every architecture that it touches was checked." in result.stdout
+    assert "the change also touches bitnet" in result.stdout
+
+
+def test_quantised_weights_are_tried_and_a_rough_base_is_no_yardstick(run):
+    rougher = (ROUGH_16_BITS[0], ROUGH_16_BITS[1].replace("1.25", "1.6"))
+    no_4_bits = ("utils.py", "nn.quantize = None")
+    result = run([ROUGH_16_BITS], [rougher, no_4_bits], "--check", "decode", "own-type", expect=1)
+    assert (result.verdicts["decode"], result.verdicts["own-type"]) == ("failed", "changed")
+    assert "On a 4-bit miniature" in result.stdout
+
+
+def test_a_model_that_only_head_loads_passes_untimed_unless_base_loads_nothing(run, tiny_model):
+    refuses = "def load_config(path, _sound=load_config):\n    assert {}\n    return _sound(path)"
+    of_this_size = ("utils.py", refuses.format("_sound(path)['vocab_size'] != 512"))
+    result = run([of_this_size], [], "--check", "saved-cache", model=tiny_model, expect=0)
+    assert "timing (BASE cannot load the model)" in result.stdout
+    result = run([("utils.py", refuses.format(False))], [], model=tiny_model, expect=3)
+    assert "Incomplete: BASE could not load the model." in result.stdout
 
 
 def test_with_no_sides_any_fault_fails():

@@ -252,6 +252,14 @@ def test_bisect_finds_a_slowdown_and_steps_over_a_commit_that_cannot_run(run, tm
     assert "main...old" in run("--bisect", sides=("main", "old"), cwd=Path(clone), expect=2).stderr
 
 
+def test_bisect_finds_the_commit_from_which_head_cannot_load(run, tmp_path):
+    clone = tmp_path / "head"
+    codes = ("", "# 1", "raise ImportError", "raise ImportError  # 3")
+    commits = [commit_all(write_library(clone, code)) for code in codes]
+    result = run("--bisect", "--no-timing", "--repo", clone, sides=(commits[0], "main"), expect=1)
+    assert [each["commit"] for each in result.report["bisection"]["suspects"]] == [commits[2]]
+
+
 def test_a_gpu_that_is_not_there_is_a_mistake_in_the_command(run):
     if sys.platform == "darwin":
         pytest.skip("Metal cannot be hidden")

@@ -51,6 +51,7 @@ DIFFERS = {"differs": True}
         (RIGHT, LACKS, {"share_an_engine": False}, "skipped"),
         (LACKS, LACKS, {}, "skipped"),
         (WRONG, RAISES, {}, "fixed"),
+        (WRONG, LACKS, {}, "changed"),
         (WRONG, WRONG, {}, "already broken"),
         (WRONG, WRONG, DIFFERS | {"can_be_accepted": False}, "failed"),
         (WRONG, NEARER, DIFFERS, "already broken"),
@@ -76,7 +77,13 @@ def judged(check, verdict, base, head, model="one"):
 @pytest.mark.parametrize(
     ("other", "case", "verdict"),
     [
-        (("batch", "fixed", WRONG, RAISES), ("batch", "failed", RIGHT, RAISES), "fixed"),
+        (("batch", "fixed", WRONG, RAISES), ("batch", "failed", RIGHT, RAISES), "changed"),
+        (("batch", "fixed", CRASH, RAISES), ("batch", "failed", RIGHT, RAISES), "failed"),
+        (
+            ("decode", "fixed", WRONG, RIGHT),
+            ("batch", "failed", WRONG, replace(WRONG, error=9)),
+            "failed",
+        ),
         (("prefix", "fixed", WRONG, RAISES), ("batch", "failed", RIGHT, RAISES), "failed"),
         (("batch", "already broken", WRONG, WRONG), ("batch", "failed", CRASH, WRONG), "fixed"),
         (("batch", "already broken", WRONG, WRONG), ("batch", "failed", RIGHT, WRONG), "failed"),
@@ -93,6 +100,13 @@ def judged(check, verdict, base, head, model="one"):
 def test_other_cases_excuse_only_what_they_explain(other, case, verdict):
     both = [judged(*other), judged(*case)]
     assert in_the_light_of(both, both[1]).verdict == verdict
+
+
+def test_to_refuse_what_mostly_went_wrong_is_a_fix():
+    cases = [judged("batch", "fixed", WRONG, RAISES)] * 2 + [
+        judged("batch", "failed", RIGHT, RAISES)
+    ]
+    assert in_the_light_of(cases, cases[-1]).verdict == "fixed"
 
 
 def with_findings(*verdicts, **fields):

@@ -69,6 +69,8 @@ class Symptom:
     speedup: float | None = None
     """Over those scenarios. It is None if HEAD is another model."""
     accept_change: bool = False
+    stops_the_run: bool = False
+    """Whether HEAD could not even be checked. A commit that cannot be is then a bad one."""
 
 
 def symptom_of(comparison: Comparison, work: Work) -> Symptom | None:
@@ -77,6 +79,10 @@ def symptom_of(comparison: Comparison, work: Work) -> Symptom | None:
         if shows_it := _work_that_shows_a_fault(model, comparison, work):
             accepts = comparison.accept_change
             return Symptom(model.model, shows_it, comparison.max_slowdown, accept_change=accepts)
+    for model in comparison.models:
+        if model.trouble and model.trouble.side == "candidate":
+            least = replace(work, checks=(), timed=model.trouble.stage == "run", replays=False)
+            return Symptom(model.model, least, comparison.max_slowdown, stops_the_run=True)
     for model in comparison.models:
         rows = [row for row in comparison.results if row.model == model.model and row.speedup]
         slow = [row for row in rows if row.too_slow]
@@ -163,8 +169,12 @@ def try_commit(commit: str, symptom: Symptom, measure: MeasureCommit) -> Bisecti
     while finding == "unclear" and looks < MAX_LOOKS:
         record = measure(commit, symptom.work)
         looks += 1
-        if record is None or (record.trouble and record.trouble.side == "candidate"):
+        if record is None:
             finding = "broken"
+        elif record.trouble and record.trouble.side == "candidate":
+            finding = (
+                "bad" if symptom.stops_the_run and record.trouble.stage != "build" else "broken"
+            )
         elif record.trouble:  # BASE's or the machine's, which says nothing about this commit
             continue
         elif _skips_what_shows_it(record, symptom):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from msgspec import structs
 
-from mlx_referee.compare.checks.names import CHECKS
+from mlx_referee.compare.checks.names import CHECKS, DECODE, PLAIN_PASS
+from mlx_referee.compare.conclusion import findings_that_are
 from mlx_referee.compare.options import DEFAULT_ENGINE, CompareOptions
 from mlx_referee.formats.comparison import MAX_DETAIL, ModelRecord
 from mlx_referee.formats.text import neutralise
@@ -13,10 +14,15 @@ from mlx_referee.formats.text import neutralise
 
 def with_commands(record: ModelRecord, model: str, options: CompareOptions) -> ModelRecord:
     """Give each finding that shows a request the line that runs its check alone."""
+    changed = {each.check for each in findings_that_are(record, "fixed", "changed")}
+    changes = [check for check in (PLAIN_PASS, DECODE) if check in changed]
     findings = []
     for finding in record.findings:
         if finding.request and finding.check in CHECKS:
-            flags = ["--model", model, "--no-timing", "--check", finding.check]
+            checks = [finding.check]
+            if finding.verdict == "already broken":  # a change of the model may be its excuse
+                checks += [check for check in changes if check != finding.check]
+            flags = ["--model", model, "--no-timing", "--check", *checks]
             line = as_line([*_sides_and_engines(options), *flags])
             finding = structs.replace(finding, command=line)
         findings.append(finding)

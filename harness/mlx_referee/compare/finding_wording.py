@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from mlx_referee.compare.checks.names import CHECKS, PLAIN_PASS
+from mlx_referee.compare.checks.names import ARCHITECTURES, CHECKS, PLAIN_PASS
 from mlx_referee.compare.conclusion import failing_findings, findings_that_are
 from mlx_referee.formats.comparison import CheckFinding, CheckVerdict, Comparison, ModelRecord
 
@@ -45,7 +45,17 @@ def pass_clause(comparison: Comparison) -> str:
         return f"HEAD has an accepted change in {changed}"
     if fixed := _checks_that_are(comparison, "fixed"):
         return f"HEAD has fixed {fixed}, and is otherwise the same model"
-    return "HEAD is the same model"
+    plain = {
+        each.verdict
+        for model in comparison.models
+        for each in model.findings
+        if each.check == PLAIN_PASS
+    }
+    return (
+        "HEAD agrees with itself"
+        if "new" in plain and "passed" not in plain
+        else "HEAD is the same model"
+    )
 
 
 def remarks(comparison: Comparison) -> list[str]:
@@ -58,6 +68,10 @@ def remarks(comparison: Comparison) -> list[str]:
         sentences.append(f"HEAD has fixed {fixed}.")
     if broken := _checks_that_are(comparison, "already broken"):
         sentences.append(f"BASE is already broken in {broken}, and so is HEAD.")
+    if new := _checks_that_are(comparison, "new"):
+        sentences.append(f"Part of {new} is new, so BASE had no say in it.")
+    if any(each.check == ARCHITECTURES for model in comparison.models for each in model.findings):
+        sentences.append("Not every architecture that it touches was checked.")
     return sentences
 
 
@@ -104,7 +118,10 @@ def _detail(finding: CheckFinding, comparison: Comparison) -> str:
     if comparison.self_check:
         lines.append(f"It {finding.head}")
     else:
-        lines += [f"BASE {finding.base}", f"HEAD {finding.head}"]
+        by_head = (
+            "does the same" if finding.head == finding.base and not finding.note else finding.head
+        )
+        lines += [f"BASE {finding.base}", f"HEAD {by_head}"]
     lines += [finding.note, _figures(finding, comparison)]
     if finding.verdict == "changed" and not (comparison.accept_change or comparison.self_check):
         lines.append(_HOW_TO_ACCEPT)

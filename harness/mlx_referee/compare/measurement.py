@@ -8,12 +8,13 @@ from msgspec import structs
 
 from mlx_referee.compare.checks import names
 from mlx_referee.compare.checks.case import SideReading
+from mlx_referee.compare.checks.findings import skipped
 from mlx_referee.compare.checks.suite import CheckedModel, open_checks
 from mlx_referee.compare.checks.verdicts import Crash
 from mlx_referee.compare.conclusion import same_model
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.testbed import ModelBench
-from mlx_referee.compare.timing import time_model
+from mlx_referee.compare.timing import base_cannot_generate, time_model
 from mlx_referee.compare.trouble import find_damage, trouble_of
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.comparison import Imported, ModelRecord, Stage
@@ -63,10 +64,22 @@ def _measure(
             _require_a_run(checked)
         except (RunError, OSError) as error:
             return structs.replace(record, trouble=trouble_of(error, stage))
+        if checked.is_new:
+            return _untimed(record, work, "BASE cannot load the model")
+        if base_cannot_generate(checked.judged):
+            return _untimed(record, work, "BASE crashes on the simplest request")
         are_shipped = engines.baseline.shipped and engines.candidate.shipped
         if record.timed or (work.replays and not are_shipped):
             return time_model(model, engines, work, record, checked.judged)
         return record
+
+
+def _untimed(record: ModelRecord, work: Work, reason: str) -> ModelRecord:
+    """A fix passes with nothing to time it against, unless the user named what to time."""
+    if not record.timed:
+        return record
+    findings = (*record.findings, skipped(names.TIMING, reason))
+    return structs.replace(record, findings=findings, timed=bool(work.kinds or work.sweep))
 
 
 def _with_weights(bench: Bench, engine: Engine, out: Path) -> Engine:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
 
 from mlx_referee.compare.checks.examination import attempt
 from mlx_referee.compare.checks.small_tokenizers import VOCABULARY, write_small_tokenizer
@@ -18,6 +20,7 @@ from mlx_referee.measure.runtime import start_worker
 from mlx_referee.models.model_files import has_tokenizer, is_about_weights
 
 _SECONDS = 300
+_4_BITS = {"quantization": {"group_size": 32, "bits": 4}}
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Miniature:
     small: Path
     """It has a small vocabulary, and a tokenizer of ours."""
     with_own_tokenizer: Path | None
+    quantised: Path | None
 
 
 class NoMiniatureError(Exception):
@@ -35,33 +39,25 @@ def make_miniature(
     bench: Bench, model: NamedModel, engines: Sequence[Engine], workshop: Path, seed: int
 ) -> Miniature:
     """The first engine that can makes it. transformers goes first, as all load what it writes."""
-    miniature = Miniature(
-        small=workshop / "miniature",
-        with_own_tokenizer=workshop / "own-tokenizer" if has_tokenizer(model.files) else None,
-    )
     reason = "an engine with a runtime.py has no miniatures"
     for engine in sorted(engines, key=lambda each: each.shipped != "transformers"):
         bench.progress.stage("Making a miniature")
-        crash = attempt(partial(_write, bench, engine, model, miniature, seed))
-        if not isinstance(crash, Crash):
-            _add_tokenizers(model, miniature)
-            return miniature
-        reason = neutralise(crash.detail.rpartition(f"{crash.kind}: ")[2]).strip()
+        folder = Path(mkdtemp(dir=workshop))
+        result = attempt(partial(_write_all, bench, engine, model, folder, seed))
+        if isinstance(result, Miniature):
+            return result
+        if isinstance(result, Crash):
+            reason = neutralise(result.detail.rpartition(f"{result.kind}: ")[2]).strip()
     raise NoMiniatureError(reason)
 
 
-def _write(
-    bench: Bench, engine: Engine, model: NamedModel, miniature: Miniature, seed: int
-) -> None:
-    config = json.loads(model.files["config.json"].read_bytes()) if model.files else None
-    vocabularies: dict[Path, int | None] = {miniature.small: VOCABULARY}
-    if miniature.with_own_tokenizer:
-        vocabularies[miniature.with_own_tokenizer] = None
-    for folder in vocabularies:
-        shutil.rmtree(folder, ignore_errors=True)  # what an earlier engine began
-        folder.mkdir()
-    with start_worker(bench, engine, (), list(vocabularies), role="completions") as worker:
-        for folder, vocabulary in vocabularies.items():
+def _write_all(
+    bench: Bench, engine: Engine, model: NamedModel, folder: Path, seed: int
+) -> Miniature:
+    with start_worker(bench, engine, (), [folder], role="completions") as worker:
+
+        def write(name: str, config: dict[str, Any] | None, vocabulary: int | None) -> Path:
+            (folder / name).mkdir()
             worker.call(
                 "write_miniature",
                 type(None),
@@ -70,14 +66,33 @@ def _write(
                 model_type=str(config.get("model_type")) if config else model.model_type,
                 config=config,
                 vocabulary=vocabulary,
-                out=str(folder),
+                out=str(folder / name),
                 seed=seed,
             )
+            if vocabulary:
+                write_small_tokenizer(folder / name)
+            else:
+                _copy_tokenizer(model, folder / name)
+            return folder / name
+
+        config = _read_config(model.files["config.json"]) if model.files else None
+        small = write("small", config, VOCABULARY)
+        with_own_tokenizer = write("whole", config, None) if has_tokenizer(model.files) else None
+        shrunk = _read_config(small / "config.json")
+        quantised = None
+        if engine.shipped == "mlx-lm" and "quantization" not in shrunk:
+            quantised = attempt(lambda: write("4-bit", shrunk | _4_BITS, VOCABULARY))
+    return Miniature(small, with_own_tokenizer, quantised if isinstance(quantised, Path) else None)
 
 
-def _add_tokenizers(model: NamedModel, miniature: Miniature) -> None:
-    write_small_tokenizer(miniature.small)
-    if miniature.with_own_tokenizer:
-        for name, path in model.files.items():
-            if name != "config.json" and not is_about_weights(name):
-                shutil.copyfile(path, miniature.with_own_tokenizer / name)
+def _read_config(path: Path) -> dict[str, Any]:
+    config: dict[str, Any] = json.loads(path.read_bytes())
+    if "model_type" not in config:
+        raise NoMiniatureError("Its config.json has no model_type. Add one, such as llama.")
+    return config
+
+
+def _copy_tokenizer(model: NamedModel, folder: Path) -> None:
+    for name, path in model.files.items():
+        if name != "config.json" and not is_about_weights(name):
+            shutil.copyfile(path, folder / name)

@@ -31,8 +31,6 @@ class NamedModel:
     revision: str | None = None
     model_type: str = ""
     """It is set only if no file gives it."""
-    left_out: Sequence[str] = ()
-    """Architectures that the diff touches too, but that are not checked."""
 
     @property
     def name(self) -> str:
@@ -48,8 +46,8 @@ def one_line(given: str) -> str:
     return neutralise(" ".join(given.split()))[-MAX_TEXT:]
 
 
-def miniature_of_type(model_type: str, left_out: Sequence[str] = ()) -> NamedModel:
-    return NamedModel(given=MINIATURE_PREFIX + model_type, model_type=model_type, left_out=left_out)
+def miniature_of_type(model_type: str) -> NamedModel:
+    return NamedModel(given=MINIATURE_PREFIX + model_type, model_type=model_type)
 
 
 def fetch_models(given: Sequence[str], progress: Progress, *, with_code: bool) -> list[NamedModel]:

@@ -60,6 +60,8 @@ class Work:
     """The names of the checks to run, if not all."""
     replays: bool = True
     """Whether a runtime.py that is not timed still generates, for the replay to check."""
+    has_stand_ins: bool = True
+    """Whether to run the checks that do not depend on the model. One model's run serves all."""
     shrinks: bool = True
     """Whether to look for the smallest request that fails."""
     seed: int = 0

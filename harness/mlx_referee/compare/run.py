@@ -8,9 +8,8 @@ from pathlib import Path
 from msgspec import structs
 
 from mlx_referee.compare import bisection
-from mlx_referee.compare.changed_architectures import changed_architectures
 from mlx_referee.compare.checks.findings import skipped
-from mlx_referee.compare.checks.names import MINIATURE
+from mlx_referee.compare.checks.names import ARCHITECTURES
 from mlx_referee.compare.command_line import with_commands
 from mlx_referee.compare.conclusion import conclude, looks_too_slow
 from mlx_referee.compare.copies import LeftOut
@@ -18,14 +17,14 @@ from mlx_referee.compare.environments import (
     Recipe,
     engine_imports,
     engine_places,
-    import_path,
     prepare_reference,
     prepare_side,
     read_engine,
 )
 from mlx_referee.compare.measurement import measure_model
 from mlx_referee.compare.miniatures import NoMiniatureError
-from mlx_referee.compare.named_models import NamedModel, miniature_of_type, one_line
+from mlx_referee.compare.model_queue import ModelQueue
+from mlx_referee.compare.named_models import NamedModel, one_line
 from mlx_referee.compare.options import CompareOptions
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.sides import Installed, Ref, Source, read_source
@@ -45,9 +44,6 @@ from mlx_referee.formats.types import COMPARED_SIDES, Side, now
 from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import temporary_folder
-
-MOST_CHANGED = 8
-"""How many architectures `--model changed` takes."""
 
 
 @dataclass(frozen=True)
@@ -119,20 +115,13 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
             _refuse_if_left_out(trouble, left_out)
             return conclude(structs.replace(comparison, trouble=trouble))
 
-        models = _with_changed(testbed.models, options, prepared.engines)
         work = replace(
             options.work, is_self_check=comparison.self_check, share_an_engine=share_an_engine
         )
-        timed_work = work
-        if options.confirms:
-            timed = sum(work.times(model.is_miniature) for model in models)
-            unsettled = partial(looks_too_slow, max_slowdown=options.max_slowdown, models=timed)
-            timed_work = replace(work, goes_on=unsettled)
-        records = []
-        for model in models:
-            record = _measure(model, testbed, prepared, timed_work, options)
+        models = ModelQueue(testbed.models, options.models, prepared.engines)
+        records = _measure_all(models, testbed, prepared, replace(options, work=work))
+        for record in records:
             _refuse_if_left_out(record.trouble, left_out)
-            records.append(with_commands(record, model.given, options))
         comparison = conclude(structs.replace(comparison, models=tuple(records)))
         if not options.bisect:
             return comparison
@@ -142,7 +131,7 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
                 "There is nothing to bisect: HEAD was not shown to be slower or different."
             )
             return comparison
-        model = next(each for each in models if each.name == symptom.model)
+        model = next(each for each in models.all if each.name == symptom.model)
         with testbed.open(model, prepared.builders) as bench:
             found = _bisect(symptom, sides, bench, prepared)
         return structs.replace(comparison, bisection=found)
@@ -168,36 +157,34 @@ def _prepare(
     return _Prepared(Contenders(baseline=base, candidate=head), reference)
 
 
-def _with_changed(
-    models: Sequence[NamedModel], options: CompareOptions, engines: Contenders
-) -> list[NamedModel]:
-    """Put the miniatures of `--model changed` after the others. The last says what is left out."""
-    if CHANGED not in options.models:
-        return list(models)
-    touched = changed_architectures(
-        import_path(engines.baseline),
-        import_path(engines.candidate),
-        engines.candidate.shipped,
-        MOST_CHANGED,
-    )
-    named = {model.given for model in models}
-    types = [each for each in touched.chosen if MINIATURE_PREFIX + each not in named]
-    miniatures = [miniature_of_type(each) for each in types[:-1]]
-    miniatures += [miniature_of_type(each, touched.left_out) for each in types[-1:]]
-    return [*models, *miniatures]
+def _measure_all(
+    models: ModelQueue, testbed: Testbed, prepared: _Prepared, options: CompareOptions
+) -> list[ModelRecord]:
+    work = options.work
+    if options.confirms:
+        timed = sum(work.times(model.is_miniature) for model in models.all)
+        unsettled = partial(looks_too_slow, max_slowdown=options.max_slowdown, models=timed)
+        work = replace(work, goes_on=unsettled)
+    records: list[ModelRecord] = []
+    for model in models.all:
+        try:
+            record = _measure(model, testbed, prepared, work)
+        except NoMiniatureError as error:
+            models.leave_out(model, str(error))
+            continue
+        records.append(with_commands(record, model.given, options))
+        if record.findings:
+            work = replace(work, has_stand_ins=False)
+    if models.left_out and records:
+        finding = skipped(ARCHITECTURES, f"the change also touches {', '.join(models.left_out)}")
+        records[-1] = structs.replace(records[-1], findings=(*records[-1].findings, finding))
+    return records
 
 
-def _measure(
-    model: NamedModel, testbed: Testbed, prepared: _Prepared, work: Work, options: CompareOptions
-) -> ModelRecord:
+def _measure(model: NamedModel, testbed: Testbed, prepared: _Prepared, work: Work) -> ModelRecord:
     try:
         with testbed.open(model, prepared.builders) as bench:
             return measure_model(bench, prepared.engines, prepared.reference, work)
-    except NoMiniatureError as error:
-        if model.given in options.models:
-            raise UsageError(f"--model {model.name}: no miniature can be made. {error}") from None
-        findings = (skipped(MINIATURE, str(error)),)
-        return structs.replace(testbed.record_of(model), timed=False, findings=findings)
     except (RunError, OSError) as error:
         return structs.replace(testbed.record_of(model), trouble=trouble_of(error, "load"))
 

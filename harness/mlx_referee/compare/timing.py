@@ -7,13 +7,14 @@ from msgspec import structs
 
 from mlx_referee.compare.checks import names
 from mlx_referee.compare.checks.case import SideReading
-from mlx_referee.compare.checks.verdicts import Crash, JudgedCase
+from mlx_referee.compare.checks.verdicts import Crash, JudgedCase, SideResult
 from mlx_referee.compare.conclusion import failing_findings
 from mlx_referee.compare.first_look import Look, look_at_both
 from mlx_referee.compare.plan import MOST_ROUNDS, Work, filling_its_time, make_plan
 from mlx_referee.compare.replay_checks import check_fidelity
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.trouble import trouble_of
+from mlx_referee.completions import Declined
 from mlx_referee.errors import RunError
 from mlx_referee.formats.comparison import OVERALL, Check, CheckFinding, ModelRecord
 from mlx_referee.formats.scenarios import Scenario, ScenarioKind
@@ -94,17 +95,23 @@ def _with_lost_scenarios(record: ModelRecord, looks: Mapping[Side, Look]) -> Mod
     return structs.replace(record, findings=(*findings, *record.findings))
 
 
+def base_cannot_generate(judged: Sequence[JudgedCase]) -> bool:
+    return "chat" in _crashes_in(judged, "baseline")
+
+
 def _crashes_in(judged: Sequence[JudgedCase], side: Side) -> list[ScenarioKind]:
-    """Name the kinds of scenario that a side could not do on the model itself.
+    """Name the kinds of scenario whose simplest case a side could not do.
 
     Left in, one of them would cost all the others their timings.
     """
-    on_the_model = [each for each in judged if each.case.subject.folder is None] or judged
-    crashed = set()
-    for each in on_the_model:
-        result = each.base if side == "baseline" else each.head
-        if isinstance(result, Crash) or getattr(result, "raised", False):
-            crashed.add(each.case.check)
+    simplest: dict[str, SideResult] = {}
+    for each in judged:  # the model's own cases come before its miniature's
+        simplest.setdefault(each.case.check, each.base if side == "baseline" else each.head)
+    crashed = {
+        check
+        for check, result in simplest.items()
+        if isinstance(result, Crash) or (isinstance(result, Declined) and result.raised)
+    }
     return [kind for kind, check in _CHECK_OF.items() if crashed & {check, names.DECODE}]
 
 

@@ -1,7 +1,7 @@
 """Chooses which cases also run on the user's own model, by what they would cost. Pure."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from mlx_referee.compare.checks import names
@@ -10,8 +10,6 @@ from mlx_referee.models.sizes import ModelSize
 
 SECONDS_BESIDE_A_MINIATURE = 30
 SECONDS_ALONE = 150
-_ESSENTIAL = (names.PLAIN_PASS, names.DECODE, names.BATCH, names.PREFIX)
-"""The first case of each of these runs on the model, whatever it costs."""
 _WITHOUT_BLAS = 20
 """How much slower a CPU's prefill is in 16 bits, or with quantised weights."""
 _CPU_ATTENTION_SECONDS = 5e-9
@@ -44,9 +42,16 @@ def within(seconds: float, cases: Sequence[AnyCase], costs: CaseCosts) -> list[A
         ranks[case] = seen[case.check]
         seen[case.check] += 1
     chosen = set()
-    for case in sorted(cases, key=lambda each: (ranks[each], each.check not in _ESSENTIAL)):
+    for case in sorted(cases, key=lambda each: (ranks[each], each.check not in names.ESSENTIAL)):
         cost = costs.seconds(case)
-        if cost <= seconds or (ranks[case] == 0 and case.check in _ESSENTIAL):
+        if cost <= seconds or (ranks[case] == 0 and case.check in names.ESSENTIAL):
             chosen.add(case)
             seconds -= cost
     return [case for case in cases if case in chosen]
+
+
+def first_of_each(checks: Collection[str], cases: Sequence[AnyCase]) -> list[AnyCase]:
+    firsts: dict[str, AnyCase] = {}
+    for case in cases:
+        firsts.setdefault(case.check, case)
+    return [case for check, case in firsts.items() if check in checks]

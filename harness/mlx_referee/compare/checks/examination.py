@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
@@ -28,6 +29,9 @@ T = TypeVar("T")
 SHRINKING_SECONDS = 4
 ALL_SHRINKING_SECONDS = 20
 """How long one fault, and all of a model's, are searched for a smaller request."""
+_MOST_STRIKES = 3
+_GIVEN_UP = Declined("earlier cases hung, or killed the worker")
+_TRACEBACK = "Traceback (most recent call last):"
 _EXCEPTION = re.compile(r"^([\w.]+)(?::|$)", re.MULTILINE)
 _OF_THE_MACHINE = (Code.TIMEOUT, Code.MEMORY_LIMIT)
 """If both sides end in one of these, the machine is the likelier cause."""
@@ -63,9 +67,12 @@ def attempt(work: Callable[[], T]) -> T | Declined | Crash:
     except RunError as error:
         if error.exit is not Exit.FAILED or tells_of_a_full_disk(error.detail):
             raise
-        _, _, traceback = error.detail.rpartition("Traceback (most recent call last):")
-        exception = _EXCEPTION.search(traceback) if error.code is Code.CRASHED else None
-        return Crash(kind=exception[1] if exception else error.code, detail=error.detail)
+        _, found, traceback = error.detail.rpartition(_TRACEBACK)
+        exception = _EXCEPTION.search(traceback) if found and error.code is Code.CRASHED else None
+        if exception is None:
+            return Crash(kind=error.code, detail=error.detail)
+        # What the worker printed is left out, since most of it is from earlier cases.
+        return Crash(kind=exception[1], detail=found + traceback)
 
 
 class Examination:
@@ -101,15 +108,16 @@ class Examination:
         return judged
 
     def _observe_all(self, side: CheckedSide, cases: Sequence[CheckCase[Any]]) -> list[Any]:
-        """A case that hangs or kills the worker stands for the rest of its check on that model."""
+        """Once a check has hung on a model, or has often killed the worker, it is given up."""
         results = []
-        fatal: dict[object, Any] = {}
+        strikes = Counter[object]()
         for case in cases:
-            lost_workers = side.lost_workers
             group = (case.check, case.subject)
-            results.append(fatal.get(group) or _observe(case, side))
-            if side.lost_workers > lost_workers and side is self._sides.head:
-                fatal[group] = results[-1]
+            lost_workers = side.lost_workers
+            result = _GIVEN_UP if strikes[group] >= _MOST_STRIKES else _observe(case, side)
+            has_hung = isinstance(result, Crash) and result.kind == Code.TIMEOUT
+            strikes[group] += _MOST_STRIKES if has_hung else side.lost_workers - lost_workers
+            results.append(result)
             if side is self._sides.head:
                 self._progress.advance(1)
         return results
@@ -131,13 +139,15 @@ class Examination:
         return min(others, key=lambda each: each.verdict in ("failed", "changed"), default=judged)
 
     def _judge(self, case: CheckCase[Any], by_base: Any, by_head: Any) -> JudgedCase:
+        if by_head is _GIVEN_UP:
+            return JudgedCase(case=case, verdict="skipped", base=by_base, head=by_head)
         base_seen = None if isinstance(by_base, Declined | Crash) else by_base
         head_seen = None if isinstance(by_head, Declined | Crash) else by_head
         readings = case.arbitrate(base_seen, head_seen, self._sides)
         base = readings.base or by_base
         head = readings.head or by_head
         if all(isinstance(each, Crash) and each.kind in _OF_THE_MACHINE for each in (base, head)):
-            raise RunError(Code.BASELINE_FAILED, f"{base.kind}: {base.detail}")  # type: ignore[union-attr]
+            raise RunError(Code.BASELINE_FAILED, f"{by_base.kind}: {by_base.detail}")
         both_answered = readings.base is not None and readings.head is not None
         difference = case.difference(base_seen, head_seen) if both_answered else ""
         terms = CaseTerms(

@@ -15,10 +15,10 @@ from mlx_referee.compare.checks.precision import CoarseCacheCase, PrecisionCase
 from mlx_referee.compare.checks.reuse import ReuseCase
 from mlx_referee.completions import EngineSetup
 
-CAP_IN_16_BITS = 0.25
-CAP_WITH_8_BITS = 0.25
-CAP_WITH_4_BITS = 2.5
-"""No honest error that was measured comes near these. A larger one in BASE is no yardstick."""
+CAPS = {None: 0.25, 8: 0.25, 4: 2.5}
+"""By a cache's bits, or None for 16-bit weights. A larger error in BASE is no yardstick."""
+MINIATURE_CAPS = {None: 0.06, 8: 0.04, 4: 1.0}
+"""A miniature's weights are scaled, so its honest errors are known better."""
 _USUAL_SPAN = 24
 _GROWTH_STEP = 256
 """Caches grow in steps of this many tokens, or of a multiple."""
@@ -223,7 +223,7 @@ class ModelCases:
     def _quantised_caches(self) -> Iterator[ExchangeCase[Any]]:
         def with_8_bits(*rounds: Round, **setup: Any) -> ExchangeCase[Any]:
             exchange = self._exchange(*rounds, scripted=True, kv_bits=8, **(_KV | setup))
-            return self._precision(PrecisionCase, self._subject, exchange, CAP_WITH_8_BITS)
+            return self._precision(PrecisionCase, self._subject, exchange)
 
         yield with_8_bits((Ask("A", 30, 24),), prefill_step=8)
         yield with_8_bits((Ask("A", _GROWTH_STEP - 3, 24),), prefill_step=100)
@@ -233,7 +233,7 @@ class ModelCases:
         )
         from_12 = _KV | {"quantized_kv_start": 12}
         coarse = self._exchange((Ask("A", 6, 32),), scripted=True, kv_bits=4, **from_12)
-        yield self._precision(CoarseCacheCase, self._subject, coarse, CAP_WITH_4_BITS)
+        yield self._precision(CoarseCacheCase, self._subject, coarse)
 
     def _own_type(self) -> Iterator[ExchangeCase[Any]]:
         if not self._shape.has_16_bits:
@@ -248,7 +248,7 @@ class ModelCases:
             self._exchange(uneven, scripted=True, batched=True),
         )
         for exchange in exchanges:
-            yield self._precision(PrecisionCase, own, exchange, CAP_IN_16_BITS)
+            yield self._precision(PrecisionCase, own, exchange)
 
     def _memory(self) -> Iterator[AnyCase]:
         asks = tuple(Ask(name, 6 + number, 2) for number, name in enumerate("ABCD"))
@@ -267,14 +267,16 @@ class ModelCases:
         return kind(check=check, subject=self._subject, exchange=exchange, has_ties=has_ties)
 
     def _precision(
-        self, kind: type[PrecisionCase], subject: CheckSubject, exchange: Exchange, cap: float
+        self, kind: type[PrecisionCase], subject: CheckSubject, exchange: Exchange
     ) -> PrecisionCase:
+        is_well_known = subject.folder is not None and not self._shape.has_sparse_index
+        caps = MINIATURE_CAPS if is_well_known else CAPS
         check = names.QUANTISED_CACHE if exchange.setup.kv_bits else names.OWN_TYPE
         return kind(
             check=check,
             subject=subject,
             exchange=exchange,
-            cap=cap,
+            cap=caps[exchange.setup.kv_bits],
             has_ties=True,
             picks_keys=self._shape.has_sparse_index,
         )

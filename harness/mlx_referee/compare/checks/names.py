@@ -37,6 +37,10 @@ CHECKS = {
     "command": "the engine's command line",
     MEMORY: "memory over many requests",
 }
+ESSENTIAL = (PLAIN_PASS, DECODE, BATCH, PREFIX)
+"""The first case of each of these runs on every model, whatever it costs."""
+OF_THE_ENGINE = (SAMPLER, PENALTIES, *TEXT_CHECKS)
+"""These run on stand-ins, and do not depend on a model's architecture."""
 OF_A_RUNTIME = (PLAIN_PASS, DECODE, LONG_PROMPT, BATCH, PREFIX, SAMPLER)
 """Those that the members of a user's runtime.py allow."""
 
@@ -44,3 +48,4 @@ OF_A_RUNTIME = (PLAIN_PASS, DECODE, LONG_PROMPT, BATCH, PREFIX, SAMPLER)
 MINIATURE = "miniature"
 REFERENCE = "reference"
 ARCHITECTURES = "architectures"
+TIMING = "timing"

@@ -20,6 +20,7 @@ _RANDOM_IDS = 8
 _PREFILLED = 4
 _FIRST_LOOK = 64
 """A long text is decoded whole only if HEAD agrees with BASE's decoding of so many tokens."""
+_UNJUDGED = SideReading(right=None, account="runs it, and nothing says what is right")
 
 Rows = Sequence[PlainRow]
 
@@ -44,7 +45,7 @@ class PlainPassCase(CheckCase[Rows]):
     def read(self, seen: Rows, base: Rows | None, head: Rows | None) -> SideReading:
         """With nobody to say otherwise, BASE is right."""
         if base is None:
-            return SideReading(right=None, account="runs it, and nothing says what is right")
+            return _UNJUDGED
         if seen is base:
             return SideReading(right=True, account=f"ends with {_ending(seen)}")
         return self._held_to(base, "BASE", seen)
@@ -55,6 +56,9 @@ class PlainPassCase(CheckCase[Rows]):
                 base=self._held_to(truth, "the reference", base) if base else None,
                 head=self._held_to(truth, "the reference", head) if head else None,
             )
+        if sides.head is sides.base:
+            reading = _UNJUDGED if head else None
+            return Readings(base=reading, head=reading)
         if base and head and self.difference(base, head) and self._base_decodes_as_head(sides):
             return Readings(
                 base=SideReading(False, "differs from what it decodes, one token at a time"),

@@ -16,7 +16,7 @@ from mlx_referee.compare.checks.paths import (
     length_fault,
     run_and_check,
 )
-from mlx_referee.completions import EngineSetup
+from mlx_referee.completions import DeclinedError, EngineSetup
 
 ROOM = 2.0
 """HEAD's median error may be this many times the yardstick."""
@@ -26,6 +26,7 @@ LEAST_ROOM = 1.3
 """If BASE is just within the limit, HEAD may still be this many times as far off."""
 NO_EFFECT = 1 / 6
 """A cache with less than this share of BASE's error has more bits than were asked for."""
+_UNROUNDED = EXACT / 20
 _SHORT = Ask("short", tokens=20, writes=32)
 
 
@@ -51,6 +52,8 @@ class PrecisionCase(ExchangeCase[RoundedReplies]):
 
     def observe(self, side: CheckedSide) -> RoundedReplies:
         short = run_and_check(self._short_exchange(), side, self)
+        if self.exchange.setup.kv_bits and _median_error(short) <= _UNROUNDED:
+            raise DeclinedError("quantising its cache has no effect")
         return RoundedReplies(run_and_check(self.exchange, side, self), _median_error(short))
 
     def read(

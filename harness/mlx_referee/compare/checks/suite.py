@@ -11,8 +11,9 @@ from tempfile import mkdtemp
 from mlx_referee.compare.checks import budget, names
 from mlx_referee.compare.checks.behaviour.cases import behaviour_cases
 from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides, CheckSubject
-from mlx_referee.compare.checks.examination import Examination, attempt, on_both
+from mlx_referee.compare.checks.examination import Examination
 from mlx_referee.compare.checks.findings import findings_from, skipped
+from mlx_referee.compare.checks.loading import SubjectLoader
 from mlx_referee.compare.checks.model_cases import AnyCase, ModelCases, eviction_cases
 from mlx_referee.compare.checks.model_shape import read_shape
 from mlx_referee.compare.checks.own_sampler import OwnSamplerCase
@@ -20,64 +21,70 @@ from mlx_referee.compare.checks.penalties import penalty_cases
 from mlx_referee.compare.checks.samplers import sampler_cases
 from mlx_referee.compare.checks.stand_ins import WIDTH
 from mlx_referee.compare.checks.token_table import write_token_table
-from mlx_referee.compare.checks.verdicts import Crash, JudgedCase
+from mlx_referee.compare.checks.verdicts import JudgedCase
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.testbed import ModelBench
-from mlx_referee.compare.trouble import refuse_untrusted_code
 from mlx_referee.completions import EngineTraits
-from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.comparison import CheckFinding, CheckVerdict
 from mlx_referee.formats.types import Side
 from mlx_referee.isolation.caps import usable_cores
 from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.measure.origin import Import
-from mlx_referee.measure.reference import refuse_unless_float32
 
 THE_MODEL = CheckSubject("the model", None)
 _USUAL_PREFILL_STEP = 2048
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CheckedModel:
     judged: Sequence[JudgedCase]
     findings: Sequence[CheckFinding]
     imports: dict[Side, list[Import]]
+    is_new: bool
+    """Whether only HEAD can load it."""
 
 
 class ModelChecks:
     """`load` raises RunError for a side that cannot load the model. Then call `run`."""
 
     def __init__(
-        self, model: ModelBench, sides: CheckedSides, engines: Contenders, work: Work
+        self, model: ModelBench, sides: CheckedSides, are_shipped: bool, work: Work, folder: Path
     ) -> None:
+        """`folder` is for the stand-ins."""
         self._model = model
         self._sides = sides
         self._work = work
-        self._are_shipped = bool(engines.baseline.shipped and engines.candidate.shipped)
-        self._missing: list[CheckFinding] = []
+        self._folder = folder
+        self._are_shipped = are_shipped
+        self._stand_in = write_token_table(folder / "token-table") if are_shipped else None
+        self._loader = SubjectLoader(sides, self._stand_in)
+        self._missing = self._loader.missing
         self._cases: list[AnyCase] = []
-        title = "the miniature" if model.named.is_miniature else "its miniature"
-        miniature = model.miniature
-        self._miniature = CheckSubject(title, miniature.small) if miniature else None
-        self._own_tokenizer = None if model.named.is_miniature else THE_MODEL
-        if miniature and miniature.with_own_tokenizer:
-            self._own_tokenizer = CheckSubject(
-                "the model's tokenizer", miniature.with_own_tokenizer
-            )
+        self._named = THE_MODEL
+        if model.miniature and model.named.is_miniature:
+            self._named = CheckSubject("the miniature", model.miniature.small)
 
-    def load(self, stand_ins: Path) -> None:
+    def load(self) -> None:
         """Meanwhile, work out our own answers for the checks of text."""
-        model = self._model
-        model.bench.progress.stage("Loading both sides")
+        bench = self._model.bench
+        bench.progress.stage("Loading both sides")
+        own_tokenizer = self._with_own_tokenizer()
         with ThreadPoolExecutor(1) as pool:
             of_text = None
-            if self._are_shipped and self._is_asked(*names.TEXT_CHECKS):
-                of_text = pool.submit(behaviour_cases, model.bench, stand_ins, self._own_tokenizer)
-            on_the_model = [] if model.named.is_miniature else self._load_the_model()
-            on_the_miniature = self._load_the_miniature()
-            cases = [*self._affordable(on_the_model, on_the_miniature), *on_the_miniature]
-            cases += self._on_stand_ins(stand_ins)
-            cases += self._with_a_tokenizer_that_loads(of_text.result()) if of_text else []
+            has_a_tokenizer_to_try = own_tokenizer or self._work.has_stand_ins
+            if self._are_shipped and has_a_tokenizer_to_try and self._is_asked(*names.TEXT_CHECKS):
+                of_text = pool.submit(behaviour_cases, bench, self._folder, own_tokenizer)
+            cases = self._on_the_model() + self._on_the_quantised_miniature() + self._on_stand_ins()
+            cases += of_text.result() if of_text else []
+        if (
+            of_text
+            and own_tokenizer
+            and own_tokenizer.folder
+            and not self._loader.try_too(own_tokenizer)
+        ):
+            cases = [case for case in cases if case.subject != own_tokenizer]
+        if not self._work.has_stand_ins:
+            cases = [case for case in cases if not case.subject.is_stand_in]
         self._cases = [case for case in cases if self._is_asked(case.check)]
 
     def run(self) -> CheckedModel:
@@ -85,81 +92,62 @@ class ModelChecks:
         judged = examination.judge_all(self._cases)
         findings = findings_from(judged, self._sides, examination.smallest)
         checked = {finding.check for finding in findings}
-        unchecked = [
+        findings += [
             skipped(name, self._why_not(name)) for name in names.CHECKS if name not in checked
         ]
-        if left_out := self._model.named.left_out:
-            touched = f"the change also touches {', '.join(left_out)}"
-            self._missing.append(skipped(names.ARCHITECTURES, touched))
-        imports: dict[Side, list[Import]] = {
-            "baseline": self._sides.base.imports,
-            "candidate": self._sides.head.imports,
-        }
-        return CheckedModel(judged, [*findings, *unchecked, *self._missing], imports)
+        return CheckedModel(
+            judged=judged,
+            findings=findings + self._missing,
+            imports={"baseline": self._sides.base.imports, "candidate": self._sides.head.imports},
+            is_new=self._named in self._loader.only_head_loads,
+        )
 
     def _is_asked(self, *checks: str) -> bool:
-        return self._work.checks is None or not set(checks).isdisjoint(self._work.checks)
+        """The replay of timed text has to know whether the plain pass has changed."""
+        asked = self._work.checks
+        if asked and self._work.times(self._model.named.is_miniature):
+            asked = [*asked, names.PLAIN_PASS]
+        return asked is None or not set(checks).isdisjoint(asked)
 
     def _shrunk_verdicts(self) -> Collection[CheckVerdict]:
         if self._sides.head is self._sides.base:
             return ["already broken"]
         return ["failed", "changed"] if self._work.shrinks else []
 
-    def _load_the_model(self) -> list[AnyCase]:
-        base, head = on_both(self._sides, lambda side: attempt(lambda: side.traits(THE_MODEL)))
-        for result, code in ((base, Code.BASELINE_FAILED), (head, Code.CRASHED)):
-            if isinstance(result, Crash):
-                refuse_untrusted_code(result.detail)
-                raise RunError(code, result.detail)
-        assert isinstance(base, EngineTraits)
-        assert isinstance(head, EngineTraits)
-        if base.float_type:
-            refuse_unless_float32(base.float_type)
-        if head.float_type not in ("float32", ""):
-            self._sides.head.decline(None, f"it computes in {head.float_type}, and not in float32")
-        self._load_the_reference(THE_MODEL)
-        return self._cases_on(THE_MODEL, [base, head])
+    def _with_own_tokenizer(self) -> CheckSubject | None:
+        miniature = self._model.miniature
+        if miniature and miniature.with_own_tokenizer:
+            return CheckSubject("the model's tokenizer", miniature.with_own_tokenizer)
+        return THE_MODEL if self._named is THE_MODEL else None
 
-    def _load_the_miniature(self) -> list[AnyCase]:
-        subject = self._miniature
-        if subject is None:
-            if self._are_shipped:
-                self._missing.append(skipped(names.MINIATURE, self._model.why_no_miniature))
-            return []
-        base, head = on_both(self._sides, lambda side: attempt(lambda: side.traits(subject)))
-        is_named = self._model.named.is_miniature
-        if isinstance(base, Crash) and isinstance(head, Crash):
-            if is_named:
-                raise RunError(Code.BASELINE_FAILED, base.detail)
-            self._missing.append(skipped(names.MINIATURE, "neither side loads it"))
-            self._miniature = None
-            return []
-        if isinstance(head, Crash) and is_named:
-            raise RunError(Code.CRASHED, head.detail)
-        if isinstance(base, Crash):  # the architecture is new
-            for each in (subject, self._own_tokenizer):
-                if each and each.folder:
-                    self._sides.base.decline(each.folder, "it cannot load this model")
-        self._load_the_reference(subject)
-        return self._cases_on(
-            subject, [each for each in (base, head) if isinstance(each, EngineTraits)]
-        )
+    def _on_the_model(self) -> list[AnyCase]:
+        """Give the cases of what the user named. A real model has its miniature's beside them."""
+        cases = self._cases_on(self._named, self._loader.require(self._named))
+        if self._named is not THE_MODEL:
+            return cases
+        on_the_miniature: list[AnyCase] = []
+        if miniature := self._model.miniature:
+            subject = CheckSubject("its miniature", miniature.small)
+            on_the_miniature = self._cases_on(subject, self._loader.try_too(subject))
+        elif self._are_shipped:
+            self._missing.append(skipped(names.MINIATURE, self._model.why_no_miniature))
+        return self._affordable(cases, on_the_miniature) + on_the_miniature
 
-    def _load_the_reference(self, subject: CheckSubject) -> None:
-        reference = self._sides.reference
-        if reference is None or not self._is_asked(names.PLAIN_PASS):
-            return
-        result = attempt(lambda: reference.traits(subject))
-        if isinstance(result, EngineTraits):
-            refuse_unless_float32(result.float_type)
-        elif isinstance(result, Crash):
-            reference.decline(subject.folder, "it cannot load this model")
-            cause = result.detail.strip().rpartition("\n")[2]
-            self._missing.append(
-                skipped(names.REFERENCE, f"it cannot load {subject.title}: {cause}")
-            )
+    def _on_the_quantised_miniature(self) -> list[AnyCase]:
+        """Most users load quantised weights. The first case of a few checks shows if they can."""
+        miniature = self._model.miniature
+        if not (miniature and miniature.quantised and self._is_asked(*names.ESSENTIAL)):
+            return []
+        subject = CheckSubject("a 4-bit miniature", miniature.quantised)
+        cases = self._cases_on(subject, self._loader.try_too(subject))
+        return budget.first_of_each(names.ESSENTIAL, cases)
 
     def _cases_on(self, subject: CheckSubject, traits: Sequence[EngineTraits]) -> list[AnyCase]:
+        """`traits` are those of the sides that loaded it."""
+        if not traits:
+            return []
+        if self._is_asked(names.PLAIN_PASS):
+            self._loader.load_on_the_reference(subject)
         bench = self._model.bench
         shape = read_shape(subject.folder or bench.model_folder)
         if not self._are_shipped:  # a runtime.py has been promised no longer a request
@@ -184,10 +172,10 @@ class ModelChecks:
                     self._missing.append(skipped(check, "cases that would take too long here"))
         return chosen
 
-    def _on_stand_ins(self, folder: Path) -> list[AnyCase]:
-        if not self._are_shipped:
+    def _on_stand_ins(self) -> list[AnyCase]:
+        stand_in = self._stand_in
+        if stand_in is None:
             return [OwnSamplerCase(check=names.SAMPLER, subject=THE_MODEL)]
-        stand_in = write_token_table(folder / "token-table")
         seed = self._work.seed
         return [
             *sampler_cases(stand_in),
@@ -195,17 +183,13 @@ class ModelChecks:
             *eviction_cases(stand_in, WIDTH, seed),
         ]
 
-    def _with_a_tokenizer_that_loads(self, cases: list[AnyCase]) -> list[AnyCase]:
-        """If no side loads the miniature, the model's tokenizer has nothing to run on."""
-        if self._miniature or self._own_tokenizer is THE_MODEL:
-            return cases
-        return [case for case in cases if case.subject != self._own_tokenizer]
-
     def _why_not(self, check: str) -> str:
         if not self._is_asked(check):
             return "not asked for"
         if not self._are_shipped and check not in names.OF_A_RUNTIME:
             return "a runtime.py has no member for it"
+        if check in names.OF_THE_ENGINE and not self._work.has_stand_ins:
+            return "they do not depend on the model, and ran with an earlier one"
         if check == names.OWN_TYPE:
             return "the model is stored in float32, or is too slow here in 16 bits"
         return "the model cannot hold its requests, or they would take too long here"
@@ -234,6 +218,7 @@ def open_checks(
             share_an_engine=work.share_an_engine,
             fit_together=together,
         )
-        checks = ModelChecks(model, sides, engines, work)
-        checks.load(stand_ins)
+        are_shipped = bool(engines.baseline.shipped and engines.candidate.shipped)
+        checks = ModelChecks(model, sides, are_shipped, work, stand_ins)
+        checks.load()
         yield checks

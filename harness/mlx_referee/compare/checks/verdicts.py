@@ -11,6 +11,8 @@ from mlx_referee.formats.comparison import CheckVerdict
 
 NEARER = 0.5
 """With at most this share of BASE's error, HEAD is clearly nearer the truth."""
+WORSE = 4
+"""Where the models differ, HEAD may have up to this many times the error of a broken BASE."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,10 @@ class Crash:
     kind: str
     """The exception's class, or how the worker ended."""
     detail: str
+
+    @property
+    def last_line(self) -> str:
+        return self.detail.strip().rpartition("\n")[2]
 
 
 SideResult = SideReading | Declined | Crash
@@ -76,7 +82,8 @@ def in_the_light_of(all_judged: Sequence[JudgedCase], judged: JudgedCase) -> Jud
 
 def _changes_the_model(judged: JudgedCase) -> bool:
     if judged.case.check == PLAIN_PASS:
-        return judged.verdict in ("changed", "fixed")
+        is_nearer = judged.verdict == "already broken" and bool(judged.note)
+        return judged.verdict in ("changed", "fixed") or is_nearer
     return judged.case.check == DECODE and judged.verdict == "fixed"
 
 
@@ -85,16 +92,19 @@ def _if_the_models_differ(judged: JudgedCase, base: SideReading, head: SideReadi
     note = "the sides are not the same model, so BASE is no yardstick"
     if head.right is not False:
         return replace(judged, verdict="skipped", note=note)
-    return replace(judged, verdict="already broken", note="") if base.right is False else judged
+    if base.right is False and base.error and head.error and head.error <= WORSE * base.error:
+        return replace(judged, verdict="already broken", note="")
+    return judged
 
 
 def _if_a_side_raised(judged: JudgedCase, of_its_check: Sequence[JudgedCase]) -> JudgedCase:
     if isinstance(judged.head, Declined):
-        # To refuse what went wrong, HEAD has to refuse it also where it happened to go right.
-        is_a_fix = any(
-            each.head == judged.head and each.verdict == "fixed" for each in of_its_check
-        )
-        return replace(judged, verdict="fixed") if is_a_fix else judged
+        # To refuse what mostly went wrong, HEAD has to refuse it also where it went right.
+        refused = [each.base for each in of_its_check if each.head == judged.head]
+        wrong = sum(isinstance(each, SideReading) and each.right is False for each in refused)
+        if not (judged.head.raised and wrong):
+            return judged
+        return replace(judged, verdict="fixed" if 2 * wrong > len(refused) else "changed")
     broken = [each.head for each in of_its_check if each.verdict == "already broken"]
     if isinstance(judged.head, Crash) or not any(isinstance(each, SideReading) for each in broken):
         return judged
@@ -105,9 +115,9 @@ def _if_a_side_raised(judged: JudgedCase, of_its_check: Sequence[JudgedCase]) ->
 def _if_head_declines(base: SideResult, head: Declined, terms: CaseTerms) -> CheckVerdict:
     if isinstance(base, Declined) or not terms.share_an_engine:
         return "skipped"
-    if isinstance(base, Crash) or base.right is False:
-        return "fixed"  # a refusal is better than a wrong answer
-    return "failed" if head.raised else "changed"
+    if not head.raised:
+        return "changed"
+    return "fixed" if isinstance(base, Crash) or base.right is False else "failed"
 
 
 def _if_head_is_wrong(base: SideResult, head: SideReading, terms: CaseTerms) -> CheckVerdict:

@@ -27,7 +27,7 @@ from mlx_referee.worker.engines.mlx_lm_completions.prefixes import Prefixes, Reu
 from mlx_referee.worker.engines.mlx_lm_completions.replies import ReplyReader, prompt_of
 
 _LOOPS = ("generate", "utils")
-_NO_KV_BITS = re.compile("not support|divisible by the quantization group size")
+_NO_KV_BITS = re.compile("not support|by the quantization group size|No implementation for")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Streams:
                 yield self._whole(index, request)
             else:
                 yield from self._stream(index, request)
-        except (ValueError, NotImplementedError) as error:
+        except (ValueError, RuntimeError) as error:
             if self._is_beyond_its_cache(error):
                 raise DeclinedError(str(error), raised=True) from None
             raise
@@ -150,7 +150,7 @@ class Streams:
             return isinstance(error, NotImplementedError) or bool(_NO_KV_BITS.search(str(error)))
         cache = find("make_prompt_cache", "models.cache")(self.model)
         can_trim = find("can_trim_prompt_cache", "models.cache")
-        return self.setup.draft_tokens > 0 and not can_trim(cache)
+        return isinstance(error, ValueError) and self.setup.draft_tokens > 0 and not can_trim(cache)
 
 
 def _recording(model: Any, fed: list[mx.array]) -> Any:
