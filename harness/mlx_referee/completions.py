@@ -74,6 +74,8 @@ class CompletionRequest(Settings, frozen=True, kw_only=True):
     """In a batch, how many of the engine's steps pass before it is sent."""
     leaves_after: int | None = None
     """After how many of its tokens it is cancelled."""
+    withdrawn_at: int | None = None
+    """In a batch, the step before which it is cancelled, while it waits or is prefilled."""
     checkpoint_at: int | None = None
     """In a batch, the length of a prefix of the prompt that is cached on its own."""
 

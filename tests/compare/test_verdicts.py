@@ -8,7 +8,7 @@ from msgspec import structs
 
 from mlx_referee.compare.checks.case import SideReading
 from mlx_referee.compare.checks.checked_side import CheckSubject
-from mlx_referee.compare.checks.own_sampler import OwnSamplerCase
+from mlx_referee.compare.checks.paths import PathCase
 from mlx_referee.compare.checks.verdicts import (
     CaseTerms,
     Crash,
@@ -70,7 +70,7 @@ def test_the_table(base, head, terms, verdict):
 
 
 def judged(check, verdict, base, head, model="one"):
-    case = OwnSamplerCase(check=check, subject=CheckSubject("a model", Path(model)))
+    case = PathCase(check=check, subject=CheckSubject("a model", Path(model)), exchange=None)
     return JudgedCase(case=case, verdict=verdict, base=base, head=head)
 
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -131,12 +132,23 @@ class Examination:
         is_suspect = judged.verdict == "changed" or any(each.right is False for each in readings)
         if not is_suspect:
             return judged
+        if judged.note and all(each.right is False for each in readings) and self._varies(judged):
+            return replace(
+                judged, verdict="already broken", note="BASE does not even repeat itself."
+            )
         others = []
         for case in judged.case.repeats():
             others.append(self._try(case))
             if others[-1].verdict == judged.verdict:
                 return judged
         return min(others, key=lambda each: each.verdict in ("failed", "changed"), default=judged)
+
+    def _varies(self, judged: JudgedCase) -> bool:
+        """Say whether BASE's fault differs from run to run, so that HEAD cannot match it."""
+        again = self._try(judged.case).base
+        if not (isinstance(again, SideReading) and isinstance(judged.base, SideReading)):
+            return False
+        return abs((again.error or 0) - (judged.base.error or 0)) > (judged.base.limit or 0)
 
     def _judge(self, case: CheckCase[Any], by_base: Any, by_head: Any) -> JudgedCase:
         if by_head is _GIVEN_UP:

@@ -25,6 +25,7 @@ class Ask:
     """How many tokens are cut from the end of that request's prompt and reply."""
     joins_after: int = 0
     leaves_after: int | None = None
+    withdrawn_at: int | None = None
     checkpoint_at: int | None = None
     reuses: Literal["all", "nothing"] | None = None
     """What it must find in the cache of the request that it follows, if that is certain."""
@@ -114,6 +115,7 @@ class Exchange:
             logprobs=True,
             joins_after=ask.joins_after,
             leaves_after=ask.leaves_after,
+            withdrawn_at=ask.withdrawn_at,
             checkpoint_at=ask.checkpoint_at,
         )
 
@@ -132,6 +134,8 @@ class Exchange:
             parts.append(f"joins after step {ask.joins_after}")
         if ask.leaves_after:
             parts.append(f"cancelled after {ask.leaves_after}")
+        if ask.withdrawn_at:
+            parts.append(f"cancelled before step {ask.withdrawn_at + 1}")
         if ask.checkpoint_at:
             parts.append(f"its first {ask.checkpoint_at} are cached on their own")
         return "; ".join(parts)

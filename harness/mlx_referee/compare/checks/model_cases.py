@@ -109,6 +109,14 @@ class ModelCases:
             Ask("D", 2, 6, joins_after=3),
             prefill_step=4,
         )
+        yield batch(
+            Ask("A", 18, 4, withdrawn_at=2),
+            Ask("B", 14, 4),
+            Ask("C", 5, 4, withdrawn_at=1),
+            Ask("D", 7, 4),
+            prefill_batch_size=2,
+            prefill_step=4,
+        )
         yield batch(Ask("A", 13, 4), Ask("B", 9, 4, joins_after=1), prefill_step=4)
         yield batch(
             *(Ask(name, 3 + 4 * number, 7 - number) for number, name in enumerate("ABCDE")),
@@ -205,6 +213,7 @@ class ModelCases:
         yield self._path(names.BOUNDED_CACHE, (Ask("A", 9, 11),), max_kv_size=20)
         yield forgetting((Ask("A", 9, 36),))
         yield forgetting((Ask("A", 45, 8),), prefill_step=8)
+        yield forgetting((Ask("A", 9, 24), Ask("B", 15, 12)), batched=True)
         yield forgetting((Ask("A", 9, 20),), (Ask("B", 5, 8, follows="A"),), prefix_cache="file")
 
     def _speculation(self) -> Iterator[ExchangeCase[Any]]:

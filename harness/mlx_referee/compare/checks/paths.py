@@ -69,7 +69,7 @@ class PathCase(ExchangeCase[CheckedReplies]):
     ) -> SideReading:
         if fault := length_fault(seen.replies):
             return SideReading(right=False, account=fault)
-        worst = max(each.error for each in seen.errors)
+        worst = max((each.error for each in seen.errors), default=0.0)
         over = [each for each in seen.errors if each.error > self.limit]
         account = over[0].describe() if over else "agrees with its plain pass"
         return SideReading(right=not over, account=account, error=worst, limit=self.limit)
@@ -94,6 +94,8 @@ class UnansweredCase(ExchangeCase[Replies]):
 
 def length_fault(replies: Replies) -> str:
     for name, reply in replies.items():
+        if reply.request.withdrawn_at:  # how far it had got is the engine's choice
+            continue
         wanted = reply.request.leaves_after or reply.request.max_tokens
         if len(reply.pieces) != wanted:
             return f"writes {len(reply.pieces)} tokens for {name}, and not {wanted}"

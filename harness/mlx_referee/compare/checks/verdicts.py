@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mlx_referee.compare.checks.case import CheckCase, SideReading
-from mlx_referee.compare.checks.names import DECODE, PLAIN_PASS
+from mlx_referee.compare.checks.names import BATCH, DECODE, OWN_TYPE, PLAIN_PASS
 from mlx_referee.completions import Declined
 from mlx_referee.formats.comparison import CheckVerdict
 
@@ -75,9 +75,11 @@ def in_the_light_of(all_judged: Sequence[JudgedCase], judged: JudgedCase) -> Jud
         if judged.case.check == PLAIN_PASS or not any(map(_changes_the_model, on_the_model)):
             return judged
         return _if_the_models_differ(judged, judged.base, judged.head)
-    return _if_a_side_raised(
-        judged, [each for each in on_the_model if each.case.check == judged.case.check]
-    )
+    if isinstance(judged.head, Declined):
+        return _if_head_refuses(judged, judged.head, on_the_model)
+    if isinstance(judged.head, SideReading):
+        return _if_only_head_answers(judged, on_the_model)
+    return judged
 
 
 def _changes_the_model(judged: JudgedCase) -> bool:
@@ -97,16 +99,27 @@ def _if_the_models_differ(judged: JudgedCase, base: SideReading, head: SideReadi
     return judged
 
 
-def _if_a_side_raised(judged: JudgedCase, of_its_check: Sequence[JudgedCase]) -> JudgedCase:
-    if isinstance(judged.head, Declined):
-        # To refuse what mostly went wrong, HEAD has to refuse it also where it went right.
-        refused = [each.base for each in of_its_check if each.head == judged.head]
-        wrong = sum(isinstance(each, SideReading) and each.right is False for each in refused)
-        if not (judged.head.raised and wrong):
-            return judged
-        return replace(judged, verdict="fixed" if 2 * wrong > len(refused) else "changed")
-    broken = [each.head for each in of_its_check if each.verdict == "already broken"]
-    if isinstance(judged.head, Crash) or not any(isinstance(each, SideReading) for each in broken):
+def _if_head_refuses(
+    judged: JudgedCase, refusal: Declined, others: Sequence[JudgedCase]
+) -> JudgedCase:
+    """To refuse what mostly went wrong, HEAD has to refuse it also where it went right."""
+    paths = [each for each in others if not each.case.CAN_BE_ACCEPTED]
+    by_base = [each.base for each in paths if each.head == refusal]
+    wrong = sum(isinstance(each, SideReading) and each.right is False for each in by_base)
+    if not (refusal.raised and wrong):
+        return judged
+    return replace(judged, verdict="fixed" if 2 * wrong > len(by_base) else "changed")
+
+
+def _if_only_head_answers(judged: JudgedCase, others: Sequence[JudgedCase]) -> JudgedCase:
+    """HEAD is wrong where BASE raised. That may be a fault that both show elsewhere."""
+    checks = {judged.case.check}
+    if judged.case.check == OWN_TYPE:  # it takes these paths too
+        checks |= {DECODE, BATCH}
+    broken = [
+        each for each in others if each.case.check in checks and each.verdict == "already broken"
+    ]
+    if not any(isinstance(each.head, SideReading) for each in broken):
         return judged
     verdict: CheckVerdict = "fixed" if isinstance(judged.base, Crash) else "already broken"
     return replace(judged, verdict=verdict, note="HEAD now gets as far as a fault that both have.")

@@ -124,6 +124,7 @@ class Batch:
             ]
             if joining:
                 self._insert(batcher, joining)
+            yield from self._withdraw(batcher, step)
             if not self._rows and step >= last_to_join:
                 break
             responses = self._step(batcher) if self._rows else []
@@ -178,6 +179,13 @@ class Batch:
         uids = insert(prompts, [row.request.max_tokens for row in rows], **options)
         self._rows.update(zip(uids, rows, strict=True))
 
+    def _withdraw(self, batcher: Any, step: int) -> Iterator[Ending]:
+        for uid, row in list(self._rows.items()):
+            if row.request.withdrawn_at == step:
+                _cancel(batcher, uid)
+                del self._rows[uid]
+                yield Ending(request=row.index, reason="cancelled")
+
     def _step(self, batcher: Any) -> Any:
         """Later releases also report on prompts, and pause at the end of each segment."""
         result = batcher.next()
@@ -210,9 +218,7 @@ class Batch:
             self._prefixes.keep(held, cache() if callable(cache) else cache)
         leaves = len(row.written) == row.request.leaves_after
         if reason is None and (leaves or row.reader.is_stopped):
-            if not hasattr(batcher, "remove"):
-                raise DeclinedError("it cannot cancel a request")
-            batcher.remove([response.uid])
+            _cancel(batcher, response.uid)
             reason = "cancelled"
         if reason:
             del self._rows[response.uid]
@@ -222,6 +228,12 @@ class Batch:
                 cached_tokens=row.cached_tokens,
                 **row.reader.ending(),
             )
+
+
+def _cancel(batcher: Any, uid: int) -> None:
+    if not hasattr(batcher, "remove"):
+        raise DeclinedError("it cannot cancel a request")
+    batcher.remove([uid])
 
 
 def _segments(row: _Row) -> list[list[int]]:

@@ -62,7 +62,7 @@ class Streams:
         responses = require("stream_generate", *_LOOPS)(
             model,
             self.tokenizer,
-            prompt[reused.tokens :],
+            [0] * len(prompt) if self.setup.embeds_prompt else prompt[reused.tokens :],
             prompt_cache=reused.cache,
             **self._options(request),
         )

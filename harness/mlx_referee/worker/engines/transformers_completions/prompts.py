@@ -20,6 +20,8 @@ def encode_request(
 ) -> EncodedRequest:
     if request.checkpoint_at:
         raise DeclinedError("it does not cache a part of a prompt on its own")
+    if request.withdrawn_at:
+        raise DeclinedError("it cannot be made to cancel a request at a given step")
     if request.parses and not getattr(tokenizer, "response_template", None):
         raise DeclinedError("its tokenizer has no response template")
     end_tokens = set(request.extra_end_tokens)
