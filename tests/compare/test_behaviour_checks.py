@@ -151,7 +151,7 @@ def compared(tmp_path, monkeypatch):
     code.mkdir()
     shutil.copy(PACKAGE / "worker/engines/mlx_lm_runtime.py", code / "runtime.py")
     bench = bench_for(own)
-    cases = behaviour_cases(bench, own.parent, CheckSubject(OWN, own))
+    cases = behaviour_cases(bench, own.parent, CheckSubject(OWN, own), every_format=True)
     base = Engine("baseline", code, own)
     head = replace(base, side="candidate", packages=(planted_copy(tmp_path / "head"),))
     sides = CheckedSides(
@@ -203,7 +203,7 @@ def test_a_tokenizer_that_cannot_be_loaded_leaves_the_stand_ins(tmp_path, caplog
     own = tmp_path / "own"
     write_table_model(own, story_table())
     (own / "tokenizer.json").write_text("{")
-    cases = behaviour_cases(bench_for(own), tmp_path, CheckSubject(OWN, own))
+    cases = behaviour_cases(bench_for(own), tmp_path, CheckSubject(OWN, own), every_format=True)
     assert cases
     assert OWN not in {case.subject.title for case in cases}
     assert "Text is checked only on stand-ins" in caplog.text

@@ -156,6 +156,26 @@ def test_a_model_that_only_head_loads_passes_untimed_unless_base_loads_nothing(r
     assert "Incomplete: BASE could not load the model." in result.stdout
 
 
+@pytest.mark.parametrize(("is_a_type", "verdict"), [(True, "changed"), (False, "skipped")])
+def test_other_models_tool_formats_count_only_for_a_type(run, tiny_model, is_a_type, verdict):
+    renames = (
+        "tool_parsers/json_tools.py",
+        "parse_tool_call = lambda *_: dict(name='f', arguments={})",
+    )
+    model = "mini:llama" if is_a_type else tiny_model
+    result = run(
+        [],
+        [renames],
+        "--no-timing",
+        "--check",
+        "tool-calls",
+        "saved-cache",
+        model=model,
+        expect=int(is_a_type),
+    )
+    assert result.verdicts["tool-calls"] == verdict
+
+
 def test_with_no_sides_any_fault_fails():
     result = referee("compare", "--model", "mini:gemma3_text", "--check", "speculation", expect=1)
     assert "Failed: the installed engine has a fault in speculation." in result.stdout

@@ -173,7 +173,7 @@ def _measure_all(
             models.leave_out(model, str(error))
             continue
         records.append(with_commands(record, model.given, options))
-        if record.findings:
+        if record.findings and model.model_type:  # only such a one has tried every tool format
             work = replace(work, has_stand_ins=False)
     if models.left_out and records:
         finding = skipped(ARCHITECTURES, f"the change also touches {', '.join(models.left_out)}")

@@ -14,7 +14,8 @@ QUANTISED_CACHE = "quantised-cache"
 SAMPLER = "sampler"
 PENALTIES = "penalties"
 MEMORY = "memory"
-TEXT_CHECKS = ("prompt", "text", "stopping", "tool-calls", "command")
+TOOL_CALLS = "tool-calls"
+TEXT_CHECKS = ("prompt", "text", "stopping", TOOL_CALLS, "command")
 
 CHECKS = {
     PLAIN_PASS: "the model's logits",
@@ -33,7 +34,7 @@ CHECKS = {
     "prompt": "the tokens of a text or a chat",
     "text": "streamed text",
     "stopping": "end tokens, stop strings and the length limit",
-    "tool-calls": "parsed tool calls and reasoning",
+    TOOL_CALLS: "parsed tool calls and reasoning",
     "command": "the engine's command line",
     MEMORY: "memory over many requests",
 }

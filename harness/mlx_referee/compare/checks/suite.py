@@ -73,7 +73,13 @@ class ModelChecks:
             of_text = None
             has_a_tokenizer_to_try = own_tokenizer or self._work.has_stand_ins
             if self._are_shipped and has_a_tokenizer_to_try and self._is_asked(*names.TEXT_CHECKS):
-                of_text = pool.submit(behaviour_cases, bench, self._folder, own_tokenizer)
+                of_text = pool.submit(
+                    behaviour_cases,
+                    bench,
+                    self._folder,
+                    own_tokenizer,
+                    every_format=not own_tokenizer,
+                )
             cases = self._on_the_model() + self._on_the_quantised_miniature() + self._on_stand_ins()
             cases += of_text.result() if of_text else []
         if (
@@ -190,6 +196,8 @@ class ModelChecks:
             return "a runtime.py has no member for it"
         if check in names.OF_THE_ENGINE and not self._work.has_stand_ins:
             return "they do not depend on the model, and ran with an earlier one"
+        if check == names.TOOL_CALLS:
+            return "its template writes no calls; a miniature of a type tries every format"
         if check == names.OWN_TYPE:
             return "the model is stored in float32, or is too slow here in 16 bits"
         return "the model cannot hold its requests, or they would take too long here"

@@ -35,15 +35,21 @@ _log = logging.getLogger(__name__)
 
 
 def behaviour_cases(
-    bench: Bench, workshop: Path, own_tokenizer: CheckSubject | None
+    bench: Bench, workshop: Path, own_tokenizer: CheckSubject | None, *, every_format: bool
 ) -> list[CheckCase[Any]]:
-    """`own_tokenizer` has the tokenizer, template and end tokens of the bench's model."""
+    """`own_tokenizer` has the tokenizer, template and end tokens of the bench's model.
+
+    `every_format` adds the tool formats and templates that belong to particular other models.
+    """
     mounts = [workshop, *bench.model_mounts] if own_tokenizer else [workshop]
     with bench.launcher.trusted("answers", mounts) as worker:
         cases: list[CheckCase[Any]] = []
         if own_tokenizer:
             cases += _own_cases(bench, worker, own_tokenizer)
-        cases += _stand_in_cases(StandInWriter(workshop, worker))
+        writer = StandInWriter(workshop, worker)
+        cases += _stand_in_cases(writer)
+        if every_format:
+            cases += _cases_of_every_format(writer)
         return cases
 
 
@@ -70,6 +76,9 @@ def _stand_in_cases(writer: StandInWriter) -> Iterator[ReplyCase]:
         yield going_on_case(model)
     yield from hard_stop_string_cases(byte_level)
     yield from command_cases(byte_level)
+
+
+def _cases_of_every_format(writer: StandInWriter) -> Iterator[ReplyCase]:
     for name, form in tool_formats().items():
         yield from format_cases(write_format(writer, name, form), form)
     yield from conversation_cases(_with_template_in_code(writer))

@@ -27,7 +27,8 @@ _CUT_CALL = "a call that the limit cuts"
 _OPEN_IN_ALL = "an indented string"
 """Few formats say whether the spaces around a value belong to it."""
 _ONE_CALL = CallSample((WEATHER_CALL,))
-_FOR_OWN_TEMPLATE = ("two calls", "lists and objects", "newlines and non-ASCII")
+_FOR_OWN_TEMPLATE = [about for about in CALL_SAMPLES if about != "no arguments"]
+"""A call with no arguments crashes some parsers."""
 _THOUGHT = "One small step"
 _ANSWER = "we walk down"
 _USUAL_THINKING = ("<think>", "</think>")
