@@ -190,7 +190,7 @@ def test_the_release_is_right_and_each_plant_is_shown_in_one_request(compared):
 
     calls = [each for each in compared.judged if each.case.check == "tool-calls"]
     blamed = {each.case.subject.title.split()[-1] for each in calls if each.verdict != "passed"}
-    assert blamed == {"qwen3_coder", "kimi_k2"}
+    assert blamed == {"kimi_k2", "qwen3_coder", "qwen3_coder_escaped"}
 
 
 def test_every_tool_parser_of_mlx_lm_has_a_format():

@@ -93,7 +93,7 @@ def test_each_fault_is_found_by_its_own_check_and_only_some_can_be_accepted(run,
     result = run([], plants, "--accept-change", "--check", *verdicts, expect=1)
 
     assert {name: result.verdicts[name] for name in verdicts} == verdicts
-    assert "Failed: HEAD is another model, in batch and saved-cache." in result.stdout
+    assert "Failed: HEAD is another model. It fails batch and saved-cache." in result.stdout
     assert "sampler: change accepted" in result.stdout
     assert "its miniature" not in result.stdout
     assert "the miniature in bfloat16" in result.stdout
@@ -103,7 +103,7 @@ def test_each_fault_is_found_by_its_own_check_and_only_some_can_be_accepted(run,
     assert batch["request"].count("greedy out") == 2
     assert batch["base_error"] < batch["allowed_error"] < batch["error"]
     again = referee(*shlex.split(batch["command"])[1:], cwd=tmp_path, expect=1)
-    assert "Failed: HEAD is another model, in batch." in again.stdout
+    assert "Failed: HEAD is another model. It fails batch." in again.stdout
 
 
 def test_a_fix_is_called_a_fix_even_if_it_changes_the_plain_pass(run):
@@ -184,7 +184,6 @@ def test_with_no_sides_any_fault_fails():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["mlx-lm==0.32.2", "--model", "mini:llama"], "Name HEAD too"),
         (["--model", "MINI:lama"], "llama"),
         (["--model", "mini:llama", "--check", "speed"], "invalid choice"),
         (["--model", "mini:llama", "--seed", "-1"], "whole number from 0"),

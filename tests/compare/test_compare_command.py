@@ -149,7 +149,7 @@ def test_with_no_timing_a_runtime_is_checked_and_replayed(run, tmp_path):
 def test_a_scenario_that_only_head_lacks_fails(run, tmp_path):
     write_engine(tmp_path / "engine", "Runtime.lacks = getattr(bigram, 'LACKS', [])")
     write_library(tmp_path / "head", "LACKS = ['long']")
-    assert "Failed: HEAD is another model, in long-prompt." in run(expect=1).stdout
+    assert "Failed: HEAD is another model. It fails long-prompt." in run(expect=1).stdout
 
 
 def test_two_sides_that_crash_alike_on_every_request_do_not_pass(run, tmp_path):

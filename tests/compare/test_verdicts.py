@@ -84,7 +84,11 @@ def judged(check, verdict, base, head, model="one"):
             ("batch", "failed", WRONG, replace(WRONG, error=9)),
             "failed",
         ),
-        (("prefix", "fixed", WRONG, RAISES), ("batch", "failed", RIGHT, RAISES), "failed"),
+        (
+            ("prefix", "fixed", WRONG, Declined("other", raised=True)),
+            ("batch", "failed", RIGHT, RAISES),
+            "failed",
+        ),
         (("batch", "already broken", WRONG, WRONG), ("batch", "failed", CRASH, WRONG), "fixed"),
         (("batch", "already broken", WRONG, WRONG), ("batch", "failed", RIGHT, WRONG), "failed"),
         (("batch", "already broken", WRONG, WRONG), ("batch", "failed", WRONG, WRONG), "failed"),
@@ -123,7 +127,7 @@ def with_findings(*verdicts, **fields):
         (["passed", "skipped"], {}, True, "Passed: HEAD is the same model. Nothing was timed."),
         (["skipped"], {}, None, "Incomplete: a model could not be checked."),
         (["fixed"], {}, True, "Passed: HEAD has fixed decode, and is otherwise the same model."),
-        (["passed", "changed"], {}, False, "Failed: HEAD is another model, in batch."),
+        (["passed", "changed"], {}, False, "Failed: HEAD is another model. It fails batch."),
         (
             ["changed"],
             {"accept_change": True},
@@ -134,7 +138,7 @@ def with_findings(*verdicts, **fields):
             ["changed", "failed"],
             {"accept_change": True},
             False,
-            "Failed: HEAD is another model, in batch.",
+            "Failed: HEAD is another model. It fails batch.",
         ),
         (
             ["passed", "already broken"],

@@ -102,7 +102,7 @@ def compare(
     if out:  # first, so that no mistake in the command leaves an earlier verdict there
         prepare_folder(out, with_plot=bool(sweep))
     if base is not None and head is None:
-        raise UsageError("Name HEAD too. Or name no side, to check what is installed.")
+        raise UsageError("HEAD is missing. See `referee compare --help`.")
     if no_timing and (scenarios or sweep):
         raise UsageError("--no-timing times nothing. Leave out --scenario and --sweep, or it.")
     work = Work(

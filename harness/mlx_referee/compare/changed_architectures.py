@@ -26,7 +26,7 @@ _SCALED_ROPE = ("llama", "gpt_oss", "phi3", "internlm2", "gemma3_text", "gemma4_
 
 # The users of a part that between them reach most of it.
 VARIED_USERS = {
-    "models/rope_utils": _SCALED_ROPE,
+    "models/rope_utils": (*_SCALED_ROPE, "deepseek_v3"),  # it names its kind under the older key
     "models/switch_layers": ("qwen3_moe", "gpt_oss", "nemotron_h"),
     "models/ssm": ("mamba2", "falcon_h1", "plamo2"),
     "models/gated_delta": ("qwen3_5", "qwen3_next", "kimi_linear"),

@@ -35,7 +35,7 @@ def fault_sentence(comparison: Comparison) -> str:
     failing = [
         each for model in models for each in failing_findings(model, comparison.accept_change)
     ]
-    return f"HEAD is another model, in {_listed(failing)}." if failing else ""
+    return f"HEAD is another model. It fails {_listed(failing)}." if failing else ""
 
 
 def pass_clause(comparison: Comparison) -> str:
