@@ -21,6 +21,9 @@ class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Return those that are not at their defaults."""
         return dict(to_builtins(self))
 
+    def describe(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.given().items())
+
 
 class SamplerSettings(Settings, frozen=True, kw_only=True):
     """How a token is chosen. A context size of None is the engine's own."""

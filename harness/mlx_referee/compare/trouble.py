@@ -28,8 +28,13 @@ def trouble_of(error: RunError | OSError, stage: Stage) -> Trouble:
         detail = f"{error.code}: {error.detail}"
     else:
         detail = f"{error.code.meaning} {error.detail}\n{error.code.remedy}"
-    detail = re.sub(r"\b(baseline|submission)/", "engine/", detail.removeprefix("crashed: "))
+    detail = with_engine_paths(detail.removeprefix("crashed: "))
     return Trouble(side=side, stage=stage, detail=neutralise(detail, MAX_DETAIL))
+
+
+def with_engine_paths(detail: str) -> str:
+    """Call a side's code engine/ in a traceback, since a comparison has no submission."""
+    return re.sub(r"\b(baseline|submission)/", "engine/", detail)
 
 
 def refuse_untrusted_code(detail: str) -> None:

@@ -49,12 +49,6 @@ def refuse_unless_float32(found: str) -> None:
         raise UsageError(_NOT_FLOAT32.format(found=found))
 
 
-def require_float32(bench: Bench, reference: Engine) -> None:
-    """Load it only to have it refused now, and not after long work."""
-    with load_reference(bench, reference):
-        pass
-
-
 def with_room_for_float32(limits: Limits) -> Limits:
     return structs.replace(
         limits,

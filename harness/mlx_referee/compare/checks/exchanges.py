@@ -69,8 +69,8 @@ class Exchange:
 
     def describe(self) -> str:
         lines = []
-        if settings := self.setup.given():
-            lines.append(", ".join(f"{name}={value}" for name, value in settings.items()))
+        if settings := self.setup.describe():
+            lines.append(settings)
         for number, asks in enumerate(self.rounds):
             lines += [("Then " if number else "") + self._describe(ask) for ask in asks]
         return "\n".join(lines)

@@ -11,6 +11,7 @@ from mlx_referee.compare.checks.case import SideReading
 from mlx_referee.compare.checks.checked_side import CheckedSides, CheckSubject
 from mlx_referee.compare.checks.names import CHECKS
 from mlx_referee.compare.checks.verdicts import Crash, JudgedCase, SideResult
+from mlx_referee.compare.trouble import with_engine_paths
 from mlx_referee.completions import Declined
 from mlx_referee.formats.comparison import MAX_SUBJECTS, CheckFinding, CheckVerdict
 from mlx_referee.formats.text import neutralise
@@ -111,7 +112,7 @@ def _account(result: SideResult) -> str:
     if isinstance(result, Declined):
         return _cut(f"{'raises' if result.raised else 'cannot do it'}: {result.reason}")
     if isinstance(result, Crash):
-        detail = re.sub(r"\b(baseline|submission)/", "engine/", result.detail)
+        detail = with_engine_paths(result.detail)
         if len(detail) > _MOST_CHARACTERS:
             detail = "..." + detail[-_MOST_CHARACTERS:]
         return f"crashes:\n{neutralise(detail).strip()}"

@@ -34,7 +34,7 @@ class PenaltyCase(CheckCase[PenalisedReplies]):
     """If not, it is the engine's choice whether a penalty sees this prompt. Seeing it is best."""
 
     def describe(self) -> str:
-        lines = [", ".join(f"{name}={value}" for name, value in self.setup.given().items())]
+        lines = [self.setup.describe()]
         for name, request in self._named(request for each in self.rounds for request in each):
             lines.append(
                 f"{name}: the tokens {list(request.tokens)}; {request.max_tokens} greedy out;"

@@ -51,10 +51,10 @@ class PrecisionCase(ExchangeCase[RoundedReplies]):
     """Whether a sparse index picks the keys. In a long request, rounding then picks others."""
 
     def observe(self, side: CheckedSide) -> RoundedReplies:
-        short = run_and_check(self._short_exchange(), side, self)
-        if self.exchange.setup.kv_bits and _median_error(short) <= _UNROUNDED:
+        short_error = _median_error(run_and_check(self._short_exchange(), side, self))
+        if self.exchange.setup.kv_bits and short_error <= _UNROUNDED:
             raise DeclinedError("quantising its cache has no effect")
-        return RoundedReplies(run_and_check(self.exchange, side, self), _median_error(short))
+        return RoundedReplies(run_and_check(self.exchange, side, self), short_error)
 
     def read(
         self, seen: RoundedReplies, base: RoundedReplies | None, head: RoundedReplies | None

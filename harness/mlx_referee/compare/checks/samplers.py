@@ -96,7 +96,7 @@ class SamplerCase(CheckCase[list[Drawn]]):
 
 
 def describe_settings(settings: SamplerSettings) -> str:
-    return ", ".join(f"{name}={value}" for name, value in settings.given().items()) or "no settings"
+    return settings.describe() or "no settings"
 
 
 def _warm(**settings: object) -> SamplerSettings:
