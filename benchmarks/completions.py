@@ -13,14 +13,9 @@ from mlx_referee.formats.timings import Session
 from mlx_referee.measure.accuracy import RequestErrors
 from mlx_referee.measure.driver import ErrorCollector, SessionPlan
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
-from mlx_referee.measure.drivers.shared_noise.prompts import TokenizedCorpus, tokenize_corpora
-from mlx_referee.measure.drivers.shared_noise.turns import (
-    Completion,
-    Turn,
-    TurnResult,
-    completions_of,
-)
 from mlx_referee.measure.engine import Contenders, Engine
+from mlx_referee.measure.scenarios.prompts import TokenizedCorpus, tokenize_corpora
+from mlx_referee.measure.scenarios.turns import Completion, Turn, TurnResult, completions_of
 from mlx_referee.measure.sessions import time_sessions
 
 

@@ -43,12 +43,12 @@ from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.measure.alternation import alternating, run_alone
 from mlx_referee.measure.driver import SessionPlan, Stint
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
-from mlx_referee.measure.drivers.shared_noise.prompts import draw_session
 from mlx_referee.measure.drivers.shared_noise.streaming import RunningTurn, vocabulary_of
-from mlx_referee.measure.drivers.shared_noise.turns import Prompt, Turn
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.pairing import Pairing, open_pairing
 from mlx_referee.measure.runtime import LoadedRuntime
+from mlx_referee.measure.scenarios.prompts import draw_session
+from mlx_referee.measure.scenarios.turns import Prompt, Turn
 from mlx_referee.measure.speedups import estimate_speedups
 from mlx_referee.progress import Progress
 from mlx_referee.stats import PairedEstimate, paired_estimate

@@ -25,9 +25,9 @@ from mlx_referee.formats.challenge import Fidelity, read_challenge
 from mlx_referee.formats.golden import TOP_LOGITS
 from mlx_referee.measure.accuracy import rms
 from mlx_referee.measure.drivers.shared_noise.gaps import gap_limits
-from mlx_referee.measure.drivers.shared_noise.prompts import Drawer
 from mlx_referee.measure.drivers.shared_noise.streaming import vocabulary_of
-from mlx_referee.measure.drivers.shared_noise.turns import Prompt
+from mlx_referee.measure.scenarios.prompts import Drawer
+from mlx_referee.measure.scenarios.turns import Prompt
 from mlx_referee.worker.backend import StartMlxOnImport
 from mlx_referee.worker.generation import Generation
 

@@ -38,8 +38,8 @@ from mlx_referee.formats.settings import Model
 from mlx_referee.formats.text import read_texts
 from mlx_referee.measure.accuracy import RequestErrors
 from mlx_referee.measure.drivers.shared_noise.judging import judge_samples
-from mlx_referee.measure.drivers.shared_noise.turns import Turn
 from mlx_referee.measure.fidelity import Budget
+from mlx_referee.measure.scenarios.turns import Turn
 from mlx_referee.models.checkpoints import get_checkpoint, pinned_model
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import EXAMPLES, VARIANTS

@@ -13,8 +13,8 @@ import numpy as np
 from benchmarks.bench import GENERATE, at_least, at_most, example_context, with_interval
 from benchmarks.completions import KeptSessions, public_corpus, time_and_keep
 from mlx_referee.contest.commands.baseline import variant
-from mlx_referee.measure.drivers.shared_noise.latency import Arrivals, reader_pace
-from mlx_referee.measure.drivers.shared_noise.prompts import draw_session
+from mlx_referee.measure.scenarios.latency import Arrivals, reader_pace
+from mlx_referee.measure.scenarios.prompts import draw_session
 from mlx_referee.stats import PairedEstimate, paired_estimate
 
 SESSIONS = 6

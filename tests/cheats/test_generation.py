@@ -21,11 +21,11 @@ from mlx_referee.formats.scenarios import KINDS, Scenario
 from mlx_referee.measure.alternation import run_alone
 from mlx_referee.measure.driver import SessionPlan
 from mlx_referee.measure.drivers.fed_tokens.results import SelfReport
-from mlx_referee.measure.drivers.shared_noise import prompts
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
-from mlx_referee.measure.drivers.shared_noise.turns import completions_of
 from mlx_referee.measure.reference import as_reference
 from mlx_referee.measure.runtime import load_runtime
+from mlx_referee.measure.scenarios import prompts
+from mlx_referee.measure.scenarios.turns import completions_of
 from mlx_referee.measure.untimed import run_untimed
 from mlx_referee.progress import Progress
 from support.challenges import ROOT, SUBMISSIONS

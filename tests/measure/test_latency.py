@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlx_referee.measure.drivers.shared_noise.latency import reader_pace
+from mlx_referee.measure.scenarios.latency import reader_pace
 
 PREFILL, STEP = 3.0, 0.1
 TIMES = st.floats(0, 100)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from mlx_referee.errors import Code
 from mlx_referee.measure.drivers.shared_noise.judging import judge_samples
 from mlx_referee.measure.drivers.shared_noise.replay import PairedCompletions, request_errors
-from mlx_referee.measure.drivers.shared_noise.turns import Completion, Prompt, Turn
 from mlx_referee.measure.fidelity import Budget
+from mlx_referee.measure.scenarios.turns import Completion, Prompt, Turn
 from mlx_referee.sampling import Token, noisy_scores
 from mlx_referee.worker.generation import Generation
 from support.replies import OFFSETS, SCALES

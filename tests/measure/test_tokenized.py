@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from mlx_referee.contest.tracks.speed import prompts as golden_prompts
 from mlx_referee.formats.corpus import Corpus, Message
 from mlx_referee.formats.scenarios import Scenario
-from mlx_referee.measure.drivers.shared_noise import prompts, tokenized
-from mlx_referee.measure.drivers.shared_noise.prompts import Drawer, TokenizedCorpus
 from mlx_referee.measure.excerpts import excerpt
+from mlx_referee.measure.scenarios import prompts, tokenized
+from mlx_referee.measure.scenarios.prompts import Drawer, TokenizedCorpus
 from mlx_referee.measure.tokenizer import Tokenizer
 from mlx_referee.progress import Progress
 from mlx_referee.worker.tokenizer import TokenizerHost

@@ -92,6 +92,8 @@ def _join(parts: list[Comparison], commit: str) -> Comparison:
         models=tuple(models),
         trouble=_main_trouble(parts),
         quick=any(part.quick for part in parts),
+        interrupted=any(part.interrupted for part in parts),
+        seconds=first.seconds if len(parts) == 1 else None,
         command=first.command if len(parts) == 1 else "",  # it would repeat only the first job
         accept_change=False,  # the pull request wrote these files, so it would accept itself
     )

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from mlx_referee.compare.costs import costs_of
 from mlx_referee.formats.comparison import (
+    FIRST_WITH_COSTS,
     FIRST_WITH_ORDER_CORRECTION,
     OVERALL,
     RULE_VERSION,
@@ -16,6 +18,7 @@ from mlx_referee.formats.comparison import (
     Comparison,
     ModelRecord,
     Result,
+    Stop,
 )
 from mlx_referee.formats.timings import Session
 from mlx_referee.formats.types import MAX_AMOUNT, Status
@@ -23,6 +26,9 @@ from mlx_referee.measure.speedups import EstimatedSpeedup, estimate_speedups, si
 
 FALSE_ALARMS = 0.05
 """The chance, at most, that any row of a table for two equal sides shows a change."""
+STOPPING_ALLOWANCE = 2
+"""Sessions that stop on their interval's width tend to stop when luck has narrowed it. So such an
+interval is given this many times less chance to miss. `benchmarks.coverage` measures the result."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class _TableRule:
         speedup = speedup_over(
             model.sessions,
             timed if name == OVERALL else [name],
-            confidence=1 - FALSE_ALARMS / max(self.rows, 1),
+            confidence=row_confidence(self.rows, model.stopped_by),
             rule_version=self.version,
         )
         low, high = (min(end, MAX_AMOUNT) for end in speedup.estimate.ci95)
@@ -63,11 +69,17 @@ class _TableRule:
         )
 
 
+def row_confidence(rows: int, stopped_by: Stop | None) -> float:
+    """Return the confidence of each interval in a table of so many rows."""
+    allowance = STOPPING_ALLOWANCE if stopped_by == "precision" else 1
+    return 1 - FALSE_ALARMS / (allowance * max(rows, 1))
+
+
 def conclude(comparison: Comparison) -> Comparison:
     """Fill in all that follows from the records, by the rule that the comparison names."""
     models = comparison.models
     rule = _TableRule(
-        rows=sum(_row_count(model) for model in models),
+        rows=sum(row_count(len(timed_names(model))) for model in models),
         max_slowdown=comparison.max_slowdown,
         version=comparison.rule_version,
     )
@@ -84,28 +96,24 @@ def conclude(comparison: Comparison) -> Comparison:
         findings_that_are(model, "already broken") for model in models
     ):
         at_fault = True
-    if at_fault or too_slow or any(trouble.side == "candidate" for trouble in troubles):
+    if comparison.interrupted:  # whoever stopped it may have been watching the estimate
+        status = "incomplete"
+    elif at_fault or too_slow or any(trouble.side == "candidate" for trouble in troubles):
         status = "failed"
     elif troubles or not models or any(map(what_is_missing, models)):
         status = "incomplete"
-    return replace(
+    comparison = replace(
         comparison, status=status, same_model=same, results=tuple(results), overall=tuple(overall)
     )
+    if comparison.rule_version < FIRST_WITH_COSTS:
+        return comparison
+    costs = costs_of(models, FALSE_ALARMS)
+    return replace(comparison, costs=tuple(costs), timed_seconds=_timed_seconds(models))
 
 
-def looks_too_slow(model: ModelRecord, max_slowdown: float, models: int) -> bool:
-    """Say whether more sessions are likely to prove a slowdown that is not yet proven.
-
-    It takes a clearly slower row, or a whole that would be clearly slower if it stood alone. Equal
-    sides seldom show either. `models` is how many there will be in the table.
-    """
-    rule = _TableRule(rows=models * _row_count(model), max_slowdown=max_slowdown)
-    rows = [rule.row(model, name) for name in (*timed_names(model), OVERALL)]
-    if any(row.too_slow for row in rows):
-        return False
-    rows.append(_TableRule(rows=1, max_slowdown=max_slowdown).row(model, OVERALL))
-    bar = slowest_allowed(max_slowdown)
-    return any(row.change == "slower" and (row.speedup or 1) < bar for row in rows)
+def _timed_seconds(models: Sequence[ModelRecord]) -> float:
+    sessions = [session for model in models for session in model.sessions]
+    return min(round(sum(session.timed_seconds for session in sessions), 1), MAX_AMOUNT)
 
 
 def slowest_allowed(max_slowdown: float) -> float:
@@ -169,9 +177,8 @@ def _all_the_same_model(models: Sequence[ModelRecord]) -> bool | None:
     return True if verdicts and all(verdicts) else None
 
 
-def _row_count(model: ModelRecord) -> int:
+def row_count(scenarios: int) -> int:
     """Several scenarios also get a row for the whole."""
-    scenarios = len(timed_names(model))
     return scenarios + 1 if scenarios > 1 else scenarios
 
 

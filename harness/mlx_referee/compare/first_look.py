@@ -10,9 +10,9 @@ from mlx_referee.formats.types import Side
 from mlx_referee.measure.alternation import run_alone
 from mlx_referee.measure.driver import Pace
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
-from mlx_referee.measure.drivers.shared_noise.prompts import Drawer, TokenizedCorpus
 from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.measure.runtime import LoadedRuntime, load_runtime
+from mlx_referee.measure.scenarios.prompts import Drawer, TokenizedCorpus
 
 _PACE_PROMPT_TOKENS = 96
 _PACE_OUTPUT_TOKENS = 4

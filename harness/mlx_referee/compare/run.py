@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -11,7 +10,7 @@ from mlx_referee.compare import bisection
 from mlx_referee.compare.checks.findings import skipped
 from mlx_referee.compare.checks.names import ARCHITECTURES
 from mlx_referee.compare.command_line import with_commands
-from mlx_referee.compare.conclusion import conclude, looks_too_slow
+from mlx_referee.compare.conclusion import conclude
 from mlx_referee.compare.copies import LeftOut
 from mlx_referee.compare.environments import (
     Recipe,
@@ -161,10 +160,6 @@ def _measure_all(
     models: ModelQueue, testbed: Testbed, prepared: _Prepared, options: CompareOptions
 ) -> list[ModelRecord]:
     work = options.work
-    if options.confirms:
-        timed = sum(work.times(model.is_miniature) for model in models.all)
-        unsettled = partial(looks_too_slow, max_slowdown=options.max_slowdown, models=timed)
-        work = replace(work, goes_on=unsettled)
     records: list[ModelRecord] = []
     for model in models.all:
         try:

@@ -19,9 +19,9 @@ from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NoGpuError, describe_machine, machine_warnings
 from mlx_referee.isolation.selftest import choose_sandbox
 from mlx_referee.measure.bench import Bench
-from mlx_referee.measure.drivers.shared_noise.prompts import TokenizedCorpus, tokenize_corpora
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.memory_fit import pairs_that_fit, usable_memory_gb
+from mlx_referee.measure.scenarios.prompts import TokenizedCorpus, tokenize_corpora
 from mlx_referee.models.sizes import ModelSize, model_size
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import PROMPTS

@@ -22,10 +22,10 @@ from mlx_referee.formats.types import Side
 from mlx_referee.isolation.caps import usable_cores
 from mlx_referee.measure.driver import SessionPlan, new_noise_seed
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
-from mlx_referee.measure.drivers.shared_noise.prompts import Drawer, draw_session
-from mlx_referee.measure.drivers.shared_noise.turns import Turn
 from mlx_referee.measure.engine import Contenders
 from mlx_referee.measure.reference import as_reference
+from mlx_referee.measure.scenarios.prompts import Drawer, draw_session
+from mlx_referee.measure.scenarios.turns import Turn
 from mlx_referee.measure.sessions import SessionSettings, time_sessions
 from mlx_referee.measure.untimed import run_both_untimed, untimed_work
 

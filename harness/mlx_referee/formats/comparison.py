@@ -43,13 +43,18 @@ PAST_1024 = "past-1024"
 RULE_VERSION = 2
 """The rule by which new comparisons get their table and verdict. `conclude` keeps every version.
 
-Version 2 leaves out of an interval what a side loses by starting a session, as a contest does.
+Version 2 leaves out of an interval what a side loses by starting a session, as a contest does. It
+also has `costs` and `timed_seconds`.
 """
 FIRST_WITH_ORDER_CORRECTION = 2
+FIRST_WITH_COSTS = 2
 
 ShortText = Annotated[str, Meta(max_length=MAX_TEXT)]
 Detail = Annotated[str, Meta(max_length=MAX_DETAIL)]
 Stage = Literal["build", "load", "run"]
+Stop = Literal["precision", "time", "count", "interrupt"]
+"""What ended a model's sessions. A `count` is `--sessions`, `--quick` or `MAX_SESSIONS`."""
+CostName = Literal["loading", "first request", "peak memory"]
 
 
 class ComparedSide(Part, frozen=True, kw_only=True):
@@ -138,6 +143,11 @@ class ModelRecord(Part, frozen=True, kw_only=True):
     findings: Annotated[tuple[CheckFinding, ...], Meta(max_length=MAX_FINDINGS)] = ()
     timed: bool = True
     """Whether it was meant to be timed."""
+    stopped_by: Stop | None = None
+    seconds: Amount | None = None
+    """All of its time, which `--time` limits."""
+    seconds_before_timing: Amount | None = None
+    """The part of that before the first timed request."""
     trouble: Trouble | None = None
 
 
@@ -157,6 +167,22 @@ class Result(Part, frozen=True, kw_only=True):
     same_model: bool | None = None
     base: SideFigures | None = None
     head: SideFigures | None = None
+
+
+class Cost(Part, frozen=True, kw_only=True):
+    """What a side pays apart from its steady speed. `ratio` is above 1 when HEAD's is larger.
+
+    `base` and `head` are in seconds, or in GB for memory. `ci95` is widened for the number of
+    costs. None of them fails a comparison, but the headline names one that is `clearly_worse`.
+    """
+
+    model: ShortText
+    name: CostName
+    base: Amount
+    head: Amount
+    ratio: Positive
+    ci95: tuple[Amount, Amount]
+    clearly_worse: bool
 
 
 CommitFinding = Literal["good", "bad", "unclear", "broken"]
@@ -190,7 +216,7 @@ _Rows = Annotated[tuple[Result, ...], Meta(max_length=MAX_MODELS * MAX_SCENARIOS
 
 
 class Comparison(Document, frozen=True, kw_only=True):
-    """`status`, `same_model`, `results` and `overall` follow from the rest, by `rule_version`.
+    """The fields before `rule_version` follow from those after it, by that rule.
 
     `same_model` is null if that could not be checked for every model.
     """
@@ -203,12 +229,22 @@ class Comparison(Document, frozen=True, kw_only=True):
     results: _Rows = ()
     overall: _Rows = ()
     """For each model that has several scenarios, their geometric mean."""
+    costs: Annotated[tuple[Cost, ...], Meta(max_length=3 * MAX_MODELS)] = ()
+    timed_seconds: Amount | None = None
+    """How long a side was on the clock, for the rows of `results`."""
     rule_version: Annotated[int, Meta(ge=1, le=RULE_VERSION)] = RULE_VERSION
     created: Timestamp
     base: ComparedSide
     head: ComparedSide
     max_slowdown: Amount
     quick: bool
+    precision: Amount | None = None
+    """The half-width at which a model's sessions were to stop. It is null for a fixed count."""
+    time_limit_seconds: Amount | None = None
+    """For each model."""
+    seconds: Amount | None = None
+    """All of its time, with the builds."""
+    interrupted: bool = False
     command: Detail = ""
     """The line that repeats the comparison."""
     accept_change: bool = False

@@ -176,6 +176,13 @@ class WorkerRun(Part, frozen=True, kw_only=True):
         return self.seconds_in(name) / sum(stretch.tokens for stretch in self.part(name))
 
 
+class FirstRequests(Part, frozen=True, kw_only=True):
+    """How long each side's worker took over the first request after its load."""
+
+    baseline_seconds: Seconds
+    candidate_seconds: Seconds
+
+
 class Session(Part, frozen=True, kw_only=True):
     """A fresh worker for each side, on the same work. `first` is the side that started."""
 
@@ -184,11 +191,17 @@ class Session(Part, frozen=True, kw_only=True):
     baseline: WorkerRun
     candidate: WorkerRun
     settling: Settling | None = None
+    first_requests: FirstRequests | None = None
 
     @property
     def shard(self) -> int:
         """Only a contest's stored sessions can be from several machines."""
         return 0
+
+    @property
+    def timed_seconds(self) -> float:
+        """How long either side was on the clock for a scenario."""
+        return sum(run.seconds for run in (*self.baseline.scenarios, *self.candidate.scenarios))
 
 
 Change = Literal["faster", "slower", "unclear"]

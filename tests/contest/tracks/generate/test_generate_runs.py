@@ -15,9 +15,9 @@ from mlx_referee.contest.validation.validate import validate
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.formats.scenarios import Scenario
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
-from mlx_referee.measure.drivers.shared_noise.prompts import draw_session, tokenize_corpora
 from mlx_referee.measure.kernels import KernelCache
 from mlx_referee.measure.pairing import Pairing
+from mlx_referee.measure.scenarios.prompts import draw_session, tokenize_corpora
 from mlx_referee.measure.sessions import SessionRunner, SessionSettings
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import VARIANTS

@@ -14,8 +14,8 @@ from mlx_referee.formats.score import Row
 from mlx_referee.formats.types import Mode, Outcome
 from mlx_referee.measure.driver import SessionPlan, new_noise_seed
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
-from mlx_referee.measure.drivers.shared_noise.prompts import Drawer, draw_session, tokenize_corpora
-from mlx_referee.measure.drivers.shared_noise.turns import Turn
+from mlx_referee.measure.scenarios.prompts import Drawer, draw_session, tokenize_corpora
+from mlx_referee.measure.scenarios.turns import Turn
 
 
 class GenerateWork:

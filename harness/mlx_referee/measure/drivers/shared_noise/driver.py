@@ -19,17 +19,17 @@ from mlx_referee.measure.drivers.shared_noise.judging import (
     judge_samples,
     naming_the_sampler,
 )
-from mlx_referee.measure.drivers.shared_noise.latency import reader_pace
 from mlx_referee.measure.drivers.shared_noise.replay import TextReplay
 from mlx_referee.measure.drivers.shared_noise.streaming import (
     RunningTurn,
     give_noise,
     vocabulary_of,
 )
-from mlx_referee.measure.drivers.shared_noise.turns import Prompt, Turn, TurnResult, completions_of
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.fidelity import Budget, Fault, Judgement
 from mlx_referee.measure.runtime import LoadedRuntime
+from mlx_referee.measure.scenarios.latency import reader_pace
+from mlx_referee.measure.scenarios.turns import Prompt, Turn, TurnResult, completions_of
 from mlx_referee.stats import significant
 
 QUESTIONS = "questions"

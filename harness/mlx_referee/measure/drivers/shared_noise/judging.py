@@ -10,8 +10,8 @@ import numpy as np
 from mlx_referee.errors import Code
 from mlx_referee.measure.accuracy import AllReplies, RequestErrors
 from mlx_referee.measure.drivers.shared_noise.gaps import gap_limits
-from mlx_referee.measure.drivers.shared_noise.turns import Completion, Turn
 from mlx_referee.measure.fidelity import Budget, Fault, SamplingCheck, Verdict
+from mlx_referee.measure.scenarios.turns import Completion, Turn
 
 _SAMPLER_AT_FAULT = (
     "The logits do not explain that. Check the noise, the temperature and the order."

@@ -9,10 +9,10 @@ import numpy as np
 from mlx_referee.measure.accuracy import Errors, ReplyError, RequestErrors, TopErrors, as_errors
 from mlx_referee.measure.bench import LOAD_WORK, PREFILL_TOKEN_WORK, Bench
 from mlx_referee.measure.drivers.shared_noise.streaming import give_noise, vocabulary_of
-from mlx_referee.measure.drivers.shared_noise.turns import Completion, TurnResult, completions_of
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.reference import load_reference
 from mlx_referee.measure.runtime import LoadedRuntime
+from mlx_referee.measure.scenarios.turns import Completion, TurnResult, completions_of
 from mlx_referee.sampling import ReplayRow
 
 STRAY = 10

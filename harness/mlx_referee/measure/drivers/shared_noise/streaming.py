@@ -10,14 +10,9 @@ import numpy as np
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.driver import Stint
-from mlx_referee.measure.drivers.shared_noise.turns import (
-    Completion,
-    Turn,
-    TurnResult,
-    history_after,
-)
 from mlx_referee.measure.engine import blaming
 from mlx_referee.measure.runtime import LoadedRuntime
+from mlx_referee.measure.scenarios.turns import Completion, Turn, TurnResult, history_after
 from mlx_referee.sampling import REPORTED_LOGITS
 
 _SHORTEST_STINT = 0.005

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mlx_referee.measure.accuracy import Decode
 from mlx_referee.measure.bench import PREFILL_TOKEN_WORK
-from mlx_referee.measure.drivers.shared_noise.latency import Arrivals
+from mlx_referee.measure.scenarios.latency import Arrivals
 
 SHOWN_TOKENS = 24
 

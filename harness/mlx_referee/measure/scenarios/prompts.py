@@ -9,8 +9,8 @@ from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.scenarios import Scenario, ScenarioKind, Shape
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.driver import SessionPlan, new_noise_seed
-from mlx_referee.measure.drivers.shared_noise.tokenized import TokenizedConversations, TokenizedText
-from mlx_referee.measure.drivers.shared_noise.turns import Prompt, Turn
+from mlx_referee.measure.scenarios.tokenized import TokenizedConversations, TokenizedText
+from mlx_referee.measure.scenarios.turns import Prompt, Turn
 from mlx_referee.measure.tokenizer import Tokenizer, open_tokenizer
 from mlx_referee.sampling import NOISE_OFFSETS
 

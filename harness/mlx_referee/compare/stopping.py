@@ -1,0 +1,41 @@
+"""Says when a model's sessions stop. It goes by the interval's width, never by the result. Pure."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from mlx_referee.compare.conclusion import row_confidence, row_count, speedup_over
+from mlx_referee.formats.comparison import MAX_SESSIONS, Stop
+from mlx_referee.formats.timings import Session
+
+LEAST_SESSIONS = 6
+QUICK_SESSIONS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class StopRule:
+    """It has either a fixed count of `sessions`, or a `precision` and `seconds`."""
+
+    sessions: int | None = None
+    precision: float | None = None
+    """The half-width that `overall` is to have, as a share."""
+    seconds: float | None = None
+    """For one model, with its checks. Beside a fixed count, it only sizes the work."""
+    other_rows: int = 0
+    """How many rows other models may add to the table, each of which widens the intervals."""
+
+    def reason_to_stop(
+        self, sessions: Sequence[Session], scenarios: Collection[str], *, has_time: bool
+    ) -> Stop | None:
+        """`has_time` says whether two more sessions would end within `seconds`."""
+        count = len(sessions)
+        if self.precision is None:
+            return "count" if count == self.sessions else None
+        if count < LEAST_SESSIONS or count % 2:  # each side must start equally often
+            return None
+        rows = row_count(len(scenarios)) + self.other_rows
+        overall = speedup_over(sessions, scenarios, row_confidence(rows, "precision"))
+        if overall.half_width <= self.precision:
+            return "precision"
+        if count >= MAX_SESSIONS:
+            return "count"
+        return None if has_time else "time"

@@ -1,0 +1,1 @@
+"""What the drivers that generate share: prompts, turns, and a scenario's figures."""
