@@ -24,6 +24,9 @@ _NVIDIA_BRAKES = 0x08 | 0x20 | 0x40 | 0x80
 class DeviceWatch:
     """The interface, and also the watch for a CPU, where a freeze stops all work."""
 
+    needs_whole_tasks = False
+    """Whether the sides must take turns by whole tasks, because a freeze within one is not fair."""
+
     def __init__(self) -> None:
         self._throttlings = _throttlings()
 
@@ -79,6 +82,9 @@ class MetalWatch(DeviceWatch):
 
     Metal runs processes side by side, so a probe's kernel would not wait for a worker's.
     """
+
+    # A frozen worker's queued work runs on, so a deeper queue would win time at every freeze.
+    needs_whole_tasks = True
 
     def busy_seconds(self, tree: ProcessTree) -> float:
         clients = _output("/usr/sbin/ioreg", "-a", "-r", "-c", "AGXDeviceUserClient")

@@ -13,6 +13,7 @@ from mlx_referee.formats.types import Side
 from mlx_referee.measure.alternation import Alternation, run_alone
 from mlx_referee.measure.bench import LOAD_WORK, Bench
 from mlx_referee.measure.driver import (
+    WHOLE_TASK,
     Driver,
     ErrorCollector,
     ResultT,
@@ -148,7 +149,10 @@ class SessionRunner(Generic[TaskT, ResultT]):
         with self._pairing.loaded(engines, partial(self._prime, plan=plan)) as runtimes:
             warm_ups = self._warm_up_until_steady(runtimes, plan)
             pace = self._driver.pace(warm_ups["baseline"]) if "baseline" in warm_ups else None
-            timed = self._time(runtimes, plan, Stint(self._settings.stint_seconds, pace))
+            stint = Stint(self._settings.stint_seconds, pace)
+            if self._pairing.watch and self._pairing.watch.needs_whole_tasks:
+                stint = WHOLE_TASK
+            timed = self._time(runtimes, plan, stint)
             return {
                 runtime.engine.side: SideResults(
                     warm_up=warm_ups[runtime.engine.side],
