@@ -17,19 +17,16 @@ from mlx_referee.cli.compare_flags import (
     ScenariosFlag,
 )
 from mlx_referee.cli.parameters import HERE, GivenTerminal
-from mlx_referee.cli.terminal import EXIT_BY_STATUS, STYLES, Terminal
+from mlx_referee.cli.terminal import EXIT_BY_STATUS, Terminal
 from mlx_referee.errors import RefereeError, UsageError
 from mlx_referee.flags import EncodingFlag, at_least_one, flag, one_of, operand, switch
 from mlx_referee.storage.files import expand_home
 
 if TYPE_CHECKING:
-    from mlx_referee.compare.wording import Section
     from mlx_referee.formats.comparison import Comparison
 
 _MAX_SWEPT = 11
 _MAX_SEED = 2**32 - 1
-_TABLES = ((0, 1, 2, 7), (0, 3, 4, 5, 6))
-"""Which of `wording.COLUMNS` each table has. Two tables each fit in 80 columns."""
 
 
 def _check_name(text: str) -> str:
@@ -176,11 +173,12 @@ def remove_report_after_refusal(argv: Sequence[str]) -> None:
 
 def _report(comparison: "Comparison", out: Path | None, terminal: Terminal) -> int:
     """Print the comparison, store it, tell the workflow of it, and return the exit code."""
+    from mlx_referee.cli.compare_display import show_comparison
     from mlx_referee.compare.report import markdown
     from mlx_referee.storage.runner_files import add_to_summary, set_output
 
     with _printing(terminal):
-        _show(terminal, comparison)  # first, so that a full disk cannot lose it
+        show_comparison(terminal, comparison)  # first, so that a full disk cannot lose it
     stored = _store(comparison, out, terminal)
     status = comparison.status
     if not stored and status != "failed":
@@ -225,47 +223,3 @@ def _store(comparison: "Comparison", out: Path | None, terminal: Terminal) -> bo
     with _printing(terminal):
         terminal.say(f"{MARKDOWN}, {PAGE} and {FILE_NAME} are in {folder}")
     return out in (None, folder)
-
-
-def _show(terminal: Terminal, comparison: "Comparison") -> None:
-    from mlx_referee.compare import wording
-
-    terminal.end_stage()
-    for name, text in wording.side_facts(comparison):
-        terminal.say(f"{name}: {text}")
-    for section in wording.sections(comparison):
-        _show_section(terminal, section)
-    if comparison.results:
-        terminal.say(wording.LEGEND, "dim")
-    if trouble := comparison.trouble:
-        terminal.say_quoting(wording.trouble_title(trouble), trouble.detail)
-    terminal.say(wording.headline(comparison), STYLES[comparison.status])
-    if comparison.bisection:
-        title, text = wording.bisection_text(comparison.bisection)
-        terminal.say_quoting(title, text)
-
-
-def _show_section(terminal: Terminal, section: "Section") -> None:
-    from mlx_referee.compare import wording
-
-    terminal.say(f"Model: {section.record.model}", "bold")
-    if section.check_rows:
-        terminal.grid(wording.CHECK_COLUMNS[:3], [row[:3] for row in section.check_rows])
-    if section.rows:
-        _show_tables(terminal, wording.COLUMNS, section.rows)
-    for line in section.checks:
-        terminal.say(line)
-    for name, text in section.facts:
-        terminal.say(f"{name}: {text}")
-    for title, text in section.details:
-        terminal.say_quoting(title, text)
-
-
-def _show_tables(terminal: Terminal, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    for columns in _TABLES:
-        shown = []
-        for row in rows:
-            scenario, *figures = (row[column] for column in columns)
-            if any(figures):
-                shown.append([scenario, *figures])
-        terminal.grid([header[column] for column in columns], shown)
