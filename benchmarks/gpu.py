@@ -1,10 +1,11 @@
-"""The dense example on a GPU, at its official settings. Name one: same, slower or queued.
+"""The examples on a GPU, at their official settings. Name one measurement.
 
-same: three whole official runs of unchanged code, with hidden cases and questions.
+same: three whole official runs of the dense example, unchanged, with hidden cases and questions.
 slower: one such run, of a submission that takes 1.5% longer over every call.
 queued: a submission that leaves work on a CUDA card for the baseline's stint, watched or not.
+generate: one whole official run of the generate example, unchanged, with each stage's time.
 
-The hidden text is Python's own help. Its bundle is recorded once, and kept in .measurements/gpu.
+The hidden text is Python's own help. Each bundle is recorded once, and kept in .measurements/gpu.
 """
 
 import dataclasses
@@ -14,11 +15,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
+from statistics import median
+from time import monotonic
 from typing import Any
 from unittest.mock import patch
 
@@ -26,7 +29,9 @@ from msgspec.structs import replace
 
 from benchmarks.bench import (
     DENSE,
+    GENERATE,
     REFEREE,
+    Stopwatch,
     at_least,
     at_most,
     dense_context,
@@ -37,20 +42,25 @@ from benchmarks.ledger import FOLDER
 from benchmarks.short_cases import altered
 from mlx_referee.contest.commands import private
 from mlx_referee.contest.commands.settings import update_settings
+from mlx_referee.contest.jobs.options import RunOptions
+from mlx_referee.contest.jobs.pipeline import JOBS, run_jobs
+from mlx_referee.contest.tracks import track_of
+from mlx_referee.contest.tracks.runtimes import benchmark
 from mlx_referee.contest.tracks.runtimes.benchmark import time_outside_a_run
+from mlx_referee.contest.tracks.runtimes.records import session_records
 from mlx_referee.contest.tracks.speed.work import SpeedWork
 from mlx_referee.formats.challenge import PUBLIC_QUESTIONS, read_challenge
 from mlx_referee.formats.public import SCORE_FILE, read_records
 from mlx_referee.formats.records import Records
-from mlx_referee.formats.timings import DECODE, PREFILL
+from mlx_referee.formats.timings import DECODE, PREFILL, Session
 from mlx_referee.isolation.devices import CudaWatch
-from mlx_referee.measure.kernels import temporary_kernel_cache
+from mlx_referee.measure.kernels import with_a_run_folder
 from mlx_referee.measure.speedups import estimate_speedups
 from mlx_referee.progress import Progress
 from mlx_referee.stats import PairedEstimate, t_critical
 
 STORE = FOLDER / "gpu/store"
-PIN = FOLDER / "gpu/pin"
+RUN_SECONDS = 360
 UNCHANGED_RUNS = 3
 SLOWER = """
 import time
@@ -98,21 +108,24 @@ mx.synchronize(other)
 
 
 @contextmanager
-def official_contest(addition: str) -> Iterator[Path]:
+def official_contest(example: Path, addition: str = "") -> Iterator[Path]:
     """Give the example, with its questions made hidden ones, and `addition` in its submission."""
+    pin = STORE.with_name(f"{example.name}.pin")
     with tempfile.TemporaryDirectory() as folder:
         contest = Path(folder, "contest")
-        shutil.copytree(DENSE, contest)
+        shutil.copytree(example, contest)
         questions = (contest / PUBLIC_QUESTIONS).rename(Path(folder, "questions.json"))
-        if not PIN.exists():
+        if not pin.exists():
             python_help = Path(folder, "python.txt")
             python_help.write_text("\n".join(topics.values()), "utf-8")
             sources = private.read_sources(contest, [python_help], questions)
             challenge = read_challenge(contest)
-            cases = challenge.gpu_rounds * challenge.official.sessions  # as it would be on a GPU
+            cases = None
+            if challenge.track == "speed":  # as many as there would be on a GPU
+                cases = challenge.gpu_rounds * challenge.official.sessions
             private.build(contest, str(STORE), sources, cases=cases, progress=Progress())
-            PIN.write_text(read_challenge(contest).private.sha256 or "")
-        update_settings(contest, private={"sha256": PIN.read_text()})
+            pin.write_text(read_challenge(contest).private.sha256 or "")
+        update_settings(contest, private={"sha256": pin.read_text()})
         with (contest / "submission/runtime.py").open("a") as runtime:
             runtime.write(addition)
         yield contest
@@ -140,7 +153,7 @@ def timed_seconds(records: Records, metrics: dict[str, Any]) -> float:
 
 
 def official_run(addition: str = "") -> OfficialRun:
-    with official_contest(addition) as contest:
+    with official_contest(DENSE, addition) as contest:
         command = [REFEREE, "run", str(contest), "--private", str(STORE)]
         seconds = seconds_of(lambda: subprocess.run(command, check=True))
         records = read_records(contest / "results")
@@ -165,7 +178,7 @@ def same() -> bool:
     met = [
         at_most("Largest distance from 1", max(abs(run.score - 1) for run in runs), 0.005),
         at_most("Largest half-width", max(run.high - run.low for run in runs) / 2, 0.005),
-        at_most("Longest run, in seconds", max(run.seconds for run in runs), 360),
+        at_most("Longest run, in seconds", max(run.seconds for run in runs), RUN_SECONDS),
         at_least("Least share timed", min(run.timed_seconds / run.seconds for run in runs), 0.5),
     ]
     return all(met)
@@ -178,7 +191,7 @@ def slower() -> bool:
 def queued() -> bool:
     with (
         dense_context() as (uncached, golden),
-        temporary_kernel_cache(wanted=True) as kernels,
+        with_a_run_folder(uncached.kernels) as kernels,
         altered(uncached, QUEUED) as cheat,
     ):
         context = dataclasses.replace(uncached, kernels=kernels)
@@ -200,6 +213,71 @@ def queued() -> bool:
     return all(met)
 
 
+class Commentary(Stopwatch):
+    """Prints each stage's time as it ends, so that a run which is cut off still tells something."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._total = math.inf
+        self._done = 0.0
+        self._said_at = monotonic()
+
+    def stage(self, title: str, total: float | None = None) -> None:
+        super().stage(title, total)
+        ended = self.stages[-1]
+        print(f"{ended.seconds:6.1f} s, to {self.seconds_in():3.0f} s: {ended.title}", flush=True)
+        self._total = total or math.inf
+        self._done = 0.0
+        self._said_at = monotonic()
+
+    def advance(self, units: float) -> None:
+        self._done += units
+        if monotonic() - self._said_at > 30:
+            print(f"    {self._done / self._total:.0%} of the next stage is done", flush=True)
+            self._said_at = monotonic()
+
+    def note(self, text: str) -> None:
+        print(text, flush=True)
+
+    def warn(self, text: str) -> None:
+        print(text, flush=True)
+
+    def quote(self, title: str, text: str) -> None:
+        print(title, text, sep="\n", flush=True)
+
+
+def generate() -> bool:
+    # A hidden run publishes no sessions, so they are taken on their way to its private records.
+    spy = patch.object(benchmark, "session_records", wraps=session_records)
+    with official_contest(GENERATE) as contest, spy as recording:
+        options = RunOptions(challenge=contest, private=str(STORE), out=contest / "results")
+        commentary = Commentary()
+        score = run_jobs(JOBS, options, commentary)
+        commentary.stop()
+    print(score.machine)
+    if recording.called:
+        _, _, sessions = recording.call_args.args
+        _describe_sessions(sessions.values())
+    for row in track_of(score).summarise(score):
+        print(f"{row.name}: {row.result}")
+    in_time = at_most("Whole run, in seconds", commentary.seconds_in(), RUN_SECONDS)
+    if score.failure is not None:
+        print(f"The run has no score: {score.failure}")
+        return False
+    print(f"Score: {score.score}, within {score.score_ci95}")
+    return in_time
+
+
+def _describe_sessions(sessions: Collection[Session]) -> None:
+    runs = [run for session in sessions for run in (session.baseline, session.candidate)]
+    timed = sum(scenario.seconds for run in runs for scenario in run.scenarios)
+    warming_up = sum(run.warm_up_seconds for run in runs)
+    waiting = sum(session.settling.waited_seconds for session in sessions if session.settling)
+    print(f"In {len(sessions)} sessions, {timed:.0f} s were timed.")
+    print(f"Warm-ups took {warming_up:.0f} s, and waits for a steady machine {waiting:.0f} s.")
+    print(f"A worker loaded in {median(run.load_seconds for run in runs):.1f} s, at the median.")
+
+
 if __name__ == "__main__":
-    measurements = {"same": same, "slower": slower, "queued": queued}
+    measurements = {"same": same, "slower": slower, "queued": queued, "generate": generate}
     sys.exit(not measurements[sys.argv[1]]())

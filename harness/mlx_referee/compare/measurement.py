@@ -12,6 +12,7 @@ from mlx_referee.compare.checks.findings import skipped
 from mlx_referee.compare.checks.suite import CheckedModel, open_checks
 from mlx_referee.compare.checks.verdicts import Crash
 from mlx_referee.compare.conclusion import same_model
+from mlx_referee.compare.kept_kernels import kept_kernels
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.timing import base_cannot_generate, time_model
@@ -31,6 +32,9 @@ def measure_model(
 ) -> ModelRecord:
     """Return what was found. If a side or the machine fails, the record's `trouble` says so."""
     both = [engines.baseline, engines.candidate]
+    model = replace(
+        model, bench=replace(model.bench, kernels=kept_kernels(engines, model.device_name))
+    )
     try:
         record = _measure(model, engines, reference, work)
     except UsageError:

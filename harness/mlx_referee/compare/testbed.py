@@ -52,6 +52,12 @@ class ModelBench:
     miniature: Miniature | None
     why_no_miniature: str = ""
 
+    @property
+    def device_name(self) -> str:
+        machine = self.record.machine
+        assert machine is not None
+        return machine.device_name or machine.processor
+
     @cached_property
     def corpus(self) -> TokenizedCorpus:
         return tokenize_corpora(self.bench, self.texts)[0]

@@ -183,7 +183,6 @@ class _ModelRun:
         settings = SessionSettings(
             schedule="interleaved" if self._model.fits_twice() else "exclusive",
             settle_seconds=GPU_SETTLE_SECONDS if self._bench.on_gpu else 0,
-            reuses_kernels=True,
         )
         sessions = time_sessions(
             self._bench,

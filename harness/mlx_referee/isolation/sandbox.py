@@ -48,6 +48,10 @@ class Sandbox(ABC):
         confined = self.confine(argv, mounts)
         return ProcessTree(confined, env, cwd=mounts.scratch, limits=limits, helpers=self.helpers)
 
+    def kernel_folders(self, scratch: Path) -> dict[str, Path]:
+        """Name the folders in which the tree with this scratch folder keeps what it compiles."""
+        return {"mlx": scratch / "mlx", "cuda": scratch / ".nv"}
+
     def logged_denials(self, seconds: float) -> list[str] | None:
         """Return what the system's log says was denied lately, or None if it keeps no such log."""
         return None

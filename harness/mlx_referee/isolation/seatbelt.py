@@ -12,6 +12,7 @@ from mlx_referee.isolation.caps import Caps
 from mlx_referee.isolation.sandbox import Mounts, Sandbox
 from mlx_referee.isolation.tree import ProcessTree
 from mlx_referee.storage.cache import remove_with
+from mlx_referee.storage.trees import digest_of
 
 TOOL = Path("/usr/bin/sandbox-exec")
 LOG_TOOL = Path("/usr/bin/log")
@@ -66,7 +67,7 @@ class Seatbelt(Sandbox):
         self, argv: Sequence[str], mounts: Mounts, env: Mapping[str, str], limits: Caps
     ) -> ProcessTree:
         """Start a tree with a shader cache of its own, which is capped and removed like scratch."""
-        suffix = f"mlx-referee-{os.urandom(12).hex()}"
+        suffix = _suffix(mounts.scratch)
         caches = tuple(folder / suffix for folder in user_folders())
         disk_bytes = dict(limits.disk_bytes)
         for folder in caches:
@@ -79,6 +80,10 @@ class Seatbelt(Sandbox):
             {**env, "DIRHELPER_USER_DIR_SUFFIX": suffix},
             replace(limits, disk_bytes=disk_bytes),
         )
+
+    def kernel_folders(self, scratch: Path) -> dict[str, Path]:
+        shader_cache = user_folders()[-1] / _suffix(scratch)
+        return {**super().kernel_folders(scratch), "metal": shader_cache}
 
     def logged_denials(self, seconds: float) -> list[str] | None:
         command = [str(LOG_TOOL), "show", "--style", "compact"]
@@ -129,6 +134,11 @@ class Seatbelt(Sandbox):
             rules.append(f"(allow network-bind network-inbound (local tcp {address}))")
             rules.append(f"(allow network-outbound (remote tcp {address}))")
         return "\n".join(rules), parameters
+
+
+def _suffix(scratch: Path) -> str:
+    """Name a tree's own folders after its scratch folder, which no other tree has."""
+    return f"mlx-referee-{digest_of(str(scratch))[:24]}"
 
 
 def user_folders() -> list[Path]:

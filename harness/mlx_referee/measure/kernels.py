@@ -1,58 +1,82 @@
-"""Keeps the kernels that an engine's first worker compiled, so that its later ones need not."""
+"""Keeps the kernels that an engine's workers compiled, so that later workers need not.
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+Each worker gets a copy in its own folders. What it adds is kept only if `keep` is called.
+"""
+
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mlx_referee.formats.types import Side
 from mlx_referee.measure.engine import Engine
-from mlx_referee.storage import trees
+from mlx_referee.storage import kernel_archives
 from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.storage.digests import known_sha256
+from mlx_referee.storage.kernel_archives import KernelFolders
+from mlx_referee.storage.trees import digest_of
 
-KERNEL_FOLDERS = ("mlx", ".nv")
-"""Where in a worker's scratch folder MLX and CUDA keep what they have compiled."""
+Owner = tuple[Side, Path]
+
+
+def owner_of(engine: Engine) -> Owner:
+    """A rival shares the baseline's side, and two sides of a comparison can share code."""
+    return engine.side, engine.code
 
 
 @dataclass(frozen=True)
 class KernelCache:
-    """With no `folder` it keeps nothing, and every worker compiles for itself."""
+    """With no fields it keeps nothing, and every worker compiles for itself."""
 
     folder: Path | None = None
+    """It has an archive for each engine, and dies with the run."""
+    lasting: Mapping[Owner, Path] = field(default_factory=dict)
+    """The archives that outlive the run, of the engines that are trusted with one."""
+    shared: Path | None = None
+    """The baseline's lasting archive, if every engine is to get a copy."""
 
     def awaits(self, engine: Engine) -> bool:
-        """Say whether the engine's next worker is the one whose kernels will be kept."""
-        place = self._place(engine)
-        return place is not None and not place.exists()
+        """Say whether this run has yet to keep the kernels of one of the engine's workers."""
+        archive = self._of_this_run(engine)
+        return archive is not None and not archive.exists()
 
-    def give(self, engine: Engine, scratch: Path) -> None:
-        place = self._place(engine)
-        if place is not None and place.exists():
-            trees.copy_files(place, trees.list_files(place, math.inf), scratch)
+    def give(self, engine: Engine, folders: KernelFolders, most_bytes: float) -> None:
+        archives = [self._of_this_run(engine), self.lasting.get(owner_of(engine)), self.shared]
+        kernel_archives.unpack([each for each in archives if each], folders, most_bytes)
 
-    def keep(self, engine: Engine, scratch: Path, most_bytes: float) -> None:
-        """Copy them from a worker that is frozen, and has seen only public data."""
-        place = self._place(engine)
-        if place is None:
-            return
-        place.mkdir()
-        for name in KERNEL_FOLDERS:
-            source = scratch / name
-            if source.is_dir() and not source.is_symlink():
-                with suppress(trees.TreeError, OSError):  # then each worker compiles its own
-                    trees.copy_files(source, trees.list_files(source, most_bytes), place / name)
+    def keep(self, engine: Engine, folders: KernelFolders, most_bytes: float) -> None:
+        """Keep those of a worker that is at rest, and has seen only public data."""
+        for archive in (self._of_this_run(engine), self.lasting.get(owner_of(engine))):
+            if archive is not None:
+                kernel_archives.add(archive, folders, most_bytes)
 
-    def _place(self, engine: Engine) -> Path | None:
-        """A rival shares the baseline's side, and two sides of a comparison can share code."""
+    def between_runs_only(self) -> "KernelCache":
+        """Return a cache that takes no kernels from a submission, and counts none as this run's."""
+        return replace(self, folder=None)
+
+    def _of_this_run(self, engine: Engine) -> Path | None:
         if self.folder is None:
             return None
-        return self.folder / trees.digest_of([engine.side, str(engine.code)])
+        return self.folder / digest_of([engine.side, str(engine.code)])
 
 
 @contextmanager
-def temporary_kernel_cache(wanted: bool) -> Iterator[KernelCache]:
-    if not wanted:
-        yield KernelCache()
+def with_a_run_folder(kernels: KernelCache) -> Iterator[KernelCache]:
+    """Have every engine's kernels kept until the block ends."""
+    if kernels.folder is not None:
+        yield kernels
         return
     with temporary_folder() as folder:
-        yield KernelCache(folder)
+        yield replace(kernels, folder=folder)
+
+
+def compiler_identity(import_path: Sequence[Path], device_name: str) -> list[object]:
+    """Identify the build of MLX that a worker would import, and what that compiles for."""
+    libraries: list[Path] = []
+    for folder in import_path:
+        libraries = libraries or sorted(folder.glob("mlx/core*.so"))
+    if libraries:
+        libraries += sorted(libraries[0].parent.glob("lib/*mlx*.*"))
+    digests = [known_sha256(library) for library in libraries if library.is_file()]
+    return [digests, device_name, platform.platform()]

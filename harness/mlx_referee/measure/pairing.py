@@ -11,7 +11,7 @@ from mlx_referee.errors import RunError
 from mlx_referee.measure.alternation import alternating
 from mlx_referee.measure.bench import LOAD_WORK, Bench
 from mlx_referee.measure.engine import Engine, blaming
-from mlx_referee.measure.kernels import temporary_kernel_cache
+from mlx_referee.measure.kernels import with_a_run_folder
 from mlx_referee.measure.runtime import LoadedRuntime, start_runtime
 
 if TYPE_CHECKING:
@@ -136,14 +136,12 @@ class Pairing:
 
 @contextmanager
 def open_pairing(
-    bench: Bench, sessions: int = 1, spare_cores: Sequence[Cores] = (), reuses_kernels: bool = False
+    bench: Bench, sessions: int = 1, spare_cores: Sequence[Cores] = ()
 ) -> Iterator[Pairing]:
-    """On a GPU, or with `reuses_kernels`, a side's workers share what its first one compiled."""
+    """A side's workers share what its first one compiled."""
     from mlx_referee.isolation.devices import watch_device  # scoring has no need of the sandboxes
 
     with ExitStack() as stack:
-        if bench.kernels.folder is None:
-            kernels = stack.enter_context(temporary_kernel_cache(reuses_kernels or bench.on_gpu))
-            bench = replace(bench, kernels=kernels)
+        bench = replace(bench, kernels=stack.enter_context(with_a_run_folder(bench.kernels)))
         watch = stack.enter_context(watch_device(bench.launcher, bench.device))
         yield stack.enter_context(closing(Pairing(bench, watch, sessions, spare_cores)))

@@ -37,10 +37,15 @@ def as_reference(engine: Engine) -> Engine:
 def load_reference(bench: Bench, reference: Engine) -> Iterator[LoadedRuntime]:
     """Load it with room for float32. Raises UsageError if it computes in a narrower type."""
     roomy = replace(
-        bench, limits=with_room_for_float32(bench.limits), cold_files=False, run_time=RunTime()
+        bench,
+        limits=with_room_for_float32(bench.limits),
+        cold_files=False,
+        run_time=RunTime(),
+        kernels=bench.kernels.between_runs_only(),
     )
     with load_runtime(roomy, reference) as runtime:
         refuse_unless_float32(runtime.ask("float_type", _FLOAT_TYPE))
+        runtime.keep_kernels()  # now, while it has seen no data at all
         yield runtime
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _LEAST_START_SECONDS = 120
+_MOST_KERNEL_GB = 0.5
 _log = logging.getLogger(__name__)
 
 
@@ -68,9 +69,8 @@ class LoadedRuntime:
         self.clock.freeze_between_stints()
 
     def keep_kernels(self) -> None:
-        """Keep what it has compiled. It must be frozen, and have seen only public data."""
-        most_bytes = self._bench.limits.scratch_gb * 1e9 / 2
-        self._bench.kernels.keep(self.engine, self.worker.scratch, most_bytes)
+        """Keep what it has compiled. It must be at rest, and have seen only public data."""
+        keep_kernels(self._bench, self.engine, self.worker)
 
     def make_files_cold(self) -> None:
         """Evict the worker's files from the page cache, and any copy that it made of them."""
@@ -131,11 +131,25 @@ def start_worker(
             )
         except RunError as error:
             raise error.blamed_on(Code.ENVIRONMENT_BROKEN) from None
+        bench.kernels.give(engine, _kernel_folders(bench, worker), _most_kernel_bytes(bench))
         try:
             yield worker
         finally:
             if bench.shows_output and engine.side == "candidate":
                 _show_output(bench, worker)
+
+
+def keep_kernels(bench: Bench, engine: Engine, worker: "Worker") -> None:
+    """Keep what a worker has compiled. It must be at rest, and have seen only public data."""
+    bench.kernels.keep(engine, _kernel_folders(bench, worker), _most_kernel_bytes(bench))
+
+
+def _kernel_folders(bench: Bench, worker: "Worker") -> dict[str, Path]:
+    return bench.launcher.sandbox.kernel_folders(worker.scratch)
+
+
+def _most_kernel_bytes(bench: Bench) -> float:
+    return min(bench.limits.scratch_gb / 2, _MOST_KERNEL_GB) * 1e9
 
 
 def _show_output(bench: Bench, worker: "Worker") -> None:
@@ -149,7 +163,6 @@ def _show_output(bench: Bench, worker: "Worker") -> None:
 def start_runtime(bench: Bench, engine: Engine) -> Iterator[LoadedRuntime]:
     """Start a worker for the engine, which is still to be loaded."""
     with start_worker(bench, engine, weight_mounts(engine.weights)) as worker:
-        bench.kernels.give(engine, worker.scratch)
         yield LoadedRuntime(worker, engine, bench)
 
 

@@ -43,8 +43,6 @@ class SessionSettings:
     """How long a measurement may wait in all, for a machine that is slow or hot."""
     spare_cores: Sequence[Cores] = ()
     """Sets of cores, on each of which a later session's workers may load beside the next one's."""
-    reuses_kernels: bool = False
-    """Whether a side's workers share what its first one compiled. On a GPU they always do."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ def time_sessions(
     bench.progress.stage(f"Timing {len(plans)} paired sessions ({settings.schedule})", work)
     timed_engines = [engines.rival or engines.baseline, engines.candidate]
     sessions = {}
-    with open_pairing(bench, len(plans), settings.spare_cores, settings.reuses_kernels) as pairing:
+    with open_pairing(bench, len(plans), settings.spare_cores) as pairing:
         runner = SessionRunner(pairing, driver, settings)
         # The side that starts alternates on a machine, and between machines.
         for number, (index, plan) in enumerate(plans.items(), start=min(plans)):

@@ -68,7 +68,7 @@ def run_untimed(
                 if stop is not None and stop.is_set():
                     break
                 alternation.run(task)
-            if public and bench.kernels.awaits(engine):
+            if public:
                 runtime.freeze_between_stints()
                 runtime.keep_kernels()
     except RunError as error:

@@ -21,7 +21,9 @@ from mlx_referee.progress import Progress
 from mlx_referee.storage.files import expand_home
 from mlx_referee.storage.trees import digest_of, disk_use, remove_tree
 
-Area = Literal["models", "packages", "files", "transforms", "digests", "reports", "temporary"]
+Area = Literal[
+    "models", "packages", "files", "transforms", "kernels", "digests", "reports", "temporary"
+]
 USERS = "users"
 """A folder of links in an entry. While one of them leads anywhere, the entry is not dropped."""
 _CLOCK_SKEW_SECONDS = 300

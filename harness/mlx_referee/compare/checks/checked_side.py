@@ -23,7 +23,7 @@ from mlx_referee.measure.drivers.completions.client import CompletionsClient, Re
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.origin import Import, require_own_modules
 from mlx_referee.measure.reference import with_room_for_float32
-from mlx_referee.measure.runtime import start_worker
+from mlx_referee.measure.runtime import keep_kernels, start_worker
 from mlx_referee.storage.weights import weight_mounts
 
 _SMALL_REQUEST_SECONDS = 120
@@ -71,6 +71,7 @@ class CheckedSide:
         self._traits: dict[CheckSubject, EngineTraits] = {}
         self._lacks: dict[Path | None, str] = {}
         self._fuses = True
+        self._is_at_rest = True
         self._is_abandoned = False
         self.imports: list[Import] = []
         self.lost_workers = 0
@@ -123,7 +124,9 @@ class CheckedSide:
 
     def close(self) -> None:
         """End the worker. The next question starts another."""
-        self._closer.close()
+        with self._closer:
+            if self._worker and self._is_at_rest:
+                keep_kernels(self._bench, self._engine, self._worker)
         self._worker = None
         self._loaded.clear()
         self._fuses = True
@@ -136,6 +139,7 @@ class CheckedSide:
             raise DeclinedError(reason)
         worker = self._worker or self._start()
         client = CompletionsClient(worker, self._limits(subject))
+        self._is_at_rest = False  # if it is ended now, a kernel may be half written
         try:
             if subject not in self._loaded:
                 self._load(client, subject)
@@ -144,6 +148,10 @@ class CheckedSide:
                 self._fuses = fuses
                 client.ask("fuse_kernels", type(None), fuses=fuses)
             yield client
+            self._is_at_rest = True
+        except DeclinedError:
+            self._is_at_rest = True
+            raise
         except RunError as error:
             # After an exception the worker can go on. After anything else it cannot.
             if error.code is not Code.CRASHED or worker.tree.exit_code(seconds=0) is not None:

@@ -7,7 +7,7 @@ from mlx_referee.storage.cache import Area, area_lock, keep_newest, remove_aband
 
 
 def clean(work: Path | None, everything: bool) -> None:
-    """Remove whatever a submission touched. Models and packages go only with `everything`.
+    """Remove whatever a submission touched. Models, packages and kernels need `everything`.
 
     What a run is using stays.
     """
@@ -17,7 +17,7 @@ def clean(work: Path | None, everything: bool) -> None:
     remove_abandoned()
     areas: list[Area] = ["transforms", "files"]
     if everything:
-        areas += ["models", "packages", "reports"]
+        areas += ["models", "packages", "kernels", "reports"]
     for area in areas:
         with area_lock(area):
             keep_newest(area, 0)

@@ -10,7 +10,7 @@ from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.context import Entry
 from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.questions import QuestionSet
-from mlx_referee.measure.kernels import temporary_kernel_cache
+from mlx_referee.measure.kernels import with_a_run_folder
 from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import machine_lock
 
@@ -34,5 +34,5 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
         pool=bundle.golden if bundle else None,
         questions=questions if questions and setup.asks_questions else None,
     )
-    with machine_lock(progress), temporary_kernel_cache(wanted=context.on_gpu) as kernels:
+    with machine_lock(progress), with_a_run_folder(context.kernels) as kernels:
         track.measure(replace(context, kernels=kernels), entry, folder.checkpoint)

@@ -13,15 +13,20 @@ from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.identity import Digests, Machine
 from mlx_referee.isolation.caps import spare_cores
 from mlx_referee.isolation.checkout import copy_as_committed
+from mlx_referee.isolation.interpreter import library_paths
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import describe_machine, machine_warnings
 from mlx_referee.isolation.sandbox import Sandbox
 from mlx_referee.isolation.selftest import SANDBOXES, choose_sandbox
+from mlx_referee.measure.engine import Engine
+from mlx_referee.measure.kernels import KernelCache, compiler_identity, owner_of
 from mlx_referee.measure.reference import as_reference
 from mlx_referee.models.checkpoints import Checkpoint
 from mlx_referee.progress import Progress
 from mlx_referee.services.packages import install_packages
 from mlx_referee.storage.cache import keep_for
+from mlx_referee.storage.kernel_archives import lasting_archive
+from mlx_referee.storage.trees import folder_digest
 
 _log = logging.getLogger(__name__)
 
@@ -97,7 +102,18 @@ def _context(
         model_sha256=model_sha256,
         baseline=baseline,
         reference=as_reference(baseline),
+        kernels=_baselines_kernels(baseline, launcher, machine, model_sha256),
     )
+
+
+def _baselines_kernels(
+    baseline: Engine, launcher: Launcher, machine: Machine, model_sha256: str
+) -> KernelCache:
+    """Only the baseline's kernels outlive a run, and every side gets a copy of them."""
+    import_path = [*launcher.packages, *library_paths()]
+    compiler = compiler_identity(import_path, machine.device_name or machine.processor)
+    archive = lasting_archive(["contest", compiler, folder_digest(baseline.code), model_sha256])
+    return KernelCache(lasting={owner_of(baseline): archive}, shared=archive)
 
 
 def _launcher(challenge: Challenge, sandbox: Sandbox, folder: RunFolder) -> Launcher:

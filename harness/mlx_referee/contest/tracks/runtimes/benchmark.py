@@ -23,7 +23,6 @@ from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.records import Failure
 from mlx_referee.formats.timings import Session
 from mlx_referee.measure.engine import Contenders, Engine
-from mlx_referee.measure.kernels import KernelCache
 from mlx_referee.measure.sessions import measure
 
 
@@ -33,7 +32,7 @@ def run_benchmark(
     """Store each step's records as it ends. Fails by RunError."""
     gate_context = context
     if work.times_the_gates_cases:  # its worker could hide their answers among its kernels
-        gate_context = dataclasses.replace(context, kernels=KernelCache())
+        gate_context = dataclasses.replace(context, kernels=context.kernels.between_runs_only())
     gate = run_public_gate(gate_context, work, entry.candidate, entry.mode)
     # Once this says that the gate passed, nothing that a worker writes is shown on a hidden run.
     record = replace(gate.record, failure=Failure(code=Code.UNFINISHED, job="benchmark"))

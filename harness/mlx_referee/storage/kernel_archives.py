@@ -1,0 +1,84 @@
+"""Stores compiled kernels in zip files, whose checksums show any damage."""
+
+import io
+import zipfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from mlx_referee.storage.cache import area_lock, cache_area, keep_bytes
+from mlx_referee.storage.files import write_atomically
+from mlx_referee.storage.trees import TreeError, digest_of, list_files
+
+KernelFolders = Mapping[str, Path]
+"""Where a worker keeps what it compiles, by names that are the same for every worker."""
+
+_MOST_CACHE_BYTES = 2e9
+_Files = dict[str, bytes]
+
+
+def lasting_archive(identity: object) -> Path:
+    """Return the cache's archive for kernels of this origin. It may not exist yet."""
+    with area_lock("kernels"):
+        keep_bytes("kernels", _MOST_CACHE_BYTES)
+    return cache_area("kernels") / digest_of(identity) / "kernels.zip"
+
+
+def unpack(archives: Sequence[Path], folders: KernelFolders, most_bytes: float) -> None:
+    """Write out as many of the archives as fit. Where two have a file, the first one's stands."""
+    files: _Files = {}
+    for archive in dict.fromkeys(archives):
+        with_more = _read(archive) | files
+        if _size(with_more) <= most_bytes:
+            files = with_more
+    for name, content in files.items():
+        folder, _, rest = name.partition("/")
+        if folder in folders:
+            path = folders[folder] / rest
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+
+
+def add(archive: Path, folders: KernelFolders, most_bytes: float) -> None:
+    """Add a worker's files to an archive. If the two are too large together, the worker's stay."""
+    found = _files_in(folders, most_bytes)
+    with suppress(OSError), area_lock("kernels"):  # without it, later workers only compile again
+        held = _read(archive)
+        files = held | found
+        if _size(files) > most_bytes:
+            files = found
+        if files != held or not archive.exists():
+            write_atomically(archive, _zipped(files))
+        archive.parent.touch()
+
+
+def _files_in(folders: KernelFolders, most_bytes: float) -> _Files:
+    """Pass over a folder that is too large, or has anything but ordinary files."""
+    files: _Files = {}
+    for name, folder in folders.items():
+        if folder.is_dir() and not folder.is_symlink():
+            with suppress(TreeError, OSError):
+                names = list_files(folder, most_bytes - _size(files))
+                files |= {f"{name}/{each}": (folder / each).read_bytes() for each in names}
+    return {name: content for name, content in files.items() if name.isprintable()}
+
+
+def _read(archive: Path) -> _Files:
+    """One that is missing or damaged has no files."""
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            return {name: opened.read(name) for name in opened.namelist()}
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile):
+        return {}
+
+
+def _zipped(files: _Files) -> bytes:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return content.getvalue()
+
+
+def _size(files: _Files) -> int:
+    return sum(map(len, files.values()))
