@@ -38,7 +38,7 @@ def test_a_strangers_text_is_only_ever_code_in_markdown(hostile):
     html = MarkdownIt("commonmark").enable("table").render(markdown(hostile))
     assert html.count("@everyone") > 5
     assert "everyone" not in re.sub(r"(?s)<code.*?</code>", "", html)
-    assert html.count("<tr>") == 4
+    assert html.count("<tr>") == 10
 
 
 @pytest.mark.parametrize("width", [375, 1200])

@@ -10,7 +10,7 @@ from mlx_referee.cli.compare import remove_report_after_refusal
 from mlx_referee.compare import wording
 from mlx_referee.compare.report_folder import prepare_folder, write_report
 from mlx_referee.compare.seals import sealed
-from mlx_referee.compare.unsealed_plots import split_page
+from mlx_referee.compare.unsealed.plots import split_page
 from mlx_referee.compare.validate import validate_comparison, validate_pages
 from mlx_referee.errors import UsageError
 from support.challenges import referee
@@ -78,7 +78,7 @@ def test_a_users_own_plot_stays_beside_a_report_that_has_none(failed):
     ("name", "old", "new"),
     [
         ("compare.md", "**Failed:", "**Passed:"),
-        ("compare.md", "| yes |", "| NO |"),
+        ("compare.md", "| Same model |", "| Same speed |"),
         ("compare.md", "All tokens: failed", "All tokens: passed"),
         ("compare.md", "| 1.000 (", "| 1.900 ("),
         ("compare.md", "number of rows.\n", "number of rows.\n\nMy notes.\n"),
@@ -149,7 +149,7 @@ def test_a_report_is_still_ours_with_other_line_ends(failed):
     ids=lambda path: f"{path.parent.name}-{path.name}",
 )
 def test_every_kind_of_unsealed_report_is_valid_and_is_replaced(stored, tmp_path):
-    """Their words are known by being written again, so a new wording must still write the old."""
+    """Their words are known by being written again."""
     assert faulty_pages(stored) == []
     prepare_folder(out := shutil.copytree(stored, tmp_path / "report"), with_plot=True)
     assert contents(out) == {}

@@ -4,6 +4,7 @@ As with a contest, GitHub's API says which pull request and commit it was. It al
 change is accepted.
 """
 
+import textwrap
 from collections.abc import Callable
 from functools import partial
 
@@ -36,6 +37,7 @@ from mlx_referee.storage.runner_files import add_to_summary, set_output
 MARKER = comment_marker("compare", "comparison")
 _MAX_RUNS_OF_A_COMMIT = 10
 _MAX_POSTS = 3
+_MAX_DESCRIPTION = 140
 _NOT_A_COMPARISON = "That run is not a finished comparison of a pull request here."
 _FOOTER = (
     "\n<sub>Commit {commit}, in [this run]({url}). A pull request can change how it is compared,"
@@ -183,7 +185,14 @@ def _report(comparison: Comparison, run: Run, label: LabelState, *, can_pass: bo
     if state == "success" and not can_pass:
         return _no_result_report(_SEVERAL_TARGETS, run)
     return RunReport(
-        text=text + _footer(run), state=state, description=description, has_result=True
+        text=text + _footer(run), state=state, description=_shortened(description), has_result=True
+    )
+
+
+def _shortened(description: str) -> str:
+    """GitHub would cut it anywhere, and make `--time 1` of `--time 12`."""
+    return textwrap.shorten(
+        description, _MAX_DESCRIPTION, placeholder=" ...", break_on_hyphens=False
     )
 
 

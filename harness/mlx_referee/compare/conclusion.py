@@ -79,7 +79,7 @@ def conclude(comparison: Comparison) -> Comparison:
     """Fill in all that follows from the records, by the rule that the comparison names."""
     models = comparison.models
     rule = _TableRule(
-        rows=sum(row_count(len(timed_names(model))) for model in models),
+        rows=table_rows(models),
         max_slowdown=comparison.max_slowdown,
         version=comparison.rule_version,
     )
@@ -180,6 +180,10 @@ def _all_the_same_model(models: Sequence[ModelRecord]) -> bool | None:
 def row_count(scenarios: int) -> int:
     """Several scenarios also get a row for the whole."""
     return scenarios + 1 if scenarios > 1 else scenarios
+
+
+def table_rows(models: Sequence[ModelRecord]) -> int:
+    return sum(row_count(len(timed_names(model))) for model in models)
 
 
 def record_faults(models: Sequence[ModelRecord]) -> Iterator[str]:

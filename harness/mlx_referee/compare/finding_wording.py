@@ -1,6 +1,6 @@
 """The checks' findings in words: for the headline, the table of checks and each fault. Pure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from mlx_referee.compare.checks.names import ARCHITECTURES, CHECKS, PLAIN_PASS
@@ -168,4 +168,9 @@ def _listed(findings: Iterable[CheckFinding]) -> str:
     names += ["another check"] if found - CHECKS.keys() else []
     if len(names) > _MOST_NAMES:
         names[_MOST_NAMES - 1 :] = [f"{len(names) - _MOST_NAMES + 1} more checks"]
+    return joined(names)
+
+
+def joined(names: Sequence[str]) -> str:
+    """Return "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

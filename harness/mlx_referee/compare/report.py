@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from mlx_referee.compare import sweep, wording
 from mlx_referee.compare.seals import sealed
+from mlx_referee.compare.speed_wording import limit_sentence
 from mlx_referee.formats.comparison import FILE_NAME, Comparison
 from mlx_referee.formats.documents import encode_checked, to_document
 from mlx_referee.formats.text import neutralise
@@ -54,28 +55,30 @@ def _render_markdown(
 ) -> str:
     return render(
         "compare/report.md",
-        {"fenced": fenced, "code": _inline_code},
+        {"fenced": fenced, "code": inline_code},
         comparison=comparison,
         wording=wording,
+        limit=limit_sentence(comparison),
         notices=notices,
         sections=sections,
     )
 
 
-def _inline_code(text: str) -> str:
+def inline_code(text: str) -> str:
     words = neutralise(text).replace("`", "'").split()
     one_line = " ".join(words) or " "
     return f"`{one_line}`"
 
 
-def page(comparison: Comparison, *, with_plot: bool = True) -> str:
+def page(comparison: Comparison) -> str:
     return render(
         "compare/report.html",
         {"html_figure": html_figure},
         comparison=comparison,
         wording=wording,
+        limit=limit_sentence(comparison),
         sections=wording.sections(comparison),
-        chart_rows=sweep.sweep_charts(comparison) if with_plot else [],
+        chart_rows=sweep.sweep_charts(comparison),
     )
 
 

@@ -5,9 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from mlx_referee.compare.report import PAGE, PLOT, page, page_texts
+from mlx_referee.compare.report import MARKDOWN, PAGE, PLOT
 from mlx_referee.compare.seals import has_seal, sealed_digest
-from mlx_referee.compare.unsealed_plots import is_plot_of, split_page
+from mlx_referee.compare.sweep import sweeps
+from mlx_referee.compare.unsealed.pages import (
+    UNSEALED_RULE_VERSION,
+    unsealed_markdown,
+    unsealed_page,
+)
+from mlx_referee.compare.unsealed.plots import is_plot_of, split_page
 from mlx_referee.formats.comparison import Comparison
 from mlx_referee.formats.documents import document_digest
 from mlx_referee.storage.files import read_file_up_to
@@ -40,11 +46,19 @@ def check_page(name: str, pages: Mapping[str, str], comparison: Comparison) -> P
         return PageCheck(fault=f"It says {verdict[1]}, but the status is {comparison.status}.")
     if has_seal(text):
         return _check_seal(text, comparison)
-    # Release 7c762c0 sealed no page. It wrote the same words as this one, but drew another plot.
-    if text == page_texts(comparison).get(name):
+    if comparison.rule_version == UNSEALED_RULE_VERSION:
+        return _check_unsealed(name, pages, comparison)
+    return PageCheck(fault=_UNKNOWN)
+
+
+def _check_unsealed(name: str, pages: Mapping[str, str], comparison: Comparison) -> PageCheck:
+    text = pages[name]
+    if name == MARKDOWN and text == unsealed_markdown(comparison):
         return PageCheck()
     page_parts = split_page(pages.get(PAGE, ""))
-    if name == PAGE and page_parts.without_plot == page(comparison, with_plot=False):
+    if name == PAGE and page_parts.without_plot == unsealed_page(comparison):
+        if not (page_parts.plot or sweeps(comparison)):
+            return PageCheck()
         return _check_plot(page_parts.plot, comparison, copy=pages.get(PLOT, ""), copy_name=PLOT)
     if name == PLOT:
         return _check_plot(text, comparison, copy=page_parts.plot, copy_name=PAGE)

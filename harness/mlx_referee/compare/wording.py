@@ -4,54 +4,55 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mlx_referee.compare import finding_wording
+from mlx_referee.compare import finding_wording, speed_wording, text_check_wording
 from mlx_referee.compare.conclusion import what_is_missing
+from mlx_referee.compare.cost_wording import CostRow, cost_remarks, cost_row
 from mlx_referee.compare.finding_wording import CheckRow, TitledText
+from mlx_referee.compare.rounding import figure, ratio_with_interval
+from mlx_referee.compare.row_names import model_label
+from mlx_referee.compare.stop_wording import interrupt_sentence, stop_sentences
 from mlx_referee.formats.comparison import (
-    OVERALL,
-    PAST_1024,
-    SAMPLER,
     Bisection,
-    Check,
     ComparedSide,
     Comparison,
+    Cost,
     Imported,
     ModelRecord,
     Result,
     Trouble,
 )
+from mlx_referee.formats.timings import SideFigures
 from mlx_referee.formats.types import COMPARED_SIDES, SIDES
 
-COLUMNS = (
-    "Scenario",
-    "Speedup (95%)",
-    "Change",
-    "Tokens/s",
-    "First token, ms",
-    "Between tokens, ms",
-    "Memory, GB",
-    "Same model",
-)
+SPEED_COLUMNS = ("Scenario", "Speedup (95%)", "Change", "Same model")
+FIGURE_COLUMNS = ("Scenario", "Tokens/s", "First token, ms", "Between tokens, ms", "Memory, GB")
+COST_COLUMNS = ("Cost", "BASE", "HEAD", "Change (95%)")
 CHECK_COLUMNS = ("Check", "Verdict", "Ran on", "Covers")
 LEGEND = (
-    "A speedup above 1 means that HEAD is faster. Pairs are BASE / HEAD. The intervals allow for"
-    " the number of rows."
+    "A speedup above 1 means that HEAD is faster, and 2% slower means that it takes 2% longer."
+    " Pairs are BASE / HEAD. No cost fails a comparison. The intervals allow for the number of"
+    " rows."
 )
-_CHECKS = {OVERALL: "All tokens", SAMPLER: "Sampler", PAST_1024: "Past 1,024 tokens"}
 _STAGES = {"build": "could not be built", "load": "could not load", "run": "failed while it ran"}
 
 
-class TableRow(NamedTuple):
-    """A cell for each of `COLUMNS`."""
+class SpeedRow(NamedTuple):
+    """A cell for each of `SPEED_COLUMNS`."""
 
     scenario: str
-    speedup: str = ""
-    change: str = ""
-    tokens_per_second: str = ""
-    first_token_ms: str = ""
-    between_tokens_ms: str = ""
-    memory_gb: str = ""
-    same_model: str = ""
+    speedup: str
+    change: str
+    same_model: str
+
+
+class FigureRow(NamedTuple):
+    """A cell for each of `FIGURE_COLUMNS`."""
+
+    scenario: str
+    tokens_per_second: str
+    first_token_ms: str
+    between_tokens_ms: str
+    memory_gb: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,56 +60,71 @@ class Section:
     """One model's part of a report."""
 
     record: ModelRecord
-    results: list[Result]
-    rows: list[TableRow]
-    check_rows: list[CheckRow]
-    facts: list[TitledText]
-    checks: list[str]
+    label: str
+    """What the headline calls it."""
     details: list[TitledText]
+    """Of each fault, change and fix."""
+    results: list[Result]
+    rows: list[SpeedRow]
+    """One for each of `results`."""
+    stop: str
+    skipped_scenarios: list[TitledText]
+    figure_rows: list[FigureRow]
+    costs: list[Cost]
+    cost_rows: list[CostRow]
+    """One for each of `costs`."""
+    check_rows: list[CheckRow]
+    check_lines: list[str]
+    not_checked: list[TitledText]
+    setup: list[TitledText]
+    shapes: list[TitledText]
+    """Of the scenarios that were timed. Only the page has room for them."""
+
+    @property
+    def has_checks(self) -> bool:
+        return bool(self.check_rows or self.check_lines or self.not_checked)
 
 
 def headline(comparison: Comparison) -> str:
-    """Give the verdict, in words of the referee's own."""
-    return " ".join([_verdict(comparison), *finding_wording.remarks(comparison)])
+    """Give the verdict, in words of the referee's own. Flags are between backticks."""
+    remarks = [*finding_wording.remarks(comparison), *cost_remarks(comparison)]
+    return " ".join([_verdict(comparison), *remarks])
 
 
 def _verdict(comparison: Comparison) -> str:
-    if fault := finding_wording.fault_sentence(comparison):
-        return f"Failed: {fault}"
-    if any(check.outcome == "failed" for model in comparison.models for check in model.checks):
-        return "Failed: HEAD is another model."
-    troubles = [model.trouble for model in comparison.models if model.trouble]
-    if comparison.trouble:
-        troubles.insert(0, comparison.trouble)
-    for trouble in troubles:
-        if trouble.side == "candidate":
-            return f"Failed: {trouble_title(trouble)}"
-    timed = [row for row in (*comparison.results, *comparison.overall) if row.speedup]
-    if too_slow := [row.speedup for row in timed if row.too_slow and row.speedup]:
-        slowdown = 1 / min(too_slow) - 1
-        return (
-            f"Failed: HEAD is slower. It takes up to {slowdown:.1%} longer, and the limit"
-            f" is {100 * comparison.max_slowdown:g}%."
-        )
+    fault = _fault(comparison)
+    if comparison.interrupted:
+        found = f" By then it had found that {fault}" if fault else ""
+        return f"Incomplete: {interrupt_sentence(comparison)}{found}"
+    if failure := fault or speed_wording.too_slow_sentence(comparison):
+        return f"Failed: {failure}"
     if comparison.status == "incomplete":
-        missing = next(
-            filter(None, map(what_is_missing, comparison.models)), "a model was not timed."
-        )
-        return f"Incomplete: {trouble_title(troubles[0]) if troubles else missing}"
-    return f"Passed: {finding_wording.pass_clause(comparison)}{_speed_clause(timed)}"
+        return f"Incomplete: {_what_is_incomplete(comparison)}"
+    clause = finding_wording.pass_clause(comparison)
+    return f"Passed: {clause}{speed_wording.pass_ending(comparison)}"
 
 
-def _speed_clause(timed: list[Result]) -> str:
-    if not timed:
-        return ". Nothing was timed."
-    changes = []
-    if faster := sum(row.change == "faster" for row in timed):
-        changes.append(f"faster in {faster}")
-    if slower := sum(row.change == "slower" for row in timed):
-        changes.append(f"slower, but not proven to be over the limit, in {slower}")
-    if not changes:
-        return ", with no clear change in speed."
-    return f". It is {' and '.join(changes)} of {len(timed)} rows."
+def _fault(comparison: Comparison) -> str:
+    """Say what is wrong with HEAD apart from its speed, if anything is."""
+    if fault := finding_wording.fault_sentence(comparison):
+        return fault
+    if any(check.outcome == "failed" for model in comparison.models for check in model.checks):
+        return "HEAD is another model."
+    for trouble in _troubles(comparison):
+        if trouble.side == "candidate":
+            return trouble_title(trouble)
+    return ""
+
+
+def _what_is_incomplete(comparison: Comparison) -> str:
+    if troubles := _troubles(comparison):
+        return trouble_title(troubles[0])
+    return next(filter(None, map(what_is_missing, comparison.models)), "a model was not timed.")
+
+
+def _troubles(comparison: Comparison) -> list[Trouble]:
+    troubles = [comparison.trouble, *(model.trouble for model in comparison.models)]
+    return [trouble for trouble in troubles if trouble]
 
 
 def trouble_title(trouble: Trouble) -> str:
@@ -138,92 +154,87 @@ def sections(comparison: Comparison) -> list[Section]:
 def _section(comparison: Comparison, record: ModelRecord) -> Section:
     all_results = (*comparison.results, *comparison.overall)
     results = [result for result in all_results if result.model == record.model]
+    costs = [cost for cost in comparison.costs if cost.model == record.model]
     return Section(
         record=record,
+        label=model_label(record.model, comparison),
+        details=_details(record, comparison),
         results=results,
-        rows=[_table_row(result) for result in results],
+        rows=[_speed_row(result, record, comparison) for result in results],
+        stop=stop_sentences(record, comparison),
+        skipped_scenarios=[
+            TitledText("Skipped", f"{scenario.name} ({scenario.skipped})")
+            for scenario in record.scenarios
+            if scenario.skipped
+        ],
+        figure_rows=[
+            _figure_row(result.scenario, [result.base, result.head])
+            for result in results
+            if result.base and result.head
+        ],
+        costs=costs,
+        cost_rows=[cost_row(cost) for cost in costs],
         check_rows=finding_wording.check_rows(record, comparison),
-        facts=finding_wording.not_covered(record) + _facts(record),
-        checks=[_check_text(check) for check in record.checks if check.name in _CHECKS],
-        details=finding_wording.details(record, comparison) + _details(record),
+        check_lines=text_check_wording.check_lines(record),
+        not_checked=finding_wording.not_covered(record) + text_check_wording.unchecked_text(record),
+        setup=_setup(record),
+        shapes=[
+            TitledText(f"Scenario {scenario.name}", scenario.shape)
+            for scenario in record.scenarios
+            if not scenario.skipped
+        ],
     )
 
 
-def _facts(record: ModelRecord) -> list[TitledText]:
+def _details(record: ModelRecord, comparison: Comparison) -> list[TitledText]:
+    details = finding_wording.details(record, comparison)
+    details += text_check_wording.failure_details(record)
+    if record.trouble:
+        details.append(TitledText(trouble_title(record.trouble), record.trouble.detail))
+    return details
+
+
+def _speed_row(result: Result, record: ModelRecord, comparison: Comparison) -> SpeedRow:
+    speedup = ""
+    if result.speedup is not None and result.ci95 is not None:
+        speedup = ratio_with_interval(result.speedup, result.ci95)
+    return SpeedRow(
+        scenario=result.scenario,
+        speedup=speedup,
+        change=speed_wording.change_cell(result, comparison.max_slowdown),
+        same_model=text_check_wording.same_model_cell(result, record, comparison),
+    )
+
+
+def _figure_row(scenario: str, sides: list[SideFigures]) -> FigureRow:
+    return FigureRow(
+        scenario=scenario,
+        tokens_per_second=_pair([side.tokens_per_second for side in sides]),
+        first_token_ms=_pair([side.first_token_seconds for side in sides], scale=1000),
+        between_tokens_ms=_pair([side.between_tokens_p50_seconds for side in sides], scale=1000),
+        memory_gb=_pair([side.peak_ram_gb for side in sides]),
+    )
+
+
+def _pair(values: Iterable[float | None], scale: float = 1) -> str:
+    return " / ".join(figure(scale * value) for value in values if value is not None)
+
+
+def _setup(record: ModelRecord) -> list[TitledText]:
     facts = []
     for side in SIDES:
         modules = [_module_text(imported) for imported in record.imports if imported.side == side]
         if modules:
             facts.append(TitledText(f"{COMPARED_SIDES[side]} imported", ", ".join(modules)))
     if machine := record.machine:
-        timing = f", {len(record.sessions)} paired sessions" if record.sessions else ""
         where = f"{machine.processor}, {machine.cores} cores, {machine.device} ({machine.backend})"
-        facts.append(TitledText("Measured on", where + timing))
-    for scenario in record.scenarios:
-        if scenario.skipped:
-            facts.append(TitledText(f"Skipped {scenario.name}", scenario.skipped))
+        facts.append(TitledText("Measured on", where))
     return facts
 
 
 def _module_text(imported: Imported) -> str:
     words = [imported.module, imported.version, "(its own)" if imported.own else ""]
     return " ".join(word for word in words if word)
-
-
-def _details(record: ModelRecord) -> list[TitledText]:
-    """Give the reason for each failure. The check of all tokens shows only if no part failed."""
-    failed = [check for check in record.checks if check.outcome == "failed"]
-    failed_parts = [check for check in failed if check.name != OVERALL]
-    details = [
-        TitledText(f"Another model: {_check_title(check)}", check.reason)
-        for check in failed_parts or failed
-    ]
-    if record.trouble:
-        details.append(TitledText(trouble_title(record.trouble), record.trouble.detail))
-    return details
-
-
-def _check_title(check: Check) -> str:
-    return _CHECKS[check.name].lower() if check.name in _CHECKS else f"scenario {check.name}"
-
-
-def _check_text(check: Check) -> str:
-    text = f"{_CHECKS[check.name]}: {check.outcome}."
-    if check.error is None or check.base_error is None or check.allowed_error is None:
-        return text
-    return (
-        f"{text} Over {check.tokens:,} tokens, HEAD's logit error is {check.error:.2g} and BASE's"
-        f" {check.base_error:.2g}. The limit is {check.allowed_error:.2g}."
-    )
-
-
-def _table_row(result: Result) -> TableRow:
-    if result.speedup is None or result.ci95 is None:
-        return TableRow(result.scenario, change="skipped", same_model="skipped")
-    low, high = result.ci95
-    sides = [side for side in (result.base, result.head) if side]
-    return TableRow(
-        scenario=result.scenario,
-        speedup=f"{_ratio(result.speedup)} ({_ratio(low)} to {_ratio(high)})",
-        change="too slow" if result.too_slow else result.change,
-        tokens_per_second=_pair([side.tokens_per_second for side in sides]),
-        first_token_ms=_pair([side.first_token_seconds for side in sides], scale=1000),
-        between_tokens_ms=_pair([side.between_tokens_p50_seconds for side in sides], scale=1000),
-        memory_gb=_pair([side.peak_ram_gb for side in sides]),
-        same_model="yes" if result.same_model else "NO",
-    )
-
-
-def _pair(values: Iterable[float | None], scale: float = 1) -> str:
-    return " / ".join(_figure(scale * value) for value in values if value is not None)
-
-
-def _ratio(value: float) -> str:
-    return f"{value:.3f}" if value < 100 else f"{value:.3g}"
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def bisection_text(bisection: Bisection) -> TitledText:

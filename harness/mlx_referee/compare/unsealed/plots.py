@@ -1,4 +1,4 @@
-"""Recognises the plot in a report of release 7c762c0, which sealed no page.
+"""Recognises that release's plot.
 
 That plot is not drawn again, so it is known by its elements and its words. Where its points lie
 and what its y axes read is not checked against the comparison.
