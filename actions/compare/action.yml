@@ -18,7 +18,7 @@ inputs:
     description: mlx-lm, transformers, or a folder with a runtime.py.
     default: mlx-lm
   scenarios:
-    description: Any of chat, edit, long, batch and turns, with spaces between them.
+    description: Any of chat, edit, long, batch, turns and deep, with spaces between them.
     default: ""
   sweep:
     description: Prompt lengths to time and plot, with spaces between them.
@@ -26,8 +26,14 @@ inputs:
   max-slowdown:
     description: The percentage beyond which a proven slowdown fails.
     default: "1"
+  precision:
+    description: The timing stops once the overall speedup is known to within this percentage. By default that is 1.
+    default: ""
+  time:
+    description: The most minutes for each model, with its checks. By default that is 5.
+    default: ""
   sessions:
-    description: How many paired sessions to time.
+    description: A fixed number of paired sessions, in place of `precision`.
     default: ""
   quick:
     description: Whether to time only a few sessions.
@@ -97,6 +103,8 @@ runs:
         FLAG_REPO: ${{ inputs.repo }}
         FLAG_ENGINE: ${{ inputs.engine }}
         FLAG_MAX_SLOWDOWN: ${{ inputs.max-slowdown }}
+        FLAG_PRECISION: ${{ inputs.precision }}
+        FLAG_TIME: ${{ inputs.time }}
         FLAG_SESSIONS: ${{ inputs.sessions }}
         FLAG_SEED: ${{ inputs.seed }}
         FLAG_REFERENCE: ${{ inputs.reference }}

@@ -11,6 +11,9 @@ TOP_LOGPROBS = 8
 FAR = 1e9
 """In the place of infinity, which JSON lacks."""
 
+TIMED_MODEL = "timed"
+"""The name of the one model in a worker that is timed."""
+
 FinishReason = Literal["length", "stop", "cancelled"]
 
 

@@ -10,6 +10,9 @@ class Progress:
     def advance(self, units: float) -> None:
         """Count finished work. Never call this while a worker's clock runs."""
 
+    def estimate(self, text: str) -> None:
+        """Show what the stage has found so far, in place of what it had found before."""
+
     def conceal(self) -> None:
         """From now on, log no amounts: they would say where on hidden data a worker was."""
 

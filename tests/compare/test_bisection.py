@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from mlx_referee.compare.bisection import CONFIDENCE, Symptom, first_bad, judge_speed, try_commit
 from mlx_referee.compare.plan import Work
+from mlx_referee.compare.stopping import StopRule
 from mlx_referee.stats import paired_estimate
 from support.comparing import COMMIT, model_record
 
@@ -42,6 +43,6 @@ def test_a_commit_is_judged_against_base_and_against_head(speedup, noise, findin
 @pytest.mark.parametrize(("noise", "finding", "looks"), [(0.1, "bad", 2), (0.9, "unclear", 3)])
 def test_an_unclear_comparison_is_repeated_and_never_guessed(noise, finding, looks):
     record = model_record({"chat": 0.85 * np.exp(noise * np.array([1, -1, 1, -1]))})
-    symptom = Symptom("owner/model", Work(["chat"], (), 4, quick=True), 0.01, ["chat"], 0.85)
+    symptom = Symptom("owner/model", Work(["chat"], (), StopRule(sessions=4), quick=True), 0.01, ["chat"], 0.85)
     step = try_commit(COMMIT, symptom, lambda commit, work: record)
     assert (step.finding, step.looks) == (finding, looks)

@@ -11,18 +11,24 @@ from mlx_referee.cli.command_line import attach_values, is_flag
 from mlx_referee.cli.compare_flags import (
     DEFAULT_ENGINE,
     DEFAULT_MAX_SLOWDOWN,
+    DEFAULT_MINUTES,
+    DEFAULT_PRECISION,
     EngineFlag,
     MaxSlowdownFlag,
     ModelsFlag,
+    PrecisionFlag,
     ScenariosFlag,
+    TimeFlag,
 )
 from mlx_referee.cli.parameters import HERE, GivenTerminal
 from mlx_referee.cli.terminal import EXIT_BY_STATUS, Terminal
 from mlx_referee.errors import RefereeError, UsageError
 from mlx_referee.flags import EncodingFlag, at_least_one, flag, one_of, operand, switch
+from mlx_referee.interrupts import uninterrupted
 from mlx_referee.storage.files import expand_home
 
 if TYPE_CHECKING:
+    from mlx_referee.compare.stopping import StopRule
     from mlx_referee.formats.comparison import Comparison
 
 _MAX_SWEPT = 11
@@ -55,6 +61,8 @@ def compare(
     engine: EngineFlag = DEFAULT_ENGINE,
     scenarios: ScenariosFlag = (),
     max_slowdown: MaxSlowdownFlag = DEFAULT_MAX_SLOWDOWN,
+    precision: PrecisionFlag = None,
+    minutes: TimeFlag = None,
     repo: Annotated[Path, flag("DIR", "the refs' repository")] = HERE,
     head_engine: Annotated[str | None, flag("NAME_OR_FOLDER", "if HEAD has another")] = None,
     sweep: Annotated[
@@ -63,13 +71,11 @@ def compare(
     ] = (),
     texts: Annotated[Sequence[Path], flag("PATH", "your texts or conversations")] = (),
     encoding: EncodingFlag = None,
-    sessions: Annotated[
-        int | None, flag("N", "more give narrower intervals", parse=at_least_one)
-    ] = None,
+    sessions: Annotated[int | None, flag("N", "time exactly this many", parse=at_least_one)] = None,
     device: Annotated[
         Literal["cpu", "gpu"] | None, flag("NAME", "default: a GPU if there is one")
     ] = None,
-    quick: Annotated[bool, switch("few sessions, so wide intervals")] = False,
+    quick: Annotated[bool, switch("four short sessions, so wide intervals")] = False,
     no_timing: Annotated[bool, switch("run only the checks")] = False,
     checks: Annotated[
         Sequence[str], flag("NAME", "run only these checks", name="--check", parse=_check_name)
@@ -91,6 +97,7 @@ def compare(
     broken; 2 bad usage; 3 incomplete.
     """
     from mlx_referee.compare.command_line import as_line
+    from mlx_referee.compare.interruption import InterruptedComparison
     from mlx_referee.compare.options import CompareOptions
     from mlx_referee.compare.plan import Work
     from mlx_referee.compare.report_folder import prepare_folder
@@ -105,7 +112,7 @@ def compare(
     work = Work(
         kinds=list(dict.fromkeys(scenarios)),
         sweep=_swept_lengths(sweep),
-        sessions=_session_count(sessions, quick),
+        stop=_stop_rule(precision, minutes, sessions, quick),
         quick=quick,
         timed=not no_timing,
         checks=checks or None,
@@ -125,7 +132,6 @@ def compare(
         max_slowdown=max_slowdown,
         device=device or "auto",
         bisect=bisect,
-        confirms=not quick and sessions is None,
         encoding=encoding if texts else None,
         reference=reference,
         accept_change=accept_change,
@@ -133,7 +139,12 @@ def compare(
         command=as_line(sys.argv[1:]),
     )
     sides = read_sides(options, terminal)
-    comparison = compare(sides, options, terminal)
+    try:
+        comparison = compare(sides, options, terminal)
+    except InterruptedComparison as interruption:
+        with uninterrupted():
+            _report(interruption.comparison, out, terminal)
+        raise
     return _report(comparison, out, terminal)
 
 
@@ -148,15 +159,24 @@ def _swept_lengths(sweep: Sequence[int]) -> list[int]:
     return lengths
 
 
-def _session_count(sessions: int | None, quick: bool) -> int:
-    from mlx_referee.compare import plan
+def _stop_rule(
+    precision: float | None, minutes: float | None, sessions: int | None, quick: bool
+) -> "StopRule":
+    from mlx_referee.compare.stopping import QUICK_SESSIONS, StopRule
     from mlx_referee.formats.comparison import MAX_SESSIONS
 
-    if sessions is None:
-        return plan.QUICK_SESSIONS if quick else plan.SESSIONS
-    if not 2 <= sessions <= MAX_SESSIONS:
+    if sessions is None and not quick:
+        share = DEFAULT_PRECISION if precision is None else precision
+        return StopRule(precision=share, seconds=60 * (minutes or DEFAULT_MINUTES))
+    if precision is not None:
+        raise UsageError(
+            "--sessions and --quick fix the number of sessions, which --precision would choose."
+            " Leave out one of them."
+        )
+    count = sessions or QUICK_SESSIONS
+    if not 2 <= count <= MAX_SESSIONS:
         raise UsageError(f"--sessions must be from 2 to {MAX_SESSIONS}: an interval needs two.")
-    return sessions
+    return StopRule(sessions=count, seconds=60 * minutes if minutes else None)
 
 
 def remove_report_after_refusal(argv: Sequence[str]) -> None:

@@ -8,12 +8,23 @@ from mlx_referee.flags import flag, one_of, percent_from_zero
 
 DEFAULT_ENGINE = "mlx-lm"
 DEFAULT_MAX_SLOWDOWN = 0.01
+DEFAULT_PRECISION = 0.01
+DEFAULT_MINUTES = 5
+_MOST_MINUTES = 1440
 
-_ScenarioName = Literal["chat", "edit", "long", "batch", "turns"]
+_ScenarioName = Literal["chat", "edit", "long", "batch", "turns", "deep"]
 
 
 def _scenario_name(text: str) -> str:
     return one_of(get_args(_ScenarioName), text.lower())
+
+
+def _minutes(text: str) -> float:
+    is_a_number = re.fullmatch(r"\d*[.,]?\d+", text.strip(), re.ASCII)
+    minutes = float(text.replace(",", ".")) if is_a_number else 0
+    if not 0 < minutes <= _MOST_MINUTES:
+        raise ValueError(f"must be minutes, such as 5 or 0.5, and at most {_MOST_MINUTES:,}")
+    return minutes
 
 
 def _model_name(text: str) -> str:
@@ -36,6 +47,23 @@ EngineFlag = Annotated[
 ScenariosFlag = Annotated[
     Sequence[_ScenarioName],
     flag("NAME", "what to time, if not all but edit", name="--scenario", parse=_scenario_name),
+]
+PrecisionFlag = Annotated[
+    float | None,
+    flag(
+        "PERCENT",
+        f"stop once the overall speedup is known this well (default: {100 * DEFAULT_PRECISION:g})",
+        parse=percent_from_zero,
+    ),
+]
+TimeFlag = Annotated[
+    float | None,
+    flag(
+        "MINUTES",
+        f"or after this long for each model, checks included (default: {DEFAULT_MINUTES})",
+        name="--time",
+        parse=_minutes,
+    ),
 ]
 MaxSlowdownFlag = Annotated[
     float,

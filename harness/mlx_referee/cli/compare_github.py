@@ -9,7 +9,9 @@ from mlx_referee.cli.compare_flags import (
     DEFAULT_MAX_SLOWDOWN,
     EngineFlag,
     MaxSlowdownFlag,
+    PrecisionFlag,
     ScenariosFlag,
+    TimeFlag,
 )
 from mlx_referee.cli.parameters import (
     DEFAULT_AUTHOR,
@@ -20,8 +22,10 @@ from mlx_referee.cli.parameters import (
     RunnerFlag,
     TokenOwnerFlag,
 )
-from mlx_referee.errors import Exit
+from mlx_referee.errors import Exit, UsageError
 from mlx_referee.flags import at_least_one, flag, operand, switch
+
+_MOST_MINUTES = 120
 
 
 def compare_workflows(
@@ -35,6 +39,8 @@ def compare_workflows(
     engine: EngineFlag = DEFAULT_ENGINE,
     scenarios: ScenariosFlag = (),
     max_slowdown: MaxSlowdownFlag = DEFAULT_MAX_SLOWDOWN,
+    precision: PrecisionFlag = None,
+    minutes: TimeFlag = None,
     reference: Annotated[
         str | None, flag("ENGINE", "a third engine, to say which side is right")
     ] = None,
@@ -49,10 +55,14 @@ def compare_workflows(
     """Write the workflows that compare each pull request."""
     from mlx_referee.compare.workflows import write_workflows
 
+    if minutes and minutes > _MOST_MINUTES:
+        raise UsageError(f"--time: a job has room for {_MOST_MINUTES} minutes beside its builds.")
     inputs = {
         "engine": engine,
         "scenarios": " ".join(scenarios),
         "max-slowdown": f"{100 * max_slowdown:g}",
+        "precision": "" if precision is None else f"{100 * precision:g}",
+        "time": f"{minutes:g}" if minutes else "",
         "reference": reference or "",
         "no-timing": "true" if no_timing else "",
         "trust-remote-code": "true" if trust_remote_code else "",

@@ -1,6 +1,7 @@
 """Progress and messages on stderr, results on stdout. No text is ever read as markup."""
 
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from time import monotonic
@@ -39,6 +40,7 @@ class Terminal(Progress):
         self._title = ""
         self._total: float | None = None
         self._done = 0.0
+        self._estimate = ""
         self._began_at = 0.0
         self._shown_at = 0.0
 
@@ -55,6 +57,7 @@ class Terminal(Progress):
         self._title = title
         self._total = total
         self._done = 0.0
+        self._estimate = ""
         self._began_at = monotonic()
         self._shown_at = self._began_at
         logging.getLogger(__name__).debug("%s", title)
@@ -78,6 +81,11 @@ class Terminal(Progress):
             outlook = self._outlook()
             if outlook:
                 self._say(f"  {outlook}")
+
+    def estimate(self, text: str) -> None:
+        if not self._estimate:
+            self._shown_at = -math.inf  # the first one is shown at once
+        self._estimate = text
 
     def conceal(self) -> None:
         self._concealed = True
@@ -178,7 +186,8 @@ class Terminal(Progress):
             return ""
         share = min(self._done / self._total, 1)
         left = (monotonic() - self._began_at) * (1 - share) / share
-        return f"{share:.0%}, about {_duration(left)} left"
+        outlook = f"{share:.0%}, about {_duration(left)} left"
+        return f"{outlook}; {self._estimate}" if self._estimate else outlook
 
 
 class _LogHandler(logging.Handler):

@@ -12,6 +12,8 @@ from mlx_referee.compare.conclusion import (
 )
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.sides import Ref, Source, fetch_advice, is_shallow
+from mlx_referee.compare.stopping import StopRule
+from mlx_referee.compare.workloads import Turns
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import (
     MAX_TEXT,
@@ -28,6 +30,7 @@ from mlx_referee.formats.timings import Session
 from mlx_referee.progress import Progress
 from mlx_referee.stats import PairedEstimate
 
+SESSIONS_A_LOOK = 8
 MAX_LOOKS = 3
 MAX_STEPS = 64
 MAX_COMMITS = 100_000
@@ -75,6 +78,7 @@ class Symptom:
 
 def symptom_of(comparison: Comparison, work: Work) -> Symptom | None:
     """Take the first model that is another model, or else the first that is too slow."""
+    work = replace(work, stop=StopRule(sessions=work.stop.sessions or SESSIONS_A_LOOK))
     for model in comparison.models:
         if shows_it := _work_that_shows_a_fault(model, comparison, work):
             accepts = comparison.accept_change
@@ -90,7 +94,7 @@ def symptom_of(comparison: Comparison, work: Work) -> Symptom | None:
             scenarios = [row.scenario for row in slow or rows]
             return Symptom(
                 model=model.model,
-                work=replace(work, only=scenarios, checks=()),
+                work=replace(work, only=scenarios, sizes=_sizes_in(model), checks=()),
                 max_slowdown=comparison.max_slowdown,
                 scenarios=scenarios,
                 speedup=speedup_over(model.sessions, scenarios).estimate.ratio,
@@ -105,9 +109,15 @@ def _work_that_shows_a_fault(model: ModelRecord, comparison: Comparison, work: W
     failed = {check.name for check in model.checks if check.outcome == "failed"}
     if not failed:
         return None
+    work = replace(work, checks=(), sizes=_sizes_in(model))
     if failed == {OVERALL}:  # no one part shows it, so it takes them all
-        return replace(work, checks=())
-    return replace(work, checks=(), quick=True, only=failed - {OVERALL})
+        return work
+    return replace(work, quick=True, only=failed - {OVERALL})
+
+
+def _sizes_in(model: ModelRecord) -> dict[str, Turns]:
+    """A commit is given the same work, since a fault may show only at that depth."""
+    return {each.name: each.turns for each in model.scenarios if not each.skipped}
 
 
 def bisect(

@@ -1,61 +1,190 @@
-"""Loads each side as it will be timed, to see what it can do and how quick BASE is."""
+"""Loads each side as it will be timed, to see what it can do and how quick it is."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from statistics import median
 
-from mlx_referee.compare.plan import long_prompt
-from mlx_referee.errors import UsageError
+import numpy as np
+
+from mlx_referee.compare import workloads
+from mlx_referee.compare.drawing import WorkloadDrawer
+from mlx_referee.compare.workloads import SidePace, Workload
+from mlx_referee.completions import DeclinedError
+from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.types import Side
 from mlx_referee.measure.alternation import run_alone
-from mlx_referee.measure.driver import Pace
-from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
+from mlx_referee.measure.bench import Bench
+from mlx_referee.measure.driver import TimingDriver, new_noise_seed
 from mlx_referee.measure.engine import Contenders, Engine
-from mlx_referee.measure.runtime import LoadedRuntime, load_runtime
-from mlx_referee.measure.scenarios.prompts import Drawer, TokenizedCorpus
+from mlx_referee.measure.runtime import LoadedRuntime, start_runtime
+from mlx_referee.measure.scenarios.turns import Turn, TurnResult
 
-_PACE_PROMPT_TOKENS = 96
-_PACE_OUTPUT_TOKENS = 4
+TurnDriver = TimingDriver[Turn, TurnResult]
+SecondsForDepth = Callable[[float], float]
+"""From the seconds that a worker takes to load, to those that the prompt of `deep` may take."""
+
+_USUAL_LENGTHS = (48, 256, 2048)
+_TRIAL_REPLY = 4
+_SHORT_SECONDS = 0.15
+"""So quick a prompt is mostly fixed costs, and says little about a longer one."""
+_ATTENTION = 1.15
+"""A longer prompt is taken to cost this much more for each token, until it has been tried."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Look:
-    """What a side's first worker shows."""
-
     lacks: Sequence[str]
-    pace: Pace | None
+    pace: SidePace
+    load_seconds: float
 
 
-def look_at_both(
-    driver: SharedNoise, engines: Contenders, corpus: TokenizedCorpus | None, together: bool
-) -> dict[Side, Look]:
-    """Load both sides. If both fail, the failure is BASE's.
+class _SideLook:
+    """One side's worker, which is loaded when it is first needed."""
 
-    With a `corpus`, also find BASE's pace.
-    """
-    driver.bench.progress.stage("Loading both sides for the timing")
-    with ThreadPoolExecutor(2 if together else 1) as pool:
-        base = pool.submit(_look, driver, engines.baseline, corpus)
-        head = pool.submit(_look, driver, engines.candidate, None)
-        looks: dict[Side, Look] = {"baseline": base.result(), "candidate": head.result()}
-    if {"begin", "step"} & set(looks["baseline"].lacks):
-        raise UsageError(
-            "BASE is the reference, so its runtime needs begin(tokens) and step(tokens), which"
-            " return logits. Add them."
-        )
-    return looks
+    def __init__(
+        self, bench: Bench, driver: TurnDriver, engine: Engine, drawer: Callable[[], WorkloadDrawer]
+    ) -> None:
+        self._bench = bench.quiet()
+        self._driver = driver
+        self._engine = engine
+        self._drawer = drawer
+        self._closer = ExitStack()
+        self._runtime: LoadedRuntime | None = None
+        self._is_abandoned = False
+
+    def compile_ahead(self) -> None:
+        """Meet the kernels that the timing will need. A failure is left to be found again."""
+        try:
+            for kind in ("chat", "long", "batch", "turns"):
+                workload = workloads.at_scale(kind, 1)
+                if workload.max_tokens <= self._bench.max_tokens:
+                    with suppress(DeclinedError):
+                        self._run(self._drawer().opening(workload))
+        except RunError:
+            self.close()
+
+    def take(self, crashes_in: Collection[str], context: int, depth: SecondsForDepth) -> Look:
+        """End the worker afterwards. `context` is the most tokens that a request may have."""
+        with closing(self):
+            runtime = self._loaded()
+            lacks = self._lacks(crashes_in)
+            if self._engine.side == "baseline" and {"begin", "step"} & set(lacks):
+                raise UsageError(
+                    "BASE is the reference, so its runtime needs begin(tokens) and step(tokens),"
+                    " which return logits. Add them."
+                )
+            pace = self._pace(context, depth(runtime.load_seconds))
+            runtime.keep_kernels()
+        return Look(lacks=lacks, pace=pace, load_seconds=runtime.load_seconds)
+
+    def _lacks(self, crashes_in: Collection[str]) -> list[str]:
+        """Name the kinds of scenario that the side says it cannot do, and the methods it lacks."""
+        if self._bench.role == "submission":
+            return self._loaded().ask("lacks", list[str])
+        try:
+            if "batch" not in crashes_in:
+                self._run(self._drawer().opening(workloads.at_scale("batch", 0)))
+        except DeclinedError:
+            return ["batch"]
+        return []
+
+    def _pace(self, context: int, seconds_for_depth: float) -> SidePace:
+        """Time longer and longer prompts, for as long as the next one could be of use."""
+        prefill_seconds: dict[int, float] = {}
+        gaps: list[float] = []
+        expected = 0.0
+        lengths = _trial_lengths(context)
+        for length, following in zip(lengths, [*lengths[1:], math.inf], strict=True):
+            trial = workloads.one_request("pace", length, _TRIAL_REPLY)
+            result = self._try(trial)
+            if result.first_token_seconds > expected:  # it may have compiled
+                result = self._try(trial)
+            seconds = result.first_token_seconds
+            prefill_seconds[length] = seconds
+            gaps = gaps or np.diff(result.completions[0].arrivals).tolist()
+            expected = seconds * _ATTENTION * following / length
+            at_depth = seconds * max(following, workloads.DEPTHS[0]) / length
+            is_too_short = seconds < _SHORT_SECONDS and length < _USUAL_LENGTHS[-1]
+            if not is_too_short and at_depth > seconds_for_depth:
+                break
+        return SidePace(prefill_seconds, step_seconds=max(median(gaps), 1e-6))
+
+    def abandon(self) -> None:
+        """Have what it is doing raise RunError. Another thread may call this."""
+        self._is_abandoned = True
+        if runtime := self._runtime:
+            runtime.worker.tree.abort()
+
+    def close(self) -> None:
+        self._runtime = None
+        self._closer.close()
+
+    def _try(self, workload: Workload) -> TurnResult:
+        return self._run(self._drawer().go(workload))[0]
+
+    def _run(self, turns: Sequence[Turn]) -> list[TurnResult]:
+        return run_alone(self._driver, self._loaded(), turns)
+
+    def _loaded(self) -> LoadedRuntime:
+        if self._is_abandoned:
+            raise RunError(Code.INTERRUPTED)
+        if self._runtime is None:
+            self._runtime = self._closer.enter_context(start_runtime(self._bench, self._engine))
+            self._runtime.load()
+            self._driver.prepare(self._runtime, new_noise_seed())
+        return self._runtime
 
 
-def _look(driver: SharedNoise, engine: Engine, corpus: TokenizedCorpus | None) -> Look:
-    with load_runtime(driver.bench.quiet(), engine) as runtime:
-        lacks = runtime.ask("lacks", list[str])
-        return Look(lacks, pace=_pace(driver, runtime, corpus) if corpus else None)
+class FirstLook:
+    """Both sides' workers. `close` must be called."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        driver: TurnDriver,
+        engines: Contenders,
+        drawer: Callable[[], WorkloadDrawer],
+    ) -> None:
+        self._sides = {
+            engine.side: _SideLook(bench, driver, engine, drawer)
+            for engine in (engines.baseline, engines.candidate)
+        }
+        self._pool = ThreadPoolExecutor(len(self._sides))
+        self._compiling: list[Future[None]] = []
+
+    def compile_ahead(self) -> None:
+        """Begin to meet the kernels that the timing will need, and return at once."""
+        self._compiling = [self._pool.submit(side.compile_ahead) for side in self._sides.values()]
+
+    def take(
+        self,
+        crashes_in: Mapping[Side, Collection[str]],
+        context: int,
+        depth: SecondsForDepth,
+        *,
+        together: bool,
+    ) -> dict[Side, Look]:
+        """If both sides fail, the failure is BASE's."""
+        for compiling in self._compiling:
+            compiling.result()
+
+        def look_at(side: Side) -> Look:
+            return self._sides[side].take(crashes_in[side], context, depth)
+
+        each_of = self._pool.map if together else map
+        return dict(zip(self._sides, each_of(look_at, self._sides), strict=True))
+
+    def close(self) -> None:
+        for side in self._sides.values():
+            side.abandon()
+        self._pool.shutdown()
+        for side in self._sides.values():
+            side.close()
 
 
-def _pace(driver: SharedNoise, runtime: LoadedRuntime, corpus: TokenizedCorpus) -> Pace:
-    """Time the second of two short requests, since the first one compiles."""
-    tokens = min(_PACE_PROMPT_TOKENS, driver.bench.max_tokens // 2)
-    trial = long_prompt("pace", tokens, _PACE_OUTPUT_TOKENS)
-    driver.prepare(runtime, noise_seed="pace")
-    results = run_alone(driver, runtime, Drawer(corpus).draw_each([trial, trial]))
-    return driver.pace(results[1:])
+def _trial_lengths(context: int) -> list[int]:
+    lengths = [*_USUAL_LENGTHS, *map(workloads.deep_prompt_tokens, workloads.DEPTHS)]
+    return [each for each in lengths if each + _TRIAL_REPLY <= context] or [max(context // 2, 1)]

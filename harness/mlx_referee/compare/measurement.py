@@ -1,24 +1,29 @@
 """Measures two prepared sides on one model: first the checks, and then the timing."""
 
 import re
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from time import monotonic
 
 from msgspec import structs
 
 from mlx_referee.compare.checks import names
 from mlx_referee.compare.checks.case import SideReading
 from mlx_referee.compare.checks.findings import skipped
-from mlx_referee.compare.checks.suite import CheckedModel, open_checks
+from mlx_referee.compare.checks.suite import CheckedModel, ModelChecks, open_checks
 from mlx_referee.compare.checks.verdicts import Crash
 from mlx_referee.compare.conclusion import same_model
+from mlx_referee.compare.interruption import InterruptedModel
 from mlx_referee.compare.kept_kernels import kept_kernels
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.testbed import ModelBench
-from mlx_referee.compare.timing import base_cannot_generate, time_model
+from mlx_referee.compare.timing import ModelTiming
+from mlx_referee.compare.timing_terms import base_cannot_generate
 from mlx_referee.compare.trouble import find_damage, trouble_of
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.comparison import Imported, ModelRecord, Stage
+from mlx_referee.interrupts import Interrupted
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.measure.transform import transform_weights
@@ -51,31 +56,60 @@ def measure_model(
 def _measure(
     model: ModelBench, engines: Contenders, reference: Engine | None, work: Work
 ) -> ModelRecord:
-    bench = model.bench
-    record = structs.replace(model.record, timed=work.times(model.named.is_miniature))
-    stage: Stage = "load"
-    with machine_lock(bench.progress), temporary_folder() as folder:
+    with machine_lock(model.bench.progress), temporary_folder() as folder:
+        began = monotonic() - model.opening_seconds
+        record = structs.replace(model.record, timed=work.times(model.named.is_miniature))
         try:
             engines = Contenders(
-                baseline=_with_weights(bench, engines.baseline, folder / "base"),
-                candidate=_with_weights(bench, engines.candidate, folder / "head"),
+                baseline=_with_weights(model.bench, engines.baseline, folder / "base"),
+                candidate=_with_weights(model.bench, engines.candidate, folder / "head"),
             )
-            reference = _with_weights(bench, reference, folder / "reference") if reference else None
-            with open_checks(model, engines, reference, work) as checks:
-                stage = "run"
-                checked = checks.run()
-            record = _with_findings(record, checked)
-            _require_a_run(checked)
+            if reference:
+                reference = _with_weights(model.bench, reference, folder / "reference")
         except (RunError, OSError) as error:
-            return structs.replace(record, trouble=trouble_of(error, stage))
-        if checked.is_new:
-            return _untimed(record, work, "BASE cannot load the model")
-        if base_cannot_generate(checked.judged):
-            return _untimed(record, work, "BASE crashes on the simplest request")
-        are_shipped = engines.baseline.shipped and engines.candidate.shipped
-        if record.timed or (work.replays and not are_shipped):
-            return time_model(model, engines, work, record, checked.judged)
-        return record
+            return structs.replace(record, trouble=trouble_of(error, "load"))
+        try:
+            with ExitStack() as stack:
+                timing = None
+                if record.timed or (work.replays and not engines.are_shipped):
+                    timing = stack.enter_context(closing(ModelTiming(model, engines, work, began)))
+                checks = open_checks(model, engines, reference, work)
+                record = _check_and_time(record, checks, timing, work)
+        except InterruptedModel as interruption:
+            interruption.record = _with_seconds(interruption.record, began)
+            raise
+        return _with_seconds(record, began)
+
+
+def _check_and_time(
+    record: ModelRecord,
+    opening_checks: AbstractContextManager[ModelChecks],
+    timing: ModelTiming | None,
+    work: Work,
+) -> ModelRecord:
+    stage: Stage = "load"
+    try:
+        with opening_checks as checks:
+            stage = "run"
+            checked = checks.run()
+        record = _with_findings(record, checked)
+        _require_a_run(checked)
+    except (RunError, OSError) as error:
+        return structs.replace(record, trouble=trouble_of(error, stage))
+    if checked.is_new:
+        return _untimed(record, work, "BASE cannot load the model")
+    if base_cannot_generate(checked.judged):
+        return _untimed(record, work, "BASE crashes on the simplest request")
+    try:
+        return timing.run(record, checked.judged) if timing else record
+    except InterruptedModel:
+        raise
+    except Interrupted as cause:  # before any session, but what the checks found is worth having
+        raise InterruptedModel(cause, structs.replace(record, stopped_by="interrupt")) from None
+
+
+def _with_seconds(record: ModelRecord, began: float) -> ModelRecord:
+    return structs.replace(record, seconds=round(monotonic() - began, 1))
 
 
 def _untimed(record: ModelRecord, work: Work, reason: str) -> ModelRecord:
@@ -83,7 +117,7 @@ def _untimed(record: ModelRecord, work: Work, reason: str) -> ModelRecord:
     if not record.timed:
         return record
     findings = (*record.findings, skipped(names.TIMING, reason))
-    return structs.replace(record, findings=findings, timed=bool(work.kinds or work.sweep))
+    return structs.replace(record, findings=findings, timed=work.names_its_scenarios)
 
 
 def _with_weights(bench: Bench, engine: Engine, out: Path) -> Engine:

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
@@ -54,7 +54,7 @@ def make_miniature(
 def _write_all(
     bench: Bench, engine: Engine, model: NamedModel, folder: Path, seed: int
 ) -> Miniature:
-    with start_worker(bench, engine, (), [folder], role="completions") as worker:
+    with start_worker(replace(bench, role="completions"), engine, (), [folder]) as worker:
 
         def write(name: str, config: dict[str, Any] | None, vocabulary: int | None) -> Path:
             (folder / name).mkdir()

@@ -24,8 +24,6 @@ class CompareOptions:
     max_slowdown: float
     device: Literal["auto", "cpu", "gpu"]
     bisect: bool
-    confirms: bool
-    """Whether to time more sessions for a HEAD that looks too slow."""
     encoding: str | None = None
     reference: str | None = None
     accept_change: bool = False

@@ -1,60 +1,38 @@
-"""Chooses a comparison's scenarios and their sizes. Pure."""
+"""What a comparison is to measure, and the scenarios that this comes to on one model. Pure."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 
-from msgspec.structs import replace
-
-from mlx_referee.formats.comparison import ModelRecord, Planned
-from mlx_referee.formats.scenarios import Scenario, ScenarioKind
+from mlx_referee.compare import workloads
+from mlx_referee.compare.stopping import StopRule
+from mlx_referee.compare.workloads import DEEP, SidePace, Turns, Workload
+from mlx_referee.formats.comparison import Planned
+from mlx_referee.formats.scenarios import KINDS
 from mlx_referee.formats.types import COMPARED_SIDES, Side
-from mlx_referee.measure.driver import Pace
 
-USUAL: tuple[ScenarioKind, ...] = ("chat", "long", "batch", "turns")
-SESSIONS = 8
-QUICK_SESSIONS = 4
-MOST_ROUNDS = 3
-"""How many times those sessions are timed, at most, for a HEAD that looks too slow."""
-SCENARIO_SECONDS = 1.5
-"""A scenario that a side does in less than this is repeated in each session, to fill that time."""
-MOST_REPEATS = 32
-TEMPERATURE = 0.8
-"""It never varies, because mlx-lm compiles its sampler anew for each temperature."""
-
-_ON_A_CPU: dict[ScenarioKind, dict[str, Any]] = {
-    "chat": {"prompt_tokens": (44, 52), "output_tokens": 14},
-    "edit": {"prompt_tokens": 128, "output_tokens": 32, "temperature": 0.0},
-    "long": {"prompt_tokens": 160, "output_tokens": 2},
-    "batch": {"prompt_tokens": (16, 28), "output_tokens": (5, 7), "concurrency": 3},
-    "turns": {"prompt_tokens": (20, 28), "output_tokens": 4, "turns": 2},
-}
-"""With these, a small model takes under five minutes on two cores."""
-_ON_A_GPU: dict[ScenarioKind, dict[str, Any]] = {
-    "chat": {"prompt_tokens": (64, 128), "output_tokens": 256},
-    "edit": {"prompt_tokens": 256, "output_tokens": 128, "temperature": 0.0},
-    "long": {"prompt_tokens": 2048, "output_tokens": 16},
-    "batch": {"prompt_tokens": (64, 128), "output_tokens": (64, 128), "concurrency": 8},
-    "turns": {"prompt_tokens": (64, 128), "output_tokens": 48, "turns": 3},
-}
-
-
-def long_prompt(name: str, prompt_tokens: int, output_tokens: int) -> Scenario:
-    lengths: dict[str, Any] = {"prompt_tokens": prompt_tokens, "output_tokens": output_tokens}
-    return Scenario(name=name, kind="long", temperature=TEMPERATURE, **lengths)
+USUAL = ("chat", "long", "batch", "turns", DEEP)
+_GOES = 3
+"""A scenario is sized so that a session has time for this many goes. Its opening costs one more."""
+_DEEP_SHARES = 1.5
+"""The one go at `deep` may take this many scenarios' shares of a session."""
+_TOO_SLOW = "the time does not allow it; --scenario deep times it all the same"
 
 
 @dataclass(frozen=True)
 class Work:
     """What to measure. With no `kinds` and no `sweep`, it is the usual scenarios."""
 
-    kinds: Sequence[ScenarioKind]
+    kinds: Sequence[str]
     sweep: Sequence[int]
-    sessions: int
+    stop: StopRule
     quick: bool
     """Whether to do each scenario once in a session, however little time that takes."""
     only: Collection[str] | None = None
     """The names of the scenarios to do, if not all."""
+    sizes: Mapping[str, Turns] = field(default_factory=dict)
+    """For scenarios that are to be as large as in an earlier measurement."""
     timed: bool = True
     checks: Collection[str] | None = None
     """The names of the checks to run, if not all."""
@@ -67,79 +45,110 @@ class Work:
     seed: int = 0
     is_self_check: bool = False
     share_an_engine: bool = True
-    goes_on: Callable[[ModelRecord], bool] | None = None
-    """Says whether to time as many sessions again, after those that the record has."""
+
+    @property
+    def names_its_scenarios(self) -> bool:
+        return bool(self.kinds or self.sweep)
+
+    @property
+    def wanted_kinds(self) -> Sequence[str]:
+        return self.kinds if self.names_its_scenarios else USUAL
+
+    @property
+    def scenario_count(self) -> int:
+        return len(self.wanted_kinds) + len(self.sweep)
 
     def times(self, is_miniature: bool) -> bool:
         """A miniature's speed means nothing, so it is timed only if the work for that is named."""
-        return self.timed and (not is_miniature or bool(self.kinds or self.sweep))
+        return self.timed and (not is_miniature or self.names_its_scenarios)
+
+    def seconds_for_depth(self, session_seconds: float) -> float:
+        """Say how long the prompt of `deep` may take one side, in a session of this length."""
+        if DEEP not in self.wanted_kinds or DEEP in self.sizes:
+            return 0.0
+        for_its_go = session_seconds * min(_DEEP_SHARES / self.scenario_count, 1)
+        return for_its_go / 4  # there are two sides, and a reply as long again
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """What sizes the scenarios."""
+
+    paces: Sequence[SidePace]
+    lacks: Mapping[Side, Collection[str]]
+    session_seconds: float
+    """How long both sides together are on the clock in a session."""
+    context: int
+    """The most tokens that a request may have."""
 
 
 @dataclass(frozen=True)
 class ComparisonPlan:
     asked: Sequence[Planned]
-    scenarios: Sequence[Scenario]
-    """Those of them that both sides can do."""
+    workloads: Sequence[Workload]
+    """Of those scenarios that are to run."""
 
 
-def make_plan(
-    work: Work, on_gpu: bool, context: int, lacks: Mapping[Side, Collection[str]]
-) -> ComparisonPlan:
-    """Size the scenarios, and say which are skipped.
-
-    `context` is the most tokens that the model holds.
-    """
-    sizes = _ON_A_GPU if on_gpu else _ON_A_CPU
-    kinds = work.kinds if work.kinds or work.sweep else USUAL
-    sweep_tokens: dict[Scenario, int | None] = {}
-    for kind in kinds:
-        settings: dict[str, Any] = {"temperature": TEMPERATURE, **sizes[kind]}
-        sweep_tokens[_within(Scenario(name=kind, **settings), context)] = None
-    for tokens in sorted(work.sweep):
-        scenario = long_prompt(f"prompt-{tokens}", tokens, sizes["long"]["output_tokens"])
-        sweep_tokens[scenario] = tokens
+def make_plan(work: Work, conditions: Conditions) -> ComparisonPlan:
+    """Size the scenarios, and say which are skipped."""
+    depth = _deepest(work, conditions)
+    is_too_slow = depth is None and not work.names_its_scenarios and DEEP not in work.sizes
+    shares = work.scenario_count - is_too_slow
+    go_seconds = conditions.session_seconds / shares / _GOES
+    sized = [_sized(kind, go_seconds, depth, conditions) for kind in work.wanted_kinds]
+    sized += [_swept(tokens, go_seconds, conditions) for tokens in sorted(work.sweep)]
 
     asked = []
-    possible = []
-    for scenario, length in sweep_tokens.items():
-        obstacle = _obstacle(scenario, context, lacks)
-        shape = str(scenario.shape)
-        asked.append(
-            Planned(
-                name=scenario.name,
-                shape=shape,
-                sweep_tokens=length,
-                skipped=obstacle,
-                named=bool(work.kinds or work.sweep),
-            )
+    to_run = []
+    for each in sized:
+        workload = replace(each, turns=work.sizes.get(each.name, each.turns))
+        obstacle = _obstacle(workload, conditions)
+        if workload.name == DEEP and is_too_slow:
+            obstacle = obstacle or _TOO_SLOW
+        planned = Planned(
+            name=workload.name,
+            shape=workload.describe(),
+            sweep_tokens=workload.sweep_tokens,
+            skipped=obstacle,
+            named=work.names_its_scenarios,
+            turns=workload.turns,
         )
-        if obstacle is None:
-            possible.append(scenario)
-    return ComparisonPlan(asked, possible)
+        asked.append(planned)
+        if obstacle is None and (work.only is None or workload.name in work.only):
+            to_run.append(workload)
+    return ComparisonPlan(asked, to_run)
 
 
-def filling_its_time(scenario: Scenario, pace: Pace) -> Scenario:
-    """Repeat a quick scenario, since a session's fixed cost would otherwise buy little."""
-    shape = scenario.shape
-    prefill = shape.concurrency.most * shape.prompt_tokens.most * pace.prefill
-    decode = shape.output_tokens.most * pace.decode
-    fitting = int(SCENARIO_SECONDS / (shape.turns.most * (prefill + decode)))
-    return replace(scenario, repeats=min(max(fitting, 1), MOST_REPEATS))
+def _deepest(work: Work, conditions: Conditions) -> int | None:
+    """Return the greatest depth whose prompt has been tried, and was quick enough."""
+    allowed = work.seconds_for_depth(conditions.session_seconds)
+    for depth in reversed(workloads.DEPTHS):
+        tokens = workloads.deep_prompt_tokens(depth)
+        tried = [pace.prefill_seconds.get(tokens, math.inf) for pace in conditions.paces]
+        if depth <= conditions.context and fmean(tried) <= allowed:
+            return depth
+    return None
 
 
-def _within(scenario: Scenario, context: int) -> Scenario:
-    """Shorten the long prompt for a model that cannot hold it."""
-    room = context - scenario.shape.output_tokens.most
-    too_long = scenario.work == "long" and 0 < room < scenario.shape.prompt_tokens.most
-    return replace(scenario, prompt_tokens=room) if too_long else scenario
+def _sized(name: str, go_seconds: float, depth: int | None, conditions: Conditions) -> Workload:
+    if name == DEEP:
+        return workloads.at_depth(depth or workloads.DEPTHS[0], conditions.paces)
+    kind = KINDS[KINDS.index(name)]
+    return workloads.largest_within(kind, go_seconds, conditions.paces, conditions.context)
 
 
-def _obstacle(
-    scenario: Scenario, context: int, lacks: Mapping[Side, Collection[str]]
-) -> str | None:
-    if sides := [COMPARED_SIDES[side] for side, kinds in lacks.items() if scenario.work in kinds]:
-        return f"{' and '.join(sides)} cannot do it"
-    needed = scenario.shape.max_tokens
-    if needed > context:
-        return f"it needs {needed:,} tokens, and the model holds {context:,}"
+def _swept(tokens: int, go_seconds: float, conditions: Conditions) -> Workload:
+    """It has the reply of `long`."""
+    long = workloads.largest_within("long", go_seconds, conditions.paces, conditions.context)
+    reply = long.turns[0][0].reply
+    return workloads.one_request(f"prompt-{tokens}", tokens, reply, sweep_tokens=tokens)
+
+
+def _obstacle(workload: Workload, conditions: Conditions) -> str | None:
+    lacking = [side for side, kinds in conditions.lacks.items() if workload.kind in kinds]
+    if lacking:
+        return f"{' and '.join(COMPARED_SIDES[side] for side in lacking)} cannot do it"
+    needed = workload.max_tokens
+    if needed > conditions.context:
+        return f"it needs {needed:,} tokens, and the model holds {conditions.context:,} here"
     return None

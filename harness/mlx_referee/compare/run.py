@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from time import monotonic
+from typing import Any
 
 from msgspec import structs
 
@@ -10,7 +12,7 @@ from mlx_referee.compare import bisection
 from mlx_referee.compare.checks.findings import skipped
 from mlx_referee.compare.checks.names import ARCHITECTURES
 from mlx_referee.compare.command_line import with_commands
-from mlx_referee.compare.conclusion import conclude
+from mlx_referee.compare.conclusion import conclude, row_count
 from mlx_referee.compare.copies import LeftOut
 from mlx_referee.compare.environments import (
     Recipe,
@@ -20,6 +22,7 @@ from mlx_referee.compare.environments import (
     prepare_side,
     read_engine,
 )
+from mlx_referee.compare.interruption import InterruptedComparison, InterruptedModel
 from mlx_referee.compare.measurement import measure_model
 from mlx_referee.compare.miniatures import NoMiniatureError
 from mlx_referee.compare.model_queue import ModelQueue
@@ -40,6 +43,7 @@ from mlx_referee.formats.comparison import (
     Trouble,
 )
 from mlx_referee.formats.types import COMPARED_SIDES, Side, now
+from mlx_referee.interrupts import Interrupted
 from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import temporary_folder
@@ -62,9 +66,9 @@ class _Prepared:
     @property
     def builders(self) -> list[Engine]:
         """Those that can make a miniature. It is of use only if both sides can load one."""
-        sides = [self.engines.baseline, self.engines.candidate]
-        if not all(engine.shipped for engine in sides):
+        if not self.engines.are_shipped:
             return []
+        sides = [self.engines.baseline, self.engines.candidate]
         return [engine for engine in (*sides, self.reference) if engine and engine.shipped]
 
 
@@ -93,6 +97,8 @@ def read_sides(options: CompareOptions, progress: Progress) -> Sides:
 
 
 def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Comparison:
+    """At a signal, raises InterruptedComparison if there is anything to report."""
+    began = monotonic()
     share_an_engine = sides.base.engine == sides.head.engine
     comparison = Comparison(
         created=now(),
@@ -100,10 +106,17 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
         head=_described(sides.head.source, options.head_engine or options.engine),
         max_slowdown=options.max_slowdown,
         quick=options.work.quick,
+        precision=options.work.stop.precision,
+        time_limit_seconds=options.work.stop.seconds,
         command=options.command,
         accept_change=options.accept_change,
         self_check=options.base is None and share_an_engine,
     )
+
+    def concluded(**found: Any) -> Comparison:
+        seconds = round(monotonic() - began, 1)
+        return conclude(structs.replace(comparison, seconds=seconds, **found))
+
     testbed = Testbed(options, progress)
     left_out = {side: LeftOut() for side in COMPARED_SIDES}
     with temporary_folder() as folder:
@@ -112,16 +125,23 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
         except (RunError, OSError) as error:
             trouble = trouble_of(error, "build")
             _refuse_if_left_out(trouble, left_out)
-            return conclude(structs.replace(comparison, trouble=trouble))
+            return concluded(trouble=trouble)
 
         work = replace(
             options.work, is_self_check=comparison.self_check, share_an_engine=share_an_engine
         )
         models = ModelQueue(testbed.models, options.models, prepared.engines)
-        records = _measure_all(models, testbed, prepared, replace(options, work=work))
+        records: list[ModelRecord] = []
+        try:
+            _measure_all(models, testbed, prepared, replace(options, work=work), into=records)
+        except Interrupted as cause:
+            if not records:
+                raise
+            so_far = concluded(models=tuple(records), interrupted=True)
+            raise InterruptedComparison(cause, so_far) from None
         for record in records:
             _refuse_if_left_out(record.trouble, left_out)
-        comparison = conclude(structs.replace(comparison, models=tuple(records)))
+        comparison = concluded(models=tuple(records))
         if not options.bisect:
             return comparison
         symptom = bisection.symptom_of(comparison, work)
@@ -131,9 +151,11 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
             )
             return comparison
         model = next(each for each in models.all if each.name == symptom.model)
-        with testbed.open(model, prepared.builders) as bench:
-            found = _bisect(symptom, sides, bench, prepared)
-        return structs.replace(comparison, bisection=found)
+        try:
+            with testbed.open(model, prepared.builders) as bench:
+                return concluded(bisection=_bisect(symptom, sides, bench, prepared))
+        except Interrupted as cause:  # the verdict itself is whole
+            raise InterruptedComparison(cause, comparison) from None
 
 
 def _refuse_miniatures(models: Sequence[str]) -> None:
@@ -157,23 +179,33 @@ def _prepare(
 
 
 def _measure_all(
-    models: ModelQueue, testbed: Testbed, prepared: _Prepared, options: CompareOptions
-) -> list[ModelRecord]:
+    models: ModelQueue,
+    testbed: Testbed,
+    prepared: _Prepared,
+    options: CompareOptions,
+    *,
+    into: list[ModelRecord],
+) -> None:
+    """Add each model's record as it is made, so that a signal loses none of them."""
     work = options.work
-    records: list[ModelRecord] = []
+    timed_models = sum(work.times(model.is_miniature) for model in models.all)
+    other_rows = max(timed_models - 1, 0) * row_count(work.scenario_count)
+    work = replace(work, stop=replace(work.stop, other_rows=other_rows))
     for model in models.all:
         try:
             record = _measure(model, testbed, prepared, work)
         except NoMiniatureError as error:
             models.leave_out(model, str(error))
             continue
-        records.append(with_commands(record, model.given, options))
+        except InterruptedModel as interruption:
+            into.append(with_commands(interruption.record, model.given, options))
+            raise
+        into.append(with_commands(record, model.given, options))
         if record.findings and model.model_type:  # only such a one has tried every tool format
             work = replace(work, has_stand_ins=False)
-    if models.left_out and records:
+    if models.left_out and into:
         finding = skipped(ARCHITECTURES, f"the change also touches {', '.join(models.left_out)}")
-        records[-1] = structs.replace(records[-1], findings=(*records[-1].findings, finding))
-    return records
+        into[-1] = structs.replace(into[-1], findings=(*into[-1].findings, finding))
 
 
 def _measure(model: NamedModel, testbed: Testbed, prepared: _Prepared, work: Work) -> ModelRecord:

@@ -3,25 +3,26 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from time import monotonic
 
 from mlx_referee.compare.miniatures import Miniature, NoMiniatureError, make_miniature
 from mlx_referee.compare.named_models import NamedModel, fetch_models
 from mlx_referee.compare.options import CompareOptions
+from mlx_referee.compare.workloads import DEEP, DEPTHS
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import ModelRecord
 from mlx_referee.formats.corpus import Corpus, read_material
 from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.scenarios import MAX_PROMPT_TOKENS
 from mlx_referee.formats.settings import CONTEXT_SETTINGS, Limits, WorkerSettings, config_setting
+from mlx_referee.isolation.caps import usable_cores
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NoGpuError, describe_machine, machine_warnings
 from mlx_referee.isolation.selftest import choose_sandbox
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.memory_fit import pairs_that_fit, usable_memory_gb
-from mlx_referee.measure.scenarios.prompts import TokenizedCorpus, tokenize_corpora
 from mlx_referee.models.sizes import ModelSize, model_size
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import PROMPTS
@@ -47,6 +48,8 @@ class ModelBench:
     texts: Corpus
     record: ModelRecord
     memory_gb: float
+    opening_seconds: float
+    """What it took to get it ready, which counts towards its time."""
     workshop: Path
     """A folder for small models, which every worker of the checks can read."""
     miniature: Miniature | None
@@ -58,15 +61,45 @@ class ModelBench:
         assert machine is not None
         return machine.device_name or machine.processor
 
-    @cached_property
-    def corpus(self) -> TokenizedCorpus:
-        return tokenize_corpora(self.bench, self.texts)[0]
+    @property
+    def compiles_beside_the_checks(self) -> bool:
+        """Whether the timing's workers get their kernels ready while the checks run."""
+        return self.bench.on_gpu and self._pairs_at_once > 1
 
-    def fits_twice(self, *, in_float32: bool = False) -> bool:
-        """On a CPU a model is always timed in float32."""
-        widened = in_float32 or not self.bench.on_gpu
-        needed_gb = self.size.memory_bytes(widened, self.bench.max_tokens) / 1e9
-        return pairs_that_fit(needed_gb, self.memory_gb) > 0
+    @property
+    def lanes(self) -> int:
+        """How many workers each side may have for the checks."""
+        return max(self._pairs_at_once - self.compiles_beside_the_checks, 1)
+
+    @property
+    def _pairs_at_once(self) -> int:
+        return min(self.pairs_that_fit(in_float32=True), usable_cores() // 2)
+
+    def pairs_that_fit(self, *, in_float32: bool = False, tokens: int = 0) -> int:
+        """Count pairs of workers, for requests of `tokens` or else of the usual length."""
+        return pairs_that_fit(self._worker_gb(in_float32, tokens), self.memory_gb)
+
+    def timed_context(self, are_shipped: bool) -> int:
+        """Return the most tokens that a timed request may have.
+
+        A runtime.py has been promised a limit. Any other side goes as deep as memory allows.
+        """
+        context = self.bench.model_setting(*CONTEXT_SETTINGS) or MAX_PROMPT_TOKENS
+        is_a_pair = self.pairs_that_fit() > 0
+        depths = [
+            depth
+            for depth in DEPTHS
+            if are_shipped
+            and depth <= context
+            and self._worker_gb(in_float32=True, tokens=depth) <= self.memory_gb
+            and (self.pairs_that_fit(tokens=depth) > 0) == is_a_pair
+        ]
+        return max([self.bench.max_tokens, *depths])
+
+    def _worker_gb(self, in_float32: bool, tokens: int) -> float:
+        """On a CPU a model is always in float32. On a GPU, quantised weights stay as they are."""
+        widened = not self.bench.on_gpu or (in_float32 and self.size.bits >= 16)
+        return self.size.memory_bytes(widened, max(tokens, self.bench.max_tokens)) / 1e9
 
 
 class Testbed:
@@ -91,6 +124,7 @@ class Testbed:
     def open(self, model: NamedModel, builders: Sequence[Engine]) -> Iterator[ModelBench]:
         """Raises NoMiniatureError if a miniature was named, and no builder can make it."""
         self._progress.note(f"Model {model.name}")
+        began = monotonic()
         with temporary_folder() as model_folder, temporary_folder() as workshop:
             for name, path in model.files.items():
                 (model_folder / name).symlink_to(path)
@@ -117,19 +151,22 @@ class Testbed:
                 texts=self._corpus,
                 record=self.record_of(model),
                 memory_gb=self._memory_gb,
+                opening_seconds=monotonic() - began,
                 workshop=workshop,
                 miniature=miniature,
                 why_no_miniature=why_none,
             )
 
     def _bench(self, model_folder: Path, size: ModelSize) -> Bench:
-        swept = (length + _SWEEP_OUTPUT_TOKENS for length in self._options.work.sweep)
+        work = self._options.work
+        named = [length + _SWEEP_OUTPUT_TOKENS for length in work.sweep]
+        named += DEPTHS[:1] if DEEP in work.kinds else []
         context = config_setting(model_folder / "config.json", *CONTEXT_SETTINGS)
-        tokens = min(max([_USUAL_TOKENS, *swept]), context or MAX_PROMPT_TOKENS)
+        tokens = min(max([_USUAL_TOKENS, *named]), context or MAX_PROMPT_TOKENS)
         device = self._machine.device
         return Bench(
             launcher=self._launcher,
-            limits=_roomy_limits(size, tokens, self._memory_gb, on_cpu=device == "cpu"),
+            limits=_roomy_limits(size, tokens, self._machine.memory_cap_gb, on_cpu=device == "cpu"),
             device=device,
             model_folder=model_folder,
             max_tokens=tokens,

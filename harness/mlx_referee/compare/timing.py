@@ -1,209 +1,225 @@
-"""Times two sides on one model, and has the reference replay what they wrote."""
+"""Times two sides on one model: takes a first look, sizes the work, and checks what was written."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from statistics import fmean
+from time import monotonic
 
 from msgspec import structs
 
+from mlx_referee.compare import timed_text, timing_terms
 from mlx_referee.compare.checks import names
-from mlx_referee.compare.checks.case import SideReading
-from mlx_referee.compare.checks.verdicts import Crash, JudgedCase, SideResult
-from mlx_referee.compare.conclusion import failing_findings
-from mlx_referee.compare.first_look import Look, look_at_both
-from mlx_referee.compare.plan import MOST_ROUNDS, Work, filling_its_time, make_plan
-from mlx_referee.compare.replay_checks import check_fidelity
+from mlx_referee.compare.checks.verdicts import JudgedCase
+from mlx_referee.compare.drawing import WorkloadDrawer
+from mlx_referee.compare.first_look import FirstLook, Look, TurnDriver
+from mlx_referee.compare.interruption import InterruptedModel
+from mlx_referee.compare.pacing import Outlook
+from mlx_referee.compare.plan import Conditions, Work, make_plan
+from mlx_referee.compare.session_series import SeriesPlan, SessionSeries
 from mlx_referee.compare.testbed import ModelBench
+from mlx_referee.compare.timed_text import TimedText
 from mlx_referee.compare.trouble import trouble_of
-from mlx_referee.completions import Declined
+from mlx_referee.compare.workloads import Workload
 from mlx_referee.errors import RunError
-from mlx_referee.formats.comparison import OVERALL, Check, CheckFinding, ModelRecord
-from mlx_referee.formats.scenarios import Scenario, ScenarioKind
-from mlx_referee.formats.types import Side
-from mlx_referee.isolation.caps import usable_cores
+from mlx_referee.formats.comparison import OVERALL, Check, ModelRecord
+from mlx_referee.formats.types import SIDES, Side
+from mlx_referee.interrupts import Interrupted
+from mlx_referee.isolation.caps import spare_cores, usable_cores
 from mlx_referee.measure.driver import SessionPlan, new_noise_seed
+from mlx_referee.measure.drivers.completions.driver import OwnLoop
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
+from mlx_referee.measure.drivers.shared_noise.streaming import vocabulary_of
 from mlx_referee.measure.engine import Contenders
 from mlx_referee.measure.reference import as_reference
-from mlx_referee.measure.scenarios.prompts import Drawer, draw_session
-from mlx_referee.measure.scenarios.turns import Turn
-from mlx_referee.measure.sessions import SessionSettings, time_sessions
+from mlx_referee.measure.sessions import STINT_SECONDS, SessionSettings
 from mlx_referee.measure.untimed import run_both_untimed, untimed_work
 
 GPU_SETTLE_SECONDS = 20.0
-CPU_WARM_UP_PROMPT_TOKENS = 12
-CPU_WARM_UP_OUTPUT_TOKENS = 3
-"""On a CPU, the warm-up is cut to the least that compiles the kernels."""
-
-_CHECK_OF: dict[ScenarioKind, str] = {
-    "chat": names.DECODE,
-    "edit": names.DECODE,
-    "long": names.LONG_PROMPT,
-    "batch": names.BATCH,
-    "turns": names.PREFIX,
-}
-_UNDER_ALL = (names.PLAIN_PASS, names.DECODE)
+GPU_STINT_SECONDS = 0.5
+"""After each stint the referee has to wait until the card is idle, so they are longer there."""
+_LOADS_A_SESSION = 1.6
+"""A first estimate of a session's time off the clock, with the opening and the workers' end."""
 _NO_YARDSTICK = "The checks found a fault or a change here, so BASE is no yardstick for HEAD."
+_INTERRUPTED = "The comparison was interrupted."
 
 
-def time_model(
-    model: ModelBench,
-    engines: Contenders,
-    work: Work,
-    record: ModelRecord,
-    judged: Sequence[JudgedCase],
-) -> ModelRecord:
-    """If the record is not to be `timed`, the sides generate only to be replayed."""
-    bench = model.bench
-    driver = SharedNoise(bench, reference=as_reference(engines.baseline))
-    try:
-        corpus = None if work.quick or not record.timed else model.corpus
-        looks = look_at_both(driver, engines, corpus, together=model.fits_twice())
-    except (RunError, OSError) as error:
-        return structs.replace(record, trouble=trouble_of(error, "load"))
-    lacks = {side: {*look.lacks, *_crashes_in(judged, side)} for side, look in looks.items()}
-    plan = make_plan(work, bench.on_gpu, bench.max_tokens, lacks)
-    if record.timed:
-        record = structs.replace(record, scenarios=tuple(plan.asked))
-    if work.share_an_engine:
-        record = _with_lost_scenarios(record, looks)
-    scenarios = [each for each in plan.scenarios if work.only is None or each.name in work.only]
-    if pace := looks["baseline"].pace:
-        scenarios = [filling_its_time(each, pace) for each in scenarios]
-    replayed = {each.name for each in scenarios if _base_is_a_yardstick(judged, each, bench.on_gpu)}
-    try:
-        return _ModelRun(model, driver, engines, work).run(record, scenarios, replayed)
-    except (RunError, OSError) as error:  # no session counts that the replay has not checked
-        return structs.replace(record, trouble=trouble_of(error, "run"))
+class ModelTiming:
+    """Make it before the checks, since it gets ready during them. `close` must be called.
 
-
-def _with_lost_scenarios(record: ModelRecord, looks: Mapping[Side, Look]) -> ModelRecord:
-    """Fail what only HEAD's runtime says that it lacks, unless a check has failed it already."""
-    lost = set(looks["candidate"].lacks) - set(looks["baseline"].lacks)
-    failing = {finding.check for finding in failing_findings(record)}
-    findings = [
-        CheckFinding(
-            check=check,
-            verdict="changed",
-            cases=1,
-            request=f"The scenario {kind}",
-            base="does it",
-            head="cannot do it",
-        )
-        for kind, check in _CHECK_OF.items()
-        if kind in lost and check not in failing
-    ]
-    return structs.replace(record, findings=(*findings, *record.findings))
-
-
-def base_cannot_generate(judged: Sequence[JudgedCase]) -> bool:
-    return "chat" in _crashes_in(judged, "baseline")
-
-
-def _crashes_in(judged: Sequence[JudgedCase], side: Side) -> list[ScenarioKind]:
-    """Name the kinds of scenario whose simplest case a side could not do.
-
-    Left in, one of them would cost all the others their timings.
+    Each side runs its own loop and sampler. But a runtime.py has no loop except the one that takes
+    the referee's noise, so with such a side both get that noise.
     """
-    simplest: dict[str, SideResult] = {}
-    for each in judged:  # the model's own cases come before its miniature's
-        simplest.setdefault(each.case.check, each.base if side == "baseline" else each.head)
-    crashed = {
-        check
-        for check, result in simplest.items()
-        if isinstance(result, Crash) or (isinstance(result, Declined) and result.raised)
-    }
-    return [kind for kind, check in _CHECK_OF.items() if crashed & {check, names.DECODE}]
 
-
-def _base_is_a_yardstick(judged: Sequence[JudgedCase], scenario: Scenario, on_gpu: bool) -> bool:
-    """It is not where either side is wrong, since the replay holds HEAD to BASE's own errors."""
-    checks = {*_UNDER_ALL, _CHECK_OF[scenario.work], *([names.OWN_TYPE] if on_gpu else [])}
-    results = [
-        result for each in judged if each.case.check in checks for result in (each.base, each.head)
-    ]
-    return not any(isinstance(each, SideReading) and each.right is False for each in results)
-
-
-class _ModelRun:
-    """Has both sides generate, timed or not, and then replays what they wrote."""
-
-    def __init__(
-        self, model: ModelBench, driver: SharedNoise, engines: Contenders, work: Work
-    ) -> None:
+    def __init__(self, model: ModelBench, engines: Contenders, work: Work, began: float) -> None:
+        """The model's time counts from `began`."""
         self._model = model
-        self._bench = model.bench
-        self._driver = driver
         self._engines = engines
         self._work = work
-        self._replay = driver.collector()
+        self._began = began
+        self._deadline = began + (work.stop.seconds or math.inf)
+        self._reference = as_reference(engines.baseline)
+        self._bench = model.bench
+        self._driver: TurnDriver = SharedNoise(model.bench, self._reference)
+        if engines.are_shipped:
+            self._bench = replace(model.bench, role="completions")
+            self._driver = OwnLoop(vocabulary_of(model.bench))
+        self._tokenizing = ThreadPoolExecutor(1)
+        self._drawer = self._tokenizing.submit(WorkloadDrawer.of, model.bench.quiet(), model.texts)
+        looking = self._bench.on_all_cores()
+        if model.pairs_that_fit():
+            looking = looking.for_two_at_once(usable_cores())
+        self._first_look = FirstLook(looking, self._driver, engines, self._drawer.result)
+        if model.compiles_beside_the_checks:
+            self._first_look.compile_ahead()
 
-    def run(
-        self, record: ModelRecord, scenarios: Sequence[Scenario], replayed: Collection[str]
-    ) -> ModelRecord:
-        if record.timed and scenarios:
-            record = self._with_sessions(record, scenarios)
-        elif replayed:
-            wanted = [each for each in scenarios if each.name in replayed]
-            self._generate_untimed(wanted * self._work.sessions)
-        unchecked = [each.name for each in scenarios if each.name not in replayed]
-        checks = []
-        if replayed:
-            checks = check_fidelity(self._driver, self._replay.errors(), replayed)
-        elif scenarios:
-            unchecked.append(OVERALL)
-        checks += [Check(name=name, outcome="skipped", reason=_NO_YARDSTICK) for name in unchecked]
-        return structs.replace(record, checks=tuple(checks))
+    def close(self) -> None:
+        self._first_look.close()
+        self._tokenizing.shutdown()
 
-    def _generate_untimed(self, scenarios: Sequence[Scenario]) -> None:
-        turns = Drawer(self._model.corpus).draw_each(scenarios)
-        plan = SessionPlan(tasks=turns, noise_seed=new_noise_seed())
-        together = self._model.fits_twice()
-        bench = self._bench.for_two_at_once(usable_cores()) if together else self._bench
-        bench.progress.stage(
-            "Generating with both sides", untimed_work(plan) * (1 if together else 2)
+    def run(self, record: ModelRecord, judged: Sequence[JudgedCase]) -> ModelRecord:
+        """If the record is not to be `timed`, the sides generate only to be replayed."""
+        crashes_in = {side: timing_terms.crashes_in(judged, side) for side in SIDES}
+        context = self._model.timed_context(self._engines.are_shipped)
+        self._bench.progress.stage("Taking both sides' pace")
+        try:
+            looks = self._first_look.take(
+                crashes_in,
+                context,
+                lambda load: self._work.seconds_for_depth(self._session_seconds(load)),
+                together=self._model.pairs_that_fit() > 0,
+            )
+        except (RunError, OSError) as error:
+            return structs.replace(record, trouble=trouble_of(error, "run"))
+        conditions = Conditions(
+            paces=[look.pace for look in looks.values()],
+            lacks={side: {*looks[side].lacks, *crashes_in[side]} for side in SIDES},
+            session_seconds=self._session_seconds(_load_seconds(looks)),
+            context=context,
         )
-        pair = run_both_untimed(bench, self._driver, self._engines, plan, together=together)
-        self._replay.add(plan.noise_seed, pair.baseline.whole(), pair.candidate.whole())
+        plan = make_plan(self._work, conditions)
+        if record.timed:
+            record = structs.replace(record, scenarios=tuple(plan.asked))
+        if self._work.share_an_engine:
+            lacks = {side: look.lacks for side, look in looks.items()}
+            lost = timing_terms.lost_scenarios(record, lacks)
+            record = structs.replace(record, findings=(*lost, *record.findings))
+        if not plan.workloads:
+            return record
 
-    def _with_sessions(self, record: ModelRecord, scenarios: Sequence[Scenario]) -> ModelRecord:
-        record = self._with_one_more_round(record, scenarios)
-        goes_on = self._work.goes_on
-        for _ in range(MOST_ROUNDS - 1):
-            if goes_on is None or not goes_on(record):
-                break
-            self._bench.progress.note("HEAD looks too slow. More sessions may settle it.")
-            record = self._with_one_more_round(record, scenarios)
-        return record
+        to_check = [each for each in plan.workloads if self._has_a_yardstick(judged, each)]
+        try:
+            if record.timed:
+                return self._timed(record, self._series_plan(plan.workloads, looks), to_check)
+            checks = self._checks(self._generate_untimed(to_check), plan.workloads, to_check)
+        except (RunError, OSError) as error:  # no session counts whose text was not checked
+            return structs.replace(record, trouble=trouble_of(error, "run"))
+        return structs.replace(record, checks=checks)
 
-    def _with_one_more_round(
-        self, record: ModelRecord, scenarios: Sequence[Scenario]
+    def _timed(
+        self, record: ModelRecord, plan: SeriesPlan, to_check: Sequence[Workload]
     ) -> ModelRecord:
-        first = len(record.sessions)
-        indexes = range(first, first + self._work.sessions)
-        settings = SessionSettings(
-            schedule="interleaved" if self._model.fits_twice() else "exclusive",
-            settle_seconds=GPU_SETTLE_SECONDS if self._bench.on_gpu else 0,
+        series = SessionSeries(self._work, plan, self._drawer.result())
+        try:
+            stopped_by = series.run(self._bench, self._driver, self._engines)
+            checks = self._checks(series.text, plan.workloads, to_check)
+        except Interrupted as cause:
+            rows = [*(each.name for each in plan.workloads), OVERALL]
+            checks = tuple(Check(name=row, outcome="skipped", reason=_INTERRUPTED) for row in rows)
+            record = structs.replace(record, stopped_by="interrupt", checks=checks)
+            raise InterruptedModel(cause, self._with_sessions(record, series)) from None
+        record = structs.replace(record, stopped_by=stopped_by, checks=checks)
+        return self._with_sessions(record, series)
+
+    def _with_sessions(self, record: ModelRecord, series: SessionSeries) -> ModelRecord:
+        if len(series.sessions) < 2 or series.first_timed_at is None:  # an interval needs two
+            return record
+        before = round(series.first_timed_at - self._began, 1)
+        return structs.replace(
+            record, sessions=tuple(series.sessions), seconds_before_timing=before
         )
-        sessions = time_sessions(
-            self._bench,
-            self._driver,
-            self._engines,
-            {index: self._draw_session(scenarios) for index in indexes},
+
+    def _session_seconds(self, load_seconds: float) -> float:
+        outlook = Outlook(
+            stop=self._work.stop,
+            done=0,
+            seconds_left=self._deadline - monotonic() - load_seconds,
+            overhead_seconds=_overhead(load_seconds, self._settings(self._bench.max_tokens)),
+        )
+        return outlook.timed_seconds
+
+    def _settings(self, tokens: int) -> SessionSettings:
+        """`tokens` is the length of the longest request."""
+        bench = self._bench
+        pairs = self._model.pairs_that_fit(tokens=tokens)
+        return SessionSettings(
+            schedule="interleaved" if pairs else "exclusive",
+            stint_seconds=GPU_STINT_SECONDS if bench.on_gpu else STINT_SECONDS,
+            settle_seconds=GPU_SETTLE_SECONDS if bench.on_gpu else 0,
+            spare_cores=spare_cores(bench.launcher.cores)[: max(pairs * 3 // 4 - 1, 0)],
+        )
+
+    def _series_plan(self, workloads: Sequence[Workload], looks: Mapping[Side, Look]) -> SeriesPlan:
+        """Leave time at the end for the reference to load, and to go through its sample."""
+        paces = [look.pace for look in looks.values()]
+        go_seconds = {each.name: each.seconds(paces) for each in workloads}
+        to_read = sum(paces[0].prefill(each.tokens) for each in workloads) * timed_text.GOES_TO_READ
+        to_replay = sum(go_seconds.values()) * timed_text.GOES_TO_REPLAY
+        for_the_text = _load_seconds(looks) + (to_read if self._engines.are_shipped else to_replay)
+        settings = self._settings(max(each.max_tokens for each in workloads))
+        return SeriesPlan(
+            workloads=workloads,
+            go_seconds=go_seconds,
+            overhead_seconds=_overhead(_load_seconds(looks), settings),
+            deadline=self._deadline - for_the_text,
             settings=settings,
-            collectors={self._engines.candidate: self._replay},
         )
-        return structs.replace(record, sessions=(*record.sessions, *sessions.values()))
 
-    def _draw_session(self, scenarios: Sequence[Scenario]) -> SessionPlan[Turn]:
-        plan = draw_session(scenarios, self._model.corpus)
-        if self._bench.on_gpu:
-            return plan
-        return replace(plan, warm_up=[_cut(turn) for turn in plan.warm_up if turn.number == 0])
+    def _has_a_yardstick(self, judged: Sequence[JudgedCase], workload: Workload) -> bool:
+        also_needs = [names.OWN_TYPE] if self._bench.on_gpu else []
+        if self._engines.are_shipped:
+            also_needs.append(names.SAMPLER)
+        return timing_terms.base_is_a_yardstick(judged, workload.kind, also_needs)
+
+    def _generate_untimed(self, workloads: Sequence[Workload]) -> TimedText:
+        text = TimedText()
+        if not workloads:
+            return text
+        drawer = self._drawer.result()
+        goes = min(self._work.stop.sessions or math.inf, timed_text.GOES_TO_REPLAY)
+        turns = [turn for each in list(workloads) * int(goes) for turn in drawer.go(each)]
+        plan = SessionPlan(tasks=turns, noise_seed=new_noise_seed())
+        together = self._model.pairs_that_fit() > 0
+        bench = self._bench.for_two_at_once(usable_cores()) if together else self._bench
+        work = untimed_work(plan) * (1 if together else 2)
+        bench.progress.stage("Generating with both sides", work)
+        pair = run_both_untimed(bench, self._driver, self._engines, plan, together=together)
+        results = [pair.baseline.whole(), pair.candidate.whole()]
+        text.add(plan.noise_seed, dict(zip(SIDES, results, strict=True)))
+        return text
+
+    def _checks(
+        self, text: TimedText, done: Sequence[Workload], to_check: Sequence[Workload]
+    ) -> tuple[Check, ...]:
+        scenarios = [each.name for each in to_check]
+        unchecked = [each.name for each in done if each not in to_check]
+        checks = []
+        if not scenarios:
+            unchecked.append(OVERALL)
+        elif isinstance(self._driver, SharedNoise):
+            checks = text.replay(self._driver, scenarios)
+        else:
+            checks = text.read(self._model.bench.on_all_cores(), self._reference, scenarios)
+        checks += [Check(name=name, outcome="skipped", reason=_NO_YARDSTICK) for name in unchecked]
+        return tuple(checks)
 
 
-def _cut(turn: Turn) -> Turn:
-    prompts = [
-        replace(prompt, tokens=prompt.tokens[-CPU_WARM_UP_PROMPT_TOKENS:])
-        for prompt in turn.prompts
-    ]
-    return replace(turn, prompts=prompts).shortened(CPU_WARM_UP_OUTPUT_TOKENS)
+def _load_seconds(looks: Mapping[Side, Look]) -> float:
+    return fmean(look.load_seconds for look in looks.values())
+
+
+def _overhead(load_seconds: float, settings: SessionSettings) -> float:
+    if settings.schedule == "exclusive":
+        return 2 * _LOADS_A_SESSION * load_seconds
+    return _LOADS_A_SESSION * load_seconds / math.sqrt(1 + len(settings.spare_cores))

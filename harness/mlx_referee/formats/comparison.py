@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from mlx_referee.formats.identity import Machine
-from mlx_referee.formats.scenarios import MAX_SCENARIOS
+from mlx_referee.formats.scenarios import MAX_SCENARIOS, MAX_STREAMS
 from mlx_referee.formats.timings import Change, Session, SideFigures
 from mlx_referee.formats.types import (
     Amount,
@@ -82,6 +82,17 @@ class Imported(Part, frozen=True, kw_only=True):
     own: bool
 
 
+class Lengths(Part, frozen=True, kw_only=True):
+    """The tokens that a request adds to its conversation, and those of its reply."""
+
+    prompt: Count
+    reply: Count
+
+
+_TurnLengths = Annotated[tuple[Lengths, ...], Meta(max_length=MAX_STREAMS)]
+"""One for each of the requests that are sent at once."""
+
+
 class Planned(Part, frozen=True, kw_only=True):
     """A scenario that was asked for. One that is part of a sweep has `sweep_tokens`."""
 
@@ -91,6 +102,7 @@ class Planned(Part, frozen=True, kw_only=True):
     skipped: Label | None
     named: bool = False
     """Whether the user asked for it by name, so that a pass needs it."""
+    turns: Annotated[tuple[_TurnLengths, ...], Meta(max_length=MAX_STREAMS)] = ()
 
 
 class Check(Part, frozen=True, kw_only=True):

@@ -271,6 +271,7 @@ HISTORY: dict[str, list[Version]] = {
             Added("models.*.findings", ()),
             Added("models.*.timed", True),
             Added("models.*.scenarios.*.named", False),
+            Added("models.*.scenarios.*.turns", ()),
             Added("models.*.sessions.*.first_requests"),
             Added("models.*.stopped_by"),
             Added("models.*.seconds"),

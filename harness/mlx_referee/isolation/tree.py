@@ -30,8 +30,6 @@ KEPT_OUTPUT_BYTES = 1 << 16
 _READ_BYTES = 1 << 16
 _FREEZE_SECONDS = 60
 _KILL_SECONDS = 30
-_RESET_PEAK = "5"
-"""What to write to /proc/PID/clear_refs, so that Linux forgets the peak resident size."""
 
 
 class ProcessTree:
@@ -154,9 +152,13 @@ class ProcessTree:
 
     def move_to(self, cores: Sequence[int]) -> None:
         """Hold a frozen tree to other cores. Only a control group can do that for sure."""
-        if self._cgroup is None:
-            raise RunError(Code.ENVIRONMENT_BROKEN, "A worker could not be given a control group.")
-        self._cgroup.pin(cores)
+        if self._cgroup is not None:
+            self._cgroup.pin(cores)
+            return
+        for pid in self.pids():
+            with suppress(OSError, psutil.Error):
+                for thread in psutil.Process(pid).threads():
+                    os.sched_setaffinity(thread.id, cores)
 
     def cpu_seconds(self) -> float:
         if self._cgroup is None:
@@ -185,11 +187,10 @@ class ProcessTree:
         return [member.pid for member in supervisor.children(recursive=True)]
 
     def restart_peak(self) -> None:
-        """Check the caps, then forget the peak memory so far. Only Linux can forget it."""
+        """Check the caps, then forget the peak memory so far."""
         self.enforce()
-        with suppress(OSError, psutil.Error):
-            for pid in self.pids():
-                Path(f"/proc/{pid}/clear_refs").write_text(_RESET_PEAK)
+        with suppress(OSError):
+            self._members.restart_peaks()
             self._peak_bytes = 0
 
     def skip_checks(self) -> None:

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from itertools import cycle
 from typing import Generic, TypeVar
 
-from mlx_referee.measure.driver import WHOLE_TASK, Driver, ResultT, Stint, TaskT
+from mlx_referee.measure.driver import WHOLE_TASK, ResultT, Stint, TaskT, TimingDriver
 from mlx_referee.measure.runtime import LoadedRuntime
 from mlx_referee.progress import Progress
 
@@ -22,7 +22,7 @@ class Alternation(Generic[TaskT, ResultT]):
 
     def __init__(
         self,
-        driver: Driver[TaskT, ResultT],
+        driver: TimingDriver[TaskT, ResultT],
         runtimes: Sequence[LoadedRuntime],
         progress: Progress,
         stint: Stint | None = None,
@@ -54,7 +54,7 @@ class Alternation(Generic[TaskT, ResultT]):
 
 
 def run_alone(
-    driver: Driver[TaskT, ResultT], runtime: LoadedRuntime, tasks: Sequence[TaskT]
+    driver: TimingDriver[TaskT, ResultT], runtime: LoadedRuntime, tasks: Sequence[TaskT]
 ) -> list[ResultT]:
     """Run tasks whose times do not count towards a score, such as a warm-up."""
     alternation = Alternation(driver, [runtime], Progress())

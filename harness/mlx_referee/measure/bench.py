@@ -11,7 +11,7 @@ from mlx_referee.measure.kernels import KernelCache
 from mlx_referee.progress import Progress
 
 if TYPE_CHECKING:  # scoring, and so validating, has no need to load the sandboxes
-    from mlx_referee.isolation.launcher import Launcher
+    from mlx_referee.isolation.launcher import EngineRole, Launcher
 
 # Rough costs in decode steps, for the progress bar alone.
 LOAD_WORK = 50
@@ -33,6 +33,8 @@ class Bench:
     chat: ChatSettings = field(default_factory=ChatSettings)
     max_tokens: int
     chunk_tokens: int
+    role: "EngineRole" = "submission"
+    """Whether a worker loads an engine's runtime, or what it has for completions."""
     cold_files: bool = False
     trust_remote_code: bool = False
     """Whether the model's own Python files may run in a worker. Never in a contest."""
@@ -55,6 +57,10 @@ class Bench:
 
     def model_setting(self, *names: str) -> int | None:
         return config_setting(self.model_folder / "config.json", *names)
+
+    def on_all_cores(self) -> Self:
+        """Return a bench for work that is not timed, such as compiling."""
+        return replace(self, launcher=replace(self.launcher, cores=()))
 
     def quiet(self) -> Self:
         """Return a bench that shows no progress, for work that runs beside other work."""

@@ -49,6 +49,7 @@ class TaskResult(Protocol):
 
 
 TaskT = TypeVar("TaskT", bound=Task)
+TaskT_contra = TypeVar("TaskT_contra", bound=Task, contravariant=True)
 ResultT = TypeVar("ResultT", bound=TaskResult)
 ResultT_co = TypeVar("ResultT_co", bound=TaskResult, covariant=True)
 ResultT_contra = TypeVar("ResultT_contra", bound=TaskResult, contravariant=True)
@@ -60,6 +61,8 @@ class SessionPlan(Generic[TaskT]):
 
     tasks: Sequence[TaskT]
     warm_up: Sequence[TaskT] = ()
+    opening: Sequence[TaskT] = ()
+    """For each worker as soon as it has loaded, beside the others. The first one's time is kept."""
     rehearsal: Sequence[TaskT] = ()
     """For a GPU's first worker, to compile what the warm-up misses."""
     noise_seed: str = ""
@@ -124,19 +127,16 @@ class ErrorCollector(Protocol[ResultT_contra]):
         """Return the errors of all that was added. This may run the reference."""
 
 
-class Driver(Protocol[TaskT, ResultT]):
+class TimingDriver(Protocol[TaskT_contra, ResultT]):
+    """All that it takes to time sessions."""
+
     def prepare(self, runtime: LoadedRuntime, noise_seed: str) -> None:
         """Get a worker ready for a session's tasks."""
 
     def begin(
-        self, runtime: LoadedRuntime, task: TaskT, earlier: Sequence[ResultT]
+        self, runtime: LoadedRuntime, task: TaskT_contra, earlier: Sequence[ResultT]
     ) -> RunningTask[ResultT]:
         """Start a task, after this side's `earlier` ones. The worker does not run yet."""
-
-    def greedy_task(
-        self, name: str, prompt: Sequence[int], max_tokens: int, stop_tokens: Sequence[int]
-    ) -> TaskT:
-        """Return a task in which a side goes on from a prompt with its own best tokens."""
 
     def pace(self, results: Sequence[ResultT]) -> Pace:
         """Say how fast a side was in these, such as its warm-up."""
@@ -145,6 +145,15 @@ class Driver(Protocol[TaskT, ResultT]):
         self, run: WorkerRun, side: SideResults[ResultT], baseline: SideResults[ResultT]
     ) -> WorkerRun:
         """Add the timed parts to a side's record."""
+
+
+class Driver(TimingDriver[TaskT, ResultT], Protocol[TaskT, ResultT]):
+    """One that also holds every reply to the accuracy budget."""
+
+    def greedy_task(
+        self, name: str, prompt: Sequence[int], max_tokens: int, stop_tokens: Sequence[int]
+    ) -> TaskT:
+        """Return a task in which a side goes on from a prompt with its own best tokens."""
 
     def check_form(self, result: ResultT, trusted: ResultT) -> None:
         """Raise RunError unless it is safe to use a result's tokens. `trusted` is of any task."""

@@ -42,6 +42,10 @@ class Contenders:
     candidate: Engine
     rival: Engine | None = None
 
+    @property
+    def are_shipped(self) -> bool:
+        return bool(self.baseline.shipped and self.candidate.shipped)
+
 
 @contextmanager
 def blaming(engine: Engine) -> Iterator[None]:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from mlx_referee.errors import RunError
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 Cores = tuple[int, ...]
 Prime = Callable[[LoadedRuntime], object]
-"""Has a worker that has just loaded compile its kernels, on public data."""
+"""Has a worker that has just loaded compile its kernels, if it needs to, on public data."""
 
 
 @dataclass(frozen=True)
@@ -42,20 +44,27 @@ class Pairing:
         """On each of `spare_cores` a later session may load ahead. `close` must then be called."""
         self.bench = bench
         self.watch = watch
-        self._sessions_to_load = sessions
+        self.sessions_to_load = sessions
+        self.load_seconds = 0.0
+        """How long it has taken so far to get workers ready."""
+        self.latest_load_seconds = 0.0
         self._spare_cores = spare_cores
         self._waiting: deque[_SessionWorkers] = deque()
 
+    @property
+    def sessions_waiting(self) -> int:
+        return len(self._waiting)
+
     @contextmanager
     def loaded(self, engines: Sequence[Engine], prime: Prime) -> Iterator[list[LoadedRuntime]]:
-        """Give a fresh worker for each engine, loaded and frozen.
-
-        On a GPU each has also run `prime`, so that all of them compile at the same time.
-        """
+        """Give a fresh worker for each engine, loaded, primed and frozen."""
         from mlx_referee.isolation.caps import keeping_off  # scoring has no need of the sandboxes
 
         if not self._waiting:
+            began = monotonic()
             self._load(engines, prime)
+            self.latest_load_seconds = monotonic() - began
+            self.load_seconds += self.latest_load_seconds
         workers = self._waiting.popleft()
         with workers.stack:
             for runtime in workers.runtimes:
@@ -83,9 +92,11 @@ class Pairing:
                         started = [own.enter_context(start_runtime(bench, each)) for each in order]
                         sessions.append(_SessionWorkers(started, own))
                         runtimes += started
-                        loads += [pool.submit(self._prepare, each, prime) for each in started]
+                        loads += [pool.submit(each.load) for each in started]
                     for load in loads:
                         load.result()
+                    each_of = pool.map if self._has_cores_for_two() else map
+                    list(each_of(partial(self._prepare, prime=prime), runtimes))
                 except BaseException:  # a signal too: no thread may be left waiting on its worker
                     for runtime in runtimes:
                         runtime.worker.tree.abort()
@@ -95,7 +106,7 @@ class Pairing:
                 runtime.worker.tree.move_to(self.bench.launcher.cores)
             self._waiting += sessions
             stack.pop_all()
-        self._sessions_to_load -= len(benches)
+        self.sessions_to_load -= len(benches)
         self.bench.progress.advance(LOAD_WORK * len(runtimes))
 
     def _benches(self, engines: Sequence[Engine]) -> list[Bench]:
@@ -104,16 +115,21 @@ class Pairing:
         benches = [bench]
         if len(engines) == 1 or any(bench.kernels.awaits(engine) for engine in engines):
             return benches
-        later_sessions = max(self._sessions_to_load - 1, 0)
+        later_sessions = max(self.sessions_to_load - 1, 0)
         for cores in self._spare_cores[:later_sessions]:
             benches.append(replace(bench, launcher=replace(bench.launcher, cores=cores)))
         return benches
 
+    def _has_cores_for_two(self) -> bool:
+        """BLAS threads spin, so two workers with too many of them are very slow together."""
+        from mlx_referee.isolation.caps import usable_cores  # scoring has no need of the sandboxes
+
+        launcher = self.bench.launcher
+        return self.bench.on_gpu or 2 * launcher.threads <= (len(launcher.cores) or usable_cores())
+
     def _prepare(self, runtime: LoadedRuntime, prime: Prime) -> None:
         is_first = self.bench.kernels.awaits(runtime.engine)
-        runtime.load()
-        if is_first or self.bench.on_gpu:
-            prime(runtime)
+        prime(runtime)
         runtime.freeze_between_stints()
         if is_first:
             runtime.keep_kernels()

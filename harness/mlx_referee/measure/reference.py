@@ -1,19 +1,20 @@
 """The reference: an engine that computes in float32, and whose output counts as correct."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
 
-from mlx_referee.errors import UsageError
+from mlx_referee.errors import RunError, UsageError
 from mlx_referee.formats.settings import Limits
 from mlx_referee.measure.accuracy import FloatType
-from mlx_referee.measure.bench import Bench
+from mlx_referee.measure.bench import LOAD_WORK, Bench
 from mlx_referee.measure.clock import RunTime
 from mlx_referee.measure.engine import Engine
-from mlx_referee.measure.runtime import LoadedRuntime, load_runtime
+from mlx_referee.measure.runtime import LoadedRuntime, start_runtime
 
 FLOAT32_ROOM = 4
 """The reference may take this many times a side's memory and time."""
@@ -36,6 +37,47 @@ def as_reference(engine: Engine) -> Engine:
 @contextmanager
 def load_reference(bench: Bench, reference: Engine) -> Iterator[LoadedRuntime]:
     """Load it with room for float32. Raises UsageError if it computes in a narrower type."""
+    with _start_reference(bench, reference) as runtime:
+        _load_in_float32(runtime)
+        bench.progress.advance(LOAD_WORK)
+        yield runtime
+
+
+class ReferenceWorker:
+    """Supplies a loaded reference: the one that is standing by, or else a fresh one."""
+
+    def __init__(self, bench: Bench, reference: Engine) -> None:
+        self._bench = bench
+        self._reference = reference
+        self._standing: Future[LoadedRuntime] | None = None
+
+    @contextmanager
+    def standing_by(self) -> Iterator[None]:
+        """Load one in the background, and keep it until the block ends. It must fit beside all.
+
+        It is never timed, so it may load on any core. Wait for `loaded` before timing anything.
+        """
+        unpinned = replace(self._bench, launcher=replace(self._bench.launcher, cores=()))
+        with _start_reference(unpinned, self._reference) as runtime, ThreadPoolExecutor(1) as pool:
+            try:
+                self._standing = pool.submit(_load_or_end, runtime)
+                yield
+            finally:
+                self._standing = None
+                runtime.worker.tree.abort()  # or the thread would wait for a load that none needs
+
+    @contextmanager
+    def loaded(self) -> Iterator[LoadedRuntime]:
+        # A failure in the background counts for nothing: a candidate could have starved it.
+        if self._standing is None or isinstance(self._standing.exception(), RunError):
+            with load_reference(self._bench, self._reference) as runtime:
+                yield runtime
+        else:
+            self._bench.progress.advance(LOAD_WORK)
+            yield self._standing.result()
+
+
+def _start_reference(bench: Bench, reference: Engine) -> AbstractContextManager[LoadedRuntime]:
     roomy = replace(
         bench,
         limits=with_room_for_float32(bench.limits),
@@ -43,10 +85,22 @@ def load_reference(bench: Bench, reference: Engine) -> Iterator[LoadedRuntime]:
         run_time=RunTime(),
         kernels=bench.kernels.between_runs_only(),
     )
-    with load_runtime(roomy, reference) as runtime:
-        refuse_unless_float32(runtime.ask("float_type", _FLOAT_TYPE))
-        runtime.keep_kernels()  # now, while it has seen no data at all
-        yield runtime
+    return start_runtime(roomy, reference)
+
+
+def _load_in_float32(runtime: LoadedRuntime) -> None:
+    runtime.load()
+    refuse_unless_float32(runtime.ask("float_type", _FLOAT_TYPE))
+    runtime.keep_kernels()  # now, while it has seen no data at all
+
+
+def _load_or_end(runtime: LoadedRuntime) -> LoadedRuntime:
+    try:
+        _load_in_float32(runtime)
+    except RunError:  # it may still be at work, and would then disturb a timing
+        runtime.worker.tree.abort()
+        raise
+    return runtime
 
 
 def refuse_unless_float32(found: str) -> None:

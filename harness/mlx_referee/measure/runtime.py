@@ -18,7 +18,6 @@ from mlx_referee.storage.weights import weight_mounts
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.client import Worker
-    from mlx_referee.isolation.launcher import EngineRole
 
 T = TypeVar("T")
 _LEAST_START_SECONDS = 120
@@ -108,12 +107,12 @@ def start_worker(
     engine: Engine,
     read_only: Sequence[Path],
     outputs: Sequence[Path] = (),
-    role: "EngineRole" = "submission",
 ) -> Iterator["Worker"]:
     """Start a worker with the engine's code on its path, none of which has run yet."""
     name = "baseline" if engine.side == "baseline" and not engine.is_rival else "submission"
     launcher = replace(bench.launcher, packages=(*engine.packages, *bench.launcher.packages))
-    with launcher.submission(bench.limits, engine.code, read_only, outputs, name, role) as worker:
+    starting = launcher.submission(bench.limits, engine.code, read_only, outputs, name, bench.role)
+    with starting as worker:
         try:
             worker.call(
                 "start",

@@ -3,12 +3,14 @@
 A session is a fresh worker for each side, the same tasks, and only one of them running.
 """
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from time import monotonic
 from typing import Generic
 
-from mlx_referee.formats.timings import Counters, Schedule, Session, WorkerRun
+from mlx_referee.formats.timings import Counters, FirstRequests, Schedule, Session, WorkerRun
 from mlx_referee.formats.types import Side
 from mlx_referee.measure.alternation import Alternation, run_alone
 from mlx_referee.measure.bench import LOAD_WORK, Bench
@@ -16,11 +18,13 @@ from mlx_referee.measure.driver import (
     WHOLE_TASK,
     Driver,
     ErrorCollector,
+    Pace,
     ResultT,
     SessionPlan,
     SideResults,
     Stint,
     TaskT,
+    TimingDriver,
 )
 from mlx_referee.measure.engine import Contenders, Engine, blaming
 from mlx_referee.measure.fidelity import Budget, Judgement
@@ -31,6 +35,8 @@ from mlx_referee.measure.untimed import run_untimed
 from mlx_referee.stats import significant
 
 STINT_SECONDS = 0.15
+FIRST_TIMED = "The first timed request begins."
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,13 +125,15 @@ class SessionRunner(Generic[TaskT, ResultT]):
     """Runs one session after another."""
 
     def __init__(
-        self, pairing: Pairing, driver: Driver[TaskT, ResultT], settings: SessionSettings
+        self, pairing: Pairing, driver: TimingDriver[TaskT, ResultT], settings: SessionSettings
     ) -> None:
         self._pairing = pairing
         self._bench = pairing.bench
         self._driver = driver
         self._settings = settings
         self._settler = Settler(pairing.watch, settings.settle_seconds)
+        self._openings: dict[LoadedRuntime, list[ResultT]] = {}
+        self.first_timed_at: float | None = None
 
     def run(self, order: Sequence[Engine], plan: SessionPlan[TaskT]) -> FinishedSession[ResultT]:
         if self._settings.schedule == "interleaved":
@@ -138,6 +146,7 @@ class SessionRunner(Generic[TaskT, ResultT]):
             baseline=self._record(sides["baseline"], sides["baseline"]),
             candidate=self._record(sides["candidate"], sides["baseline"]),
             settling=self._settler.take_record(),
+            first_requests=_first_requests(sides) if plan.opening else None,
         )
         return FinishedSession(record, {side: each.timed for side, each in sides.items()})
 
@@ -146,14 +155,13 @@ class SessionRunner(Generic[TaskT, ResultT]):
     ) -> dict[Side, SideResults[ResultT]]:
         with self._pairing.loaded(engines, partial(self._prime, plan=plan)) as runtimes:
             warm_ups = self._warm_up_until_steady(runtimes, plan)
-            pace = self._driver.pace(warm_ups["baseline"]) if "baseline" in warm_ups else None
-            stint = Stint(self._settings.stint_seconds, pace)
+            stint = Stint(self._settings.stint_seconds, self._baseline_pace(warm_ups))
             if self._pairing.watch and self._pairing.watch.needs_whole_tasks:
                 stint = WHOLE_TASK
             timed = self._time(runtimes, plan, stint)
             return {
                 runtime.engine.side: SideResults(
-                    warm_up=warm_ups[runtime.engine.side],
+                    warm_up=[*self._openings.pop(runtime), *warm_ups[runtime.engine.side]],
                     timed=timed[runtime],
                     load_seconds=runtime.load_seconds,
                     out_of_turn_seconds=runtime.clock.out_of_turn_seconds,
@@ -163,9 +171,19 @@ class SessionRunner(Generic[TaskT, ResultT]):
             }
 
     def _prime(self, runtime: LoadedRuntime, plan: SessionPlan[TaskT]) -> None:
-        self._warm_up(runtime, plan)
-        if self._bench.on_gpu and self._bench.kernels.awaits(runtime.engine):
+        is_first = self._bench.kernels.awaits(runtime.engine)
+        self._openings[runtime] = []
+        if plan.opening:
+            self._driver.prepare(runtime, plan.noise_seed)
+            self._openings[runtime] = run_alone(self._driver, runtime, plan.opening)
+        elif is_first or self._bench.on_gpu:  # there, all workers then compile at the same time
+            self._warm_up(runtime, plan)
+        if is_first and self._bench.on_gpu:
             run_alone(self._driver, runtime, plan.rehearsal)
+
+    def _baseline_pace(self, warm_ups: Mapping[Side, Sequence[ResultT]]) -> Pace | None:
+        results = warm_ups.get("baseline")
+        return self._driver.pace(results) if results else None
 
     def _warm_up(self, runtime: LoadedRuntime, plan: SessionPlan[TaskT]) -> list[ResultT]:
         self._driver.prepare(runtime, plan.noise_seed)
@@ -179,7 +197,8 @@ class SessionRunner(Generic[TaskT, ResultT]):
         def warm_up_all() -> float | None:
             for runtime in runtimes:
                 latest[runtime.engine.side] = self._warm_up(runtime, plan)
-            return self._driver.pace(latest["baseline"]).decode if "baseline" in latest else None
+            pace = self._baseline_pace(latest)
+            return pace.decode if pace else None
 
         self._settler.settle(warm_up_all)
         self._bench.progress.advance(len(runtimes) * sum(task.work for task in plan.warm_up))
@@ -190,6 +209,9 @@ class SessionRunner(Generic[TaskT, ResultT]):
     ) -> dict[LoadedRuntime, list[ResultT]]:
         for runtime in runtimes:
             runtime.clock.out_of_turn_seconds = 0.0  # only what the timed tasks pay for is shown
+        if self.first_timed_at is None:
+            _log.debug(FIRST_TIMED)
+            self.first_timed_at = monotonic()
         alternation = Alternation(self._driver, runtimes, self._bench.progress, stint)
         for number, task in enumerate(plan.tasks):
             # Sides that alternate may share files, so theirs cannot be kept cold for each task.
@@ -210,3 +232,10 @@ class SessionRunner(Generic[TaskT, ResultT]):
             requests=(),
         )
         return self._driver.with_parts(run, side, baseline)
+
+
+def _first_requests(sides: Mapping[Side, SideResults[ResultT]]) -> FirstRequests:
+    return FirstRequests(
+        baseline_seconds=sides["baseline"].warm_up[0].seconds,
+        candidate_seconds=sides["candidate"].warm_up[0].seconds,
+    )

@@ -10,7 +10,7 @@ from typing import Generic
 from mlx_referee.errors import Code, Exit, RunError
 from mlx_referee.measure.alternation import Alternation, run_alone
 from mlx_referee.measure.bench import LOAD_WORK, Bench
-from mlx_referee.measure.driver import Driver, ResultT, SessionPlan, Task, TaskT
+from mlx_referee.measure.driver import ResultT, SessionPlan, Task, TaskT, TimingDriver
 from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.measure.runtime import load_runtime
 
@@ -44,7 +44,7 @@ def untimed_work(plan: SessionPlan[TaskT]) -> float:
 
 def run_untimed(
     bench: Bench,
-    driver: Driver[TaskT, ResultT],
+    driver: TimingDriver[TaskT, ResultT],
     engine: Engine,
     plan: SessionPlan[TaskT],
     *,
@@ -81,7 +81,7 @@ def run_untimed(
 
 def run_both_untimed(
     bench: Bench,
-    driver: Driver[TaskT, ResultT],
+    driver: TimingDriver[TaskT, ResultT],
     engines: Contenders,
     plan: SessionPlan[TaskT],
     together: bool,

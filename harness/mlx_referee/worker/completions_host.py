@@ -1,4 +1,4 @@
-"""The role that a comparison's checks talk to. It holds one side's engine, with several models."""
+"""The role that does a comparison's completions. It holds one side's engine, with its models."""
 
 import gc
 import importlib
@@ -15,15 +15,18 @@ import numpy as np
 import psutil
 
 from mlx_referee.completions import (
+    TIMED_MODEL,
     TOP_LOGPROBS,
     CompletionRequest,
     DeclinedError,
+    Ending,
     EngineSetup,
     EngineTraits,
+    Piece,
     PlainRow,
 )
 from mlx_referee.sampling import Floats, best_tokens
-from mlx_referee.worker.backend import set_fusion
+from mlx_referee.worker.backend import set_fusion, wait_for_metal
 from mlx_referee.worker.completer import Completer, finite
 from mlx_referee.worker.runtime_completer import RuntimeCompleter
 from mlx_referee.worker.submission import SubmissionHost
@@ -49,6 +52,10 @@ class CompletionsHost(SubmissionHost):
         gc.freeze()  # or each count of the memory would walk through all the libraries
         return completer.traits()
 
+    def load(self, weights: str) -> None:
+        """Load the model as it is timed. A CPU's BLAS speeds up no type but float32."""
+        self.open(TIMED_MODEL, weights, float32=not self.context.on_gpu)
+
     def fuse_kernels(self, fuses: bool) -> None:
         if mx := sys.modules.get("mlx.core"):
             set_fusion(mx, fuses)
@@ -69,7 +76,10 @@ class CompletionsHost(SubmissionHost):
             if setup is not None:
                 completer.set_up(msgspec.convert(setup, EngineSetup))
             events = completer.complete(msgspec.convert(requests, list[CompletionRequest]))
-            yield from _in_replies(events)
+            if name == TIMED_MODEL:
+                yield from _by_steps(events, len(requests))
+            else:
+                yield from _in_replies(events)
         except DeclinedError as error:
             yield from _in_replies([error.declined])
 
@@ -114,6 +124,23 @@ def _in_replies(items: Iterable[T]) -> Iterator[list[T]]:
     rest = iter(items)
     while some := list(islice(rest, _ITEMS_A_REPLY)):
         yield some
+    wait_for_metal()
+    yield []
+
+
+def _by_steps(events: Iterable[Piece | Ending], open_requests: int) -> Iterator[list[Any]]:
+    """Send a step's tokens as soon as it has them all. An empty reply is the last."""
+    step: list[Piece | Ending] = []
+    for event in events:
+        step.append(event)
+        if isinstance(event, Ending):
+            open_requests -= 1
+        if len(step) >= open_requests:
+            yield step
+            step = []
+    if step:
+        yield step
+    wait_for_metal()
     yield []
 
 

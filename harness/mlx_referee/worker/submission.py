@@ -19,7 +19,8 @@ class SubmissionHost:
 
     def start(self, device: str, code: str, scratch: str, **context: Any) -> None:
         """Everything that happens before any of the submission's code runs."""
-        sys.meta_path.insert(0, StartMlxOnImport(device, context["float32"]))
+        hook = StartMlxOnImport(device, context["float32"], context["memory_bytes"])
+        sys.meta_path.insert(0, hook)
         self.context = Context(scratch=Path(scratch), **context)
         sys.path.insert(0, code)
 
@@ -46,6 +47,16 @@ class SubmissionHost:
 
     def replay(self, request: dict[str, Any], written: list[int]) -> Iterator[Any]:
         return self.generation.replay(request, written)
+
+    def likelihoods(
+        self, prompt: list[int], written: list[int], temperatures: list[float]
+    ) -> Iterator[list[float]]:
+        """For each written token, send its log-probability at each of the temperatures."""
+        from mlx_referee.worker.likelihood import logprobs_of  # it needs NumPy too
+
+        rows = self.generation.logits_after(prompt, written[:-1])
+        for row, token in zip(rows, written, strict=True):
+            yield logprobs_of(token, row, temperatures)
 
     def float_type(self) -> str:
         from mlx_referee.worker.float_type import runtime_float_type  # it needs NumPy too

@@ -1,9 +1,11 @@
 """One side as the checks see it: it loads models when they are asked for, and outlives a crash."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from msgspec import structs
@@ -61,7 +63,9 @@ class CheckedSide:
     """One worker holds the user's model, in one type at a time, and the models in `workshop`."""
 
     def __init__(self, bench: Bench, engine: Engine, workshop: Path, seed: int) -> None:
-        self._bench = replace(bench.quiet(), limits=with_room_for_float32(bench.limits))
+        self._bench = replace(
+            bench.quiet(), limits=with_room_for_float32(bench.limits), role="completions"
+        )
         self._engine = engine
         self._workshop = workshop
         self._seed = seed
@@ -72,9 +76,18 @@ class CheckedSide:
         self._lacks: dict[Path | None, str] = {}
         self._fuses = True
         self._is_at_rest = True
-        self._is_abandoned = False
+        self._abandoned = Event()
         self.imports: list[Import] = []
         self.lost_workers = 0
+
+    def twin(self) -> "CheckedSide":
+        """Return the same side with a worker of its own. The caller has to close it."""
+        twin = copy.copy(self)
+        twin._closer = ExitStack()
+        twin._worker = None
+        twin._loaded = set()
+        twin._fuses = True
+        return twin
 
     def traits(self, subject: CheckSubject) -> EngineTraits:
         """Load the subject, unless it has been before."""
@@ -119,8 +132,8 @@ class CheckedSide:
             return client.ask(op, kind, **arguments)
 
     def abandon(self) -> None:
-        """Have the next question raise. Another thread may call this."""
-        self._is_abandoned = True
+        """Have the next question to it or a twin raise. Another thread may call this."""
+        self._abandoned.set()
 
     def close(self) -> None:
         """End the worker. The next question starts another."""
@@ -133,7 +146,7 @@ class CheckedSide:
 
     @contextmanager
     def _client(self, subject: CheckSubject) -> Iterator[CompletionsClient]:
-        if self._is_abandoned:
+        if self._abandoned.is_set():
             raise RunError(Code.INTERRUPTED)
         if reason := self._lacks.get(subject.folder):
             raise DeclinedError(reason)
@@ -168,7 +181,7 @@ class CheckedSide:
     def _start(self) -> Worker:
         engine = replace(self._engine, float32=True)  # which also turns off a GPU's TF32
         mounts = [self._workshop, *weight_mounts(engine.weights)]
-        starting = start_worker(self._bench, engine, mounts, role="completions")
+        starting = start_worker(self._bench, engine, mounts)
         self._worker = self._closer.enter_context(starting)
         return self._worker
 
@@ -199,3 +212,5 @@ class CheckedSides:
     """A third engine, which says whose plain pass is right."""
     share_an_engine: bool = True
     fit_together: bool = True
+    lanes: int = 1
+    """How many workers each side may have at once."""

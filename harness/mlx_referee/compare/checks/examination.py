@@ -5,12 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from time import monotonic
 from typing import Any, TypeVar
 
 from mlx_referee.compare.checks.case import CheckCase, SideReading
 from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides
+from mlx_referee.compare.checks.lanes import Lane, in_lanes
 from mlx_referee.compare.checks.verdicts import (
     CaseTerms,
     Crash,
@@ -109,8 +111,30 @@ class Examination:
         return judged
 
     def _observe_all(self, side: CheckedSide, cases: Sequence[CheckCase[Any]]) -> list[Any]:
+        """The side's own worker takes the first lane, and a twin each of the others."""
+        first, *others = in_lanes(cases, self._sides.lanes) or [[]]
+        shows_progress = side is self._sides.head
+
+        def on_a_twin(lane: Lane) -> dict[CheckCase[Any], Any]:
+            with closing(side.twin()) as twin:
+                return self._observe_lane(twin, lane, shows_progress)
+
+        with ThreadPoolExecutor(self._sides.lanes) as pool:
+            beside = [pool.submit(on_a_twin, lane) for lane in others]
+            try:
+                results = self._observe_lane(side, first, shows_progress)
+                for each in beside:
+                    results |= each.result()
+            except BaseException:
+                side.abandon()
+                raise
+        return [results[case] for case in cases]
+
+    def _observe_lane(
+        self, side: CheckedSide, cases: Lane, shows_progress: bool
+    ) -> dict[CheckCase[Any], Any]:
         """Once a check has hung on a model, or has often killed the worker, it is given up."""
-        results = []
+        results = {}
         strikes = Counter[object]()
         for case in cases:
             group = (case.check, case.subject)
@@ -118,8 +142,8 @@ class Examination:
             result = _GIVEN_UP if strikes[group] >= _MOST_STRIKES else _observe(case, side)
             has_hung = isinstance(result, Crash) and result.kind == Code.TIMEOUT
             strikes[group] += _MOST_STRIKES if has_hung else side.lost_workers - lost_workers
-            results.append(result)
-            if side is self._sides.head:
+            results[case] = result
+            if shows_progress:
                 self._progress.advance(1)
         return results
 

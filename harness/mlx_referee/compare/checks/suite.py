@@ -208,8 +208,10 @@ def open_checks(
     model: ModelBench, engines: Contenders, reference: Engine | None, work: Work
 ) -> Iterator[ModelChecks]:
     """Load both sides. Raises RunError for one that cannot load the model."""
-    together = model.fits_twice(in_float32=True)
-    bench = model.bench.for_two_at_once(usable_cores()) if together else model.bench
+    together = model.pairs_that_fit(in_float32=True) > 0
+    bench = model.bench.on_all_cores()
+    if together:
+        bench = bench.for_two_at_once(usable_cores() // model.lanes)
     with ExitStack() as stack:
 
         def open_side(engine: Engine) -> CheckedSide:
@@ -225,8 +227,8 @@ def open_checks(
             reference=open_side(reference) if reference else None,
             share_an_engine=work.share_an_engine,
             fit_together=together,
+            lanes=model.lanes,
         )
-        are_shipped = bool(engines.baseline.shipped and engines.candidate.shipped)
-        checks = ModelChecks(model, sides, are_shipped, work, stand_ins)
+        checks = ModelChecks(model, sides, engines.are_shipped, work, stand_ins)
         checks.load()
         yield checks

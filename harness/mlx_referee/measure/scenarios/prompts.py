@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlx_referee.formats.corpus import Corpus
-from mlx_referee.formats.scenarios import Scenario, ScenarioKind, Shape
+from mlx_referee.formats.scenarios import Bounds, Scenario, ScenarioKind, Shape
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.driver import SessionPlan, new_noise_seed
 from mlx_referee.measure.scenarios.tokenized import TokenizedConversations, TokenizedText
@@ -23,6 +23,8 @@ _INSTRUCTIONS: dict[ScenarioKind, str] = {
     "batch": "Explain this:",
     "turns": "Comment on this:",
 }
+_MOST_CUT = 4
+"""A conversation may be this many times as long as a prompt that is cut from it."""
 _COPY_START = 8
 """An edit's reply is begun with this much of its text, so that a small model copies it too."""
 
@@ -106,10 +108,17 @@ class Drawer:
     def draw_each(self, scenarios: Sequence[Scenario]) -> list[Turn]:
         return [turn for scenario in scenarios for turn in self.draw(scenario)]
 
+    def prompt_of_length(self, kind: ScenarioKind, length: int, first: bool) -> Sequence[int]:
+        """Return exactly `length` tokens. A longer conversation loses its start."""
+        if not first:
+            return self._passage(self._corpus.later_frame, length, echo=0)
+        tokens = self._opening(kind, Bounds(length, _MOST_CUT * length), length)
+        return [tokens[0], *tokens[len(tokens) - length + 1 :]]
+
     def _prompt(self, kind: ScenarioKind, shape: Shape, first: bool) -> Prompt:
         length = _SECRET.randint(*shape.prompt_tokens)
         if first:
-            tokens = self._opening(kind, shape, length)
+            tokens = self._opening(kind, shape.prompt_tokens, length)
         else:
             tokens = self._passage(self._corpus.later_frame, length, echo=0)
         # Distinct offsets: two positions with the same noise would tend to the same token.
@@ -121,10 +130,10 @@ class Drawer:
             stop_tokens=self._corpus.stop_tokens,
         )
 
-    def _opening(self, kind: ScenarioKind, shape: Shape, length: int) -> Sequence[int]:
+    def _opening(self, kind: ScenarioKind, suiting: Bounds[int], length: int) -> Sequence[int]:
         """Take one of the corpus's conversations if it suits, and else a passage of its text."""
         if kind not in ("edit", "long"):
-            conversation = self._corpus.conversations.take(self._unseen, *shape.prompt_tokens)
+            conversation = self._corpus.conversations.take(self._unseen, *suiting)
             if conversation:
                 return conversation
         echo = _COPY_START if kind == "edit" else 0

@@ -1,7 +1,7 @@
 """What a side is asked to generate, and what it wrote."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,8 @@ class Turn:
     prompts: Sequence[Prompt]
     number: int = 0
     """From 0. A later turn goes on from the one that the worker did just before it."""
+    is_continued: bool = False
+    """Whether a later turn will go on from this one."""
 
     @property
     def label(self) -> str:
@@ -73,9 +75,10 @@ class Completion:
     before: "Completion | None"
     """The same stream's turn before."""
     ids: Sequence[int]
-    top_ids: NDArray[np.int32]
-    top_logits: NDArray[np.float32]
     arrivals: Arrivals
+    top_ids: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
+    top_logits: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
+    """Both are empty unless the side reports its best logits."""
 
     @property
     def prompt(self) -> Prompt:

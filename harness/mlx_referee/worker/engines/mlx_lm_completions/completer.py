@@ -48,6 +48,11 @@ class MlxLmCompleter:
         self._prefixes = Prefixes(setup, self._scratch)
 
     def complete(self, requests: Sequence[CompletionRequest]) -> Iterator[Piece | Ending]:
+        yield from self._complete(requests)
+        if stream := find("generation_stream", "generate", "utils"):
+            mx.synchronize(stream)  # the loop has begun one more step, which is no later request's
+
+    def _complete(self, requests: Sequence[CompletionRequest]) -> Iterator[Piece | Ending]:
         setup = self._setup
         if setup.batched:
             self._set_end_tokens(requests[0])

@@ -1,0 +1,60 @@
+"""Shares a model's time out among its sessions, and a session's among its scenarios. Pure."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from mlx_referee.compare.stopping import LEAST_SESSIONS, StopRule
+
+TIMED_OVER_OVERHEAD = 5
+"""Fresh workers differ, so many short sessions are best. But each has to be worth its loading."""
+LEAST_SECONDS = 2.0
+ENOUGH_SESSIONS = 60
+"""Time for more than these goes into longer sessions, and so into deeper contexts."""
+MOST_GOES = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outlook:
+    """The sessions that are still to come."""
+
+    stop: StopRule
+    done: int
+    seconds_left: float
+    """It is infinite if there is no limit."""
+    overhead_seconds: float
+    """What a session takes in which no side is on the clock."""
+
+    @property
+    def sessions_left(self) -> int:
+        if self.stop.sessions is not None:
+            return self.stop.sessions - self.done
+        fitting = self.seconds_left / (self._usual_seconds + self.overhead_seconds)
+        even_total = 2 * round((self.done + fitting) / 2)
+        return max(even_total, LEAST_SESSIONS, self.done + self.done % 2) - self.done
+
+    @property
+    def share_done(self) -> float:
+        return self.done / (self.done + self.sessions_left)
+
+    @property
+    def timed_seconds(self) -> float:
+        """For the next session, on both sides together."""
+        filling = self.seconds_left / max(self.sessions_left, 1) - self.overhead_seconds
+        return max(self._usual_seconds if math.isinf(filling) else filling, 0)
+
+    @property
+    def _usual_seconds(self) -> float:
+        spread_out = (self.stop.seconds or 0) / ENOUGH_SESSIONS
+        return max(TIMED_OVER_OVERHEAD * self.overhead_seconds, LEAST_SECONDS, spread_out)
+
+
+def goes_within(seconds: float, go_seconds: Mapping[str, float]) -> dict[str, int]:
+    """Give each scenario one go, and then more to whichever has had the least time."""
+    goes = dict.fromkeys(go_seconds, 1)
+    left = seconds - sum(go_seconds.values())
+    while fitting := [name for name in goes if go_seconds[name] <= left and goes[name] < MOST_GOES]:
+        name = min(fitting, key=lambda each: (goes[each] + 1) * go_seconds[each])
+        goes[name] += 1
+        left -= go_seconds[name]
+    return goes
