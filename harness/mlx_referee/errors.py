@@ -269,6 +269,10 @@ class Code(StrEnum):
     )
 
 
+class RefereeWarning(UserWarning):
+    """Something that the user should know of. A command shows each such text once."""
+
+
 class RefereeError(Exception):
     """An error that the command explains in words, without a traceback."""
 

@@ -58,7 +58,7 @@ def _run(argv: Sequence[str], terminal: Terminal) -> int:
 
     if line.is_verbose or os.environ.get("RUNNER_DEBUG") == "1":  # Actions' debug switch
         terminal.show_log()
-    with suppress(OSError):  # a command that needs the cache will say what is wrong with it
-        remove_abandoned()  # a killed run may have left a hidden bundle there
     with input_warnings.shown_on(terminal):
+        with suppress(OSError):  # a command that needs the cache will say what is wrong with it
+            remove_abandoned()  # a killed run may have left a hidden bundle there
         return command()

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from mlx_referee.errors import RefereeWarning
 from mlx_referee.progress import Progress
 
 MAX_NAMED = 20
 
 
-class InputWarning(UserWarning):
+class InputWarning(RefereeWarning):
     """A file was read, but not all of it as it was written."""
 
 
@@ -20,18 +21,18 @@ def warn(text: str) -> None:
 
 @contextmanager
 def shown_on(progress: Progress) -> Iterator[None]:
-    """Send each `InputWarning` to `progress`, once, however often its file is read."""
+    """Send each `RefereeWarning` to `progress`, once, however often its file is read."""
     shown: set[str] = set()
     show_another = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *place: Any, **named: Any) -> None:
-        if category is not InputWarning:
+        if not issubclass(category, RefereeWarning):
             show_another(message, category, *place, **named)
         elif str(message) not in shown:
             shown.add(str(message))
             progress.warn(str(message))
 
-    with warnings.catch_warnings(action="always", category=InputWarning):
+    with warnings.catch_warnings(action="always", category=RefereeWarning):
         warnings.showwarning = show
         yield
 

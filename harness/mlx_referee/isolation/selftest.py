@@ -19,6 +19,7 @@ from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.linux import Bubblewrap, Landlock
 from mlx_referee.isolation.sandbox import Mounts, Sandbox
 from mlx_referee.isolation.seatbelt import Seatbelt
+from mlx_referee.storage.trees import discard
 
 _log = logging.getLogger(__name__)
 SANDBOXES: dict[str, Sandbox] = {kind.name: kind() for kind in (Bubblewrap, Landlock, Seatbelt)}
@@ -137,7 +138,8 @@ def _targets() -> Iterator[tuple[dict[str, Any], socket.socket]]:
     Yield their addresses, and the UDP listener itself.
     """
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
+        folder = Path(tempfile.mkdtemp()).resolve()
+        stack.callback(discard, folder)
         for name in ("secret", "read_only"):
             (folder / name).write_text(name)
         tcp = stack.enter_context(socket.create_server(("127.0.0.1", 0)))

@@ -19,7 +19,15 @@ from platformdirs import user_cache_path
 from mlx_referee.errors import Code, RefereeError, RunError
 from mlx_referee.progress import Progress
 from mlx_referee.storage.files import expand_home
-from mlx_referee.storage.trees import digest_of, disk_use, remove_tree
+from mlx_referee.storage.trees import (
+    LeftoverError,
+    digest_of,
+    discard,
+    disk_use,
+    leftovers_of,
+    remove_tree,
+    warn_of_leftover,
+)
 
 Area = Literal[
     "models", "packages", "files", "transforms", "kernels", "digests", "reports", "temporary"
@@ -101,14 +109,29 @@ def remove_abandoned() -> None:
         for holder in cache_area("temporary").iterdir():
             if not holder.is_dir():
                 continue
-            with suppress(Timeout), FileLock(holder / "owner.lock", timeout=0):
-                _remove_holder(holder)
+            try:
+                with suppress(Timeout), FileLock(holder / "owner.lock", timeout=0):
+                    _remove_holder(holder)
+            except OSError as error:  # it is another account's, or it cannot be changed
+                warn_of_leftover(holder, str(error.strerror))
 
 
 def remove_with(temporary: Path, other: Path) -> None:
     """Have a folder elsewhere removed along with one that `temporary_folder` made."""
-    link = temporary.with_name(f"also-{os.urandom(8).hex()}")
-    link.symlink_to(other)
+    _new_link(temporary.parent, "also", other)
+
+
+def remove_private(folder: Path) -> None:
+    """Remove hidden data. Until all of it is gone, every later command tries again, and warns."""
+    if not remove_tree(folder):
+        with temporary_folder() as temporary:
+            _new_link(temporary.parent, "left", leftovers_of(folder))
+
+
+def _new_link(holder: Path, kind: Literal["also", "left", "marked"], target: Path) -> Path:
+    link = holder / f"{kind}-{os.urandom(8).hex()}"
+    link.symlink_to(target)
+    return link
 
 
 @contextmanager
@@ -118,8 +141,7 @@ def removed_if_killed(folder: Path) -> Iterator[None]:
     A mark beside the folder shows that the place is still ours, and not a user's by then.
     """
     with temporary_folder() as temporary:
-        link = temporary.with_name(f"marked-{os.urandom(8).hex()}")
-        link.symlink_to(folder)
+        link = _new_link(temporary.parent, "marked", folder)
         mark = _mark_for(link)
         mark.touch()
         try:
@@ -133,15 +155,44 @@ def _mark_for(link: Path) -> Path:
 
 
 def _remove_holder(holder: Path) -> None:
-    """Remove a temporary folder's parent, and the folders elsewhere that its links name."""
-    for link in holder.glob("also-*"):
-        remove_tree(link.readlink())
-    for link in holder.glob("marked-*"):
-        mark = _mark_for(link)
-        if mark.exists():
-            remove_tree(link.readlink())
-            mark.unlink()
-    remove_tree(holder)
+    """Remove a temporary folder's parent, and the folders elsewhere that its links name.
+
+    While any of those is left, the holder stays, so that the next command tries again.
+    """
+    gone = [_remove_marked(link) for link in list(holder.glob("marked-*"))]
+    gone += [_remove_linked(link) for link in list(holder.glob("also-*"))]
+    gone += [discard(link.readlink()) for link in holder.glob("left-*")]
+    if all(gone):
+        discard(holder)
+    else:
+        for folder in (holder / "t", *holder.glob("moved-*")):
+            discard(folder)
+
+
+def _remove_marked(link: Path) -> bool:
+    """Free the place of a killed run's folder. Say whether that is done."""
+    folder = link.readlink()
+    mark = _mark_for(link)
+    if not mark.exists():
+        return True
+    try:
+        if not remove_tree(folder):
+            _new_link(link.parent, "left", leftovers_of(folder))
+    except LeftoverError:
+        return discard(folder)
+    link.unlink()  # a later run may use the place, even if the mark has to stay
+    return discard(mark)
+
+
+def _remove_linked(link: Path) -> bool:
+    """Move the folder into the link's holder first, and say whether it is gone.
+
+    Under macOS's folder for temporary files, nobody may remove a `TemporaryItems`.
+    """
+    folder = link.readlink()
+    with suppress(OSError):  # it is gone already, or on another disk
+        folder.rename(link.with_name(f"moved-{link.name}"))
+    return discard(folder)
 
 
 def use_entry(area: Area, entry: Path) -> None:
@@ -155,7 +206,7 @@ def use_entry(area: Area, entry: Path) -> None:
 def _make_folder(path: Path) -> None:
     """Make a folder of the cache, in place of any file or dangling link that has its name."""
     if not path.is_dir():
-        path.unlink(missing_ok=True)
+        remove_tree(path)
         path.mkdir()
 
 
@@ -177,7 +228,8 @@ def add_user(entry: Path, user: Path) -> None:
     _make_folder(users)
     for link in users.iterdir():
         if not _is_there(link):
-            link.unlink()
+            with suppress(OSError):  # a link that leads nowhere keeps nothing
+                link.unlink()
     new_link = users / digest_of(str(user))
     with suppress(FileExistsError):
         new_link.symlink_to(user.absolute())
@@ -202,7 +254,7 @@ def _folder_of_this_process(area: Path) -> Path:
 def keep_newest(area: Area, count: int) -> None:
     """Drop all but the most recently used idle entries. The caller holds the area's lock."""
     for entry in _idle_entries(area)[count:]:
-        remove_tree(entry)
+        discard(entry)
 
 
 def keep_bytes(area: Area, most: float) -> None:
@@ -211,7 +263,7 @@ def keep_bytes(area: Area, most: float) -> None:
     for entry in _idle_entries(area):
         size = disk_use(entry)
         if size > room:
-            remove_tree(entry)
+            discard(entry)
         else:
             room -= size
 
@@ -222,7 +274,7 @@ def make_room(folder: Path, size: float) -> int:
         for entry in reversed(_idle_entries("transforms")):
             lacks_room = shutil.disk_usage(folder).free < size
             if lacks_room and entry.lstat().st_dev == folder.stat().st_dev:
-                remove_tree(entry)
+                discard(entry)
     return shutil.disk_usage(folder).free
 
 

@@ -7,11 +7,13 @@ import math
 import os
 import shutil
 import stat
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+import sys
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mlx_referee.errors import UsageError
+from mlx_referee.errors import RefereeError, RefereeWarning, UsageError
 from mlx_referee.interrupts import uninterrupted
 
 MAX_ENTRIES = 100_000
@@ -19,6 +21,8 @@ MAX_DEPTH = 32
 MAX_PATH_BYTES = 600
 LITTER = frozenset({"__pycache__", ".git", ".DS_Store", ".mypy_cache", ".ruff_cache"})
 """What tools leave in a source folder. It is neither run nor part of a digest."""
+_SHORT_PATH_BYTES = 200
+"""While a tree is removed, a folder that lies deeper moves up, so that no path grows too long."""
 
 
 class TreeError(UsageError):
@@ -26,6 +30,14 @@ class TreeError(UsageError):
 
     It is the organiser's mistake, unless the caller knows that the folder is a submission's.
     """
+
+
+class LeftoverError(RefereeError, OSError):
+    """What is in a place that is needed can be neither removed nor moved."""
+
+
+class LeftoverWarning(RefereeWarning):
+    """Something could not be removed, and the command goes on without that."""
 
 
 def list_files(
@@ -170,6 +182,8 @@ def disk_use(root: Path) -> float:
     pending = [str(root)]
     while pending:
         folder = pending.pop()
+        if _is_sealed_by_macos(folder):
+            continue
         if not os.access(folder, os.R_OK | os.X_OK) and os.path.lexists(folder):
             return math.inf
         with suppress(OSError), os.scandir(folder) as children:
@@ -185,29 +199,113 @@ def disk_use(root: Path) -> float:
     return total_bytes
 
 
-def remove_tree(root: Path) -> None:
-    """Remove a folder, however deep a worker nested it and whatever permissions it took away."""
-    if root.is_symlink() or not root.is_dir():
-        root.unlink(missing_ok=True)
-        return
+def _is_sealed_by_macos(folder: str) -> bool:
+    """Say whether it is Foundation's own folder, which nobody may list.
+
+    The error tells it from one whose permissions a worker took away, which gives EACCES.
+    """
+    if folder.endswith("/TemporaryItems"):
+        try:
+            os.scandir(folder).close()
+        except OSError as error:
+            return error.errno == errno.EPERM
+    return False
+
+
+def remove_tree(root: Path) -> bool:
+    """Remove a folder or a file whose name is needed again. Say whether all of it went.
+
+    What cannot be removed moves to `leftovers_of(root)`, with a warning. The next call tries again.
+    """
+    leftovers = leftovers_of(root)
     with uninterrupted():
-        root.chmod(0o700)
-        while children := list(root.iterdir()):
-            for child in children:
-                _remove_level(child, root)
-        root.rmdir()
+        reason = _remove(root)
+        if reason is not None:
+            try:
+                leftovers.mkdir(mode=0o700, exist_ok=True)
+                root.rename(leftovers / _new_name())
+            except OSError:
+                with suppress(OSError):
+                    leftovers.rmdir()
+                raise LeftoverError(_leftover_text(root, reason)) from None
+        discard(leftovers)
+    return reason is None
 
 
-def _remove_level(path: Path, root: Path) -> None:
-    """Remove one entry. Its subfolders move up to `root`, so that no path grows too long."""
-    if not stat.S_ISDIR(path.lstat().st_mode):
-        path.unlink()
-        return
-    path.chmod(0o700)
-    for child in list(path.iterdir()):
-        if stat.S_ISDIR(child.lstat().st_mode):
-            child.chmod(0o700)
-            child.rename(root / os.urandom(12).hex())
-        else:
-            child.unlink()
-    path.rmdir()
+def leftovers_of(root: Path) -> Path:
+    """Name a folder beside `root`, since a move cannot leave its disk."""
+    return root.with_name(f".{root.name}.left")
+
+
+def discard(root: Path) -> bool:
+    """Remove what can be of a folder or a file, and warn of the rest. Say whether all went."""
+    reason = _remove(root)
+    if reason is not None:
+        warn_of_leftover(root, reason)
+    return reason is None
+
+
+def warn_of_leftover(root: Path, reason: str) -> None:
+    warnings.warn(_leftover_text(root, reason), LeftoverWarning, stacklevel=2)
+
+
+def _leftover_text(root: Path, reason: str) -> str:
+    """Name nothing within `root`: a worker that saw hidden data may have chosen those names."""
+    return (
+        f"{root} could not be removed ({reason}). If a run had hidden data, some may still be in"
+        " it. Remove it by hand."
+    )
+
+
+def _remove(root: Path) -> str | None:
+    """Remove all that can be, however deep a worker nested it and whatever it locked.
+
+    Return why something is left, or None if nothing is.
+    """
+    reasons: list[str] = []
+    pending = [root]
+    folders = []
+    with uninterrupted():
+        while pending:
+            path = pending.pop()
+            with _noting_failure(reasons):
+                info = path.lstat()
+                is_folder = stat.S_ISDIR(info.st_mode)
+                if is_folder and info.st_dev != root.lstat().st_dev:
+                    reasons.append("another disk is mounted in it")  # whose files are not ours
+                    continue
+                _unlock(path, info)
+                if not is_folder:
+                    path.unlink()
+                    continue
+                if len(os.fsencode(path.relative_to(root))) > _SHORT_PATH_BYTES:
+                    path = path.rename(root / _new_name())
+                folders.append(path)
+                pending += path.iterdir()
+        for folder in reversed(folders):
+            with _noting_failure(reasons):
+                folder.rmdir()
+    return reasons[0] if reasons else None
+
+
+@contextmanager
+def _noting_failure(reasons: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        pass  # it is not there
+    except OSError as error:
+        reasons.append(str(error.strerror))
+
+
+def _unlock(path: Path, info: os.stat_result) -> None:
+    """Undo what its owner can do to keep it: a folder's permissions, and macOS's flags."""
+    with suppress(OSError):  # removing it may work all the same
+        if sys.platform == "darwin" and info.st_flags:
+            os.lchflags(path, 0)
+        if stat.S_ISDIR(info.st_mode):
+            path.chmod(0o700)
+
+
+def _new_name() -> str:
+    return os.urandom(12).hex()

@@ -143,7 +143,7 @@ def _read_listing(path: Path) -> Output:
 def _drop_oldest_listings(entry: Path) -> None:
     oldest_first = sorted((entry / "outputs").iterdir(), key=last_used)
     for listing in oldest_first[:-_OUTPUTS_PER_ENTRY]:
-        listing.unlink()
+        trees.discard(listing)
 
 
 def _is_intact(entry: Path, output: Output, reference: Path) -> bool:

@@ -38,7 +38,7 @@ from mlx_referee.formats.score import Score
 from mlx_referee.formats.types import Document, Side
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.measure.engine import Engine
-from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.storage.cache import remove_private, temporary_folder
 from mlx_referee.storage.trees import digest_of, file_sha256, remove_tree
 
 _MARKER = ".referee-run"
@@ -117,7 +117,7 @@ class RunFolder:
         self.public.mkdir()
 
     def wipe(self) -> None:
-        remove_tree(self.private)
+        remove_private(self.private)
 
     def write(self, *documents: Document) -> None:
         """Store the documents. None is published if any would show hidden data or a secret."""
