@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from mlx_referee.formats.types import Amount, Count, Device, Label, Name, Part, Sha256
+from mlx_referee.formats.types import USABLE_SHARE, Amount, Count, Device, Label, Name, Part, Sha256
 
 MAX_SHARDS = 256
 
@@ -32,7 +32,7 @@ class Machine(Part, frozen=True, kw_only=True):
     device: Device
     device_name: Label
     card_memory_gb: Amount | None = None
-    """Of a GPU that has memory of its own."""
+    """What the GPU can hold: a card's own memory, or the working set that Metal recommends."""
     blas: Label
     blas_tuned: bool
     threads: Count
@@ -46,6 +46,13 @@ class Machine(Part, frozen=True, kw_only=True):
         """What does the arithmetic, in words."""
         threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
         return self.device_name or f"{self.blas}, {threads}"
+
+    @property
+    def memory_cap_gb(self) -> float:
+        """The most that one worker may take. Past Metal's working set it is slow, but it runs."""
+        if self.device == "metal" or not self.card_memory_gb:
+            return USABLE_SHARE * self.memory_gb
+        return USABLE_SHARE * min(self.memory_gb, self.card_memory_gb)
 
 
 class Digests(Part, frozen=True, kw_only=True):

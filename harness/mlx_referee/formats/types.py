@@ -16,6 +16,8 @@ Device = Literal["cpu", "metal", "cuda"]
 SIDES: tuple[Side, Side] = ("baseline", "candidate")
 COMPARED_SIDES: dict[Side, str] = {"baseline": "BASE", "candidate": "HEAD"}
 """What `referee compare` calls them."""
+USABLE_SHARE = 0.9
+"""How much of a machine's memory its workers may take."""
 
 Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$", description="64 hexadecimal digits")]
 Commit = Annotated[

@@ -24,6 +24,13 @@ SLOW_BLAS = (
     " MLX_REFEREE_BLAS."
 )
 NO_COMPILER = "There is no g++, so mx.compile is off for both sides. Install g++ to turn it on."
+CUDA_BUILD_ON_A_CPU = (
+    'The device is "cpu", but this is MLX\'s CUDA build. That needs the card even to compute on the'
+    " CPU, and a worker on the CPU is given none. Use the GPU, or install the referee in an"
+    " environment that has no mlx-cuda package."
+)
+_CUDA_FAULT = re.compile(r"libcuda\.so|cudaMemGetInfo")
+"""Without the card, that build fails to load the driver, or else to make its first array."""
 
 
 class NoGpuError(RunError):
@@ -39,9 +46,14 @@ def describe_machine(launcher: Launcher) -> Machine:
     prime_read_only_caches()
     wanted = launcher.settings.device
     device = "cpu" if wanted == "cpu" else "auto"  # a worker that lacks its GPU would crash
-    with launcher.trusted("backend") as worker:
-        facts = worker.call("describe", dict[str, Any], seconds=120, device=device)
-        facts["freezer"] = "cgroup" if worker.tree.has_cgroup else "signals"
+    try:
+        with launcher.trusted("backend") as worker:
+            facts = worker.call("describe", dict[str, Any], seconds=120, device=device)
+            facts["freezer"] = "cgroup" if worker.tree.has_cgroup else "signals"
+    except RunError as error:
+        if wanted == "cpu" and _CUDA_FAULT.search(error.detail):
+            raise RunError(Code.ENVIRONMENT_BROKEN, CUDA_BUILD_ON_A_CPU) from None
+        raise
     if wanted == "gpu" and facts["device"] == "cpu":
         raise NoGpuError
     facts["versions"]["referee"] = __version__

@@ -1,6 +1,7 @@
 """The processes of a tree, as far as the last look found them, and what they hold."""
 
 import ctypes
+import math
 import os
 import re
 import signal
@@ -8,7 +9,7 @@ import stat
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,8 @@ _SETTLE_SECONDS = 0.002
 _AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
 _MOST_CHILDREN = 8192  # twice the highest limits.processes
 _RUSAGE_INFO_V4 = 4
+_RESET_PEAK = "5"
+"""What to write to /proc/PID/clear_refs, so that Linux forgets the peak resident size."""
 
 ProcessKey = tuple[int, int]
 """A process's id, and its inode in /proc, which a reused id does not keep.
@@ -92,9 +95,11 @@ class Members:
 
     def peak_bytes(self, cap: float) -> int:
         """Sum the peaks. Discount pages that forks share only over the cap, as that is slow."""
-        peaks = [peak_bytes(member.pid) for member in self._known]
+        if sys.platform == "darwin":
+            return _peak_footprint([_rusage(member.pid) for member in self._known], cap)
+        peaks = [_peak_resident(member.pid) for member in self._known]
         total = sum(peaks)
-        if sys.platform != "linux" or total <= cap:
+        if total <= cap:
             return total
         shares = 0
         for member, peak in zip(self._known, peaks, strict=True):
@@ -103,6 +108,14 @@ class Members:
             except psutil.Error:
                 shares += peak
         return max(*peaks, shares)
+
+    def restart_peaks(self) -> None:
+        """Have each peak start again from the present size. Raises OSError if Linux refuses."""
+        for member in self._known:
+            if sys.platform == "darwin":
+                _libc().proc_reset_footprint_interval(member.pid)
+            else:
+                Path(f"/proc/{member.pid}/clear_refs").write_text(_RESET_PEAK)
 
     def threads(self) -> int:
         total = 0
@@ -205,27 +218,31 @@ def descendants(
 
 def _child_ids_on_macos(pid: int) -> list[int]:
     ids = (ctypes.c_int * _MOST_CHILDREN)()
-    count = ctypes.CDLL(None).proc_listchildpids(pid, ids, ctypes.sizeof(ids))
+    count = _libc().proc_listchildpids(pid, ids, ctypes.sizeof(ids))
     return [child for child in ids[: max(count, 0)] if child]
 
 
 class _Rusage(ctypes.Structure):
-    """macOS's rusage_info_v4, of which two fields matter here."""
+    """macOS's rusage_info_v4. The arrays stand for fields that do not matter here."""
 
     _fields_ = (
         ("uuid", ctypes.c_uint8 * 16),
-        ("before", ctypes.c_uint64 * 16),
+        ("times_and_wakeups", ctypes.c_uint64 * 5),
+        ("wired_size", ctypes.c_uint64),
+        ("sizes_and_children", ctypes.c_uint64 * 10),
         ("diskio_bytesread", ctypes.c_uint64),
-        ("between", ctypes.c_uint64 * 11),
+        ("writes_and_times", ctypes.c_uint64 * 11),
         ("lifetime_max_phys_footprint", ctypes.c_uint64),
-        ("after", ctypes.c_uint64 * 6),
+        ("cycles_and_energy", ctypes.c_uint64 * 4),
+        ("interval_max_phys_footprint", ctypes.c_uint64),
+        ("runnable_time", ctypes.c_uint64),
     )
 
 
 def peak_bytes(pid: int) -> int:
     """Read the high-water mark, so a spike between checks counts. It is 0 after the end."""
     if sys.platform == "darwin":
-        return _peak_footprint(pid)
+        return _peak_footprint([_rusage(pid)], cap=math.inf)
     return _peak_resident(pid)
 
 
@@ -238,13 +255,22 @@ def _peak_resident(pid: int) -> int:
     return int(found[1]) * 1024 if found else 0
 
 
-def _peak_footprint(pid: int) -> int:
-    """Read macOS's footprint, with the Metal buffers that the resident size leaves out."""
-    return int(_rusage(pid).lifetime_max_phys_footprint)
+def _peak_footprint(usages: Sequence[_Rusage], cap: float) -> int:
+    """Sum macOS's footprints, which have the Metal buffers that the resident size leaves out."""
+    # A footprint has no pages of files, not even locked ones, which no cold start can evict.
+    locked = sum(int(usage.wired_size) for usage in usages)
+    ever = sum(int(usage.lifetime_max_phys_footprint) for usage in usages)
+    if ever > cap:  # a process can restart its own interval, and so hide a spike from that one
+        return ever + locked
+    return sum(int(usage.interval_max_phys_footprint) for usage in usages) + locked
 
 
 def _rusage(pid: int) -> _Rusage:
     """Ask macOS about a process. For one that is gone, every figure stays 0."""
     usage = _Rusage()
-    ctypes.CDLL(None).proc_pid_rusage(pid, _RUSAGE_INFO_V4, ctypes.byref(usage))
+    _libc().proc_pid_rusage(pid, _RUSAGE_INFO_V4, ctypes.byref(usage))
     return usage
+
+
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -3,11 +3,14 @@
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from mlx_referee.errors import Code, RunError
 from mlx_referee.measure.card_memory import CardMemory
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.devices import DeviceWatch
     from mlx_referee.isolation.tree import ProcessTree
+
+_QUEUE_SECONDS = 60
 
 
 class Freezer:
@@ -15,6 +18,7 @@ class Freezer:
         self._tree = tree
         self._watch: DeviceWatch | None = None
         self._used_at_last_look = 0.0
+        self._device_seconds = 0.0
         self.frozen = False
         self.card_memory = CardMemory(watch=None)
 
@@ -30,8 +34,9 @@ class Freezer:
         ended = monotonic()
         if self._watch and self._watch.drain():  # work that it queued goes on while it is frozen
             ended = monotonic()
+        ended = self._await_queue(ended)
         self.frozen = True
-        self._used_at_last_look = self._used_seconds()
+        self._used_at_last_look = self._tree.cpu_seconds() + self._device_seconds
         self._tree.check_while_frozen()  # a process that this finds is charged for all it has done
         return ended
 
@@ -52,7 +57,25 @@ class Freezer:
         self._used_at_last_look = self._used_seconds()
         return self._used_at_last_look - before
 
+    def _await_queue(self, ended: float) -> float:
+        """Move `ended` on for as long as the device's count of the worker's time still grows.
+
+        The other side must not start before that, or it would share the device with this work.
+        """
+        deadline = ended + _QUEUE_SECONDS
+        counted = self._read_device_seconds()
+        while self._read_device_seconds() > counted:
+            counted = self._device_seconds
+            ended = monotonic()
+            if ended > deadline:
+                raise RunError(Code.TIMEOUT, "The work that it left on the GPU did not end.")
+        return ended
+
     def _used_seconds(self) -> float:
-        on_the_host = self._tree.cpu_seconds()
-        on_the_device = self._watch.busy_seconds(self._tree) if self._watch else 0
-        return on_the_host + on_the_device
+        return self._tree.cpu_seconds() + self._read_device_seconds()
+
+    def _read_device_seconds(self) -> float:
+        """The count never falls, or a worker could win time back by closing a queue."""
+        if self._watch:
+            self._device_seconds = max(self._device_seconds, self._watch.busy_seconds(self._tree))
+        return self._device_seconds

@@ -14,7 +14,10 @@ _MS_SYNC = 0x10
 
 
 def make_cold(path: Path) -> None:
-    """Evict a file or a folder's files, without root. Mapped pages stay, and count as memory."""
+    """Evict a file or a folder's files, without root.
+
+    Pages that are mapped on Linux, or locked on macOS, stay. Those count as the worker's memory.
+    """
     if path.is_file():
         _make_file_cold(str(path), parent=None)
         return

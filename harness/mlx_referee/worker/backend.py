@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import shutil
+import sys
 from functools import partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -15,6 +16,11 @@ _SET_COMPILE_MODE = "_ZN3mlx4core16set_compile_modeENS0_11CompileModeE"
 """mlx::core::set_compile_mode, of MLX's C++ interface. The next two are its modes."""
 _ONLY_TRACING = 2
 _FUSING = 3
+_WORKING_SET = "max_recommended_working_set_size"
+_POOL_SHARE = 1 / 8
+_MOST_POOL_BYTES = 2 * 10**9
+_ARRAYS_SHARE = 0.9
+"""Of the memory cap. The rest is for Python and its libraries."""
 _WITHOUT_MLX: dict[str, Any] = {
     "device": "cpu",
     "device_name": "",
@@ -29,14 +35,20 @@ def start_mlx(wanted: str) -> dict[str, Any]:
     blas, tuned = load_tuned_blas()
     import mlx.core as mx
 
-    return {**_configure(mx, wanted), "blas": blas, "blas_tuned": tuned}
+    device = _configure(mx, wanted)
+    return {**_describe(mx, device), "blas": blas, "blas_tuned": tuned}
 
 
 class StartMlxOnImport:
-    """An import hook that does the same, but only once a runtime asks for MLX."""
+    """An import hook that does the same, but only once a runtime asks for MLX.
 
-    def __init__(self, wanted: str, float32: bool = False) -> None:
+    A side may bring any release of MLX, so this uses nothing that an old one lacks.
+    """
+
+    def __init__(self, wanted: str, float32: bool = False, memory_bytes: int | None = None) -> None:
+        """`memory_bytes` is the worker's cap."""
         self._wanted = wanted
+        self._memory_bytes = memory_bytes
         if float32:
             os.environ["MLX_ENABLE_TF32"] = "0"  # or a GPU's float32 products have 10 bits
 
@@ -50,34 +62,83 @@ class StartMlxOnImport:
     def _execute(self, exec_module: Any, mx: Any) -> None:
         exec_module(mx)
         _configure(mx, self._wanted)
+        # On a Mac, the CPU's arrays come from Metal's pool too.
+        if self._memory_bytes is not None and mx.metal.is_available():
+            _bound_the_pool(mx, self._memory_bytes)
 
 
 def _gpu_of(mx: Any) -> str | None:
     if mx.metal.is_available():
         return "metal"
-    return "cuda" if mx.cuda.is_available() else None
+    if hasattr(mx, "cuda"):
+        return "cuda" if mx.cuda.is_available() else None
+    return "cuda" if mx.default_device() == mx.gpu else None  # before MLX 0.29
 
 
-def _configure(mx: Any, wanted: str) -> dict[str, Any]:
+def _configure(mx: Any, wanted: str) -> str:
+    """Return the device that MLX is now set to."""
     gpu = _gpu_of(mx)
     if wanted == "gpu" and gpu is None:
         raise RuntimeError('worker.device is "gpu", but MLX finds neither Metal nor CUDA here')
     device = gpu if gpu and wanted != "cpu" else "cpu"
     mx.set_default_device(mx.Device(mx.cpu if device == "cpu" else mx.gpu))
-
-    # As mlx-lm does while it generates. Unwired, macOS pages a large model out between steps.
-    working_set = (
-        mx.device_info().get("max_recommended_working_set_size") if device == "metal" else 0
-    )
-    if working_set:
-        mx.set_wired_limit(working_set)
-
-    compiles = _can_compile(on_cpu=device == "cpu")
-    if not compiles:
+    if device == "metal":
+        # As mlx-lm does while it generates. Unwired, macOS pages a large model out between steps.
+        memory_functions(mx).set_wired_limit(_gpu_info(mx)[_WORKING_SET])
+    elif gpu == "metal" and hasattr(mx, "device_info"):
+        _give_the_cpu_a_working_set(mx)
+    if not _can_compile(on_cpu=device == "cpu"):
         mx.disable_compile()
-    name = "" if device == "cpu" else str(mx.device_info().get("device_name", ""))
-    card = round(mx.device_info()["total_memory"] / 1e9, 1) if device == "cuda" else None
-    return {"device": device, "device_name": name, "card_memory_gb": card, "compile": compiles}
+    return device
+
+
+def _gpu_info(mx: Any) -> dict[str, Any]:
+    if hasattr(mx, "device_info"):
+        return dict(mx.device_info(mx.Device(mx.gpu)))
+    return dict(mx.metal.device_info())  # before MLX 0.30.4
+
+
+def memory_functions(mx: Any) -> Any:
+    """Return the module that has them, which was mx.metal before MLX 0.24.1."""
+    return mx if hasattr(mx, "set_cache_limit") else mx.metal
+
+
+def _give_the_cpu_a_working_set(mx: Any) -> None:
+    """Wherever there is Metal, mlx-lm 0.30.6 to 0.31.3 ask the default device for this."""
+    working_set = {_WORKING_SET: _gpu_info(mx)[_WORKING_SET]}
+    device_info = mx.device_info
+    mx.device_info = lambda d=None: working_set | device_info(d)
+
+
+def _bound_the_pool(mx: Any, cap_bytes: int) -> None:
+    """Keep freed buffers from filling the cap. On Metal, MLX would keep up to 95% of RAM in them.
+
+    It reuses one only at nearly the same size, so each new length of prompt adds to the pool.
+    """
+    memory = memory_functions(mx)
+    memory.set_cache_limit(min(int(_POOL_SHARE * cap_bytes), _MOST_POOL_BYTES))
+    # Near this limit, MLX empties the pool to make room for arrays.
+    limit = int(_ARRAYS_SHARE * cap_bytes)
+    default_limit = memory.set_memory_limit(limit)
+    if default_limit < limit:
+        memory.set_memory_limit(default_limit)
+
+
+def wait_for_metal() -> None:
+    """Finish what a request has queued. From outside, only work that goes on for long is seen."""
+    mx = sys.modules.get("mlx.core")
+    if mx and mx.metal.is_available():
+        mx.synchronize()
+
+
+def _describe(mx: Any, device: str) -> dict[str, Any]:
+    facts = {"device": device, "device_name": "", "compile": _can_compile(on_cpu=device == "cpu")}
+    if device != "cpu":
+        info = _gpu_info(mx)
+        room_bytes = info[_WORKING_SET if device == "metal" else "total_memory"]
+        facts["device_name"] = str(info.get("device_name", ""))
+        facts["card_memory_gb"] = round(room_bytes / 1e9, 1)
+    return facts
 
 
 def _can_compile(on_cpu: bool) -> bool:

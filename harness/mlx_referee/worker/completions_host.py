@@ -26,7 +26,7 @@ from mlx_referee.completions import (
     PlainRow,
 )
 from mlx_referee.sampling import Floats, best_tokens
-from mlx_referee.worker.backend import set_fusion, wait_for_metal
+from mlx_referee.worker.backend import memory_functions, set_fusion, wait_for_metal
 from mlx_referee.worker.completer import Completer, finite
 from mlx_referee.worker.runtime_completer import RuntimeCompleter
 from mlx_referee.worker.submission import SubmissionHost
@@ -106,8 +106,8 @@ class CompletionsHost(SubmissionHost):
         held = {"python": tracemalloc.get_traced_memory()[0]}
         if mx := sys.modules.get("mlx.core"):
             mx.synchronize()
-            mx.clear_cache()
-            held["arrays"] = mx.get_active_memory()
+            memory_functions(mx).clear_cache()
+            held["arrays"] = memory_functions(mx).get_active_memory()
         held["resident"] = psutil.Process().memory_info().rss
         if not goes_on:
             tracemalloc.stop()

@@ -6,6 +6,7 @@ from typing import Any
 
 from mlx_referee import protocol, sampling
 from mlx_referee.sampling import Floats, ReplayRow, Request, Token
+from mlx_referee.worker.backend import wait_for_metal
 from mlx_referee.worker.interface import Context
 from mlx_referee.worker.logits import InvalidLogitsError
 
@@ -35,6 +36,7 @@ class Generation:
                 yield Token(int(request), int(chosen), _listed(ids, int), _listed(logits, float))
             except (TypeError, ValueError):
                 raise InvalidTokenError(f"generate() yielded a malformed {type(token)}.") from None
+        wait_for_metal()
         yield None
 
     def replay(self, message: dict[str, Any], written: list[int]) -> Iterator[list[ReplayRow]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from mlx_referee import protocol
 from mlx_referee.worker import logits
-from mlx_referee.worker.backend import StartMlxOnImport
+from mlx_referee.worker.backend import StartMlxOnImport, memory_functions
 from mlx_referee.worker.interface import Context, Runtime
 
 
@@ -93,8 +93,8 @@ class SubmissionHost:
         given: Any = getattr(self.runtime, "counters", dict)()
         counters = {name: float(given[name]) for name in protocol.COUNTERS if name in given}
         return {
-            "active_bytes": mx.get_active_memory() if mx else None,
-            "peak_bytes": mx.get_peak_memory() if mx else None,
+            "active_bytes": memory_functions(mx).get_active_memory() if mx else None,
+            "peak_bytes": memory_functions(mx).get_peak_memory() if mx else None,
             "counters": {
                 name: min(value, 1e15)
                 for name, value in counters.items()
