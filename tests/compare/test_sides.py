@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mlx_referee.compare import copies
+from mlx_referee.compare import copies, environments
 from mlx_referee.compare.bisection import commits_between
 from mlx_referee.compare.environments import (
     Recipe,
@@ -441,3 +441,15 @@ def test_a_build_that_needs_a_package_at_an_address_is_not_cached(tmp_path, cach
     project.write_text(project.read_text().replace("[]", f'["{write_wheel(tmp_path, "kern")}"]'))
     assert installed(side, "bigram.py", tmp_path)
     assert list(cache.glob("packages/*/files/bigram.py")) == []
+
+
+@pytest.mark.parametrize(("version", "backends"), [("0.26.3", []), ("0.30.3", ["mlx-cpu==0.30.3"])])
+def test_a_pinned_mlx_gets_a_backend_only_if_its_release_has_one_apart(
+    version, backends, tmp_path, monkeypatch
+):
+    calls = []
+    monkeypatch.setattr(environments, "_lacking", lambda needs, scratch: [])
+    monkeypatch.setattr(environments, "run_pip", lambda *arguments: calls.append(arguments))
+    pins = [f"mlx=={version}"]
+    environments._install(tmp_path, needs=pins, named=pins, environment={"mlx", "mlx-cpu"})
+    assert calls == [("--target", str(tmp_path), *pins, *backends)]

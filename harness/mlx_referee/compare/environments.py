@@ -36,6 +36,8 @@ _SHIPPED_IMPORTS = {
 }
 _BUILD_VARIABLE = r"CC|CXX|(C|CPP|CXX|LD|CUDA|RUST)FLAGS|(CMAKE|SKBUILD)_.*|PIP_CONFIG_SETTINGS"
 _MLX_BACKEND = r"mlx-(cpu|metal|cuda.*)"
+_FIRST_MLX_WITH_A_BACKEND = (0, 26, 5)
+"""An earlier release is a single package, with its backend inside."""
 _BY_ADDRESS = re.compile(r"[^;@]*@(?!.*;.*\bextra\s*==)")
 """A requirement such as `name @ file:///path`, unless only an extra needs it."""
 
@@ -295,7 +297,9 @@ def _install(
     mlx = pins.pop("mlx", None)
     if mlx:
         version = mlx.partition("==")[2]
-        backends = _mlx_backends(pins) or _mlx_backends(environment)
+        backends = _mlx_backends(pins)
+        if not backends and _has_its_backend_apart(version):
+            backends = _mlx_backends(environment)
         backend_pins = [f"{backend}=={version}" for backend in backends]
         run_pip("--target", str(target), mlx, *backend_pins)
     present = _versions_in([target])
@@ -303,6 +307,11 @@ def _install(
     if rest or addressed:
         flags = ["--no-deps", *_cache_flags(addressed), "--target", str(target)]
         run_pip(*flags, "--", *rest, *addressed)
+
+
+def _has_its_backend_apart(mlx_version: str) -> bool:
+    release = tuple(int(number) for number in re.findall(r"\d+", mlx_version)[:3])
+    return release >= _FIRST_MLX_WITH_A_BACKEND
 
 
 def _mlx_backends(packages: Iterable[str]) -> list[str]:

@@ -46,8 +46,11 @@ def write(config: Config, facts: ArchitectureFacts, out: Path, seed: int) -> Non
     from safetensors.torch import save_file
     from transformers import AutoModelForCausalLM
 
+    from mlx_referee.worker.engines.transformers_completions.library import dtype_argument
+
     config = {key: value for key, value in config.items() if key != "quantization"}
-    model = AutoModelForCausalLM.from_config(_parsed(config), dtype=torch.float32).eval()
+    in_float32 = dtype_argument(torch.float32)
+    model = AutoModelForCausalLM.from_config(_parsed(config), **in_float32).eval()
 
     def fill(weights: Weights) -> None:
         tensors = model.state_dict()

@@ -4,11 +4,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+import transformers
 from transformers import AutoModelForCausalLM, DynamicCache, GenerationConfig
 
 from mlx_referee.worker.interface import Context
 
 _PLAIN_LAYERS = {"DynamicLayer", "DynamicSlidingWindowLayer"}
+_PLAIN_LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"}
+_IS_BEFORE_4_56 = tuple(map(int, transformers.__version__.split(".")[:2])) < (4, 56)
+"""Such a release has `torch_dtype` for `dtype`, and its DynamicCache takes no config."""
 
 
 class LoadedModel(NamedTuple):
@@ -22,8 +26,8 @@ def load_model(weights: Path, context: Context, *, float32: bool) -> LoadedModel
     device = torch.accelerator.current_accelerator() if context.on_gpu else "cpu"
     model = AutoModelForCausalLM.from_pretrained(
         weights,
-        dtype=torch.float32 if float32 else "auto",
         trust_remote_code=context.trust_remote_code,
+        **dtype_argument(torch.float32 if float32 else "auto"),
     )
     ends = model.generation_config.eos_token_id
     end_tokens = [ends] if isinstance(ends, int) else list(ends or ())
@@ -31,9 +35,22 @@ def load_model(weights: Path, context: Context, *, float32: bool) -> LoadedModel
     return LoadedModel(model.to(device or "cpu"), end_tokens)
 
 
+def dtype_argument(dtype: Any) -> dict[str, Any]:
+    return {"torch_dtype" if _IS_BEFORE_4_56 else "dtype": dtype}
+
+
+def empty_cache(model: Any) -> Any:
+    return DynamicCache() if _IS_BEFORE_4_56 else DynamicCache(config=model.config)
+
+
+def has_a_window(cache: Any) -> bool:
+    return any(getattr(cache, "is_sliding", ()))
+
+
 def has_only_attention(model: Any) -> bool:
     """Say whether it keeps nothing but keys and values, and so no recurrent state."""
     if getattr(model, "_is_stateful", False):
         return False
-    layers = DynamicCache(config=model.config).layers
-    return all(type(layer).__name__ in _PLAIN_LAYERS for layer in layers)
+    if _IS_BEFORE_4_56:
+        return _PLAIN_LAYER_TYPES.issuperset(getattr(model.config, "layer_types", None) or ())
+    return all(type(layer).__name__ in _PLAIN_LAYERS for layer in empty_cache(model).layers)

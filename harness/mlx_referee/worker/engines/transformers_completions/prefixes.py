@@ -4,9 +4,11 @@ import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from transformers import DynamicCache
-
-from mlx_referee.worker.engines.transformers_completions.library import has_only_attention
+from mlx_referee.worker.engines.transformers_completions.library import (
+    empty_cache,
+    has_a_window,
+    has_only_attention,
+)
 
 
 class HeldPrefix(NamedTuple):
@@ -34,7 +36,7 @@ class HeldPrefixes:
             return best._replace(cache=cache)
         cache.crop(length - len(best.tokens))
         # Cropping also drops whatever lies before a window.
-        shortest = length if any(cache.is_sliding) else 0
+        shortest = length if has_a_window(cache) else 0
         return HeldPrefix(cache, wanted[:length], shortest)
 
     def keep(self, fetched: HeldPrefix, tokens: Sequence[int], cache: Any) -> None:
@@ -46,8 +48,8 @@ class HeldPrefixes:
         """Return None if `generate` may make its own. A window must be told to keep its past."""
         if not has_only_attention(self._model):
             return None
-        cache = DynamicCache(config=self._model.config)
-        if not (any(cache.is_sliding) and hasattr(cache, "activate_past_recording")):
+        cache = empty_cache(self._model)
+        if not (has_a_window(cache) and hasattr(cache, "activate_past_recording")):
             return None
         cache.activate_past_recording()
         return cache
@@ -55,7 +57,7 @@ class HeldPrefixes:
     def _can_be_cropped(self, cache: Any) -> bool:
         if not has_only_attention(self._model):
             return False
-        return hasattr(cache, "activate_past_recording") or not any(cache.is_sliding)
+        return hasattr(cache, "activate_past_recording") or not has_a_window(cache)
 
 
 def _usable(held: HeldPrefix, wanted: Sequence[int]) -> int:

@@ -3,16 +3,20 @@
 from importlib.util import find_spec
 from typing import Any
 
-from transformers import DynamicCache, cache_utils
+from transformers import cache_utils
 
 from mlx_referee.completions import DeclinedError, EngineSetup
-from mlx_referee.worker.engines.transformers_completions.library import has_only_attention
+from mlx_referee.worker.engines.transformers_completions.library import (
+    empty_cache,
+    has_a_window,
+    has_only_attention,
+)
 
 
 def quantised_cache_options(model: Any, setup: EngineSetup) -> dict[str, Any]:
     if setup.quantized_kv_start:
         raise DeclinedError("its quantised cache has no later start")
-    if not has_only_attention(model) or any(DynamicCache(config=model.config).is_sliding):
+    if not has_only_attention(model) or has_a_window(empty_cache(model)):
         raise DeclinedError("it quantises only a cache of full attention")
     return {"cache_implementation": "quantized", "cache_config": _backend(setup)}
 
