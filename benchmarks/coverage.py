@@ -1,88 +1,22 @@
 """How often each interval holds the true speedup, in seeded simulations of a noisy machine."""
 
 import sys
-from dataclasses import dataclass, replace
+from argparse import ArgumentParser
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from benchmarks import stopping
 from benchmarks.bench import at_least
+from benchmarks.noise_worlds import SPEEDUP, TOKENS, WORLDS, World, simulate
+from mlx_referee.compare.stopping import LEAST_SESSIONS
+from mlx_referee.formats.comparison import MAX_SESSIONS
 from mlx_referee.stats import paired_estimate, ratio_estimate
 
 SEED = 2026
 RUNS = 6000
 BOOTSTRAP_RUNS = 300
-TOKENS = 64
-BURST_STEPS = 5
-SPEEDUP = 1.03
 SESSIONS = (2, 3, 4, 6, 8, 15, 30)
-
-
-@dataclass(frozen=True, kw_only=True)
-class World:
-    """Each figure is a standard deviation of a logarithm, or a chance."""
-
-    drift: float = 0
-    bursts: float = 0
-    heavy_tails: bool = False
-    process: float = 0
-    first_side: float = 0
-    machine: float = 0
-
-
-_EVERYTHING = World(drift=0.02, bursts=0.02, heavy_tails=True, process=0.015, first_side=0.02)
-WORLDS = {
-    "drift": World(drift=0.02),
-    "bursts": World(bursts=0.02),
-    "heavy tails": World(heavy_tails=True),
-    "process offsets": World(process=0.015, first_side=0.02),
-    "all, one machine": _EVERYTHING,
-    "all, 2 to 5 machines": replace(_EVERYTHING, machine=0.02),
-}
-
-
-class SimulatedRun(NamedTuple):
-    """Each field has an item for each session."""
-
-    baseline_seconds: NDArray[np.float64]
-    candidate_seconds: NDArray[np.float64]
-    machines: list[int]
-    first_sides: list[str]
-
-
-def step_seconds(world: World, sessions: int, random: np.random.Generator) -> NDArray[np.float64]:
-    """Return a row for each session, with both sides' steps in the order of time."""
-    shape = (sessions, 2 * TOKENS)
-    logs = np.cumsum(random.normal(0, world.drift, shape), axis=1)
-    jitter = random.standard_t(2.5, shape) if world.heavy_tails else random.normal(size=shape)
-    logs += 0.03 * jitter.clip(-30, 100)
-    bursts_begun = np.cumsum(random.random(shape) < world.bursts, axis=1)
-    bursts_ended = np.pad(bursts_begun, ((0, 0), (BURST_STEPS, 0)))[:, :-BURST_STEPS]
-    logs += 0.6 * (bursts_begun > bursts_ended)
-    return np.exp(logs)
-
-
-def simulate(world: World, sessions: int, random: np.random.Generator) -> SimulatedRun:
-    steps = step_seconds(world, sessions, random)
-    is_candidates = np.resize([False, True, True, False], 2 * TOKENS)
-    offsets = np.exp(random.normal(0, world.process, (sessions, 2)))
-    baseline = steps[:, ~is_candidates].sum(axis=1) * offsets[:, 0]
-    candidate = steps[:, is_candidates].sum(axis=1) * offsets[:, 1]
-
-    machine_count = min(int(random.integers(2, 6)), sessions) if world.machine else 1
-    rounds, machines = np.divmod(np.arange(sessions), machine_count)
-    candidate *= np.exp(random.normal(0, world.machine, machine_count))[machines] / SPEEDUP
-
-    candidate_is_first = (rounds + machines) % 2 == 1
-    baseline[~candidate_is_first] *= np.exp(world.first_side)
-    candidate[candidate_is_first] *= np.exp(world.first_side)
-    return SimulatedRun(
-        baseline_seconds=baseline,
-        candidate_seconds=candidate,
-        machines=machines.tolist(),
-        first_sides=["candidate" if is_first else "baseline" for is_first in candidate_is_first],
-    )
 
 
 class Coverage(NamedTuple):
@@ -109,7 +43,7 @@ def coverage(world: World, sessions: int) -> Coverage:
     return Coverage(verdict=verdict / RUNS, bootstrap=bootstrap / BOOTSTRAP_RUNS)
 
 
-def main() -> bool:
+def fixed_counts() -> bool:
     print(f"The verdict's coverage, then the bootstrap's, by sessions: {SESSIONS}")
     verdicts = []
     for name, world in WORLDS.items():
@@ -118,6 +52,39 @@ def main() -> bool:
         print(f"| {name} | {' | '.join(cells)} |")
         verdicts += [each.verdict for each in row]
     return at_least("The verdict's lowest coverage", min(verdicts), 0.94)
+
+
+def main() -> bool:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "name",
+        nargs="?",
+        default="fixed",
+        choices=("fixed", "stopping", "power", "advice"),
+        help="a fixed count of sessions; or, of a comparison, the interval at its stop, its power,"
+        " or its advice",
+    )
+    parser.add_argument(
+        "--session-noise",
+        type=float,
+        default=3.0,
+        metavar="PERCENT",
+        help="for power: the standard deviation of `overall` in one session",
+    )
+    parser.add_argument(
+        "--sessions", type=int, default=30, help="for power: how many the time allows"
+    )
+    arguments = parser.parse_args()
+    if not (LEAST_SESSIONS <= arguments.sessions <= MAX_SESSIONS):
+        parser.error(f"--sessions must be from {LEAST_SESSIONS} to {MAX_SESSIONS}")
+    match arguments.name:
+        case "stopping":
+            return stopping.coverage_at_the_stop()
+        case "power":
+            return stopping.power(arguments.session_noise / 100, arguments.sessions // 2 * 2)
+        case "advice":
+            return stopping.advice_that_settles()
+    return fixed_counts()
 
 
 if __name__ == "__main__":

@@ -44,6 +44,32 @@ def test_the_jobs_of_a_matrix_become_one_table_and_one_status(github, publish):
     )
 
 
+def test_a_comment_says_what_was_not_ruled_out_and_in_which_model(github, publish):
+    noisy = of("two", [0.99, 1.01, 0.995, 1.005])
+    assert publish({"compare-0-1": archive(of("one")), "compare-1-1": archive(noisy)}) == "success"
+    (body,) = github.bodies()
+    assert "in chat with model 2 was not ruled out; `--sessions " in body
+    assert "#### Model 2: `two`" in body
+
+
+def test_a_status_that_cannot_hold_the_headline_ends_after_a_whole_word(github):
+    github.add_pull(7, COMMIT)
+    noisy = model_record(dict.fromkeys(("chat", "long"), (0.99, 1.01, 0.995, 1.005)))
+    run = github.add_comparison(COMMIT, {"compare-0-1": archive(comparison_of(noisy))})
+    env = {**github.env, "GITHUB_TOKEN": TOKEN}
+    log = referee("compare-comment", "--run-id", run, env=env, expect=0).stderr
+    description = log.partition("Pull request 7: ")[2].splitlines()[0]
+    assert len(description) <= 140
+    assert description.endswith(" ...")
+    assert description.removesuffix("...") in github.bodies()[0]
+
+
+def test_an_interrupted_job_is_never_a_pass(github, publish):
+    jobs = {"compare-0-1": archive(of("one")), "compare-1-1": archive(of("two", interrupted=True))}
+    assert publish(jobs) == "error"
+    assert "**Incomplete: the comparison was interrupted after" in github.bodies()[0]
+
+
 def test_a_job_with_no_result_is_never_a_pass(github, publish):
     assert publish({"compare-0-1": archive(of("one"))}, conclusion="failure") == "error"
     assert "Incomplete: a model is missing" in github.bodies()[0]

@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from mlx_referee.compare.conclusion import looks_too_slow
-from mlx_referee.compare.plan import MOST_ROUNDS, QUICK_SESSIONS, SESSIONS
 from mlx_referee.compare.wording import headline
 from mlx_referee.formats.comparison import Planned, Trouble
 from mlx_referee.formats.documents import encode
@@ -18,48 +16,26 @@ KINDS = ("chat", "long", "batch", "turns")
 STEADY = np.array([0.999, 1.001, 0.998, 1.002])
 
 
-def simulated(random, sessions, limit, models, name="model", speedup=1, rounds=MOST_ROUNDS):
-    """A session's scenarios share a part of their noise, which has long tails."""
-    count = rounds * sessions
-    ratios = speedup * np.exp(
-        0.015 * (random.standard_t(5, (4, count)) + random.standard_t(5, count))
-    )
-    for end in range(sessions, count + 1, sessions):
-        record = model_record(dict(zip(KINDS, ratios[:, :end], strict=True)), name, alternates=True)
-        if not looks_too_slow(record, limit, models):
-            break
-    return record
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("sessions", "rounds"), [(QUICK_SESSIONS, 1), (SESSIONS, MOST_ROUNDS)])
-def test_a_table_of_twelve_cells_for_equal_sides_shows_a_change_at_most_one_time_in_twenty(
-    sessions,
-    rounds,
-):
-    random, tables, changes, failures = np.random.default_rng(18), 1000, 0, 0
-    for _ in range(tables):
-        models = [simulated(random, sessions, 0.0, 3, name, rounds=rounds) for name in "abc"]
-        table = comparison_of(*models, max_slowdown=0.0)
-        assert len(table.results) == 12
-        changes += any(row.change != "unclear" for row in table.results + table.overall)
-        failures += table.status != "passed"
-    print(f"{sessions} sessions: {changes} changes and {failures} failures in {tables}")
-    assert 0 < failures <= changes <= 0.05 * tables
-
-
-def test_more_sessions_prove_a_small_slowdown_and_are_seldom_spent_on_equal_sides():
+def test_a_table_of_twelve_cells_for_equal_sides_shows_a_change_about_one_time_in_twenty_at_most():
     random = np.random.default_rng(18)
 
-    def tables(**options):
-        return [comparison_of(simulated(random, SESSIONS, 0.01, 1, **options)) for _ in range(100)]
+    def record(name):
+        """A session's scenarios share a part of their noise, which has long tails."""
+        ratios = np.exp(0.015 * (random.standard_t(5, (4, 4)) + random.standard_t(5, 4)))
+        return model_record(dict(zip(KINDS, ratios, strict=True)), name, alternates=True)
 
-    once, again = (
-        sum(table.status == "failed" for table in tables(speedup=1 / 1.03, rounds=rounds))
-        for rounds in (1, MOST_ROUNDS)
+    tables = [comparison_of(*map(record, "abc"), max_slowdown=0.0) for _ in range(300)]
+    changes = sum(
+        any(row.change != "unclear" for row in table.results + table.overall) for table in tables
     )
-    assert once < 70 < 80 < again
-    assert sum(len(table.models[0].sessions) > SESSIONS for table in tables()) <= 5
+    failures = sum(table.status != "passed" for table in tables)
+    assert 0 < failures <= changes <= 0.05 * len(tables)
+
+
+def test_an_interrupted_comparison_is_incomplete_whatever_its_rows_show():
+    for speedups in (STEADY, STEADY / 1.1):
+        table = comparison_of(model_record({"chat": speedups}), interrupted=True)
+        assert table.status == "incomplete"
 
 
 def test_what_going_first_gains_is_no_noise_except_in_a_comparison_by_the_first_rule(tmp_path):

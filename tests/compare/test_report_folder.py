@@ -10,6 +10,7 @@ from mlx_referee.cli.compare import remove_report_after_refusal
 from mlx_referee.compare import wording
 from mlx_referee.compare.report_folder import prepare_folder, write_report
 from mlx_referee.compare.seals import sealed
+from mlx_referee.compare.unsealed.pages import unsealed_markdown
 from mlx_referee.compare.unsealed.plots import split_page
 from mlx_referee.compare.validate import validate_comparison, validate_pages
 from mlx_referee.errors import UsageError
@@ -133,6 +134,12 @@ def test_a_sealed_report_is_still_ours_after_a_rewording(tmp_path, monkeypatch):
     assert faulty_pages(tmp_path) == []
     prepare_folder(tmp_path, with_plot=False)
     assert contents(tmp_path) == {}
+
+
+def test_a_later_comparison_may_not_wear_the_unsealed_words_which_leave_out_its_findings(tmp_path):
+    write_report(PASSED, tmp_path)
+    (tmp_path / "compare.md").write_text(unsealed_markdown(PASSED))
+    assert faulty_pages(tmp_path) == ["compare.md"]
 
 
 def test_a_report_is_still_ours_with_other_line_ends(failed):

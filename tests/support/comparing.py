@@ -5,12 +5,13 @@ import textwrap
 import zipfile
 
 import jsonschema
+from msgspec.structs import replace
 
 from mlx_referee.compare.conclusion import conclude
 from mlx_referee.compare.validate import validate_comparison
 from mlx_referee.formats.comparison import Check, ComparedSide, Comparison, ModelRecord, Planned
 from mlx_referee.formats.faults import load_schema
-from mlx_referee.formats.timings import Counters, ScenarioRun, Session, WorkerRun
+from mlx_referee.formats.timings import Counters, FirstRequests, ScenarioRun, Session, WorkerRun
 from mlx_referee.formats.types import SIDES
 from support.challenges import referee
 
@@ -123,8 +124,8 @@ def compare(base, head, *flags, out, expect, **options):
     return result
 
 
-def model_record(speedups, model="owner/model", failed=(), sweep=(), alternates=False):
-    """`speedups` has each scenario's speedup in each session."""
+def model_record(speedups, model="owner/model", failed=(), sweep=(), alternates=False, **fields):
+    """`speedups` has each scenario's speedup in each session. `fields` are the record's."""
 
     def run(name, seconds):
         return ScenarioRun(
@@ -164,7 +165,21 @@ def model_record(speedups, model="owner/model", failed=(), sweep=(), alternates=
             Check(name=name, outcome="failed" if name in failed else "passed")
             for name in ("sampler", *names, "overall")
         ),
+        **fields,
     )
+
+
+def with_costs(record, **ratios):
+    """Multiply HEAD's `load_seconds`, `first_request` or `peak_ram_gb`, each by a list of ratios."""
+
+    def changed(index, session):
+        paid = {name: float(each[index]) for name, each in ratios.items()}
+        if seconds := paid.pop("first_request", None):
+            first = FirstRequests(baseline_seconds=1.0, candidate_seconds=seconds)
+            session = replace(session, first_requests=first)
+        return replace(session, candidate=replace(session.candidate, **paid))
+
+    return replace(record, sessions=tuple(changed(*each) for each in enumerate(record.sessions)))
 
 
 def comparison_of(*models, **fields):

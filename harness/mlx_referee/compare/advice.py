@@ -1,7 +1,7 @@
 """Works out which flags would settle a row whose interval reaches across the limit. Pure.
 
-A run with those flags starts anew, so the work is that of a whole run. `benchmarks.coverage`
-measures how often it does settle the row.
+A run with those flags starts anew, so the work is that of a whole run. `benchmarks.coverage
+advice` measures how often it does settle the row.
 """
 
 import math
@@ -26,6 +26,7 @@ _SPARE_ERRORS = 1.3
 _ONE_STANDARD_ERROR = 0.68
 """An interval of this confidence is one standard error wide, or more where that is uncertain."""
 _WORTHWHILE_NARROWING = 2 / 3
+_ADAPTIVE_STOPS = ("precision", "time")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +80,8 @@ def advice_for(row: Result, comparison: Comparison) -> Advice | None:
     counts = _longer_runs(model, clock)
     if not counts or row.ci95 is None:
         return None
-    distance = _distance_to_resolve(row, comparison.max_slowdown)
+    standard_error = forecast.standard_error(len(model.sessions))
+    distance = _distance_to_resolve(row, comparison.max_slowdown, standard_error)
     first = bisect_left(counts, True, key=lambda count: forecast.resolves(distance, count))
     settles = first < len(counts)
     sessions = counts[first] if settles else counts[-1]
@@ -87,29 +89,48 @@ def advice_for(row: Result, comparison: Comparison) -> Advice | None:
     low, high = row.ci95
     if not settles and low * math.exp(2 * half_width / _WORTHWHILE_NARROWING) > high:
         return None
-    if clock is None or comparison.precision is None:
+    if clock is None or comparison.precision is None or model.stopped_by not in _ADAPTIVE_STOPS:
         return Advice(settles=settles, half_width=half_width, sessions=sessions)
-    seconds = clock.seconds(sessions)
-    # Whatever stopped this run, the next would stop as soon as `overall` had the precision.
-    precision = _forecast(comparison, model, OVERALL).half_width(sessions)
     return Advice(
         settles=settles,
         half_width=half_width,
-        minutes=math.ceil(seconds / 60) if seconds > clock.limit_seconds else None,
-        precision=_two_figures_down(precision) if precision < comparison.precision else None,
+        minutes=_minutes_for(sessions, model, clock),
+        precision=_precision_for(sessions, model, comparison),
     )
 
 
-def _distance_to_resolve(row: Result, max_slowdown: float) -> float:
+def _minutes_for(sessions: int, model: ModelRecord, clock: _RunClock) -> int | None:
+    """Return None if the time that was allowed would do."""
+    seconds = clock.seconds(sessions)
+    if seconds <= clock.limit_seconds and model.stopped_by != "time":
+        return None
+    return math.ceil(max(seconds, clock.limit_seconds + 1) / 60)
+
+
+def _precision_for(sessions: int, model: ModelRecord, comparison: Comparison) -> float | None:
+    """Whatever stopped this run, the next would stop as soon as `overall` had the precision."""
+    asked = comparison.precision or 0
+    expected = _forecast(comparison, model, OVERALL).half_width(sessions)
+    if expected >= asked and model.stopped_by != "precision":
+        return None
+    in_proportion = asked * math.sqrt(len(model.sessions) / sessions)
+    return _two_figures_down(expected if expected < asked else in_proportion)
+
+
+def _distance_to_resolve(row: Result, max_slowdown: float, standard_error: float) -> float:
     """Guess how far from the limit the truth lies, in logarithms.
 
-    Most changes leave the speed as it was. So where a row allows that, its estimate is taken for
-    noise, whichever side of the limit it is on.
+    Most changes leave the speed as it was. So where a row allows that, its estimate counts only as
+    far as it is precise, and never for a gain.
     """
     limit = -math.log(slowest_allowed(max_slowdown))
-    if row.change != "slower" or row.speedup is None:
-        return limit
-    return abs(limit + math.log(row.speedup))
+    slowdown = -math.log(row.speedup or 1)
+    if row.change == "slower":
+        return abs(limit - slowdown)
+    if not limit:
+        return 0
+    weight = limit**2 / (limit**2 + standard_error**2)
+    return min(max(limit - weight * slowdown, limit / 2), limit)
 
 
 def _forecast(comparison: Comparison, model: ModelRecord, name: str) -> _Forecast:

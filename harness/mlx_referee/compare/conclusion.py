@@ -29,6 +29,9 @@ FALSE_ALARMS = 0.05
 STOPPING_ALLOWANCE = 2
 """Sessions that stop on their interval's width tend to stop when luck has narrowed it. So such an
 interval is given this many times less chance to miss. `benchmarks.coverage` measures the result."""
+LEAST_ROWS_WHEN_STOPPING = 2
+"""`overall` counts as a row but repeats the others, which leaves their table some room for skewed
+noise. A lone row has none, so unless its sessions were a fixed count, it counts as this many."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,8 @@ class _TableRule:
 def row_confidence(rows: int, stopped_by: Stop | None) -> float:
     """Return the confidence of each interval in a table of so many rows."""
     allowance = STOPPING_ALLOWANCE if stopped_by == "precision" else 1
-    return 1 - FALSE_ALARMS / (allowance * max(rows, 1))
+    least_rows = LEAST_ROWS_WHEN_STOPPING if stopped_by in ("precision", "time") else 1
+    return 1 - FALSE_ALARMS / (allowance * max(rows, least_rows))
 
 
 def conclude(comparison: Comparison) -> Comparison:

@@ -15,15 +15,16 @@ def is_too_wide(ci95: tuple[float, float]) -> bool:
 
 
 def percent_up(share: float) -> str:
-    return _percent(share, math.ceil)
+    return _bound(share, math.ceil)
 
 
 def percent_down(share: float) -> str:
-    return _percent(share, math.floor)
+    return _bound(share, math.floor)
 
 
 def percent(share: float) -> str:
-    return _percent(share, round)
+    """For an estimate, which is no bound."""
+    return f"{_rounded(100 * share, 1, round)}%"
 
 
 def exact_percent(share: float) -> str:
@@ -31,7 +32,7 @@ def exact_percent(share: float) -> str:
     return f"{100 * share:,.10g}%"
 
 
-def _percent(share: float, rounder: Callable[[float], int]) -> str:
+def _bound(share: float, rounder: Callable[[float], int]) -> str:
     """A figure under 0.1% has a second decimal, since 0.0% would read as no change."""
     value = 100 * share
     decimals = 2 if 0 < abs(value) < 0.1 else 1

@@ -151,7 +151,7 @@ def _is_open(row: _TimedRow) -> bool:
 def _open_ending(open_rows: list[_TimedRow], rows: list[_TimedRow], comparison: Comparison) -> str:
     worst = min(open_rows, key=lambda row: (not row.is_too_wide, row.low))
     place = row_place(worst.result, comparison)
-    others = len(open_rows) - 1
+    others = sum(row.allows_more_than_the_limit for row in open_rows if row is not worst)
     if worst.is_too_wide:
         if all(row.is_too_wide for row in open_rows) and len(open_rows) == len(rows):
             return f", but there were {TOO_FEW_SESSIONS} its speed; {_remedy(worst, comparison)}."
@@ -164,7 +164,7 @@ def _open_ending(open_rows: list[_TimedRow], rows: list[_TimedRow], comparison: 
         )
     sentences = [f", but {doubt}; {_remedy(worst, comparison)}."]
     if others:
-        sentences.append(f"The limit may also be exceeded in {_more_rows(others)}.")
+        sentences.append(f"A slowdown over the limit is also possible in {_more_rows(others)}.")
     sentences += _change_sentences([row for row in rows if row is not worst], comparison)
     return " ".join(sentences)
 
@@ -181,9 +181,7 @@ def _remedy(row: _TimedRow, comparison: Comparison) -> str:
     if advice:
         narrowed = f"about {percent_up(advice.half_width)} either way"
         return f"`{_flags(advice)}` would narrow that row to {narrowed}, but may not settle it"
-    if row.result.change == "slower":
-        return "it is too near the limit for a longer run to settle"
-    return "settling it would take a quieter machine"
+    return "settling it would take a far longer run, or a quieter machine"
 
 
 def _flags(advice: Advice) -> str:

@@ -77,7 +77,8 @@ def _render(name: str, comparison: Comparison, *, too_long: bool) -> str:
 
 def _headline(comparison: Comparison) -> str:
     rows = [row for row in (*comparison.results, *comparison.overall) if row.speedup]
-    troubles = [each.trouble for each in (comparison, *comparison.models) if each.trouble]
+    possible = [comparison.trouble, *(model.trouble for model in comparison.models)]
+    troubles = [trouble for trouble in possible if trouble]
     if comparison.same_model is False:
         return "Failed: HEAD is another model."
     for trouble in troubles:
