@@ -270,12 +270,16 @@ def generate() -> bool:
 
 def _describe_sessions(sessions: Collection[Session]) -> None:
     runs = [run for session in sessions for run in (session.baseline, session.candidate)]
-    timed = sum(scenario.seconds for run in runs for scenario in run.scenarios)
-    warming_up = sum(run.warm_up_seconds for run in runs)
+    scenarios = [scenario for run in runs for scenario in run.scenarios]
+    timed = sum(session.timed_seconds for session in sessions)
+    longest_gap = max(scenario.longest_gap_seconds or 0 for scenario in scenarios)
+    warming_up = sum(run.warm_up_seconds or 0 for run in runs)
+    loading = median(run.load_seconds or 0 for run in runs)
     waiting = sum(session.settling.waited_seconds for session in sessions if session.settling)
     print(f"In {len(sessions)} sessions, {timed:.0f} s were timed.")
+    print(f"The longest gap between two tokens was {longest_gap:.2f} s.")
     print(f"Warm-ups took {warming_up:.0f} s, and waits for a steady machine {waiting:.0f} s.")
-    print(f"A worker loaded in {median(run.load_seconds for run in runs):.1f} s, at the median.")
+    print(f"A worker loaded in {loading:.1f} s, at the median.")
 
 
 if __name__ == "__main__":

@@ -3,14 +3,21 @@
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from mlx_referee.contest.commands.baseline import baseline_context, variant
+from mlx_referee.contest.jobs.options import RunOptions
+from mlx_referee.contest.jobs.pipeline import run_jobs
+from mlx_referee.contest.tracks.generate import work
 from mlx_referee.contest.tracks.generate.corpus import read_corpus
 from mlx_referee.contest.tracks.generate.work import GenerateWork
-from mlx_referee.contest.tracks.runtimes.rules import budget_rule
+from mlx_referee.contest.tracks.runtimes.rules import budget_rule, keeps_reference_loaded
+from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
-from mlx_referee.measure.reference import as_reference
+from mlx_referee.measure.memory_fit import USABLE_SHARE
+from mlx_referee.measure.reference import ReferenceWorker, as_reference
+from mlx_referee.measure.runtime import LoadedRuntime
 from mlx_referee.measure.untimed import run_untimed
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import VARIANTS
@@ -80,3 +87,81 @@ def test_the_reference_may_have_other_code_and_weights_than_the_baseline(generat
         replay.add(plan.noise_seed, results, results)
         judgement = driver.judge_candidate(budget_rule(context), replay.errors(), hidden=True)
     assert (judgement.verdict.baseline_error < 0.001) is agrees
+
+
+@pytest.fixture
+def generate_context(generating):
+    with baseline_context(read_challenge(generating.path), generating.path, Progress()) as context:
+        yield context
+
+
+def test_a_reference_that_stands_by_serves_a_whole_run(generating, monkeypatch):
+    reference_loads = []
+    honest = LoadedRuntime.load
+
+    def load(runtime):
+        if runtime.engine.float32:
+            reference_loads.append(runtime)
+        honest(runtime)
+
+    monkeypatch.setattr(LoadedRuntime, "load", load)
+    monkeypatch.setattr(work, "keeps_reference_loaded", lambda context: True)
+    options = RunOptions(challenge=generating.path, private=str(generating.store))
+    score = run_jobs(("setup", "transform", "benchmark"), options, Progress())
+    assert (score.failure.code, score.failure.job) == (Code.UNFINISHED, "answers")
+    (reference,) = reference_loads
+    assert not reference.worker.scratch.exists()
+
+
+def test_a_reference_that_fails_in_the_background_is_ended_and_loaded_afresh(
+    generate_context, monkeypatch
+):
+    starved = []
+    honest = LoadedRuntime.load
+
+    def load(runtime):
+        if not starved:
+            starved.append(runtime)
+            raise RunError(Code.BASELINE_FAILED)
+        honest(runtime)
+
+    monkeypatch.setattr(LoadedRuntime, "load", load)
+    supply = ReferenceWorker(generate_context, generate_context.reference)
+    with supply.standing_by(), supply.loaded() as reference:
+        assert reference.ask("float_type", str) == "float32"
+        assert starved[0].worker.tree.exit_code(seconds=30) is not None
+
+
+def test_a_run_that_ends_early_does_not_wait_for_the_reference(generate_context, monkeypatch):
+    failures = []
+    honest = LoadedRuntime.load
+
+    def load(runtime):
+        with pytest.raises(RunError) as caught:
+            honest(runtime)
+        failures.append(caught.value)
+        raise caught.value
+
+    monkeypatch.setattr(LoadedRuntime, "load", load)
+    reference = generate_context.reference
+    (reference.code / "runtime.py").write_text("import time\ntime.sleep(1e6)")
+    supply = ReferenceWorker(generate_context, reference)
+    with supply.standing_by():
+        pass
+    (failure,) = failures
+    assert "No answer to load" not in failure.detail
+
+
+def test_the_reference_stands_by_only_on_a_gpu_with_room_for_it(generate_context):
+    def kept(workers_that_fit, **changes):
+        memory_gb = (workers_that_fit + 0.5) * generate_context.limits.memory_gb / USABLE_SHARE
+        machine = structs.replace(generate_context.machine, memory_gb=memory_gb)
+        facts = {"machine": machine, "device": "cuda", "spare_cores": (), **changes}
+        return keeps_reference_loaded(replace(generate_context, **facts))
+
+    assert kept(6)
+    assert not kept(5)
+    assert not kept(6, spare_cores=[(0, 1)])
+    assert kept(8, spare_cores=[(0, 1)])
+    assert not kept(8, device="cpu")
+    assert not kept(8, cold_files=True)

@@ -1,10 +1,12 @@
 """The generate track's work in a run: its scenarios, drawn afresh from the texts."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.generate.summary import sampling_rows
+from mlx_referee.contest.tracks.runtimes.rules import keeps_reference_loaded
 from mlx_referee.contest.tracks.runtimes.work import GateTasks
 from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.corpus import Corpus
@@ -28,6 +30,12 @@ class GenerateWork:
         self._pool = corpora[1] if pool else None
         self.public_driver = SharedNoise(context, context.reference)
         self.session_driver = self.public_driver
+
+    def reference_at_hand(self) -> AbstractContextManager[None]:
+        """One worker then replays the public gate, the sessions and the answers."""
+        if keeps_reference_loaded(self._context):
+            return self.public_driver.reference_worker.standing_by()
+        return nullcontext()
 
     def gate_tasks(self, mode: Mode, questions: Sequence[CalibratedQuestion]) -> GateTasks:
         """Ask for each scenario once."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from mlx_referee.contest.tracks.context import Entry, RunContext
 from mlx_referee.formats.identity import Shard, shard_of
@@ -33,7 +33,11 @@ def session_records(
             shard=entry.shard.index if entry.shard else 0,
             digests=entry.digests,
             machine=context.machine,
-            **asdict(session),
+            schedule=session.schedule,
+            first=session.first,
+            baseline=session.baseline,
+            candidate=session.candidate,
+            settling=session.settling,
         )
         for index, session in sessions.items()
     ]

@@ -7,6 +7,7 @@ from mlx_referee.formats.timings import Schedule
 from mlx_referee.formats.types import Mode
 from mlx_referee.measure.fidelity import Allowed, Budget, is_mixture
 from mlx_referee.measure.memory_fit import pairs_that_fit, usable_memory_gb
+from mlx_referee.measure.reference import FLOAT32_ROOM
 from mlx_referee.measure.sessions import SessionSettings
 
 SIXTEEN_BITS = "arithmetic-16-bit"
@@ -56,6 +57,19 @@ def takes_gate_together(context: RunContext, mode: Mode) -> bool:
         return True
     schedule = choose_schedule(context.challenge, context.machine, official=True)
     return context.on_gpu and schedule == "interleaved"
+
+
+def keeps_reference_loaded(context: RunContext) -> bool:
+    """Say whether the reference loads during the public gate, and stays to the end.
+
+    That pays on a GPU, where it has kernels of its own to compile. It has to fit beside every
+    worker that may be loaded at once, and may not hold files that are meant to be cold.
+    """
+    if not context.on_gpu or context.cold_files:
+        return False
+    pairs_loaded = 1 + len(context.spare_cores)
+    spare_pairs = _pairs_that_fit(context.challenge, context.machine) - pairs_loaded
+    return 2 * spare_pairs >= FLOAT32_ROOM
 
 
 def choose_schedule(challenge: Challenge, machine: Machine, official: bool = False) -> Schedule:

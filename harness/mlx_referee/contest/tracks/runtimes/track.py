@@ -70,7 +70,9 @@ class TimedTrack(Track[G, B]):
         """Choose the driver and its tasks. `pool` is the hidden data, if the run has any."""
 
     def measure(self, context: RunContext, entry: Entry[G], checkpoint: Checkpointer) -> None:
-        run_benchmark(context, self.work(context, entry.public, entry.pool), entry, checkpoint)
+        work = self.work(context, entry.public, entry.pool)
+        with work.reference_at_hand():
+            run_benchmark(context, work, entry, checkpoint)
 
     def check(
         self,
@@ -83,7 +85,8 @@ class TimedTrack(Track[G, B]):
     ) -> Checked:
         """Run the public gates, with no timing."""
         work = self.work(context, public)
-        return run_check(context, work, candidate, questions=questions, mode=mode)
+        with work.reference_at_hand():
+            return run_check(context, work, candidate, questions=questions, mode=mode)
 
     @abstractmethod
     def sample_noise(

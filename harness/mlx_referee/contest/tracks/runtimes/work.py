@@ -1,6 +1,7 @@
 """All that differs between the timed tracks in a run: the driver, and its tasks."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -42,6 +43,9 @@ class TrackWork(Protocol):
     @property
     def times_the_gates_cases(self) -> bool:
         """Whether the sessions will ask again what the public gate has asked."""
+
+    def reference_at_hand(self) -> AbstractContextManager[None]:
+        """Keep the reference loaded within this, if the drivers need it and that is worth it."""
 
     def gate_tasks(self, mode: Mode, questions: Sequence[CalibratedQuestion]) -> GateTasks: ...
 

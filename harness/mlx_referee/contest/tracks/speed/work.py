@@ -1,6 +1,7 @@
 """The speed track's work in a run: a golden's cases, fed a token at a time."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.runtimes.work import GateTasks
@@ -28,6 +29,10 @@ class SpeedWork:
         self.public_driver = FedTokens(context, public.sketch_seed or "")
         self.session_driver = FedTokens(context, timed.sketch_seed or "")
         self.times_the_gates_cases = pool is None
+
+    def reference_at_hand(self) -> AbstractContextManager[None]:
+        """The golden has all that is needed of it."""
+        return nullcontext()
 
     def gate_tasks(self, mode: Mode, questions: Sequence[CalibratedQuestion]) -> GateTasks:
         warn_about_rules(self._context)

@@ -9,8 +9,7 @@ import numpy as np
 from mlx_referee.measure.accuracy import Errors, ReplyError, RequestErrors, TopErrors, as_errors
 from mlx_referee.measure.bench import LOAD_WORK, PREFILL_TOKEN_WORK, Bench
 from mlx_referee.measure.drivers.shared_noise.streaming import give_noise, vocabulary_of
-from mlx_referee.measure.engine import Engine
-from mlx_referee.measure.reference import load_reference
+from mlx_referee.measure.reference import ReferenceWorker
 from mlx_referee.measure.runtime import LoadedRuntime
 from mlx_referee.measure.scenarios.turns import Completion, TurnResult, completions_of
 from mlx_referee.sampling import ReplayRow
@@ -42,7 +41,7 @@ class _SessionTexts(NamedTuple):
 class TextReplay:
     """It keeps the texts until their errors are asked for, so the reference loads only once."""
 
-    def __init__(self, bench: Bench, reference: Engine) -> None:
+    def __init__(self, bench: Bench, reference: ReferenceWorker) -> None:
         self._bench = bench
         self._reference = reference
         self._sessions: list[_SessionTexts] = []
@@ -62,7 +61,7 @@ class TextReplay:
         progress.stage("Replaying both sides' tokens on the reference", LOAD_WORK + work)
         vocabulary = vocabulary_of(self._bench)
         errors: list[RequestErrors] = []
-        with load_reference(self._bench, self._reference) as reference:
+        with self._reference.loaded() as reference:
             for session in self._sessions:
                 give_noise(reference, session.noise_seed, vocabulary)
                 for conversation in _conversations(session.pairs):
