@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -81,6 +84,37 @@ def test_a_token_takes_its_top_from_any_type_of_logits(kind):
     token = Token.from_logits(0, 5, logits)
     assert list(token.top_ids) == [250 + 251 * n for n in range(7)] + [249]
     assert list(token.top_logits) == [250] * 7 + [249]
+
+
+@pytest.mark.parametrize("temperature", [0, 0.3, 1.7])
+def test_the_scaled_noise_is_the_noise_times_the_temperature(temperature):
+    request = request_for(2, temperature)
+    scaled = request.scaled_noise(1)
+    assert scaled.dtype == np.float32
+    assert scaled.tolist() == (request.noise(1) * (temperature or 1)).tolist()
+    assert request.scaled_noise(0, out=scaled) is scaled
+    assert scaled.tolist() == request.scaled_noise(0).tolist()
+
+
+@pytest.mark.parametrize("kind", [mx.float16, mx.bfloat16])
+@pytest.mark.parametrize("above_zero", [0, 1, 7, 8, 9, 1500])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_16_bit_logits_have_the_top_that_they_have_in_float32(kind, above_zero, stride):
+    draws = np.random.default_rng(above_zero)
+    values = -0.25 * draws.integers(1, 900, size=3000)  # so that some of the best tie
+    values[draws.choice(len(values), 100)] = -np.inf
+    values[stride * draws.choice(1500, above_zero, replace=False)] *= -1
+    logits = mx.array(values).astype(kind)[::stride]
+    wide = np.array(logits.astype(mx.float32))
+    assert Token.from_logits(0, 5, logits) == Token.from_logits(0, 5, wide)
+    assert np.array_equal(logits.astype(mx.float32), wide)
+
+
+def test_threads_can_make_tokens_at_the_same_time():
+    rows = [mx.random.normal([50_000], key=mx.random.key(n)).astype(mx.bfloat16) for n in range(4)]
+    right = [Token.from_logits(0, 5, row) for row in rows]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(partial(Token.from_logits, 0, 5), rows * 100)) == right * 100
 
 
 @pytest.mark.parametrize("tokens", [30, 300, 2400])

@@ -1,8 +1,12 @@
 """Free generation as a runtime sees it: requests, their shared noise, and exact sampling."""
 
 import hashlib
+import struct
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from threading import get_ident
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +17,13 @@ Floats = NDArray[np.float32]
 REPORTED_LOGITS = 8
 NOISE_OFFSETS = 1 << 20
 _COLUMNS = 512
+_SIGN_BIT = 0x8000
+_TAKEN = 0xFFFF
+"""As 16 bits, it is below 0 if they have a sign, and above all else if they have none."""
+_pack_halves = struct.Struct(f"<{REPORTED_LOGITS}H").pack
+_pack_upper_halves = struct.Struct("<" + "xxH" * REPORTED_LOGITS).pack
+_unpack_float16 = struct.Struct(f"<{REPORTED_LOGITS}e").unpack
+_unpack_float32 = struct.Struct(f"<{REPORTED_LOGITS}f").unpack
 
 
 def noise_table(seed: str, vocabulary: int) -> Floats:
@@ -43,12 +54,23 @@ class Request:
 
         A loop that works ahead may ask beyond the last position, and gets the last one's.
         """
+        return self._noise_times(1, position, out=None)
+
+    def scaled_noise(self, position: int, out: Floats | None = None) -> Floats:
+        """Return the noise times the temperature. The token is `argmax(logits + scaled_noise)`.
+
+        An earlier result may be given as `out`, to be written over. That is quicker than a new one.
+        """
+        return self._noise_times(self.temperature, position, out)
+
+    def _noise_times(self, factor: float, position: int, out: Floats | None) -> Floats:
         size = len(self._table) - NOISE_OFFSETS
         start = self._offsets[min(position, self.max_tokens - 1)]
+        noise = np.empty(size, np.float32) if out is None else out
         if self.temperature:
-            noise = self._table[start : start + size].copy()
+            np.multiply(self._table[start : start + size], factor, noise)
         else:
-            noise = np.zeros(size, np.float32)
+            noise.fill(0)
         for token in self._stop_tokens:
             noise[token] = -np.inf
         return noise
@@ -68,6 +90,14 @@ class Token(NamedTuple):
     @classmethod
     def from_logits(cls, request: int, id: int, logits: Any) -> "Token":
         """Make a token whose top is found in `logits`, an array of shape (vocab,)."""
+        # A GPU's step is short, and widening all of its logits would take longer than the search.
+        mx = sys.modules.get("mlx.core")
+        if mx and type(logits) is mx.array:
+            view = memoryview(logits)
+            widen = _WIDEN_BY_FORMAT.get(view.format)
+            if widen and view.ndim == 1 and len(view) >= REPORTED_LOGITS:
+                top_ids, bits = _halves_search(len(view), get_ident()).best(view)
+                return cls(request, id, top_ids, widen(bits))
         values = as_floats(logits)
         ids = best_tokens(values, REPORTED_LOGITS)
         return cls(request, id, ids.tolist(), values[ids].tolist())
@@ -110,8 +140,7 @@ def verify(
 
 def noisy_scores(request: Request, position: int, logits: Floats) -> Floats:
     """Return the scores whose best is the sample, times the temperature, so in units of logits."""
-    scores = request.noise(position)
-    scores *= request.temperature or 1
+    scores = request.scaled_noise(position)
     scores += logits
     return scores
 
@@ -125,7 +154,55 @@ def as_floats(array: Any) -> Floats:
 
 
 def widen_bfloat16(halves: NDArray[np.uint16]) -> Floats:
-    return (halves.astype(np.uint32) << 16).view(np.float32)
+    words = halves.astype(np.uint32)
+    words <<= 16
+    return words.view(np.float32)
+
+
+class _HalvesSearch:
+    """Finds the best of some 16-bit floats. It keeps its buffer, since a new one can be slow."""
+
+    def __init__(self, size: int) -> None:
+        copy = bytearray(2 * size)
+        self._bytes = memoryview(copy)
+        self._halves = self._bytes.cast("H")
+        # Read as integers, floats with no sign are in order, and those with one are in reverse.
+        self._best_without_sign = np.frombuffer(copy, np.int16).argmax
+        self._best_with_sign = np.frombuffer(copy, np.uint16).argmin
+
+    def best(self, logits: memoryview) -> tuple[list[int], list[int]]:
+        """Return their ids and their bits, best first."""
+        self._bytes[:] = logits.cast("B") if logits.c_contiguous else logits.tobytes()
+        halves = self._halves
+        find_best = self._best_without_sign
+        ids = []
+        bits = []
+        for _ in range(REPORTED_LOGITS):
+            best = int(find_best())
+            if find_best is self._best_without_sign and halves[best] >= _SIGN_BIT:
+                find_best = self._best_with_sign
+                best = int(find_best())
+            ids.append(best)
+            bits.append(halves[best])
+            halves[best] = _TAKEN
+        return ids, bits
+
+
+@lru_cache(maxsize=16)
+def _halves_search(size: int, thread: int) -> _HalvesSearch:
+    """A runtime may make its tokens in several threads, which cannot share a buffer."""
+    return _HalvesSearch(size)
+
+
+def _float16_values(bits: list[int]) -> list[float]:
+    return list(_unpack_float16(_pack_halves(*bits)))
+
+
+def _bfloat16_values(bits: list[int]) -> list[float]:
+    return list(_unpack_float32(_pack_upper_halves(*bits)))
+
+
+_WIDEN_BY_FORMAT = {"e": _float16_values, "bfloat16": _bfloat16_values}
 
 
 def best_tokens(values: Floats, count: int) -> NDArray[np.intp]:

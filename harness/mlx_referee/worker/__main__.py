@@ -55,7 +55,7 @@ def handler_for(role: str) -> object:
     raise ValueError(f"no worker has the role {role!r}")
 
 
-def serve(requests: BinaryIO, replies: BinaryIO, handler: object) -> None:
+def serve(requests: BinaryIO, replies: int, handler: object) -> None:
     """Answer requests until the pipe closes.
 
     Each request names a method of the handler. A generator sends several replies. A method that the
@@ -64,10 +64,17 @@ def serve(requests: BinaryIO, replies: BinaryIO, handler: object) -> None:
     concurrent = getattr(handler, "concurrent", {})
     writing = threading.Lock()
 
-    def send(message: dict[str, Any]) -> None:
+    def send_alone(message: dict[str, Any]) -> None:
+        unsent = protocol.frame(message)
+        # It is on the clock at every token, so it has no buffer. A signal may cut a write short.
+        while unsent:
+            unsent = unsent[os.write(replies, unsent) :]
+
+    def send_in_turn(message: dict[str, Any]) -> None:
         with writing:
-            replies.write(protocol.frame(message))
-            replies.flush()
+            send_alone(message)
+
+    send = send_in_turn if concurrent else send_alone
 
     def answer(request: dict[str, Any]) -> None:
         op = request.pop("op")
@@ -111,7 +118,7 @@ def main(role: str) -> None:
     requests, replies = (int(number) for number in os.environ["MLX_REFEREE_PIPE"].split(","))
     os.set_inheritable(requests, False)
     os.set_inheritable(replies, False)
-    serve(os.fdopen(requests, "rb"), os.fdopen(replies, "wb"), handler_for(role))
+    serve(os.fdopen(requests, "rb"), replies, handler_for(role))
 
 
 if __name__ == "__main__":
