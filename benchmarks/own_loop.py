@@ -15,17 +15,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
+from time import sleep
 
 from benchmarks.bench import (
     GENERATE,
     at_least,
     at_most,
-    converted,
     example_context,
     like_a_worker,
     with_interval,
 )
-from benchmarks.sides import copy_of_mlx_lm
+from benchmarks.sides import STOCK, copy_of_mlx_lm
 from mlx_referee.compare.copies import LeftOut
 from mlx_referee.compare.environments import Recipe, prepare_side
 from mlx_referee.compare.kept_kernels import kept_kernels
@@ -67,12 +67,6 @@ class BatchGenerator(BatchGenerator):
         if laps := self.__dict__.pop("_laps", None):
             _report(laps)
         super().close()
-"""
-STOCK = """
-from mlx_referee.worker.blas import load_tuned_blas
-load_tuned_blas()
-from mlx_lm.benchmark import main
-main()
 """
 
 
@@ -116,10 +110,11 @@ def own_cost(context: RunContext, side: LoadedRuntime, streams: int) -> bool:
     return at_most("  Our share of a step", ours / fmean(steps), 0.02)
 
 
-def against_stock(context: RunContext, side: LoadedRuntime, model: str, streams: int) -> bool:
-    """mlx_lm.benchmark is held still in its pause between two trials."""
+def against_stock(context: RunContext, side: LoadedRuntime, streams: int) -> bool:
+    """mlx_lm.benchmark is held still in its pause. Each of the two starts after a second's rest."""
     tokens = 16
-    command = [sys.executable, "-u", "-c", STOCK, "--model", model, "--delay", "1"]
+    command = [sys.executable, "-u", "-c", STOCK, "--model", str(context.model_folder)]
+    command += ["--delay", "1"]
     command += ["-p", str(PROMPT_TOKENS), "-g", str(tokens), "-b", str(streams), "-n", str(PAIRS)]
     ratios = []
     with subprocess.Popen(
@@ -128,9 +123,12 @@ def against_stock(context: RunContext, side: LoadedRuntime, model: str, streams:
         assert stock.stdout is not None
         for line in stock.stdout:
             if found := re.search(r"total_time=([\d.]+)", line):
+                sleep(0.5)  # for the step that it has begun ahead
                 os.kill(stock.pid, signal.SIGSTOP)
                 try:
+                    sleep(0.5)
                     ratios.append(float(found[1]) / seconds_for(context, side, streams, tokens))
+                    sleep(1)
                 finally:
                     os.kill(stock.pid, signal.SIGCONT)
     estimate = paired_estimate(ratios)
@@ -142,8 +140,7 @@ def main() -> bool:
     with example_context(GENERATE) as context, timed_side(context) as side:
         met = [own_cost(context, side, streams) for streams in (1, 8)]
         if not context.on_gpu:
-            with converted(context) as model:
-                met += [against_stock(context, side, model, streams) for streams in (1, 3)]
+            met += [against_stock(context, side, streams) for streams in (1, 3)]
     return all(met)
 
 

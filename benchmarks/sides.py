@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from mlx_referee.compare.named_models import fetch_models
+from benchmarks.bench import DENSE
+from mlx_referee.contest.checkpoint import challenge_checkpoint
+from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.models.model_files import is_about_weights
 from mlx_referee.progress import Progress
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
 _GROUP = 64
 _LLAMA_8B: dict[str, Any] = {
     "model_type": "llama",
@@ -30,6 +31,19 @@ _LLAMA_8B: dict[str, Any] = {
     "torch_dtype": "bfloat16",
     "quantization": {"group_size": _GROUP, "bits": 4},
 }
+
+# mlx_lm.benchmark would run a 16-bit model in 16 bits, which is far slower on a CPU.
+STOCK = """
+from mlx_referee.worker.blas import load_tuned_blas
+load_tuned_blas()
+import mlx.core as mx, mlx_lm.benchmark as tool
+def load(*args, _stock=tool.load, **options):
+    loaded = _stock(*args, **options)
+    loaded[0].set_dtype(mx.float32)
+    return loaded
+tool.load = load
+tool.main()
+"""
 
 SLOWER = """
 def _linger(seconds):
@@ -87,7 +101,8 @@ def copy_of_mlx_lm(folder: Path, addition: str = "") -> Path:
 
 
 def copy_of_the_model(folder: Path, *, with_weights: bool = True) -> Path:
-    (model,) = fetch_models([MODEL], Progress(), with_code=False)
+    """Copy the examples' model, SmolLM2-135M-Instruct."""
+    model = challenge_checkpoint(read_challenge(DENSE).model, DENSE, Progress())
     folder.mkdir()
     for name, path in model.files.items():
         if with_weights or not is_about_weights(name):

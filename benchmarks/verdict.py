@@ -1,10 +1,11 @@
 """Where a comparison's time goes, and what it buys. Name one: start, same or slower.
 
 start: the seconds to the first timed token, with no kernels cached and then with them.
-same: equal sides at the defaults. How much of the run is timed, and how narrow is the interval?
+same: that, with the second comparison run to its end. How much is timed, and how narrowly?
 slower: a HEAD that takes 5% longer over every request, at the defaults. It has to fail.
 """
 
+import math
 import os
 import subprocess
 import sys
@@ -12,10 +13,12 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import stdev
 from time import monotonic
 
 from benchmarks.bench import REFEREE, at_least, at_most, seconds_of
 from benchmarks.sides import SLOWER, copy_of_mlx_lm, copy_of_the_model, write_random_8b
+from mlx_referee.compare.conclusion import speedup_over, timed_names
 from mlx_referee.formats.comparison import FILE_NAME, Comparison
 from mlx_referee.formats.documents import read_document
 from mlx_referee.measure.sessions import FIRST_TIMED
@@ -44,20 +47,21 @@ def _command(arguments: Namespace, folder: Path, in_head: str = "") -> list[str]
     ]
 
 
-def _seconds_to_the_first_token(command: list[str], cache: Path) -> float:
-    """Stop the comparison there."""
+def _seconds_to_the_first_token(command: list[str], cache: Path, *, stops_there: bool) -> float:
     env = os.environ | {"MLX_REFEREE_CACHE": str(cache)}
+    seconds = math.inf
     began = monotonic()
     with subprocess.Popen(
         [*command, "--verbose"], env=env, stderr=subprocess.PIPE, text=True
     ) as run:
         assert run.stderr is not None
-        seconds = float("inf")
         for line in run.stderr:
             print(line, end="", file=sys.stderr, flush=True)
             if FIRST_TIMED in line:
                 seconds = monotonic() - began
-                run.terminate()
+                print(f"The first timed token came after {seconds:.1f} s.", flush=True)
+                if stops_there:
+                    run.terminate()
     return seconds
 
 
@@ -68,54 +72,59 @@ def _plain_cold_start(model: Path, empty: Path) -> float:
     return seconds_of(lambda: subprocess.run(command, env=env, check=True))
 
 
-def start(arguments: Namespace, folder: Path) -> bool:
-    """The plain process compiles on one core, beside the first comparison."""
+def start(arguments: Namespace, folder: Path, *, goes_on: bool = False) -> bool:
+    """The plain process compiles beside the first comparison. The targets are for a GPU."""
     command = _command(arguments, folder)
     cache = arguments.cache or folder / "cache"
+    met = []
     if any(cache.glob("kernels/*")):
-        return at_most("Seconds with kernels", _seconds_to_the_first_token(command, cache), 45)
-    with ThreadPoolExecutor(1) as pool:
-        plain = pool.submit(_plain_cold_start, folder / "model", folder / "empty")
-        cold = _seconds_to_the_first_token(command, cache)
-    print(f"With no kernels: {cold:.0f} s. A plain process: {plain.result():.0f} s.", flush=True)
-    warm = _seconds_to_the_first_token(command, cache)
-    met = [
-        at_most("Seconds with kernels", warm, 45),
-        at_most("What compiling adds, in plain cold starts", (cold - warm) / plain.result(), 1.3),
-    ]
-    return all(met)
+        warm = _seconds_to_the_first_token(command, cache, stops_there=not goes_on)
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            plain = pool.submit(_plain_cold_start, folder / "model", folder / "empty")
+            cold = _seconds_to_the_first_token(command, cache, stops_there=True)
+        print(f"A plain process with no kernels took {plain.result():.0f} s.", flush=True)
+        warm = _seconds_to_the_first_token(command, cache, stops_there=not goes_on)
+        met.append(
+            at_most("What compiling adds, in plain starts", (cold - warm) / plain.result(), 1.3)
+        )
+    met.append(at_most("Seconds to the first timed token", warm, 45))
+    return all(met) or not _on_gpu(_report(folder))
 
 
-def _compare(arguments: Namespace, folder: Path, in_head: str = "") -> Comparison:
-    env = os.environ | ({"MLX_REFEREE_CACHE": str(arguments.cache)} if arguments.cache else {})
-    subprocess.run(_command(arguments, folder, in_head), env=env, check=False)
+def _report(folder: Path) -> Comparison:
     return read_document(Comparison, folder / "report" / FILE_NAME)
 
 
+def _on_gpu(comparison: Comparison) -> bool:
+    return any(each.machine and each.machine.device != "cpu" for each in comparison.models)
+
+
 def same(arguments: Namespace, folder: Path) -> bool:
-    comparison = _compare(arguments, folder)
+    started_in_time = start(arguments, folder, goes_on=True)
+    comparison = _report(folder)
     (record,) = comparison.models
     (overall,) = comparison.overall
-    assert record.machine is not None
     assert overall.ci95 is not None
     assert comparison.seconds is not None
-    on_gpu = record.machine.device != "cpu"
-    low, high = overall.ci95
-    print(
-        f"{len(record.sessions)} sessions; the first began after {record.seconds_before_timing} s"
-    )
+    ratios = speedup_over(record.sessions, timed_names(record)).by_session
+    print(f"{len(ratios)} sessions, each with a noise of {stdev(map(math.log, ratios)):.2%}")
     share = (comparison.timed_seconds or 0) / comparison.seconds
     met = [
+        started_in_time,
         at_most("False alarms", comparison.status != "passed", 0),
-        at_least("Share of the run that is timed", share, 0.7 if on_gpu else 0.6),
+        at_least("Share of the run that is timed", share, 0.7 if _on_gpu(comparison) else 0.6),
     ]
-    if on_gpu:
+    if _on_gpu(comparison):
+        low, high = overall.ci95
         met.append(at_most("Half-width of overall", (high - low) / 2, 0.015))
     return all(met)
 
 
 def slower(arguments: Namespace, folder: Path) -> bool:
-    comparison = _compare(arguments, folder, SLOWER.format(share=0.05))
+    command = _command(arguments, folder, SLOWER.format(share=0.05))
+    _seconds_to_the_first_token(command, arguments.cache or folder / "cache", stops_there=False)
+    comparison = _report(folder)
     too_slow = [row for row in (*comparison.results, *comparison.overall) if row.too_slow]
     return at_least("Rows that fail", len(too_slow), 1)
 

@@ -7,7 +7,7 @@ from itertools import cycle
 from threading import Lock
 from typing import Self
 
-from mlx_referee.compare.workloads import Workload
+from mlx_referee.compare.workloads import ScenarioWork
 from mlx_referee.formats.comparison import Lengths
 from mlx_referee.formats.corpus import Corpus
 from mlx_referee.measure.bench import Bench
@@ -22,7 +22,7 @@ _CPU_OPENING_TOKENS = 2
 _TOKENS_FOR_MARKS = 4096
 
 
-class WorkloadDrawer:
+class RequestDrawer:
     """Each conversation gets a mark as its second token, so that no cache can hold its start."""
 
     def __init__(self, corpus: TokenizedCorpus, on_gpu: bool) -> None:
@@ -36,17 +36,18 @@ class WorkloadDrawer:
     def of(cls, bench: Bench, texts: Corpus) -> Self:
         return cls(tokenize_corpora(bench, texts)[0], bench.on_gpu)
 
-    def session(self, workloads: Sequence[Workload], goes: Mapping[str, int]) -> SessionPlan[Turn]:
+    def session(
+        self, workloads: Sequence[ScenarioWork], goes: Mapping[str, int]
+    ) -> SessionPlan[Turn]:
         drawn = [self.go(each) for each in workloads for _ in range(goes[each.name])]
         random.shuffle(drawn)  # or one scenario would always pay for what the opening left cold
         return SessionPlan(
             opening=[turn for each in workloads for turn in self.opening(each)],
-            rehearsal=[turn for each in workloads for turn in self.go(each)],
             tasks=[turn for turns in drawn for turn in turns],
             noise_seed=new_noise_seed(),
         )
 
-    def go(self, workload: Workload) -> list[Turn]:
+    def go(self, workload: ScenarioWork) -> list[Turn]:
         return [
             Turn(
                 scenario=workload.name,
@@ -57,7 +58,7 @@ class WorkloadDrawer:
             for number, turn in enumerate(workload.turns)
         ]
 
-    def opening(self, workload: Workload) -> list[Turn]:
+    def opening(self, workload: ScenarioWork) -> list[Turn]:
         """Draw a go with the same prompts' lengths, whose last replies are short, and uneven."""
         *earlier, last = self.go(workload)
         prompts = [
@@ -66,7 +67,7 @@ class WorkloadDrawer:
         ]
         return [*earlier, replace(last, prompts=prompts)]
 
-    def _prompt(self, workload: Workload, lengths: Lengths, is_first: bool) -> Prompt:
+    def _prompt(self, workload: ScenarioWork, lengths: Lengths, is_first: bool) -> Prompt:
         with self._drawing:
             tokens = list(self._drawer.prompt_of_length(workload.kind, lengths.prompt, is_first))
             if is_first:

@@ -10,8 +10,8 @@ from statistics import median
 import numpy as np
 
 from mlx_referee.compare import workloads
-from mlx_referee.compare.drawing import WorkloadDrawer
-from mlx_referee.compare.workloads import SidePace, Workload
+from mlx_referee.compare.drawing import RequestDrawer
+from mlx_referee.compare.workloads import ScenarioWork, SidePace
 from mlx_referee.completions import DeclinedError
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.types import Side
@@ -45,7 +45,7 @@ class _SideLook:
     """One side's worker, which is loaded when it is first needed."""
 
     def __init__(
-        self, bench: Bench, driver: TurnDriver, engine: Engine, drawer: Callable[[], WorkloadDrawer]
+        self, bench: Bench, driver: TurnDriver, engine: Engine, drawer: Callable[[], RequestDrawer]
     ) -> None:
         self._bench = bench.quiet()
         self._driver = driver
@@ -122,7 +122,7 @@ class _SideLook:
         self._runtime = None
         self._closer.close()
 
-    def _try(self, workload: Workload) -> TurnResult:
+    def _try(self, workload: ScenarioWork) -> TurnResult:
         return self._run(self._drawer().go(workload))[0]
 
     def _run(self, turns: Sequence[Turn]) -> list[TurnResult]:
@@ -146,7 +146,7 @@ class FirstLook:
         bench: Bench,
         driver: TurnDriver,
         engines: Contenders,
-        drawer: Callable[[], WorkloadDrawer],
+        drawer: Callable[[], RequestDrawer],
     ) -> None:
         self._sides = {
             engine.side: _SideLook(bench, driver, engine, drawer)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from mlx_referee.compare.stopping import LEAST_SESSIONS, StopRule
 
-TIMED_OVER_OVERHEAD = 5
+TIMED_OVER_OVERHEAD = 7
 """Fresh workers differ, so many short sessions are best. But each has to be worth its loading."""
 LEAST_SECONDS = 2.0
-ENOUGH_SESSIONS = 60
+ENOUGH_SESSIONS = 120
 """Time for more than these goes into longer sessions, and so into deeper contexts."""
 MOST_GOES = 64
 

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from mlx_referee.compare import workloads
 from mlx_referee.compare.stopping import StopRule
-from mlx_referee.compare.workloads import DEEP, SidePace, Turns, Workload
+from mlx_referee.compare.workloads import DEEP, ScenarioWork, SidePace, Turns
 from mlx_referee.formats.comparison import Planned
 from mlx_referee.formats.scenarios import KINDS
 from mlx_referee.formats.types import COMPARED_SIDES, Side
@@ -71,7 +71,7 @@ class Work:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conditions:
+class Sizing:
     """What sizes the scenarios."""
 
     paces: Sequence[SidePace]
@@ -85,24 +85,24 @@ class Conditions:
 @dataclass(frozen=True)
 class ComparisonPlan:
     asked: Sequence[Planned]
-    workloads: Sequence[Workload]
+    workloads: Sequence[ScenarioWork]
     """Of those scenarios that are to run."""
 
 
-def make_plan(work: Work, conditions: Conditions) -> ComparisonPlan:
+def make_plan(work: Work, sizing: Sizing) -> ComparisonPlan:
     """Size the scenarios, and say which are skipped."""
-    depth = _deepest(work, conditions)
+    depth = _deepest(work, sizing)
     is_too_slow = depth is None and not work.names_its_scenarios and DEEP not in work.sizes
     shares = work.scenario_count - is_too_slow
-    go_seconds = conditions.session_seconds / shares / _GOES
-    sized = [_sized(kind, go_seconds, depth, conditions) for kind in work.wanted_kinds]
-    sized += [_swept(tokens, go_seconds, conditions) for tokens in sorted(work.sweep)]
+    go_seconds = sizing.session_seconds / shares / _GOES
+    sized = [_sized(kind, go_seconds, depth, sizing) for kind in work.wanted_kinds]
+    sized += [_swept(tokens, go_seconds, sizing) for tokens in sorted(work.sweep)]
 
     asked = []
     to_run = []
     for each in sized:
         workload = replace(each, turns=work.sizes.get(each.name, each.turns))
-        obstacle = _obstacle(workload, conditions)
+        obstacle = _obstacle(workload, sizing)
         if workload.name == DEEP and is_too_slow:
             obstacle = obstacle or _TOO_SLOW
         planned = Planned(
@@ -119,36 +119,36 @@ def make_plan(work: Work, conditions: Conditions) -> ComparisonPlan:
     return ComparisonPlan(asked, to_run)
 
 
-def _deepest(work: Work, conditions: Conditions) -> int | None:
+def _deepest(work: Work, sizing: Sizing) -> int | None:
     """Return the greatest depth whose prompt has been tried, and was quick enough."""
-    allowed = work.seconds_for_depth(conditions.session_seconds)
+    allowed = work.seconds_for_depth(sizing.session_seconds)
     for depth in reversed(workloads.DEPTHS):
         tokens = workloads.deep_prompt_tokens(depth)
-        tried = [pace.prefill_seconds.get(tokens, math.inf) for pace in conditions.paces]
-        if depth <= conditions.context and fmean(tried) <= allowed:
+        tried = [pace.prefill_seconds.get(tokens, math.inf) for pace in sizing.paces]
+        if depth <= sizing.context and fmean(tried) <= allowed:
             return depth
     return None
 
 
-def _sized(name: str, go_seconds: float, depth: int | None, conditions: Conditions) -> Workload:
+def _sized(name: str, go_seconds: float, depth: int | None, sizing: Sizing) -> ScenarioWork:
     if name == DEEP:
-        return workloads.at_depth(depth or workloads.DEPTHS[0], conditions.paces)
+        return workloads.at_depth(depth or workloads.DEPTHS[0], sizing.paces)
     kind = KINDS[KINDS.index(name)]
-    return workloads.largest_within(kind, go_seconds, conditions.paces, conditions.context)
+    return workloads.largest_within(kind, go_seconds, sizing.paces, sizing.context)
 
 
-def _swept(tokens: int, go_seconds: float, conditions: Conditions) -> Workload:
+def _swept(tokens: int, go_seconds: float, sizing: Sizing) -> ScenarioWork:
     """It has the reply of `long`."""
-    long = workloads.largest_within("long", go_seconds, conditions.paces, conditions.context)
+    long = workloads.largest_within("long", go_seconds, sizing.paces, sizing.context)
     reply = long.turns[0][0].reply
     return workloads.one_request(f"prompt-{tokens}", tokens, reply, sweep_tokens=tokens)
 
 
-def _obstacle(workload: Workload, conditions: Conditions) -> str | None:
-    lacking = [side for side, kinds in conditions.lacks.items() if workload.kind in kinds]
+def _obstacle(workload: ScenarioWork, sizing: Sizing) -> str | None:
+    lacking = [side for side, kinds in sizing.lacks.items() if workload.kind in kinds]
     if lacking:
         return f"{' and '.join(COMPARED_SIDES[side] for side in lacking)} cannot do it"
     needed = workload.max_tokens
-    if needed > conditions.context:
-        return f"it needs {needed:,} tokens, and the model holds {conditions.context:,} here"
+    if needed > sizing.context:
+        return f"it needs {needed:,} tokens, and the model holds {sizing.context:,} here"
     return None

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from time import monotonic
 
 from mlx_referee.compare.conclusion import speedup_over
-from mlx_referee.compare.drawing import WorkloadDrawer
+from mlx_referee.compare.drawing import RequestDrawer
 from mlx_referee.compare.first_look import TurnDriver
 from mlx_referee.compare.pacing import Outlook, goes_within
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.timed_text import TimedText
-from mlx_referee.compare.workloads import Workload
+from mlx_referee.compare.workloads import ScenarioWork
 from mlx_referee.formats.comparison import Stop
 from mlx_referee.formats.timings import Session
 from mlx_referee.measure.bench import Bench
@@ -25,7 +25,7 @@ _WIDEST_SHOWN = 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesPlan:
-    workloads: Sequence[Workload]
+    workloads: Sequence[ScenarioWork]
     go_seconds: Mapping[str, float]
     """For each of them, on both sides together."""
     overhead_seconds: float
@@ -37,7 +37,7 @@ class SeriesPlan:
 class SessionSeries:
     """Its `sessions` and `text` are whole at any moment, so an interrupt loses only one session."""
 
-    def __init__(self, work: Work, plan: SeriesPlan, drawer: WorkloadDrawer) -> None:
+    def __init__(self, work: Work, plan: SeriesPlan, drawer: RequestDrawer) -> None:
         self._work = work
         self._plan = plan
         self._drawer = drawer

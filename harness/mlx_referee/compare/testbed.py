@@ -29,6 +29,7 @@ from mlx_referee.storage.bundled import PROMPTS
 from mlx_referee.storage.cache import temporary_folder
 
 CHUNK_TOKENS = 256
+_MOST_PAIRS = 13
 _USUAL_TOKENS = 2304
 """No scenario holds more, unless it is part of a sweep."""
 _SWEEP_OUTPUT_TOKENS = 16
@@ -73,7 +74,10 @@ class ModelBench:
 
     @property
     def _pairs_at_once(self) -> int:
-        return min(self.pairs_that_fit(in_float32=True), usable_cores() // 2)
+        """A GPU's worker often waits, so there may be more of those than cores."""
+        cores = usable_cores()
+        for_the_cores = cores - 1 if self.bench.on_gpu else cores // 2
+        return min(self.pairs_that_fit(in_float32=True), for_the_cores, _MOST_PAIRS)
 
     def pairs_that_fit(self, *, in_float32: bool = False, tokens: int = 0) -> int:
         """Count pairs of workers, for requests of `tokens` or else of the usual length."""

@@ -12,16 +12,16 @@ from msgspec import structs
 from mlx_referee.compare import timed_text, timing_terms
 from mlx_referee.compare.checks import names
 from mlx_referee.compare.checks.verdicts import JudgedCase
-from mlx_referee.compare.drawing import WorkloadDrawer
+from mlx_referee.compare.drawing import RequestDrawer
 from mlx_referee.compare.first_look import FirstLook, Look, TurnDriver
 from mlx_referee.compare.interruption import InterruptedModel
 from mlx_referee.compare.pacing import Outlook
-from mlx_referee.compare.plan import Conditions, Work, make_plan
+from mlx_referee.compare.plan import Sizing, Work, make_plan
 from mlx_referee.compare.session_series import SeriesPlan, SessionSeries
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.timed_text import TimedText
 from mlx_referee.compare.trouble import trouble_of
-from mlx_referee.compare.workloads import Workload
+from mlx_referee.compare.workloads import ScenarioWork
 from mlx_referee.errors import RunError
 from mlx_referee.formats.comparison import OVERALL, Check, ModelRecord
 from mlx_referee.formats.types import SIDES, Side
@@ -66,7 +66,7 @@ class ModelTiming:
             self._bench = replace(model.bench, role="completions")
             self._driver = OwnLoop(vocabulary_of(model.bench))
         self._tokenizing = ThreadPoolExecutor(1)
-        self._drawer = self._tokenizing.submit(WorkloadDrawer.of, model.bench.quiet(), model.texts)
+        self._drawer = self._tokenizing.submit(RequestDrawer.of, model.bench.quiet(), model.texts)
         looking = self._bench.on_all_cores()
         if model.pairs_that_fit():
             looking = looking.for_two_at_once(usable_cores())
@@ -92,13 +92,13 @@ class ModelTiming:
             )
         except (RunError, OSError) as error:
             return structs.replace(record, trouble=trouble_of(error, "run"))
-        conditions = Conditions(
+        sizing = Sizing(
             paces=[look.pace for look in looks.values()],
             lacks={side: {*looks[side].lacks, *crashes_in[side]} for side in SIDES},
             session_seconds=self._session_seconds(_load_seconds(looks)),
             context=context,
         )
-        plan = make_plan(self._work, conditions)
+        plan = make_plan(self._work, sizing)
         if record.timed:
             record = structs.replace(record, scenarios=tuple(plan.asked))
         if self._work.share_an_engine:
@@ -118,7 +118,7 @@ class ModelTiming:
         return structs.replace(record, checks=checks)
 
     def _timed(
-        self, record: ModelRecord, plan: SeriesPlan, to_check: Sequence[Workload]
+        self, record: ModelRecord, plan: SeriesPlan, to_check: Sequence[ScenarioWork]
     ) -> ModelRecord:
         series = SessionSeries(self._work, plan, self._drawer.result())
         try:
@@ -160,7 +160,9 @@ class ModelTiming:
             spare_cores=spare_cores(bench.launcher.cores)[: max(pairs * 3 // 4 - 1, 0)],
         )
 
-    def _series_plan(self, workloads: Sequence[Workload], looks: Mapping[Side, Look]) -> SeriesPlan:
+    def _series_plan(
+        self, workloads: Sequence[ScenarioWork], looks: Mapping[Side, Look]
+    ) -> SeriesPlan:
         """Leave time at the end for the reference to load, and to go through its sample."""
         paces = [look.pace for look in looks.values()]
         go_seconds = {each.name: each.seconds(paces) for each in workloads}
@@ -176,13 +178,13 @@ class ModelTiming:
             settings=settings,
         )
 
-    def _has_a_yardstick(self, judged: Sequence[JudgedCase], workload: Workload) -> bool:
+    def _has_a_yardstick(self, judged: Sequence[JudgedCase], workload: ScenarioWork) -> bool:
         also_needs = [names.OWN_TYPE] if self._bench.on_gpu else []
         if self._engines.are_shipped:
             also_needs.append(names.SAMPLER)
         return timing_terms.base_is_a_yardstick(judged, workload.kind, also_needs)
 
-    def _generate_untimed(self, workloads: Sequence[Workload]) -> TimedText:
+    def _generate_untimed(self, workloads: Sequence[ScenarioWork]) -> TimedText:
         text = TimedText()
         if not workloads:
             return text
@@ -200,7 +202,7 @@ class ModelTiming:
         return text
 
     def _checks(
-        self, text: TimedText, done: Sequence[Workload], to_check: Sequence[Workload]
+        self, text: TimedText, done: Sequence[ScenarioWork], to_check: Sequence[ScenarioWork]
     ) -> tuple[Check, ...]:
         scenarios = [each.name for each in to_check]
         unchecked = [each.name for each in done if each not in to_check]

@@ -45,7 +45,7 @@ class SidePace:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Workload:
+class ScenarioWork:
     """One go at a scenario."""
 
     name: str
@@ -140,14 +140,14 @@ _TURNS_AT: dict[ScenarioKind, Callable[[float], Turns]] = {
 }
 
 
-def at_scale(kind: ScenarioKind, scale: float) -> Workload:
+def at_scale(kind: ScenarioKind, scale: float) -> ScenarioWork:
     """A scale of 1 gives its full size, and 0 its least."""
-    return Workload(name=kind, kind=kind, turns=_TURNS_AT[kind](scale))
+    return ScenarioWork(name=kind, kind=kind, turns=_TURNS_AT[kind](scale))
 
 
 def largest_within(
     kind: ScenarioKind, seconds: float, paces: Sequence[SidePace], context: int
-) -> Workload:
+) -> ScenarioWork:
     """Give the least size if no other fits."""
     for scale in _SCALES:
         workload = at_scale(kind, scale)
@@ -156,16 +156,18 @@ def largest_within(
     return at_scale(kind, 0)
 
 
-def one_request(name: str, prompt: int, reply: int, sweep_tokens: int | None = None) -> Workload:
+def one_request(
+    name: str, prompt: int, reply: int, sweep_tokens: int | None = None
+) -> ScenarioWork:
     turns = ((Lengths(prompt=prompt, reply=reply),),)
-    return Workload(name=name, kind="long", turns=turns, sweep_tokens=sweep_tokens)
+    return ScenarioWork(name=name, kind="long", turns=turns, sweep_tokens=sweep_tokens)
 
 
 def deep_prompt_tokens(depth: int) -> int:
     return depth - _DEEP_ROOM
 
 
-def at_depth(depth: int, paces: Sequence[SidePace]) -> Workload:
+def at_depth(depth: int, paces: Sequence[SidePace]) -> ScenarioWork:
     """Its reply is to take as long as its prompt, so that a loss in either shows."""
     prompt = deep_prompt_tokens(depth)
     prefill = sum(pace.prefill(prompt) for pace in paces)

@@ -1,8 +1,9 @@
 """Stores compiled kernels in zip files, whose checksums show any damage."""
 
 import io
+import math
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from mlx_referee.storage.trees import TreeError, digest_of, list_files
 KernelFolders = Mapping[str, Path]
 """Where a worker keeps what it compiles, by names that are the same for every worker."""
 
+CUDA = "cuda"
+_MOST_CUDA_FILE_BYTES = 2e6
 _MOST_CACHE_BYTES = 2e9
 _Files = dict[str, bytes]
 
@@ -28,7 +31,7 @@ def unpack(archives: Sequence[Path], folders: KernelFolders, most_bytes: float) 
     """Write out as many of the archives as fit. Where two have a file, the first one's stands."""
     files: _Files = {}
     for archive in dict.fromkeys(archives):
-        with_more = _read(archive) | files
+        with_more = files | _read(archive, but=files)
         if _size(with_more) <= most_bytes:
             files = with_more
     for name, content in files.items():
@@ -56,18 +59,27 @@ def _files_in(folders: KernelFolders, most_bytes: float) -> _Files:
     """Pass over a folder that is too large, or has anything but ordinary files."""
     files: _Files = {}
     for name, folder in folders.items():
-        if folder.is_dir() and not folder.is_symlink():
-            with suppress(TreeError, OSError):
-                names = list_files(folder, most_bytes - _size(files))
-                files |= {f"{name}/{each}": (folder / each).read_bytes() for each in names}
+        if folder.is_symlink() or not folder.is_dir():
+            continue
+        with suppress(TreeError, OSError):
+            sizes = {each: (folder / each).stat().st_size for each in list_files(folder, math.inf)}
+            if name == CUDA:
+                sizes = _without_second_copies(sizes)
+            if _size(files) + sum(sizes.values()) <= most_bytes:
+                files |= {f"{name}/{each}": (folder / each).read_bytes() for each in sizes}
     return {name: content for name, content in files.items() if name.isprintable()}
 
 
-def _read(archive: Path) -> _Files:
+def _without_second_copies(sizes: Mapping[str, int]) -> dict[str, int]:
+    """Leave out large files. CUDA stores each of MLX's kernels again, with all its headers."""
+    return {name: size for name, size in sizes.items() if size <= _MOST_CUDA_FILE_BYTES}
+
+
+def _read(archive: Path, but: Container[str] = ()) -> _Files:
     """One that is missing or damaged has no files."""
     try:
         with zipfile.ZipFile(archive) as opened:
-            return {name: opened.read(name) for name in opened.namelist()}
+            return {name: opened.read(name) for name in opened.namelist() if name not in but}
     except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile):
         return {}
 

@@ -42,6 +42,7 @@ class CheckSubject:
     folder: Path | None
     """None for the user's own model, which each engine has as its weights."""
     float32: bool = True
+    is_quantised: bool = False
 
     @property
     def name(self) -> str:

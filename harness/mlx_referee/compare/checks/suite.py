@@ -144,7 +144,7 @@ class ModelChecks:
         miniature = self._model.miniature
         if not (miniature and miniature.quantised and self._is_asked(*names.ESSENTIAL)):
             return []
-        subject = CheckSubject("a 4-bit miniature", miniature.quantised)
+        subject = CheckSubject("a 4-bit miniature", miniature.quantised, is_quantised=True)
         cases = self._cases_on(subject, self._loader.try_too(subject))
         return budget.first_of_each(names.ESSENTIAL, cases)
 

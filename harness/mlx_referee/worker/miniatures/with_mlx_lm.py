@@ -33,6 +33,7 @@ _FOR_TRANSFORMERS = "config.0.json"
 
 
 def write(config: Config, facts: ArchitectureFacts, out: Path, seed: int) -> None:
+    mx.set_default_device(mx.Device(mx.cpu))  # a GPU would take far longer to compile its kernels
     model = _built(config)
     keys = config_keys(config["model_type"], config)
     probed = with_vocabulary(config, keys, max(PROBED_LOGITS, facts.least_vocabulary))
