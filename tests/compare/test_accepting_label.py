@@ -196,7 +196,7 @@ def test_of_two_records_of_one_miniature_the_worse_stands(scene, verdicts):
     scene.github.add_label(7, LABEL, at(2))
     parts = [comparison_of(record(verdict, model="mini:llama")) for verdict in verdicts]
     assert scene.compare(1, *parts) == "failure"
-    assert scene.body.count("#### `mini:llama`") == 1
+    assert scene.body.count(": `mini:llama`\n") == 1
 
 
 def test_sixteen_named_models_fit_beside_those_that_changed(scene):
