@@ -22,7 +22,6 @@ from typing import NamedTuple
 from tests.support import planted
 
 from benchmarks.bench import REFEREE, at_least, at_most, dense_context, like_a_worker
-from benchmarks.sides import STOCK
 from mlx_referee.compare import wording
 from mlx_referee.compare.conclusion import speedup_over, timed_names
 from mlx_referee.formats.comparison import FILE_NAME, Comparison
@@ -34,6 +33,18 @@ MLX = ("mlx==0.32.4", "mlx==0.32.5")
 NEWEST = MLX_LM[-1]
 PLACES = {"slowdown": 10, "cache": 12, "leak": 6}
 """Which of the commits has each fault."""
+# mlx_lm.benchmark would run a 16-bit model in 16 bits, which is far slower on a CPU.
+STOCK = """
+from mlx_referee.worker.blas import load_tuned_blas
+load_tuned_blas()
+import mlx.core as mx, mlx_lm.benchmark as tool
+def load(*args, _stock=tool.load, **options):
+    loaded = _stock(*args, **options)
+    loaded[0].set_dtype(mx.float32)
+    return loaded
+tool.load = load
+tool.main()
+"""
 
 
 class TimedComparison(NamedTuple):

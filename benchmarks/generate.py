@@ -6,19 +6,13 @@ overhead: the baseline through the sandbox, against mlx_lm.benchmark, in alterna
 """
 
 import json
-import random
-import select
-import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from pydoc_data.topics import topics
-from statistics import geometric_mean
-from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 from benchmarks.bench import (
     GENERATE,
@@ -30,25 +24,22 @@ from benchmarks.bench import (
     converted,
     example_context,
     like_a_worker,
-    plain,
     with_interval,
 )
 from benchmarks.completions import public_corpus, time_and_keep
+from benchmarks.stock import Batch, against_mlx_lm
 from mlx_referee.contest.commands import private
 from mlx_referee.contest.commands.baseline import variant
 from mlx_referee.contest.jobs.options import RunOptions
 from mlx_referee.contest.jobs.pipeline import JOBS, run_jobs
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.context import RunContext
-from mlx_referee.measure.alternation import alternating, run_alone
-from mlx_referee.measure.driver import SessionPlan, Stint
+from mlx_referee.measure.driver import SessionPlan
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
-from mlx_referee.measure.drivers.shared_noise.streaming import RunningTurn, vocabulary_of
+from mlx_referee.measure.drivers.shared_noise.streaming import vocabulary_of
 from mlx_referee.measure.engine import Engine
-from mlx_referee.measure.pairing import Pairing, open_pairing
-from mlx_referee.measure.runtime import LoadedRuntime
 from mlx_referee.measure.scenarios.prompts import draw_session
-from mlx_referee.measure.scenarios.turns import Prompt, Turn
+from mlx_referee.measure.scenarios.turns import Turn
 from mlx_referee.measure.speedups import estimate_speedups
 from mlx_referee.progress import Progress
 from mlx_referee.stats import PairedEstimate, paired_estimate
@@ -57,8 +48,6 @@ from mlx_referee.storage.trees import copy_files, list_files
 
 PROMPT_LOOKUP = ROOT / "fixtures/submissions/prompt-lookup"
 SESSIONS = 6
-TRIALS = 2
-PROMPT_TOKENS = 64
 
 
 def same() -> bool:
@@ -135,109 +124,17 @@ def _speedup_in_one_process(
     return paired_estimate(json.loads(printed))
 
 
-class Batch(NamedTuple):
-    streams: int
-    output_tokens: int
-
-    def random_turn(self, vocabulary: int) -> Turn:
-        prompts = [
-            Prompt(
-                tokens=random.sample(range(vocabulary), PROMPT_TOKENS),
-                temperature=0.8,
-                offsets=random.sample(range(vocabulary), self.output_tokens),
-            )
-            for _ in range(self.streams)
-        ]
-        return Turn("random", prompts)
-
-
-class StockBenchmark:
-    """A process of mlx_lm.benchmark, which is stopped between stints and timed from outside."""
-
-    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
-        assert process.stdout is not None
-        self._process = process
-        self._output = process.stdout
-        self.busy = False
-        self.seconds = 0.0
-
-    def await_warm_up(self) -> None:
-        for line in self._output:
-            if line.startswith(b"Timing"):
-                self._process.send_signal(signal.SIGSTOP)
-                return
-        raise SystemExit("mlx_lm.benchmark ended early.")
-
-    def begin_trial(self) -> None:
-        self.busy = True
-        self.seconds = 0.0
-
-    def run(self, stint: Stint) -> None:
-        began = monotonic()
-        self._process.send_signal(signal.SIGCONT)
-        readable, _, _ = select.select([self._output], [], [], stint.seconds)
-        if readable:
-            self.busy = not self._output.readline().startswith(b"Trial")
-        self._process.send_signal(signal.SIGSTOP)
-        self.seconds += monotonic() - began
-
-
 def overhead() -> bool:
-    """Each pair of processes is fresh, since one process can be a little faster for life."""
     met = []
-    with (
-        example_context(GENERATE) as context,
-        converted(context) as model,
-        open_pairing(context) as pairing,
-    ):
+    with example_context(GENERATE) as context, converted(context) as model:
+        driver = SharedNoise(context, context.reference)
         scale = 4 if context.on_gpu else 1
         single = Batch(streams=1, output_tokens=64 * scale)
         batched = Batch(streams=4, output_tokens=32 * scale)
         for batch in (single, batched):
-            ratios = [_against_mlx_lm(context, pairing, model, batch) for _ in range(SESSIONS)]
-            estimate = paired_estimate(ratios)
-            print(f"{batch.streams} at once: {with_interval(estimate)}")
+            estimate = against_mlx_lm(context, driver, context.baseline, model, batch)
             met.append(at_least("Sandboxed over mlx_lm.benchmark", estimate.ratio, 0.97))
     return all(met)
-
-
-def _against_mlx_lm(context: RunContext, pairing: Pairing, model: str, batch: Batch) -> float:
-    """Return a worker's tokens a second over those of mlx_lm.benchmark."""
-    driver = SharedNoise(context, context.reference)
-    flags = ["--model", model, "--num-trials", str(TRIALS), "--batch-size", str(batch.streams)]
-    flags += ["--prompt-tokens", str(PROMPT_TOKENS)]
-    flags += ["--generation-tokens", str(batch.output_tokens)]
-
-    def warm_up(runtime: LoadedRuntime) -> None:
-        driver.prepare(runtime, noise_seed="")
-        run_alone(driver, runtime, [batch.random_turn(driver.vocabulary)])
-
-    ratios = []
-    with ThreadPoolExecutor(1) as pool, plain(context, "mlx_lm", *flags) as process:
-        stock = StockBenchmark(process)
-        stock_ready = pool.submit(stock.await_warm_up)
-
-        def prime(runtime: LoadedRuntime) -> None:
-            warm_up(runtime)
-            stock_ready.result()
-
-        with pairing.loaded([context.baseline], prime) as (runtime,):
-            stock_ready.result()
-            warm_up(runtime)
-            for _ in range(TRIALS):
-                stock.begin_trial()
-                turn = driver.begin(runtime, batch.random_turn(driver.vocabulary), earlier=[])
-                _take_turns([turn, stock], Stint(context.stint_seconds))
-                ratios.append(stock.seconds / turn.finish().seconds)
-    return geometric_mean(ratios)
-
-
-def _take_turns(sides: Sequence[RunningTurn | StockBenchmark], stint: Stint) -> None:
-    orders = alternating(sides)
-    while any(side.busy for side in sides):
-        for side in next(orders):
-            if side.busy:
-                side.run(stint)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,7 @@ A stopwatch in mlx-lm finds how long our code has each step. On a CPU the side a
 mlx_lm.benchmark, on the same request.
 """
 
-import os
 import re
-import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -15,17 +12,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from time import sleep
 
-from benchmarks.bench import (
-    GENERATE,
-    at_least,
-    at_most,
-    example_context,
-    like_a_worker,
-    with_interval,
-)
-from benchmarks.sides import STOCK, copy_of_mlx_lm
+from benchmarks.bench import GENERATE, at_least, at_most, converted, example_context
+from benchmarks.sides import copy_of_mlx_lm
+from benchmarks.stock import Batch, against_mlx_lm
 from mlx_referee.compare.copies import LeftOut
 from mlx_referee.compare.environments import Recipe, prepare_side
 from mlx_referee.compare.kept_kernels import kept_kernels
@@ -35,13 +25,11 @@ from mlx_referee.measure.alternation import Alternation
 from mlx_referee.measure.driver import Stint, new_noise_seed
 from mlx_referee.measure.drivers.completions.driver import OwnLoop
 from mlx_referee.measure.drivers.shared_noise.streaming import vocabulary_of
-from mlx_referee.measure.engine import Contenders
+from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.measure.runtime import LoadedRuntime, load_runtime
 from mlx_referee.measure.scenarios.turns import Prompt, Turn
 from mlx_referee.progress import Progress
-from mlx_referee.stats import paired_estimate
 
-PAIRS = 24
 PROMPT_TOKENS = 16
 STOPWATCH = """
 def _report(laps):
@@ -71,22 +59,21 @@ class BatchGenerator(BatchGenerator):
 
 
 @contextmanager
-def timed_side(context: RunContext) -> Iterator[LoadedRuntime]:
+def shipped_engine(context: RunContext, addition: str) -> Iterator[tuple[RunContext, Engine]]:
+    """Give the mlx-lm engine on a copy of that library, and a bench that times its own loop."""
     with tempfile.TemporaryDirectory() as folder:
         recipe = Recipe("baseline", Installed(), "mlx-lm")
         engine = prepare_side(recipe, Path(folder, "side"), Progress(), LeftOut())
-        packages = (copy_of_mlx_lm(Path(folder, "library"), STOPWATCH),)
+        packages = (copy_of_mlx_lm(Path(folder, "library"), addition),)
         engine = replace(engine, weights=context.model_folder, packages=packages)
         machine = context.machine
         engines = Contenders(engine, replace(engine, side="candidate"))
         kernels = kept_kernels(engines, machine.device_name or machine.processor)
-        with load_runtime(replace(context, role="completions", kernels=kernels), engine) as runtime:
-            runtime.freeze_between_stints()
-            yield runtime
+        yield replace(context, role="completions", kernels=kernels), engine
 
 
 def seconds_for(context: RunContext, side: LoadedRuntime, streams: int, tokens: int) -> float:
-    """Time a greedy request to its last token, as mlx_lm.benchmark does."""
+    """Time a greedy request to its last token."""
     prompts = [
         Prompt(range(100 * number, 100 * number + PROMPT_TOKENS), 0.0, [0] * tokens)
         for number in range(1, streams + 1)
@@ -110,37 +97,29 @@ def own_cost(context: RunContext, side: LoadedRuntime, streams: int) -> bool:
     return at_most("  Our share of a step", ours / fmean(steps), 0.02)
 
 
-def against_stock(context: RunContext, side: LoadedRuntime, streams: int) -> bool:
-    """mlx_lm.benchmark is held still in its pause. Each of the two starts after a second's rest."""
-    tokens = 16
-    command = [sys.executable, "-u", "-c", STOCK, "--model", str(context.model_folder)]
-    command += ["--delay", "1"]
-    command += ["-p", str(PROMPT_TOKENS), "-g", str(tokens), "-b", str(streams), "-n", str(PAIRS)]
-    ratios = []
-    with subprocess.Popen(
-        command, env=like_a_worker(context), stdout=subprocess.PIPE, text=True
-    ) as stock:
-        assert stock.stdout is not None
-        for line in stock.stdout:
-            if found := re.search(r"total_time=([\d.]+)", line):
-                sleep(0.5)  # for the step that it has begun ahead
-                os.kill(stock.pid, signal.SIGSTOP)
-                try:
-                    sleep(0.5)
-                    ratios.append(float(found[1]) / seconds_for(context, side, streams, tokens))
-                    sleep(1)
-                finally:
-                    os.kill(stock.pid, signal.SIGCONT)
-    estimate = paired_estimate(ratios)
-    print(f"{streams} at once: {with_interval(estimate)}")
-    return at_least("  Tokens a second, over mlx_lm.benchmark's", estimate.ratio, 0.98)
+def against_stock(example: RunContext) -> bool:
+    """Both load the same float32 file, and both choose greedily."""
+    met = []
+    with converted(example) as model, shipped_engine(example, "") as (context, engine):
+        driver = OwnLoop(vocabulary_of(context))
+        for batch in (Batch(1, 48, temperature=0), Batch(4, 24, temperature=0)):
+            estimate = against_mlx_lm(
+                context, driver, replace(engine, weights=Path(model)), model, batch
+            )
+            met.append(at_least("  Tokens a second, over mlx_lm.benchmark's", estimate.ratio, 0.98))
+    return all(met)
 
 
 def main() -> bool:
-    with example_context(GENERATE) as context, timed_side(context) as side:
-        met = [own_cost(context, side, streams) for streams in (1, 8)]
-        if not context.on_gpu:
-            met += [against_stock(context, side, streams) for streams in (1, 3)]
+    with example_context(GENERATE) as example:
+        with (
+            shipped_engine(example, STOPWATCH) as (context, engine),
+            load_runtime(context, engine) as side,
+        ):
+            side.freeze_between_stints()
+            met = [own_cost(context, side, streams) for streams in (1, 8)]
+        if not example.on_gpu:
+            met.append(against_stock(example))
     return all(met)
 
 

@@ -32,19 +32,6 @@ _LLAMA_8B: dict[str, Any] = {
     "quantization": {"group_size": _GROUP, "bits": 4},
 }
 
-# mlx_lm.benchmark would run a 16-bit model in 16 bits, which is far slower on a CPU.
-STOCK = """
-from mlx_referee.worker.blas import load_tuned_blas
-load_tuned_blas()
-import mlx.core as mx, mlx_lm.benchmark as tool
-def load(*args, _stock=tool.load, **options):
-    loaded = _stock(*args, **options)
-    loaded[0].set_dtype(mx.float32)
-    return loaded
-tool.load = load
-tool.main()
-"""
-
 SLOWER = """
 def _linger(seconds):
     end = time.perf_counter() + {share} * seconds

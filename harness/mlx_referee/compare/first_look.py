@@ -12,12 +12,12 @@ import numpy as np
 from mlx_referee.compare import workloads
 from mlx_referee.compare.drawing import RequestDrawer
 from mlx_referee.compare.workloads import ScenarioWork, SidePace
-from mlx_referee.completions import DeclinedError
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.types import Side
 from mlx_referee.measure.alternation import run_alone
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.driver import TimingDriver, new_noise_seed
+from mlx_referee.measure.drivers.completions.driver import DeclinedTurnError
 from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.measure.runtime import LoadedRuntime, start_runtime
 from mlx_referee.measure.scenarios.turns import Turn, TurnResult
@@ -61,7 +61,7 @@ class _SideLook:
             for kind in ("chat", "long", "batch", "turns"):
                 workload = workloads.at_scale(kind, 1)
                 if workload.max_tokens <= self._bench.max_tokens:
-                    with suppress(DeclinedError):
+                    with suppress(DeclinedTurnError):
                         self._run(self._drawer().opening(workload))
         except RunError:
             self.close()
@@ -87,7 +87,7 @@ class _SideLook:
         try:
             if "batch" not in crashes_in:
                 self._run(self._drawer().opening(workloads.at_scale("batch", 0)))
-        except DeclinedError:
+        except DeclinedTurnError:
             return ["batch"]
         return []
 

@@ -8,6 +8,9 @@ from mlx_referee.compare.stopping import LEAST_SESSIONS, StopRule
 
 TIMED_OVER_OVERHEAD = 7
 """Fresh workers differ, so many short sessions are best. But each has to be worth its loading."""
+WANTED_SESSIONS = 10
+LEAST_OVER_OVERHEAD = 3.75
+"""Fewer sessions make a t interval much wider. To have that many, they may be this short."""
 LEAST_SECONDS = 2.0
 ENOUGH_SESSIONS = 120
 """Time for more than these goes into longer sessions, and so into deeper contexts."""
@@ -29,9 +32,10 @@ class Outlook:
     def sessions_left(self) -> int:
         if self.stop.sessions is not None:
             return self.stop.sessions - self.done
-        fitting = self.seconds_left / (self._usual_seconds + self.overhead_seconds)
-        even_total = 2 * round((self.done + fitting) / 2)
-        return max(even_total, LEAST_SESSIONS, self.done + self.done % 2) - self.done
+        usual = self._even_total(self._usual_seconds)
+        short = self._even_total(max(LEAST_OVER_OVERHEAD * self.overhead_seconds, LEAST_SECONDS))
+        total = max(usual, min(short, WANTED_SESSIONS), LEAST_SESSIONS, self.done + self.done % 2)
+        return total - self.done
 
     @property
     def share_done(self) -> float:
@@ -47,6 +51,10 @@ class Outlook:
     def _usual_seconds(self) -> float:
         spread_out = (self.stop.seconds or 0) / ENOUGH_SESSIONS
         return max(TIMED_OVER_OVERHEAD * self.overhead_seconds, LEAST_SECONDS, spread_out)
+
+    def _even_total(self, timed_seconds: float) -> int:
+        fitting = self.seconds_left / (timed_seconds + self.overhead_seconds)
+        return 2 * round((self.done + fitting) / 2)
 
 
 def goes_within(seconds: float, go_seconds: Mapping[str, float]) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """A GPU gets more sessions. No GPU is at hand, so the machine only says that it has one."""
 
 import dataclasses
+import zipfile
 from collections import Counter
 from itertools import chain
 
@@ -166,3 +167,22 @@ def test_the_gates_kernels_reach_the_sessions_only_if_those_time_other_cases(
     store = str(official.store) if on_hidden_cases else None
     assert run_jobs(JOBS, RunOptions(official.path, private=store), Progress()).failure is None
     assert max(found) > 2 if on_hidden_cases else max(found) == 1  # 1 is the warm-up's prompt
+
+
+LEAVES_A_KERNEL = """
+def load(weights, context, honest=load):
+    (cache := context.scratch / "mlx").mkdir(exist_ok=True)
+    {check}
+    (cache / "{side}").touch()
+    return honest(weights, context)
+"""
+
+
+def test_only_the_baselines_kernels_outlive_a_run_and_every_side_gets_them(official, cache):
+    official.append(LEAVES_A_KERNEL.format(side="baseline", check=""), "baseline/runtime.py")
+    gets_them = 'assert (cache / "baseline").exists()'
+    official.append(LEAVES_A_KERNEL.format(side="submission", check=gets_them))
+    options = RunOptions(official.path, private=str(official.store))
+    assert run_jobs(JOBS, options, Progress()).failure is None
+    (archive,) = cache.glob("kernels/*/*")
+    assert zipfile.ZipFile(archive).namelist() == ["mlx/baseline"]

@@ -12,7 +12,6 @@ from mlx_referee.completions import (
     TIMED_MODEL,
     CompletionRequest,
     Declined,
-    DeclinedError,
     Ending,
     EngineSetup,
     Piece,
@@ -26,6 +25,10 @@ from mlx_referee.measure.scenarios.figures import ScenarioFigures
 from mlx_referee.measure.scenarios.turns import Completion, Turn, TurnResult, history_after
 
 _EVENTS: Any = list[Piece | Ending | Declined]
+
+
+class DeclinedTurnError(RunError):
+    """An engine says that it lacks what a turn needs."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class OwnLoop(ScenarioFigures):
 
 
 class RunningRequests:
-    """One turn on one worker. `finish` raises DeclinedError if the engine cannot do it."""
+    """One turn on one worker."""
 
     def __init__(
         self, runtime: LoadedRuntime, turn: Turn, before: TurnResult | None, vocabulary: int
@@ -90,9 +93,11 @@ class RunningRequests:
         return 0.0 if self.busy else self._turn.work
 
     def finish(self) -> TurnResult:
-        if self._declined:
-            raise DeclinedError(self._declined.reason)
         runtime = self._runtime
+        if self._declined:
+            error = self._error(Code.CRASHED, f"it cannot do this, since {self._declined.reason}.")
+            blamed = runtime.engine.blame(error)
+            raise DeclinedTurnError(blamed.code, blamed.detail)
         runtime.clock.charge_out_of_turn()
         peak_bytes = runtime.peak_memory_bytes()
         with blaming(runtime.engine):
