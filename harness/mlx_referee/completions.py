@@ -107,6 +107,8 @@ class EngineSetup(Settings, frozen=True, kw_only=True):
     drafter_noise: float = 0.0
     embeds_prompt: bool = False
     """Whether the model gets the prompt's embeddings in place of its tokens."""
+    is_timed: bool = False
+    """Whether each token has to be sent as soon as it is chosen. Its text is then not needed."""
 
 
 class Piece(Struct, frozen=True, tag=True, array_like=True):

@@ -7,7 +7,7 @@ import pytest
 from mlx_referee.compare.pacing import Outlook, goes_within
 from mlx_referee.compare.plan import Sizing, Work, make_plan
 from mlx_referee.compare.stopping import StopRule
-from mlx_referee.compare.workloads import DEPTHS, SidePace, deep_prompt_tokens
+from mlx_referee.compare.workloads import DEPTHS, SidePace, deep_prompt_tokens, paces_to_size_by
 
 DEFAULT = StopRule(precision=0.01, seconds=300)
 
@@ -49,6 +49,14 @@ def test_a_slower_model_gets_fewer_tokens_and_still_fits_its_session(rates):
 def test_deep_goes_as_far_as_the_time_and_the_context_allow(rate, seconds, context, depth):
     deep = by_name(plan(pace(rate, 100), seconds=seconds, context=context))["deep"]
     assert depth - 256 < deep.turns[0][0].prompt < deep.max_tokens <= depth
+
+
+@pytest.mark.parametrize("stops_at", [256, 2048])
+def test_a_side_that_is_slow_only_on_long_prompts_does_not_shrink_them(stops_at):
+    quick = pace(50_000, 100)
+    slow = SidePace({48: quick.prefill(48), stops_at: 6.0}, quick.step_seconds)
+    assert paces_to_size_by([quick, slow]) == paces_to_size_by([slow, quick]) == [quick, quick]
+    assert paces_to_size_by([quick, pace(5000, 10)])[1].prefill(2048) == pytest.approx(2048 / 5000)
 
 
 def test_deep_is_skipped_with_its_reason_unless_it_is_named():

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -104,6 +105,13 @@ def test_even_with_no_time_left_there_are_six_sessions(command, tmp_path, precis
     assert "1 done" in result.stderr
 
 
+def test_a_prompt_that_base_crashes_on_costs_only_the_length(command, tmp_path):
+    crashes = "logits = lambda tokens, sound=logits: sound(tokens) if len(tokens) < 200 else 1 / 0"
+    write_library(tmp_path / "base", crashes)
+    referee(*command, "--quick", "--sessions=2", "--check=decode", cwd=tmp_path, expect=0)
+    assert len(report(tmp_path)["models"][0]["sessions"]) == 2
+
+
 SLOW_START = """
 import time
 time.sleep(0.4)
@@ -122,7 +130,7 @@ def test_one_off_costs_are_rows_of_their_own(command, tmp_path):
     comparison = report(tmp_path)
     costs = {cost["name"]: cost["head"] for cost in comparison["costs"]}
     assert costs["loading"] >= 0.4
-    assert costs["first request"] >= 0.2
+    assert costs["new lengths"] >= costs["first request"] >= 0.2
     assert comparison["costs"][-1]["name"] == "peak memory"
 
 
@@ -152,6 +160,7 @@ def load(weights, context, sound=load):
         assert not (weights / "vocab.txt").exists(), "it compiles again"
         kernel.parent.mkdir()
         kernel.write_text(bigram.__version__)
+    assert kernel.read_text(), "Could not load C++ shared library: file too short"
     assert kernel.read_text() == bigram.__version__, "it has another version's kernel"
     return sound(weights, context)
 """
@@ -166,6 +175,10 @@ def test_kernels_are_kept_between_runs_by_the_code_that_made_them(command, tmp_p
         flags = ("--model", model, "--quick", "--sessions=2")
         return referee(*command, *flags, cwd=tmp_path, expect=expect).stdout
 
+    run(expect=0)
+    for archive in cache.glob("kernels/*/*"):
+        with zipfile.ZipFile(archive, "w") as half_written:
+            half_written.writestr("mlx/kernel", "")
     run(expect=0)
     (model / "vocab.txt").write_text("It tells the engine that it must not compile.")
     run(expect=0)

@@ -71,6 +71,7 @@ def _show_section(terminal: Terminal, section: wording.Section) -> None:
             terminal.say(section.stop)
         _show_facts(terminal, section.skipped_scenarios)
         _show_table(terminal, wording.FIGURE_COLUMNS, section.figure_rows)
+        _show_facts(terminal, section.shapes)
     if section.cost_rows:
         _show_heading(terminal, "Costs")
         _show_table(terminal, wording.COST_COLUMNS, section.cost_rows)

@@ -1,4 +1,4 @@
-"""Loading, the first request and peak memory, as rows and for the headline. Pure."""
+"""Loading, first requests and peak memory, as rows and for the headline. Pure."""
 
 from typing import NamedTuple
 
@@ -8,10 +8,16 @@ from mlx_referee.compare.row_names import with_model
 from mlx_referee.compare.speed_wording import TOO_FEW_SESSIONS
 from mlx_referee.formats.comparison import Comparison, Cost, CostName
 
-_UNITS: dict[CostName, str] = {"loading": "s", "first request": "s", "peak memory": "GB"}
+_UNITS: dict[CostName, str] = {
+    "loading": "s",
+    "first request": "s",
+    "new lengths": "s",
+    "peak memory": "GB",
+}
 _IN_A_SENTENCE: dict[CostName, str] = {
     "loading": "loading",
     "first request": "the first request",
+    "new lengths": "requests of a new length",
     "peak memory": "peak memory",
 }
 

@@ -1,4 +1,4 @@
-"""What each side pays apart from its steady speed: loading, the first request and memory. Pure."""
+"""What each side pays apart from its steady speed: loading, first requests and memory. Pure."""
 
 from collections.abc import Callable, Sequence
 from statistics import geometric_mean
@@ -30,6 +30,13 @@ def _first_request(session: Session) -> _Paid:
     return _Paid(first.baseline_seconds, first.candidate_seconds) if first else _Paid(None, None)
 
 
+def _new_lengths(session: Session) -> _Paid:
+    """Take all of a worker's opening, in which it first meets each scenario's lengths."""
+    if session.first_requests is None:
+        return _Paid(None, None)
+    return _Paid(session.baseline.warm_up_seconds, session.candidate.warm_up_seconds)
+
+
 def _peak_memory(session: Session) -> _Paid:
     return _Paid(session.baseline.peak_ram_gb, session.candidate.peak_ram_gb)
 
@@ -37,6 +44,7 @@ def _peak_memory(session: Session) -> _Paid:
 _COSTS: dict[CostName, Callable[[Session], _Paid]] = {
     "loading": _loading,
     "first request": _first_request,
+    "new lengths": _new_lengths,
     "peak memory": _peak_memory,
 }
 

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, islice
 from threading import Lock
 from typing import Self
 
@@ -66,6 +66,15 @@ class RequestDrawer:
             for stream, prompt in enumerate(last.prompts)
         ]
         return [*earlier, replace(last, prompts=prompts)]
+
+    def passage(self, length: int) -> Sequence[int]:
+        with self._drawing:
+            return self._drawer.prompt_of_length("long", length, first=True)
+
+    def unrelated_tokens(self, count: int) -> list[int]:
+        """Return tokens of the texts, in an order that no text has."""
+        with self._drawing:
+            return random.sample(list(islice(self._marks, count)), count)
 
     def _prompt(self, workload: ScenarioWork, lengths: Lengths, is_first: bool) -> Prompt:
         with self._drawing:

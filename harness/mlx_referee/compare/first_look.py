@@ -6,22 +6,26 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from statistics import median
+from typing import TypeVar
 
 import numpy as np
 
 from mlx_referee.compare import workloads
 from mlx_referee.compare.drawing import RequestDrawer
 from mlx_referee.compare.workloads import ScenarioWork, SidePace
-from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.completions import TIMED_MODEL, CompletionRequest, DeclinedError, EngineSetup
+from mlx_referee.errors import Code, Exit, RunError, UsageError
 from mlx_referee.formats.types import Side
 from mlx_referee.measure.alternation import run_alone
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.driver import TimingDriver, new_noise_seed
+from mlx_referee.measure.drivers.completions.client import CompletionsClient, Reply
 from mlx_referee.measure.drivers.completions.driver import DeclinedTurnError
-from mlx_referee.measure.engine import Contenders, Engine
+from mlx_referee.measure.engine import Contenders, Engine, blaming
 from mlx_referee.measure.runtime import LoadedRuntime, start_runtime
 from mlx_referee.measure.scenarios.turns import Turn, TurnResult
 
+T = TypeVar("T")
 TurnDriver = TimingDriver[Turn, TurnResult]
 SecondsForDepth = Callable[[float], float]
 """From the seconds that a worker takes to load, to those that the prompt of `deep` may take."""
@@ -39,6 +43,18 @@ class Look:
     lacks: Sequence[str]
     pace: SidePace
     load_seconds: float
+    context: int
+    """The most tokens that it can take. That is fewer than was asked if a longer prompt crashed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trials:
+    """What a look may ask of the sides."""
+
+    crashes_in: Mapping[Side, Collection[str]]
+    has_a_batch: bool
+    context: int
+    depth: SecondsForDepth
 
 
 class _SideLook:
@@ -66,42 +82,61 @@ class _SideLook:
         except RunError:
             self.close()
 
-    def take(self, crashes_in: Collection[str], context: int, depth: SecondsForDepth) -> Look:
-        """End the worker afterwards. `context` is the most tokens that a request may have."""
-        with closing(self):
-            runtime = self._loaded()
-            lacks = self._lacks(crashes_in)
-            if self._engine.side == "baseline" and {"begin", "step"} & set(lacks):
-                raise UsageError(
-                    "BASE is the reference, so its runtime needs begin(tokens) and step(tokens),"
-                    " which return logits. Add them."
-                )
-            pace = self._pace(context, depth(runtime.load_seconds))
-            runtime.keep_kernels()
-        return Look(lacks=lacks, pace=pace, load_seconds=runtime.load_seconds)
+    def take(self, trials: Trials) -> Look:
+        runtime = self._loaded()
+        lacks = self._lacks(trials)
+        if self._is_base and {"begin", "step"} & set(lacks):
+            raise UsageError(
+                "BASE is the reference, so its runtime needs begin(tokens) and step(tokens),"
+                " which return logits. Add them."
+            )
+        pace, context = self._pace(trials, trials.depth(runtime.load_seconds))
+        if self._runtime:
+            self._runtime.keep_kernels()
+        return Look(lacks=lacks, pace=pace, load_seconds=runtime.load_seconds, context=context)
 
-    def _lacks(self, crashes_in: Collection[str]) -> list[str]:
+    def complete(self, request: CompletionRequest) -> Reply:
+        client = CompletionsClient(self._loaded().worker, self._bench.limits)
+        with blaming(self._engine):
+            try:
+                return client.complete(TIMED_MODEL, EngineSetup(), [request])[0]
+            except DeclinedError as error:
+                raise RunError(Code.CRASHED, f"It cannot do a request, since {error}.") from None
+
+    @property
+    def _is_base(self) -> bool:
+        return self._engine.side == "baseline"
+
+    def _lacks(self, trials: Trials) -> list[str]:
         """Name the kinds of scenario that the side says it cannot do, and the methods it lacks."""
         if self._bench.role == "submission":
             return self._loaded().ask("lacks", list[str])
         try:
-            if "batch" not in crashes_in:
+            if trials.has_a_batch and "batch" not in trials.crashes_in[self._engine.side]:
                 self._run(self._drawer().opening(workloads.at_scale("batch", 0)))
         except DeclinedTurnError:
             return ["batch"]
+        except RunError as error:
+            self._excuse(error, trials, "batch")
+            return ["batch"]
         return []
 
-    def _pace(self, context: int, seconds_for_depth: float) -> SidePace:
-        """Time longer and longer prompts, for as long as the next one could be of use."""
+    def _pace(self, trials: Trials, seconds_for_depth: float) -> tuple[SidePace, int]:
+        """Time longer and longer prompts while the next could be of use. Give the context too."""
         prefill_seconds: dict[int, float] = {}
         gaps: list[float] = []
         expected = 0.0
+        context = trials.context
         lengths = _trial_lengths(context)
         for length, following in zip(lengths, [*lengths[1:], math.inf], strict=True):
-            trial = workloads.one_request("pace", length, _TRIAL_REPLY)
-            result = self._try(trial)
-            if result.first_token_seconds > expected:  # it may have compiled
-                result = self._try(trial)
+            try:
+                result = self._time_a_prompt(length, expected)
+            except RunError as error:
+                if not prefill_seconds:
+                    raise
+                self._excuse(error, trials, "long")
+                context = max(prefill_seconds) + _TRIAL_REPLY
+                break
             seconds = result.first_token_seconds
             prefill_seconds[length] = seconds
             gaps = gaps or np.diff(result.completions[0].arrivals).tolist()
@@ -110,7 +145,21 @@ class _SideLook:
             is_too_short = seconds < _SHORT_SECONDS and length < _USUAL_LENGTHS[-1]
             if not is_too_short and at_depth > seconds_for_depth:
                 break
-        return SidePace(prefill_seconds, step_seconds=max(median(gaps), 1e-6))
+        return SidePace(prefill_seconds, step_seconds=max(median(gaps), 1e-6)), context
+
+    def _time_a_prompt(self, length: int, expected_seconds: float) -> TurnResult:
+        """If it takes longer than was expected, it may have compiled, and is timed again."""
+        name = "chat" if length == _USUAL_LENGTHS[0] else "long"
+        trial = workloads.one_request(name, length, _TRIAL_REPLY)
+        result = self._try(trial)
+        return self._try(trial) if result.first_token_seconds > expected_seconds else result
+
+    def _excuse(self, error: RunError, trials: Trials, kind: str) -> None:
+        """Go on without what BASE crashes on, or what the checks have seen HEAD crash on."""
+        is_known = error.exit is Exit.FAILED and kind in trials.crashes_in[self._engine.side]
+        if not (is_known or error.code is Code.BASELINE_FAILED):
+            raise error
+        self.close()
 
     def abandon(self) -> None:
         """Have what it is doing raise RunError. Another thread may call this."""
@@ -147,7 +196,10 @@ class FirstLook:
         driver: TurnDriver,
         engines: Contenders,
         drawer: Callable[[], RequestDrawer],
+        *,
+        together: bool,
     ) -> None:
+        self._together = together
         self._sides = {
             engine.side: _SideLook(bench, driver, engine, drawer)
             for engine in (engines.baseline, engines.candidate)
@@ -159,23 +211,24 @@ class FirstLook:
         """Begin to meet the kernels that the timing will need, and return at once."""
         self._compiling = [self._pool.submit(side.compile_ahead) for side in self._sides.values()]
 
-    def take(
-        self,
-        crashes_in: Mapping[Side, Collection[str]],
-        context: int,
-        depth: SecondsForDepth,
-        *,
-        together: bool,
-    ) -> dict[Side, Look]:
-        """If both sides fail, the failure is BASE's."""
+    def take(self, trials: Trials) -> dict[Side, Look]:
         for compiling in self._compiling:
             compiling.result()
+        return self._on_both(lambda side: side.take(trials))
 
-        def look_at(side: Side) -> Look:
-            return self._sides[side].take(crashes_in[side], context, depth)
+    def complete(self, request: CompletionRequest) -> dict[Side, Reply]:
+        return self._on_both(lambda side: side.complete(request))
 
-        each_of = self._pool.map if together else map
-        return dict(zip(self._sides, each_of(look_at, self._sides), strict=True))
+    def _on_both(self, work: Callable[[_SideLook], T]) -> dict[Side, T]:
+        """If both sides fail, the failure is BASE's."""
+
+        def alone(side: _SideLook) -> T:
+            with closing(side):
+                return work(side)
+
+        sides = self._sides.values()
+        results = self._pool.map(work, sides) if self._together else map(alone, sides)
+        return dict(zip(self._sides, results, strict=True))
 
     def close(self) -> None:
         for side in self._sides.values():

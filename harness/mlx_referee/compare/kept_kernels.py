@@ -1,14 +1,21 @@
 """Chooses where each side's kernels are kept between comparisons, by the code that makes them."""
 
+import re
 from pathlib import Path
 
 from mlx_referee.compare.environments import import_path
+from mlx_referee.formats.comparison import ModelRecord
 from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.measure.kernels import KernelCache, compiler_identity, owner_of
 from mlx_referee.storage.cache import cache_area
 from mlx_referee.storage.digests import known_sha256
 from mlx_referee.storage.kernel_archives import lasting_archive
 from mlx_referee.storage.trees import content_digest
+
+_BAD_KERNEL = re.compile(
+    r"Could not load C\+\+ shared library|Failed to load compiled|There is no kernel named"
+    r"|cuModuleGetFunction"
+)
 
 
 def kept_kernels(engines: Contenders, device_name: str) -> KernelCache:
@@ -23,6 +30,13 @@ def kept_kernels(engines: Contenders, device_name: str) -> KernelCache:
         lasting={owner_of(base): of_base, owner_of(head): of_head},
         shared=of_base if head_maker == base_maker else None,
     )
+
+
+def blames_a_kernel(record: ModelRecord) -> bool:
+    """Say whether a side crashed as MLX loaded a kernel, which may have been kept half written."""
+    accounts = [text for each in record.findings for text in (each.base, each.head)]
+    accounts += [record.trouble.detail] if record.trouble else []
+    return any(_BAD_KERNEL.search(account) for account in accounts)
 
 
 def _maker(engine: Engine, device_name: str) -> list[object]:

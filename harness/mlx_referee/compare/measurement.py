@@ -15,7 +15,7 @@ from mlx_referee.compare.checks.suite import CheckedModel, ModelChecks, open_che
 from mlx_referee.compare.checks.verdicts import Crash
 from mlx_referee.compare.conclusion import same_model
 from mlx_referee.compare.interruption import InterruptedModel
-from mlx_referee.compare.kept_kernels import kept_kernels
+from mlx_referee.compare.kept_kernels import blames_a_kernel, kept_kernels
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.timing import ModelTiming
@@ -27,6 +27,7 @@ from mlx_referee.interrupts import Interrupted
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.measure.transform import transform_weights
+from mlx_referee.storage import kernel_archives
 from mlx_referee.storage.cache import machine_lock, temporary_folder
 
 _MOST_IMPORTS = 32
@@ -40,8 +41,14 @@ def measure_model(
     model = replace(
         model, bench=replace(model.bench, kernels=kept_kernels(engines, model.device_name))
     )
+    archives = [each for each in model.bench.kernels.lasting.values() if each.exists()]
     try:
         record = _measure(model, engines, reference, work)
+        if archives and blames_a_kernel(record):
+            model.bench.progress.note("A kept kernel may be damaged, so this begins again.")
+            for archive in archives:
+                kernel_archives.drop(archive)
+            record = _measure(model, engines, reference, work)
     except UsageError:
         if damage := find_damage(model.bench, both):
             return structs.replace(model.record, trouble=damage)

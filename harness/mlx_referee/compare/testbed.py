@@ -29,7 +29,7 @@ from mlx_referee.storage.bundled import PROMPTS
 from mlx_referee.storage.cache import temporary_folder
 
 CHUNK_TOKENS = 256
-_MOST_PAIRS = 13
+_MOST_PAIRS = 10
 _USUAL_TOKENS = 2304
 """No scenario holds more, unless it is part of a sweep."""
 _SWEEP_OUTPUT_TOKENS = 16
@@ -73,10 +73,15 @@ class ModelBench:
         return max(self._pairs_at_once - self.compiles_beside_the_checks, 1)
 
     @property
+    def holds_both_types(self) -> bool:
+        """Whether each of those workers has room for the model in float32 and in its own type."""
+        return self.pairs_that_fit(in_float32=True) >= 2 * self._pairs_at_once > 0
+
+    @property
     def _pairs_at_once(self) -> int:
-        """A GPU's worker often waits, so there may be more of those than cores."""
+        """A GPU's worker often waits, so there may be a few more of those than cores."""
         cores = usable_cores()
-        for_the_cores = cores - 1 if self.bench.on_gpu else cores // 2
+        for_the_cores = cores * 5 // 8 if self.bench.on_gpu else cores // 2
         return min(self.pairs_that_fit(in_float32=True), for_the_cores, _MOST_PAIRS)
 
     def pairs_that_fit(self, *, in_float32: bool = False, tokens: int = 0) -> int:

@@ -3,25 +3,26 @@
 import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from statistics import fmean
 from time import monotonic
 
 from msgspec import structs
 
-from mlx_referee.compare import timed_text, timing_terms
+from mlx_referee.compare import recall, timed_text, timing_terms
 from mlx_referee.compare.checks import names
 from mlx_referee.compare.checks.verdicts import JudgedCase
 from mlx_referee.compare.drawing import RequestDrawer
-from mlx_referee.compare.first_look import FirstLook, Look, TurnDriver
+from mlx_referee.compare.first_look import FirstLook, Look, Trials, TurnDriver
 from mlx_referee.compare.interruption import InterruptedModel
 from mlx_referee.compare.pacing import Outlook
-from mlx_referee.compare.plan import Sizing, Work, make_plan
+from mlx_referee.compare.plan import ComparisonPlan, Sizing, Work, make_plan
 from mlx_referee.compare.session_series import SeriesPlan, SessionSeries
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.timed_text import TimedText
 from mlx_referee.compare.trouble import trouble_of
-from mlx_referee.compare.workloads import ScenarioWork
+from mlx_referee.compare.workloads import ScenarioWork, paces_to_size_by
 from mlx_referee.errors import RunError
 from mlx_referee.formats.comparison import OVERALL, Check, ModelRecord
 from mlx_referee.formats.types import SIDES, Side
@@ -68,9 +69,12 @@ class ModelTiming:
         self._tokenizing = ThreadPoolExecutor(1)
         self._drawer = self._tokenizing.submit(RequestDrawer.of, model.bench.quiet(), model.texts)
         looking = self._bench.on_all_cores()
-        if model.pairs_that_fit():
+        together = model.pairs_that_fit() > 0
+        if together:
             looking = looking.for_two_at_once(usable_cores())
-        self._first_look = FirstLook(looking, self._driver, engines, self._drawer.result)
+        self._first_look = FirstLook(
+            looking, self._driver, engines, self._drawer.result, together=together
+        )
         if model.compiles_beside_the_checks:
             self._first_look.compile_ahead()
 
@@ -80,25 +84,13 @@ class ModelTiming:
 
     def run(self, record: ModelRecord, judged: Sequence[JudgedCase]) -> ModelRecord:
         """If the record is not to be `timed`, the sides generate only to be replayed."""
-        crashes_in = {side: timing_terms.crashes_in(judged, side) for side in SIDES}
-        context = self._model.timed_context(self._engines.are_shipped)
-        self._bench.progress.stage("Taking both sides' pace")
         try:
-            looks = self._first_look.take(
-                crashes_in,
-                context,
-                lambda load: self._work.seconds_for_depth(self._session_seconds(load)),
-                together=self._model.pairs_that_fit() > 0,
-            )
+            with closing(self._first_look):
+                looks, plan = self._look_and_plan(judged)
+                to_check = [each for each in plan.workloads if self._has_a_yardstick(judged, each)]
+                forgotten = self._failed_recall(to_check)
         except (RunError, OSError) as error:
             return structs.replace(record, trouble=trouble_of(error, "run"))
-        sizing = Sizing(
-            paces=[look.pace for look in looks.values()],
-            lacks={side: {*looks[side].lacks, *crashes_in[side]} for side in SIDES},
-            session_seconds=self._session_seconds(_load_seconds(looks)),
-            context=context,
-        )
-        plan = make_plan(self._work, sizing)
         if record.timed:
             record = structs.replace(record, scenarios=tuple(plan.asked))
         if self._work.share_an_engine:
@@ -108,14 +100,47 @@ class ModelTiming:
         if not plan.workloads:
             return record
 
-        to_check = [each for each in plan.workloads if self._has_a_yardstick(judged, each)]
         try:
             if record.timed:
-                return self._timed(record, self._series_plan(plan.workloads, looks), to_check)
-            checks = self._checks(self._generate_untimed(to_check), plan.workloads, to_check)
+                record = self._timed(record, self._series_plan(plan.workloads, looks), to_check)
+            else:
+                checks = self._checks(self._generate_untimed(to_check), plan.workloads, to_check)
+                record = structs.replace(record, checks=checks)
         except (RunError, OSError) as error:  # no session counts whose text was not checked
             return structs.replace(record, trouble=trouble_of(error, "run"))
-        return structs.replace(record, checks=checks)
+        if forgotten:
+            others = [check for check in record.checks if check.name != forgotten.name]
+            record = structs.replace(record, checks=(forgotten, *others))
+        return record
+
+    def _look_and_plan(
+        self, judged: Sequence[JudgedCase]
+    ) -> tuple[dict[Side, Look], ComparisonPlan]:
+        work = self._work
+        self._bench.progress.stage("Taking both sides' pace")
+        trials = Trials(
+            crashes_in={side: timing_terms.crashes_in(judged, side) for side in SIDES},
+            has_a_batch="batch" in work.wanted_kinds,
+            context=self._model.timed_context(self._engines.are_shipped),
+            depth=lambda load: work.seconds_for_depth(self._session_seconds(load)),
+        )
+        looks = self._first_look.take(trials)
+        sizing = Sizing(
+            paces=paces_to_size_by([look.pace for look in looks.values()]),
+            lacks={side: {*looks[side].lacks, *trials.crashes_in[side]} for side in SIDES},
+            session_seconds=self._session_seconds(_load_seconds(looks)),
+            context=min(look.context for look in looks.values()),
+        )
+        return looks, make_plan(work, sizing)
+
+    def _failed_recall(self, workloads: Sequence[ScenarioWork]) -> Check | None:
+        """A runtime.py has no need of this, since its replay holds every logit."""
+        long_ones = [each for each in workloads if each.max_tokens > recall.FROM_TOKENS]
+        if not (long_ones and self._engines.are_shipped):
+            return None
+        longest = max(long_ones, key=lambda each: each.max_tokens)
+        request = recall.recall_request(self._drawer.result(), longest.max_tokens)
+        return recall.failed_recall(longest.name, self._first_look.complete(request))
 
     def _timed(
         self, record: ModelRecord, plan: SeriesPlan, to_check: Sequence[ScenarioWork]

@@ -78,7 +78,7 @@ class Section:
     not_checked: list[TitledText]
     setup: list[TitledText]
     shapes: list[TitledText]
-    """Of the scenarios that were timed. Only the page has room for them."""
+    """Of the scenarios that were timed."""
 
     @property
     def has_checks(self) -> bool:

@@ -44,6 +44,23 @@ class SidePace:
         return float(np.interp(tokens, lengths, seconds))
 
 
+def paces_to_size_by(paces: Sequence[SidePace]) -> list[SidePace]:
+    """Give the quicker side's pace at each length, and that again as slow as the other's shortest.
+
+    Or else a side that is slow only on long prompts would shrink the work, and not be timed there.
+    """
+    lengths = sorted({length for pace in paces for length in pace.prefill_seconds})
+    quickest = {
+        length: min(pace.prefill_seconds.get(length, math.inf) for pace in paces)
+        for length in lengths
+    }
+    shortest = [pace.prefill(lengths[0]) for pace in paces]
+    slowness = max(shortest) / min(shortest)
+    slower = {length: slowness * seconds for length, seconds in quickest.items()}
+    steps = [pace.step_seconds for pace in paces]
+    return [SidePace(quickest, min(steps)), SidePace(slower, max(steps))]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ScenarioWork:
     """One go at a scenario."""

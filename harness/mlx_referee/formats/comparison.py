@@ -54,7 +54,7 @@ Detail = Annotated[str, Meta(max_length=MAX_DETAIL)]
 Stage = Literal["build", "load", "run"]
 Stop = Literal["precision", "time", "count", "interrupt"]
 """What ended a model's sessions. A `count` is `--sessions`, `--quick` or `MAX_SESSIONS`."""
-CostName = Literal["loading", "first request", "peak memory"]
+CostName = Literal["loading", "first request", "new lengths", "peak memory"]
 
 
 class ComparedSide(Part, frozen=True, kw_only=True):
@@ -241,7 +241,7 @@ class Comparison(Document, frozen=True, kw_only=True):
     results: _Rows = ()
     overall: _Rows = ()
     """For each model that has several scenarios, their geometric mean."""
-    costs: Annotated[tuple[Cost, ...], Meta(max_length=3 * MAX_MODELS)] = ()
+    costs: Annotated[tuple[Cost, ...], Meta(max_length=4 * MAX_MODELS)] = ()
     timed_seconds: Amount | None = None
     """How long a side was on the clock, for the rows of `results`."""
     rule_version: Annotated[int, Meta(ge=1, le=RULE_VERSION)] = RULE_VERSION

@@ -30,6 +30,11 @@ class _SessionWorkers:
     stack: ExitStack
     """Closing it ends them."""
 
+    def start(self, bench: Bench, engine: Engine) -> LoadedRuntime:
+        runtime = self.stack.enter_context(start_runtime(bench, engine))
+        self.runtimes.append(runtime)
+        return runtime
+
 
 class Pairing:
     """Supplies fresh workers for each of a measurement's sessions."""
@@ -81,20 +86,19 @@ class Pairing:
     def _load(self, engines: Sequence[Engine], prime: Prime) -> None:
         """Load the workers of the next sessions side by side. No other worker is alive by now."""
         benches = self._benches(engines)
-        sessions: list[_SessionWorkers] = []
-        runtimes: list[LoadedRuntime] = []
         with ExitStack() as stack:
+            sessions = [_SessionWorkers([], stack.enter_context(ExitStack())) for _ in benches]
             with ThreadPoolExecutor(len(benches) * len(engines)) as pool:
+                starts = [
+                    pool.submit(session.start, bench, engine)
+                    for session, bench, order in zip(
+                        sessions, benches, alternating(engines), strict=False
+                    )
+                    for engine in order
+                ]
+                runtimes = [start.result() for start in starts]
                 try:
-                    loads = []
-                    for bench, order in zip(benches, alternating(engines), strict=False):
-                        own = stack.enter_context(ExitStack())
-                        started = [own.enter_context(start_runtime(bench, each)) for each in order]
-                        sessions.append(_SessionWorkers(started, own))
-                        runtimes += started
-                        loads += [pool.submit(each.load) for each in started]
-                    for load in loads:
-                        load.result()
+                    list(pool.map(LoadedRuntime.load, runtimes))
                     each_of = pool.map if self._has_cores_for_two() else map
                     list(each_of(partial(self._prepare, prime=prime), runtimes))
                 except BaseException:  # a signal too: no thread may be left waiting on its worker

@@ -3,6 +3,7 @@
 import io
 import math
 import zipfile
+import zlib
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -55,6 +56,11 @@ def add(archive: Path, folders: KernelFolders, most_bytes: float) -> None:
         archive.parent.touch()
 
 
+def drop(archive: Path) -> None:
+    with area_lock("kernels"):
+        archive.unlink(missing_ok=True)
+
+
 def _files_in(folders: KernelFolders, most_bytes: float) -> _Files:
     """Pass over a folder that is too large, or has anything but ordinary files."""
     files: _Files = {}
@@ -80,7 +86,7 @@ def _read(archive: Path, but: Container[str] = ()) -> _Files:
     try:
         with zipfile.ZipFile(archive) as opened:
             return {name: opened.read(name) for name in opened.namelist() if name not in but}
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile):
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return {}
 
 

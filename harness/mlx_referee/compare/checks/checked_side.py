@@ -61,9 +61,18 @@ class CheckSubject:
 
 
 class CheckedSide:
-    """One worker holds the user's model, in one type at a time, and the models in `workshop`."""
+    """One worker holds the user's model, and the models in `workshop`."""
 
-    def __init__(self, bench: Bench, engine: Engine, workshop: Path, seed: int) -> None:
+    def __init__(
+        self,
+        bench: Bench,
+        engine: Engine,
+        workshop: Path,
+        seed: int,
+        *,
+        holds_both_types: bool = False,
+    ) -> None:
+        self._holds_both_types = holds_both_types
         self._bench = replace(
             bench.quiet(), limits=with_room_for_float32(bench.limits), role="completions"
         )
@@ -189,7 +198,11 @@ class CheckedSide:
     def _load(self, client: CompletionsClient, subject: CheckSubject) -> None:
         engine = self._engine
         in_another_type = replace(subject, float32=not subject.float32)
-        if subject.folder is None and in_another_type in self._loaded:
+        if (
+            subject.folder is None
+            and in_another_type in self._loaded
+            and not self._holds_both_types
+        ):
             client.ask("unload", type(None), name=in_another_type.name)
             self._loaded.remove(in_another_type)
         weights = subject.folder or engine.weights

@@ -49,6 +49,6 @@ def _weight_of_case(case: CheckCase[Any]) -> float:
         return 0.2
     if subject.is_quantised:  # it may need a kernel that takes half a minute to compile
         return 25
-    if subject.folder is None:  # in its own type, the model is loaded again for each pass
-        return 3 if subject.float32 else 35
+    if subject.folder is None:  # in its own type it is loaded twice, and a GPU has plans to make
+        return 3 if subject.float32 else 25
     return 1

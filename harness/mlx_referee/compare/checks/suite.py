@@ -215,7 +215,9 @@ def open_checks(
     with ExitStack() as stack:
 
         def open_side(engine: Engine) -> CheckedSide:
-            side = CheckedSide(bench, engine, model.workshop, work.seed)
+            side = CheckedSide(
+                bench, engine, model.workshop, work.seed, holds_both_types=model.holds_both_types
+            )
             return stack.enter_context(closing(side))
 
         stand_ins = Path(mkdtemp(dir=model.workshop))

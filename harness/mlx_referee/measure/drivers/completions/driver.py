@@ -115,7 +115,7 @@ class RunningRequests:
         if turn.number:
             return None
         prefix_cache: Any = "memory" if turn.is_continued else "none"
-        return EngineSetup(batched=len(turn.prompts) > 1, prefix_cache=prefix_cache)
+        return EngineSetup(batched=len(turn.prompts) > 1, prefix_cache=prefix_cache, is_timed=True)
 
     def _take(self, events: Sequence[Piece | Ending | Declined]) -> None:
         """No events at all end the turn."""

@@ -1,7 +1,7 @@
 """transformers as a `Completer`. It hands each request to the calls that a user would make."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from mlx_referee.worker.engines.transformers_completions.continuous import (
 )
 from mlx_referee.worker.engines.transformers_completions.generating import GenerateCalls
 from mlx_referee.worker.engines.transformers_completions.library import load_model
+from mlx_referee.worker.engines.transformers_completions.live import SendPiece, as_they_come
 from mlx_referee.worker.engines.transformers_completions.prefixes import HeldPrefixes
 from mlx_referee.worker.engines.transformers_completions.prompts import encode_request
 from mlx_referee.worker.interface import Context
@@ -61,13 +62,20 @@ class TransformersCompleter:
         self._prefixes = HeldPrefixes(self._model)
 
     def complete(self, requests: Sequence[CompletionRequest]) -> Iterator[Piece | Ending]:
+        if self._setup.is_timed:
+            return as_they_come(partial(self._complete, requests))
+        return self._complete(requests)
+
+    def _complete(
+        self, requests: Sequence[CompletionRequest], send: SendPiece | None = None
+    ) -> Iterator[Piece | Ending]:
         setup = self._setup
         _decline_what_it_lacks(setup)
         rows = [
             encode_request(self._tokenizer, self._end_tokens, index, request)
             for index, request in enumerate(requests)
         ]
-        calls = GenerateCalls(self._model, self._tokenizer, setup, self._prefixes)
+        calls = GenerateCalls(self._model, self._tokenizer, setup, self._prefixes, send=send)
         if setup.batched and suits_continuous_batching(self._model, setup, rows):
             yield from ContinuousBatch(self._model, self._tokenizer, setup, rows).complete()
         elif setup.batched:

@@ -12,6 +12,7 @@ from mlx_referee.worker.completer import make_piece
 from mlx_referee.worker.engines.transformers_completions import replies
 from mlx_referee.worker.engines.transformers_completions.choosing import Choices, sampling_options
 from mlx_referee.worker.engines.transformers_completions.drafting import make_assistant
+from mlx_referee.worker.engines.transformers_completions.live import SendPiece, TokenWatcher
 from mlx_referee.worker.engines.transformers_completions.prefixes import HeldPrefixes
 from mlx_referee.worker.engines.transformers_completions.prompts import EncodedRequest
 from mlx_referee.worker.engines.transformers_completions.quantised import quantised_cache_options
@@ -42,6 +43,8 @@ class GenerateCalls:
     tokenizer: Any
     setup: EngineSetup
     prefixes: HeldPrefixes
+    send: SendPiece | None = None
+    """It gets each token as soon as that is chosen."""
 
     def alone(self, row: EncodedRequest) -> Iterator[Piece | Ending]:
         streams = self.setup.entry == "stream"
@@ -132,8 +135,13 @@ class GenerateCalls:
             "max_new_tokens": max(row.request.max_tokens for row in rows),
             "eos_token_id": first.end_tokens or None,
         }
+        criteria: list[Any] = (
+            [TokenWatcher(rows, _prompt_width(rows), self.send)] if self.send else []
+        )
         if any(_early_length(row, rows) is not None for row in rows):
-            options["stopping_criteria"] = StoppingCriteriaList([EarlyLeavers(rows)])
+            criteria.append(EarlyLeavers(rows))
+        if criteria:
+            options["stopping_criteria"] = StoppingCriteriaList(criteria)
         if first.request.stop_strings:
             if len(rows) > 1 and not first.end_tokens:
                 raise DeclinedError("it ends a row of a batch only if there is an end token")

@@ -1,0 +1,51 @@
+"""Asks both sides to recall the start of the longest prompt that is timed.
+
+A side that drops old tokens is quicker at depth, and its text is still fluent. The checks' prompts
+are too short to show that, and so is a text's likelihood.
+"""
+
+from collections.abc import Mapping
+from statistics import median
+
+from mlx_referee.compare.drawing import RequestDrawer
+from mlx_referee.completions import FAR, CompletionRequest
+from mlx_referee.formats.comparison import Check
+from mlx_referee.formats.types import Side
+from mlx_referee.measure.drivers.completions.client import Reply
+
+FROM_TOKENS = 2500
+"""The checks have prompts up to about this length."""
+MOST_LOSS = 1.5
+"""In nats, at the median token. Rounding costs far less, and forgetting a list far more."""
+_PLACE = 64
+_CUE_TOKENS = 16
+_ASKED_TOKENS = 16
+
+
+def recall_request(drawer: RequestDrawer, length: int) -> CompletionRequest:
+    """A list of unrelated tokens stands early in the prompt, which ends as that list begins."""
+    listed = drawer.unrelated_tokens(_CUE_TOKENS + _ASKED_TOKENS)
+    cue = listed[:_CUE_TOKENS]
+    text = drawer.passage(length - len(listed) - len(listed))
+    return CompletionRequest(
+        tokens=(*text[:_PLACE], *listed, *text[_PLACE:], *cue),
+        script=tuple(listed[_CUE_TOKENS:]),
+        max_tokens=_ASKED_TOKENS,
+        logprobs=True,
+    )
+
+
+def failed_recall(scenario: str, replies: Mapping[Side, Reply]) -> Check | None:
+    """Only a HEAD that recalls less than BASE fails. One that recalls more has been mended."""
+    pairs = zip(replies["baseline"].pieces, replies["candidate"].pieces, strict=False)
+    losses = [(base.logprob or 0) - (head.logprob or 0) for base, head in pairs]
+    loss = median(losses or [FAR])
+    if loss <= MOST_LOSS:
+        return None
+    length = len(replies["baseline"].request.tokens)
+    reason = (
+        f"HEAD has lost the start of a prompt of {length:,} tokens."
+        f" Made to repeat a list from there, it finds each token {loss:.1f} nats less likely than"
+        f" BASE does. The limit is {MOST_LOSS}."
+    )
+    return Check(name=scenario, outcome="failed", tokens=len(losses), reason=reason)
