@@ -19,8 +19,9 @@ def test_each_cost_is_heads_over_bases_with_an_interval():
     record = costly(load_seconds=STEADY * 1.4, first_request=STEADY / 2, peak_ram_gb=STEADY)
     comparison = comparison_of(record)
     assert [tuple(row) for row in sections(comparison)[0].cost_rows] == [
-        ("loading", "1 s", "1.4 s", "+40.0% (+39.7% to +40.3%), clearly worse"),
+        ("loading", "1 s", "1.4 s", "+40.0% (+39.6% to +40.4%), clearly worse"),
         ("first request", "1 s", "0.5 s", "-50.0% (-50.2% to -49.8%)"),
+        ("new lengths", "1 s", "1 s", "+0.0% (+0.0% to +0.0%)"),
         ("peak memory", "1 GB", "1 GB", "+0.0% (-0.3% to +0.3%)"),
     ]
 

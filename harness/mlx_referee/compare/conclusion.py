@@ -117,7 +117,7 @@ def conclude(comparison: Comparison) -> Comparison:
 
 def _timed_seconds(models: Sequence[ModelRecord]) -> float:
     sessions = [session for model in models for session in model.sessions]
-    return min(round(sum(session.timed_seconds for session in sessions), 1), MAX_AMOUNT)
+    return min(round(sum(session.timed_seconds for session in sessions), 3), MAX_AMOUNT)
 
 
 def slowest_allowed(max_slowdown: float) -> float:
