@@ -64,6 +64,13 @@ def _show_section(terminal: Terminal, section: wording.Section) -> None:
         _show_heading(terminal, "Findings")
         for title, text in section.details:
             terminal.say_quoting(title, text)
+    if layers := section.layers:
+        _show_heading(terminal, layers.heading)
+        terminal.say(layers.summary)
+        _show_facts(terminal, layers.facts)
+        _show_table(terminal, layers.columns, layers.rows)
+        if layers.rows:
+            terminal.say(layers.legend, "dim")
     if section.rows:
         _show_heading(terminal, "Speed")
         _show_table(terminal, wording.SPEED_COLUMNS, section.rows)

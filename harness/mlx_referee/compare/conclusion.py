@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from mlx_referee.compare.costs import costs_of
+from mlx_referee.compare.layers.first_divergence import first_divergence
 from mlx_referee.formats.comparison import (
     FIRST_WITH_COSTS,
     FIRST_WITH_ORDER_CORRECTION,
@@ -109,6 +110,7 @@ def conclude(comparison: Comparison) -> Comparison:
     comparison = replace(
         comparison, status=status, same_model=same, results=tuple(results), overall=tuple(overall)
     )
+    comparison = replace(comparison, divergence=first_divergence(models))
     if comparison.rule_version < FIRST_WITH_COSTS:
         return comparison
     costs = costs_of(models, FALSE_ALARMS)

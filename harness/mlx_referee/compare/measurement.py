@@ -137,6 +137,7 @@ def _with_findings(record: ModelRecord, checked: CheckedModel) -> ModelRecord:
         for side, found in checked.imports.items()
         for each in found[:_MOST_IMPORTS]
     ]
+    record = structs.replace(record, layer_search=checked.layer_search)
     return structs.replace(record, imports=tuple(imports), findings=tuple(checked.findings))
 
 

@@ -8,6 +8,7 @@ from mlx_referee.compare import finding_wording, speed_wording, text_check_wordi
 from mlx_referee.compare.conclusion import what_is_missing
 from mlx_referee.compare.cost_wording import CostRow, cost_remarks, cost_row
 from mlx_referee.compare.finding_wording import CheckRow, TitledText
+from mlx_referee.compare.layers.wording import LayerReport, divergence_remarks, layer_report
 from mlx_referee.compare.rounding import figure, ratio_with_interval
 from mlx_referee.compare.row_names import model_label
 from mlx_referee.compare.stop_wording import interrupt_sentence, stop_sentences
@@ -64,6 +65,7 @@ class Section:
     """What the headline calls it."""
     details: list[TitledText]
     """Of each fault, change and fix."""
+    layers: LayerReport | None
     results: list[Result]
     rows: list[SpeedRow]
     """One for each of `results`."""
@@ -88,7 +90,7 @@ class Section:
 def headline(comparison: Comparison) -> str:
     """Give the verdict, in words of the referee's own. Flags are between backticks."""
     remarks = [*finding_wording.remarks(comparison), *cost_remarks(comparison)]
-    return " ".join([_verdict(comparison), *remarks])
+    return " ".join([_verdict(comparison), *divergence_remarks(comparison), *remarks])
 
 
 def _verdict(comparison: Comparison) -> str:
@@ -159,6 +161,7 @@ def _section(comparison: Comparison, record: ModelRecord) -> Section:
         record=record,
         label=model_label(record.model, comparison),
         details=_details(record, comparison),
+        layers=layer_report(record.layer_search),
         results=results,
         rows=[_speed_row(result, record, comparison) for result in results],
         stop=stop_sentences(record, comparison),

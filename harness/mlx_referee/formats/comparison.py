@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from mlx_referee.formats.divergence import Divergence, LayerSearch
 from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.scenarios import MAX_SCENARIOS, MAX_STREAMS
 from mlx_referee.formats.timings import Change, Session, SideFigures
@@ -153,6 +154,7 @@ class ModelRecord(Part, frozen=True, kw_only=True):
     sessions: Annotated[tuple[Session, ...], Meta(max_length=MAX_SESSIONS)] = ()
     checks: Annotated[tuple[Check, ...], Meta(max_length=MAX_SCENARIOS + 3)] = ()
     findings: Annotated[tuple[CheckFinding, ...], Meta(max_length=MAX_FINDINGS)] = ()
+    layer_search: LayerSearch | None = None
     timed: bool = True
     """Whether it was meant to be timed."""
     stopped_by: Stop | None = None
@@ -244,6 +246,8 @@ class Comparison(Document, frozen=True, kw_only=True):
     costs: Annotated[tuple[Cost, ...], Meta(max_length=3 * MAX_MODELS)] = ()
     timed_seconds: Amount | None = None
     """How long a side was on the clock, for the rows of `results`."""
+    divergence: Divergence | None = None
+    """Where the sides first differ, in the first model whose `layer_search` found a place."""
     rule_version: Annotated[int, Meta(ge=1, le=RULE_VERSION)] = RULE_VERSION
     created: Timestamp
     base: ComparedSide

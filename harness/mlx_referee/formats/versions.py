@@ -282,6 +282,8 @@ HISTORY: dict[str, list[Version]] = {
             Added("time_limit_seconds"),
             Added("seconds"),
             Added("interrupted", False),
+            Added("divergence"),
+            Added("models.*.layer_search"),
         ),
     ],
     "golden": [(Added("sketch_seed"), Added("cases.*.steps.*.sketch", ()))],

@@ -93,6 +93,12 @@ class CompletionsHost(SubmissionHost):
             return _in_replies([error.declined])
         return _in_replies(map(_plain_row, logits, ids))
 
+    def layers(self, name: str, request: Any) -> Any:
+        """Answer a question of the search for the layer at which two sides part."""
+        from mlx_referee.worker.layers.requests import answer
+
+        return answer(self._completers[name], request, self.context.scratch)
+
     def seed(self, seed: int) -> None:
         if mx := sys.modules.get("mlx.core"):
             mx.random.seed(seed)

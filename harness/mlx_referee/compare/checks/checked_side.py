@@ -132,6 +132,11 @@ class CheckedSide:
         with self._client(subject) as client:
             return client.ask(op, kind, **arguments)
 
+    def move_from_scratch(self, name: str, destination: Path) -> None:
+        """Take what the worker has just written. Nothing in it is opened or followed."""
+        assert self._worker is not None
+        (self._worker.scratch / name).rename(destination)
+
     def abandon(self) -> None:
         """Have the next question to it or a twin raise. Another thread may call this."""
         self._abandoned.set()

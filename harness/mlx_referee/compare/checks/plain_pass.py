@@ -34,13 +34,13 @@ class PlainPassCase(CheckCase[Rows]):
     has_ties: bool = False
 
     def describe(self) -> str:
-        return f"One pass with no cache over {describe_tokens(self._tokens)}"
+        return f"One pass with no cache over {describe_tokens(self.text_tokens)}"
 
     def observe(self, side: CheckedSide) -> Rows:
         positions = list(range(self.length)[-POSITIONS:])
         ids = random_tokens([self.seed], _RANDOM_IDS, self.vocabulary)
         ids += (1, 2, self.vocabulary - 1)  # where special tokens and padding lie
-        return side.plain_pass(self.subject, self._tokens, positions, [ids] * len(positions))
+        return side.plain_pass(self.subject, self.text_tokens, positions, [ids] * len(positions))
 
     def read(self, seen: Rows, base: Rows | None, head: Rows | None) -> SideReading:
         """With nobody to say otherwise, BASE is right."""
@@ -81,7 +81,7 @@ class PlainPassCase(CheckCase[Rows]):
         return self.length, 0
 
     @property
-    def _tokens(self) -> tuple[int, ...]:
+    def text_tokens(self) -> tuple[int, ...]:
         return random_tokens([self.seed, self.variant], self.length, self.vocabulary)
 
     def _held_to(self, truth: Rows, whose: str, seen: Rows) -> SideReading:
@@ -102,9 +102,9 @@ class PlainPassCase(CheckCase[Rows]):
         """Say whether BASE's own decoding is what HEAD's plain pass gives, and not its own."""
 
         def decoded(length: int) -> Reply:
-            script = (*self._tokens[_PREFILLED:length], 0)
+            script = (*self.text_tokens[_PREFILLED:length], 0)
             request = CompletionRequest(
-                tokens=self._tokens[:_PREFILLED],
+                tokens=self.text_tokens[:_PREFILLED],
                 max_tokens=len(script),
                 script=script,
                 logprobs=True,

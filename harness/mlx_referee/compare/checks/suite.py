@@ -22,10 +22,12 @@ from mlx_referee.compare.checks.samplers import sampler_cases
 from mlx_referee.compare.checks.stand_ins import WIDTH
 from mlx_referee.compare.checks.token_table import write_token_table
 from mlx_referee.compare.checks.verdicts import JudgedCase
+from mlx_referee.compare.layers.search import search_layers
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.completions import EngineTraits
 from mlx_referee.formats.comparison import CheckFinding, CheckVerdict
+from mlx_referee.formats.divergence import LayerSearch
 from mlx_referee.formats.types import Side
 from mlx_referee.isolation.caps import usable_cores
 from mlx_referee.measure.engine import Contenders, Engine
@@ -42,6 +44,7 @@ class CheckedModel:
     imports: dict[Side, list[Import]]
     is_new: bool
     """Whether only HEAD can load it."""
+    layer_search: LayerSearch | None = None
 
 
 class ModelChecks:
@@ -101,7 +104,11 @@ class ModelChecks:
         findings += [
             skipped(name, self._why_not(name)) for name in names.CHECKS if name not in checked
         ]
+        layer_search = None
+        if self._work.shrinks:  # a bisection wants only the verdict
+            layer_search = search_layers(judged, self._sides, self._model, self._are_shipped)
         return CheckedModel(
+            layer_search=layer_search,
             judged=judged,
             findings=findings + self._missing,
             imports={"baseline": self._sides.base.imports, "candidate": self._sides.head.imports},
