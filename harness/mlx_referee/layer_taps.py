@@ -90,8 +90,8 @@ class TapReading(Struct, frozen=True, kw_only=True, array_like=True):
     positions: int
     positions_over: int
     first_over: int | None
-    rerouted: int = 0
-    """How many of those over the limit have other experts, or the same ones in other shares."""
+    is_rerouted: bool = False
+    """Whether most of those over the limit have other experts, or the same in other shares."""
 
 
 class TensorPrint(Struct, frozen=True, kw_only=True, array_like=True):

@@ -70,3 +70,17 @@ def test_as_a_third_engine_it_says_whose_plain_pass_is_right(with_torch, tmp_pat
     options = {"out": tmp_path / "report", "env": with_torch}
     result = compare(tmp_path / "base", "mlx-lm==0.32.2", *flags, expect=0, **options)
     assert "Passed: HEAD has fixed plain-pass" in result.stdout
+
+
+def test_a_port_of_a_mixture_is_placed_against_it(with_torch, tmp_path):
+    port = tmp_path / "port/mlx_lm"
+    shutil.copytree(Path(find_spec("mlx_lm").origin).parent, port)
+    source = port / "models/qwen3_moe.py"
+    source.write_text(source.read_text().replace("if self.norm_topk_prob:", "if False:"))
+    engines = ("--engine", "transformers", "--head-engine", "mlx-lm")
+    flags = ("--model", "mini:qwen3_moe", "--check", "plain-pass", *engines)
+    result = compare(TORCH, port.parent, *flags, out=tmp_path / "report", expect=1, env=with_torch)
+    assert result.report["divergence"] == {"layer": 0, "module": "router"}
+    search = result.report["models"][0]["layer_search"]
+    assert [each["differs"] for each in search["modules"]] == [False, False, False, True]
+    assert search["tensors"] == []

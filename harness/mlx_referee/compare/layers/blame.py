@@ -48,9 +48,7 @@ class StageReadings:
         tap = self.taps.get(output_tap(slot))
         if tap is None:
             return ModuleBlame()
-        kind = pair.kind
-        if 2 * tap.reading.rerouted > tap.reading.positions_over:
-            kind = "router"
+        kind = "router" if tap.reading.is_rerouted and pair.kind == "mlp" else pair.kind
         row = self.tolerance.added_error(tap, self.layer, kind, pair.head)
         note = "" if kind else f"The module is {pair.head}, which is of no kind that is known."
         return ModuleBlame(rows=(row,), module=kind, pair=pair, note=note)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import structs
 
@@ -10,7 +10,7 @@ from mlx_referee.compare.layers.blame import ModuleBlame, StageReadings
 from mlx_referee.compare.layers.matching import ModulePair, match_modules
 from mlx_referee.compare.layers.tapped_sides import MeasuredTap, TappedSides
 from mlx_referee.compare.layers.tensors import tensor_differences
-from mlx_referee.compare.layers.tolerance import Tolerance, label
+from mlx_referee.compare.layers.tolerance import HIGHEST_LIMIT, Tolerance, label
 from mlx_referee.completions import DeclinedError
 from mlx_referee.errors import RunError
 from mlx_referee.formats.divergence import (
@@ -48,12 +48,9 @@ def locate(
     has_all_logits: bool = True,
 ) -> LayerSearch:
     """Whatever goes wrong in a worker, return what was found until then, with a note."""
-    search = LayerSearch(
-        ran_on=label(f"{sides.subject.title} in {sides.float_type}"),
-        against=against,
-        tokens=len(tokens),
-    )
+    ran_on = label(f"{sides.subject.title} in {sides.float_type}")
     count = len(tokens)
+    search = LayerSearch(ran_on=ran_on, against=against, tokens=count)
     positions = _spread_over(count) if has_all_logits else (count - 1,)
     locator = _Locator(
         sides,
@@ -61,8 +58,8 @@ def locate(
         Tolerance(float_type=sides.float_type, tokens=count, has_ties=has_ties),
     )
     try:
-        for found in locator.findings():
-            search = structs.replace(search, **found)
+        for further in locator.advance(search):
+            search = further
     except _CannotCompareError as error:
         return structs.replace(search, note=label(str(error)))
     except (RunError, DeclinedError, OSError) as error:
@@ -83,22 +80,28 @@ class _Locator:
         self._tapped = tapped
         self._tolerance = tolerance
 
-    def findings(self) -> Iterator[dict[str, Any]]:
-        """Yield fields of a `LayerSearch` as soon as they are known."""
+    def advance(self, search: LayerSearch) -> Iterator[LayerSearch]:
+        """Yield the search each time that it knows more."""
         stages = self._stages(self._layer_count())
-        yield {"layers": tuple(stages)}
+        search = structs.replace(search, layers=tuple(stages))
         stage = next((number for number, each in enumerate(stages) if each.differs), None)
         if stage is None:
+            yield search
             return
         layer = stages[stage].layer
-        yield {"divergence": Divergence(layer=layer, module=None if stage else "embedding")}
+        place = Divergence(layer=layer, module=None if stage else "embedding")
+        search = structs.replace(search, divergence=place)
+        yield search
         pair = None
         if stage:
             blame = self._blame(stage, layer)
-            divergence = Divergence(layer=layer, module=blame.module)
-            yield {"divergence": divergence, "modules": blame.rows, "note": label(blame.note)}
             pair = blame.pair
-        yield {"tensors": tuple(islice(self._tensors(stage, layer, pair), MAX_TENSORS))}
+            place = Divergence(layer=layer, module=blame.module)
+            note = label(blame.note)
+            search = structs.replace(search, divergence=place, modules=blame.rows, note=note)
+            yield search
+        tensors = islice(self._tensors(stage, layer, pair), MAX_TENSORS)
+        yield structs.replace(search, tensors=tuple(tensors))
 
     def _layer_count(self) -> int:
         sides = self._sides
@@ -125,6 +128,10 @@ class _Locator:
             if tap is None:
                 place = f"layer {stage}" if stage < layers else "the head"
                 raise _CannotCompareError(f"The sides do not hand {place} arrays of one shape.")
+            if tap.rounding > HIGHEST_LIMIT:
+                raise _CannotCompareError(
+                    "The other side does not repeat itself. It may run a layer more than once."
+                )
             if stage in (0, layers + 1):
                 module: Literal["head", "embedding"] = "head" if stage else "embedding"
                 stages.append(self._tolerance.added_error(tap, None, module))

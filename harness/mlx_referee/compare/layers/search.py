@@ -15,11 +15,11 @@ from mlx_referee.compare.layers.tapped_sides import TappedSides
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.formats.divergence import LayerSearch
 
-_TOKENS_IN_16_BITS = 64
+TOKENS_IN_16_BITS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Disagreement:
+class Disagreement:
     subject: CheckSubject
     tokens: tuple[int, ...]
     yardstick: CheckedSide
@@ -29,7 +29,7 @@ def search_layers(
     judged: Sequence[JudgedCase], sides: CheckedSides, model: ModelBench, are_shipped: bool
 ) -> LayerSearch | None:
     """Return None if the sides agree. No worker is asked anything then."""
-    found = _in_the_plain_pass(judged, sides) or _in_16_bits(judged, sides)
+    found = find_disagreement(judged, sides)
     if found is None:
         return None
     subject = found.subject
@@ -55,7 +55,11 @@ def search_layers(
     return search if subject.float32 or search.divergence else None
 
 
-def _in_the_plain_pass(judged: Sequence[JudgedCase], sides: CheckedSides) -> _Disagreement | None:
+def find_disagreement(judged: Sequence[JudgedCase], sides: CheckedSides) -> Disagreement | None:
+    return _in_the_plain_pass(judged, sides) or _in_16_bits(judged, sides)
+
+
+def _in_the_plain_pass(judged: Sequence[JudgedCase], sides: CheckedSides) -> Disagreement | None:
     """Take the user's own model if it shows the difference, and the shortest text that does."""
     found = []
     for each in judged:
@@ -63,9 +67,9 @@ def _in_the_plain_pass(judged: Sequence[JudgedCase], sides: CheckedSides) -> _Di
         if isinstance(each.case, PlainPassCase) and yardstick:
             subject = each.case.subject
             tokens = each.case.text_tokens
-            found.append(_Disagreement(subject=subject, tokens=tokens, yardstick=yardstick))
+            found.append(Disagreement(subject=subject, tokens=tokens, yardstick=yardstick))
 
-    def rank(each: _Disagreement) -> tuple[bool, bool, int]:
+    def rank(each: Disagreement) -> tuple[bool, bool, int]:
         return each.subject.folder is not None, each.subject.is_quantised, len(each.tokens)
 
     return min(found, key=rank, default=None)
@@ -84,7 +88,7 @@ def _yardstick(judged: JudgedCase, sides: CheckedSides) -> CheckedSide | None:
     return sides.base if isinstance(base, SideReading) and sides.base is not sides.head else None
 
 
-def _in_16_bits(judged: Sequence[JudgedCase], sides: CheckedSides) -> _Disagreement | None:
+def _in_16_bits(judged: Sequence[JudgedCase], sides: CheckedSides) -> Disagreement | None:
     """Where the sides agree in float32, HEAD may still overflow in the model's own type."""
     plain_passes = {
         each.case.subject: each.case for each in judged if isinstance(each.case, PlainPassCase)
@@ -94,7 +98,7 @@ def _in_16_bits(judged: Sequence[JudgedCase], sides: CheckedSides) -> _Disagreem
         plain = plain_passes.get(subject.in_float32())
         both_ran = isinstance(each.base, SideReading) and isinstance(each.head, SideReading)
         if each.case.check == names.OWN_TYPE and each.verdict == "changed" and both_ran and plain:
-            length = min(_TOKENS_IN_16_BITS, plain.length)
+            length = min(TOKENS_IN_16_BITS, plain.length)
             tokens = random_tokens([plain.seed], length, plain.vocabulary)
-            return _Disagreement(subject=subject, tokens=tokens, yardstick=sides.base)
+            return Disagreement(subject=subject, tokens=tokens, yardstick=sides.base)
     return None

@@ -15,7 +15,7 @@ _FLOAT32_LAST_PLACE = 2.0**-23
 _FLOAT32_FLOOR = 3e-5
 _FLOOR_FOR_EACH_TOKEN = 2e-7
 """A position's angle is rounded in proportion to the position, and no nudge shows that."""
-_HIGHEST_LIMIT = 0.25
+HIGHEST_LIMIT = 0.25
 """A faulty yardstick widens no limit beyond this."""
 _TIES_IN_FLOAT32 = 0.002
 _TIES_IN_16_BITS = 0.25
@@ -36,7 +36,7 @@ class Tolerance:
 
     def limit_for(self, rounding: float) -> float:
         floor = max(_FLOAT32_FLOOR + _FLOOR_FOR_EACH_TOKEN * self.tokens, 2 * self.nudge)
-        return min(max(ROOM * _figure(rounding), floor), _HIGHEST_LIMIT)
+        return min(max(ROOM * _figure(rounding), floor), HIGHEST_LIMIT)
 
     def added_error(
         self, tap: MeasuredTap, layer: int | None, module: ModuleKind | None, name: str = ""
