@@ -158,7 +158,7 @@ def delegate_cgroup() -> None:
 def flags() -> dict[str, str]:
     """FLAG_RUN_ID stands for --run-id. An empty one is left out."""
     return {
-        f"--{name.removeprefix('FLAG_').lower().replace('_', '-')}": value.strip()
+        flag_of(name): value.strip()
         for name, value in sorted(os.environ.items())
         if name.startswith("FLAG_") and value.strip()
     }
@@ -167,10 +167,24 @@ def flags() -> dict[str, str]:
 def listed_flags() -> list[str]:
     """LIST_MODEL stands for a --model with each of its words."""
     return [
-        f"--{name.removeprefix('LIST_').lower()}={word}"
-        for name in ("LIST_MODEL", "LIST_SCENARIO", "LIST_SWEEP")
+        f"{flag_of(name)}={word}"
+        for name in ("LIST_MODEL", "LIST_HEAD_MODEL", "LIST_SCENARIO", "LIST_SWEEP")
         for word in os.environ.get(name, "").replace(",", " ").split()
     ]
+
+
+def line_flags() -> list[str]:
+    """LINES_OPTION stands for an --option with each of its lines, which may have spaces."""
+    return [
+        f"{flag_of(name)}={line.strip()}"
+        for name in ("LINES_OPTION", "LINES_BASE_OPTION", "LINES_HEAD_OPTION", "LINES_TEXTS")
+        for line in os.environ.get(name, "").splitlines()
+        if line.strip()
+    ]
+
+
+def flag_of(variable: str) -> str:
+    return f"--{variable.partition('_')[2].lower().replace('_', '-')}"
 
 
 def arguments(name: str) -> list[str]:
@@ -191,9 +205,9 @@ def arguments(name: str) -> list[str]:
         Path(operand).mkdir(parents=True, exist_ok=True)  # a download of nothing makes no folder
     words = [name, *sys.argv[3:]]
     words += [f"{flag}={value}" for flag, value in chosen.items()]
-    words += listed_flags()
+    words += listed_flags() + line_flags()
     words += [f"--{switch}" for switch in SWITCHES if given(switch).lower() == "true"]
-    if name == "compare":
+    if name == "compare" and (given("base") or given("head")):
         words += ["--", given("base"), given("head")]
     elif operand:
         words += ["--", operand]

@@ -19,6 +19,7 @@ from support.newcomer import Newcomer, installed_from_a_wheel, pip
 pytestmark = [pytest.mark.install, pytest.mark.slow, pytest.mark.xdist_group("installation")]
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGER_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 AS_WRITTEN = os.environ.get("TUTORIALS") == "real"
 PAGES = sorted((ROOT / "docs/tutorials").glob("*.md"))
 
@@ -43,7 +44,8 @@ def steps_of(page):
 
 def on_model(script, model):
     script = re.sub(r"(?m)^referee init (?!.*--model)", f"referee init --model {MODEL} ", script)
-    return script.replace(MODEL, str(model))
+    script = re.sub(r"--max-kl \S+", "--max-kl 5", script)  # random weights lose far more
+    return script.replace(MODEL, str(model)).replace(LARGER_MODEL, str(model))
 
 
 def make_short_and_lenient(folder):

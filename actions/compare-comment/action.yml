@@ -8,6 +8,9 @@ inputs:
   run-id:
     description: The finished run, of the workflow that compares or of the one that its label starts.
     default: ${{ github.event.workflow_run.id }}
+  max-kl:
+    description: The KL divergence, in nats, under which a graded difference passes. A limit in the run's own files does not count.
+    default: ""
   token:
     description: It needs `actions` read, `contents` read, `issues` read, `pull-requests` write and `statuses` write.
     default: ${{ github.token }}
@@ -32,6 +35,7 @@ runs:
       env:
         FLAG_WORKFLOW: ${{ inputs.workflow }}
         FLAG_RUN_ID: ${{ inputs.run-id }}
+        FLAG_MAX_KL: ${{ inputs.max-kl }}
         FLAG_AUTHOR: ${{ inputs.author }}
         GITHUB_TOKEN: ${{ inputs.token }}
       run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" run compare-comment

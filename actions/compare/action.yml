@@ -6,11 +6,29 @@ inputs:
     description: The reference, as a git ref, a folder or pins. By default it is the pull request's merge base, which needs a checkout with `fetch-depth` 0.
     default: ${{ github.event.pull_request.base.sha }}...${{ github.event.pull_request.head.sha }}
   head:
-    description: The version to judge.
+    description: The version to judge. If this and `base` are both empty, each side is the engine that the action installs.
     default: ${{ github.event.pull_request.head.sha || github.sha }}
   models:
     description: Models on Hugging Face, folders, `mini:TYPE` or `changed`, with spaces between them.
     default: changed
+  head-models:
+    description: Conversions of the one model for HEAD to run, with spaces between them.
+    default: ""
+  options:
+    description: Options of the engine for both sides, as NAME=VALUE, one to a line.
+    default: ""
+  base-options:
+    description: The same, for BASE alone.
+    default: ""
+  head-options:
+    description: The same, for HEAD alone.
+    default: ""
+  max-kl:
+    description: The KL divergence, in nats, under which this step passes a graded difference. compare-comment takes no notice of it, and has its own.
+    default: ""
+  texts:
+    description: Your own files or folders of texts, to time and to grade, one to a line.
+    default: ""
   repo:
     description: The project's folder in the checkout.
     default: .
@@ -24,8 +42,8 @@ inputs:
     description: Prompt lengths to time and plot, with spaces between them.
     default: ""
   max-slowdown:
-    description: The percentage beyond which a proven slowdown fails.
-    default: "1"
+    description: The percentage beyond which a proven slowdown fails. By default that is 1, if the sides differ only in code.
+    default: ""
   precision:
     description: The timing stops once the overall speedup is known to within this percentage. By default that is 1.
     default: ""
@@ -98,6 +116,12 @@ runs:
         INPUT_BASE: ${{ inputs.base }}
         INPUT_HEAD: ${{ inputs.head }}
         LIST_MODEL: ${{ inputs.models }}
+        LIST_HEAD_MODEL: ${{ inputs.head-models }}
+        LINES_OPTION: ${{ inputs.options }}
+        LINES_BASE_OPTION: ${{ inputs.base-options }}
+        LINES_HEAD_OPTION: ${{ inputs.head-options }}
+        LINES_TEXTS: ${{ inputs.texts }}
+        FLAG_MAX_KL: ${{ inputs.max-kl }}
         LIST_SCENARIO: ${{ inputs.scenarios }}
         LIST_SWEEP: ${{ inputs.sweep }}
         FLAG_REPO: ${{ inputs.repo }}

@@ -3,9 +3,10 @@
 The referee and a worker share these types. They cross the pipe as JSON.
 """
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct, field, to_builtins
 
 TOP_LOGPROBS = 8
 FAR = 1e9
@@ -14,7 +15,17 @@ FAR = 1e9
 TIMED_MODEL = "timed"
 """The name of the one model in a worker that is timed."""
 
+DRAFT_MODEL = "draft_model"
+ADAPTER = "adapter_path"
+"""The two options of a side whose values are folders."""
+LOAD_OPTIONS = (ADAPTER, "attn_implementation", "experts_implementation")
+"""The options that count as a model is loaded. The others count for each request."""
+
 FinishReason = Literal["length", "stop", "cancelled"]
+
+
+def speculates(options: Mapping[str, Any]) -> bool:
+    return DRAFT_MODEL in options or "prompt_lookup_num_tokens" in options
 
 
 class Settings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -107,6 +118,9 @@ class EngineSetup(Settings, frozen=True, kw_only=True):
     drafter_noise: float = 0.0
     embeds_prompt: bool = False
     """Whether the model gets the prompt's embeddings in place of its tokens."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Those that the user gave the side, by the engine's own names."""
+    counts_passes: bool = False
 
 
 class Piece(Struct, frozen=True, tag=True, array_like=True):
@@ -140,6 +154,8 @@ class Ending(Struct, frozen=True, kw_only=True, tag=True, array_like=True):
     reasoning: str = ""
     tool_calls: tuple[dict[str, Any], ...] = ()
     """Each has a `name` and its `arguments`."""
+    passes: tuple[int, ...] = ()
+    """How many tokens the model was fed at each call, if the setup `counts_passes`."""
 
 
 class Declined(Struct, frozen=True, tag=True, array_like=True):
@@ -176,3 +192,12 @@ class PlainRow(Struct, frozen=True, tag=True, array_like=True):
     logprobs: tuple[float, ...]
     top_ids: tuple[int, ...]
     top_logprobs: tuple[float, ...]
+
+
+class TokenGrade(Struct, frozen=True, kw_only=True, tag=True, array_like=True):
+    """One position of a graded text. A loss is minus the log-probability of the text's token."""
+
+    kl: float
+    agrees: bool
+    base_loss: float
+    head_loss: float

@@ -14,7 +14,7 @@ from mlx_referee.cli.compare_flags import (
     DEFAULT_MINUTES,
     DEFAULT_PRECISION,
     EngineFlag,
-    MaxSlowdownFlag,
+    MaxKlFlag,
     ModelsFlag,
     PrecisionFlag,
     ScenariosFlag,
@@ -23,7 +23,15 @@ from mlx_referee.cli.compare_flags import (
 from mlx_referee.cli.parameters import HERE, GivenTerminal
 from mlx_referee.cli.terminal import EXIT_BY_STATUS, Terminal
 from mlx_referee.errors import RefereeError, UsageError
-from mlx_referee.flags import EncodingFlag, at_least_one, flag, one_of, operand, switch
+from mlx_referee.flags import (
+    EncodingFlag,
+    at_least_one,
+    flag,
+    one_of,
+    operand,
+    percent_from_zero,
+    switch,
+)
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.storage.files import expand_home
 
@@ -60,11 +68,33 @@ def compare(
     models: ModelsFlag,
     engine: EngineFlag = DEFAULT_ENGINE,
     scenarios: ScenariosFlag = (),
-    max_slowdown: MaxSlowdownFlag = DEFAULT_MAX_SLOWDOWN,
+    max_slowdown: Annotated[
+        float | None,
+        flag(
+            "PERCENT",
+            "fail if HEAD is proven to take longer by more than this (default:"
+            f" {100 * DEFAULT_MAX_SLOWDOWN:g}, if the sides differ only in code)",
+            parse=percent_from_zero,
+        ),
+    ] = None,
     precision: PrecisionFlag = None,
     minutes: TimeFlag = None,
     repo: Annotated[Path, flag("DIR", "the refs' repository")] = HERE,
     head_engine: Annotated[str | None, flag("NAME_OR_FOLDER", "if HEAD has another")] = None,
+    head_models: Annotated[
+        Sequence[str],
+        flag("ID_OR_FOLDER", "conversions of the model, for HEAD to run", name="--head-model"),
+    ] = (),
+    max_kl: MaxKlFlag = None,
+    shared_options: Annotated[
+        Sequence[str], flag("K=V", "an engine's option, such as kv_bits=8", name="--option")
+    ] = (),
+    base_options: Annotated[
+        Sequence[str], flag("K=V", "one for BASE alone", name="--base-option")
+    ] = (),
+    head_options: Annotated[
+        Sequence[str], flag("K=V", "one for HEAD alone", name="--head-option")
+    ] = (),
     sweep: Annotated[
         Sequence[int],
         flag("TOKENS", "time prompts of these lengths, and plot them", parse=at_least_one),
@@ -92,9 +122,9 @@ def compare(
 ) -> int:
     """Judge one version of an engine against another.
 
-    With no sides, what is installed is checked against itself. A side with a pyproject.toml is
-    built with pip, outside the sandbox. Exit codes: 0 passed; 1 HEAD is another model, too slow or
-    broken; 2 bad usage; 3 incomplete.
+    With no sides, both are what is installed. A side with a pyproject.toml is built with pip,
+    outside the sandbox. Exit codes: 0 passed; 1 HEAD is another model, too slow or broken; 2 bad
+    usage; 3 incomplete.
     """
     from mlx_referee.compare.command_line import as_line
     from mlx_referee.compare.interruption import InterruptedComparison
@@ -102,9 +132,10 @@ def compare(
     from mlx_referee.compare.plan import Work
     from mlx_referee.compare.report_folder import prepare_folder
     from mlx_referee.compare.run import compare, read_sides
+    from mlx_referee.compare.side_options import read_options
 
     if out:  # first, so that no mistake in the command leaves an earlier verdict there
-        prepare_folder(out, with_plot=bool(sweep))
+        prepare_folder(out, with_plot=bool(sweep), with_grades=bool(head_models or max_kl))
     if base is not None and head is None:
         raise UsageError("HEAD is missing. See `referee compare --help`.")
     if no_timing and (scenarios or sweep):
@@ -116,8 +147,11 @@ def compare(
         quick=quick,
         timed=not no_timing,
         checks=checks or None,
+        grading="if cheap" if max_kl is None else "always",
         seed=seed,
     )
+    of_base = read_options(shared_options, base_options, "--base-option")
+    of_head = read_options(shared_options, head_options, "--head-option")
     if not os.path.isdir(repo):  # noqa: PTH112 - Path raises for a name that is too long
         raise UsageError(f"--repo {repo}: is not a folder. Name the library's clone.")
     options = CompareOptions(
@@ -129,7 +163,13 @@ def compare(
         head_engine=head_engine,
         work=work,
         texts=texts,
-        max_slowdown=max_slowdown,
+        max_slowdown=DEFAULT_MAX_SLOWDOWN if max_slowdown is None else max_slowdown,
+        # A smaller model or cache is often slower, and may be wanted all the same.
+        limits_speed=max_slowdown is not None or not (head_models or of_base != of_head),
+        head_models=list(dict.fromkeys(head_models)),
+        base_options=of_base,
+        head_options=of_head,
+        max_kl=max_kl,
         device=device or "auto",
         bisect=bisect,
         encoding=encoding if texts else None,

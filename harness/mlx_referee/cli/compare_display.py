@@ -7,10 +7,12 @@ from collections.abc import Iterable, Sequence
 from mlx_referee.cli.terminal import STYLES, Terminal
 from mlx_referee.compare import wording
 from mlx_referee.compare.finding_wording import TitledText
+from mlx_referee.compare.quality.wording import quality_table
 from mlx_referee.compare.speed_wording import limit_sentence
 from mlx_referee.formats.comparison import Comparison
 
 _TABLE_WIDTH = 80
+_NAME_WIDTH = 14
 _BORDER_WIDTH = len("| ")
 _PADDING_WIDTH = len(" ")
 
@@ -41,8 +43,17 @@ def _show_report(terminal: Terminal, comparison: Comparison) -> None:
     _show_facts(terminal, wording.side_facts(comparison))
     if trouble := comparison.trouble:
         terminal.say_quoting(wording.trouble_title(trouble), trouble.detail)
+    if quality := quality_table(comparison):
+        _show_heading(terminal, "Quality")
+        # An interval gets a line of its own, so that no figure has to be cut.
+        rows = [[cell.replace(" (", "\n(") for cell in row.cells] for row in quality.rows]
+        for row in rows:  # the terminal would cut a long name's end, where conversions differ
+            row[0] = textwrap.fill(row[0], _NAME_WIDTH)
+        terminal.grid([column.replace(" ", "\n") for column in quality.columns], rows)
+        terminal.say(quality.legend, "dim")
     for section in wording.sections(comparison):
-        _show_section(terminal, section)
+        _show_differences(terminal, section)
+        _show_measurements(terminal, section)
     if comparison.results:
         terminal.say("")
         terminal.say(wording.LEGEND, "dim")
@@ -57,7 +68,7 @@ def _show_verdict(terminal: Terminal, comparison: Comparison) -> None:
         terminal.say_quoting(title, text)
 
 
-def _show_section(terminal: Terminal, section: wording.Section) -> None:
+def _show_differences(terminal: Terminal, section: wording.Section) -> None:
     terminal.say("")
     terminal.say(f"{section.label}: {section.record.model}", "bold underline")
     if section.details:
@@ -71,6 +82,13 @@ def _show_section(terminal: Terminal, section: wording.Section) -> None:
         _show_table(terminal, layers.columns, layers.rows)
         if layers.rows:
             terminal.say(layers.legend, "dim")
+    if section.difference_lines:
+        _show_heading(terminal, wording.DIFFERENCE_HEADING)
+        for line in section.difference_lines:
+            terminal.say(line)
+
+
+def _show_measurements(terminal: Terminal, section: wording.Section) -> None:
     if section.rows:
         _show_heading(terminal, "Speed")
         _show_table(terminal, wording.SPEED_COLUMNS, section.rows)

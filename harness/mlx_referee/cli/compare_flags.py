@@ -11,6 +11,7 @@ DEFAULT_MAX_SLOWDOWN = 0.01
 DEFAULT_PRECISION = 0.01
 DEFAULT_MINUTES = 5
 _MOST_MINUTES = 1440
+_MOST_NATS = 1_000_000
 
 _ScenarioName = Literal["chat", "edit", "long", "batch", "turns", "deep"]
 
@@ -25,6 +26,14 @@ def _minutes(text: str) -> float:
     if not 0 < minutes <= _MOST_MINUTES:
         raise ValueError(f"must be minutes, such as 5 or 0.5, and at most {_MOST_MINUTES:,}")
     return minutes
+
+
+def _nats(text: str) -> float:
+    is_a_number = re.fullmatch(r"\d*[.,]?\d+(e-?\d{1,2})?", text.strip(), re.ASCII | re.IGNORECASE)
+    nats = float(text.replace(",", ".")) if is_a_number else 0
+    if not 0 < nats <= _MOST_NATS:
+        raise ValueError(f"must be nats, such as 0.05, above 0 and at most {_MOST_NATS:,}")
+    return nats
 
 
 def _model_name(text: str) -> str:
@@ -72,4 +81,8 @@ MaxSlowdownFlag = Annotated[
         "fail if HEAD is proven to take longer by more than this",
         parse=percent_from_zero,
     ),
+]
+MaxKlFlag = Annotated[
+    float | None,
+    flag("NATS", "pass a graded difference whose KL divergence is under this", parse=_nats),
 ]

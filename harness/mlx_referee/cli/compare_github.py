@@ -8,6 +8,7 @@ from mlx_referee.cli.compare_flags import (
     DEFAULT_ENGINE,
     DEFAULT_MAX_SLOWDOWN,
     EngineFlag,
+    MaxKlFlag,
     MaxSlowdownFlag,
     PrecisionFlag,
     ScenariosFlag,
@@ -39,6 +40,7 @@ def compare_workflows(
     engine: EngineFlag = DEFAULT_ENGINE,
     scenarios: ScenariosFlag = (),
     max_slowdown: MaxSlowdownFlag = DEFAULT_MAX_SLOWDOWN,
+    max_kl: MaxKlFlag = None,
     precision: PrecisionFlag = None,
     minutes: TimeFlag = None,
     reference: Annotated[
@@ -61,6 +63,7 @@ def compare_workflows(
         "engine": engine,
         "scenarios": " ".join(scenarios),
         "max-slowdown": f"{100 * max_slowdown:g}",
+        "max-kl": "" if max_kl is None else f"{max_kl:g}",
         "precision": "" if precision is None else f"{100 * precision:g}",
         "time": f"{minutes:g}" if minutes else "",
         "reference": reference or "",
@@ -79,11 +82,12 @@ def compare_comment(
         int, flag("N", "a finished comparison, or its label's run", parse=at_least_one)
     ],
     workflow: Annotated[str, flag("FILE", "the workflow that compares")] = "compare.yml",
+    max_kl: MaxKlFlag = None,
     author: TokenOwnerFlag = DEFAULT_AUTHOR,
     terminal: GivenTerminal,
 ) -> int:
     """Publish a workflow run's comparison on its pull request."""
     from mlx_referee.compare.comment import publish
 
-    publish(run_id, workflow, author, terminal)
+    publish(run_id, workflow, author, terminal, max_kl)
     return Exit.PASSED

@@ -35,9 +35,13 @@ class NoArtifactError(NoResultError):
     """The run uploaded none, or they have expired."""
 
 
-def joint_comparison(api: GitHub, run: Run) -> Comparison:
-    """Return the run's comparison with no change accepted, or raise NoResultError."""
-    return _join(_fetch_parts(api, run), run.sha)
+def joint_comparison(api: GitHub, run: Run, max_kl: float | None = None) -> Comparison:
+    """Return the run's comparison with no change accepted, or raise NoResultError.
+
+    The pull request wrote the files, so their own limit on the KL divergence does not count.
+    """
+    parts = [replace(part, max_kl=max_kl) for part in _fetch_parts(api, run)]
+    return _join(parts, run.sha)
 
 
 def _fetch_parts(api: GitHub, run: Run) -> list[Comparison]:
@@ -91,6 +95,7 @@ def _join(parts: list[Comparison], commit: str) -> Comparison:
         first,
         models=tuple(models),
         trouble=_main_trouble(parts),
+        limits_speed=any(part.limits_speed for part in parts),
         quick=any(part.quick for part in parts),
         interrupted=any(part.interrupted for part in parts),
         seconds=first.seconds if len(parts) == 1 else None,

@@ -78,7 +78,9 @@ class Symptom:
 
 def symptom_of(comparison: Comparison, work: Work) -> Symptom | None:
     """Take the first model that is another model, or else the first that is too slow."""
-    work = replace(work, stop=StopRule(sessions=work.stop.sessions or SESSIONS_A_LOOK))
+    work = replace(
+        work, stop=StopRule(sessions=work.stop.sessions or SESSIONS_A_LOOK), grading="never"
+    )
     for model in comparison.models:
         if shows_it := _work_that_shows_a_fault(model, comparison, work):
             accepts = comparison.accept_change

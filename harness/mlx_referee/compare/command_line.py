@@ -8,6 +8,7 @@ from msgspec import structs
 from mlx_referee.compare.checks.names import CHECKS, DECODE, PLAIN_PASS
 from mlx_referee.compare.conclusion import findings_that_are
 from mlx_referee.compare.options import DEFAULT_ENGINE, CompareOptions
+from mlx_referee.compare.side_options import as_words
 from mlx_referee.formats.comparison import MAX_DETAIL, ModelRecord
 from mlx_referee.formats.text import neutralise
 
@@ -23,6 +24,8 @@ def with_commands(record: ModelRecord, model: str, options: CompareOptions) -> M
             if finding.verdict == "already broken":  # a change of the model may be its excuse
                 checks += [check for check in changes if check != finding.check]
             flags = ["--model", model, "--no-timing", "--check", *checks]
+            if record.base_model:
+                flags += ["--head-model", record.model]
             line = as_line([*_sides_and_engines(options), *flags])
             finding = structs.replace(finding, command=line)
         findings.append(finding)
@@ -45,4 +48,6 @@ def _sides_and_engines(options: CompareOptions) -> list[str]:
     }
     for flag, value in flags.items():
         words += [] if value is None else [flag, str(value)]
+    words += [f"--base-option={word}" for word in as_words(options.base_options)]
+    words += [f"--head-option={word}" for word in as_words(options.head_options)]
     return words + (["--trust-remote-code"] if options.trust_remote_code else [])

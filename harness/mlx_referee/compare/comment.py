@@ -12,7 +12,12 @@ from msgspec.structs import replace
 
 from mlx_referee.compare.acceptance import LABEL, LabelState, label_state, label_workflow
 from mlx_referee.compare.artifacts import NoArtifactError, NoResultError, joint_comparison
-from mlx_referee.compare.conclusion import conclude
+from mlx_referee.compare.conclusion import (
+    conclude,
+    failing_findings,
+    fails_its_grade,
+    has_a_graded_difference,
+)
 from mlx_referee.compare.pulls import compared_pulls, open_or_last, possible_pulls, status_context
 from mlx_referee.compare.report import markdown
 from mlx_referee.compare.wording import headline
@@ -59,6 +64,10 @@ _EXPIRED = (
 )
 _ACCEPTED = f"The label `{LABEL}` accepts the change in this commit. A later push voids it."
 _ACCEPTABLE = f"If the change is meant, a maintainer can pass it by adding the label `{LABEL}`."
+_NO_KL_LIMIT = (
+    "A limit on the KL divergence counts here only as `max-kl` of the action that comments, since a"
+    " pull request cannot change that."
+)
 _STALE = (
     f"The label `{LABEL}` does not count, since it is older than this run or than the last push."
     " To accept the change, take it off and put it on again."
@@ -67,11 +76,13 @@ _STALE = (
 _ReportByLabel = Callable[[LabelState], RunReport]
 
 
-def publish(run_id: int, workflow: str, author: str, progress: Progress) -> None:
+def publish(
+    run_id: int, workflow: str, author: str, progress: Progress, max_kl: float | None = None
+) -> None:
     """Publish a run of `workflow` or, after a run that the label started, its commit's runs."""
     api = connect()
     run = api.run(run_id)
-    publisher = _Publisher(api, author, progress)
+    publisher = _Publisher(api, author, progress, max_kl)
     if has_finished(run) and is_pull_request_run(run, label_workflow(workflow)):
         publisher.publish_again(run, workflow)
     elif has_finished(run) and is_pull_request_run(run, workflow):
@@ -81,8 +92,9 @@ def publish(run_id: int, workflow: str, author: str, progress: Progress) -> None
 
 
 class _Publisher:
-    def __init__(self, api: GitHub, author: str, progress: Progress) -> None:
+    def __init__(self, api: GitHub, author: str, progress: Progress, max_kl: float | None) -> None:
         self._api = api
+        self._max_kl = max_kl
         self._author = author
         self._progress = progress
 
@@ -113,7 +125,7 @@ class _Publisher:
             self._progress.note("A newer push cancelled that comparison.")
             return
         try:
-            comparison = joint_comparison(self._api, run)
+            comparison = joint_comparison(self._api, run, self._max_kl)
             compared = compared_pulls(self._api, run, pulls, comparison)
             if not compared:
                 raise NoResultError(_ANOTHER_TARGET)
@@ -175,6 +187,8 @@ def _report(comparison: Comparison, run: Run, label: LabelState, *, can_pass: bo
             notices.append(_ACCEPTABLE)
     if label == "accepts":
         comparison = accepted
+    elif comparison.max_kl is None and any(map(has_a_graded_difference, comparison.models)):
+        notices.append(_NO_KL_LIMIT)
     state = COMMIT_STATES[comparison.status]
     description = headline(comparison)
     text = markdown(comparison, notices)
@@ -197,7 +211,13 @@ def _shortened(description: str) -> str:
 
 
 def _has_a_change(comparison: Comparison) -> bool:
-    return any(each.verdict == "changed" for model in comparison.models for each in model.findings)
+    """One that is under the limit on the KL divergence needs no label."""
+    max_kl = comparison.max_kl
+    return any(
+        fails_its_grade(model, False, max_kl)
+        or any(each.verdict == "changed" for each in failing_findings(model, False, max_kl))
+        for model in comparison.models
+    )
 
 
 def _no_result_report(reason: str, run: Run, *, displaces_a_result: bool = False) -> RunReport:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from mlx_referee.compare.checks.names import PLAIN_PASS
 from mlx_referee.compare.costs import costs_of
 from mlx_referee.compare.layers.first_divergence import first_divergence
+from mlx_referee.compare.quality.figures import graded_tokens, is_beyond_rounding, quality_of
 from mlx_referee.formats.comparison import (
     FIRST_WITH_COSTS,
     FIRST_WITH_ORDER_CORRECTION,
@@ -21,6 +23,7 @@ from mlx_referee.formats.comparison import (
     Result,
     Stop,
 )
+from mlx_referee.formats.grades import LEAST_GRADED_TOKENS, Grade
 from mlx_referee.formats.timings import Session
 from mlx_referee.formats.types import MAX_AMOUNT, Status
 from mlx_referee.measure.speedups import EstimatedSpeedup, estimate_speedups, side_figures
@@ -41,6 +44,7 @@ class _TableRule:
 
     rows: int
     max_slowdown: float
+    limits_speed: bool = True
     version: int = RULE_VERSION
 
     def row(self, model: ModelRecord, name: str) -> Result:
@@ -60,14 +64,15 @@ class _TableRule:
             speedup=speedup.estimate.ratio,
             ci95=(low, high),
             change=speedup.change,
-            too_slow=high < slowest_allowed(self.max_slowdown),
+            too_slow=self.limits_speed and high < slowest_allowed(self.max_slowdown),
         )
         if name == OVERALL:
             return replace(row, same_model=same_model(model))
         failed = {check.name for check in model.checks if check.outcome == "failed"}
+        differs = failing_findings(model) or has_a_graded_difference(model)
         return replace(
             row,
-            same_model=failed.isdisjoint((name, SAMPLER)) and not failing_findings(model),
+            same_model=failed.isdisjoint((name, SAMPLER)) and not differs,
             base=side_figures([session.baseline.scenario(name) for session in model.sessions]),
             head=side_figures([session.candidate.scenario(name) for session in model.sessions]),
         )
@@ -86,6 +91,7 @@ def conclude(comparison: Comparison) -> Comparison:
     rule = _TableRule(
         rows=table_rows(models),
         max_slowdown=comparison.max_slowdown,
+        limits_speed=comparison.limits_speed,
         version=comparison.rule_version,
     )
     results = [rule.row(model, each.name) for model in models for each in model.scenarios]
@@ -96,7 +102,9 @@ def conclude(comparison: Comparison) -> Comparison:
         troubles.append(comparison.trouble)
     too_slow = any(row.too_slow for row in results + overall)
     status: Status = "passed"
-    at_fault = any(is_at_fault(model, comparison.accept_change) for model in models)
+    at_fault = any(
+        is_at_fault(model, comparison.accept_change, comparison.max_kl) for model in models
+    )
     if comparison.self_check and any(
         findings_that_are(model, "already broken") for model in models
     ):
@@ -111,6 +119,8 @@ def conclude(comparison: Comparison) -> Comparison:
         comparison, status=status, same_model=same, results=tuple(results), overall=tuple(overall)
     )
     comparison = replace(comparison, divergence=first_divergence(models))
+    qualities = [quality_of(model, comparison.max_kl) for model in models]
+    comparison = replace(comparison, quality=tuple(filter(None, qualities)))
     if comparison.rule_version < FIRST_WITH_COSTS:
         return comparison
     costs = costs_of(models, FALSE_ALARMS)
@@ -147,20 +157,45 @@ def findings_that_are(model: ModelRecord, *verdicts: CheckVerdict) -> list[Check
     return [finding for finding in model.findings if finding.verdict in verdicts]
 
 
-def failing_findings(model: ModelRecord, accept_change: bool = False) -> list[CheckFinding]:
-    failed = findings_that_are(model, "failed")
-    return failed if accept_change else failed + findings_that_are(model, "changed")
+def failing_findings(
+    model: ModelRecord, accept_change: bool = False, max_kl: float | None = None
+) -> list[CheckFinding]:
+    changed = [] if accept_change else findings_that_are(model, "changed")
+    if is_close_enough(model, max_kl):
+        changed = [finding for finding in changed if not finding.graded]
+    return findings_that_are(model, "failed") + changed
 
 
-def is_at_fault(model: ModelRecord, accept_change: bool) -> bool:
-    fails_its_replay = any(check.outcome == "failed" for check in model.checks)
-    return fails_its_replay or bool(failing_findings(model, accept_change))
+def has_a_graded_difference(model: ModelRecord) -> bool:
+    """A lossy cache shows only in the grade, and a rare token's damage only in the plain pass."""
+    if model.grade is None:
+        return False
+    return is_beyond_rounding(model.grade) or any(finding.graded for finding in model.findings)
+
+
+def is_close_enough(model: ModelRecord, max_kl: float | None) -> bool:
+    quality = quality_of(model, max_kl)
+    return bool(quality and quality.under_limit)
+
+
+def fails_its_grade(model: ModelRecord, accept_change: bool, max_kl: float | None) -> bool:
+    return has_a_graded_difference(model) and not (accept_change or is_close_enough(model, max_kl))
+
+
+def is_at_fault(model: ModelRecord, accept_change: bool, max_kl: float | None = None) -> bool:
+    return (
+        any(check.outcome == "failed" for check in model.checks)
+        or bool(failing_findings(model, accept_change, max_kl))
+        or fails_its_grade(model, accept_change, max_kl)
+    )
 
 
 def same_model(model: ModelRecord) -> bool | None:
     """A change makes it another model, even if that is accepted. A fix does not."""
     if is_at_fault(model, accept_change=False):
         return False
+    if model.graded and model.grade is None:
+        return None
     if any(check.name == OVERALL and check.outcome == "passed" for check in model.checks):
         return True
     was_checked = any(finding.verdict != "skipped" for finding in model.findings)
@@ -173,6 +208,8 @@ def what_is_missing(model: ModelRecord) -> str:
         return "a model was not timed."
     if any(each.named and each.skipped for each in model.scenarios):
         return "a scenario that was asked for could not run."
+    if model.graded and model.grade is None:
+        return "a model could not be graded."
     return "a model could not be checked." if same_model(model) is None else ""
 
 
@@ -213,6 +250,24 @@ def record_faults(models: Sequence[ModelRecord]) -> Iterator[str]:
             yield f"models[{number}].findings: one has a verdict that its figures do not give."
         if any(_passes_over_its_limit(check) for check in model.checks):
             yield f"models[{number}].checks: one passes with an error over its limit."
+        yield from (f"models[{number}].{fault}" for fault in _grade_faults(model))
+
+
+def _grade_faults(model: ModelRecord) -> Iterator[str]:
+    graded = {(each.check, each.verdict) for each in model.findings if each.graded}
+    if graded - {(PLAIN_PASS, "changed")}:
+        yield "findings: only a change of the plain pass can be graded."
+    if model.base_model is not None and not (model.graded or model.trouble):
+        yield "graded: a conversion is always meant to be."
+    if model.grade and not _is_whole(model.grade):
+        yield "grade: it has too few tokens, or more that agree than it has."
+    if any(each.accepted > min(each.drafted, each.written) for each in model.drafts):
+        yield "drafts: more were accepted than drafted or written."
+
+
+def _is_whole(grade: Grade) -> bool:
+    is_possible = all(text.agreeing <= text.tokens for text in grade.texts)
+    return is_possible and graded_tokens(grade) >= LEAST_GRADED_TOKENS
 
 
 def _did_the_same_work(session: Session, names: Sequence[str]) -> bool:

@@ -3,8 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from mlx_referee.compare.checks.names import ARCHITECTURES, CHECKS, PLAIN_PASS
-from mlx_referee.compare.conclusion import failing_findings, findings_that_are
+from mlx_referee.compare.checks.names import ARCHITECTURES, PLAIN_PASS, REPORTED
+from mlx_referee.compare.conclusion import (
+    failing_findings,
+    findings_that_are,
+    has_a_graded_difference,
+    is_close_enough,
+)
 from mlx_referee.formats.comparison import CheckFinding, CheckVerdict, Comparison, ModelRecord
 
 _MOST_NAMES = 4
@@ -31,18 +36,32 @@ def fault_sentence(comparison: Comparison) -> str:
     if comparison.self_check:
         faults = _checks_that_are(comparison, "failed", "changed", "already broken")
         return f"the installed engine has a fault in {faults}." if faults else ""
-    models = comparison.models
     failing = [
-        each for model in models for each in failing_findings(model, comparison.accept_change)
+        each
+        for model in comparison.models
+        for each in failing_findings(model, comparison.accept_change, comparison.max_kl)
+        if not _is_meant(each, model)
     ]
     return f"HEAD is another model. It fails {_listed(failing)}." if failing else ""
+
+
+def _is_meant(finding: CheckFinding, record: ModelRecord) -> bool:
+    """Where the user gave HEAD other weights, the grade says all that the finding would."""
+    return finding.graded and record.graded and record.grade is not None
 
 
 def pass_clause(comparison: Comparison) -> str:
     if comparison.self_check:
         return "the installed engine agrees with itself and with our answers"
-    if changed := _checks_that_are(comparison, "changed"):
+    models = comparison.models
+    max_kl = comparison.max_kl
+    if changed := _listed(
+        each for model in models for each in failing_findings(model, False, max_kl)
+    ):
         return f"HEAD has an accepted change in {changed}"
+    if differing := [model for model in models if has_a_graded_difference(model)]:
+        is_close = all(is_close_enough(model, max_kl) for model in differing)
+        return "HEAD is close enough" if is_close else "HEAD has an accepted change"
     if fixed := _checks_that_are(comparison, "fixed"):
         return f"HEAD has fixed {fixed}, and is otherwise the same model"
     plain = {
@@ -77,16 +96,16 @@ def remarks(comparison: Comparison) -> list[str]:
 
 def check_rows(record: ModelRecord, comparison: Comparison) -> list[CheckRow]:
     rows = []
-    for check, covers in CHECKS.items():
+    for check, covers in REPORTED.items():
         ran = [
             each for each in record.findings if each.check == check and each.verdict != "skipped"
         ]
         if not ran:
             continue
         telling = [each for each in ran if each.verdict != "passed"] or ran
-        verdicts = dict.fromkeys(_verdict_word(each, comparison) for each in telling)
+        verdicts = dict.fromkeys(_verdict_word(each, record, comparison) for each in telling)
         places = dict.fromkeys(place for each in ran for place in each.ran_on)
-        fails = any(_fails(each, comparison) for each in ran)
+        fails = any(_fails(each, record, comparison) for each in ran)
         rows.append(CheckRow(check, ", ".join(verdicts), ", ".join(places), covers, fails))
     return rows
 
@@ -106,14 +125,18 @@ def not_covered(record: ModelRecord) -> list[TitledText]:
 
 def details(record: ModelRecord, comparison: Comparison) -> list[TitledText]:
     shown = findings_that_are(record, "failed", "changed", "already broken", "fixed")
-    shown.sort(key=lambda finding: not _fails(finding, comparison))
+    shown.sort(key=lambda finding: not _fails(finding, record, comparison))
     return [
-        TitledText(f"{each.check}: {_verdict_word(each, comparison)}", _detail(each, comparison))
+        TitledText(
+            f"{each.check}: {_verdict_word(each, record, comparison)}",
+            _detail(each, record, comparison),
+        )
         for each in shown
+        if not _is_meant(each, record)
     ]
 
 
-def _detail(finding: CheckFinding, comparison: Comparison) -> str:
+def _detail(finding: CheckFinding, record: ModelRecord, comparison: Comparison) -> str:
     lines = [finding.request]
     if comparison.self_check:
         lines.append(f"It {finding.head}")
@@ -123,7 +146,11 @@ def _detail(finding: CheckFinding, comparison: Comparison) -> str:
         )
         lines += [f"BASE {finding.base}", f"HEAD {by_head}"]
     lines += [finding.note, _figures(finding, comparison)]
-    if finding.verdict == "changed" and not (comparison.accept_change or comparison.self_check):
+    if (
+        finding.verdict == "changed"
+        and _fails(finding, record, comparison)
+        and not comparison.self_check
+    ):
         lines.append(_HOW_TO_ACCEPT)
         if finding.check == PLAIN_PASS and "--reference" not in finding.command:
             lines.append(_HOW_TO_ARBITRATE)
@@ -141,7 +168,9 @@ def _figures(finding: CheckFinding, comparison: Comparison) -> str:
     return f"HEAD's error is {finding.error:.3g}{of_base}. {limit}"
 
 
-def _fails(finding: CheckFinding, comparison: Comparison) -> bool:
+def _fails(finding: CheckFinding, record: ModelRecord, comparison: Comparison) -> bool:
+    if finding.graded and is_close_enough(record, comparison.max_kl):
+        return False
     if finding.verdict == "changed":
         return not comparison.accept_change
     return finding.verdict == "failed" or (
@@ -149,8 +178,12 @@ def _fails(finding: CheckFinding, comparison: Comparison) -> bool:
     )
 
 
-def _verdict_word(finding: CheckFinding, comparison: Comparison) -> str:
-    if _fails(finding, comparison):
+def _verdict_word(finding: CheckFinding, record: ModelRecord, comparison: Comparison) -> str:
+    if _is_meant(finding, record):
+        return "graded"
+    if finding.graded and is_close_enough(record, comparison.max_kl):
+        return "close enough"
+    if _fails(finding, record, comparison):
         return "failed"
     return "change accepted" if finding.verdict == "changed" else finding.verdict
 
@@ -164,8 +197,8 @@ def _checks_that_are(comparison: Comparison, *verdicts: CheckVerdict) -> str:
 def _listed(findings: Iterable[CheckFinding]) -> str:
     """Use only names of our own, since a headline is not quoted."""
     found = {finding.check for finding in findings}
-    names = [name for name in CHECKS if name in found]
-    names += ["another check"] if found - CHECKS.keys() else []
+    names = [name for name in REPORTED if name in found]
+    names += ["another check"] if found - REPORTED.keys() else []
     if len(names) > _MOST_NAMES:
         names[_MOST_NAMES - 1 :] = [f"{len(names) - _MOST_NAMES + 1} more checks"]
     return joined(names)

@@ -16,7 +16,9 @@ from mlx_referee.compare.checks.verdicts import Crash
 from mlx_referee.compare.conclusion import same_model
 from mlx_referee.compare.interruption import InterruptedModel
 from mlx_referee.compare.kept_kernels import kept_kernels
+from mlx_referee.compare.option_trials import require_offered
 from mlx_referee.compare.plan import Work
+from mlx_referee.compare.quality.decision import is_meant_to_differ, passages_for, with_grade
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.timing import ModelTiming
 from mlx_referee.compare.timing_terms import base_cannot_generate
@@ -59,10 +61,19 @@ def _measure(
     with machine_lock(model.bench.progress), temporary_folder() as folder:
         began = monotonic() - model.opening_seconds
         record = structs.replace(model.record, timed=work.times(model.named.is_miniature))
+        record = structs.replace(record, graded=is_meant_to_differ(model, engines))
+        head_bench = model.bench
+        if model.conversion:
+            head_bench = replace(model.bench, model_folder=model.conversion.folder)
+            record = structs.replace(record, findings=tuple(model.conversion.findings))
         try:
+            require_offered(model.bench, engines.baseline)
+            require_offered(model.bench, engines.candidate)
+            if record.graded:
+                passages_for(model, engines)  # so that too short a text is refused at once
             engines = Contenders(
                 baseline=_with_weights(model.bench, engines.baseline, folder / "base"),
-                candidate=_with_weights(model.bench, engines.candidate, folder / "head"),
+                candidate=_with_weights(head_bench, engines.candidate, folder / "head"),
             )
             if reference:
                 reference = _with_weights(model.bench, reference, folder / "reference")
@@ -78,7 +89,11 @@ def _measure(
         except InterruptedModel as interruption:
             interruption.record = _with_seconds(interruption.record, began)
             raise
-        return _with_seconds(record, began)
+        record = _with_seconds(record, began)  # the grade does not count towards --time
+        try:
+            return with_grade(record, model, engines, work)
+        except Interrupted as cause:
+            raise InterruptedModel(cause, record) from None
 
 
 def _check_and_time(
@@ -138,7 +153,13 @@ def _with_findings(record: ModelRecord, checked: CheckedModel) -> ModelRecord:
         for each in found[:_MOST_IMPORTS]
     ]
     record = structs.replace(record, layer_search=checked.layer_search)
-    return structs.replace(record, imports=tuple(imports), findings=tuple(checked.findings))
+    return structs.replace(
+        record,
+        imports=tuple(imports),
+        findings=(*checked.findings, *record.findings),
+        option_uses=checked.option_trials.uses,
+        drafts=checked.option_trials.drafts,
+    )
 
 
 def _require_a_run(checked: CheckedModel) -> None:

@@ -19,6 +19,7 @@ from mlx_referee.models.model_files import needs_remote_code
 from mlx_referee.models.own_code import own_code_error
 from mlx_referee.progress import Progress
 from mlx_referee.storage.files import expand_home
+from mlx_referee.storage.trees import digest_of
 
 _MODEL_TYPE = re.compile(r"[\w-]{1,64}", re.ASCII)
 
@@ -58,6 +59,26 @@ def fetch_models(given: Sequence[str], progress: Progress, *, with_code: bool) -
             f"--model: one comparison takes at most {MAX_NAMED_MODELS}. Split them up."
         )
     return [_fetch(each, progress, with_code) for each in distinct if each != CHANGED]
+
+
+def fetch_checkpoint(given: str, flag: str, progress: Progress, *, with_code: bool) -> NamedModel:
+    """Fetch a real model that something other than --model names."""
+    if given.lower() == CHANGED or given.lower().startswith(MINIATURE_PREFIX):
+        raise UsageError(f"{flag} {given}: is no checkpoint. Name a folder, or owner/name.")
+    try:
+        return _fetch(given, progress, with_code)
+    except UsageError as error:
+        raise UsageError(re.sub("^--model", flag, str(error))) from None
+
+
+def link_files(files: Mapping[str, Path], parent: Path) -> Path:
+    """Return a folder of links, which keeps the files' neighbours out of a worker's sight."""
+    folder = parent / digest_of({name: ascii(path) for name, path in files.items()})
+    if not folder.exists():
+        folder.mkdir()
+        for name, path in files.items():
+            (folder / name).symlink_to(path)
+    return folder
 
 
 def _fetch(given: str, progress: Progress, with_code: bool) -> NamedModel:

@@ -1,11 +1,12 @@
 """What the user asked of a comparison."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from mlx_referee.compare.plan import Work
+from mlx_referee.compare.side_options import OptionValues
 
 DEFAULT_ENGINE = "mlx-lm"
 
@@ -29,3 +30,13 @@ class CompareOptions:
     accept_change: bool = False
     trust_remote_code: bool = False
     command: str = ""
+    head_models: Sequence[str] = ()
+    base_options: OptionValues = field(default_factory=dict)
+    head_options: OptionValues = field(default_factory=dict)
+    max_kl: float | None = None
+    limits_speed: bool = True
+
+    @property
+    def has_a_setup(self) -> bool:
+        """Say whether a side has more than its code: a conversion, or options."""
+        return bool(self.head_models or self.base_options or self.head_options)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
+from typing import Literal
 
 from mlx_referee.compare import workloads
 from mlx_referee.compare.stopping import StopRule
@@ -42,6 +43,10 @@ class Work:
     """Whether to run the checks that do not depend on the model. One model's run serves all."""
     shrinks: bool = True
     """Whether to look for the smallest request that fails."""
+    checks_the_engine: bool = True
+    """If not, the sides have the same code, and only the first of the essential checks run."""
+    grading: Literal["never", "if cheap", "always"] = "if cheap"
+    """When a change of the code's logits is graded."""
     seed: int = 0
     is_self_check: bool = False
     share_an_engine: bool = True

@@ -1,9 +1,11 @@
-"""Writes a comparison as JSON, Markdown and one HTML page, with a plot of any sweep."""
+"""Writes a comparison as JSON, Markdown and one HTML page, with plots of any sweep or grade."""
 
 import json
 from collections.abc import Sequence
 
 from mlx_referee.compare import sweep, wording
+from mlx_referee.compare.quality import charts as quality_charts
+from mlx_referee.compare.quality.wording import quality_table
 from mlx_referee.compare.seals import sealed
 from mlx_referee.compare.speed_wording import limit_sentence
 from mlx_referee.formats.comparison import FILE_NAME, Comparison
@@ -16,7 +18,8 @@ from mlx_referee.storage.templates import render
 MARKDOWN = "compare.md"
 PAGE = "compare.html"
 PLOT = "sweep.svg"
-PAGES = (MARKDOWN, PAGE, PLOT)
+QUALITY_PLOT = "quality.svg"
+PAGES = (MARKDOWN, PAGE, PLOT, QUALITY_PLOT)
 MAX_MARKDOWN = 60_000
 """A comment on GitHub holds 65,536 characters."""
 
@@ -38,6 +41,8 @@ def page_texts(comparison: Comparison) -> dict[str, str]:
     texts = {MARKDOWN: markdown(comparison), PAGE: page(comparison)}
     if plot := sweep_plot(comparison):
         texts[PLOT] = plot
+    if rows := quality_charts.quality_charts(comparison):
+        texts[QUALITY_PLOT] = svg_file(quality_charts.TITLE, rows)
     return texts
 
 
@@ -60,6 +65,7 @@ def _render_markdown(
         wording=wording,
         limit=limit_sentence(comparison),
         notices=notices,
+        quality=quality_table(comparison),
         sections=sections,
     )
 
@@ -78,6 +84,8 @@ def page(comparison: Comparison) -> str:
         wording=wording,
         limit=limit_sentence(comparison),
         sections=wording.sections(comparison),
+        quality=quality_table(comparison),
+        quality_charts=quality_charts.quality_charts(comparison),
         chart_rows=sweep.sweep_charts(comparison),
     )
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from mlx_referee.compare.report import MARKDOWN, PAGE, PAGES, report_files
+from mlx_referee.compare.report import MARKDOWN, PAGE, PAGES, PLOT, QUALITY_PLOT, report_files
 from mlx_referee.compare.seals import sealed_digest
 from mlx_referee.compare.stored_pages import check_page, read_page
 from mlx_referee.compare.validate import validate_comparison
@@ -19,15 +19,15 @@ from mlx_referee.storage.files import check_writable_file, read_file_up_to, writ
 KEPT_REPORTS = 50
 
 
-def prepare_folder(folder: Path, with_plot: bool) -> None:
+def prepare_folder(folder: Path, with_plot: bool, with_grades: bool = False) -> None:
     """Before the work, remove an earlier report, and check that a new one can be written.
 
     However this comparison then ends, no earlier verdict can be taken for its own.
     """
     remove_earlier_report(folder)
     if os.access(folder, os.W_OK):
-        pages = PAGES if with_plot else (MARKDOWN, PAGE)
-        _refuse_others(folder, [FILE_NAME, *pages])
+        plots = [PLOT] * with_plot + [QUALITY_PLOT] * with_grades
+        _refuse_others(folder, [FILE_NAME, MARKDOWN, PAGE, *plots])
     check_writable_file(folder / FILE_NAME, "--out")
 
 

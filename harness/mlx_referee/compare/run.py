@@ -1,6 +1,7 @@
 """`referee compare`: prepare both sides, measure each model, bisect if asked, and report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
@@ -27,8 +28,11 @@ from mlx_referee.compare.measurement import measure_model
 from mlx_referee.compare.miniatures import NoMiniatureError
 from mlx_referee.compare.model_queue import ModelQueue
 from mlx_referee.compare.named_models import NamedModel, one_line
+from mlx_referee.compare.option_files import LinkedOptions, link_options
 from mlx_referee.compare.options import CompareOptions
 from mlx_referee.compare.plan import Work
+from mlx_referee.compare.setup_refusals import refuse_impossible_setup
+from mlx_referee.compare.side_options import OptionValues, as_words
 from mlx_referee.compare.sides import Installed, Ref, Source, read_source
 from mlx_referee.compare.testbed import ModelBench, Testbed
 from mlx_referee.compare.trouble import trouble_of
@@ -71,6 +75,11 @@ class _Prepared:
         sides = [self.engines.baseline, self.engines.candidate]
         return [engine for engine in (*sides, self.reference) if engine and engine.shipped]
 
+    def with_options(self, of_base: LinkedOptions, of_head: LinkedOptions) -> "_Prepared":
+        base = of_base.given_to(self.engines.baseline)
+        head = of_head.given_to(self.engines.candidate)
+        return replace(self, engines=Contenders(baseline=base, candidate=head))
+
 
 def read_sides(options: CompareOptions, progress: Progress) -> Sides:
     """Find out what is to be compared. This is quick, and changes nothing."""
@@ -81,6 +90,7 @@ def read_sides(options: CompareOptions, progress: Progress) -> Sides:
         raise UsageError("--reference must be a third engine, since a side cannot judge itself.")
     if isinstance(base_engine, Path) or isinstance(head_engine, Path):
         _refuse_miniatures(options.models)
+    refuse_impossible_setup(options, base_engine, head_engine)
     base: Source = Installed()
     head: Source = Installed()
     if options.base is not None and options.head is not None:
@@ -100,17 +110,21 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
     """At a signal, raises InterruptedComparison if there is anything to report."""
     began = monotonic()
     share_an_engine = sides.base.engine == sides.head.engine
+    share_code = options.base is None and share_an_engine
+    head_engine = options.head_engine or options.engine
     comparison = Comparison(
         created=now(),
-        base=_described(sides.base.source, options.engine),
-        head=_described(sides.head.source, options.head_engine or options.engine),
+        base=_described(sides.base.source, options.engine, options.base_options),
+        head=_described(sides.head.source, head_engine, options.head_options),
+        limits_speed=options.limits_speed,
+        max_kl=options.max_kl,
         max_slowdown=options.max_slowdown,
         quick=options.work.quick,
         precision=options.work.stop.precision,
         time_limit_seconds=options.work.stop.seconds,
         command=options.command,
         accept_change=options.accept_change,
-        self_check=options.base is None and share_an_engine,
+        self_check=share_code and not options.has_a_setup,
     )
 
     def concluded(**found: Any) -> Comparison:
@@ -121,7 +135,13 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
     left_out = {side: LeftOut() for side in COMPARED_SIDES}
     with temporary_folder() as folder:
         try:
-            prepared = _prepare(sides, folder, progress, left_out)
+            of_base, of_head = (
+                link_options(each, folder, progress, with_code=options.trust_remote_code)
+                for each in (options.base_options, options.head_options)
+            )
+            drafters = [each.drafter for each in (of_base, of_head) if each.drafter]
+            testbed.add_checkpoints(drafters, folder)
+            prepared = _prepare(sides, folder, progress, left_out).with_options(of_base, of_head)
         except (RunError, OSError) as error:
             trouble = trouble_of(error, "build")
             _refuse_if_left_out(trouble, left_out)
@@ -130,6 +150,8 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
         work = replace(
             options.work, is_self_check=comparison.self_check, share_an_engine=share_an_engine
         )
+        if share_code and options.has_a_setup and work.checks is None:
+            work = replace(work, checks_the_engine=False)
         models = ModelQueue(testbed.models, options.models, prepared.engines)
         records: list[ModelRecord] = []
         try:
@@ -189,18 +211,19 @@ def _measure_all(
     """Add each model's record as it is made, so that a signal loses none of them."""
     work = options.work
     timed_models = sum(work.times(model.is_miniature) for model in models.all)
+    timed_models *= max(len(testbed.conversions), 1)
     other_rows = max(timed_models - 1, 0) * row_count(work.scenario_count)
     work = replace(work, stop=replace(work.stop, other_rows=other_rows))
     for model in models.all:
         try:
-            record = _measure(model, testbed, prepared, work)
+            for record in _measure(model, testbed, prepared, work):
+                into.append(with_commands(record, model.given, options))
         except NoMiniatureError as error:
             models.leave_out(model, str(error))
             continue
         except InterruptedModel as interruption:
             into.append(with_commands(interruption.record, model.given, options))
             raise
-        into.append(with_commands(record, model.given, options))
         if record.findings and model.model_type:  # only such a one has tried every tool format
             work = replace(work, has_stand_ins=False)
     if models.left_out and into:
@@ -208,12 +231,22 @@ def _measure_all(
         into[-1] = structs.replace(into[-1], findings=(*into[-1].findings, finding))
 
 
-def _measure(model: NamedModel, testbed: Testbed, prepared: _Prepared, work: Work) -> ModelRecord:
-    try:
-        with testbed.open(model, prepared.builders) as bench:
-            return measure_model(bench, prepared.engines, prepared.reference, work)
-    except (RunError, OSError) as error:
-        return structs.replace(testbed.record_of(model), trouble=trouble_of(error, "load"))
+def _measure(
+    model: NamedModel, testbed: Testbed, prepared: _Prepared, work: Work
+) -> Iterator[ModelRecord]:
+    """Yield the model's record, or one for each of its conversions."""
+    builders = prepared.builders if work.checks_the_engine or model.is_miniature else []
+    with ExitStack() as stack:
+        try:
+            opened = stack.enter_context(testbed.open(model, builders))
+        except (RunError, OSError) as error:
+            yield structs.replace(testbed.record_of(model), trouble=trouble_of(error, "load"))
+            return
+        for bench in [opened.for_conversion(each) for each in testbed.conversions] or [opened]:
+            try:
+                yield measure_model(bench, prepared.engines, prepared.reference, work)
+            except (RunError, OSError) as error:
+                yield structs.replace(bench.record, trouble=trouble_of(error, "load"))
 
 
 def _has_uncommitted_edits(ref: Ref) -> bool:
@@ -228,9 +261,13 @@ def _refuse_if_left_out(trouble: Trouble | None, left_out: Mapping[Side, LeftOut
         left_out[trouble.side].refuse_if_missed(COMPARED_SIDES[trouble.side], trouble.detail)
 
 
-def _described(source: Source, engine: str) -> ComparedSide:
-    commit = source.commit if isinstance(source, Ref) else None
-    return ComparedSide(given=one_line(source.given), commit=commit, engine=one_line(engine))
+def _described(source: Source, engine: str, options: OptionValues) -> ComparedSide:
+    return ComparedSide(
+        given=one_line(source.given),
+        commit=source.commit if isinstance(source, Ref) else None,
+        engine=one_line(engine),
+        options=tuple(map(one_line, as_words(options))),
+    )
 
 
 def _bisect(
@@ -245,6 +282,7 @@ def _bisect(
         try:
             with temporary_folder() as folder:
                 engine = prepare_side(recipe, folder / "candidate", progress, LeftOut())
+                engine = LinkedOptions(prepared.engines.candidate.options).given_to(engine)
                 engines = replace(prepared.engines, candidate=engine)
                 return measure_model(model, engines, prepared.reference, work)
         except (RunError, OSError) as error:

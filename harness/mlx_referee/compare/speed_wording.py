@@ -130,6 +130,9 @@ def pass_ending(comparison: Comparison) -> str:
     rows = _timed_rows(comparison)
     if not rows:
         return ". Nothing was timed."
+    if not comparison.limits_speed:
+        changes = _change_sentences(rows, comparison)
+        return " ".join([".", *(changes or ["No change in its speed was proven."])])
     limit = comparison.max_slowdown
     if open_rows := [row for row in rows if _is_open(row)]:
         return _open_ending(open_rows, rows, comparison)
@@ -220,6 +223,8 @@ def limit_sentence(comparison: Comparison) -> str:
     """It is empty if there is no table for the limit to apply to."""
     if not comparison.results:
         return ""
+    if not comparison.limits_speed:
+        return "The sides differ by more than code, so a slowdown fails only with --max-slowdown."
     limit = exact_percent(comparison.max_slowdown)
     longer = f"over {limit} longer" if comparison.max_slowdown else "any longer"
     return f"The limit is {limit}: HEAD fails if it is proven to take {longer} in any row."

@@ -41,7 +41,7 @@ def read_page(path: Path) -> str:
 def check_page(name: str, pages: Mapping[str, str], comparison: Comparison) -> PageCheck:
     """Check one of a folder's `pages`, which holds the text of each by its name."""
     text = pages[name]
-    verdict = None if name == PLOT else _VERDICT.search(text)
+    verdict = _VERDICT.search(text) if name in (MARKDOWN, PAGE) else None
     if verdict and verdict[1].lower() != comparison.status:
         return PageCheck(fault=f"It says {verdict[1]}, but the status is {comparison.status}.")
     if has_seal(text):

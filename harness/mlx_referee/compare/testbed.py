@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 
+from msgspec import structs
+
+from mlx_referee.compare.conversions import Conversion, check_tokenizers
 from mlx_referee.compare.miniatures import Miniature, NoMiniatureError, make_miniature
-from mlx_referee.compare.named_models import NamedModel, fetch_models
+from mlx_referee.compare.named_models import NamedModel, fetch_checkpoint, fetch_models, link_files
 from mlx_referee.compare.options import CompareOptions
 from mlx_referee.compare.workloads import DEEP, DEPTHS
 from mlx_referee.errors import UsageError
@@ -25,7 +28,7 @@ from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.memory_fit import pairs_that_fit, usable_memory_gb
 from mlx_referee.models.sizes import ModelSize, model_size
 from mlx_referee.progress import Progress
-from mlx_referee.storage.bundled import PROMPTS
+from mlx_referee.storage.bundled import GRADED_TEXTS, PROMPTS
 from mlx_referee.storage.cache import temporary_folder
 
 CHUNK_TOKENS = 256
@@ -37,6 +40,10 @@ _SLOW_WEIGHTS = (
     "This model is quantised. MLX is some twenty times slower with such weights on a CPU, so the"
     " comparison will take long. A 16-bit model is quicker here."
 )
+_SLOW_CONVERSION = (
+    "MLX is slow with quantised weights on a CPU, so the speedup here says nothing about a GPU."
+    " --no-timing gives the grades alone."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +54,7 @@ class ModelBench:
     bench: Bench
     size: ModelSize
     texts: Corpus
+    graded_texts: Corpus
     record: ModelRecord
     memory_gb: float
     opening_seconds: float
@@ -55,6 +63,23 @@ class ModelBench:
     """A folder for small models, which every worker of the checks can read."""
     miniature: Miniature | None
     why_no_miniature: str = ""
+    conversion: Conversion | None = None
+    drafter_gb: float = 0.0
+
+    @property
+    def head_size(self) -> ModelSize:
+        return self.conversion.size if self.conversion else self.size
+
+    def for_conversion(self, conversion: Conversion) -> "ModelBench":
+        """Its record then goes by the conversion's name."""
+        record = structs.replace(
+            self.record,
+            model=conversion.named.name,
+            revision=conversion.named.revision,
+            base_model=self.record.model,
+            base_revision=self.record.revision,
+        )
+        return replace(self, conversion=conversion, record=record)
 
     @property
     def device_name(self) -> str:
@@ -102,8 +127,14 @@ class ModelBench:
 
     def _worker_gb(self, in_float32: bool, tokens: int) -> float:
         """On a CPU a model is always in float32. On a GPU, quantised weights stay as they are."""
-        widened = not self.bench.on_gpu or (in_float32 and self.size.bits >= 16)
-        return self.size.memory_bytes(widened, max(tokens, self.bench.max_tokens)) / 1e9
+        bench = self.bench
+        needs = []
+        for size in (self.size, self.head_size):
+            widened = bench.widens_weights and (
+                not bench.on_gpu or (in_float32 and size.bits >= 16)
+            )
+            needs.append(size.memory_bytes(widened, max(tokens, bench.max_tokens)) / 1e9)
+        return max(needs) + self.drafter_gb
 
 
 class Testbed:
@@ -113,13 +144,46 @@ class Testbed:
         self._corpus = Corpus.of(read_material(options.texts or PROMPTS, options.encoding))
         if not self._corpus.prose:
             raise UsageError("--texts: they hold no text. Name other files, or leave it out.")
-        self.models = fetch_models(options.models, progress, with_code=options.trust_remote_code)
+        self._graded_texts = self._corpus
+        if not options.texts:
+            self._graded_texts = Corpus.of(read_material(GRADED_TEXTS))
+        with_code = options.trust_remote_code
+        self.models = fetch_models(options.models, progress, with_code=with_code)
+        self._head_models = [
+            fetch_checkpoint(given, "--head-model", progress, with_code=with_code)
+            for given in options.head_models
+        ]
+        self.conversions: list[Conversion] = []
+        self._drafter_gb = 0.0
 
         progress.stage("Testing the sandbox")
         launcher = Launcher(choose_sandbox(official=False), WorkerSettings(device=options.device))
         self._machine = _describe_machine(launcher, progress)
         self._launcher = launcher.on_device(self._machine.device)
         self._memory_gb = usable_memory_gb(self._machine.memory_gb, self._machine.card_memory_gb)
+
+    def add_checkpoints(self, drafters: Sequence[Path], folder: Path) -> None:
+        """Take the conversions and the draft models, or refuse one with another vocabulary."""
+        if not (self._head_models or drafters):
+            return
+        folders = {each.name: link_files(each.files, folder) for each in self._head_models}
+        for model in self.models:  # with conversions there is only one
+            bench = self._bench(link_files(model.files, folder), _size_of(model.files))
+            findings = check_tokenizers(bench, folders, drafters)
+        self.conversions = [
+            Conversion(
+                named=each,
+                folder=folders[each.name],
+                size=_size_of(each.files),
+                findings=findings[each.name],
+            )
+            for each in self._head_models
+        ]
+        sizes = [_size_of({path.name: path for path in each.iterdir()}) for each in drafters]
+        self._drafter_gb = max((size.loaded_bytes(on_cpu=True) / 1e9 for size in sizes), default=0)
+        is_slow = self._machine.device == "cpu" and self._options.work.timed
+        if is_slow and any(each.size.bits < 16 for each in self.conversions):
+            self._progress.warn(_SLOW_CONVERSION)
 
     def record_of(self, model: NamedModel) -> ModelRecord:
         return ModelRecord(model=model.name, revision=model.revision, machine=self._machine)
@@ -153,6 +217,8 @@ class Testbed:
                 bench=self._bench(model_folder, size),
                 size=size,
                 texts=self._corpus,
+                graded_texts=self._graded_texts,
+                drafter_gb=self._drafter_gb,
                 record=self.record_of(model),
                 memory_gb=self._memory_gb,
                 opening_seconds=monotonic() - began,
@@ -176,6 +242,7 @@ class Testbed:
             max_tokens=tokens,
             chunk_tokens=CHUNK_TOKENS,
             trust_remote_code=self._options.trust_remote_code,
+            widens_weights=size.memory_bytes(True, tokens) / 1e9 <= self._memory_gb,
             progress=self._progress,
         )
 

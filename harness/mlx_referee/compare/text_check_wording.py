@@ -77,6 +77,8 @@ def same_model_cell(result: Result, record: ModelRecord, comparison: Comparison)
         return "NO"
     whole_is_to_blame = any(check.name == OVERALL for check in _to_blame(record))
     if result.same_model is False or whole_is_to_blame:
+        if not is_at_fault(record, accept_change=False, max_kl=comparison.max_kl):
+            return "close enough"
         if not is_at_fault(record, comparison.accept_change):
             return "change accepted"
         return "NO" if result.scenario == OVERALL else "fails elsewhere"

@@ -18,6 +18,7 @@ from mlx_referee.compare.interruption import InterruptedModel
 from mlx_referee.compare.pacing import Outlook
 from mlx_referee.compare.plan import Sizing, Work, make_plan
 from mlx_referee.compare.session_series import SeriesPlan, SessionSeries
+from mlx_referee.compare.side_options import lossy_options
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.timed_text import TimedText
 from mlx_referee.compare.trouble import trouble_of
@@ -101,7 +102,7 @@ class ModelTiming:
         plan = make_plan(self._work, sizing)
         if record.timed:
             record = structs.replace(record, scenarios=tuple(plan.asked))
-        if self._work.share_an_engine:
+        if self._work.share_an_engine and not self._engines.candidate.options:
             lacks = {side: look.lacks for side, look in looks.items()}
             lost = timing_terms.lost_scenarios(record, lacks)
             record = structs.replace(record, findings=(*lost, *record.findings))
@@ -179,6 +180,8 @@ class ModelTiming:
         )
 
     def _has_a_yardstick(self, judged: Sequence[JudgedCase], workload: ScenarioWork) -> bool:
+        if lossy_options(self._engines.candidate.options):
+            return False
         also_needs = [names.OWN_TYPE] if self._bench.on_gpu else []
         if self._engines.are_shipped:
             also_needs.append(names.SAMPLER)

@@ -18,7 +18,7 @@ _CHECK_OF: dict[ScenarioKind, str] = {
     "batch": names.BATCH,
     "turns": names.PREFIX,
 }
-_UNDER_ALL = (names.PLAIN_PASS, names.DECODE)
+_UNDER_ALL = (names.PLAIN_PASS, names.DECODE, names.OPTIONS)
 
 
 def lost_scenarios(

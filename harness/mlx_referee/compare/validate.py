@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlx_referee.compare.conclusion import conclude, record_faults
-from mlx_referee.compare.report import PAGES, PLOT
+from mlx_referee.compare.quality.charts import quality_charts
+from mlx_referee.compare.report import PAGES, PLOT, QUALITY_PLOT
 from mlx_referee.compare.seals import has_seal
 from mlx_referee.compare.stored_pages import check_page, read_page
 from mlx_referee.compare.sweep import sweeps
@@ -71,9 +72,11 @@ def _refused(broken_rule: str, faults: list[str]) -> CheckedComparison:
 def validate_pages(folder: Path, comparison: Comparison) -> list[Finding]:
     """Hold each page of a report to its sound compare.json."""
     pages = {name: read_page(folder / name) for name in PAGES if os.path.lexists(folder / name)}
+    plots = {PLOT: sweeps(comparison), QUALITY_PLOT: quality_charts(comparison)}
+    unused = [name for name, content in plots.items() if not content]
     findings = []
     for name, text in pages.items():
-        if name == PLOT and not sweeps(comparison) and not has_seal(text):
+        if name in unused and not has_seal(text):
             continue  # it is no part of this report, and does not claim to be
         check = check_page(name, pages, comparison)
         if check.fault:

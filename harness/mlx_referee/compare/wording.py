@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mlx_referee.compare import finding_wording, speed_wording, text_check_wording
-from mlx_referee.compare.conclusion import what_is_missing
+from mlx_referee.compare.conclusion import fails_its_grade, what_is_missing
 from mlx_referee.compare.cost_wording import CostRow, cost_remarks, cost_row
 from mlx_referee.compare.finding_wording import CheckRow, TitledText
 from mlx_referee.compare.layers.wording import LayerReport, divergence_remarks, layer_report
+from mlx_referee.compare.option_wording import option_lines, option_remarks
+from mlx_referee.compare.quality.wording import grade_remarks, position_line
 from mlx_referee.compare.rounding import figure, ratio_with_interval
 from mlx_referee.compare.row_names import model_label
 from mlx_referee.compare.stop_wording import interrupt_sentence, stop_sentences
@@ -29,6 +31,7 @@ SPEED_COLUMNS = ("Scenario", "Speedup (95%)", "Change", "Same model")
 FIGURE_COLUMNS = ("Scenario", "Tokens/s", "First token, ms", "Between tokens, ms", "Memory, GB")
 COST_COLUMNS = ("Cost", "BASE", "HEAD", "Change (95%)")
 CHECK_COLUMNS = ("Check", "Verdict", "Ran on", "Covers")
+DIFFERENCE_HEADING = "In detail"
 LEGEND = (
     "A speedup above 1 means that HEAD is faster, and 2% slower means that it takes 2% longer."
     " Pairs are BASE / HEAD. No cost fails a comparison. The intervals allow for the number of"
@@ -66,6 +69,8 @@ class Section:
     details: list[TitledText]
     """Of each fault, change and fix."""
     layers: LayerReport | None
+    difference_lines: list[str]
+    """Of its grade and its options, in words of our own."""
     results: list[Result]
     rows: list[SpeedRow]
     """One for each of `results`."""
@@ -89,7 +94,12 @@ class Section:
 
 def headline(comparison: Comparison) -> str:
     """Give the verdict, in words of the referee's own. Flags are between backticks."""
-    remarks = [*finding_wording.remarks(comparison), *cost_remarks(comparison)]
+    remarks = [
+        *grade_remarks(comparison),
+        *option_remarks(comparison),
+        *finding_wording.remarks(comparison),
+        *cost_remarks(comparison),
+    ]
     return " ".join([_verdict(comparison), *divergence_remarks(comparison), *remarks])
 
 
@@ -111,6 +121,9 @@ def _fault(comparison: Comparison) -> str:
     if fault := finding_wording.fault_sentence(comparison):
         return fault
     if any(check.outcome == "failed" for model in comparison.models for check in model.checks):
+        return "HEAD is another model."
+    accepts = comparison.accept_change
+    if any(fails_its_grade(model, accepts, comparison.max_kl) for model in comparison.models):
         return "HEAD is another model."
     for trouble in _troubles(comparison):
         if trouble.side == "candidate":
@@ -146,7 +159,8 @@ def side_facts(comparison: Comparison) -> list[TitledText]:
 def _side_text(side: ComparedSide) -> str:
     commit = f" at {side.commit[:12]}" if side.commit else ""
     given = "" if side.commit == side.given else side.given
-    return f"{given}{commit}, engine {side.engine}".removeprefix(" at ")
+    options = f", with {', '.join(side.options)}" if side.options else ""
+    return f"{given}{commit}, engine {side.engine}{options}".removeprefix(" at ")
 
 
 def sections(comparison: Comparison) -> list[Section]:
@@ -162,6 +176,7 @@ def _section(comparison: Comparison, record: ModelRecord) -> Section:
         label=model_label(record.model, comparison),
         details=_details(record, comparison),
         layers=layer_report(record.layer_search),
+        difference_lines=[*filter(None, [position_line(record)]), *option_lines(record)],
         results=results,
         rows=[_speed_row(result, record, comparison) for result in results],
         stop=stop_sentences(record, comparison),
@@ -225,6 +240,8 @@ def _pair(values: Iterable[float | None], scale: float = 1) -> str:
 
 def _setup(record: ModelRecord) -> list[TitledText]:
     facts = []
+    if record.base_model is not None:
+        facts.append(TitledText("BASE's model", record.base_model))
     for side in SIDES:
         modules = [_module_text(imported) for imported in record.imports if imported.side == side]
         if modules:

@@ -44,6 +44,7 @@ def write_workflows(
         "has_scenarios": bool(scenarios),
         "label": LABEL,
         "inputs": {key: json.dumps(value) for key, value in given_inputs.items()},
+        "max_kl": json.dumps(inputs["max-kl"]) if inputs.get("max-kl") else "",
         "runner": workflows.runs_on(runner, "--runner"),
         "action": workflows.uses(source or f"./{workflows.COPY}").format,
     }
@@ -55,7 +56,7 @@ def write_workflows(
         if path.exists() and b"referee compare" not in path.read_bytes():
             raise UsageError(f"{path}: is another workflow of that name. Rename it first.")
     if source is None:
-        files |= workflows.copy_of_the_referee(bundled.PROMPTS)
+        files |= workflows.copy_of_the_referee([*bundled.PROMPTS, *bundled.GRADED_TEXTS])
         written.append(repository.root / workflows.COPY)
     for name, content in files.items():
         write_atomically(repository.root / name, content)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from mlx_referee.formats.divergence import Divergence, LayerSearch
+from mlx_referee.formats.grades import MAX_OPTIONS, DraftCount, Grade, OptionUse
 from mlx_referee.formats.identity import Machine
 from mlx_referee.formats.scenarios import MAX_SCENARIOS, MAX_STREAMS
 from mlx_referee.formats.timings import Change, Session, SideFigures
@@ -13,6 +14,7 @@ from mlx_referee.formats.types import (
     Commit,
     Count,
     Document,
+    Fraction,
     Label,
     Name,
     Outcome,
@@ -64,6 +66,8 @@ class ComparedSide(Part, frozen=True, kw_only=True):
     given: ShortText
     commit: Commit | None
     engine: ShortText
+    options: Annotated[tuple[ShortText, ...], Meta(max_length=MAX_OPTIONS)] = ()
+    """Each is NAME=VALUE."""
 
 
 class Trouble(Part, frozen=True, kw_only=True):
@@ -141,6 +145,8 @@ class CheckFinding(Part, frozen=True, kw_only=True):
     allowed_error: Amount | None = None
     command: Detail = ""
     """The line that repeats this check alone."""
+    graded: bool = False
+    """Whether it is a change of the logits that a grade measures, so that `max_kl` can pass it."""
 
 
 class ModelRecord(Part, frozen=True, kw_only=True):
@@ -148,6 +154,9 @@ class ModelRecord(Part, frozen=True, kw_only=True):
 
     model: ShortText
     revision: Commit | None = None
+    base_model: ShortText | None = None
+    base_revision: Commit | None = None
+    """BASE's, if `model` is a conversion that only HEAD ran."""
     machine: Machine | None = None
     imports: Annotated[tuple[Imported, ...], Meta(max_length=64)] = ()
     scenarios: Annotated[tuple[Planned, ...], Meta(max_length=MAX_SCENARIOS)] = ()
@@ -157,6 +166,11 @@ class ModelRecord(Part, frozen=True, kw_only=True):
     layer_search: LayerSearch | None = None
     timed: bool = True
     """Whether it was meant to be timed."""
+    graded: bool = False
+    """Whether it was meant to be graded, for its weights or its options."""
+    grade: Grade | None = None
+    option_uses: Annotated[tuple[OptionUse, ...], Meta(max_length=2 * MAX_OPTIONS)] = ()
+    drafts: Annotated[tuple[DraftCount, ...], Meta(max_length=2)] = ()
     stopped_by: Stop | None = None
     seconds: Amount | None = None
     """All of its time, which `--time` limits."""
@@ -197,6 +211,24 @@ class Cost(Part, frozen=True, kw_only=True):
     ratio: Positive
     ci95: tuple[Amount, Amount]
     clearly_worse: bool
+
+
+class Quality(Part, frozen=True, kw_only=True):
+    """How far HEAD, on `head_model`, is from BASE's `model` in float32.
+
+    `kl` is the mean KL divergence for a token, in nats, and `kl_ci95` its interval over the texts.
+    `perplexity_ratio` is HEAD's over BASE's. `under_limit` is null if there is no `max_kl`.
+    """
+
+    model: ShortText
+    head_model: ShortText
+    tokens: Count
+    kl: Amount
+    kl_ci95: tuple[Amount, Amount]
+    kl_p99: Amount
+    top1_agreement: Fraction
+    perplexity_ratio: Amount
+    under_limit: bool | None
 
 
 CommitFinding = Literal["good", "bad", "unclear", "broken"]
@@ -244,6 +276,7 @@ class Comparison(Document, frozen=True, kw_only=True):
     overall: _Rows = ()
     """For each model that has several scenarios, their geometric mean."""
     costs: Annotated[tuple[Cost, ...], Meta(max_length=3 * MAX_MODELS)] = ()
+    quality: Annotated[tuple[Quality, ...], Meta(max_length=MAX_MODELS)] = ()
     timed_seconds: Amount | None = None
     """How long a side was on the clock, for the rows of `results`."""
     divergence: Divergence | None = None
@@ -253,6 +286,10 @@ class Comparison(Document, frozen=True, kw_only=True):
     base: ComparedSide
     head: ComparedSide
     max_slowdown: Amount
+    limits_speed: bool = True
+    """Whether to be slower than `max_slowdown` fails."""
+    max_kl: Amount | None = None
+    """A graded difference passes if the whole of its interval is under this."""
     quick: bool
     precision: Amount | None = None
     """The half-width at which a model's sessions were to stop. It is null for a fixed count."""

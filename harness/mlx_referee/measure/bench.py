@@ -38,6 +38,8 @@ class Bench:
     cold_files: bool = False
     trust_remote_code: bool = False
     """Whether the model's own Python files may run in a worker. Never in a contest."""
+    widens_weights: bool = True
+    """Whether there is room for all of the model's weights in float32."""
     progress: Progress
     shows_output: bool = False
     """Whether what a candidate prints is shown. Never with hidden data."""

@@ -1,9 +1,10 @@
 """What is measured: a side's code with its weights, and who is blamed when it fails."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.types import Side
@@ -26,6 +27,10 @@ class Engine:
     """Folders of its own packages, which are imported in place of the referee's."""
     modules: frozenset[str] = frozenset()
     """The top-level modules that make this side what it is. They must come from `packages`."""
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """What the user set for a shipped engine's completions."""
+    option_folders: tuple[Path, ...] = ()
+    """The folders that those name."""
 
     def blame(self, error: RunError) -> RunError:
         """Turn what would fail a candidate into an incomplete run, if the other side did it."""

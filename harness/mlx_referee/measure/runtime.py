@@ -40,9 +40,12 @@ class LoadedRuntime:
         engine = self.engine
         if self._bench.cold_files:
             self.make_files_cold()
+        arguments: dict[str, Any] = {"weights": str(engine.weights)}
+        if self._bench.role == "completions":
+            arguments["options"] = engine.options
         try:
             with self.clock.loading() as seconds:
-                self.worker.call("load", type(None), seconds, weights=str(engine.weights))
+                self.worker.call("load", type(None), seconds, **arguments)
         except RunError as error:
             # Only the organiser's own engine is believed: a submission could say the same.
             if self._bench.is_contest and engine.side == "baseline" and not engine.is_rival:
@@ -111,6 +114,8 @@ def start_worker(
     """Start a worker with the engine's code on its path, none of which has run yet."""
     name = "baseline" if engine.side == "baseline" and not engine.is_rival else "submission"
     launcher = replace(bench.launcher, packages=(*engine.packages, *bench.launcher.packages))
+    for folder in engine.option_folders:
+        read_only = [*read_only, *weight_mounts(folder)]
     starting = launcher.submission(bench.limits, engine.code, read_only, outputs, name, bench.role)
     with starting as worker:
         try:
@@ -127,6 +132,7 @@ def start_worker(
                 float32=engine.float32,
                 on_gpu=bench.on_gpu,
                 trust_remote_code=bench.trust_remote_code,
+                widens_weights=bench.widens_weights,
             )
         except RunError as error:
             raise error.blamed_on(Code.ENVIRONMENT_BROKEN) from None

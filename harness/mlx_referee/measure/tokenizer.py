@@ -71,6 +71,10 @@ class Tokenizer:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._worker.call("encode", list[list[int]], _SECONDS, texts=texts)
 
+    def encode_quickly(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return the `prefix`, and then each text's tokens."""
+        return self._worker.call("encode_quickly", list[list[int]], _SECONDS, texts=texts)
+
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         return self._worker.call("decode", list[str], _SECONDS, sequences=sequences)
 

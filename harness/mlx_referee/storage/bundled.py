@@ -14,6 +14,8 @@ VARIANTS = _ROOT / "fixtures" / "variants"
 EXAMPLES = _ROOT / "fixtures" / "examples"
 PROMPTS = [EXAMPLES / "generate/public" / name for name in ("texts", "conversations.jsonl")]
 """What `referee compare` cuts its prompts from."""
+GRADED_TEXTS = [EXAMPLES / name / "public/texts" for name in ("generate", "moe")]
+"""The eight texts on which it grades a difference."""
 
 
 @cache

@@ -31,6 +31,9 @@ class AnswersHost:
             "renders_in_code": has_own_renderer or "chat_template_type" in tokenizer.init_kwargs,
         }
 
+    def vocabulary(self, folder: str) -> dict[str, int]:
+        return {str(word): token for word, token in self._tokenizers[folder].get_vocab().items()}
+
     def encode(self, folder: str, text: str, as_prompt: bool) -> list[int]:
         return list(self._tokenizers[folder].encode(text, add_special_tokens=as_prompt))
 

@@ -16,11 +16,12 @@ from mlx_referee.completions import (
 )
 from mlx_referee.sampling import Floats, as_floats, best_tokens
 
+READ_CHUNK_TOKENS = 512
 _DRAFTER_NOISE_ROWS = 7
 
 
 class Completer(Protocol):
-    """What `load_completer(weights, context)` in a shipped engine returns.
+    """What `load_completer(weights, context, options)` in a shipped engine returns.
 
     It computes in float32 if `context.float32` is set, and otherwise in the model's own type, on a
     CPU too. Any method raises DeclinedError for what the engine cannot do.
@@ -39,6 +40,15 @@ class Completer(Protocol):
 
     def plain_logits(self, tokens: Sequence[int], positions: Sequence[int]) -> Floats:
         """Run the model once on all the tokens, with no cache. Give a row for each position."""
+
+    def read_logits(self, tokens: Sequence[int], first: int) -> Iterator[Floats]:
+        """Yield the row that predicts each token from `first` on. It may take many in a pass."""
+
+    def decode_logits(self, tokens: Sequence[int], first: int) -> Iterator[Floats]:
+        """Yield the same rows from the engine's own loop, as it is set up, a token at a time."""
+
+    def dequantise(self) -> None:
+        """Unpack quantised weights, if that makes the same model quicker on a CPU."""
 
 
 def finite(logprobs: Any) -> Floats:

@@ -28,6 +28,7 @@ from mlx_referee.completions import (
 from mlx_referee.sampling import Floats, best_tokens
 from mlx_referee.worker.backend import memory_functions, set_fusion, wait_for_metal
 from mlx_referee.worker.completer import Completer, finite
+from mlx_referee.worker.grading import grade_rows, write_rows
 from mlx_referee.worker.runtime_completer import RuntimeCompleter
 from mlx_referee.worker.submission import SubmissionHost
 
@@ -38,13 +39,14 @@ _ITEMS_A_REPLY = 32
 class CompletionsHost(SubmissionHost):
     def __init__(self) -> None:
         self._completers: dict[str, Completer] = {}
+        self._timed_options: dict[str, Any] = {}
 
-    def open(self, name: str, weights: str, float32: bool) -> EngineTraits:
+    def open(self, name: str, weights: str, float32: bool, options: dict[str, Any]) -> EngineTraits:
         """Load a model, which later requests call by its `name`."""
         engine = importlib.import_module("runtime")
         context = replace(self.context, float32=float32)
         if hasattr(engine, "load_completer"):
-            completer: Completer = engine.load_completer(Path(weights), context)
+            completer: Completer = engine.load_completer(Path(weights), context, options)
         else:
             self.runtime = engine.load(Path(weights), context)
             completer = RuntimeCompleter(self.runtime, context)
@@ -52,9 +54,14 @@ class CompletionsHost(SubmissionHost):
         gc.freeze()  # or each count of the memory would walk through all the libraries
         return completer.traits()
 
-    def load(self, weights: str) -> None:
+    def load(self, weights: str, options: dict[str, Any] | None = None) -> None:
         """Load the model as it is timed. A CPU's BLAS speeds up no type but float32."""
-        self.open(TIMED_MODEL, weights, float32=not self.context.on_gpu)
+        self._timed_options = options or {}
+        self.open(TIMED_MODEL, weights, not self.context.on_gpu, self._timed_options)
+
+    def option_names(self) -> list[str]:
+        """Name the options that the side's own release of a shipped engine is seen to have."""
+        return list(getattr(importlib.import_module("runtime"), "option_names", list)())
 
     def fuse_kernels(self, fuses: bool) -> None:
         if mx := sys.modules.get("mlx.core"):
@@ -74,6 +81,8 @@ class CompletionsHost(SubmissionHost):
         completer = self._completers[name]
         try:
             if setup is not None:
+                if name == TIMED_MODEL:
+                    setup["options"] = self._timed_options
                 completer.set_up(msgspec.convert(setup, EngineSetup))
             events = completer.complete(msgspec.convert(requests, list[CompletionRequest]))
             if name == TIMED_MODEL:
@@ -98,6 +107,30 @@ class CompletionsHost(SubmissionHost):
         from mlx_referee.worker.layers.requests import answer
 
         return answer(self._completers[name], request, self.context.scratch)
+
+    def write_logits(
+        self, name: str, tokens: list[int], first: int, path: str
+    ) -> Iterator[list[Any]]:
+        try:
+            write_rows(self._completers[name].read_logits(tokens, first), Path(path))
+        except DeclinedError as error:
+            return _in_replies([error.declined])
+        return _in_replies(())
+
+    def grade(
+        self, name: str, setup: Any, tokens: list[int], first: int, path: str
+    ) -> Iterator[list[Any]]:
+        """Decode the tokens from `first` on, and hold each to what `write_logits` wrote."""
+        completer = self._completers[name]
+        try:
+            completer.set_up(msgspec.convert(setup, EngineSetup))
+            rows = completer.decode_logits(tokens, first)
+            yield from _in_replies(grade_rows(rows, Path(path), tokens[first:]))
+        except DeclinedError as error:
+            yield from _in_replies([error.declined])
+
+    def dequantise(self, name: str) -> None:
+        self._completers[name].dequantise()
 
     def seed(self, seed: int) -> None:
         if mx := sys.modules.get("mlx.core"):

@@ -21,6 +21,8 @@ class Context:
     """Whether the run is on a GPU. MLX is set to that already, but another library has to ask."""
     trust_remote_code: bool = False
     """Whether the model's own Python files may be run, as after `--trust-remote-code`."""
+    widens_weights: bool = True
+    """If not, the weights would not fit in float32. Widen each only while it is being used."""
 
 
 class Runtime(Protocol):

@@ -74,6 +74,17 @@ class RuntimeCompleter:
         rows += generation.logits_after(list(tokens[: positions[-1] + 1]), [], anew=True)
         return np.stack([rows[position - positions[0]] for position in positions])
 
+    def read_logits(self, tokens: Sequence[int], first: int) -> Iterator[Floats]:
+        return self._started().logits_after(list(tokens[:first]), list(tokens[first:-1]), anew=True)
+
+    def decode_logits(self, tokens: Sequence[int], first: int) -> Iterator[Floats]:
+        yield from self._started().logits_after(list(tokens[:first]), [], anew=True)
+        for token in tokens[first:-1]:
+            yield as_floats(self._runtime.step([token]))
+
+    def dequantise(self) -> None:
+        """A runtime's weights are its own affair."""
+
     def _started(self) -> Generation:
         if not (hasattr(self._runtime, "begin") and hasattr(self._runtime, "step")):
             raise DeclinedError("it has no begin() and step()")

@@ -101,6 +101,18 @@ class TokenizerHost:
     def encode(self, texts: list[str]) -> list[list[int]]:
         return [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
 
+    def encode_quickly(self, texts: list[str]) -> list[list[int]]:
+        """Return the `prefix`, and then each text's tokens, without transformers if it can."""
+        file = self.reference / "tokenizer.json"
+        if not file.exists():
+            return [self.prefix(), *self.encode(texts)]
+        plain = Tokenizer.from_file(str(file))
+        plain.no_truncation()
+        plain.no_padding()
+        framed = plain.encode("a")
+        prefix = framed.ids[: framed.special_tokens_mask.index(0)]
+        return [prefix, *(plain.encode(text, add_special_tokens=False).ids for text in texts)]
+
     def decode(self, sequences: list[list[int]]) -> list[str]:
         """Turn tokens into text.
 

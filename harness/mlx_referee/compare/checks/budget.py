@@ -33,6 +33,12 @@ class CaseCosts:
         products = prefill * pace.prefill * (1 if has_blas else _WITHOUT_BLAS)
         return products + attention + decode * pace.decode
 
+    def prefilled_in(self, seconds: float) -> int:
+        """Estimate how many tokens that is, in float32."""
+        lacks_blas = self.on_cpu and self.size.bits < 16
+        pace = self.size.token_seconds(self.on_cpu).prefill * (_WITHOUT_BLAS if lacks_blas else 1)
+        return int(seconds / pace)
+
 
 def within(seconds: float, cases: Sequence[AnyCase], costs: CaseCosts) -> list[AnyCase]:
     """Take each check's first case, then each one's second, and so on, while they fit."""

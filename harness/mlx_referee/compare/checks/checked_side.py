@@ -1,7 +1,7 @@
 """One side as the checks see it: it loads models when they are asked for, and outlives a crash."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,6 +60,9 @@ class CheckSubject:
         return replace(self, float32=True)
 
 
+THE_MODEL = CheckSubject("the model", None)
+
+
 class CheckedSide:
     """One worker holds the user's model, in one type at a time, and the models in `workshop`."""
 
@@ -80,6 +83,11 @@ class CheckedSide:
         self._abandoned = Event()
         self.imports: list[Import] = []
         self.lost_workers = 0
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """They count only where a case asks for them, or as the user's model is loaded."""
+        return self._engine.options
 
     def twin(self) -> "CheckedSide":
         """Return the same side with a worker of its own. The caller has to close it."""
@@ -198,7 +206,10 @@ class CheckedSide:
             client.ask("unload", type(None), name=in_another_type.name)
             self._loaded.remove(in_another_type)
         weights = subject.folder or engine.weights
-        self._traits[subject] = client.open(subject.name, weights, float32=subject.float32)
+        options = {} if subject.folder else engine.options
+        self._traits[subject] = client.open(
+            subject.name, weights, float32=subject.float32, options=options
+        )
         self._loaded.add(subject)
         if not self.imports:
             folders = [str(folder) for folder in engine.packages]
@@ -217,6 +228,8 @@ class CheckedSides:
     reference: CheckedSide | None = None
     """A third engine, which says whose plain pass is right."""
     share_an_engine: bool = True
+    share_weights: bool = True
+    """Not if HEAD has a conversion of the user's model, or the sides have different adapters."""
     fit_together: bool = True
     lanes: int = 1
     """How many workers each side may have at once."""

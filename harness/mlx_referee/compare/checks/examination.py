@@ -97,7 +97,8 @@ class Examination:
 
     def smallest(self, judged: JudgedCase) -> JudgedCase:
         """Make the case smaller for as long as its verdict stays, and there is time."""
-        if judged.verdict not in self._shrunk:
+        is_meant = judged.is_graded and not self._sides.share_weights
+        if judged.verdict not in self._shrunk or is_meant:
             return judged
         began = monotonic()
         deadline = began + min(SHRINKING_SECONDS, ALL_SHRINKING_SECONDS - self._shrinking_seconds)

@@ -3,13 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import get_args
 
 from msgspec import structs
 
 from mlx_referee.compare.checks.case import SideReading
 from mlx_referee.compare.checks.checked_side import CheckedSides, CheckSubject
-from mlx_referee.compare.checks.names import CHECKS
+from mlx_referee.compare.checks.names import REPORTED
 from mlx_referee.compare.checks.verdicts import Crash, JudgedCase, SideResult
 from mlx_referee.compare.trouble import with_engine_paths
 from mlx_referee.completions import Declined
@@ -25,15 +26,15 @@ _MOST_REASONS = 6
 def findings_from(
     judged: Sequence[JudgedCase], sides: CheckedSides, smallest: Callable[[JudgedCase], JudgedCase]
 ) -> list[CheckFinding]:
-    groups: dict[tuple[str, CheckVerdict], list[JudgedCase]] = defaultdict(list)
+    groups: dict[tuple[str, CheckVerdict, bool], list[JudgedCase]] = defaultdict(list)
     for each in judged:
-        groups[each.case.check, each.verdict].append(each)
+        groups[each.case.check, each.verdict, each.is_graded].append(each)
     findings = []
     for verdict in get_args(CheckVerdict):  # the gravest get the time for shrinking
-        for check in CHECKS:
-            if group := groups.get((check, verdict)):
+        for check, is_graded in product(REPORTED, (False, True)):
+            if group := groups.get((check, verdict, is_graded)):
                 findings.append(_finding(group, sides, smallest))
-    return sorted(findings, key=lambda finding: list(CHECKS).index(finding.check))
+    return sorted(findings, key=lambda finding: list(REPORTED).index(finding.check))
 
 
 def skipped(check: str, reason: str) -> CheckFinding:
@@ -44,7 +45,9 @@ def _finding(
     group: Sequence[JudgedCase], sides: CheckedSides, smallest: Callable[[JudgedCase], JudgedCase]
 ) -> CheckFinding:
     first = group[0]
-    finding = CheckFinding(check=first.case.check, verdict=first.verdict, cases=len(group))
+    finding = CheckFinding(
+        check=first.case.check, verdict=first.verdict, cases=len(group), graded=first.is_graded
+    )
     if first.verdict == "skipped":
         reasons = list(dict.fromkeys(map(_why_skipped, group)))
         return structs.replace(finding, note=_cut("; ".join(reasons[:_MOST_REASONS])))

@@ -38,6 +38,17 @@ CHECKS = {
     "command": "the engine's command line",
     MEMORY: "memory over many requests",
 }
+TEMPLATE = "template"
+SPECIAL_TOKENS = "special-tokens"
+STOP_TOKENS = "stop-tokens"
+OPTIONS = "options"
+REPORTED = CHECKS | {
+    TEMPLATE: "a conversion's chat template",
+    SPECIAL_TOKENS: "its special tokens, and how it encodes text",
+    STOP_TOKENS: "the tokens that end its replies",
+    OPTIONS: "generating with the exact options that were given",
+}
+"""The last four run whenever a side has a conversion or options, whatever `--check` says."""
 ESSENTIAL = (PLAIN_PASS, DECODE, BATCH, PREFIX)
 """The first case of each of these runs on every model, whatever it costs."""
 OF_THE_ENGINE = (SAMPLER, PENALTIES, *TEXT_CHECKS)
@@ -50,3 +61,4 @@ MINIATURE = "miniature"
 REFERENCE = "reference"
 ARCHITECTURES = "architectures"
 TIMING = "timing"
+GRADE = "grade"

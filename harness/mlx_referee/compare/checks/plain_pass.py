@@ -59,7 +59,8 @@ class PlainPassCase(CheckCase[Rows]):
         if sides.head is sides.base:
             reading = _UNJUDGED if head else None
             return Readings(base=reading, head=reading)
-        if base and head and self.difference(base, head) and self._base_decodes_as_head(sides):
+        may_be_a_fix = sides.share_weights and base and head and self.difference(base, head)
+        if may_be_a_fix and self._base_decodes_as_head(sides):
             return Readings(
                 base=SideReading(False, "differs from what it decodes, one token at a time"),
                 head=SideReading(True, "agrees with what both sides decode"),

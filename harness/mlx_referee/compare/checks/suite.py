@@ -10,12 +10,19 @@ from tempfile import mkdtemp
 
 from mlx_referee.compare.checks import budget, names
 from mlx_referee.compare.checks.behaviour.cases import behaviour_cases
-from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides, CheckSubject
+from mlx_referee.compare.checks.checked_side import (
+    THE_MODEL,
+    CheckedSide,
+    CheckedSides,
+    CheckSubject,
+)
 from mlx_referee.compare.checks.examination import Examination
 from mlx_referee.compare.checks.findings import findings_from, skipped
+from mlx_referee.compare.checks.graded_cases import mark_graded
 from mlx_referee.compare.checks.loading import SubjectLoader
 from mlx_referee.compare.checks.model_cases import AnyCase, ModelCases, eviction_cases
-from mlx_referee.compare.checks.model_shape import read_shape
+from mlx_referee.compare.checks.model_shape import ModelShape, read_shape
+from mlx_referee.compare.checks.option_cases import option_cases
 from mlx_referee.compare.checks.own_sampler import OwnSamplerCase
 from mlx_referee.compare.checks.penalties import penalty_cases
 from mlx_referee.compare.checks.samplers import sampler_cases
@@ -23,18 +30,22 @@ from mlx_referee.compare.checks.stand_ins import WIDTH
 from mlx_referee.compare.checks.token_table import write_token_table
 from mlx_referee.compare.checks.verdicts import JudgedCase
 from mlx_referee.compare.layers.search import search_layers
+from mlx_referee.compare.option_trials import OptionTrials, draft_prompts, try_options
 from mlx_referee.compare.plan import Work
+from mlx_referee.compare.side_options import exact_options, telling_length
 from mlx_referee.compare.testbed import ModelBench
-from mlx_referee.completions import EngineTraits
+from mlx_referee.completions import ADAPTER, EngineTraits, speculates
 from mlx_referee.formats.comparison import CheckFinding, CheckVerdict
 from mlx_referee.formats.divergence import LayerSearch
 from mlx_referee.formats.types import Side
 from mlx_referee.isolation.caps import usable_cores
-from mlx_referee.measure.engine import Contenders, Engine
+from mlx_referee.measure.engine import Contenders, Engine, blaming
 from mlx_referee.measure.origin import Import
 
-THE_MODEL = CheckSubject("the model", None)
 _USUAL_PREFILL_STEP = 2048
+_TRIAL_TOKENS = 300
+_TRIAL_SECONDS = 30
+_ROOM_FOR_A_REPLY = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +55,7 @@ class CheckedModel:
     imports: dict[Side, list[Import]]
     is_new: bool
     """Whether only HEAD can load it."""
+    option_trials: OptionTrials
     layer_search: LayerSearch | None = None
 
 
@@ -51,15 +63,16 @@ class ModelChecks:
     """`load` raises RunError for a side that cannot load the model. Then call `run`."""
 
     def __init__(
-        self, model: ModelBench, sides: CheckedSides, are_shipped: bool, work: Work, folder: Path
+        self, model: ModelBench, sides: CheckedSides, engines: Contenders, work: Work, folder: Path
     ) -> None:
         """`folder` is for the stand-ins."""
         self._model = model
         self._sides = sides
         self._work = work
         self._folder = folder
-        self._are_shipped = are_shipped
-        self._stand_in = write_token_table(folder / "token-table") if are_shipped else None
+        self._engines = engines
+        self._are_shipped = engines.are_shipped
+        self._stand_in = write_token_table(folder / "token-table") if self._are_shipped else None
         self._loader = SubjectLoader(sides, self._stand_in)
         self._missing = self._loader.missing
         self._cases: list[AnyCase] = []
@@ -95,10 +108,13 @@ class ModelChecks:
         if not self._work.has_stand_ins:
             cases = [case for case in cases if not case.subject.is_stand_in]
         self._cases = [case for case in cases if self._is_asked(case.check)]
+        self._cases += self._of_the_options()
 
     def run(self) -> CheckedModel:
+        option_trials = self._try_options()  # first, since they may turn out to be a mistake
         examination = Examination(self._sides, self._shrunk_verdicts(), self._model.bench.progress)
         judged = examination.judge_all(self._cases)
+        judged = mark_graded(judged, self._named, share_weights=self._sides.share_weights)
         findings = findings_from(judged, self._sides, examination.smallest)
         checked = {finding.check for finding in findings}
         findings += [
@@ -106,18 +122,81 @@ class ModelChecks:
         ]
         layer_search = None
         if self._work.shrinks:  # a bisection wants only the verdict
-            layer_search = search_layers(judged, self._sides, self._model, self._are_shipped)
+            unexplained = [each for each in judged if not (each.is_graded and self._is_lossy)]
+            layer_search = search_layers(unexplained, self._sides, self._model, self._are_shipped)
         return CheckedModel(
             layer_search=layer_search,
+            option_trials=option_trials,
             judged=judged,
             findings=findings + self._missing,
             imports={"baseline": self._sides.base.imports, "candidate": self._sides.head.imports},
             is_new=self._named in self._loader.only_head_loads,
         )
 
+    @property
+    def _is_lossy(self) -> bool:
+        """Say whether every layer is meant to differ, so that there is none to look for."""
+        sizes = {self._model.size.bits, self._model.head_size.bits}
+        adapters = {side.options.get(ADAPTER) for side in (self._sides.base, self._sides.head)}
+        return (len(sizes) > 1 and min(sizes) < 16) or len(adapters) > 1
+
+    def _try_options(self) -> OptionTrials:
+        sides = self._sides
+        if not (sides.base.options or sides.head.options):
+            return OptionTrials()
+        model = self._model
+        model.bench.progress.stage("Trying the options")
+        prompts = []
+        if speculates(sides.base.options) or speculates(sides.head.options):
+            prompts = draft_prompts(model.bench, model.graded_texts.prose, self._shape().context)
+        trials = OptionTrials()
+        pairs = ((sides.base, self._engines.baseline), (sides.head, self._engines.candidate))
+        for side, engine in pairs:
+            if THE_MODEL in self._loader.only_head_loads and side is sides.base:
+                continue
+            if not sides.fit_together:
+                (sides.head if side is sides.base else sides.base).close()
+            length = self._prompt_length(_TRIAL_TOKENS)
+            with blaming(engine):
+                trials += try_options(side, engine.side, length, self._shape().vocabulary, prompts)
+        return trials
+
+    def _of_the_options(self) -> list[AnyCase]:
+        if not any(exact_options(side.options) for side in (self._sides.base, self._sides.head)):
+            return []
+        cases = []
+        for case in option_cases(self._shape(), self._prompt_length(48), self._work.seed):
+            if case.subject.float32 or self._costs().seconds(case) <= budget.SECONDS_ALONE:
+                cases.append(case)
+            else:
+                self._missing.append(skipped(names.OPTIONS, "16 bits are too slow here"))
+        return cases
+
+    def _prompt_length(self, least: int) -> int:
+        """Return one that brings the sides' options into play, if time and the model allow."""
+        sides = (self._sides.base, self._sides.head)
+        wanted = max(least, *(telling_length(side.options) + 8 for side in sides))
+        affordable = max(self._costs().prefilled_in(_TRIAL_SECONDS), 48)
+        return max(min(wanted, affordable, self._shape().context - _ROOM_FOR_A_REPLY), 1)
+
+    def _shape(self) -> ModelShape:
+        """Of the user's model. A conversion may have less padding in its vocabulary."""
+        shape = read_shape(self._model.bench.model_folder)
+        if conversion := self._model.conversion:
+            vocabulary = min(shape.vocabulary, read_shape(conversion.folder).vocabulary)
+            return replace(shape, vocabulary=vocabulary)
+        return shape
+
+    def _costs(self) -> budget.CaseCosts:
+        bench = self._model.bench
+        layers = bench.model_setting("num_hidden_layers", "n_layer") or 1
+        heads = bench.model_setting("num_attention_heads", "n_head") or 1
+        slowest = min(self._model.size, self._model.head_size, key=lambda size: size.bits)
+        return budget.CaseCosts(size=slowest, heads=layers * heads, on_cpu=not bench.on_gpu)
+
     def _is_asked(self, *checks: str) -> bool:
         """The replay of timed text has to know whether the plain pass has changed."""
-        asked = self._work.checks
+        asked = self._work.checks if self._work.checks_the_engine else names.ESSENTIAL
         if asked and self._work.times(self._model.named.is_miniature):
             asked = [*asked, names.PLAIN_PASS]
         return asked is None or not set(checks).isdisjoint(asked)
@@ -136,6 +215,8 @@ class ModelChecks:
     def _on_the_model(self) -> list[AnyCase]:
         """Give the cases of what the user named. A real model has its miniature's beside them."""
         cases = self._cases_on(self._named, self._loader.require(self._named))
+        if not self._work.checks_the_engine:
+            return budget.first_of_each(names.ESSENTIAL, cases)
         if self._named is not THE_MODEL:
             return cases
         on_the_miniature: list[AnyCase] = []
@@ -149,7 +230,8 @@ class ModelChecks:
     def _on_the_quantised_miniature(self) -> list[AnyCase]:
         """Most users load quantised weights. The first case of a few checks shows if they can."""
         miniature = self._model.miniature
-        if not (miniature and miniature.quantised and self._is_asked(*names.ESSENTIAL)):
+        is_wanted = self._work.checks_the_engine and self._is_asked(*names.ESSENTIAL)
+        if not (miniature and miniature.quantised and is_wanted):
             return []
         subject = CheckSubject("a 4-bit miniature", miniature.quantised, is_quantised=True)
         cases = self._cases_on(subject, self._loader.try_too(subject))
@@ -162,23 +244,17 @@ class ModelChecks:
         if self._is_asked(names.PLAIN_PASS):
             self._loader.load_on_the_reference(subject)
         bench = self._model.bench
-        shape = read_shape(subject.folder or bench.model_folder)
+        shape = read_shape(subject.folder) if subject.folder else self._shape()
         if not self._are_shipped:  # a runtime.py has been promised no longer a request
             shape = replace(shape, context=bench.max_tokens)
         prefill_step = max(each.prefill_step or _USUAL_PREFILL_STEP for each in traits)
         return ModelCases(subject, shape, prefill_step, self._work.seed).all()
 
     def _affordable(self, cases: list[AnyCase], on_the_miniature: list[AnyCase]) -> list[AnyCase]:
-        bench = self._model.bench
-        layers = bench.model_setting("num_hidden_layers", "n_layer") or 1
-        heads = bench.model_setting("num_attention_heads", "n_head") or 1
-        costs = budget.CaseCosts(
-            size=self._model.size, heads=layers * heads, on_cpu=not bench.on_gpu
-        )
         if not self._are_shipped:
             cases = [case for case in cases if case.check in names.OF_A_RUNTIME]
         seconds = budget.SECONDS_BESIDE_A_MINIATURE if on_the_miniature else budget.SECONDS_ALONE
-        chosen = budget.within(seconds, cases, costs)
+        chosen = budget.within(seconds, cases, self._costs())
         if not on_the_miniature:
             for check in dict.fromkeys(case.check for case in cases if case not in chosen):
                 if self._is_asked(check):
@@ -198,6 +274,8 @@ class ModelChecks:
 
     def _why_not(self, check: str) -> str:
         if not self._is_asked(check):
+            if not self._work.checks_the_engine:
+                return "both sides have the same code; --check runs any of them"
             return "not asked for"
         if not self._are_shipped and check not in names.OF_A_RUNTIME:
             return "a runtime.py has no member for it"
@@ -233,9 +311,14 @@ def open_checks(
             head=base if work.is_self_check else open_side(engines.candidate),
             reference=open_side(reference) if reference else None,
             share_an_engine=work.share_an_engine,
+            share_weights=model.conversion is None and _share_an_adapter(engines),
             fit_together=together,
             lanes=model.lanes,
         )
-        checks = ModelChecks(model, sides, engines.are_shipped, work, stand_ins)
+        checks = ModelChecks(model, sides, engines, work, stand_ins)
         checks.load()
         yield checks
+
+
+def _share_an_adapter(engines: Contenders) -> bool:
+    return engines.baseline.options.get(ADAPTER) == engines.candidate.options.get(ADAPTER)

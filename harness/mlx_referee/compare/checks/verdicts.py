@@ -47,6 +47,7 @@ class JudgedCase:
     head: SideResult
     note: str = ""
     """How the sides differ, or what else explains the verdict."""
+    is_graded: bool = False
 
 
 def verdict_of(base: SideResult, head: SideResult, terms: CaseTerms) -> CheckVerdict:

@@ -12,6 +12,7 @@ from typing import Any
 import mlx.core as mx
 
 from mlx_referee.sampling import Request, Token
+from mlx_referee.worker.engines.mlx_lm_completions import options as loop_options
 from mlx_referee.worker.engines.mlx_lm_completions.completer import MlxLmCompleter
 from mlx_referee.worker.engines.mlx_lm_completions.library import find, load_model
 from mlx_referee.worker.engines.mlx_lm_completions.prefixes import prompt_cache_class
@@ -104,14 +105,15 @@ class MlxLm:
 
 
 def load(weights: Path, context: Context) -> MlxLm:
-    model, tokenizer = load_model(
-        weights,
-        float32=context.float32 or not context.on_gpu,  # a CPU's BLAS speeds up no other type
-        trust_remote_code=context.trust_remote_code,
-    )
+    float32 = context.float32 or not context.on_gpu  # a CPU's BLAS speeds up no other type
+    model, tokenizer = load_model(weights, context, float32=float32)
     tokenizer.eos_token_ids = set()  # as mlx_lm.benchmark does: each request has its full length
     return MlxLm(model, tokenizer)
 
 
-def load_completer(weights: Path, context: Context) -> MlxLmCompleter:
-    return MlxLmCompleter(weights, context)
+def load_completer(weights: Path, context: Context, options: dict[str, Any]) -> MlxLmCompleter:
+    return MlxLmCompleter(weights, context, options)
+
+
+def option_names() -> list[str]:
+    return loop_options.option_names()

@@ -114,5 +114,7 @@ def load(weights: Path, context: Context) -> Transformers:
     return Transformers(loaded.model)
 
 
-def load_completer(weights: Path, context: Context) -> TransformersCompleter:
-    return TransformersCompleter(weights, context)
+def load_completer(
+    weights: Path, context: Context, options: dict[str, Any]
+) -> TransformersCompleter:
+    return TransformersCompleter(weights, context, options)

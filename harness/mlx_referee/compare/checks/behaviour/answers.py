@@ -38,6 +38,10 @@ class OwnAnswers:
             raise UnreadableTokenizerError(facts)
         self.facts: TokenizerFacts = facts
 
+    def vocabulary(self) -> dict[str, int]:
+        vocabulary: dict[str, int] = self._ask("vocabulary", dict[str, int])
+        return vocabulary
+
     def encode(self, text: str, *, as_prompt: bool = False) -> tuple[int, ...]:
         """A prompt also gets what the tokenizer puts around any text, such as a BOS token."""
         return tuple(self._ask("encode", list[int], text=text, as_prompt=as_prompt))

@@ -49,11 +49,11 @@ class ExpectedReply:
             yield f"gives {_calls_against(ending.tool_calls, self.calls, 'right is')}"
         if self.reasoning is not None and ending.reasoning.strip() != self.reasoning:
             reasoning = ending.reasoning.strip()
-            yield f"gives the reasoning {_text_against(reasoning, self.reasoning, 'right is')}"
+            yield f"gives the reasoning {text_against(reasoning, self.reasoning, 'right is')}"
         # Whether white space beside a marker belongs to the answer is the engine's choice.
         text = reply.text.strip() if reply.request.parses else reply.text
         if self.texts and not any(_reads_as(text, right) for right in self.texts):
-            yield f"gives the text {_text_against(text, self.texts[0], 'right is')}"
+            yield f"gives the text {text_against(text, self.texts[0], 'right is')}"
         parts = (*(piece.text for piece in reply.pieces), ending.text)
         at_once = max(len(part.split()) for part in parts)
         if self.is_streamed and at_once > _MOST_WORDS_AT_ONCE:
@@ -85,9 +85,9 @@ def _differences(base: Reply, head: Reply) -> Iterator[str]:
     if _as_json(new.tool_calls) != _as_json(old.tool_calls):
         yield f"gives {_calls_against(new.tool_calls, old.tool_calls, 'BASE has')}"
     if new.reasoning != old.reasoning:
-        yield f"gives the reasoning {_text_against(new.reasoning, old.reasoning, 'BASE has')}"
+        yield f"gives the reasoning {text_against(new.reasoning, old.reasoning, 'BASE has')}"
     if head.text.rstrip(HALF_A_CHARACTER) != base.text.rstrip(HALF_A_CHARACTER):
-        yield f"gives the text {_text_against(head.text, base.text, 'BASE has')}"
+        yield f"gives the text {text_against(head.text, base.text, 'BASE has')}"
     if old.reason and new.reason and new.reason != old.reason:
         yield f'ends with the reason "{new.reason}", where BASE has "{old.reason}"'
     counts = (old.output_tokens, new.output_tokens)
@@ -124,7 +124,7 @@ def _tokens_against(given: Sequence[int], other: Sequence[int], whose: str) -> s
     )
 
 
-def _text_against(given: str, other: str, whose: str) -> str:
+def text_against(given: str, other: str, whose: str) -> str:
     place = _first_difference(given, other)
     return (
         f"{_excerpt(given, place)}, where {whose} {_excerpt(other, place)}"

@@ -17,8 +17,11 @@ _ANSWER = {"role": "assistant", "content": "It is."}
 _FOREIGN = {"role": "user", "content": " Ça va?\n\n日本語 🙂 \\n "}
 _RESULT = {"role": "tool", "name": "weather", "tool_call_id": "call00000", "content": "21"}
 
-_TEXTS = {"a text": "Is it hot?", "a text with non-ASCII and outer spaces": " Ça va?\n日本語 🙂 \n"}
-_CONVERSATIONS: dict[str, dict[str, Any]] = {
+PROMPT_TEXTS = {
+    "a text": "Is it hot?",
+    "a text with non-ASCII and outer spaces": " Ça va?\n日本語 🙂 \n",
+}
+CONVERSATIONS: dict[str, dict[str, Any]] = {
     "a user's message": {"messages": (QUESTION,)},
     "a system turn": {"messages": (SYSTEM, QUESTION)},
     "several turns, with non-ASCII": {"messages": (QUESTION, _ANSWER, _FOREIGN)},
@@ -36,11 +39,11 @@ def prompt_cases(model: TextSubject) -> Iterator[ReplyCase]:
     answers = model.answers
     texts = [
         _probe(model, about, (answers.encode(text, as_prompt=True),), text=text)
-        for about, text in _TEXTS.items()
+        for about, text in PROMPT_TEXTS.items()
     ]
     yield model.case("prompt", texts)
     if bos := answers.facts.bos:
-        text = bos + _TEXTS["a text"]
+        text = bos + PROMPT_TEXTS["a text"]
         probe = _probe(model, "a text that begins with BOS", (answers.encode(text),), text=text)
         # transformers leaves it to its caller not to add a second BOS.
         yield model.case("prompt", [probe], is_lenient=True)
@@ -50,7 +53,7 @@ def prompt_cases(model: TextSubject) -> Iterator[ReplyCase]:
 def conversation_cases(model: TextSubject) -> Iterator[ReplyCase]:
     is_code = model.answers.facts.renders_in_code
     probes = []
-    for about, settings in _CONVERSATIONS.items():
+    for about, settings in CONVERSATIONS.items():
         if is_code and _RESULT in settings["messages"]:
             continue  # such code may take a call's arguments only as a string of JSON
         prompts = right_prompts(model.answers, CompletionRequest(max_tokens=1, **settings))

@@ -1,6 +1,6 @@
 """The referee's end of a worker that does completions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -15,6 +15,7 @@ from mlx_referee.completions import (
     EngineTraits,
     Piece,
     PlainRow,
+    TokenGrade,
 )
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.settings import Limits
@@ -50,11 +51,12 @@ class CompletionsClient:
         self.worker = worker
         self._limits = limits
 
-    def open(self, name: str, weights: Path, *, float32: bool) -> EngineTraits:
-        seconds = self._limits.load_seconds
-        return self.worker.call(
-            "open", EngineTraits, seconds, name=name, weights=str(weights), float32=float32
-        )
+    def open(
+        self, name: str, weights: Path, *, float32: bool, options: Mapping[str, Any]
+    ) -> EngineTraits:
+        """Of the `options`, only those count that an engine takes as it loads."""
+        arguments = {"name": name, "weights": str(weights), "float32": float32, "options": options}
+        return self.worker.call("open", EngineTraits, self._limits.load_seconds, **arguments)
 
     def complete(
         self, name: str, setup: EngineSetup | None, requests: Sequence[CompletionRequest]
@@ -82,6 +84,18 @@ class CompletionsClient:
         """Return a row for each position, with the log-probabilities of that position's `ids`."""
         arguments = {"name": name, "tokens": tokens, "positions": positions, "ids": ids}
         return list(self._stream("plain_pass", PlainRow, **arguments))
+
+    def write_logits(self, name: str, tokens: Sequence[int], first: int, path: Path) -> None:
+        """Have the worker write the logits that predict each token from `first` on."""
+        arguments = {"name": name, "tokens": tokens, "first": first, "path": str(path)}
+        list(self._stream("write_logits", TokenGrade, **arguments))
+
+    def grade(
+        self, name: str, setup: EngineSetup, tokens: Sequence[int], first: int, path: Path
+    ) -> list[TokenGrade]:
+        """Have it decode those tokens, and hold each to the logits that another wrote."""
+        arguments = {"name": name, "tokens": tokens, "first": first, "path": str(path)}
+        return list(self._stream("grade", TokenGrade, setup=setup, **arguments))
 
     def ask(self, op: str, kind: Any, **arguments: Any) -> Any:
         return self.worker.call(op, kind, self._limits.request_seconds, **arguments)

@@ -67,7 +67,7 @@ class Batch:
     def _options(self) -> dict[str, Any]:
         setup = self._setup
         shared = self._requests[0] if self._samples_alike else CompletionRequest(max_tokens=1)
-        if setup.kv_bits or setup.draft_tokens or setup.embeds_prompt:
+        if setup.kv_bits or setup.draft_tokens or setup.embeds_prompt or setup.options:
             raise DeclinedError("it does not do that in a batch")
         return all_taken(
             require("BatchGenerator", "generate"),

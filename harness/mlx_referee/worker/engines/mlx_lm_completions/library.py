@@ -13,25 +13,44 @@ from typing import Any
 import mlx.core as mx
 
 from mlx_referee.completions import DeclinedError
+from mlx_referee.worker.interface import Context
 
 _GATHER_MM = mx.gather_mm
 
 
-def load_model(weights: Path, *, float32: bool, trust_remote_code: bool) -> tuple[Any, Any]:
+def load_model(
+    weights: Path, context: Context, *, float32: bool, adapter: str | None = None
+) -> tuple[Any, Any]:
     """Return the model and its tokenizer."""
     sys.modules["torch"] = None  # type: ignore[assignment]  # transformers would load it, slowly
     if not mx.metal.is_available():  # early releases take Metal for granted, to wire its memory
         for name in ("mlx_lm.utils", "mlx_lm.generate"):
             vars(import_module(name))["wired_limit"] = lambda *_, **__: nullcontext()
     load = import_module("mlx_lm").load
-    trust = {"trust_remote_code": trust_remote_code}
-    model, tokenizer = load(str(weights), dict(trust), lazy=True, **those_taken(load, trust))
-    if float32:
+    trust = {"trust_remote_code": context.trust_remote_code}
+    options = those_taken(load, trust) | all_taken(load, adapter_path=adapter)
+    model, tokenizer = load(str(weights), dict(trust), lazy=True, **options)
+    if float32 and context.widens_weights:
         model.set_dtype(mx.float32)
+    elif float32:
+        _widen_all_but_matrices(model)
     elif mx.default_device() == mx.cpu:
         mx.gather_mm = _gather_mm_in_16_bits
     mx.eval(model.parameters())
     return model, tokenizer
+
+
+def _widen_all_but_matrices(model: Any) -> None:
+    """MLX widens a matrix for each product with float32, so the model still computes in that."""
+
+    def is_widened(module: Any, key: str, value: Any) -> bool:
+        is_matrix = key == "weight" and type(module).__name__.endswith("Linear")
+        return bool(model.valid_parameter_filter(module, key, value)) and not is_matrix
+
+    def widened(array: mx.array) -> mx.array:
+        return array.astype(mx.float32) if mx.issubdtype(array.dtype, mx.floating) else array
+
+    model.apply(widened, is_widened)
 
 
 def _gather_mm_in_16_bits(left: mx.array, right: mx.array, *rest: Any, **keywords: Any) -> Any:

@@ -15,6 +15,7 @@ from mlx_referee.completions import (
     FinishReason,
     Piece,
 )
+from mlx_referee.sampling import Floats, as_floats
 from mlx_referee.worker.completer import drafter_noise, make_piece
 from mlx_referee.worker.engines.mlx_lm_completions.choosing import processors_for, sampler_for
 from mlx_referee.worker.engines.mlx_lm_completions.library import (
@@ -36,6 +37,16 @@ class Streams:
     tokenizer: Any
     setup: EngineSetup
     prefixes: Prefixes
+    draft_model: Any = None
+    """The user's own, if the setup's options name one."""
+
+    def logprobs(self, request: CompletionRequest) -> Iterator[Floats]:
+        """Yield each token's log-probabilities, over the whole vocabulary."""
+        responses = require("stream_generate", *_LOOPS)(
+            self.model, self.tokenizer, list(request.tokens), **self._options(request)
+        )
+        for response in responses:
+            yield as_floats(response.logprobs)
 
     def complete(self, index: int, request: CompletionRequest) -> Iterator[Piece | Ending]:
         try:
@@ -58,7 +69,8 @@ class Streams:
         prompt = prompt_of(self.tokenizer, request)
         reused = self._cache_for(prompt)
         fed: list[Any] = []
-        model = self.model if request.tokens else _recording(self.model, fed)
+        is_recorded = self.setup.counts_passes or not request.tokens
+        model = _recording(self.model, fed) if is_recorded else self.model
         responses = require("stream_generate", *_LOOPS)(
             model,
             self.tokenizer,
@@ -84,17 +96,28 @@ class Streams:
                 break
         responses.close()
         if reused.cache and isinstance(prompt, list) and reason != "cancelled":
-            self.prefixes.keep(prompt + written, reused.cache)
+            self._keep(prompt + written, reused.cache)
         given = [token for step in fed for token in step.reshape(-1).tolist()]
         yield Ending(
             request=index,
             reason=reason,
-            prompt=tuple(given[: response.prompt_tokens]) if fed else None,
+            prompt=tuple(given[: response.prompt_tokens]) if fed and not request.tokens else None,
+            passes=tuple(step.size for step in fed) if self.setup.counts_passes else (),
             prompt_tokens=reused.tokens + response.prompt_tokens,
             output_tokens=response.generation_tokens,
             cached_tokens=reused.tokens,
             **reader.ending(),
         )
+
+    def _keep(self, tokens: list[int], cache: Any) -> None:
+        """After speculation, either model's cache may lack the last token or two."""
+        if self.draft_model is not None:
+            if not all(hasattr(layer, "offset") and layer.is_trimmable() for layer in cache):
+                return
+            tokens = tokens[: min(layer.offset for layer in cache)]
+            for layer in cache:
+                layer.trim(layer.offset - len(tokens))
+        self.prefixes.keep(tokens, cache)
 
     def _cache_for(self, prompt: list[int] | str) -> Reused:
         """With no prefix cache, the loop makes its own."""
@@ -107,14 +130,21 @@ class Streams:
         cache = make_cache(self.model, self.setup.max_kv_size)
         if self.setup.draft_tokens:
             cache += make_cache(self.model)
+        elif self.draft_model is not None:
+            cache += make_cache(self.draft_model)
         return Reused(cache, 0)
 
     def _options(self, request: CompletionRequest) -> dict[str, Any]:
         setup = self.setup
-        speculates = setup.draft_tokens > 0
-        loop = require("speculative_generate_step" if speculates else "generate_step", *_LOOPS)
+        name = "speculative_generate_step" if self._speculates else "generate_step"
+        of_the_drafter = {"draft_model": self.draft_model}
+        if setup.draft_tokens:
+            of_the_drafter = {
+                "draft_model": self._drafter(),
+                "num_draft_tokens": setup.draft_tokens,
+            }
         return all_taken(
-            loop,
+            require(name, *_LOOPS),
             max_tokens=request.max_tokens,
             sampler=sampler_for(request),
             logits_processors=processors_for(request.sampling),
@@ -123,10 +153,13 @@ class Streams:
             kv_group_size=setup.kv_group_size,
             quantized_kv_start=setup.quantized_kv_start,
             max_kv_size=setup.max_kv_size,
-            draft_model=self._drafter() if speculates else None,
-            num_draft_tokens=setup.draft_tokens or None,
             input_embeddings=self._embeddings(request) if setup.embeds_prompt else None,
+            **(setup.options | of_the_drafter),
         )
+
+    @property
+    def _speculates(self) -> bool:
+        return self.setup.draft_tokens > 0 or self.draft_model is not None
 
     def _drafter(self) -> Any:
         noise: list[mx.array] = []
@@ -150,7 +183,7 @@ class Streams:
             return isinstance(error, NotImplementedError) or bool(_NO_KV_BITS.search(str(error)))
         cache = find("make_prompt_cache", "models.cache")(self.model)
         can_trim = find("can_trim_prompt_cache", "models.cache")
-        return isinstance(error, ValueError) and self.setup.draft_tokens > 0 and not can_trim(cache)
+        return isinstance(error, ValueError) and self._speculates and not can_trim(cache)
 
 
 def _recording(model: Any, fed: list[mx.array]) -> Any:

@@ -1,6 +1,6 @@
 """transformers as a `Completer`. It hands each request to the calls that a user would make."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from inspect import signature
 from pathlib import Path
@@ -18,6 +18,7 @@ from mlx_referee.completions import (
     Piece,
 )
 from mlx_referee.sampling import Floats, as_floats
+from mlx_referee.worker.completer import READ_CHUNK_TOKENS
 from mlx_referee.worker.engines.transformers_completions import choosing
 from mlx_referee.worker.engines.transformers_completions.continuous import (
     ContinuousBatch,
@@ -25,11 +26,13 @@ from mlx_referee.worker.engines.transformers_completions.continuous import (
 )
 from mlx_referee.worker.engines.transformers_completions.generating import GenerateCalls
 from mlx_referee.worker.engines.transformers_completions.library import load_model
+from mlx_referee.worker.engines.transformers_completions.options import generate_options
 from mlx_referee.worker.engines.transformers_completions.prefixes import HeldPrefixes
 from mlx_referee.worker.engines.transformers_completions.prompts import encode_request
 from mlx_referee.worker.interface import Context
 
 _LACKING = ("prefill_batch_size", "cache_entries", "cache_bytes", "max_kv_size")
+_CACHES = ("past_key_values", "cache_params")
 _NOT_TOGETHER = (
     ("draft_tokens", "prefill_step"),
     ("draft_tokens", "kv_bits"),
@@ -38,10 +41,14 @@ _NOT_TOGETHER = (
 
 
 class TransformersCompleter:
-    def __init__(self, weights: Path, context: Context) -> None:
+    def __init__(self, weights: Path, context: Context, options: Mapping[str, Any]) -> None:
         self._weights = weights
+        self._context = context
         self._trust_remote_code = context.trust_remote_code
-        self._model, self._end_tokens = load_model(weights, context, float32=context.float32)
+        self._model, self._end_tokens = load_model(
+            weights, context, float32=context.float32, options=options
+        )
+        self._drafter: Any = None
         self.set_up(EngineSetup())
 
     @cached_property
@@ -59,6 +66,18 @@ class TransformersCompleter:
     def set_up(self, setup: EngineSetup) -> None:
         self._setup = setup
         self._prefixes = HeldPrefixes(self._model)
+        self._own_options = generate_options(setup, self._load_drafter)
+
+    def _load_drafter(self, folder: str) -> Any:
+        if self._drafter is None:
+            context = self._context
+            self._drafter = load_model(Path(folder), context, float32=context.float32).model
+        return self._drafter
+
+    def _calls(self) -> GenerateCalls:
+        return GenerateCalls(
+            self._model, self._tokenizer, self._setup, self._prefixes, self._own_options
+        )
 
     def complete(self, requests: Sequence[CompletionRequest]) -> Iterator[Piece | Ending]:
         setup = self._setup
@@ -67,7 +86,7 @@ class TransformersCompleter:
             encode_request(self._tokenizer, self._end_tokens, index, request)
             for index, request in enumerate(requests)
         ]
-        calls = GenerateCalls(self._model, self._tokenizer, setup, self._prefixes)
+        calls = self._calls()
         if setup.batched and suits_continuous_batching(self._model, setup, rows):
             yield from ContinuousBatch(self._model, self._tokenizer, setup, rows).complete()
         elif setup.batched:
@@ -88,6 +107,26 @@ class TransformersCompleter:
             else:
                 logits = model(ids, use_cache=False).logits[0, wanted]
         return as_floats(logits.float().cpu().numpy())
+
+    def read_logits(self, tokens: Sequence[int], first: int) -> Iterator[Floats]:
+        fed = torch.tensor([list(tokens[:-1])], device=self._model.device)
+        state: dict[str, Any] = {}
+        for start in range(0, fed.shape[1], READ_CHUNK_TOKENS):
+            with torch.no_grad():
+                chunk = fed[:, start : start + READ_CHUNK_TOKENS]
+                output = self._model(chunk, use_cache=True, **state)
+            state = {name: output[name] for name in _CACHES if name in output}
+            yield from output.logits[0, max(first - 1 - start, 0) :].float().cpu().numpy()
+
+    def decode_logits(self, tokens: Sequence[int], first: int) -> Iterator[Floats]:
+        script = tuple(tokens[first:])
+        request = CompletionRequest(
+            tokens=tuple(tokens[:first]), max_tokens=len(script), script=script, logprobs=True
+        )
+        return self._calls().logprobs(encode_request(self._tokenizer, self._end_tokens, 0, request))
+
+    def dequantise(self) -> None:
+        """PyTorch's quantised layers are left as they are."""
 
 
 def _decline_what_it_lacks(setup: EngineSetup) -> None:

@@ -5,13 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from msgspec import structs
 from transformers import LogitsProcessorList, StoppingCriteria, StoppingCriteriaList
 
-from mlx_referee.completions import DeclinedError, Ending, EngineSetup, Piece
+from mlx_referee.completions import DeclinedError, Ending, EngineSetup, Piece, speculates
+from mlx_referee.sampling import Floats
 from mlx_referee.worker.completer import make_piece
 from mlx_referee.worker.engines.transformers_completions import replies
 from mlx_referee.worker.engines.transformers_completions.choosing import Choices, sampling_options
 from mlx_referee.worker.engines.transformers_completions.drafting import make_assistant
+from mlx_referee.worker.engines.transformers_completions.options import (
+    can_reuse_a_cache,
+    counting_passes,
+)
 from mlx_referee.worker.engines.transformers_completions.prefixes import HeldPrefixes
 from mlx_referee.worker.engines.transformers_completions.prompts import EncodedRequest
 from mlx_referee.worker.engines.transformers_completions.quantised import quantised_cache_options
@@ -42,16 +48,27 @@ class GenerateCalls:
     tokenizer: Any
     setup: EngineSetup
     prefixes: HeldPrefixes
+    own_options: dict[str, Any]
+    """The side's, as `generate` takes them."""
+
+    def logprobs(self, row: EncodedRequest) -> Iterator[Floats]:
+        """Yield each token's log-probabilities, over the whole vocabulary."""
+        choices = Choices([row.request], len(row.prompt))
+        output = self._generate([row], choices, {})
+        for position in range(output.sequences.shape[1] - len(row.prompt)):
+            yield choices.logprobs(0, position)
 
     def alone(self, row: EncodedRequest) -> Iterator[Piece | Ending]:
         streams = self.setup.entry == "stream"
         streamer = TranscribingStreamer(self.tokenizer, row.end_tokens)
         choices = Choices([row.request], len(row.prompt))
         options: dict[str, Any] = {"streamer": streamer} if streams else {}
-        held = self.prefixes.fetch(row.prompt) if self.setup.prefix_cache == "memory" else None
+        reuses = self.setup.prefix_cache == "memory" and can_reuse_a_cache(self.setup)
+        held = self.prefixes.fetch(row.prompt) if reuses else None
         if held and held.cache is not None:
             options["past_key_values"] = held.cache
-        output = self._generate([row], choices, options)
+        with counting_passes(self.model, self.setup) as passes:
+            output = self._generate([row], choices, options)
 
         tokens = output.sequences[0, len(row.prompt) :].tolist()
         if streams and tokens != streamer.transcript.tokens:
@@ -62,10 +79,11 @@ class GenerateCalls:
             cached_tokens = len(held.tokens) if cache is held.cache else 0
             self.prefixes.keep(held, row.prompt + tokens[:-1], cache)
         transcript = streamer.transcript if streams else self._transcribe(row, tokens)
-        return self._reply(row, transcript, choices, 0, cached_tokens)
+        return self._reply(row, transcript, choices, 0, cached_tokens, passes)
 
     def together(self, rows: Sequence[EncodedRequest]) -> Iterator[Piece | Ending]:
-        if self.setup.prefix_cache != "none" or self.setup.draft_tokens:
+        drafts = self.setup.draft_tokens or speculates(self.setup.options)
+        if self.setup.prefix_cache != "none" or drafts:
             raise DeclinedError("it does not do that in a padded batch")
         rules = {(row.request.sampling, row.request.stop_strings, *row.end_tokens) for row in rows}
         if len(rules) > 1:
@@ -96,7 +114,7 @@ class GenerateCalls:
                 pad_token_id=self._pad_token,
                 return_dict_in_generate=True,
             )
-        except (RuntimeError, ValueError) as error:
+        except (RuntimeError, ValueError, ImportError) as error:
             if reason := self._known_limit(error):
                 raise DeclinedError(reason, raised=True) from None
             raise
@@ -105,6 +123,12 @@ class GenerateCalls:
         """Explain an error that means that transformers cannot serve this setup."""
         if self.setup.embeds_prompt and self.setup.prefill_step:
             return "it does not cut embeddings into chunks"
+        if self.own_options and isinstance(error, ImportError):
+            return str(error)  # as for a quantised cache whose backend is not installed
+        if isinstance(error, ValueError) and any(
+            f"`{name}`" in str(error) for name in self.own_options
+        ):
+            return str(error)
         if isinstance(error, ValueError) and "assisted" in str(error).lower():
             return str(error)  # as for a recurrent state that cannot be rewound
         return ""
@@ -143,7 +167,7 @@ class GenerateCalls:
 
     def _setup_options(self) -> dict[str, Any]:
         setup = self.setup
-        options: dict[str, Any] = {}
+        options = dict(self.own_options)
         if setup.prefill_step:
             options["prefill_chunk_size"] = setup.prefill_step
         if setup.kv_bits:
@@ -173,6 +197,7 @@ class GenerateCalls:
         choices: Choices,
         place: int,
         cached_tokens: int = 0,
+        passes: Sequence[int] = (),
     ) -> Iterator[Piece | Ending]:
         transcript = replies.readable(self.tokenizer, row, transcript)
         for position, token in enumerate(transcript.tokens):
@@ -184,7 +209,8 @@ class GenerateCalls:
                 transcript.texts[position],
                 transcript.from_draft[position],
             )
-        yield replies.make_ending(self.tokenizer, row, transcript, cached_tokens)
+        ending = replies.make_ending(self.tokenizer, row, transcript, cached_tokens)
+        yield structs.replace(ending, passes=tuple(passes))
 
 
 def _prompt_width(rows: Sequence[EncodedRequest]) -> int:

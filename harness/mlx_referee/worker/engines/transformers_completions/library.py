@@ -1,5 +1,7 @@
 """Loads a model with transformers, and says what kind of model it is."""
 
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,6 +9,7 @@ import torch
 import transformers
 from transformers import AutoModelForCausalLM, DynamicCache, GenerationConfig
 
+from mlx_referee.completions import ADAPTER, LOAD_OPTIONS
 from mlx_referee.worker.interface import Context
 
 _PLAIN_LAYERS = {"DynamicLayer", "DynamicSlidingWindowLayer"}
@@ -21,18 +24,43 @@ class LoadedModel(NamedTuple):
     """Those of the checkpoint's generation config."""
 
 
-def load_model(weights: Path, context: Context, *, float32: bool) -> LoadedModel:
+def load_model(
+    weights: Path, context: Context, *, float32: bool, options: Mapping[str, Any] | None = None
+) -> LoadedModel:
     """The model gets an empty generation config, so that no default of the checkpoint applies."""
     device = torch.accelerator.current_accelerator() if context.on_gpu else "cpu"
+    load_options = {name: each for name, each in (options or {}).items() if name in LOAD_OPTIONS}
+    adapter = load_options.pop(ADAPTER, None)
     model = AutoModelForCausalLM.from_pretrained(
         weights,
         trust_remote_code=context.trust_remote_code,
-        **dtype_argument(torch.float32 if float32 else "auto"),
+        **dtype_argument(torch.float32 if float32 and context.widens_weights else "auto"),
+        **load_options,
     )
+    if adapter:
+        model.load_adapter(adapter)
+    if float32 and not context.widens_weights:
+        _widen_all_but_matrices(model)
     ends = model.generation_config.eos_token_id
     end_tokens = [ends] if isinstance(ends, int) else list(ends or ())
     model.generation_config = GenerationConfig(pad_token_id=0)
     return LoadedModel(model.to(device or "cpu"), end_tokens)
+
+
+def _widen_all_but_matrices(model: Any) -> None:
+    """A linear layer widens its matrix for each product, so the model computes in float32."""
+    for module in model.modules():
+        if type(module) is torch.nn.Linear:
+            module.forward = partial(_linear_in_float32, module)
+            continue
+        for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+            if tensor.is_floating_point():
+                tensor.data = tensor.data.float()
+
+
+def _linear_in_float32(layer: Any, inputs: Any) -> Any:
+    bias = None if layer.bias is None else layer.bias.float()
+    return torch.nn.functional.linear(inputs.float(), layer.weight.float(), bias)
 
 
 def dtype_argument(dtype: Any) -> dict[str, Any]:
