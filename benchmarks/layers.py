@@ -4,29 +4,28 @@
     python -m benchmarks.layers honest [--only NAME...]
     python -m benchmarks.layers architectures [--only TYPE...]
 
-faults: those of benchmarks/plants/layers.toml, each through the command, in a model of six layers.
+faults: those of benchmarks/plants/layers.toml, each in a model of six layers.
 honest: ports that only round otherwise. The search is made to run on them in bfloat16.
 architectures: the plain pass of transformers against mlx-lm's, on each miniature that both have.
 """
 
 import json
+import shutil
 import sys
-import tempfile
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from textwrap import indent
 from typing import Any
 
 import msgspec
 
 from benchmarks.bench import ROOT, at_least, at_most
-from benchmarks.checks import Edit, Slot, make_side, read_plants, require_known
+from benchmarks.checks import Edit, read_plants, require_known
 from benchmarks.layers_rig import LayerRig, open_rig
+from mlx_referee.compare.checks.checked_side import CheckSubject
 from mlx_referee.compare.checks.small_tokenizers import VOCABULARY, write_small_tokenizer
 from mlx_referee.compare.checks.verdicts import Crash
-from mlx_referee.formats.comparison import FILE_NAME, Comparison
 from mlx_referee.formats.divergence import LayerSearch
 
 PLANTS = ROOT / "benchmarks/plants"
@@ -47,15 +46,14 @@ ROUNDING_PLANTS = (
 """Those of honest.toml that touch the model."""
 HONEST_TYPES = ("llama", "gemma3_text", "qwen3_moe", "qwen3_next")
 PLANTING = """
-def _load_weights(self, *arguments, _sound=Model.load_weights, **keywords):
-    _sound(self, *arguments, **keywords)
-    if len(self.layers) == {layers}:
-        layer = self.layers[{layer}]
-{code}
-    return self
-
-Model.load_weights = _load_weights
+def load_model(*arguments, _sound=load_model, **keywords):
+    model, config = _sound(*arguments, **keywords)
+    if fault := config.get("planted"):
+        names = vars(importlib.import_module(type(model).__module__))
+        exec(fault["code"], names | {"layer": model.layers[fault["layer"]]})
+    return model, config
 """
+"""HEAD plants the fault that a model's config names, so that one worker serves for all of them."""
 
 
 class LayerFault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,10 +62,6 @@ class LayerFault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     layer: int
     module: str
     code: str
-
-    def edit(self) -> Edit:
-        code = PLANTING.format(layers=LAYERS, layer=self.layer, code=indent(self.code, " " * 8))
-        return Edit(file=f"models/{self.model_type}.py", append=code)
 
 
 def describe(search: LayerSearch | None) -> str:
@@ -90,7 +84,6 @@ def write_deeper_miniature(model_type: str, folder: Path) -> None:
     # Only this measurement needs the code that runs in a worker.
     from mlx_referee.worker.miniatures import tables, with_mlx_lm, write_miniature
 
-    folder.mkdir()
     write_miniature(
         library="mlx-lm",
         model_type=model_type,
@@ -108,19 +101,16 @@ def write_deeper_miniature(model_type: str, folder: Path) -> None:
     write_small_tokenizer(folder)
 
 
-def search_with(fault: LayerFault, folder: Path) -> LayerSearch | None:
-    model = folder / fault.model_type
-    if not model.exists():
-        write_deeper_miniature(fault.model_type, model)
-    sides = (str(folder / "base"), make_side(folder / fault.name, [fault.edit()]))
-    out = folder / f"{fault.name}-report"
-    slot = Slot(cores=(), lock=folder / "lock")
-    outcome = slot.compare(out, *sides, "--model", str(model), "--check", "plain-pass")
-    if outcome.status != "failed":
-        print(outcome.row(fault.name, outcome.status))
+def search_with(fault: LayerFault, sound_model: Path, rig: LayerRig) -> LayerSearch | None:
+    folder = shutil.copytree(sound_model, rig.workshop / fault.name)
+    config = json.loads((folder / "config.json").read_text())
+    config["planted"] = {"layer": fault.layer, "code": fault.code}
+    (folder / "config.json").write_text(json.dumps(config))
+    judged = rig.plain_passes(CheckSubject("the model", folder), most_cases=1)
+    if isinstance(judged, Crash):
+        print(f"{fault.name} | {judged.last_line}")
         return None
-    comparison = msgspec.json.decode((out / FILE_NAME).read_bytes(), type=Comparison)
-    return comparison.models[0].layer_search
+    return rig.search(judged)
 
 
 def faults(only: Sequence[str]) -> bool:
@@ -130,10 +120,14 @@ def faults(only: Sequence[str]) -> bool:
     chosen = [fault for fault in known if not only or fault.name in only]
     right_layers = 0
     right_modules = 0
-    with tempfile.TemporaryDirectory() as folder:
-        make_side(Path(folder, "base"))
+    planting = [Edit(file="utils.py", append=PLANTING)]
+    with open_rig("mlx-lm") as rig, rig.with_edited_head(planting) as edited:
         for fault in chosen:
-            search = search_with(fault, Path(folder))
+            sound_model = rig.workshop / fault.model_type
+            if not sound_model.exists():
+                sound_model.mkdir()
+                write_deeper_miniature(fault.model_type, sound_model)
+            search = search_with(fault, sound_model, edited)
             planted = f"{fault.model_type}, layer {fault.layer}, {fault.module}"
             print(f"{fault.name} ({planted}) | {describe(search)}", flush=True)
             place = search.divergence if search else None
@@ -161,12 +155,13 @@ def is_cleared(rig: LayerRig, model_type: str, name: str) -> bool:
 def honest(only: Sequence[str]) -> bool:
     require_known(only, [*ROUNDING_PLANTS, *HONEST_TYPES])
     cleared = []
-    for plant in read_plants(PLANTS / "honest.toml").plants:
-        if plant.name in (only or ROUNDING_PLANTS):
-            with tempfile.TemporaryDirectory() as folder:
-                head = Path(make_side(Path(folder, "head"), plant.edits))
-                with open_rig("mlx-lm", head) as rig:
-                    cleared.append(is_cleared(rig, plant.model.removeprefix("mini:"), plant.name))
+    plants = read_plants(PLANTS / "honest.toml").plants
+    with open_rig("mlx-lm") as rig:
+        for plant in plants:
+            if plant.name in (only or ROUNDING_PLANTS):
+                model_type = plant.model.removeprefix("mini:")
+                with rig.with_edited_head(plant.edits) as edited:
+                    cleared.append(is_cleared(edited, model_type, plant.name))
     if types := [each for each in HONEST_TYPES if not only or each in only]:
         with open_rig("transformers") as rig:
             cleared += [is_cleared(rig, each, f"transformers, {each}") for each in types]

@@ -3,9 +3,11 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from benchmarks.checks import Edit, make_side
 from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides, CheckSubject
 from mlx_referee.compare.checks.examination import Examination, attempt
 from mlx_referee.compare.checks.exchanges import random_tokens
@@ -41,6 +43,17 @@ class LayerRig:
         self._sides = sides
         self._library = library
         self._first_subject = CheckSubject("a first miniature", model.miniature.small)
+        self.workshop = model.workshop
+
+    @contextmanager
+    def with_edited_head(self, edits: Sequence[Edit]) -> Iterator["LayerRig"]:
+        """HEAD becomes a copy of mlx-lm with these edits. BASE's worker goes on."""
+        with temporary_folder() as folder:
+            copy = make_side(folder / "copy", edits)
+            recipe = Recipe("candidate", FolderSource(copy, Path(copy)), "mlx-lm")
+            engine = prepare_side(recipe, folder / "candidate", Progress(), LeftOut())
+            with closing(CheckedSide(self._model.bench, engine, self.workshop, seed=0)) as head:
+                yield LayerRig(self._model, replace(self._sides, head=head), self._library)
 
     def miniature(self, model_type: str) -> CheckSubject | Crash:
         # A worker writes only to its scratch, which is also the folder that it runs in.
@@ -66,12 +79,14 @@ class LayerRig:
         write_small_tokenizer(folder)
         return CheckSubject("the miniature", folder)
 
-    def plain_passes(self, subject: CheckSubject) -> list[JudgedCase] | Crash:
-        """Judge the cases of `plain-pass`. A crash's last line says whose it was."""
+    def plain_passes(
+        self, subject: CheckSubject, most_cases: int | None = None
+    ) -> list[JudgedCase] | Crash:
+        """Judge the cases of `plain-pass`, shortest first. A crash's last line says whose it was."""
         assert subject.folder is not None
         cases = ModelCases(subject, read_shape(subject.folder), PREFILL_STEP, seed=0).all()
         plain = [case for case in cases if isinstance(case, PlainPassCase)]
-        judged = Examination(self._sides, (), Progress()).judge_all(plain)
+        judged = Examination(self._sides, (), Progress()).judge_all(plain[:most_cases])
         for each in judged:
             for name, result in ((self._library, each.base), ("mlx-lm", each.head)):
                 if isinstance(result, Crash):
@@ -83,7 +98,6 @@ class LayerRig:
         return search_layers(judged, self._sides, self._model, are_shipped=True)
 
     def search_in_16_bits(self, subject: CheckSubject) -> LayerSearch:
-        assert subject.folder is not None
         subject = subject.in_its_own_type()
         self._sides.base.traits(subject)
         sides = TappedSides(
@@ -100,15 +114,14 @@ class LayerRig:
 
 
 @contextmanager
-def open_rig(base_engine: str, head_folder: Path | None = None) -> Iterator[LayerRig]:
-    """HEAD is mlx-lm: the installed one, or the copy in `head_folder`."""
+def open_rig(base_engine: str) -> Iterator[LayerRig]:
+    """HEAD is the installed mlx-lm."""
     base_source: Source = Installed()
     if base_engine == "transformers" and find_spec("torch") is None:
         base_source = Pins(TORCH, (TORCH,))
-    head_source = FolderSource(str(head_folder), head_folder) if head_folder else Installed()
     recipes = [
         Recipe("baseline", base_source, base_engine),
-        Recipe("candidate", head_source, "mlx-lm"),
+        Recipe("candidate", Installed(), "mlx-lm"),
     ]
     testbed = Testbed(_options(), Progress())
     with ExitStack() as stack:

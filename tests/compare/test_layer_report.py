@@ -98,7 +98,7 @@ def test_names_from_a_worker_stay_text():
     lines = [line for line in markdown(comparison).splitlines() if "<script>" in line]
     assert len(lines) == 3
     for line in lines:
-        before, code, after = line.split("`")
+        _, code, _ = line.split("`")
         assert "<script>" in code
         assert line.count("|") == 5 or not line.startswith("|")
 

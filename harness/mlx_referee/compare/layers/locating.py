@@ -1,4 +1,4 @@
-"""The search itself: first every layer, then the modules of the first that differs, then weights."""
+"""The search itself: every layer, then the modules of the first that differs, then weights."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice

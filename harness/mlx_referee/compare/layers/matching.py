@@ -8,7 +8,7 @@ from mlx_referee.formats.divergence import MAX_MODULES, ModuleKind
 from mlx_referee.layer_taps import CalledModule
 
 _KINDS: dict[ModuleKind, str] = {
-    "norm": r"norm(gated)?\d*$|(^|_)ln(_|\d|$)|layer_?norm|rms_?norm",
+    "norm": r"^(?!norm_?attn).*norm(gated)?\d*$|(^|_)ln(_|\d|$)|layer_?norm|rms_?norm",
     "router": r"router$|^gate$|moegate$",
     "mlp": r"mlp|moe|ffn|feed_?forward|expert|switch|glu|channel_?mix|^fc\d$|^(up|down|gate)_proj$",
     "attention": r"attention|attn|mla$|delta_?net",

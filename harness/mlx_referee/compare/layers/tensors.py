@@ -14,7 +14,7 @@ _SAME_BUT_FOR_ROUNDING = 1e-2
 def tensor_differences(
     of_yardstick: Sequence[TensorPrint], of_head: Sequence[TensorPrint], prefix: str
 ) -> Iterator[TensorDifference]:
-    """Libraries fuse, split and rename weights. So of those that one side lacks, only a bias counts.
+    """Libraries fuse, split and rename weights. So of those that a side lacks, only a bias counts.
 
     `prefix` goes before each name.
     """

@@ -5,13 +5,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-from mlx_referee.layer_taps import (
-    CalledModule,
-    TappedPass,
-    boundary_tap,
-    input_tap,
-    output_tap,
-)
+from mlx_referee.layer_taps import CalledModule, TappedPass, boundary_tap, input_tap, output_tap
 from mlx_referee.worker.completer import Completer
 from mlx_referee.worker.layers.anatomy import Anatomy
 from mlx_referee.worker.layers.hooks import ModuleCall, hooked
