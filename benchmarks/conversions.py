@@ -1,11 +1,11 @@
 """How right and how quick the grades of conversions are, and the verdict on speculation.
 
     python -m benchmarks.conversions grades [--out DIR]
-    python -m benchmarks.conversions speculation [--device cpu|gpu] [--out DIR]
+    python -m benchmarks.conversions speculation [--model M] [--device cpu|gpu] [--out DIR]
 
 grades: SmolLM2-135M at 8, 6 and 4 bits, against a direct calculation in NumPy.
-speculation: that model with its first layers as the draft model, in mlx-lm as it is and with a
-rewind that is off by one. On a GPU, the check also has to have run in bfloat16.
+speculation: a 16-bit model with all but its last layer as the draft model, in mlx-lm as it is and
+with a rewind that is off by one.
 """
 
 import json
@@ -37,7 +37,6 @@ CONTEXT = 8192
 BITS = (8, 6, 4)
 MOST_ERROR_PERCENT = 2
 MOST_MINUTES = 15
-DRAFTER_LAYERS = 29
 OFF_BY_ONE = Edit(
     file="generate.py",
     old="trim_prompt_cache(model_cache, num_draft - num_accept)",
@@ -62,8 +61,8 @@ def compare(out: Path, *arguments: object) -> tuple[dict[str, Any], float]:
     return json.loads((out / "compare.json").read_bytes()), seconds
 
 
-def original_in(folder: Path) -> Path:
-    (model,) = fetch_models([MODEL], Progress(), with_code=False)
+def original_in(folder: Path, name: str = MODEL) -> Path:
+    (model,) = fetch_models([name], Progress(), with_code=False)
     return link_files(model.files, folder)
 
 
@@ -95,29 +94,28 @@ def grades(folder: Path, _: Namespace) -> bool:
 
 
 def write_drafter(original: Path, folder: Path) -> Path:
-    """Without its last layers, the model is often right and often wrong."""
+    """Without its last layer, the model is often right and often wrong."""
     import mlx.core as mx
 
     shutil.copytree(original, folder, ignore=shutil.ignore_patterns("model*"), dirs_exist_ok=True)
     config = json.loads((folder / "config.json").read_bytes())
-    dropped = range(DRAFTER_LAYERS, config["num_hidden_layers"])
-    prefixes = tuple(f"model.layers.{number}." for number in dropped)
+    last = config["num_hidden_layers"] - 1
     weights: Any = mx.load(str(original / "model.safetensors"))
-    kept = {name: array for name, array in weights.items() if not name.startswith(prefixes)}
+    kept = {name: array for name, array in weights.items() if f".layers.{last}." not in name}
     mx.save_safetensors(str(folder / "model.safetensors"), kept)
-    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": DRAFTER_LAYERS}))
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": last}))
     return folder
 
 
 def speculation(folder: Path, options: Namespace) -> bool:
-    drafter = write_drafter(original_in(folder), folder / "drafter")
+    drafter = write_drafter(original_in(folder, options.model), folder / "drafter")
     for side in ("sound", "planted"):
         shutil.copytree(MLX_LM, folder / side / "mlx_lm", dirs_exist_ok=True)
     loop = folder / "planted/mlx_lm" / OFF_BY_ONE.file
     loop.write_text(OFF_BY_ONE.applied_to(loop.read_text()))
     flags = [
         "--model",
-        MODEL,
+        options.model,
         "--head-option",
         f"draft_model={drafter}",
         "--device",
@@ -132,7 +130,7 @@ def speculation(folder: Path, options: Namespace) -> bool:
         at_least("Exact speculation is the same model", exact["same_model"] is True, 1),
         at_least("The rewind fails the check `options`", len(of_the_options(wrong, "failed")), 1),
     ]
-    for float_type in ("float32", "bfloat16") if options.device == "gpu" else ("float32",):
+    for float_type in ("float32", "bfloat16"):
         met.append(
             at_least(f"Passed in {float_type}", f"the model in {float_type}" in passed_on, 1)
         )
@@ -148,6 +146,7 @@ def main(arguments: Sequence[str]) -> bool:
     measurements = {"grades": grades, "speculation": speculation}
     parser = ArgumentParser(description=__doc__, formatter_class=RawDescriptionHelpFormatter)
     parser.add_argument("name", choices=measurements)
+    parser.add_argument("--model", default=MODEL, help="for speculation")
     parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
     parser.add_argument("--out", type=Path, help="keep the checkpoints and the reports here")
     options = parser.parse_args(arguments)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import yaml
 from msgspec.structs import replace
 
 from mlx_referee.compare.checks.case import SideReading
@@ -21,7 +22,7 @@ from mlx_referee.formats.comparison import CheckFinding, ModelRecord, Trouble
 from mlx_referee.formats.documents import encode
 from mlx_referee.worker.grading import grade_token, write_rows
 from mlx_referee.worker.logits import InvalidLogitsError
-from support.challenges import referee
+from support.challenges import git, referee
 from support.comparing import COMMIT, comparison_of, model_record
 from support.comparison_artifacts import archive
 from support.github import TOKEN
@@ -226,3 +227,11 @@ def test_too_little_text_is_refused_and_of_much_only_excerpts_are_read():
     excerpts = excerpts_of(["word " * 2_000_000], 2)
     assert len(excerpts) == 8
     assert sum(map(len, excerpts)) < 140_000
+
+
+def test_the_workflow_that_comments_gets_the_limit_and_its_referee_the_texts(tmp_path):
+    git(tmp_path, "init")
+    referee("compare-workflows", tmp_path, "--max-kl", "0,02", expect=0)
+    workflow = yaml.safe_load((tmp_path / ".github/workflows/compare-comment.yml").read_text())
+    assert workflow["jobs"]["comment"]["steps"][-1]["with"] == {"max-kl": "0.02"}
+    assert len(list(tmp_path.glob(".github/referee/fixtures/examples/*/public/texts/*"))) == 8

@@ -1,11 +1,15 @@
 """`--option`, `--base-option` and `--head-option`."""
 
+import json
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
+from mlx_referee.compare.option_files import link_options
 from mlx_referee.compare.option_trials import try_options
 from mlx_referee.compare.side_options import exact_options, lossy_options, read_options
 from mlx_referee.compare.wording import headline, sections
@@ -13,6 +17,7 @@ from mlx_referee.completions import CompletionRequest, Ending, EngineSetup, Piec
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import CheckFinding, ModelRecord
 from mlx_referee.measure.drivers.completions.client import Reply
+from mlx_referee.progress import Progress
 from mlx_referee.worker.interface import Context
 from support import tiny
 from support.challenges import referee
@@ -124,6 +129,24 @@ def test_a_conversation_goes_on_rightly_after_speculation(tiny_model, tmp_path, 
     (fresh,) = side.complete(None, EngineSetup(), [request])
     assert cached.ending.cached_tokens > length
     assert cached.pieces[0].top_logprobs == pytest.approx(fresh.pieces[0].top_logprobs, abs=1e-4)
+
+
+def test_an_adapter_changes_the_model_that_is_loaded(tiny_model, tmp_path):
+    with pytest.raises(UsageError, match=r"adapter_config\.json"):
+        link_options({"adapter_path": str(tmp_path)}, tmp_path, Progress(), with_code=False)
+    lora = {"rank": 2, "scale": 1.0, "dropout": 0.0, "keys": ["self_attn.q_proj"]}
+    settings = {"num_layers": 1, "lora_parameters": lora}
+    (tmp_path / "adapter_config.json").write_text(json.dumps(settings))
+    matrix = np.random.default_rng(0).normal(size=(2, tiny.WIDTH)).astype(np.float32)
+    module = "model.layers.1.self_attn.q_proj"
+    weights = {f"{module}.lora_a": matrix.T.copy(), f"{module}.lora_b": matrix}
+    save_file(weights, tmp_path / "adapters.safetensors")
+    linked = link_options({"adapter_path": str(tmp_path)}, tmp_path, Progress(), with_code=False)
+    plain, adapted = (
+        LocalSide(tiny_model, tmp_path, **options).completer.plain_logits(range(9), [8])
+        for options in ({}, linked.values)
+    )
+    assert np.abs(plain - adapted).max() > 0.1
 
 
 def test_no_flag_passes_a_rewind_that_is_off_by_one(tiny_model, tmp_path):

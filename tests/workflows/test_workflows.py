@@ -214,6 +214,18 @@ def launched(verb, tmp_path, **inputs):
         ({"seed": "0", "no-timing": "true"}, "full", ["--seed=0", "--no-timing"]),
         ({"trust-remote-code": "true"}, "full", ["--trust-remote-code"]),
         ({"accept-change": "true"}, "full", ["--accept-change"]),
+        (
+            {
+                "head-models": "a b",
+                "max-kl": "0.1",
+                "head-options": "adapter=my $HOME\n\n--x=1,2\n",
+            },
+            "full",
+            [
+                *("--head-model=a", "--head-model=b", "--max-kl=0.1"),
+                *("--head-option=adapter=my $HOME", "--head-option=--x=1,2"),
+            ],
+        ),
     ],
 )
 def test_the_compare_action_has_pytorch_only_if_needed_and_passes_on_its_inputs(

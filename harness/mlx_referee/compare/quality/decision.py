@@ -49,7 +49,7 @@ def with_grade(
     if record.trouble or work.grading == "never" or not (record.graded or logits_differ):
         return record
     is_needed = record.graded or work.grading == "always"
-    if not is_needed and (reason := _why_not_worth_it(record, model)):
+    if not is_needed and (reason := _why_not_worth_it(record, model, work)):
         return _ungraded(record, f"{reason}; {_ON_REQUEST}")
     try:
         return structs.replace(record, grade=grade(model, engines, passages_for(model, engines)))
@@ -64,7 +64,9 @@ def with_grade(
         return _ungraded(record, trouble.detail.strip().rpartition("\n")[2])
 
 
-def _why_not_worth_it(record: ModelRecord, model: ModelBench) -> str:
+def _why_not_worth_it(record: ModelRecord, model: ModelBench, work: Work) -> str:
+    if work.checks is not None:
+        return "--check leaves it out"
     if model.named.is_miniature:
         return "a grade of random weights says little"
     if findings_that_are(record, "failed"):
