@@ -26,6 +26,7 @@ from benchmarks.layers_rig import LayerRig, open_rig
 from mlx_referee.compare.checks.checked_side import CheckSubject
 from mlx_referee.compare.checks.small_tokenizers import VOCABULARY, write_small_tokenizer
 from mlx_referee.compare.checks.verdicts import Crash
+from mlx_referee.compare.layers.slight import those_that_matter
 from mlx_referee.formats.divergence import LayerSearch
 
 PLANTS = ROOT / "benchmarks/plants"
@@ -69,7 +70,7 @@ def describe(search: LayerSearch | None) -> str:
         return "no search"
     parts = ["no layer"]
     if place := search.divergence:
-        first = next(each for each in (*search.modules, *search.layers) if each.differs)
+        first = (those_that_matter(search.modules) or those_that_matter(search.layers))[0]
         parts = [
             f"layer {place.layer}, {place.module}",
             f"{first.name} adds {first.error:.2g}".strip(),

@@ -71,6 +71,14 @@ def test_the_table_opens_one_layer_and_folds_the_others():
     assert "It begins at position 40, and shows at 24 of the 64" in report.summary
 
 
+def test_a_slight_difference_is_shown_as_one():
+    search = search_with()
+    slight = replace(added(None, "embedding", differs=True), error=2e-4)
+    report = layer_report(replace(search, layers=(slight, *search.layers[1:])))
+    assert report.rows[0].differs == "slightly"
+    assert "Of 2 places that differ" in report.summary
+
+
 def test_the_headline_names_the_place_and_the_page_plots_each_layer():
     comparison = comparison_with(search_with())
     assert "The first difference is in layer 7, in the attention.**" in markdown(comparison)

@@ -70,6 +70,17 @@ def test_it_says_at_which_position_a_fault_begins(search):
     assert (row.name, row.first_position, row.positions_over) == ("self_attn", 13, 7)
 
 
+@pytest.mark.parametrize(("factor", "layer"), [(1, 0), (2, 2)])
+def test_a_slight_difference_counts_only_if_there_is_no_large_one(search, factor, layer):
+    head = dense()
+    for each in head.layers:
+        change_output(each.input_layernorm, lambda out: 1.0005 * out)
+    change_output(head.layers[2].mlp, lambda out: factor * out)
+    found = search(dense(), head)
+    assert found.layers[1].differs
+    assert found.divergence == Divergence(layer=layer, module="mlp" if layer else "norm")
+
+
 def test_values_that_are_not_finite_are_placed(search):
     head = dense()
     change_output(head.layers[1].mlp, lambda out: out * mx.nan)

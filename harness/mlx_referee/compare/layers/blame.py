@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from mlx_referee.compare.layers.matching import ModuleMatch, ModulePair
+from mlx_referee.compare.layers.slight import those_that_matter
 from mlx_referee.compare.layers.tapped_sides import MeasuredTap
 from mlx_referee.compare.layers.tolerance import Tolerance
 from mlx_referee.formats.divergence import AddedError, ModuleKind
@@ -39,8 +40,9 @@ class StageReadings:
         ending = "lm_head" if self.layer is None else "after its modules"
         steps.append(self._between(self.closing_tap, len(self.match.pairs), ending))
         rows = tuple(row for step in steps for row in step.rows)
+        differing = those_that_matter(rows)
         for step in steps:
-            if any(row.differs for row in step.rows):
+            if any(row in differing for row in step.rows):
                 return replace(step, rows=rows)
         return ModuleBlame(rows=rows, note="No one module differs by more than its own rounding.")
 

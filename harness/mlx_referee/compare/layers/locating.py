@@ -8,6 +8,7 @@ from msgspec import structs
 
 from mlx_referee.compare.layers.blame import ModuleBlame, StageReadings
 from mlx_referee.compare.layers.matching import ModulePair, match_modules
+from mlx_referee.compare.layers.slight import those_that_matter
 from mlx_referee.compare.layers.tapped_sides import MeasuredTap, TappedSides
 from mlx_referee.compare.layers.tensors import tensor_differences
 from mlx_referee.compare.layers.tolerance import HIGHEST_LIMIT, Tolerance, label
@@ -84,10 +85,11 @@ class _Locator:
         """Yield the search each time that it knows more."""
         stages = self._stages(self._layer_count())
         search = structs.replace(search, layers=tuple(stages))
-        stage = next((number for number, each in enumerate(stages) if each.differs), None)
-        if stage is None:
+        differing = those_that_matter(stages)
+        if not differing:
             yield search
             return
+        stage = stages.index(differing[0])
         layer = stages[stage].layer
         place = Divergence(layer=layer, module=None if stage else "embedding")
         search = structs.replace(search, divergence=place)

@@ -75,7 +75,7 @@ def match_modules(
 
 def _worth_a_tap(modules: Sequence[CalledModule]) -> dict[str, ModuleKind | None]:
     """Leave out dropout and the like. Also a router, which each library has return other things."""
-    kinds = {}
+    kinds: dict[str, ModuleKind | None] = {}
     for module in modules[:_MOST_PAIRS]:
         kind = kind_of(module)
         if kind != "router" and (kind or module.has_weights):
@@ -84,7 +84,7 @@ def _worth_a_tap(modules: Sequence[CalledModule]) -> dict[str, ModuleKind | None
 
 
 def _lone(kinds: dict[str, ModuleKind | None], paired: Sequence[str]) -> list[LoneModule]:
-    lone = []
+    lone: list[LoneModule] = []
     before = len(paired)
     for name in reversed(kinds):
         if name in paired:

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 
 from mlx_referee.compare.finding_wording import TitledText
 from mlx_referee.compare.layers.chart import layer_chart
+from mlx_referee.compare.layers.slight import those_that_matter
 from mlx_referee.formats.comparison import Comparison
 from mlx_referee.formats.divergence import AddedError, Divergence, LayerSearch, ModuleKind
 from mlx_referee.publish.charts.drawing import Chart
@@ -93,8 +94,8 @@ def _summary(search: LayerSearch) -> str:
     if search.divergence is None:
         return f"No layer of HEAD differs from that of {search.against} by more than rounding."
     sentences = [f"HEAD first differs from {search.against} {_place(search.divergence)}."]
-    differing = [each for each in search.layers if each.differs]
-    first = next((each for each in (*search.modules, *differing) if each.differs), None)
+    differing = those_that_matter(search.layers)
+    first = next(iter(those_that_matter(search.modules) or differing), None)
     if first and first.first_position is not None:
         sentences.append(
             f"It begins at position {first.first_position:,}, and shows at"
@@ -110,17 +111,19 @@ def _rows(search: LayerSearch) -> list[LayerRow]:
     """Open up the first place that differs, and fold the layers before it and after it."""
     rows = []
     folded: list[AddedError] = []
-    first = next((each for each in search.layers if each.differs), None)
+    differing = those_that_matter(search.layers)
+    first = next(iter(differing), None)
     for each in search.layers:
         if each.layer is not None and each is not first:
             folded.append(each)
             continue
         if folded:
-            rows.append(_folded_row(folded))
+            rows.append(_folded_row(folded, differing))
             folded = []
-        rows.append(_row(_title(each), each))
+        rows.append(_row(_title(each), each, differing))
         if each is first:
-            rows += [_row(_module_title(each, module), module) for module in search.modules]
+            modules = those_that_matter(search.modules)
+            rows += [_row(_module_title(each, part), part, modules) for part in search.modules]
     return rows
 
 
@@ -135,20 +138,20 @@ def _module_title(whole: AddedError, module: AddedError) -> str:
     return f"{_title(whole)}: {module.name}{kind}"
 
 
-def _row(place: str, added: AddedError) -> LayerRow:
-    differs = "no"
-    if added.differs:
+def _row(place: str, added: AddedError, differing: Sequence[AddedError]) -> LayerRow:
+    differs = "slightly" if added.differs else "no"
+    if added in differing:
         differs = f"YES, from position {added.first_position or 0:,}"
     return LayerRow(place, _share(added.error), _share(added.rounding), differs)
 
 
-def _folded_row(layers: Sequence[AddedError]) -> LayerRow:
+def _folded_row(layers: Sequence[AddedError], differing: Sequence[AddedError]) -> LayerRow:
     worst = max(layers, key=lambda each: (each.differs, each.error))
     if len(layers) == 1:
-        return _row(_title(worst), worst)
-    row = _row(f"layers {layers[0].layer} to {layers[-1].layer}, at most", worst)
-    differing = sum(each.differs for each in layers)
-    return row._replace(differs=f"YES, {differing} of them") if differing else row
+        return _row(_title(worst), worst, differing)
+    row = _row(f"layers {layers[0].layer} to {layers[-1].layer}, at most", worst, differing)
+    count = sum(each in differing for each in layers)
+    return row._replace(differs=f"YES, {count} of them") if count else row
 
 
 def _share(value: float) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlx_referee.layer_taps import ReplayRequest, TapReading
 from mlx_referee.sampling import Floats
@@ -78,7 +79,9 @@ class TapReplayer(TapListener):
         noise = 2 * self._random.random(recorded.shape, dtype=np.float32) - 1
         return recorded + recorded * noise * np.float32(self._request.nudge)
 
-    def _is_rerouted(self, tap: str, own: Routing, changes: Floats, is_over: Floats) -> bool:
+    def _is_rerouted(
+        self, tap: str, own: Routing, changes: Floats, is_over: NDArray[np.bool_]
+    ) -> bool:
         """Say whether routing explains most of the sampled positions that are over the limit."""
         path = self._folder / f"{tap}.npz"
         if not path.exists():
