@@ -82,7 +82,7 @@ class LayerRig:
     def plain_passes(
         self, subject: CheckSubject, most_cases: int | None = None
     ) -> list[JudgedCase] | Crash:
-        """Judge the cases of `plain-pass`, shortest first. A crash's last line says whose it was."""
+        """Judge the cases of `plain-pass`, shortest first. A crash says whose it was."""
         assert subject.folder is not None
         cases = ModelCases(subject, read_shape(subject.folder), PREFILL_STEP, seed=0).all()
         plain = [case for case in cases if isinstance(case, PlainPassCase)]
@@ -90,8 +90,7 @@ class LayerRig:
         for each in judged:
             for name, result in ((self._library, each.base), ("mlx-lm", each.head)):
                 if isinstance(result, Crash):
-                    cause = " ".join(result.detail.rpartition(result.kind)[2].split())
-                    return Crash(result.kind, f"{name}: {result.kind}{cause}")
+                    return Crash(result.kind, f"{name}: {_cause_of(result)}")
         return judged
 
     def search(self, judged: Sequence[JudgedCase]) -> LayerSearch | None:
@@ -111,6 +110,12 @@ class LayerRig:
         tokens = random_tokens([0], TOKENS_IN_16_BITS, VOCABULARY)
         has_ties = read_shape(subject.folder).has_experts
         return locate(sides, tokens, against="BASE", has_ties=has_ties)
+
+
+def _cause_of(crash: Crash) -> str:
+    """An exception's message may have many lines."""
+    _, kind, message = crash.detail.rpartition(f"{crash.kind}:")
+    return " ".join(f"{kind}{message}".split()) if kind else crash.last_line
 
 
 @contextmanager
