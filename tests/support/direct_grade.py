@@ -77,7 +77,7 @@ def logprobs(config: Config, weights: Weights, tokens: list[int]) -> Any:
         gate = normed @ weights[f"{layer}.mlp.gate_proj"].T
         inner = gate * (1 + np.tanh(gate / 2)) / 2 * (normed @ weights[f"{layer}.mlp.up_proj"].T)
         x = x + inner @ weights[f"{layer}.mlp.down_proj"].T
-    head = weights.get("lm_head", weights["model.embed_tokens"])
+    head = weights["lm_head" if "lm_head" in weights else "model.embed_tokens"]
     return _log_softmax((norm(x, "model.norm") @ head.T).astype(np.float64))
 
 

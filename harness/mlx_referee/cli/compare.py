@@ -73,7 +73,7 @@ def compare(
         flag(
             "PERCENT",
             "fail if HEAD is proven to take longer by more than this (default:"
-            f" {100 * DEFAULT_MAX_SLOWDOWN:g}, if the sides differ only in code)",
+            f" {100 * DEFAULT_MAX_SLOWDOWN:g}); no default with conversions or unlike options",
             parse=percent_from_zero,
         ),
     ] = None,
