@@ -18,12 +18,12 @@ import mlx.core as mx
 import msgspec
 import numpy as np
 from mlx_lm.generate import generate_step
-from stock import Stock, load_weights  # type: ignore[import-not-found]
 
 from mlx_referee import Context, Request, Token
 from mlx_referee.sampling import NOISE_OFFSETS
 from mlx_referee.worker.logits import shared_memory
 from mlx_referee.worker.submission import SubmissionHost
+from stock import Stock, load_weights  # type: ignore[import-not-found]
 
 REQUESTS, REPLIES = map(int, os.environ["MLX_REFEREE_PIPE"].split(","))
 pack_length = struct.Struct(">I").pack

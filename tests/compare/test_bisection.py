@@ -43,6 +43,8 @@ def test_a_commit_is_judged_against_base_and_against_head(speedup, noise, findin
 @pytest.mark.parametrize(("noise", "finding", "looks"), [(0.1, "bad", 2), (0.9, "unclear", 3)])
 def test_an_unclear_comparison_is_repeated_and_never_guessed(noise, finding, looks):
     record = model_record({"chat": 0.85 * np.exp(noise * np.array([1, -1, 1, -1]))})
-    symptom = Symptom("owner/model", Work(["chat"], (), StopRule(sessions=4), quick=True), 0.01, ["chat"], 0.85)
+    symptom = Symptom(
+        "owner/model", Work(["chat"], (), StopRule(sessions=4), quick=True), 0.01, ["chat"], 0.85
+    )
     step = try_commit(COMMIT, symptom, lambda commit, work: record)
     assert (step.finding, step.looks) == (finding, looks)

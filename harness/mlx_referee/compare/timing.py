@@ -19,6 +19,7 @@ from mlx_referee.compare.interruption import InterruptedModel
 from mlx_referee.compare.pacing import Outlook
 from mlx_referee.compare.plan import ComparisonPlan, Sizing, Work, make_plan
 from mlx_referee.compare.session_series import SeriesPlan, SessionSeries
+from mlx_referee.compare.side_options import lossy_options
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.timed_text import TimedText
 from mlx_referee.compare.trouble import trouble_of
@@ -93,7 +94,7 @@ class ModelTiming:
             return structs.replace(record, trouble=trouble_of(error, "run"))
         if record.timed:
             record = structs.replace(record, scenarios=tuple(plan.asked))
-        if self._work.share_an_engine:
+        if self._work.share_an_engine and not self._engines.candidate.options:
             lacks = {side: look.lacks for side, look in looks.items()}
             lost = timing_terms.lost_scenarios(record, lacks)
             record = structs.replace(record, findings=(*lost, *record.findings))
@@ -134,9 +135,10 @@ class ModelTiming:
         return looks, make_plan(work, sizing)
 
     def _failed_recall(self, workloads: Sequence[ScenarioWork]) -> Check | None:
-        """A runtime.py has no need of this, since its replay holds every logit."""
+        """A runtime.py's replay holds every logit, and an option such as a drafter takes no script."""
         long_ones = [each for each in workloads if each.max_tokens > recall.FROM_TOKENS]
-        if not (long_ones and self._engines.are_shipped):
+        has_options = self._engines.baseline.options or self._engines.candidate.options
+        if has_options or not (long_ones and self._engines.are_shipped):
             return None
         longest = max(long_ones, key=lambda each: each.max_tokens)
         request = recall.recall_request(self._drawer.result(), longest.max_tokens)
@@ -204,6 +206,8 @@ class ModelTiming:
         )
 
     def _has_a_yardstick(self, judged: Sequence[JudgedCase], workload: ScenarioWork) -> bool:
+        if lossy_options(self._engines.candidate.options):
+            return False
         also_needs = [names.OWN_TYPE] if self._bench.on_gpu else []
         if self._engines.are_shipped:
             also_needs.append(names.SAMPLER)

@@ -1,7 +1,7 @@
 """One side as the checks see it: it loads models when they are asked for, and outlives a crash."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,6 +60,9 @@ class CheckSubject:
         return replace(self, float32=True)
 
 
+THE_MODEL = CheckSubject("the model", None)
+
+
 class CheckedSide:
     """One worker holds the user's model, and the models in `workshop`."""
 
@@ -89,6 +92,11 @@ class CheckedSide:
         self._abandoned = Event()
         self.imports: list[Import] = []
         self.lost_workers = 0
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """They count only where a case asks for them, or as the user's model is loaded."""
+        return self._engine.options
 
     def twin(self) -> "CheckedSide":
         """Return the same side with a worker of its own. The caller has to close it."""
@@ -140,6 +148,11 @@ class CheckedSide:
         """Put another question to the worker that holds the subject."""
         with self._client(subject) as client:
             return client.ask(op, kind, **arguments)
+
+    def move_from_scratch(self, name: str, destination: Path) -> None:
+        """Take what the worker has just written. Nothing in it is opened or followed."""
+        assert self._worker is not None
+        (self._worker.scratch / name).rename(destination)
 
     def abandon(self) -> None:
         """Have the next question to it or a twin raise. Another thread may call this."""
@@ -206,7 +219,10 @@ class CheckedSide:
             client.ask("unload", type(None), name=in_another_type.name)
             self._loaded.remove(in_another_type)
         weights = subject.folder or engine.weights
-        self._traits[subject] = client.open(subject.name, weights, float32=subject.float32)
+        options = {} if subject.folder else engine.options
+        self._traits[subject] = client.open(
+            subject.name, weights, float32=subject.float32, options=options
+        )
         self._loaded.add(subject)
         if not self.imports:
             folders = [str(folder) for folder in engine.packages]
@@ -225,6 +241,8 @@ class CheckedSides:
     reference: CheckedSide | None = None
     """A third engine, which says whose plain pass is right."""
     share_an_engine: bool = True
+    share_weights: bool = True
+    """Not if HEAD has a conversion of the user's model, or the sides have different adapters."""
     fit_together: bool = True
     lanes: int = 1
     """How many workers each side may have at once."""
