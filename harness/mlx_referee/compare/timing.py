@@ -135,7 +135,7 @@ class ModelTiming:
         return looks, make_plan(work, sizing)
 
     def _failed_recall(self, workloads: Sequence[ScenarioWork]) -> Check | None:
-        """A runtime.py's replay holds every logit, and an option such as a drafter takes no script."""
+        """A runtime.py's replay holds every logit, and a side with a drafter takes no script."""
         long_ones = [each for each in workloads if each.max_tokens > recall.FROM_TOKENS]
         has_options = self._engines.baseline.options or self._engines.candidate.options
         if has_options or not (long_ones and self._engines.are_shipped):
