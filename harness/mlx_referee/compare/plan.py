@@ -50,6 +50,8 @@ class Work:
     seed: int = 0
     is_self_check: bool = False
     share_an_engine: bool = True
+    shares_code: bool = False
+    """Whether both sides are the installed engine, although they may be set up differently."""
 
     @property
     def names_its_scenarios(self) -> bool:

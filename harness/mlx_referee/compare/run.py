@@ -148,7 +148,10 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
             return concluded(trouble=trouble)
 
         work = replace(
-            options.work, is_self_check=comparison.self_check, share_an_engine=share_an_engine
+            options.work,
+            is_self_check=comparison.self_check,
+            share_an_engine=share_an_engine,
+            shares_code=share_code,
         )
         if share_code and options.has_a_setup and work.checks is None:
             work = replace(work, checks_the_engine=False)

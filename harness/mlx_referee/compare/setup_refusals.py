@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mlx_referee.compare.named_models import one_line
 from mlx_referee.compare.options import CompareOptions
-from mlx_referee.compare.side_options import KNOWN_OPTIONS, refuse_unknown
+from mlx_referee.compare.side_options import KNOWN_OPTIONS, lossy_options, refuse_unknown
 from mlx_referee.completions import ADAPTER, DRAFT_MODEL
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import CHANGED, MAX_NAMED_MODELS, MINIATURE_PREFIX
@@ -38,9 +38,20 @@ def refuse_impossible_setup(
     for side, (engine, values) in sides.items():
         if engine == "transformers":  # mlx-lm is asked for its own, once it is built
             refuse_unknown(values, KNOWN_OPTIONS["transformers"], f"{side}'s transformers")
+    _refuse_a_loss_on_base_alone(options)
     differ = options.head_models or options.base_options != options.head_options
     if options.bisect and (differ or options.max_kl is not None):
         raise UsageError(
             "--bisect needs sides that differ only in code. Leave out --head-model, --base-option,"
             " --head-option and --max-kl. --option is allowed."
+        )
+
+
+def _refuse_a_loss_on_base_alone(options: CompareOptions) -> None:
+    """A grade holds HEAD to BASE's model with no lossy cache, so it would find no difference."""
+    of_base = lossy_options(options.base_options).keys() - {ADAPTER}
+    if of_base and not lossy_options(options.head_options).keys() - {ADAPTER}:
+        raise UsageError(
+            f"--base-option {min(of_base)}: BASE is the reference, so its loss would not be graded."
+            " Give it with --head-option, and swap the sides if you named any."
         )

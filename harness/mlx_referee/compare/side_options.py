@@ -17,6 +17,8 @@ OptionValues = Mapping[str, Any]
 
 _MOST_TOKENS = 1 << 24
 _LATEST_ONSET = 8192
+_USUAL_KV_START = 5000
+"""Unless it is told otherwise, mlx-lm quantises a cache from this token on."""
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
 _ALIASES = {"adapter": ADAPTER, "assistant_model": DRAFT_MODEL}
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -145,6 +147,8 @@ def _is_lossy(name: str, value: Any) -> bool:
 
 def lossy_onset(options: OptionValues) -> int:
     """Return the position from which a cache forgets or rounds, if a grade can reach it."""
+    if "kv_bits" in options:
+        options = {"quantized_kv_start": _USUAL_KV_START, **options}
     onsets = [int(options[name]) for name in _ONSETS if name in options]
     return max((onset for onset in onsets if onset <= _LATEST_ONSET), default=0)
 

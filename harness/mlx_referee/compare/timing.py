@@ -94,7 +94,8 @@ class ModelTiming:
             return structs.replace(record, trouble=trouble_of(error, "run"))
         if record.timed:
             record = structs.replace(record, scenarios=tuple(plan.asked))
-        if self._work.share_an_engine and not self._engines.candidate.options:
+        share_options = self._engines.baseline.options == self._engines.candidate.options
+        if self._work.share_an_engine and share_options:
             lacks = {side: look.lacks for side, look in looks.items()}
             lost = timing_terms.lost_scenarios(record, lacks)
             record = structs.replace(record, findings=(*lost, *record.findings))

@@ -154,11 +154,11 @@ class ProcessTree:
         """Hold a frozen tree to other cores. Only a control group can do that for sure."""
         if self._cgroup is not None:
             self._cgroup.pin(cores)
-            return
-        for pid in self.pids():
-            with suppress(OSError, psutil.Error):
-                for thread in psutil.Process(pid).threads():
-                    os.sched_setaffinity(thread.id, cores)
+        elif sys.platform == "linux":
+            for pid in self.pids():
+                with suppress(OSError, psutil.Error):
+                    for thread in psutil.Process(pid).threads():
+                        os.sched_setaffinity(thread.id, cores)
 
     def cpu_seconds(self) -> float:
         if self._cgroup is None:

@@ -18,6 +18,7 @@ from mlx_referee.compare.checks.checked_side import (
 )
 from mlx_referee.compare.checks.examination import Examination
 from mlx_referee.compare.checks.findings import findings_from, skipped
+from mlx_referee.compare.checks.finite import FiniteCase
 from mlx_referee.compare.checks.graded_cases import mark_graded
 from mlx_referee.compare.checks.loading import SubjectLoader
 from mlx_referee.compare.checks.model_cases import AnyCase, ModelCases, eviction_cases
@@ -32,9 +33,10 @@ from mlx_referee.compare.checks.verdicts import JudgedCase
 from mlx_referee.compare.layers.search import search_layers
 from mlx_referee.compare.option_trials import OptionTrials, draft_prompts, try_options
 from mlx_referee.compare.plan import Work
-from mlx_referee.compare.side_options import exact_options, telling_length
+from mlx_referee.compare.side_options import exact_options, lossy_options, telling_length
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.completions import ADAPTER, EngineTraits, speculates
+from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.comparison import CheckFinding, CheckVerdict
 from mlx_referee.formats.divergence import LayerSearch
 from mlx_referee.formats.types import Side
@@ -108,12 +110,14 @@ class ModelChecks:
         if not self._work.has_stand_ins:
             cases = [case for case in cases if not case.subject.is_stand_in]
         self._cases = [case for case in cases if self._is_asked(case.check)]
-        self._cases += self._of_the_options()
+        self._cases += self._of_the_conversion() + self._of_the_options()
 
     def run(self) -> CheckedModel:
         option_trials = self._try_options()  # first, since they may turn out to be a mistake
         examination = Examination(self._sides, self._shrunk_verdicts(), self._model.bench.progress)
         judged = examination.judge_all(self._cases)
+        if self._work.shares_code:
+            judged = list(map(_with_no_excuse_for_options, judged))
         judged = mark_graded(judged, self._named, share_weights=self._sides.share_weights)
         findings = findings_from(judged, self._sides, examination.smallest)
         checked = {finding.check for finding in findings}
@@ -157,13 +161,37 @@ class ModelChecks:
             if not sides.fit_together:
                 (sides.head if side is sides.base else sides.base).close()
             length = self._prompt_length(_TRIAL_TOKENS)
-            with blaming(engine):
-                trials += try_options(side, engine.side, length, self._shape().vocabulary, prompts)
+            try:
+                with blaming(engine):
+                    trials += try_options(
+                        side, engine.side, length, self._shape().vocabulary, prompts
+                    )
+            except UsageError as error:
+                is_like_base = side.options == sides.base.options and sides.share_weights
+                if trials.uses and is_like_base and sides.share_an_engine:  # so HEAD has lost them
+                    raise RunError(Code.CRASHED, str(error)) from None
+                raise
         return trials
+
+    def _of_the_conversion(self) -> list[AnyCase]:
+        conversion = self._model.conversion
+        if not (conversion and self._are_shipped and read_shape(conversion.folder).has_16_bits):
+            return []
+        if not any(case.check == names.OWN_TYPE for case in self._cases):
+            self._missing.append(skipped(names.OWN_TYPE, "all but whether its logits are finite"))
+        case = FiniteCase(
+            check=names.OWN_TYPE,
+            subject=THE_MODEL.in_its_own_type(),
+            vocabulary=self._shape().vocabulary,
+            seed=self._work.seed,
+        )
+        return [case]
 
     def _of_the_options(self) -> list[AnyCase]:
         if not any(exact_options(side.options) for side in (self._sides.base, self._sides.head)):
             return []
+        if exact_options(self._sides.head.options) and lossy_options(self._sides.head.options):
+            self._missing.append(skipped(names.OPTIONS, "exact and lossy ones at the same time"))
         cases = []
         for case in option_cases(self._shape(), self._prompt_length(48), self._work.seed):
             if case.subject.float32 or self._costs().seconds(case) <= budget.SECONDS_ALONE:
@@ -286,6 +314,12 @@ class ModelChecks:
         if check == names.OWN_TYPE:
             return "the model is stored in float32, or is too slow here in 16 bits"
         return "the model cannot hold its requests, or they would take too long here"
+
+
+def _with_no_excuse_for_options(judged: JudgedCase) -> JudgedCase:
+    """If both sides are what is installed, the options are all that was asked about."""
+    is_broken = judged.case.check == names.OPTIONS and judged.verdict == "already broken"
+    return replace(judged, verdict="failed") if is_broken else judged
 
 
 @contextmanager

@@ -67,8 +67,6 @@ def with_grade(
 def _why_not_worth_it(record: ModelRecord, model: ModelBench, work: Work) -> str:
     if work.checks is not None:
         return "--check leaves it out"
-    if model.named.is_miniature:
-        return "a grade of random weights says little"
     if findings_that_are(record, "failed"):
         return "HEAD fails whatever its grade"
     if decoding_seconds(model, GRADED_TOKENS) > _MOST_UNASKED_SECONDS:
