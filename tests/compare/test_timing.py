@@ -66,7 +66,7 @@ def test_text_that_is_wrong_only_when_it_is_timed_fails(mlx_lm):
         "sample_utils.py": WRITES_GREEDILY_WHEN_TIMED,
         "generate.py": REFUSES_A_NEW_LENGTH_OR_AN_OLD_START,
     }
-    flags = ("--model", "mini:llama", "--scenario", "chat", "turns", "--check", "decode")
+    flags = ("--model", "mini:llama", "--scenario", "chat", "--check", "decode")
     result = mlx_lm(plants, *flags, expect=1, command=[sys.executable, "-c", WITH_LANES])
     assert (result.verdicts["decode"], result.checks["overall"]) == ("passed", "failed")
     assert "likelier with always taking the best token" in result.stdout

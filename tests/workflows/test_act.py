@@ -222,8 +222,8 @@ def test_a_forks_pull_request_is_compared_with_its_merge_base_over_a_matrix(
     result = repository.act("compare-comment", "workflow_run", {"workflow_run": {"id": run}})
     assert result.returncode == 0, result.text
     (body,) = github.bodies()
-    assert "**Failed: HEAD is another model. It fails plain-pass.**" in body
-    assert body.count("| NO |") == 2
+    assert "**Failed: HEAD is another model. It fails plain-pass." in body
+    assert body.count("| fails elsewhere |") == 2
     assert github.statuses == [(commit, "referee/compare", "failure")]
 
     for label, starts in (("bug", False), ("referee:accept-change", True)):

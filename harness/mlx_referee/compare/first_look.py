@@ -53,6 +53,7 @@ class Trials:
 
     crashes_in: Mapping[Side, Collection[str]]
     has_a_batch: bool
+    has_long_prompts: bool
     context: int
     depth: SecondsForDepth
 
@@ -127,7 +128,7 @@ class _SideLook:
         gaps: list[float] = []
         expected = 0.0
         context = trials.context
-        lengths = _trial_lengths(context)
+        lengths = _trial_lengths(context)[: None if trials.has_long_prompts else 2]
         for length, following in zip(lengths, [*lengths[1:], math.inf], strict=True):
             try:
                 result = self._time_a_prompt(length, expected)

@@ -62,6 +62,10 @@ class Work:
         return self.kinds if self.names_its_scenarios else USUAL
 
     @property
+    def has_long_prompts(self) -> bool:
+        return bool(self.sweep or {"long", "turns", DEEP} & set(self.wanted_kinds))
+
+    @property
     def scenario_count(self) -> int:
         return len(self.wanted_kinds) + len(self.sweep)
 

@@ -123,6 +123,7 @@ class ModelTiming:
         trials = Trials(
             crashes_in={side: timing_terms.crashes_in(judged, side) for side in SIDES},
             has_a_batch="batch" in work.wanted_kinds,
+            has_long_prompts=work.has_long_prompts,
             context=self._model.timed_context(self._engines.are_shipped),
             depth=lambda load: work.seconds_for_depth(self._session_seconds(load)),
         )

@@ -1,4 +1,5 @@
 import json
+import zipfile
 from dataclasses import replace
 
 import pytest
@@ -254,4 +255,5 @@ def test_a_gpus_kept_kernels_cover_every_scenario_but_no_timed_request(generatin
         driver = SharedNoise(bench, context.reference)
         runner = SessionRunner(Pairing(bench), driver, SessionSettings(schedule="interleaved"))
         runner.run([context.baseline, replace(context.baseline, side="candidate")], plan)
-    assert sorted(path.name for path in kernels.glob("*/mlx/*")) == ["5", "5", "6", "6"]
+    kept = [sorted(zipfile.ZipFile(archive).namelist()) for archive in kernels.iterdir()]
+    assert kept == [["mlx/5", "mlx/6"]] * 2
