@@ -66,9 +66,8 @@ def shipped_engine(context: RunContext, addition: str) -> Iterator[tuple[RunCont
         engine = prepare_side(recipe, Path(folder, "side"), Progress(), LeftOut())
         packages = (copy_of_mlx_lm(Path(folder, "library"), addition),)
         engine = replace(engine, weights=context.model_folder, packages=packages)
-        machine = context.machine
         engines = Contenders(engine, replace(engine, side="candidate"))
-        kernels = kept_kernels(engines, machine.device_name or machine.processor)
+        kernels = kept_kernels(engines, context.machine.hardware)
         yield replace(context, role="completions", kernels=kernels), engine
 
 

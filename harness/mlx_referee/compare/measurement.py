@@ -1,6 +1,5 @@
 """Measures two prepared sides on one model: first the checks, and then the timing."""
 
-import re
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +24,7 @@ from mlx_referee.compare.timing_terms import base_cannot_generate
 from mlx_referee.compare.trouble import find_damage, trouble_of
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.comparison import Imported, ModelRecord, Stage
+from mlx_referee.formats.types import as_label
 from mlx_referee.interrupts import Interrupted
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.engine import Contenders, Engine
@@ -181,4 +181,4 @@ def _require_a_run(checked: CheckedModel) -> None:
 
 
 def _label(text: str) -> str:
-    return re.sub(r"[^ -~]", "?", text)[:100]
+    return as_label(text)[:100]

@@ -42,6 +42,10 @@ class NamedModel:
         return self.given.startswith(MINIATURE_PREFIX)
 
 
+def names_miniatures(given: str) -> bool:
+    return given == CHANGED or given.startswith(MINIATURE_PREFIX)
+
+
 def one_line(given: str) -> str:
     """Return what the user typed, as a record can hold it."""
     return neutralise(" ".join(given.split()))[-MAX_TEXT:]
@@ -63,7 +67,7 @@ def fetch_models(given: Sequence[str], progress: Progress, *, with_code: bool) -
 
 def fetch_checkpoint(given: str, flag: str, progress: Progress, *, with_code: bool) -> NamedModel:
     """Fetch a real model that something other than --model names."""
-    if given.lower() == CHANGED or given.lower().startswith(MINIATURE_PREFIX):
+    if names_miniatures(given.lower()):
         raise UsageError(f"{flag} {given}: is no checkpoint. Name a folder, or owner/name.")
     try:
         return _fetch(given, progress, with_code)

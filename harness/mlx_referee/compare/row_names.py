@@ -2,10 +2,11 @@
 
 import re
 
+from mlx_referee.compare.workloads import DEEP
 from mlx_referee.formats.comparison import OVERALL, Comparison, Result
 from mlx_referee.formats.scenarios import KINDS
 
-_OUR_SCENARIOS = re.compile("|".join([*KINDS, "deep", "prompt-[0-9]{1,6}"]))
+_OUR_SCENARIOS = re.compile("|".join([*KINDS, DEEP, "prompt-[0-9]{1,6}"]))
 
 
 def row_place(row: Result, comparison: Comparison) -> str:

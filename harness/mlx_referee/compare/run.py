@@ -27,7 +27,7 @@ from mlx_referee.compare.interruption import InterruptedComparison, InterruptedM
 from mlx_referee.compare.measurement import measure_model
 from mlx_referee.compare.miniatures import NoMiniatureError
 from mlx_referee.compare.model_queue import ModelQueue
-from mlx_referee.compare.named_models import NamedModel, one_line
+from mlx_referee.compare.named_models import NamedModel, names_miniatures, one_line
 from mlx_referee.compare.option_files import LinkedOptions, link_options
 from mlx_referee.compare.options import CompareOptions
 from mlx_referee.compare.plan import Work
@@ -37,15 +37,7 @@ from mlx_referee.compare.sides import Installed, Ref, Source, read_source
 from mlx_referee.compare.testbed import ModelBench, Testbed
 from mlx_referee.compare.trouble import trouble_of
 from mlx_referee.errors import RunError, UsageError
-from mlx_referee.formats.comparison import (
-    CHANGED,
-    MINIATURE_PREFIX,
-    Bisection,
-    ComparedSide,
-    Comparison,
-    ModelRecord,
-    Trouble,
-)
+from mlx_referee.formats.comparison import Bisection, ComparedSide, Comparison, ModelRecord, Trouble
 from mlx_referee.formats.types import COMPARED_SIDES, Side, now
 from mlx_referee.interrupts import Interrupted
 from mlx_referee.measure.engine import Contenders, Engine
@@ -185,7 +177,7 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
 
 def _refuse_miniatures(models: Sequence[str]) -> None:
     for model in models:
-        if model == CHANGED or model.startswith(MINIATURE_PREFIX):
+        if names_miniatures(model):
             raise UsageError(
                 f"--model {model}: only mlx-lm and transformers have miniatures. For an engine of"
                 " your own, name a real model."

@@ -2,20 +2,18 @@
 
 from pathlib import Path
 
-from mlx_referee.compare.named_models import one_line
+from mlx_referee.compare.named_models import names_miniatures, one_line
 from mlx_referee.compare.options import CompareOptions
 from mlx_referee.compare.side_options import KNOWN_OPTIONS, lossy_options, refuse_unknown
 from mlx_referee.completions import ADAPTER, DRAFT_MODEL
 from mlx_referee.errors import UsageError
-from mlx_referee.formats.comparison import CHANGED, MAX_NAMED_MODELS, MINIATURE_PREFIX
+from mlx_referee.formats.comparison import MAX_NAMED_MODELS
 
 
 def refuse_impossible_setup(
     options: CompareOptions, base_engine: Path | str, head_engine: Path | str
 ) -> None:
-    has_miniatures = any(
-        model == CHANGED or model.startswith(MINIATURE_PREFIX) for model in options.models
-    )
+    has_miniatures = any(map(names_miniatures, options.models))
     if options.head_models and (has_miniatures or len(set(options.models)) > 1):
         raise UsageError(
             "--head-model takes conversions of one real model. Name that one alone with --model."

@@ -85,7 +85,7 @@ class ModelBench:
     def device_name(self) -> str:
         machine = self.record.machine
         assert machine is not None
-        return machine.device_name or machine.processor
+        return machine.hardware
 
     @property
     def compiles_beside_the_checks(self) -> bool:

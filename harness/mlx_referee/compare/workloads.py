@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlx_referee.formats.comparison import Lengths
-from mlx_referee.formats.scenarios import Bounds, ScenarioKind
+from mlx_referee.formats.scenarios import Bounds, ScenarioKind, Shape
 
 DEEP = "deep"
 DEPTHS = (4096, 8192, 16_384, 32_768)
@@ -91,16 +91,15 @@ class ScenarioWork:
         requests = [each for turn in self.turns for each in turn]
         prompts = [each.prompt for each in requests]
         replies = [each.reply for each in requests]
-        parts = [
-            f"prompts of {Bounds(min(prompts), max(prompts)).describe()} tokens",
-            f"replies of {Bounds(min(replies), max(replies)).describe()}",
-            f"temperature {self.temperature:g}",
-        ]
-        if len(self.turns[0]) > 1:
-            parts.append(f"{len(self.turns[0])} at once")
-        if len(self.turns) > 1:
-            parts.append(f"{len(self.turns)} turns")
-        return ", ".join(parts)
+        at_once = len(self.turns[0])
+        shape = Shape(
+            prompt_tokens=Bounds(min(prompts), max(prompts)),
+            output_tokens=Bounds(min(replies), max(replies)),
+            temperature=Bounds(self.temperature, self.temperature),
+            concurrency=Bounds(at_once, at_once),
+            turns=Bounds(len(self.turns), len(self.turns)),
+        )
+        return str(shape)
 
 
 def _turn_seconds(turn: Sequence[Lengths], pace: SidePace) -> float:

@@ -48,6 +48,11 @@ class Machine(Part, frozen=True, kw_only=True):
         return self.device_name or f"{self.blas}, {threads}"
 
     @property
+    def hardware(self) -> str:
+        """What its kernels are compiled for."""
+        return self.device_name or self.processor
+
+    @property
     def memory_cap_gb(self) -> float:
         """The most that one worker may take. Past Metal's working set it is slow, but it runs."""
         if self.device == "metal" or not self.card_memory_gb:

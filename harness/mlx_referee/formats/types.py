@@ -1,5 +1,6 @@
 """Building blocks of the formats. Their bounds become the bounds in schemas/."""
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated, ClassVar, Literal
 
@@ -86,3 +87,8 @@ class Document(Part, frozen=True, kw_only=True):
 
 
 Outcome = Literal["passed", "failed", "skipped"]
+
+
+def as_label(text: str) -> str:
+    """Make any text short and printable ASCII, so that it is a `Label`."""
+    return re.sub(r"[^ -~]", "?", text)[:200]

@@ -14,6 +14,7 @@ import msgspec
 from mlx_referee import __version__
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.identity import Machine
+from mlx_referee.formats.types import as_label
 from mlx_referee.isolation.caps import usable_cores, usable_memory_bytes
 from mlx_referee.isolation.interpreter import prime_read_only_caches
 from mlx_referee.isolation.launcher import Launcher
@@ -65,7 +66,8 @@ def describe_machine(launcher: Launcher) -> Machine:
         "threads": launcher.on_device(facts["device"]).threads,
         "sandbox": launcher.sandbox.name,
     }
-    return msgspec.convert({key: _as_label(value) for key, value in facts.items()}, Machine)
+    labels = {key: as_label(value) for key, value in facts.items() if isinstance(value, str)}
+    return msgspec.convert(facts | labels, Machine)
 
 
 def machine_warnings(machine: Machine) -> list[str]:
@@ -86,10 +88,3 @@ def _processor() -> str:
         if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
             return found[1]
     return platform.machine()
-
-
-def _as_label(value: Any) -> Any:
-    """Make a text short and printable ASCII. Leave any other value as it is."""
-    if isinstance(value, str):
-        return re.sub(r"[^ -~]", "?", value)[:200]
-    return value

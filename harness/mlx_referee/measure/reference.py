@@ -57,7 +57,7 @@ class ReferenceWorker:
 
         It is never timed, so it may load on any core. Wait for `loaded` before timing anything.
         """
-        unpinned = replace(self._bench, launcher=replace(self._bench.launcher, cores=()))
+        unpinned = self._bench.on_all_cores()
         with _start_reference(unpinned, self._reference) as runtime, ThreadPoolExecutor(1) as pool:
             try:
                 self._standing = pool.submit(_load_or_end, runtime)

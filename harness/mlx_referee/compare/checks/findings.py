@@ -1,6 +1,5 @@
 """Turns judged cases into a report's findings: one for each check and verdict."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -16,7 +15,7 @@ from mlx_referee.compare.trouble import with_engine_paths
 from mlx_referee.completions import Declined
 from mlx_referee.formats.comparison import MAX_SUBJECTS, CheckFinding, CheckVerdict
 from mlx_referee.formats.text import neutralise
-from mlx_referee.formats.types import MAX_AMOUNT
+from mlx_referee.formats.types import MAX_AMOUNT, as_label
 from mlx_referee.stats import significant
 
 _MOST_CHARACTERS = 1500
@@ -101,7 +100,7 @@ def _share_of_its_limit(judged: JudgedCase) -> float:
 def _place(subject: CheckSubject, sides: CheckedSides) -> str:
     float_type = sides.head.float_type(subject) or sides.base.float_type(subject)
     place = f"{subject.title} in {float_type}" if float_type else subject.title
-    return re.sub(r"[^ -~]", "?", place)[:200]
+    return as_label(place)
 
 
 def _why_skipped(judged: JudgedCase) -> str:

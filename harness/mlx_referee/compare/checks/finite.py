@@ -1,16 +1,14 @@
 """Runs a conversion once in its own type. A grade is in float32, where nothing overflows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlx_referee.compare.checks.case import CheckCase, SideReading
 from mlx_referee.compare.checks.checked_side import CheckedSide
 from mlx_referee.compare.checks.exchanges import describe_tokens, random_tokens
-from mlx_referee.completions import FAR, PlainRow
+from mlx_referee.compare.checks.plain_pass import Rows
+from mlx_referee.completions import FAR
 
 _TOKENS = 8
-
-Rows = Sequence[PlainRow]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from statistics import median
 
 from msgspec import structs
 
@@ -20,7 +19,7 @@ from mlx_referee.compare.checks.paths import (
     length_fault,
     run_and_check,
 )
-from mlx_referee.compare.checks.precision import ROOM
+from mlx_referee.compare.checks.precision import ROOM, median_error
 from mlx_referee.compare.side_options import exact_options
 from mlx_referee.completions import EngineSetup
 
@@ -83,7 +82,7 @@ class RoundedOptionsCase(ExchangeCase[RoundedWithOptions]):
         if exact_options(side.options):
             with_them = run_and_check(_with_exact_options(self.exchange, side), side, self)
         fault = length_fault(with_them.replies)
-        return RoundedWithOptions(fault, _median_error(with_them), _median_error(without))
+        return RoundedWithOptions(fault, median_error(with_them), median_error(without))
 
     def read(
         self,
@@ -110,7 +109,3 @@ class RoundedOptionsCase(ExchangeCase[RoundedWithOptions]):
     def tokens(self) -> tuple[int, int]:
         prefill, decode = super().tokens()
         return 2 * prefill, 2 * decode
-
-
-def _median_error(checked: CheckedReplies) -> float:
-    return median([each.error for each in checked.errors] or [0.0])

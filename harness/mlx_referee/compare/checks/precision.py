@@ -38,7 +38,7 @@ class RoundedReplies:
 
     @property
     def error(self) -> float:
-        return _median_error(self.checked)
+        return median_error(self.checked)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -51,7 +51,7 @@ class PrecisionCase(ExchangeCase[RoundedReplies]):
     """Whether a sparse index picks the keys. In a long request, rounding then picks others."""
 
     def observe(self, side: CheckedSide) -> RoundedReplies:
-        short_error = _median_error(run_and_check(self._short_exchange(), side, self))
+        short_error = median_error(run_and_check(self._short_exchange(), side, self))
         if self.exchange.setup.kv_bits and short_error <= _UNROUNDED:
             raise DeclinedError("quantising its cache has no effect")
         return RoundedReplies(run_and_check(self.exchange, side, self), short_error)
@@ -114,7 +114,7 @@ class CoarseCacheCase(PrecisionCase):
         return "" if head.error <= ROOM * max(base.error, EXACT) else "HEAD's error is larger."
 
 
-def _median_error(checked: CheckedReplies) -> float:
+def median_error(checked: CheckedReplies) -> float:
     """Take the worst request's, since a fault may be in one row of a batch."""
     names = {each.request for each in checked.errors}
     by_request = [[each.error for each in checked.errors if each.request == name] for name in names]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -152,7 +153,8 @@ class ModelChecks:
         model.bench.progress.stage("Trying the options")
         prompts = []
         if speculates(sides.base.options) or speculates(sides.head.options):
-            prompts = draft_prompts(model.bench, model.graded_texts.prose, self._shape().context)
+            prompts = draft_prompts(model.bench, model.graded_texts.prose, self._shape.context)
+        length = self._prompt_length(_TRIAL_TOKENS)
         trials = OptionTrials()
         pairs = ((sides.base, self._engines.baseline), (sides.head, self._engines.candidate))
         for side, engine in pairs:
@@ -160,11 +162,10 @@ class ModelChecks:
                 continue
             if not sides.fit_together:
                 (sides.head if side is sides.base else sides.base).close()
-            length = self._prompt_length(_TRIAL_TOKENS)
             try:
                 with blaming(engine):
                     trials += try_options(
-                        side, engine.side, length, self._shape().vocabulary, prompts
+                        side, engine.side, length, self._shape.vocabulary, prompts
                     )
             except UsageError as error:
                 is_like_base = side.options == sides.base.options and sides.share_weights
@@ -182,7 +183,7 @@ class ModelChecks:
         case = FiniteCase(
             check=names.OWN_TYPE,
             subject=THE_MODEL.in_its_own_type(),
-            vocabulary=self._shape().vocabulary,
+            vocabulary=self._shape.vocabulary,
             seed=self._work.seed,
         )
         return [case]
@@ -193,7 +194,7 @@ class ModelChecks:
         if exact_options(self._sides.head.options) and lossy_options(self._sides.head.options):
             self._missing.append(skipped(names.OPTIONS, "exact and lossy ones at the same time"))
         cases = []
-        for case in option_cases(self._shape(), self._prompt_length(48), self._work.seed):
+        for case in option_cases(self._shape, self._prompt_length(48), self._work.seed):
             if case.subject.float32 or self._costs().seconds(case) <= budget.SECONDS_ALONE:
                 cases.append(case)
             else:
@@ -205,8 +206,9 @@ class ModelChecks:
         sides = (self._sides.base, self._sides.head)
         wanted = max(least, *(telling_length(side.options) + 8 for side in sides))
         affordable = max(self._costs().prefilled_in(_TRIAL_SECONDS), 48)
-        return max(min(wanted, affordable, self._shape().context - _ROOM_FOR_A_REPLY), 1)
+        return max(min(wanted, affordable, self._shape.context - _ROOM_FOR_A_REPLY), 1)
 
+    @cached_property
     def _shape(self) -> ModelShape:
         """Of the user's model. A conversion may have less padding in its vocabulary."""
         shape = read_shape(self._model.bench.model_folder)
@@ -272,7 +274,7 @@ class ModelChecks:
         if self._is_asked(names.PLAIN_PASS):
             self._loader.load_on_the_reference(subject)
         bench = self._model.bench
-        shape = read_shape(subject.folder) if subject.folder else self._shape()
+        shape = read_shape(subject.folder) if subject.folder else self._shape
         if not self._are_shipped:  # a runtime.py has been promised no longer a request
             shape = replace(shape, context=bench.max_tokens)
         prefill_step = max(each.prefill_step or _USUAL_PREFILL_STEP for each in traits)

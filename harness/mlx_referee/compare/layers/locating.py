@@ -11,7 +11,7 @@ from mlx_referee.compare.layers.matching import ModulePair, match_modules
 from mlx_referee.compare.layers.slight import those_that_matter
 from mlx_referee.compare.layers.tapped_sides import MeasuredTap, TappedSides
 from mlx_referee.compare.layers.tensors import tensor_differences
-from mlx_referee.compare.layers.tolerance import HIGHEST_LIMIT, Tolerance, label
+from mlx_referee.compare.layers.tolerance import HIGHEST_LIMIT, Tolerance
 from mlx_referee.completions import DeclinedError
 from mlx_referee.errors import RunError
 from mlx_referee.formats.divergence import (
@@ -22,6 +22,7 @@ from mlx_referee.formats.divergence import (
     LayerSearch,
     TensorDifference,
 )
+from mlx_referee.formats.types import as_label
 from mlx_referee.layer_taps import (
     CalledModule,
     LayerCountRequest,
@@ -49,7 +50,7 @@ def locate(
     has_all_logits: bool = True,
 ) -> LayerSearch:
     """Whatever goes wrong in a worker, return what was found until then, with a note."""
-    ran_on = label(f"{sides.subject.title} in {sides.float_type}")
+    ran_on = as_label(f"{sides.subject.title} in {sides.float_type}")
     count = len(tokens)
     search = LayerSearch(ran_on=ran_on, against=against, tokens=count)
     positions = _spread_over(count) if has_all_logits else (count - 1,)
@@ -62,11 +63,11 @@ def locate(
         for further in locator.advance(search):
             search = further
     except _CannotCompareError as error:
-        return structs.replace(search, note=label(str(error)))
+        return structs.replace(search, note=as_label(str(error)))
     except (RunError, DeclinedError, OSError) as error:
         detail = error.detail if isinstance(error, RunError) else str(error)
         last_line = detail.strip().rpartition("\n")[2] or type(error).__name__
-        return structs.replace(search, note=label(f"The search stopped: {last_line}"))
+        return structs.replace(search, note=as_label(f"The search stopped: {last_line}"))
     return search
 
 
@@ -99,7 +100,7 @@ class _Locator:
             blame = self._blame(stage, layer)
             pair = blame.pair
             place = Divergence(layer=layer, module=blame.module)
-            note = label(blame.note)
+            note = as_label(blame.note)
             search = structs.replace(search, divergence=place, modules=blame.rows, note=note)
             yield search
         tensors = islice(self._tensors(stage, layer, pair), MAX_TENSORS)

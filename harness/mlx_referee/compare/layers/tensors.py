@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from mlx_referee.compare.layers.tolerance import label
 from mlx_referee.formats.divergence import TensorDifference
+from mlx_referee.formats.types import as_label
 from mlx_referee.layer_taps import TensorPrint
 
 _SAME = 1e-6
@@ -21,7 +21,7 @@ def tensor_differences(
     theirs = {each.name: each for each in of_yardstick}
     heads = {each.name: each for each in of_head}
     for name in theirs | heads:
-        shown = label(f"{prefix}{name}")
+        shown = as_label(f"{prefix}{name}")
         sibling = f"{name.removesuffix('bias')}weight"
         if name in theirs and name in heads:
             yield from _difference(shown, theirs[name], heads[name])

@@ -1,11 +1,11 @@
 """What counts as more than rounding at a tap. Pure."""
 
 import math
-import re
 from dataclasses import dataclass
 
 from mlx_referee.compare.layers.tapped_sides import MeasuredTap
 from mlx_referee.formats.divergence import AddedError, ModuleKind
+from mlx_referee.formats.types import as_label
 from mlx_referee.stats import significant
 
 ROOM = 8
@@ -47,7 +47,7 @@ class Tolerance:
         return AddedError(
             layer=layer,
             module=module,
-            name=label(name),
+            name=as_label(name),
             error=_figure(reading.worst),
             rounding=_figure(tap.rounding),
             limit=_figure(tap.limit),
@@ -61,10 +61,6 @@ class Tolerance:
         if not self.has_ties:
             return 0
         return _TIES_IN_16_BITS if self.float_type in _LAST_PLACE else _TIES_IN_FLOAT32
-
-
-def label(text: str) -> str:
-    return re.sub(r"[^ -~]", "?", text)[:200]
 
 
 def _figure(value: float) -> float:

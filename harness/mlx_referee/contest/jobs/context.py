@@ -111,7 +111,7 @@ def _baselines_kernels(
 ) -> KernelCache:
     """Only the baseline's kernels outlive a run, and every side gets a copy of them."""
     import_path = [*launcher.packages, *library_paths()]
-    compiler = compiler_identity(import_path, machine.device_name or machine.processor)
+    compiler = compiler_identity(import_path, machine.hardware)
     archive = lasting_archive(["contest", compiler, folder_digest(baseline.code), model_sha256])
     return KernelCache(lasting={owner_of(baseline): archive}, shared=archive)
 

@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,9 @@ from mlx_referee.completions import (
     SamplerSettings,
 )
 from mlx_referee.errors import Code, RunError
-from mlx_referee.measure.driver import Stint
-from mlx_referee.measure.engine import blaming
 from mlx_referee.measure.runtime import LoadedRuntime
 from mlx_referee.measure.scenarios.figures import ScenarioFigures
+from mlx_referee.measure.scenarios.running import RunningTurn
 from mlx_referee.measure.scenarios.turns import Completion, Turn, TurnResult, history_after
 
 _EVENTS: Any = list[Piece | Ending | Declined]
@@ -44,24 +42,16 @@ class OwnLoop(ScenarioFigures):
     def begin(
         self, runtime: LoadedRuntime, task: Turn, earlier: Sequence[TurnResult]
     ) -> "RunningRequests":
-        before = earlier[-1] if task.number else None
-        return RunningRequests(runtime, task, before, self.vocabulary)
+        return RunningRequests(runtime, task, earlier, self.vocabulary)
 
 
-class RunningRequests:
-    """One turn on one worker."""
-
+class RunningRequests(RunningTurn):
     def __init__(
-        self, runtime: LoadedRuntime, turn: Turn, before: TurnResult | None, vocabulary: int
+        self, runtime: LoadedRuntime, turn: Turn, earlier: Sequence[TurnResult], vocabulary: int
     ) -> None:
-        """`before` is the turn that this one goes on from."""
-        self._runtime = runtime
-        self._turn = turn
+        super().__init__(runtime, turn, earlier)
         self._vocabulary = vocabulary
-        self._before: Sequence[Completion | None] = [None] * len(turn.prompts)
-        if before is not None:
-            self._before = before.completions
-        self._unsent = [
+        self._requests = [
             CompletionRequest(
                 tokens=(*history_after(last), *prompt.tokens),
                 max_tokens=prompt.output_length,
@@ -72,41 +62,18 @@ class RunningRequests:
         self._ids: list[list[int]] = [[] for _ in turn.prompts]
         self._arrivals: list[list[float]] = [[] for _ in turn.prompts]
         self._declined: Declined | None = None
-        self.busy = True
-        runtime.restart_peak_memory()
-        runtime.clock.restart()
-
-    def run(self, stint: Stint) -> float:
-        worker = self._runtime.worker
-        with self._runtime.clock.on_clock() as deadline:
-            if self._unsent:
-                setup = self._setup()
-                worker.send(
-                    "complete", deadline, name=TIMED_MODEL, setup=setup, requests=self._unsent
-                )
-                self._unsent = []
-            end = monotonic() + stint.seconds
-            while self.busy and monotonic() < end:
-                if end <= deadline and not worker.has_reply(end):
-                    break
-                self._take(worker.receive(_EVENTS, deadline))
-        return 0.0 if self.busy else self._turn.work
+        self._restart_clock_and_peak()
 
     def finish(self) -> TurnResult:
-        runtime = self._runtime
         if self._declined:
             error = self._error(Code.CRASHED, f"it cannot do this, since {self._declined.reason}.")
-            blamed = runtime.engine.blame(error)
+            blamed = self._runtime.engine.blame(error)
             raise DeclinedTurnError(blamed.code, blamed.detail)
-        runtime.clock.charge_out_of_turn()
-        peak_bytes = runtime.peak_memory_bytes()
-        with blaming(runtime.engine):
-            completions = [self._completion(stream) for stream in range(len(self._ids))]
-        return TurnResult(
-            task=self._turn,
-            completions=completions,
-            seconds=runtime.clock.elapsed,
-            peak_bytes=peak_bytes,
+        return super().finish()
+
+    def _send(self, deadline: float) -> None:
+        self._runtime.worker.send(
+            "complete", deadline, name=TIMED_MODEL, setup=self._setup(), requests=self._requests
         )
 
     def _setup(self) -> EngineSetup | None:
@@ -117,8 +84,9 @@ class RunningRequests:
         prefix_cache: Any = "memory" if turn.is_continued else "none"
         return EngineSetup(batched=len(turn.prompts) > 1, prefix_cache=prefix_cache, is_timed=True)
 
-    def _take(self, events: Sequence[Piece | Ending | Declined]) -> None:
+    def _receive(self, deadline: float) -> None:
         """No events at all end the turn."""
+        events = self._runtime.worker.receive(_EVENTS, deadline)
         now = self._runtime.clock.now()
         self.busy = bool(events)
         for event in events:
@@ -137,13 +105,12 @@ class RunningRequests:
         self._ids[piece.request].append(piece.token)
         self._arrivals[piece.request].append(seconds)
 
+    def _completions(self) -> list[Completion]:
+        return [self._completion(stream) for stream in range(len(self._ids))]
+
     def _completion(self, stream: int) -> Completion:
-        """A shorter reply must never look like a faster one."""
         ids = self._ids[stream]
-        wanted = self._turn.prompts[stream].output_length
-        if len(ids) < wanted:
-            counts = f"{len(ids)} of its {wanted} tokens"
-            raise self._error(Code.STOPPED_SHORT, f"request {stream} got {counts}.")
+        self._require_full_length(stream, len(ids))
         return Completion(
             turn=self._turn,
             stream=stream,
@@ -151,6 +118,3 @@ class RunningRequests:
             ids=array("i", ids),
             arrivals=np.array(self._arrivals[stream]),
         )
-
-    def _error(self, code: Code, detail: str) -> RunError:
-        return RunError(code, f"{self._turn.label}: {detail}")

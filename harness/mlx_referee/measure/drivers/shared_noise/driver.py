@@ -14,11 +14,7 @@ from mlx_referee.measure.drivers.shared_noise.judging import (
     naming_the_sampler,
 )
 from mlx_referee.measure.drivers.shared_noise.replay import TextReplay
-from mlx_referee.measure.drivers.shared_noise.streaming import (
-    RunningTurn,
-    give_noise,
-    vocabulary_of,
-)
+from mlx_referee.measure.drivers.shared_noise.streaming import NoisyTurn, give_noise, vocabulary_of
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.fidelity import Budget, Fault, Judgement
 from mlx_referee.measure.reference import ReferenceWorker
@@ -46,11 +42,8 @@ class SharedNoise(ScenarioFigures):
     def prepare(self, runtime: LoadedRuntime, noise_seed: str) -> None:
         give_noise(runtime, noise_seed, self.vocabulary)
 
-    def begin(
-        self, runtime: LoadedRuntime, task: Turn, earlier: Sequence[TurnResult]
-    ) -> RunningTurn:
-        before = earlier[-1] if task.number else None
-        return RunningTurn(runtime, task, before, self.vocabulary)
+    def begin(self, runtime: LoadedRuntime, task: Turn, earlier: Sequence[TurnResult]) -> NoisyTurn:
+        return NoisyTurn(runtime, task, earlier, self.vocabulary)
 
     def greedy_task(
         self, name: str, prompt: Sequence[int], max_tokens: int, stop_tokens: Sequence[int]

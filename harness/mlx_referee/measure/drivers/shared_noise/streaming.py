@@ -2,20 +2,16 @@
 
 from array import array
 from collections.abc import Sequence
-from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.errors import Code, UsageError
 from mlx_referee.measure.bench import Bench
-from mlx_referee.measure.driver import Stint
-from mlx_referee.measure.engine import blaming
 from mlx_referee.measure.runtime import LoadedRuntime
+from mlx_referee.measure.scenarios.running import RunningTurn
 from mlx_referee.measure.scenarios.turns import Completion, Turn, TurnResult, history_after
 from mlx_referee.sampling import REPORTED_LOGITS
-
-_SHORTEST_STINT = 0.005
 
 
 class _SentToken(NamedTuple):
@@ -47,61 +43,35 @@ def give_noise(runtime: LoadedRuntime, seed: str, vocabulary: int) -> None:
     runtime.ask("noise", type(None), seed=seed, vocabulary=vocabulary)
 
 
-class RunningTurn:
+class NoisyTurn(RunningTurn):
     def __init__(
-        self, runtime: LoadedRuntime, turn: Turn, before: TurnResult | None, vocabulary: int
+        self, runtime: LoadedRuntime, turn: Turn, earlier: Sequence[TurnResult], vocabulary: int
     ) -> None:
-        """`before` is the turn that this one goes on from."""
-        self._runtime = runtime
-        self._turn = turn
-        self._before: Sequence[Completion | None] = [None] * len(turn.prompts)
-        if before is not None:
-            self._before = before.completions
+        super().__init__(runtime, turn, earlier)
         self._vocabulary = vocabulary
-        self._unsent: list[dict[str, Any]] | None = [
+        self._requests = [
             prompt.as_message(history_after(last))
             for prompt, last in zip(turn.prompts, self._before, strict=True)
         ]
         self._wanted = sum(prompt.output_length for prompt in turn.prompts)
         self._arrivals: list[_Arrival] = []
-        self.busy = True
-        runtime.restart_peak_memory()
-        runtime.clock.restart()
+        self._restart_clock_and_peak()
 
-    def run(self, stint: Stint) -> float:
-        worker = self._runtime.worker
-        with self._runtime.clock.on_clock() as deadline:
-            if self._unsent is not None:
-                worker.send("generate", deadline, requests=self._unsent)
-                self._unsent = None
-            end = monotonic() + max(stint.seconds, _SHORTEST_STINT)
-            while self.busy and monotonic() < end:
-                if end <= deadline and not worker.has_reply(end):
-                    break
-                self._take(worker.receive(_TOKEN_OR_END, deadline))
-        return 0.0 if self.busy else self._turn.work
+    def _send(self, deadline: float) -> None:
+        self._runtime.worker.send("generate", deadline, requests=self._requests)
 
-    def finish(self) -> TurnResult:
-        runtime = self._runtime
-        runtime.clock.charge_out_of_turn()
-        peak_bytes = runtime.peak_memory_bytes()
-        with blaming(runtime.engine):
-            streams = self._sorted_by_stream()
-            completions = [self._completion(n, arrivals) for n, arrivals in enumerate(streams)]
-        return TurnResult(
-            task=self._turn,
-            completions=completions,
-            seconds=runtime.clock.elapsed,
-            peak_bytes=peak_bytes,
-        )
-
-    def _take(self, token: _SentToken | None) -> None:
+    def _receive(self, deadline: float) -> None:
+        token = self._runtime.worker.receive(_TOKEN_OR_END, deadline)
         if token is None:
             self.busy = False
         elif len(self._arrivals) < self._wanted:
             self._arrivals.append(_Arrival(token, self._runtime.clock.now()))
         else:
             raise self._error(Code.INVALID_TOKEN, "a token came after the last one.")
+
+    def _completions(self) -> list[Completion]:
+        streams = self._sorted_by_stream()
+        return [self._completion(n, arrivals) for n, arrivals in enumerate(streams)]
 
     def _sorted_by_stream(self) -> list[list[_Arrival]]:
         prompts = self._turn.prompts
@@ -123,10 +93,7 @@ class RunningTurn:
         return streams
 
     def _completion(self, stream: int, arrivals: Sequence[_Arrival]) -> Completion:
-        wanted = self._turn.prompts[stream].output_length
-        if len(arrivals) < wanted:
-            counts = f"{len(arrivals)} of its {wanted} tokens"
-            raise self._error(Code.STOPPED_SHORT, f"request {stream} got {counts}.")
+        self._require_full_length(stream, len(arrivals))
         tokens = [arrival.token for arrival in arrivals]
         return Completion(
             turn=self._turn,
@@ -137,9 +104,6 @@ class RunningTurn:
             top_logits=np.array([token.top_logits for token in tokens], np.float32),
             arrivals=np.array([arrival.seconds for arrival in arrivals]),
         )
-
-    def _error(self, code: Code, detail: str) -> RunError:
-        return RunError(code, f"{self._turn.label}: {detail}")
 
 
 def _is_a_top(ids: Sequence[int], logits: Sequence[Any]) -> bool:
