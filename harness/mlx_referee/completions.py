@@ -86,7 +86,11 @@ class CompletionRequest(Settings, frozen=True, kw_only=True):
     parses: bool = False
     """Whether reasoning and tool calls are taken out of the text."""
     logprobs: bool = False
+    top_tokens: int = TOP_LOGPROBS
+    """How many of the best tokens come with `logprobs`. A server may give fewer."""
 
+    due_seconds: float = 0.0
+    """In a batch, how long after the batch's start it is sent."""
     joins_after: int = 0
     """In a batch, how many of the engine's steps pass before it is sent."""
     leaves_after: int | None = None

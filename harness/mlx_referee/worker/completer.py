@@ -7,7 +7,6 @@ import numpy as np
 
 from mlx_referee.completions import (
     FAR,
-    TOP_LOGPROBS,
     CompletionRequest,
     Ending,
     EngineSetup,
@@ -68,7 +67,7 @@ def make_piece(
     if not request.logprobs:
         return Piece(index, token, text, from_draft=from_draft)
     values = finite(logprobs)
-    ids = best_tokens(values, TOP_LOGPROBS)
+    ids = best_tokens(values, request.top_tokens)
     return Piece(
         request=index,
         token=token,
