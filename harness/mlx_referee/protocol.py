@@ -21,6 +21,8 @@ LOGITS_BYTES = 4 * MAX_VOCABULARY
 """The size of the shared memory in which a worker leaves each reply's logits."""
 
 ERROR_CRASHED = "crashed"
+ERROR_IN_SERVER = "in_server"
+"""A server's fault. It counts as a crash, but its message says it all."""
 ERROR_INVALID_LOGITS = "invalid_logits"
 ERROR_INVALID_TOKEN = "invalid_token"
 ERRORS_IN_WORDS = (ERROR_INVALID_LOGITS, ERROR_INVALID_TOKEN)

@@ -17,8 +17,10 @@ from typing import Any
 from mlx_referee.compare.copies import LeftOut, copy_folder, copy_out
 from mlx_referee.compare.layouts import import_roots, imported_by, modules_in
 from mlx_referee.compare.links import spellings
-from mlx_referee.compare.sides import FolderSource, Installed, Pins, Ref, Source, is_project
+from mlx_referee.compare.servers.engines import SERVERS, ServerEngine, own_server, shipped_server
+from mlx_referee.compare.sides import FolderSource, Pins, Ref, Source, is_project
 from mlx_referee.errors import Code, RunError, UsageError
+from mlx_referee.formats import engine_file
 from mlx_referee.formats.types import COMPARED_SIDES, Side
 from mlx_referee.isolation.git import GitError
 from mlx_referee.isolation.interpreter import library_paths
@@ -41,14 +43,16 @@ _FIRST_MLX_WITH_A_BACKEND = (0, 26, 5)
 _BY_ADDRESS = re.compile(r"[^;@]*@(?!.*;.*\bextra\s*==)")
 """A requirement such as `name @ file:///path`, unless only an extra needs it."""
 
+NamedEngine = Path | str | ServerEngine
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """What a side is made from. `engine` is a folder, or one of ENGINES."""
+    """What a side is made from. `engine` is a runtime.py's folder, one of ENGINES, or a server."""
 
     side: Side
     source: Source
-    engine: Path | str
+    engine: NamedEngine
     engine_places: Sequence[Path] = ()
     """Where the engine's folder may lie within a side's files. The first that it has counts."""
 
@@ -62,25 +66,29 @@ class _SideFiles:
     tree: Path
 
 
-def read_engine(given: str, flag: str) -> Path | str:
-    """Return the name of a shipped engine, or the folder of one of the user's."""
+def read_engine(given: str, flag: str) -> NamedEngine:
     name = given.lower().replace("_", "-")
     if name in ENGINES:
         return name
+    if name in SERVERS:
+        return shipped_server(name)
     folder = expand_home(given)
-    if not os.path.isfile(folder / "runtime.py"):  # noqa: PTH113 - Path raises for too long a name
-        raise UsageError(
-            f"{flag} {given}: is not {' or '.join(ENGINES)}, nor a folder with a runtime.py."
-        )
-    return folder.absolute()  # not resolved: a link on the way may be a side's own
+    if os.path.isfile(folder / "runtime.py"):  # noqa: PTH113 - Path raises for too long a name
+        return folder.absolute()  # not resolved: a link on the way may be a side's own
+    if os.path.isfile(folder / engine_file.FILE_NAME):  # noqa: PTH113
+        return own_server(given, folder.absolute())
+    raise UsageError(
+        f"{flag} {given}: is not {', '.join((*ENGINES, *SERVERS))}, nor a folder with a runtime.py"
+        f" or an {engine_file.FILE_NAME}."
+    )
 
 
-def engine_places(engine: Path | str, sources: Iterable[Source]) -> list[Path]:
+def engine_places(engine: NamedEngine, sources: Iterable[Source]) -> list[Path]:
     """Find an engine that is part of the code under test. Each side then uses its own copy.
 
     Each link on the way gives a further place, since a side may lack it or lead on in its own way.
     """
-    if isinstance(engine, str):
+    if not isinstance(engine, Path):
         return []
     places = []
     homes = [source.path for source in sources if isinstance(source, FolderSource | Ref)]
@@ -92,7 +100,9 @@ def engine_places(engine: Path | str, sources: Iterable[Source]) -> list[Path]:
     return places
 
 
-def engine_imports(engine: Path | str) -> frozenset[str]:
+def engine_imports(engine: NamedEngine) -> frozenset[str]:
+    if isinstance(engine, ServerEngine):
+        return _SHIPPED_IMPORTS["mlx-lm"]
     if isinstance(engine, str):
         return _SHIPPED_IMPORTS[engine]
     return imported_by(engine.glob("*.py"))
@@ -109,6 +119,7 @@ def prepare_side(recipe: Recipe, folder: Path, progress: Progress, left_out: Lef
     """
     name = COMPARED_SIDES[recipe.side]
     source = recipe.source
+    assert not isinstance(recipe.engine, ServerEngine)
     shipped = recipe.engine if isinstance(recipe.engine, str) else ""
     engine = Engine(side=recipe.side, code=folder / "engine", weights=folder, shipped=shipped)
     folder.mkdir()
@@ -116,7 +127,7 @@ def prepare_side(recipe: Recipe, folder: Path, progress: Progress, left_out: Lef
         with blaming(engine):
             if isinstance(source, Pins):
                 engine = _with_pins(engine, source.requirements, folder, progress)
-            elif not isinstance(source, Installed):
+            elif isinstance(source, FolderSource | Ref):
                 copy = folder / "source"
                 tree = copy_out(source, copy, progress, left_out)
                 files = _SideFiles(source=source, copy=copy, tree=tree)
@@ -207,7 +218,7 @@ def _with_a_build(engine: Engine, files: _SideFiles, progress: Progress) -> Engi
     commit = files.source.commit if isinstance(files.source, Ref) else None
     content = [commit, str(files.tree.relative_to(files.copy)), content_digest(files.copy)]
     built = _layer(
-        identity=["build", content, _build_settings()],
+        identity=["build", content, build_settings()],
         fill=build,
         needs=_build_needs(files.tree),
         uncached=files.copy.with_name("built"),
@@ -236,7 +247,7 @@ def _with_plain_modules(engine: Engine, files: _SideFiles, imports: frozenset[st
     return replace(engine, packages=roots, modules=modules)
 
 
-def _build_settings() -> dict[str, str]:
+def build_settings() -> dict[str, str]:
     """Return the variables that affect a build, so that one with other flags is not reused."""
     return {key: value for key, value in os.environ.items() if re.fullmatch(_BUILD_VARIABLE, key)}
 

@@ -10,6 +10,7 @@ from mlx_referee.compare.conclusion import (
     has_a_graded_difference,
     is_close_enough,
 )
+from mlx_referee.compare.servers.wording import server_remarks
 from mlx_referee.formats.comparison import CheckFinding, CheckVerdict, Comparison, ModelRecord
 
 _MOST_NAMES = 4
@@ -80,7 +81,7 @@ def pass_clause(comparison: Comparison) -> str:
 def remarks(comparison: Comparison) -> list[str]:
     """Return what else belongs in the headline."""
     if comparison.self_check:
-        return []
+        return server_remarks(comparison)
     sentences = []
     fixed = _checks_that_are(comparison, "fixed")
     if fixed and (comparison.status != "passed" or _checks_that_are(comparison, "changed")):
@@ -91,7 +92,7 @@ def remarks(comparison: Comparison) -> list[str]:
         sentences.append(f"Part of {new} is new, so BASE had no say in it.")
     if any(each.check == ARCHITECTURES for model in comparison.models for each in model.findings):
         sentences.append("Not every architecture that it touches was checked.")
-    return sentences
+    return sentences + server_remarks(comparison)
 
 
 def check_rows(record: ModelRecord, comparison: Comparison) -> list[CheckRow]:

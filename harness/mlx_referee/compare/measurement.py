@@ -10,6 +10,7 @@ from msgspec import structs
 from mlx_referee.compare.checks import names
 from mlx_referee.compare.checks.case import SideReading
 from mlx_referee.compare.checks.findings import skipped
+from mlx_referee.compare.checks.servers.suite import ServerChecks, open_server_checks
 from mlx_referee.compare.checks.suite import CheckedModel, ModelChecks, open_checks
 from mlx_referee.compare.checks.verdicts import Crash
 from mlx_referee.compare.conclusion import same_model
@@ -91,7 +92,8 @@ def _measure(
                 timing = None
                 if record.timed or (work.replays and not engines.are_shipped):
                     timing = stack.enter_context(closing(ModelTiming(model, engines, work, began)))
-                checks = open_checks(model, engines, reference, work)
+                open_suite = open_server_checks if engines.has_a_server else open_checks
+                checks = open_suite(model, engines, reference, work)
                 record = _check_and_time(record, checks, timing, work)
         except InterruptedModel as interruption:
             interruption.record = _with_seconds(interruption.record, began)
@@ -105,7 +107,7 @@ def _measure(
 
 def _check_and_time(
     record: ModelRecord,
-    opening_checks: AbstractContextManager[ModelChecks],
+    opening_checks: AbstractContextManager[ModelChecks | ServerChecks],
     timing: ModelTiming | None,
     work: Work,
 ) -> ModelRecord:
@@ -159,7 +161,9 @@ def _with_findings(record: ModelRecord, checked: CheckedModel) -> ModelRecord:
         for side, found in checked.imports.items()
         for each in found[:_MOST_IMPORTS]
     ]
-    record = structs.replace(record, layer_search=checked.layer_search)
+    record = structs.replace(
+        record, layer_search=checked.layer_search, checked_by=checked.checked_by
+    )
     return structs.replace(
         record,
         imports=tuple(imports),

@@ -29,7 +29,22 @@ class LinkedOptions:
 
     def given_to(self, engine: Engine) -> Engine:
         named = [Path(self.values[name]) for name in (DRAFT_MODEL, ADAPTER) if name in self.values]
-        return replace(engine, options=self.values, option_folders=tuple(named))
+        engine = replace(engine, options=self.values, option_folders=tuple(named))
+        return _with_named_files(engine) if engine.server and not engine.is_at_a_url else engine
+
+
+def _with_named_files(engine: Engine) -> Engine:
+    """Show a server each file that one of its flags names, such as a template or a draft model."""
+    files = {
+        name: expand_home(value).resolve()
+        for name, value in engine.options.items()
+        if isinstance(value, str) and os.path.isfile(expand_home(value))  # noqa: PTH113
+    }
+    return replace(
+        engine,
+        options={**engine.options, **{name: str(path) for name, path in files.items()}},
+        server_files=(*engine.server_files, *files.values()),
+    )
 
 
 def link_options(

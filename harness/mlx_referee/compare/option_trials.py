@@ -46,7 +46,7 @@ class OptionTrials:
 def require_offered(bench: Bench, engine: Engine) -> None:
     """A side may be newer than our list, so it is asked before an option is called unknown."""
     offered = set(KNOWN_OPTIONS.get(engine.shipped, ()))
-    if offered.issuperset(engine.options):
+    if engine.server or offered.issuperset(engine.options):
         return
     with blaming(engine), start_worker(replace(bench, role="completions"), engine, ()) as worker:
         offered.update(CompletionsClient(worker, bench.limits).ask("option_names", list[str]))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from statistics import median
 
 from mlx_referee.compare.drawing import RequestDrawer
-from mlx_referee.completions import FAR, CompletionRequest
+from mlx_referee.completions import FAR, CompletionRequest, Piece
 from mlx_referee.formats.comparison import Check
 from mlx_referee.formats.types import Side
 from mlx_referee.measure.drivers.completions.client import Reply
@@ -35,10 +35,15 @@ def recall_request(drawer: RequestDrawer, length: int) -> CompletionRequest:
     )
 
 
+def _logprob(piece: Piece) -> float:
+    """A server may not tell that of a token which is not among its best. It is less than theirs."""
+    return min(piece.top_logprobs, default=0) if piece.logprob is None else piece.logprob
+
+
 def failed_recall(scenario: str, replies: Mapping[Side, Reply]) -> Check | None:
     """Only a HEAD that recalls less than BASE fails. One that recalls more has been mended."""
     pairs = zip(replies["baseline"].pieces, replies["candidate"].pieces, strict=False)
-    losses = [(base.logprob or 0) - (head.logprob or 0) for base, head in pairs]
+    losses = [_logprob(base) - _logprob(head) for base, head in pairs]
     loss = median(losses or [FAR])
     if loss <= MOST_LOSS:
         return None

@@ -16,11 +16,11 @@ from mlx_referee.compare.command_line import with_commands
 from mlx_referee.compare.conclusion import conclude, row_count
 from mlx_referee.compare.copies import LeftOut
 from mlx_referee.compare.environments import (
+    NamedEngine,
     Recipe,
     engine_imports,
     engine_places,
     prepare_reference,
-    prepare_side,
     read_engine,
 )
 from mlx_referee.compare.interruption import InterruptedComparison, InterruptedModel
@@ -29,11 +29,22 @@ from mlx_referee.compare.miniatures import NoMiniatureError
 from mlx_referee.compare.model_queue import ModelQueue
 from mlx_referee.compare.named_models import NamedModel, names_miniatures, one_line
 from mlx_referee.compare.option_files import LinkedOptions, link_options
-from mlx_referee.compare.options import CompareOptions
+from mlx_referee.compare.options import DEFAULT_ENGINE, CompareOptions
 from mlx_referee.compare.plan import Work
+from mlx_referee.compare.servers.engines import ServerEngine, server_of_program, shipped_server
+from mlx_referee.compare.servers.preparing import prepare_any_side
+from mlx_referee.compare.servers.refusals import refuse_for_servers, refuse_wrong_formats
 from mlx_referee.compare.setup_refusals import refuse_impossible_setup
 from mlx_referee.compare.side_options import OptionValues, as_words
-from mlx_referee.compare.sides import Installed, Ref, Source, read_source
+from mlx_referee.compare.sides import (
+    Installed,
+    Program,
+    Ref,
+    Source,
+    Url,
+    read_server_source,
+    read_source,
+)
 from mlx_referee.compare.testbed import ModelBench, Testbed
 from mlx_referee.compare.trouble import trouble_of
 from mlx_referee.errors import RunError, UsageError
@@ -62,7 +73,7 @@ class _Prepared:
     @property
     def builders(self) -> list[Engine]:
         """Those that can make a miniature. It is of use only if both sides can load one."""
-        if not self.engines.are_shipped:
+        if self.engines.has_a_server or not self.engines.are_shipped:
             return []
         sides = [self.engines.baseline, self.engines.candidate]
         return [engine for engine in (*sides, self.reference) if engine and engine.shipped]
@@ -75,27 +86,51 @@ class _Prepared:
 
 def read_sides(options: CompareOptions, progress: Progress) -> Sides:
     """Find out what is to be compared. This is quick, and changes nothing."""
-    base_engine = read_engine(options.engine, "--engine")
-    head_engine = read_engine(options.head_engine or options.engine, "--head-engine")
-    reference = read_engine(options.reference, "--reference") if options.reference else None
-    if reference in (base_engine, head_engine):
-        raise UsageError("--reference must be a third engine, since a side cannot judge itself.")
-    if isinstance(base_engine, Path) or isinstance(head_engine, Path):
+    base_server = read_server_source(options.base, "BASE")
+    head_server = read_server_source(options.head, "HEAD")
+    base_engine = _engine_for(base_server, options.engine, "--engine")
+    head_engine = _engine_for(head_server, options.head_engine or options.engine, "--head-engine")
+    reference = _read_reference(options.reference, (base_engine, head_engine))
+    if not (isinstance(base_engine, str) and isinstance(head_engine, str)):
         _refuse_miniatures(options.models)
     refuse_impossible_setup(options, base_engine, head_engine)
     base: Source = Installed()
     head: Source = Installed()
     if options.base is not None and options.head is not None:
-        base = read_source(options.base, "BASE", options.repo, engine_imports(base_engine))
-        head = read_source(options.head, "HEAD", options.repo, engine_imports(head_engine))
+        repo = options.repo
+        base = base_server or read_source(options.base, "BASE", repo, engine_imports(base_engine))
+        head = head_server or read_source(options.head, "HEAD", repo, engine_imports(head_engine))
     if isinstance(head, Ref) and _has_uncommitted_edits(head):
         progress.warn("Your uncommitted edits are left out. To include them, give . as HEAD.")
-    return Sides(
+    sides = Sides(
         base=Recipe("baseline", base, base_engine, engine_places(base_engine, (base, head))),
         head=Recipe("candidate", head, head_engine, engine_places(head_engine, (base, head))),
         reference=reference,
         commits=bisection.commits_between(base, head) if options.bisect else [],
     )
+    refuse_for_servers(options, sides.base, sides.head)
+    return sides
+
+
+def _engine_for(server: Program | Url | None, given: str, flag: str) -> NamedEngine:
+    """A program or a URL needs no --engine, since the default cannot be meant for it."""
+    engine = read_engine(given, flag)
+    if server is None or isinstance(engine, ServerEngine):
+        return engine
+    if engine != DEFAULT_ENGINE:
+        raise UsageError(f"{flag} {given}: is no server, and that side is one. Leave it out.")
+    return (
+        server_of_program(server.path) if isinstance(server, Program) else shipped_server("openai")
+    )
+
+
+def _read_reference(given: str | None, sides: Sequence[NamedEngine]) -> Path | str | None:
+    reference = read_engine(given, "--reference") if given else None
+    if isinstance(reference, ServerEngine):
+        raise UsageError("--reference must give all its logits, so it cannot be a server.")
+    if reference in sides:
+        raise UsageError("--reference must be a third engine, since a side cannot judge itself.")
+    return reference
 
 
 def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Comparison:
@@ -106,8 +141,8 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
     head_engine = options.head_engine or options.engine
     comparison = Comparison(
         created=now(),
-        base=_described(sides.base.source, options.engine, options.base_options),
-        head=_described(sides.head.source, head_engine, options.head_options),
+        base=_described(sides.base, options.engine, options.base_options),
+        head=_described(sides.head, head_engine, options.head_options),
         limits_speed=options.limits_speed,
         max_kl=options.max_kl,
         max_slowdown=options.max_slowdown,
@@ -123,7 +158,9 @@ def compare(sides: Sides, options: CompareOptions, progress: Progress) -> Compar
         seconds = round(monotonic() - began, 1)
         return conclude(structs.replace(comparison, seconds=seconds, **found))
 
-    testbed = Testbed(options, progress)
+    testbed = Testbed(options, progress, sides.base, sides.head)
+    refuse_wrong_formats(sides.base, testbed.models, sides.reference)
+    refuse_wrong_formats(sides.head, testbed.head_models or testbed.models)
     left_out = {side: LeftOut() for side in COMPARED_SIDES}
     with temporary_folder() as folder:
         try:
@@ -187,8 +224,8 @@ def _refuse_miniatures(models: Sequence[str]) -> None:
 def _prepare(
     sides: Sides, folder: Path, progress: Progress, left_out: Mapping[Side, LeftOut]
 ) -> _Prepared:
-    base = prepare_side(sides.base, folder / "baseline", progress, left_out["baseline"])
-    head = prepare_side(sides.head, folder / "candidate", progress, left_out["candidate"])
+    base = prepare_any_side(sides.base, folder / "baseline", progress, left_out["baseline"])
+    head = prepare_any_side(sides.head, folder / "candidate", progress, left_out["candidate"])
     reference = None
     if sides.reference:
         reference = prepare_reference(sides.reference, base, folder / "reference", progress)
@@ -256,7 +293,10 @@ def _refuse_if_left_out(trouble: Trouble | None, left_out: Mapping[Side, LeftOut
         left_out[trouble.side].refuse_if_missed(COMPARED_SIDES[trouble.side], trouble.detail)
 
 
-def _described(source: Source, engine: str, options: OptionValues) -> ComparedSide:
+def _described(recipe: Recipe, engine: str, options: OptionValues) -> ComparedSide:
+    source = recipe.source
+    if isinstance(recipe.engine, ServerEngine):
+        engine = recipe.engine.name
     return ComparedSide(
         given=one_line(source.given),
         commit=source.commit if isinstance(source, Ref) else None,
@@ -276,7 +316,7 @@ def _bisect(
         recipe = replace(sides.head, source=replace(head, commit=commit))
         try:
             with temporary_folder() as folder:
-                engine = prepare_side(recipe, folder / "candidate", progress, LeftOut())
+                engine = prepare_any_side(recipe, folder / "candidate", progress, LeftOut())
                 engine = LinkedOptions(prepared.engines.candidate.options).given_to(engine)
                 engines = replace(prepared.engines, candidate=engine)
                 return measure_model(model, engines, prepared.reference, work)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mlx_referee.compare.environments import NamedEngine
 from mlx_referee.compare.named_models import names_miniatures, one_line
 from mlx_referee.compare.options import CompareOptions
 from mlx_referee.compare.side_options import KNOWN_OPTIONS, lossy_options, refuse_unknown
@@ -11,7 +12,7 @@ from mlx_referee.formats.comparison import MAX_NAMED_MODELS
 
 
 def refuse_impossible_setup(
-    options: CompareOptions, base_engine: Path | str, head_engine: Path | str
+    options: CompareOptions, base_engine: NamedEngine, head_engine: NamedEngine
 ) -> None:
     has_miniatures = any(map(names_miniatures, options.models))
     if options.head_models and (has_miniatures or len(set(options.models)) > 1):
@@ -36,7 +37,8 @@ def refuse_impossible_setup(
     for side, (engine, values) in sides.items():
         if engine == "transformers":  # mlx-lm is asked for its own, once it is built
             refuse_unknown(values, KNOWN_OPTIONS["transformers"], f"{side}'s transformers")
-    _refuse_a_loss_on_base_alone(options)
+    if isinstance(base_engine, str):  # a server's flags are not known to be lossy
+        _refuse_a_loss_on_base_alone(options)
     differ = options.head_models or options.base_options != options.head_options
     if options.bisect and (differ or options.max_kl is not None):
         raise UsageError(

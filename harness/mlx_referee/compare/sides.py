@@ -1,4 +1,4 @@
-"""Reads what BASE and HEAD name: a git ref, a folder, or pins."""
+"""Reads what BASE and HEAD name: a git ref, a folder, pins, or a server's program or URL."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.compare.layouts import modules_in
+from mlx_referee.compare.servers.addresses import is_url, read_url
 from mlx_referee.errors import UsageError
 from mlx_referee.isolation.git import Repository
 from mlx_referee.storage.files import expand_home
@@ -44,7 +45,42 @@ class Installed:
     given: str = "installed"
 
 
-Source = Pins | FolderSource | Ref | Installed
+@dataclass(frozen=True)
+class Program:
+    """A server's."""
+
+    given: str
+    path: Path
+
+
+@dataclass(frozen=True)
+class Url:
+    """That of a server which is running."""
+
+    given: str
+    address: str
+
+
+Source = Pins | FolderSource | Ref | Installed | Program | Url
+
+
+def read_server_source(given: str | None, name: str) -> Program | Url | None:
+    """Find out whether a side is a server's program or URL. `name` is BASE or HEAD."""
+    if given is None:
+        return None
+    if is_url(given):
+        return Url(given=given, address=read_url(given, name))
+    path = expand_home(given)
+    if not os.path.isfile(path):  # noqa: PTH113 - Path raises for a name that is too long
+        return None
+    if os.access(path, os.X_OK):
+        return Program(given=given, path=path.resolve())
+    if "/" in given or path.suffix:  # or else it may be a ref that shares its name with a file
+        raise UsageError(
+            f"{name} {given}: is a file that cannot be run. If it is a server's program, run"
+            " `chmod +x` on it. A model goes after --model."
+        )
+    return None
 
 
 def is_project(folder: Path) -> bool:
@@ -69,13 +105,18 @@ def read_source(
     if repository and commit:
         project = _project_folder(repository, repo, engine_imports)
         return Ref(given=given, path=project, repository=repository, commit=commit)
+    if given == Installed().given:
+        return Installed()
     if "==" in given:
         return Pins(given=given, requirements=_requirements(given, name))
     if repository:
         where = f"a git ref of {repository.root}.{fetch_advice(repository)}"
     else:
         where = f"a git ref, since {repo} is not in a repository. Name one with --repo."
-    raise UsageError(f"{name} {given}: is not a folder, a pin such as mlx-lm==0.32.2, or {where}")
+    raise UsageError(
+        f"{name} {given}: is not a server's program or URL, a folder, a pin such as"
+        f" mlx-lm==0.32.2, or {where}"
+    )
 
 
 def is_shallow(repository: Repository) -> bool:

@@ -9,9 +9,11 @@ from time import monotonic
 from msgspec import structs
 
 from mlx_referee.compare.conversions import Conversion, check_tokenizers
+from mlx_referee.compare.environments import Recipe
 from mlx_referee.compare.miniatures import Miniature, NoMiniatureError, make_miniature
 from mlx_referee.compare.named_models import NamedModel, fetch_checkpoint, fetch_models, link_files
 from mlx_referee.compare.options import CompareOptions
+from mlx_referee.compare.sides import Url
 from mlx_referee.compare.workloads import DEEP, DEPTHS
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import ModelRecord
@@ -24,7 +26,7 @@ from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NoGpuError, describe_machine, machine_warnings
 from mlx_referee.isolation.selftest import choose_sandbox
 from mlx_referee.measure.bench import Bench
-from mlx_referee.measure.engine import Engine
+from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.measure.memory_fit import pairs_that_fit, usable_memory_gb
 from mlx_referee.models.sizes import ModelSize, model_size
 from mlx_referee.progress import Progress
@@ -113,17 +115,19 @@ class ModelBench:
         """Count pairs of workers, for requests of `tokens` or else of the usual length."""
         return pairs_that_fit(self._worker_gb(in_float32, tokens), self.memory_gb)
 
-    def timed_context(self, are_shipped: bool) -> int:
+    def timed_context(self, engines: Contenders) -> int:
         """Return the most tokens that a timed request may have.
 
-        A runtime.py has been promised a limit. Any other side goes as deep as memory allows.
+        A runtime.py has been promised a limit, and a server is started with one. Any other side
+        goes as deep as memory allows.
         """
         context = self.bench.model_setting(*CONTEXT_SETTINGS) or MAX_PROMPT_TOKENS
         is_a_pair = self.pairs_that_fit() > 0
         depths = [
             depth
             for depth in DEPTHS
-            if are_shipped
+            if engines.are_shipped
+            and not engines.has_a_server
             and depth <= context
             and self._worker_gb(in_float32=True, tokens=depth) <= self.memory_gb
             and (self.pairs_that_fit(tokens=depth) > 0) == is_a_pair
@@ -143,7 +147,7 @@ class ModelBench:
 
 
 class Testbed:
-    def __init__(self, options: CompareOptions, progress: Progress) -> None:
+    def __init__(self, options: CompareOptions, progress: Progress, *sides: Recipe) -> None:
         self._progress = progress
         self._options = options
         self._corpus = Corpus.of(read_material(options.texts or PROMPTS, options.encoding))
@@ -153,8 +157,11 @@ class Testbed:
         if not options.texts:
             self._graded_texts = Corpus.of(read_material(GRADED_TEXTS))
         with_code = options.trust_remote_code
-        self.models = fetch_models(options.models, progress, with_code=with_code)
-        self._head_models = [
+        with_weights = not all(isinstance(side.source, Url) for side in sides)
+        self.models = fetch_models(
+            options.models, progress, with_code=with_code, with_weights=with_weights
+        )
+        self.head_models = [
             fetch_checkpoint(given, "--head-model", progress, with_code=with_code)
             for given in options.head_models
         ]
@@ -169,9 +176,9 @@ class Testbed:
 
     def add_checkpoints(self, drafters: Sequence[Path], folder: Path) -> None:
         """Take the conversions and the draft models, or refuse one with another vocabulary."""
-        if not (self._head_models or drafters):
+        if not (self.head_models or drafters):
             return
-        folders = {each.name: link_files(each.files, folder) for each in self._head_models}
+        folders = {each.name: link_files(each.files, folder) for each in self.head_models}
         for model in self.models:  # with conversions there is only one
             bench = self._bench(link_files(model.files, folder), _size_of(model.files))
             findings = check_tokenizers(bench, folders, drafters)
@@ -182,12 +189,12 @@ class Testbed:
                 size=_size_of(each.files),
                 findings=findings[each.name],
             )
-            for each in self._head_models
+            for each in self.head_models
         ]
         sizes = [_size_of({path.name: path for path in each.iterdir()}) for each in drafters]
         self._drafter_gb = max((size.loaded_bytes(on_cpu=True) / 1e9 for size in sizes), default=0)
         is_slow = self._machine.device == "cpu" and self._options.work.timed
-        if is_slow and any(each.size.bits < 16 for each in self.conversions):
+        if is_slow and any(_is_slow_on_a_cpu(each.named, each.size) for each in self.conversions):
             self._progress.warn(_SLOW_CONVERSION)
 
     def record_of(self, model: NamedModel) -> ModelRecord:
@@ -215,7 +222,7 @@ class Testbed:
             if miniature and model.is_miniature:
                 model_folder = miniature.with_own_tokenizer or miniature.small
             size = _size_of({path.name: path for path in model_folder.iterdir()})
-            if self._machine.device == "cpu" and size.bits < 16 and not model.is_miniature:
+            if self._machine.device == "cpu" and _is_slow_on_a_cpu(model, size):
                 self._progress.warn(_SLOW_WEIGHTS)
             yield ModelBench(
                 named=model,
@@ -239,6 +246,7 @@ class Testbed:
         context = config_setting(model_folder / "config.json", *CONTEXT_SETTINGS)
         tokens = min(max([_USUAL_TOKENS, *named]), context or MAX_PROMPT_TOKENS)
         device = self._machine.device
+        fits_in_float32 = size.memory_bytes(True, tokens) / 1e9 <= self._memory_gb
         return Bench(
             launcher=self._launcher,
             limits=_roomy_limits(size, tokens, self._machine.memory_cap_gb, on_cpu=device == "cpu"),
@@ -247,9 +255,13 @@ class Testbed:
             max_tokens=tokens,
             chunk_tokens=CHUNK_TOKENS,
             trust_remote_code=self._options.trust_remote_code,
-            widens_weights=size.memory_bytes(True, tokens) / 1e9 <= self._memory_gb,
+            widens_weights=fits_in_float32 and not any(model_folder.glob("model*.gguf")),
             progress=self._progress,
         )
+
+
+def _is_slow_on_a_cpu(model: NamedModel, size: ModelSize) -> bool:
+    return size.bits < 16 and not (model.is_miniature or model.is_gguf)
 
 
 def _size_of(files: Mapping[str, Path]) -> ModelSize:

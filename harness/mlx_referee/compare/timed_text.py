@@ -5,28 +5,36 @@ A runtime.py reports its best logits, so its text is replayed. Other text has on
 
 import random
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from mlx_referee.completions import DeclinedError
 from mlx_referee.formats.comparison import MAX_DETAIL, OVERALL, Check
 from mlx_referee.formats.text import neutralise
 from mlx_referee.formats.types import MAX_AMOUNT, Outcome, Side
 from mlx_referee.measure.bench import Bench
+from mlx_referee.measure.drivers.completions.client import CompletionsClient
 from mlx_referee.measure.drivers.completions.likelihood import TextReader, TextReading
+from mlx_referee.measure.drivers.completions.top_token_reader import TopTokenReader
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
 from mlx_referee.measure.drivers.shared_noise.judging import by_scenario
 from mlx_referee.measure.drivers.shared_noise.streaming import vocabulary_of
-from mlx_referee.measure.engine import Engine
+from mlx_referee.measure.engine import Engine, blaming
 from mlx_referee.measure.fidelity import Budget, Judgement, is_mixture
 from mlx_referee.measure.reference import load_reference
-from mlx_referee.measure.scenarios.turns import TurnResult, completions_of
+from mlx_referee.measure.runtime import load_runtime
+from mlx_referee.measure.scenarios.turns import Completion, TurnResult, completions_of
+from mlx_referee.measure.tokenizer import open_tokenizer
 from mlx_referee.stats import significant
 
 GOES_TO_READ = 2
 GOES_TO_REPLAY = 8
 """How many of each scenario's goes are in the sample."""
+_REPLIES_A_GO = 2
+"""A server reads a token a request, so it gets only the last replies of each go."""
+_UNREADABLE = "BASE takes only text, and would not find the same tokens in it."
 _BASE_TOO = "BASE's own text is not what its plain pass makes likely, so it is no yardstick."
 
 
@@ -52,34 +60,54 @@ class TimedText:
             goes[-1].candidate.append(by_head)
 
     def read(self, bench: Bench, reference: Engine, scenarios: Collection[str]) -> list[Check]:
-        """Check these scenarios, and then their whole. BASE's text is read only if HEAD's fails."""
         bench.progress.stage("Reading a sample of the timed text on the reference")
-        samples = {name: self._sample(name, GOES_TO_READ) for name in scenarios}
         with load_reference(bench, reference) as runtime:
-            reader = TextReader(runtime, vocabulary_of(bench))
+            return self._read(TextReader(runtime, vocabulary_of(bench)).read, scenarios, None)
 
-            def reading_of(goes: Sequence[Sequence[TurnResult]]) -> TextReading:
-                completions = [each for turns in goes for each in completions_of(turns)]
-                return TextReading.together([reader.read(each) for each in completions])
+    def read_on_base(self, bench: Bench, base: Engine, scenarios: Collection[str]) -> list[Check]:
+        """With a server there is no reference, so BASE's best tokens stand in for one."""
+        bench.progress.stage("Reading a sample of the timed text on BASE")
+        with load_runtime(bench, base) as runtime, blaming(base):
+            with open_tokenizer(bench) as tokenizer:
+                special_tokens = tokenizer.special_tokens()
+            client = CompletionsClient(runtime.worker, bench.limits)
+            reader = TopTokenReader(client, vocabulary_of(bench), special_tokens)
+            try:
+                return self._read(reader.read, scenarios, _REPLIES_A_GO)
+            except DeclinedError as error:
+                reason = f"BASE cannot read it, since {error}."
+                names = [*scenarios, OVERALL]
+                return [Check(name=name, outcome="skipped", reason=reason) for name in names]
 
-            def check(name: str, of_head: TextReading, goes: Sequence[_Go]) -> Check:
-                if of_head.fault and reading_of([go.baseline for go in goes]).fault:
-                    return Check(name=name, outcome="skipped", reason=_BASE_TOO)
-                outcome: Outcome = "failed" if of_head.fault else "passed"
-                return Check(
-                    name=name, outcome=outcome, tokens=of_head.tokens, reason=of_head.fault
-                )
+    def _read(
+        self,
+        read: Callable[[Completion], TextReading],
+        scenarios: Collection[str],
+        replies_a_go: int | None,
+    ) -> list[Check]:
+        """Check these scenarios, and then their whole. BASE's text is read only if HEAD's fails."""
+        samples = {name: self._sample(name, GOES_TO_READ) for name in scenarios}
 
-            readings = {
-                name: reading_of([go.candidate for go in goes]) for name, goes in samples.items()
-            }
-            checks = [check(name, readings[name], samples[name]) for name in scenarios]
-            counted = [each.name for each in checks if each.outcome != "skipped"] or scenarios
-            whole = TextReading.together([readings[name] for name in counted])
-            return [
-                *checks,
-                check(OVERALL, whole, [go for name in counted for go in samples[name]]),
-            ]
+        def reading_of(goes: Sequence[Sequence[TurnResult]]) -> TextReading:
+            last = slice(-replies_a_go if replies_a_go else None, None)
+            completions = [each for turns in goes for each in completions_of(turns)[last]]
+            return TextReading.together([read(each) for each in completions])
+
+        def check(name: str, of_head: TextReading, goes: Sequence[_Go]) -> Check:
+            if not of_head.tokens:
+                return Check(name=name, outcome="skipped", reason=_UNREADABLE)
+            if of_head.fault and reading_of([go.baseline for go in goes]).fault:
+                return Check(name=name, outcome="skipped", reason=_BASE_TOO)
+            outcome: Outcome = "failed" if of_head.fault else "passed"
+            return Check(name=name, outcome=outcome, tokens=of_head.tokens, reason=of_head.fault)
+
+        readings = {
+            name: reading_of([go.candidate for go in goes]) for name, goes in samples.items()
+        }
+        checks = [check(name, readings[name], samples[name]) for name in scenarios]
+        counted = [each.name for each in checks if each.outcome != "skipped"] or scenarios
+        whole = TextReading.together([readings[name] for name in counted])
+        return [*checks, check(OVERALL, whole, [go for name in counted for go in samples[name]])]
 
     def replay(self, driver: SharedNoise, scenarios: Collection[str]) -> list[Check]:
         """Check these scenarios, and then their whole. Raises RunError if BASE fails its own."""

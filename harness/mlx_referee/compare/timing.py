@@ -29,6 +29,7 @@ from mlx_referee.formats.comparison import OVERALL, Check, ModelRecord
 from mlx_referee.formats.types import SIDES, Side
 from mlx_referee.interrupts import Interrupted
 from mlx_referee.isolation.caps import spare_cores, usable_cores
+from mlx_referee.isolation.linux import gpu_devices
 from mlx_referee.measure.driver import SessionPlan, new_noise_seed
 from mlx_referee.measure.drivers.completions.driver import OwnLoop
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
@@ -89,7 +90,7 @@ class ModelTiming:
             with closing(self._first_look):
                 looks, plan = self._look_and_plan(judged)
                 to_check = [each for each in plan.workloads if self._has_a_yardstick(judged, each)]
-                forgotten = self._failed_recall(to_check)
+                forgotten = None if record.checked_by == "text" else self._failed_recall(to_check)
         except (RunError, OSError) as error:
             return structs.replace(record, trouble=trouble_of(error, "run"))
         if record.timed:
@@ -124,7 +125,7 @@ class ModelTiming:
             crashes_in={side: timing_terms.crashes_in(judged, side) for side in SIDES},
             has_a_batch="batch" in work.wanted_kinds,
             has_long_prompts=work.has_long_prompts,
-            context=self._model.timed_context(self._engines.are_shipped),
+            context=self._model.timed_context(self._engines),
             depth=lambda load: work.seconds_for_depth(self._session_seconds(load)),
         )
         looks = self._first_look.take(trials)
@@ -184,10 +185,19 @@ class ModelTiming:
         pairs = self._model.pairs_that_fit(tokens=tokens)
         return SessionSettings(
             schedule="interleaved" if pairs else "exclusive",
-            stint_seconds=GPU_STINT_SECONDS if bench.on_gpu else STINT_SECONDS,
+            stint_seconds=self._stint_seconds(),
             settle_seconds=GPU_SETTLE_SECONDS if bench.on_gpu else 0,
             spare_cores=spare_cores(bench.launcher.cores)[: max(pairs * 3 // 4 - 1, 0)],
         )
+
+    def _stint_seconds(self) -> float:
+        """A freeze does not stop a server at a URL, nor one on a GPU that MLX does not see."""
+        bench = self._bench
+        may_use_a_gpu = bench.launcher.settings.device != "cpu" and bool(gpu_devices())
+        is_unwatched = self._engines.has_a_server and may_use_a_gpu and not bench.on_gpu
+        if self._engines.has_a_url or is_unwatched:
+            return math.inf
+        return GPU_STINT_SECONDS if bench.on_gpu else STINT_SECONDS
 
     def _series_plan(
         self, workloads: Sequence[ScenarioWork], looks: Mapping[Side, Look]
@@ -208,7 +218,7 @@ class ModelTiming:
         )
 
     def _has_a_yardstick(self, judged: Sequence[JudgedCase], workload: ScenarioWork) -> bool:
-        if lossy_options(self._engines.candidate.options):
+        if lossy_options(self._engines.candidate.options) and not self._engines.has_a_server:
             return False
         also_needs = [names.OWN_TYPE] if self._bench.on_gpu else []
         if self._engines.are_shipped:
@@ -242,6 +252,8 @@ class ModelTiming:
             unchecked.append(OVERALL)
         elif isinstance(self._driver, SharedNoise):
             checks = text.replay(self._driver, scenarios)
+        elif self._engines.has_a_server:
+            checks = text.read_on_base(self._bench, self._engines.baseline, scenarios)
         else:
             checks = text.read(self._model.bench.on_all_cores(), self._reference, scenarios)
         checks += [Check(name=name, outcome="skipped", reason=_NO_YARDSTICK) for name in unchecked]

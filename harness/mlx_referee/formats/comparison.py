@@ -57,6 +57,8 @@ Detail = Annotated[str, Meta(max_length=MAX_DETAIL)]
 Stage = Literal["build", "load", "run"]
 Stop = Literal["precision", "time", "count", "interrupt"]
 """What ended a model's sessions. A `count` is `--sessions`, `--quick` or `MAX_SESSIONS`."""
+CheckDepth = Literal["logits", "top tokens", "text"]
+"""What the checks could see. A server shows its best tokens' log-probabilities, or only text."""
 CostName = Literal["loading", "first request", "new lengths", "peak memory"]
 
 
@@ -164,6 +166,7 @@ class ModelRecord(Part, frozen=True, kw_only=True):
     checks: Annotated[tuple[Check, ...], Meta(max_length=MAX_SCENARIOS + 3)] = ()
     findings: Annotated[tuple[CheckFinding, ...], Meta(max_length=MAX_FINDINGS)] = ()
     layer_search: LayerSearch | None = None
+    checked_by: CheckDepth = "logits"
     timed: bool = True
     """Whether it was meant to be timed."""
     graded: bool = False

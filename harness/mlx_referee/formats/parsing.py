@@ -15,6 +15,7 @@ from mlx_referee.formats.versions import TOO_NEW, is_newer
 
 MAX_NESTING = 16
 _CASELESS = (
+    "api",
     "base_revision",
     "device",
     "revision",

@@ -16,6 +16,7 @@ from mlx_referee.formats import (
     comparison,
     conversations,
     corpus,
+    engine_file,
     golden,
     private,
     public,
@@ -35,6 +36,7 @@ FOREIGN = (golden.MlxfastGolden,)
 DOCUMENTS: tuple[type[Document], ...] = (
     challenge.Challenge,
     submission.Submission,
+    engine_file.EngineFile,
     *FOREIGN,
     golden.Golden,
     questions.QuestionList,

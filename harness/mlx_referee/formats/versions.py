@@ -295,6 +295,7 @@ HISTORY: dict[str, list[Version]] = {
             Added("models.*.drafts", ()),
             Added("divergence"),
             Added("models.*.layer_search"),
+            Added("models.*.checked_by", "logits"),
         ),
     ],
     "golden": [(Added("sketch_seed"), Added("cases.*.steps.*.sketch", ()))],

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.isolation.interpreter import module_command
@@ -11,7 +12,10 @@ from mlx_referee.isolation.supervisor import SupervisorSpec
 
 
 def run_supervised(
-    argv: Sequence[str], env: Mapping[str, str], seconds: float | None = None
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    seconds: float | None = None,
+    cwd: Path | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Run `argv` with `env` added to the referee's environment.
 
@@ -35,6 +39,7 @@ def run_supervised(
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env={**os.environ, **env},
+            cwd=cwd,
             text=True,
             errors="replace",
             pass_fds=(supervisor_lifeline,),

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,13 +12,13 @@ from typing import Literal, get_args
 import msgspec
 
 from mlx_referee import protocol
-from mlx_referee.errors import Code, RunError
+from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.settings import Limits, WorkerSettings
 from mlx_referee.formats.types import Device
 from mlx_referee.isolation import interpreter
 from mlx_referee.isolation.caps import Caps, reserved_cores, usable_cores
 from mlx_referee.isolation.client import Worker
-from mlx_referee.isolation.sandbox import Mounts, Sandbox
+from mlx_referee.isolation.sandbox import Mounts, Sandbox, Unconfined
 from mlx_referee.storage.cache import temporary_folder
 
 _log = logging.getLogger(__name__)
@@ -61,6 +62,9 @@ class Launcher:
             count = 0 if device == "cpu" else GPU_CORES
         return replace(self, cores=reserved_cores(count))
 
+    def with_packages(self, first: Sequence[Path]) -> "Launcher":
+        return replace(self, packages=(*first, *self.packages))
+
     def with_threads(self, threads: int) -> "Launcher":
         return replace(self, settings=msgspec.structs.replace(self.settings, threads=threads))
 
@@ -100,6 +104,26 @@ class Launcher:
         """Start a worker that can run the server in `code`, and carry HTTP to it over the pipe."""
         return self._start("relay", limits, read_only=(), code=code, port=port)
 
+    def server(
+        self, limits: Limits, code: Path, read_only: Sequence[Path], port: int
+    ) -> AbstractContextManager[Worker]:
+        """Start a worker that can run a compared server on `port`, and do completions with it."""
+        if not self.sandbox.serves:
+            raise UsageError(
+                f"A server needs a network of its own, which {self.sandbox.name} cannot give it."
+                " Install bubblewrap, or start the server yourself and name its URL."
+            )
+        shown = [*self.sandbox.system_paths(), *self.python_paths]
+        for path in sorted(read_only):  # a folder comes before what is in it
+            if not any(path.is_relative_to(folder) for folder in shown):
+                shown.append(path)
+        needed = [path for path in shown if path in read_only]
+        return self._start("server", limits, needed, code=code, port=port, name="engine")
+
+    def client(self, limits: Limits, model: Sequence[Path]) -> AbstractContextManager[Worker]:
+        """Start a worker that does completions with a server at a URL. It runs no other code."""
+        return replace(self, sandbox=Unconfined())._start("server", limits, model)
+
     @contextmanager
     def _start(
         self,
@@ -124,7 +148,9 @@ class Launcher:
                 children=not is_submission,
                 port=port,
             )
-            caps = _caps(limits, mounts, cores=self.cores if is_submission else ())
+            caps = _caps(
+                limits, mounts, cores=self.cores if is_submission or role == "server" else ()
+            )
             argv = interpreter.module_command("mlx_referee.worker", role, first=self.packages)
             tree = self.sandbox.start(argv, mounts, self._environment(scratch), caps)
             try:
@@ -149,6 +175,13 @@ class Launcher:
             "TOKENIZERS_PARALLELISM": "false",
             "TRANSFORMERS_VERBOSITY": "error",
         }
+
+
+def free_port() -> int:
+    """Find a free port, which matters where the sandbox has no network stack of its own."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        _, port = probe.getsockname()
+        return int(port)
 
 
 def _caps(limits: Limits, mounts: Mounts, cores: tuple[int, ...]) -> Caps:

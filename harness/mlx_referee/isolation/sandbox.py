@@ -67,3 +67,16 @@ class Sandbox(ABC):
     @abstractmethod
     def system_paths(self) -> list[Path]:
         """List what every process in this sandbox can read."""
+
+
+class Unconfined(Sandbox):
+    """For a worker that runs only our own code, and has to reach the server that the user named."""
+
+    name = "no sandbox"
+    remedy = ""
+
+    def confine(self, argv: Sequence[str], mounts: Mounts) -> list[str]:
+        return list(argv)
+
+    def system_paths(self) -> list[Path]:
+        return []

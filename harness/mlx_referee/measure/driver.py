@@ -97,7 +97,8 @@ class SideResults(Generic[ResultT]):
 
     warm_up: Sequence[ResultT]
     timed: Sequence[ResultT]
-    load_seconds: float
+    load_seconds: float | None
+    """A server at a URL has loaded long ago."""
     out_of_turn_seconds: float
     card_bytes: int
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from msgspec import structs
 
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.types import Side
+from mlx_referee.serving import Server
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,17 @@ class Engine:
     """What the user set for a shipped engine's completions."""
     option_folders: tuple[Path, ...] = ()
     """The folders that those name."""
+    server: Server | None = None
+    server_files: tuple[Path, ...] = ()
+    """What a server that we start has to read, besides the weights."""
+
+    @property
+    def is_at_a_url(self) -> bool:
+        return bool(self.server and self.server.url)
+
+    def serving(self, server: Server, **details: Any) -> Self:
+        """Return this engine as a server. Its API is then the name of what is shipped."""
+        return replace(self, server=structs.replace(server, **details), shipped=server.api)
 
     def blame(self, error: RunError) -> RunError:
         """Turn what would fail a candidate into an incomplete run, if the other side did it."""
@@ -49,7 +63,16 @@ class Contenders:
 
     @property
     def are_shipped(self) -> bool:
+        """Whether both do completions, as every engine but a runtime.py does."""
         return bool(self.baseline.shipped and self.candidate.shipped)
+
+    @property
+    def has_a_server(self) -> bool:
+        return bool(self.baseline.server or self.candidate.server)
+
+    @property
+    def has_a_url(self) -> bool:
+        return self.baseline.is_at_a_url or self.candidate.is_at_a_url
 
 
 @contextmanager

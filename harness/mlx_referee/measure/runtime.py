@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +11,7 @@ from mlx_referee.measure.bench import LOAD_WORK, Bench
 from mlx_referee.measure.clock import WorkerClock
 from mlx_referee.measure.engine import Engine, blaming
 from mlx_referee.measure.origin import Import, require_own_modules
+from mlx_referee.measure.server_workers import start_server_worker
 from mlx_referee.models.own_code import refuse_own_code
 from mlx_referee.storage.page_cache import make_cold
 from mlx_referee.storage.weights import weight_mounts
@@ -53,7 +53,7 @@ class LoadedRuntime:
             raise
         self.load_seconds = self.clock.elapsed
         _log.debug("The %s loaded in %.1f s.", engine.side, self.load_seconds)
-        if engine.modules:
+        if engine.modules and not engine.server:
             folders = [str(folder) for folder in engine.packages]
             modules = sorted(engine.modules)
             self.imports = self.ask("imports", list[Import], folders=folders, modules=modules)
@@ -88,8 +88,9 @@ class LoadedRuntime:
             self.worker.tree.restart_peak()
 
     def peak_memory_bytes(self) -> int:
+        """That of a server at a URL is not known."""
         self.enforce_caps()
-        return self.worker.tree.usage().peak_memory_bytes
+        return 0 if self.engine.is_at_a_url else self.worker.tree.usage().peak_memory_bytes
 
     def disk_bytes_read(self) -> int | None:
         return self.worker.tree.disk_bytes_read()
@@ -112,8 +113,13 @@ def start_worker(
     outputs: Sequence[Path] = (),
 ) -> Iterator["Worker"]:
     """Start a worker with the engine's code on its path, none of which has run yet."""
+    if engine.server:
+        with start_server_worker(bench, engine) as worker:
+            bench.kernels.give(engine, _kernel_folders(bench, worker), _most_kernel_bytes(bench))
+            yield worker
+        return
     name = "baseline" if engine.side == "baseline" and not engine.is_rival else "submission"
-    launcher = replace(bench.launcher, packages=(*engine.packages, *bench.launcher.packages))
+    launcher = bench.launcher.with_packages(engine.packages)
     for folder in engine.option_folders:
         read_only = [*read_only, *weight_mounts(folder)]
     starting = launcher.submission(bench.limits, engine.code, read_only, outputs, name, bench.role)

@@ -163,7 +163,7 @@ class SessionRunner(Generic[TaskT, ResultT]):
                 runtime.engine.side: SideResults(
                     warm_up=[*self._openings.pop(runtime), *warm_ups[runtime.engine.side]],
                     timed=timed[runtime],
-                    load_seconds=runtime.load_seconds,
+                    load_seconds=None if runtime.engine.is_at_a_url else runtime.load_seconds,
                     out_of_turn_seconds=runtime.clock.out_of_turn_seconds,
                     card_bytes=runtime.count_card_memory(),
                 )

@@ -9,6 +9,7 @@ An entry of the cache holds:
 
 import platform
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -86,6 +87,21 @@ def build_project(project: Path, target: Path) -> None:
         raise RunError(code, shown[-_SHOWN_CHARACTERS:])
 
 
+def run_build(command: Sequence[str], folder: Path) -> None:
+    """Run one command of a build in a folder of source."""
+    name, *arguments = command
+    program = shutil.which(folder / name if "/" in name else name)
+    if program is None:
+        raise UsageError(f"The build needs {name}, which is not here. Install it.")
+    try:
+        done = _run([program, *arguments], name, BUILD_SECONDS, cwd=folder)
+    except subprocess.TimeoutExpired:
+        raise RunError(Code.TIMEOUT, f"It took over {BUILD_SECONDS // 3600} hours.") from None
+    if done.returncode != 0:
+        shown = "\n".join(_lines_to_show(done.stdout))[-_SHOWN_CHARACTERS:]
+        raise RunError(Code.CRASHED, f"{shown}\n{name} exited with {done.returncode}.")
+
+
 def run_pip(*arguments: str) -> None:
     """Install wheels only: building from source would run a package's code outside the sandbox."""
     with temporary_folder() as folder:
@@ -97,23 +113,28 @@ def run_pip(*arguments: str) -> None:
 
 
 def _pip(*arguments: str, seconds: float | None = None) -> subprocess.CompletedProcess[str]:
-    """Run pip. Raise RunError if it is the machine that made it fail."""
-    command = [*_PIP, "--disable-pip-version-check", *arguments]
-    with temporary_folder() as scratch:  # a pip that is killed cannot clear up
-        done = run_supervised(command, {"TMPDIR": str(scratch)}, seconds)
+    return _run([*_PIP, "--disable-pip-version-check", *arguments], "pip", seconds)
+
+
+def _run(
+    command: Sequence[str], name: str, seconds: float | None, cwd: Path | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Raise RunError if it is the machine that made it fail."""
+    with temporary_folder() as scratch:  # a program that is killed cannot clear up
+        done = run_supervised(command, {"TMPDIR": str(scratch)}, seconds, cwd)
     if done.returncode == 0:
         return done
     if tells_of_a_full_disk(done.stdout):
         raise RunError(
             Code.ENVIRONMENT_BROKEN,
-            "The disk filled up while pip ran. Free some space, or set MLX_REFEREE_CACHE to a"
+            f"The disk filled up while {name} ran. Free some space, or set MLX_REFEREE_CACHE to a"
             " larger disk.",
         )
     was_killed = done.returncode < 0 or done.returncode in _KILLED_STATUSES
     if was_killed or re.search(_OUT_OF_MEMORY, done.stdout):
         raise RunError(
             Code.ENVIRONMENT_BROKEN,
-            "pip or its compiler was killed, or ran out of memory. Free some, and run again.",
+            f"{name} or its compiler was killed, or ran out of memory. Free some, and run again.",
         )
     return done
 

@@ -44,6 +44,10 @@ def handler_for(role: str) -> object:
             from mlx_referee.worker.relay import DrafterRelay
 
             return DrafterRelay()
+        case "server":
+            from mlx_referee.worker.servers.host import ServerHost
+
+            return ServerHost()
         case "submission":
             from mlx_referee.worker.submission import SubmissionHost
 
@@ -102,7 +106,7 @@ def serve(requests: BinaryIO, replies: int, handler: object) -> None:
 def _describe(error: Exception) -> dict[str, Any]:
     """Make a reply's error. A traceback leaves out the worker's own frames, if it has others."""
     kind = getattr(error, "kind", None)
-    if kind in protocol.ERRORS_IN_WORDS:
+    if kind in (*protocol.ERRORS_IN_WORDS, protocol.ERROR_IN_SERVER):
         return {"kind": kind, "error": str(error)}
     report = traceback.TracebackException.from_exception(error)
     own_code = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen")

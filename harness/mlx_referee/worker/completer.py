@@ -5,14 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mlx_referee.completions import (
-    FAR,
-    CompletionRequest,
-    Ending,
-    EngineSetup,
-    EngineTraits,
-    Piece,
-)
+from mlx_referee.completions import FAR, CompletionRequest, Ending, EngineSetup, EngineTraits, Piece
 from mlx_referee.sampling import Floats, as_floats, best_tokens
 
 READ_CHUNK_TOKENS = 512

@@ -224,7 +224,7 @@ class CheckedSide:
             subject.name, weights, float32=subject.float32, options=options
         )
         self._loaded.add(subject)
-        if not self.imports:
+        if not (self.imports or engine.server):  # a server imports in another process
             folders = [str(folder) for folder in engine.packages]
             modules = sorted(engine.modules)
             self.imports = client.ask("imports", list[Import], folders=folders, modules=modules)

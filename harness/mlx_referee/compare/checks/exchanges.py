@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import Literal, Self
 
 import numpy as np
@@ -35,6 +36,19 @@ Round = tuple[Ask, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
+class NaturalText:
+    """For a side that takes only text, in which it would not find random tokens again."""
+
+    prefix: tuple[int, ...]
+    """What the tokenizer puts before any text."""
+    tokens: tuple[int, ...]
+
+    def passage(self, seed: list[int], count: int) -> tuple[int, ...]:
+        start = int(np.random.default_rng(seed).integers(len(self.tokens)))
+        return tuple(islice(cycle(self.tokens), start, start + count))
+
+
+@dataclass(frozen=True, kw_only=True)
 class Exchange:
     """A round starts when the one before has ended."""
 
@@ -45,6 +59,9 @@ class Exchange:
     variant: int = 0
     scripted: bool = False
     """Whether the replies are seeded too, so that both sides write the same. Else it is greedy."""
+    text: NaturalText | None = None
+    """Where its tokens come from, if they are not random."""
+    logprobs: bool = True
 
     @property
     def asks(self) -> list[Ask]:
@@ -104,7 +121,7 @@ class Exchange:
         return replace(self, rounds=tuple(rounds))
 
     def _request(self, ask: Ask, replies: Mapping[str, Reply]) -> CompletionRequest:
-        earlier: tuple[int, ...] = ()
+        earlier = self.text.prefix if self.text else ()
         if ask.follows:
             whole = replies[ask.follows].request.tokens + replies[ask.follows].tokens
             earlier = whole[: len(whole) - ask.drops]
@@ -112,7 +129,7 @@ class Exchange:
             tokens=earlier + self._drawn(ask.name, ask.tokens),
             max_tokens=ask.writes,
             script=self._drawn(f"after {ask.name}", ask.writes) if self.scripted else (),
-            logprobs=True,
+            logprobs=self.logprobs,
             joins_after=ask.joins_after,
             leaves_after=ask.leaves_after,
             withdrawn_at=ask.withdrawn_at,
@@ -120,10 +137,15 @@ class Exchange:
         )
 
     def _drawn(self, name: str, count: int) -> tuple[int, ...]:
-        return random_tokens([self.seed, self.variant, *name.encode()], count, self.vocabulary)
+        seed = [self.seed, self.variant, *name.encode()]
+        if self.text:
+            return self.text.passage(seed, count)
+        return random_tokens(seed, count, self.vocabulary)
 
     def _describe(self, ask: Ask) -> str:
         prompt = describe_tokens(self._drawn(ask.name, ask.tokens))
+        if self.text:
+            prompt = f"{ask.tokens:,} tokens of text"
         if ask.follows:
             cut = f" less the last {ask.drops}" if ask.drops else ""
             more = f", and {prompt}" if ask.tokens else ""

@@ -38,7 +38,7 @@ from mlx_referee.compare.side_options import exact_options, lossy_options, telli
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.completions import ADAPTER, EngineTraits, speculates
 from mlx_referee.errors import Code, RunError, UsageError
-from mlx_referee.formats.comparison import CheckFinding, CheckVerdict
+from mlx_referee.formats.comparison import CheckDepth, CheckFinding, CheckVerdict
 from mlx_referee.formats.divergence import LayerSearch
 from mlx_referee.formats.types import Side
 from mlx_referee.isolation.caps import usable_cores
@@ -60,6 +60,7 @@ class CheckedModel:
     """Whether only HEAD can load it."""
     option_trials: OptionTrials
     layer_search: LayerSearch | None = None
+    checked_by: CheckDepth = "logits"
 
 
 class ModelChecks:
@@ -329,10 +330,23 @@ def open_checks(
     model: ModelBench, engines: Contenders, reference: Engine | None, work: Work
 ) -> Iterator[ModelChecks]:
     """Load both sides. Raises RunError for one that cannot load the model."""
+    with open_sides(model, engines, reference, work, model.lanes) as sides, ExitStack() as stack:
+        stand_ins = Path(mkdtemp(dir=model.workshop))
+        stack.callback(shutil.rmtree, stand_ins, ignore_errors=True)
+        checks = ModelChecks(model, sides, engines, work, stand_ins)
+        checks.load()
+        yield checks
+
+
+@contextmanager
+def open_sides(
+    model: ModelBench, engines: Contenders, reference: Engine | None, work: Work, lanes: int
+) -> Iterator[CheckedSides]:
+    """No worker starts until its side is asked something."""
     together = model.pairs_that_fit(in_float32=True) > 0
     bench = model.bench.on_all_cores()
     if together:
-        bench = bench.for_two_at_once(usable_cores() // model.lanes)
+        bench = bench.for_two_at_once(usable_cores() // lanes)
     with ExitStack() as stack:
 
         def open_side(engine: Engine) -> CheckedSide:
@@ -341,21 +355,16 @@ def open_checks(
             )
             return stack.enter_context(closing(side))
 
-        stand_ins = Path(mkdtemp(dir=model.workshop))
-        stack.callback(shutil.rmtree, stand_ins, ignore_errors=True)
         base = open_side(engines.baseline)
-        sides = CheckedSides(
+        yield CheckedSides(
             base=base,
             head=base if work.is_self_check else open_side(engines.candidate),
             reference=open_side(reference) if reference else None,
             share_an_engine=work.share_an_engine,
             share_weights=model.conversion is None and _share_an_adapter(engines),
             fit_together=together,
-            lanes=model.lanes,
+            lanes=lanes,
         )
-        checks = ModelChecks(model, sides, engines, work, stand_ins)
-        checks.load()
-        yield checks
 
 
 def _share_an_adapter(engines: Contenders) -> bool:

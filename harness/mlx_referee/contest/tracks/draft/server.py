@@ -1,6 +1,5 @@
 """A drafter's server in its sandbox, with several requests open at once on the referee's clock."""
 
-import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import msgspec
 from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import Challenge, Draft
+from mlx_referee.isolation.launcher import free_port
 from mlx_referee.measure.engine import Engine, blaming
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class Drafter:
 @contextmanager
 def serve(context: RunContext, engine: Engine) -> Iterator[Drafter]:
     challenge = context.challenge
-    port = _free_port()
+    port = free_port()
     context.progress.stage("Starting the drafter's server")
     with context.launcher.relay(challenge.limits, engine.code, port) as worker:
         began = monotonic()
@@ -146,10 +146,3 @@ def _await_health(worker: "Worker", seconds: float) -> None:
     exit_code = worker.receive(_EXIT_CODE_OR_NONE, deadline + 1)
     if exit_code is not None:
         raise worker.failure(Code.UNHEALTHY, f"serve.sh ended with exit code {exit_code}.")
-
-
-def _free_port() -> int:
-    """Find a free port, which matters where the sandbox has no network stack of its own."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        _, port = probe.getsockname()
-        return int(port)

@@ -1,0 +1,263 @@
+"""Turns completions into a server's requests, and its replies into pieces and endings."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from queue import SimpleQueue
+from threading import Thread
+
+from msgspec import structs
+
+from mlx_referee.completions import CompletionRequest, DeclinedError, Ending, EngineSetup, Piece
+from mlx_referee.worker.servers.api import Api, Choice, Chunk, Query
+from mlx_referee.worker.servers.connection import ServerError
+
+Event = Piece | Ending
+
+_TOKENS_A_STALL = 256
+"""For so many tokens of work that may come first, a server may stay silent as long again."""
+_SPARE_CHUNKS = 64
+_SPARE_TOKENS = 4
+_CACHE_ENTRIES = 10
+"""So many other prompts push everything out of mlx_lm.server's cache, and out of Ollama's slots."""
+_BEST_TOKEN_BIAS = 100.0
+
+
+@dataclass
+class _ReplySoFar:
+    """One reply, which may take several HTTP requests."""
+
+    index: int
+    request: CompletionRequest
+    tokens: list[int] = field(default_factory=list)
+    """Those of the pieces that have been sent."""
+    unsent_text: str = ""
+    counted: int = 0
+    """How many tokens the server says that it wrote. Chunks do not tell that."""
+
+
+class ServerCompleter:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._setup = EngineSetup()
+        self._step_seconds = 0.0
+        self._flushes = 0
+        self.seed = 0
+
+    def set_up(self, setup: EngineSetup) -> None:
+        """A timed request needs no empty cache, since no two of those begin alike."""
+        api = self._api
+        self._setup = EngineSetup(batched=True, prefix_cache="memory")
+        if not (setup.is_timed or api.CAN_SKIP_THE_CACHE or api.server.url):
+            numbers = range(self._flushes, self._flushes + _CACHE_ENTRIES)
+            self._flushes = numbers.stop
+            prompts = [f"{chr(ord('A') + number % 26)}{number}:" for number in numbers]
+            others = [
+                CompletionRequest(text=text, max_tokens=2, stops_at_end=True) for text in prompts
+            ]
+            list(self.complete(others))
+        self._setup = setup
+
+    def complete(self, requests: Sequence[CompletionRequest]) -> Iterator[list[Event]]:
+        """Yield whatever has come, as soon as it has."""
+        if self._setup.batched and len(requests) > 1:
+            yield from self._together(requests)
+            return
+        began = time.monotonic()
+        for index, request in enumerate(requests):
+            time.sleep(max(began + request.due_seconds - time.monotonic(), 0))
+            yield from self._events(_ReplySoFar(index, request), _work_of([request]))
+
+    def _together(self, requests: Sequence[CompletionRequest]) -> Iterator[list[Event]]:
+        """Give each request a thread, from the moment at which it is due."""
+        arrived = SimpleQueue[list[Event] | Exception]()
+        work = _work_of(requests)
+        began = time.monotonic()
+        failures: list[Exception] = []
+
+        def converse(reply: _ReplySoFar) -> None:
+            try:
+                for events in self._events(reply, work):
+                    arrived.put(events)
+            except Exception as error:  # noqa: BLE001 - it is raised again below
+                failures.append(error)
+                arrived.put(error)
+
+        def send_when_due() -> None:
+            for index in sorted(range(len(requests)), key=lambda each: self._due(requests[each])):
+                time.sleep(max(began + self._due(requests[index]) - time.monotonic(), 0))
+                if not failures:
+                    reply = _ReplySoFar(index, requests[index])
+                    Thread(target=converse, args=(reply,), daemon=True).start()
+
+        Thread(target=send_when_due, daemon=True).start()
+        open_requests = len(requests)
+        while open_requests:
+            events = arrived.get()
+            if isinstance(events, Exception):
+                raise events
+            open_requests -= isinstance(events[-1], Ending)
+            yield events
+
+    def _due(self, request: CompletionRequest) -> float:
+        """A server's steps cannot be seen, so a request joins after about as long as they take."""
+        return request.due_seconds + request.joins_after * self._step_seconds
+
+    def _events(self, reply: _ReplySoFar, work: int) -> Iterator[list[Event]]:
+        setup = self._setup
+        request = reply.request
+        query = Query(
+            request=request,
+            seconds=self._api.server.stall_seconds * (1 + work / _TOKENS_A_STALL),
+            is_streamed=setup.entry == "stream" and not request.logprobs,
+            uses_cache=setup.prefix_cache != "none",
+            seed=self.seed + reply.index,
+            is_timed=setup.is_timed,
+        )
+        return self._read_script(reply, query) if request.script else self._write(reply, query)
+
+    def _write(self, reply: _ReplySoFar, query: Query) -> Iterator[list[Event]]:
+        """If a server cannot be kept from its end token, it is asked to go on after that."""
+        request = reply.request
+        began = time.monotonic()
+        first = last = yield from self._one_request(reply, query)
+        if not (self._setup.batched or request.stops_at_end):
+            self._step_seconds = (time.monotonic() - began) / request.max_tokens
+        while reply.counted < request.max_tokens and not request.stops_at_end:
+            is_held = query.holds_length and self._api.ALWAYS_HOLDS_LENGTH
+            if last.reason == "length" or is_held or not request.tokens:
+                raise ServerError(
+                    f"stopped early: it wrote {reply.counted} of the {request.max_tokens} tokens"
+                    " that it was asked for. See that its context holds the prompt and the reply."
+                )
+            rest = structs.replace(
+                request,
+                tokens=(*request.tokens, *reply.tokens),
+                max_tokens=request.max_tokens - reply.counted,
+            )
+            last = yield from self._one_request(
+                reply, replace(query, request=rest, uses_cache=True)
+            )
+        ending = Ending(
+            request=reply.index,
+            reason=last.reason if request.stops_at_end else "length",
+            text=reply.unsent_text,
+            prompt_tokens=first.prompt_tokens,
+            output_tokens=reply.counted,
+            cached_tokens=first.cached_tokens,
+        )
+        yield [ending]
+
+    def _one_request(self, reply: _ReplySoFar, query: Query) -> Generator[list[Event], None, Chunk]:
+        """Return its reason and its counts. The last piece waits for those."""
+        most = query.request.max_tokens
+        room = reply.counted + most
+        outcome = Chunk()
+        heard = 0
+        held_back: list[Choice] = []
+        for chunks, chunk in enumerate(self._api.send(query), start=1):
+            if chunks > 2 * most + _SPARE_CHUNKS:
+                raise ServerError(f"sent endless data: {chunks} chunks for {most} tokens.")
+            outcome = _with_outcome(outcome, chunk)
+            choices = self._choices(chunk)
+            heard += max(len(choices), 1)
+            reply.unsent_text += chunk.text
+            held_back += choices
+            sendable = max(room - 1 - len(reply.tokens), 0)
+            if chunk.reason is None and (ready := held_back[:sendable]):
+                del held_back[:sendable]
+                yield self._pieces(reply, ready)
+        reply.counted += _checked_count(outcome, most, heard)
+        missing = reply.counted - len(reply.tokens)
+        if missing > 0:
+            yield self._pieces(reply, self._filled(held_back, missing, outcome, query))
+        return outcome
+
+    def _choices(self, chunk: Chunk) -> Sequence[Choice]:
+        """A stream may name only the last of the tokens that make up one character."""
+        is_named = len(chunk.choices) > 1 or any(choice.best for choice in chunk.choices)
+        if is_named or (chunk.choices and chunk.text.isascii()):
+            return chunk.choices
+        return list(map(Choice, self._api.vocabulary.tokens_of(chunk.text)))
+
+    def _filled(
+        self, choices: Sequence[Choice], count: int, outcome: Chunk, query: Query
+    ) -> list[Choice]:
+        """Put a stand-in for each token that the server counted and did not name."""
+        vocabulary = self._api.vocabulary
+        filled = [*choices, *[Choice(vocabulary.tokens_of(" ")[0])] * count][:count]
+        is_at_an_end_token = outcome.reason == "stop" and not query.request.stop_strings
+        if is_at_an_end_token and len(choices) < count and vocabulary.end_tokens:
+            filled[-1] = Choice(vocabulary.end_tokens[0])
+        return filled
+
+    def _pieces(self, reply: _ReplySoFar, choices: Sequence[Choice]) -> list[Event]:
+        pieces: list[Event] = []
+        for choice in choices:
+            pieces.append(_piece(reply.index, choice, reply.unsent_text))
+            reply.unsent_text = ""
+            reply.tokens.append(choice.token)
+        return pieces
+
+    def _read_script(self, reply: _ReplySoFar, query: Query) -> Iterator[list[Event]]:
+        """No server can be made to write a given text. So each position is a request of its own."""
+        request = reply.request
+        if not request.logprobs:
+            raise DeclinedError("a server cannot be given what to write")
+        for position, token in enumerate(request.script[: request.max_tokens]):
+            prompt = (*request.tokens, *request.script[:position])
+            yield [_piece(reply.index, self._choice_after(prompt, token, query), "")]
+            query = replace(query, uses_cache=True)
+        yield [Ending(request=reply.index, reason="length")]
+
+    def _choice_after(self, prompt: tuple[int, ...], token: int, query: Query) -> Choice:
+        api = self._api
+        if not (api.takes_tokens or api.vocabulary.survives_as_text(prompt)):
+            return Choice(token)
+        request = structs.replace(query.request, tokens=prompt, script=(), max_tokens=1)
+        if api.REPORTS_BEFORE_BIAS:  # so it can tell this token's, however unlikely that is
+            sampling = structs.replace(request.sampling, logit_bias=((token, _BEST_TOKEN_BIAS),))
+            request = structs.replace(request, sampling=sampling)
+        (chunk,) = api.send(replace(query, request=request))
+        if not chunk.choices:
+            return Choice(token)
+        written = chunk.choices[0]
+        logprob = written.logprob if written.token == token else written.best.get(token)
+        return Choice(token, logprob, written.best)
+
+
+def _work_of(requests: Sequence[CompletionRequest]) -> int:
+    return sum(len(each.tokens) + len(each.text) // 4 + each.max_tokens for each in requests)
+
+
+def _with_outcome(earlier: Chunk, chunk: Chunk) -> Chunk:
+    """The reason and the counts may come in different chunks."""
+    if chunk.output_tokens is not None:
+        return replace(chunk, reason=chunk.reason or earlier.reason)
+    return replace(earlier, reason=chunk.reason) if chunk.reason else earlier
+
+
+def _checked_count(outcome: Chunk, most: int, heard: int) -> int:
+    """`heard` is about how many tokens came. Some have no text, and some share a chunk."""
+    count = outcome.output_tokens
+    if outcome.reason is None:
+        raise ServerError("cut its reply short: it ended with no reason.")
+    if count is None:
+        raise ServerError("gave no count of its tokens, without which no reply can be timed.")
+    if count > most:
+        raise ServerError(f"wrote {count} tokens, and was asked for {most} at most.")
+    if heard < count // 2 - _SPARE_TOKENS:
+        raise ServerError(f"counts {count} tokens in a reply, but sent about {heard}.")
+    return max(count, 1)  # not every server counts an end token
+
+
+def _piece(index: int, choice: Choice, text: str) -> Piece:
+    ids = sorted(choice.best, key=choice.best.__getitem__, reverse=True)
+    return Piece(
+        request=index,
+        token=choice.token,
+        text=text,
+        logprob=choice.logprob,
+        top_ids=tuple(ids),
+        top_logprobs=tuple(choice.best[token] for token in ids),
+    )

@@ -1,0 +1,83 @@
+"""llama-server's own API, which takes and gives token ids. Chats go through its OpenAI API."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mlx_referee.completions import FinishReason
+from mlx_referee.serving import SERVED_NAME
+from mlx_referee.worker.servers.api import Candidate, Choice, Chunk, Query
+from mlx_referee.worker.servers.openai import EXTENSIONS, LogprobsForm, OpenAiApi
+
+_MOST_BEST_TOKENS = 256
+
+
+class _Timings(msgspec.Struct):
+    prompt_n: int | None = None
+
+
+class _LlamaReply(msgspec.Struct):
+    stop: bool
+    content: str = ""
+    tokens: list[int] = []
+    completion_probabilities: list[Candidate] = []
+    stop_type: str = ""
+    tokens_evaluated: int | None = None
+    tokens_predicted: int | None = None
+    timings: _Timings | None = None
+
+
+@dataclass(kw_only=True)
+class LlamaApi(OpenAiApi):
+    CAN_SKIP_THE_CACHE = True
+    ALWAYS_HOLDS_LENGTH = True
+    REPORTS_BEFORE_BIAS = True
+
+    def prepare(self, weights: Path, places: Mapping[str, str]) -> None:
+        self.model = str(self.options.get(SERVED_NAME, ""))
+        self.takes_tokens = True
+        self.settings.add("logit_bias")
+        self.extensions = {name: values[0] for name, values in EXTENSIONS.items()}
+        self._logprobs_form = LogprobsForm(_MOST_BEST_TOKENS, is_a_switch=False)
+
+    def send(self, query: Query) -> Iterator[Chunk]:
+        request = query.request
+        if request.messages:
+            return super().send(query)
+        self.require_settings(request.sampling)
+        body: dict[str, Any] = self._body(query) | {
+            "n_predict": request.max_tokens,
+            "n_probs": request.top_tokens if request.logprobs else 0,
+            "logit_bias": request.sampling.logit_bias,
+            "return_tokens": True,
+            "seed": query.seed,
+        }
+        return map(self._own_chunk, self.replies("/completion", body, query, _LlamaReply))
+
+    def _own_chunk(self, reply: _LlamaReply) -> Chunk:
+        if not reply.stop:
+            return Chunk(text=reply.content, choices=list(map(Choice, reply.tokens)))
+        reason: FinishReason = "length" if reply.stop_type == "limit" else "stop"
+        cached = 0
+        if reply.tokens_evaluated and reply.timings and reply.timings.prompt_n:
+            cached = max(reply.tokens_evaluated - reply.timings.prompt_n, 0)
+        return Chunk(
+            text=reply.content,
+            choices=self._with_probabilities(reply),
+            reason=reason,
+            prompt_tokens=reply.tokens_evaluated,
+            output_tokens=reply.tokens_predicted,
+            cached_tokens=cached,
+        )
+
+    def _with_probabilities(self, reply: _LlamaReply) -> list[Choice]:
+        """A token that ends within a character has none, and nor has a draft that was accepted."""
+        reported = self.choices_of(reply.completion_probabilities)
+        choices = []
+        for token in reply.tokens:
+            choice = reported.pop(0) if reported and reported[0].token == token else Choice(token)
+            choices.append(choice if choice.best else Choice(token))
+        return choices

@@ -1,0 +1,139 @@
+"""Ollama's own API, the only one in which it takes raw text and gives log-probabilities."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from mlx_referee.completions import DeclinedError
+from mlx_referee.serving import (
+    OLLAMA_REQUEST_OPTIONS,
+    OLLAMA_TEMPLATE,
+    OLLAMA_VARIABLES,
+    SERVED_NAME,
+)
+from mlx_referee.worker.servers.api import Api, Candidate, Chunk, Query, as_word, converted
+from mlx_referee.worker.servers.connection import ServerError
+from mlx_referee.worker.servers.openai import finish_reason
+
+_OUR_MODEL = "compared"
+_MOST_BEST_TOKENS = 20
+
+
+class _OllamaMessage(msgspec.Struct):
+    content: str = ""
+
+
+class _OllamaReply(msgspec.Struct):
+    done: bool
+    response: str = ""
+    message: _OllamaMessage | None = None
+    logprobs: list[Candidate] | None = None
+    done_reason: str = ""
+    prompt_eval_count: int | None = None
+    eval_count: int = 0
+
+
+class _OllamaModel(msgspec.Struct):
+    name: str
+
+
+class _OllamaModels(msgspec.Struct):
+    models: list[_OllamaModel]
+
+
+@dataclass(kw_only=True)
+class OllamaApi(Api):
+    model: str = _OUR_MODEL
+    runner_options: dict[str, Any] = field(default_factory=dict)
+
+    def flags(self) -> list[str]:
+        return []
+
+    def variables(self) -> dict[str, str]:
+        given = self.options.keys() & OLLAMA_VARIABLES
+        return {f"OLLAMA_{name.upper()}": as_word(self.options[name]) for name in given}
+
+    def prepare(self, weights: Path, places: Mapping[str, str]) -> None:
+        self.runner_options = {"num_ctx": int(places["context"])}  # it would cut a longer prompt
+        if self.server.url:
+            self.model = self._served_name()
+        else:
+            self.runner_options["num_thread"] = int(places["threads"])
+            self._import(weights, places)
+        given = self.options.keys() & OLLAMA_REQUEST_OPTIONS
+        self.runner_options |= {name: self.options[name] for name in given}
+        loading = {"model": self.model, "stream": False, "options": self.runner_options}
+        self.connection.ask("/api/generate", loading, self.server.start_seconds)
+
+    def send(self, query: Query) -> Iterator[Chunk]:
+        request = query.request
+        sampling = request.sampling
+        self.require_settings(sampling)
+        body: dict[str, Any] = {
+            "model": self.model,
+            "stream": query.is_streamed,
+            "options": {
+                **self.runner_options,
+                "num_predict": request.max_tokens,
+                "temperature": sampling.temperature,
+                "top_k": sampling.top_k,
+                "top_p": sampling.top_p,
+                "min_p": sampling.min_p,
+                "repeat_penalty": sampling.repetition_penalty,
+                "presence_penalty": sampling.presence_penalty,
+                "frequency_penalty": sampling.frequency_penalty,
+                "stop": request.stop_strings,
+                "seed": query.seed,
+            },
+        }
+        if request.logprobs:
+            body |= {"logprobs": True, "top_logprobs": min(request.top_tokens, _MOST_BEST_TOKENS)}
+        if request.messages:
+            path = "/api/chat"
+            body |= {
+                "messages": request.messages,
+                "tools": request.tools,
+                "think": request.thinking,
+            }
+        else:
+            path = "/api/generate"
+            body |= {"prompt": self.prompt_of(request), "raw": True}
+        for reply in self.replies(path, body, query, _OllamaReply):
+            if request.logprobs and reply.response and not reply.logprobs:
+                raise DeclinedError("it gives no log-probabilities")
+            yield self._chunk(reply)
+
+    def _chunk(self, reply: _OllamaReply) -> Chunk:
+        return Chunk(
+            text=reply.message.content if reply.message else reply.response,
+            choices=self.choices_of(reply.logprobs),
+            reason=finish_reason(reply.done_reason),
+            prompt_tokens=reply.prompt_eval_count,
+            output_tokens=reply.eval_count if reply.done else None,
+        )
+
+    def _import(self, weights: Path, places: Mapping[str, str]) -> None:
+        """Give it the file as a link, which it takes for one that has been uploaded."""
+        digest = places["sha256"]
+        blob = Path(places["scratch"], ".ollama/models/blobs", f"sha256-{digest}")
+        blob.parent.mkdir(parents=True, exist_ok=True)
+        blob.unlink(missing_ok=True)
+        blob.symlink_to(weights.resolve())
+        body = {"model": self.model, "files": {weights.name: f"sha256:{digest}"}, "stream": False}
+        if template := self.options.get(OLLAMA_TEMPLATE):
+            body["template"] = template
+        self.connection.ask("/api/create", body, self.server.start_seconds)
+
+    def _served_name(self) -> str:
+        if name := self.options.get(SERVED_NAME):
+            return str(name)
+        listing = self.connection.ask("/api/tags", None, self.server.stall_seconds)
+        models = converted(listing, _OllamaModels).models
+        if len(models) != 1:
+            raise ServerError(
+                f"has {len(models)} models. Name one with --option {SERVED_NAME}=NAME."
+            )
+        return models[0].name
