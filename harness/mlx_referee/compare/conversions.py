@@ -18,6 +18,8 @@ from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import MAX_DETAIL, CheckFinding
 from mlx_referee.formats.text import neutralise
 from mlx_referee.measure.bench import Bench
+from mlx_referee.models.gguf_model import gguf_type, usual_end_tokens
+from mlx_referee.models.gguf_tokenizer import SPACE_MARK
 from mlx_referee.models.sizes import ModelSize
 from mlx_referee.storage.weights import weight_mounts
 
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 _CHECKS = (names.TEMPLATE, names.SPECIAL_TOKENS, names.STOP_TOKENS)
 _MOST_SHOWN = 5
 _REMEDY = "Copy the original's tokenizer files, chat_template.jinja and generation_config.json."
+_GGUF_REMEDY = "Convert it again, from a folder with the original's tokenizer and chat template."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +75,7 @@ def check_tokenizers(
                 raise UsageError(
                     f"{title}: its tokenizer does not load. {cause}\n{_REMEDY}"
                 ) from None
-            _refuse_another_vocabulary(base.answers, other.answers, title)
+            _refuse_another_vocabulary(base, other, title)
             return other
 
         for drafter in drafters:
@@ -88,32 +91,48 @@ def _read(bench: Bench, worker: "Worker", folder: Path) -> TextSubject:
     return TextSubject(subject=THE_MODEL, answers=answers, files=folder)
 
 
-def _refuse_another_vocabulary(base: OwnAnswers, other: OwnAnswers, title: str) -> None:
+def _refuse_another_vocabulary(base: TextSubject, other: TextSubject, title: str) -> None:
     """Special tokens are left out, since to have lost one is a finding."""
-    theirs = other.vocabulary()
-    unlike = [
-        word
-        for word, token in base.vocabulary().items()
-        if theirs.get(word) != token and word not in base.facts.added
-    ]
+    facts = base.answers.facts
+    missing = _missing(base.answers.vocabulary(), other.answers.vocabulary(), (base, other))
+    unlike = [word for word in missing if word not in facts.added]
     if unlike:
         raise UsageError(
             f"{title}: its vocabulary is another model's. {len(unlike):,} of the"
-            f" {base.facts.size:,} tokens of --model are missing there, or have other ids. Name a"
+            f" {facts.size:,} tokens of --model are missing there, or have other ids. Name a"
             " checkpoint with the same tokenizer."
         )
+
+
+def _missing(
+    wanted: Mapping[str, int], present: Mapping[str, int], subjects: Sequence[TextSubject]
+) -> list[str]:
+    """A GGUF has spaces for some of SentencePiece's marks, and fillers for logits with no token."""
+    if not any(map(_is_gguf, subjects)):
+        return [word for word, token in wanted.items() if present.get(word) != token]
+    spaced = {token: word.replace(SPACE_MARK, " ") for word, token in present.items()}
+    return [
+        word
+        for word, token in wanted.items()
+        if spaced.get(token) != word.replace(SPACE_MARK, " ") and word != f"[PAD{token}]"
+    ]
 
 
 def _findings(base: TextSubject, head: TextSubject) -> list[CheckFinding]:
     faults = {
         names.TEMPLATE: _template_faults(base.answers, head.answers),
-        names.SPECIAL_TOKENS: _special_token_faults(base.answers, head.answers),
+        names.SPECIAL_TOKENS: _special_token_faults(base, head),
         names.STOP_TOKENS: _stop_token_faults(base, head),
     }
-    return [_finding(check, next(found, None)) for check, found in faults.items()]
+    remedy = _GGUF_REMEDY if _is_gguf(head) else _REMEDY
+    return [_finding(check, next(found, None), remedy) for check, found in faults.items()]
 
 
-def _finding(check: str, fault: _TokenizerFault | None) -> CheckFinding:
+def _is_gguf(subject: TextSubject) -> bool:
+    return gguf_type(subject.files / "config.json") is not None
+
+
+def _finding(check: str, fault: _TokenizerFault | None, remedy: str) -> CheckFinding:
     ran_on = ("the checkpoints' files",)
     if fault is None:
         return CheckFinding(check=check, verdict="passed", cases=1, ran_on=ran_on)
@@ -125,7 +144,7 @@ def _finding(check: str, fault: _TokenizerFault | None) -> CheckFinding:
         request=neutralise(fault.request)[:MAX_DETAIL],
         base=neutralise(fault.base)[:MAX_DETAIL],
         head=neutralise(fault.head)[:MAX_DETAIL],
-        note=_REMEDY,
+        note=remedy,
     )
 
 
@@ -147,16 +166,37 @@ def _template_faults(base: OwnAnswers, head: OwnAnswers) -> Iterator[_TokenizerF
         )
 
 
-def _special_token_faults(base: OwnAnswers, head: OwnAnswers) -> Iterator[_TokenizerFault]:
-    theirs = head.facts.added
-    lost = [word for word, token in base.facts.added.items() if theirs.get(word) != token]
+def _special_token_faults(base: TextSubject, head: TextSubject) -> Iterator[_TokenizerFault]:
+    yield from _lost_token_faults(base, head)
+    if _is_gguf(base) or _is_gguf(head):
+        yield from _start_token_faults(base.answers, head.answers)
+    else:
+        yield from _encoding_faults(base.answers, head.answers)
+
+
+def _lost_token_faults(base: TextSubject, head: TextSubject) -> Iterator[_TokenizerFault]:
+    added = base.answers.facts.added
+    lost = _missing(added, head.answers.facts.added, (base, head))
     if lost:
         shown = quoted(lost[:_MOST_SHOWN])
         yield _TokenizerFault(
             "The special tokens",
-            f"has {len(base.facts.added):,}",
+            f"has {len(added):,}",
             f"lacks {len(lost):,} of them, or has other ids for them: {shown}",
         )
+
+
+def _start_token_faults(base: OwnAnswers, head: OwnAnswers) -> Iterator[_TokenizerFault]:
+    """A GGUF says what goes before a text. How the text itself is split is only our guess."""
+    right = base.encode("", as_prompt=True)
+    tokens = head.encode("", as_prompt=True)
+    if tokens != right:
+        yield _TokenizerFault(
+            "The tokens that are added to any text", f"has {list(right)}", f"has {list(tokens)}"
+        )
+
+
+def _encoding_faults(base: OwnAnswers, head: OwnAnswers) -> Iterator[_TokenizerFault]:
     for about, text in PROMPT_TEXTS.items():
         right = base.encode(text, as_prompt=True)
         tokens = head.encode(text, as_prompt=True)
@@ -170,7 +210,11 @@ def _stop_token_faults(base: TextSubject, head: TextSubject) -> Iterator[_Tokeni
     """Converters move end tokens between files, so only those that no file had are new."""
     right = set(base.end_tokens())
     ends = set(head.end_tokens())
-    if not right <= ends <= right.union(base.named_ends("config.json")):
+    lost = right.difference(ends, usual_end_tokens(head.files / "config.json"))
+    new = ends.difference(
+        right, base.named_ends("config.json"), usual_end_tokens(base.files / "config.json")
+    )
+    if lost or new:
         yield _TokenizerFault(
             "The tokens that end a reply", f"stops at {sorted(right)}", f"stops at {sorted(ends)}"
         )

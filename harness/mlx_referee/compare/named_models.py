@@ -1,4 +1,4 @@
-"""Reads what --model names: a checkpoint, a miniature, or the architectures that a diff touches."""
+"""Reads what --model names: a checkpoint, a GGUF, a miniature, or what a diff touches."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,9 @@ from mlx_referee.models.checkpoints import (
     get_checkpoint,
     pinned_model,
 )
-from mlx_referee.models.model_files import needs_remote_code
+from mlx_referee.models.gguf_model import gguf_type
+from mlx_referee.models.gguf_sources import fetch_gguf, names_a_gguf
+from mlx_referee.models.model_files import has_tokenizer, needs_remote_code
 from mlx_referee.models.own_code import own_code_error
 from mlx_referee.progress import Progress
 from mlx_referee.storage.files import expand_home
@@ -41,6 +43,10 @@ class NamedModel:
     def is_miniature(self) -> bool:
         return self.given.startswith(MINIATURE_PREFIX)
 
+    @property
+    def is_gguf(self) -> bool:
+        return "config.json" in self.files and gguf_type(self.files["config.json"]) is not None
+
 
 def names_miniatures(given: str) -> bool:
     return given == CHANGED or given.startswith(MINIATURE_PREFIX)
@@ -55,22 +61,29 @@ def miniature_of_type(model_type: str) -> NamedModel:
     return NamedModel(given=MINIATURE_PREFIX + model_type, model_type=model_type)
 
 
-def fetch_models(given: Sequence[str], progress: Progress, *, with_code: bool) -> list[NamedModel]:
-    """Fetch all but `changed`, which is known only once the sides are built."""
+def fetch_models(
+    given: Sequence[str], progress: Progress, *, with_code: bool, with_weights: bool = True
+) -> list[NamedModel]:
+    """Fetch all but `changed`, which is known only once the sides are built.
+
+    Servers that are running already have the weights, and need only a config and a tokenizer here.
+    """
     distinct = list(dict.fromkeys(given))
     if len(distinct) > MAX_NAMED_MODELS:
         raise UsageError(
             f"--model: one comparison takes at most {MAX_NAMED_MODELS}. Split them up."
         )
-    return [_fetch(each, progress, with_code) for each in distinct if each != CHANGED]
+    return [_fetch(each, progress, with_code, with_weights) for each in distinct if each != CHANGED]
 
 
-def fetch_checkpoint(given: str, flag: str, progress: Progress, *, with_code: bool) -> NamedModel:
+def fetch_checkpoint(
+    given: str, flag: str, progress: Progress, *, with_code: bool, with_weights: bool = True
+) -> NamedModel:
     """Fetch a real model that something other than --model names."""
     if names_miniatures(given.lower()):
         raise UsageError(f"{flag} {given}: is no checkpoint. Name a folder, or owner/name.")
     try:
-        return _fetch(given, progress, with_code)
+        return _fetch(given, progress, with_code, with_weights)
     except UsageError as error:
         raise UsageError(re.sub("^--model", flag, str(error))) from None
 
@@ -85,21 +98,28 @@ def link_files(files: Mapping[str, Path], parent: Path) -> Path:
     return folder
 
 
-def _fetch(given: str, progress: Progress, with_code: bool) -> NamedModel:
+def _fetch(given: str, progress: Progress, with_code: bool, with_weights: bool) -> NamedModel:
     name = given.removeprefix(MINIATURE_PREFIX)
     is_miniature = name != given
     if is_miniature and _MODEL_TYPE.fullmatch(name) and not Path(name, "config.json").is_file():
         return miniature_of_type(name)
     if not name:
         raise UsageError(f"--model {given}: name a model, or after mini: a type such as llama.")
+    if names_a_gguf(name):
+        if is_miniature:
+            raise UsageError(f"--model {given}: a GGUF has no miniature. Leave out mini:.")
+        gguf = fetch_gguf(name, progress, with_weights=with_weights)
+        return NamedModel(given=given, files=gguf.files, revision=gguf.revision)
     model = _pinned(name)
     try:
-        if is_miniature:
+        if is_miniature or not with_weights:
             files = files_without_weights(model, progress, with_code=with_code)
         else:
             files = get_checkpoint(model, Path(), progress, with_code=with_code).files
     except ModelError as error:
         raise UsageError(f"--model {given}: {error.reason}") from None
+    if not (with_weights or is_miniature or has_tokenizer(files)):
+        raise UsageError(f"--model {given}: has no tokenizer. Name the model that the servers run.")
     if needs_remote_code(files) and not with_code:
         raise own_code_error(is_contest=False)
     return NamedModel(given=given, files=files, revision=model.revision)

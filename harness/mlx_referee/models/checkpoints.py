@@ -144,7 +144,7 @@ def files_without_weights(model: Model, progress: Progress, *, with_code: bool) 
     folder = _local_folder(model, Path())
     wanted = _wanted_files(folder, with_code)
     files = {name: path for name, path in wanted.items() if not is_about_weights(name)}
-    require_config(files, where=folder)
+    require_config([*files, *(path.name for path in folder.glob("*.gguf"))], where=folder)
     _refuse_lfs_pointers(folder, files)
     return files
 
@@ -152,7 +152,7 @@ def files_without_weights(model: Model, progress: Progress, *, with_code: bool) 
 def _fetch_without_weights(
     repo: str, revision: str, progress: Progress, with_code: bool
 ) -> dict[str, Path]:
-    with _locked_folder(repo, revision) as folder:
+    with locked_folder(repo, revision) as folder:
         listing = _whole_listing(repo, folder)
         require_config([file.name for file in listing], where=repo)
         files = {}
@@ -223,7 +223,7 @@ def _from_hub(repo: str, revision: str, progress: Progress, with_code: bool) -> 
 
 
 @contextmanager
-def _locked_folder(repo: str, revision: str) -> Iterator[Path]:
+def locked_folder(repo: str, revision: str) -> Iterator[Path]:
     """Lock a model's folder in the cache, which is named after the revision."""
     entry = cache_area("models") / repo.replace("/", "--")
     use_entry("models", entry)
@@ -236,11 +236,11 @@ def _locked_folder(repo: str, revision: str) -> Iterator[Path]:
 @contextmanager
 def _locked_hub_model(repo: str, revision: str, with_code: bool = False) -> Iterator[_HubModel]:
     """Lock a model's folder in the cache, and list the files that belong in it."""
-    with _locked_folder(repo, revision) as folder:
+    with locked_folder(repo, revision) as folder:
         if with_code:
             listing = _model_files(repo, _whole_listing(repo, folder), with_code=True)
         else:
-            listing = _kept_listing(
+            listing = kept_listing(
                 folder.with_suffix(".json"),
                 lambda: _model_files(repo, hub.list_files(repo, revision), with_code=False),
             )
@@ -254,12 +254,12 @@ def _model_files(repo: str, listing: list[hub.RemoteFile], with_code: bool) -> l
 
 def _whole_listing(repo: str, folder: Path) -> list[hub.RemoteFile]:
     """List every file. This is kept apart from a checkpoint's listing, which has no code."""
-    return _kept_listing(
+    return kept_listing(
         folder.with_suffix(".all.json"), lambda: hub.list_files(repo, revision=folder.name)
     )
 
 
-def _kept_listing(path: Path, ask: Callable[[], list[hub.RemoteFile]]) -> list[hub.RemoteFile]:
+def kept_listing(path: Path, ask: Callable[[], list[hub.RemoteFile]]) -> list[hub.RemoteFile]:
     """Ask only once. A commit never changes, so later runs stay offline."""
     listing = _read_listing(path)
     if listing is None:
@@ -294,7 +294,7 @@ def pinned_model(model: str, revision: str | None) -> Model:
     if folder.is_file():
         raise UsageError(
             f"--model {model}: is a single file. Name a folder with the model's config.json,"
-            " tokenizer and safetensors. mlx-lm cannot load GGUF or .bin weights."
+            " tokenizer and safetensors. Only servers take a single file, and only a GGUF."
         )
     if not _HUB_ID.fullmatch(model):
         raise UsageError(f"--model {model}: is neither a folder nor an owner/name on Hugging Face.")

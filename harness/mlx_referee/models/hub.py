@@ -1,13 +1,16 @@
 """Pinned files from Hugging Face: listed once, and checksummed whenever they may have changed."""
 
 import hashlib
+import io
 import logging
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, TypeVar
 
 import huggingface_hub as hf
 import tenacity
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 from huggingface_hub.utils.tqdm import tqdm
 
 from mlx_referee.errors import Code, RunError
@@ -16,6 +19,8 @@ from mlx_referee.models.hub_requests import NotOnHubError as NotOnHubError
 from mlx_referee.progress import Progress
 from mlx_referee.storage.digests import known_sha256, move_known
 from mlx_referee.storage.trees import link_or_copy, remove_tree
+
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 _DOWNLOAD_ATTEMPTS = 2
@@ -48,13 +53,20 @@ def resolve_revision(repo: str, revision: str | None) -> str:
 
 
 def list_files(
-    repo: str, revision: str, folder: str | None = None, anonymous: bool = False
+    repo: str,
+    revision: str,
+    folder: str | None = None,
+    anonymous: bool = False,
+    *,
+    recursive: bool = False,
 ) -> list[RemoteFile]:
     """List a folder. What a contestant names is `anonymous`: no organiser's token or cache."""
     token = False if anonymous else None
     items = ask_hub(
         f"{repo} at {revision}",
-        lambda: list(hf.list_repo_tree(repo, folder, revision=revision, token=token)),
+        lambda: list(
+            hf.list_repo_tree(repo, folder, recursive=recursive, revision=revision, token=token)
+        ),
     )
     return [
         RemoteFile(
@@ -81,6 +93,34 @@ def fetch(file: RemoteFile, path: Path, progress: Progress) -> str:
         return digest
     remove_tree(path)
     return _download(file, path, progress)
+
+
+def read_start(file: RemoteFile, read: Callable[[IO[bytes]], T]) -> T:
+    """Download only as much of a file as `read` takes. No checksum covers that."""
+    url = hf.hf_hub_url(file.repo, file.name, revision=file.revision)
+
+    def request() -> T:
+        session = hf.get_session()
+        with session.stream("GET", url, headers=build_hf_headers(), follow_redirects=True) as reply:
+            hf_raise_for_status(reply)
+            return read(io.BufferedReader(_BlockStream(reply.iter_bytes())))
+
+    return ask_hub(f"{file.name} in {file.repo}", request)
+
+
+class _BlockStream(io.RawIOBase):
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
+        self._block = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if size := self._block.readinto(buffer):
+            return size
+        self._block = io.BytesIO(next(self._blocks, b""))
+        return self._block.readinto(buffer)
 
 
 def bytes_to_fetch(file: RemoteFile, path: Path) -> int:

@@ -36,8 +36,9 @@ _OTHER_WEIGHTS = {
         ".save_pretrained(NEW). Then copy the tokenizer's files to NEW, and name that folder."
     ),
     "*.gguf": (
-        "has only GGUF weights, which mlx-lm cannot load. Name the safetensors model that they were"
-        " made from. To quantise that, run `mlx_lm.convert --hf-path MODEL -q`."
+        "has only GGUF weights. To compare servers on one of them, name its file, as"
+        " FOLDER/FILE.gguf or owner/name/FILE.gguf, or its type, as owner/name:Q8_0. For anything"
+        " else, name the safetensors model that they were made from."
     ),
     "snapshots": "is an entry of Hugging Face's cache. Name one of the folders in its snapshots/.",
 }
@@ -80,6 +81,8 @@ def needs_remote_code(files: Mapping[str, Path]) -> bool:
 
 
 def require_config(names: Collection[str], where: object) -> None:
+    if "config.json" not in names and _any_match(names, ["*.gguf"]):
+        raise UsageError(f"{where}: {_OTHER_WEIGHTS['*.gguf']}")
     if "config.json" not in names:
         raise UsageError(f"{where}: has no config.json. Copy it from the original model.")
 

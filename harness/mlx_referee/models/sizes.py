@@ -40,6 +40,8 @@ class ModelSize:
     bits: float
     """For each weight, with its share of the scales."""
     cache_values_per_token: int
+    is_gguf: bool = False
+    """Its weights are run in their own type on any device."""
 
     @property
     def parameters(self) -> float:
@@ -47,12 +49,12 @@ class ModelSize:
 
     def loaded_bytes(self, on_cpu: bool) -> float:
         """Return the weights' size: in float32 on a CPU, and in their own type on a GPU."""
-        return 4 * self.parameters if on_cpu else self.stored_bytes
+        return 4 * self.parameters if on_cpu and not self.is_gguf else self.stored_bytes
 
     def memory_bytes(self, on_cpu: bool, tokens: int) -> float:
         """Return a worker's peak memory, with this many tokens in its cache."""
         weights = _LOAD_OVERHEAD * self.loaded_bytes(on_cpu)
-        is_converted = on_cpu and self.bits < 32
+        is_converted = on_cpu and self.bits < 32 and not self.is_gguf
         originals = self.stored_bytes if is_converted else 0  # both exist during a load
         bytes_per_value = 4 if on_cpu else 2
         cache = self.cache_values_per_token * tokens * bytes_per_value
@@ -77,10 +79,14 @@ def model_size(stored_bytes: int, config: Path | None) -> ModelSize:
         bits = _bits_per_weight(settings | text_settings)
     except (ValueError, TypeError, AttributeError):
         raise UsageError(f"{config}: is not a model's settings in JSON. Mend it.") from None
-    return ModelSize(stored_bytes, bits, _cache_values_per_token(config))
+    return ModelSize(
+        stored_bytes, bits, _cache_values_per_token(config), is_gguf="gguf_bits" in settings
+    )
 
 
 def _bits_per_weight(settings: dict[str, Any]) -> float:
+    if "gguf_bits" in settings:
+        return max(float(settings["gguf_bits"]), 1)
     quantisation = settings.get("quantization") or settings.get("quantization_config")
     if quantisation:
         is_fp8 = "fp8" in str(quantisation.get("quant_method"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlx_referee.formats.settings import CONTEXT_SETTINGS, config_setting
+from mlx_referee.models.gguf_model import gguf_type
 
 _WINDOW_SETTINGS = ("sliding_window", "sliding_window_size", "attention_chunk_size", "window_size")
 _LEAST_WINDOW = 8
@@ -16,6 +17,7 @@ _MOST_HEADER_BYTES = 1 << 27
 _EXPERTS = re.compile(r'expert\w*":\s*\[?\s*[1-9]')
 _SPARSE_INDEX = re.compile(r'(index_topk|topk_blocks)":\s*[1-9]')
 _SWITCHING_ROPE = re.compile(r'"(longrope|su)"')
+_NAMES_FLOAT32 = re.compile(r'dtype":\s*"float32"')
 _ORIGINAL_CONTEXT = re.compile(r'"original_max_position_embeddings":\s*([0-9]+)')
 
 
@@ -52,7 +54,13 @@ def read_shape(folder: Path) -> ModelShape:
 
 def _is_stored_in_16_bits(folder: Path) -> bool:
     """Read it from the weights' header, since many a config.json names no type, or another."""
-    with min(folder.glob("model*.safetensors")).open("rb") as file:
+    config = folder / "config.json"
+    if stored_as := gguf_type(config):
+        return stored_as != "F32"  # a quantised type has 16-bit scales
+    weights = min(folder.glob("model*.safetensors"), default=None)
+    if weights is None:  # a server elsewhere has them
+        return not _NAMES_FLOAT32.search(config.read_text(encoding="utf-8", errors="replace"))
+    with weights.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         header = file.read(min(length, _MOST_HEADER_BYTES))
     return bool(re.search(rb'"dtype":\s*"B?F16"', header))
