@@ -67,9 +67,9 @@ class TimedText:
     def read_on_base(self, bench: Bench, base: Engine, scenarios: Collection[str]) -> list[Check]:
         """With a server there is no reference, so BASE's best tokens stand in for one."""
         bench.progress.stage("Reading a sample of the timed text on BASE")
+        with open_tokenizer(bench) as tokenizer:
+            special_tokens = tokenizer.special_tokens()
         with load_runtime(bench, base) as runtime, blaming(base):
-            with open_tokenizer(bench) as tokenizer:
-                special_tokens = tokenizer.special_tokens()
             client = CompletionsClient(runtime.worker, bench.limits)
             reader = TopTokenReader(client, vocabulary_of(bench), special_tokens)
             try:

@@ -91,6 +91,7 @@ class Api(ABC):
     CAN_SKIP_THE_CACHE: ClassVar[bool] = False
     ALWAYS_HOLDS_LENGTH: ClassVar[bool] = False
     REPORTS_BEFORE_BIAS: ClassVar[bool] = False
+    MAY_BE_MLX_LM: ClassVar[bool] = False
 
     def flags(self) -> list[str]:
         """Turn the options into flags: `true` is a bare one, and `false` its --no- form."""

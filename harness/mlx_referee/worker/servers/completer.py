@@ -11,6 +11,7 @@ from msgspec import structs
 from mlx_referee.completions import CompletionRequest, DeclinedError, Ending, EngineSetup, Piece
 from mlx_referee.worker.servers.api import Api, Choice, Chunk, Query
 from mlx_referee.worker.servers.connection import ServerError
+from mlx_referee.worker.servers.prefix_cache import KnownPrefixes
 
 Event = Piece | Ending
 
@@ -18,8 +19,6 @@ _TOKENS_A_STALL = 256
 """For so many tokens of work that may come first, a server may stay silent as long again."""
 _SPARE_CHUNKS = 64
 _SPARE_TOKENS = 4
-_CACHE_ENTRIES = 10
-"""So many other prompts push everything out of mlx_lm.server's cache, and out of Ollama's slots."""
 _BEST_TOKEN_BIAS = 100.0
 
 
@@ -41,25 +40,22 @@ class ServerCompleter:
         self._api = api
         self._setup = EngineSetup()
         self._step_seconds = 0.0
-        self._flushes = 0
+        self._prefixes = KnownPrefixes()
+        self._wants_an_empty_cache = False
         self.seed = 0
 
     def set_up(self, setup: EngineSetup) -> None:
         """A timed request needs no empty cache, since no two of those begin alike."""
         api = self._api
-        self._setup = EngineSetup(batched=True, prefix_cache="memory")
-        if not (setup.is_timed or api.CAN_SKIP_THE_CACHE or api.server.url):
-            numbers = range(self._flushes, self._flushes + _CACHE_ENTRIES)
-            self._flushes = numbers.stop
-            prompts = [f"{chr(ord('A') + number % 26)}{number}:" for number in numbers]
-            others = [
-                CompletionRequest(text=text, max_tokens=2, stops_at_end=True) for text in prompts
-            ]
-            list(self.complete(others))
+        can_skip_it = api.CAN_SKIP_THE_CACHE
+        self._wants_an_empty_cache = not (setup.is_timed or can_skip_it or api.server.url)
         self._setup = setup
 
     def complete(self, requests: Sequence[CompletionRequest]) -> Iterator[list[Event]]:
         """Yield whatever has come, as soon as it has."""
+        if self._wants_an_empty_cache and self._prefixes.would_serve(requests):
+            list(self._together(self._prefixes.requests_that_empty_it()))
+        self._wants_an_empty_cache = False
         if self._setup.batched and len(requests) > 1:
             yield from self._together(requests)
             return
@@ -155,7 +151,7 @@ class ServerCompleter:
         outcome = Chunk()
         heard = 0
         held_back: list[Choice] = []
-        for chunks, chunk in enumerate(self._api.send(query), start=1):
+        for chunks, chunk in enumerate(self._send(query), start=1):
             if chunks > 2 * most + _SPARE_CHUNKS:
                 raise ServerError(f"sent endless data: {chunks} chunks for {most} tokens.")
             outcome = _with_outcome(outcome, chunk)
@@ -171,12 +167,21 @@ class ServerCompleter:
         missing = reply.counted - len(reply.tokens)
         if missing > 0:
             yield self._pieces(reply, self._filled(held_back, missing, outcome, query))
+        self._prefixes.add(reply.request.tokens, reply.tokens)
         return outcome
+
+    def _send(self, query: Query) -> Iterator[Chunk]:
+        """mlx_lm.server dies on a prompt that is a whole cached entry. A longer one ousts that."""
+        prompt = query.request.tokens
+        if self._api.MAY_BE_MLX_LM and self._prefixes.holds_exactly(prompt):
+            longer = CompletionRequest(tokens=prompt + prompt[-1:], max_tokens=1)
+            list(self._api.send(replace(query, request=longer)))
+        return self._api.send(query)
 
     def _choices(self, chunk: Chunk) -> Sequence[Choice]:
         """A stream may name only the last of the tokens that make up one character."""
-        is_named = len(chunk.choices) > 1 or any(choice.best for choice in chunk.choices)
-        if is_named or (chunk.choices and chunk.text.isascii()):
+        is_complete = chunk.reason or len(chunk.choices) > 1 or chunk.text.isascii()
+        if chunk.choices and is_complete:
             return chunk.choices
         return list(map(Choice, self._api.vocabulary.tokens_of(chunk.text)))
 
@@ -218,7 +223,8 @@ class ServerCompleter:
         if api.REPORTS_BEFORE_BIAS:  # so it can tell this token's, however unlikely that is
             sampling = structs.replace(request.sampling, logit_bias=((token, _BEST_TOKEN_BIAS),))
             request = structs.replace(request, sampling=sampling)
-        (chunk,) = api.send(replace(query, request=request))
+        (chunk,) = self._send(replace(query, request=request))
+        self._prefixes.add(prompt, [choice.token for choice in chunk.choices])
         if not chunk.choices:
             return Choice(token)
         written = chunk.choices[0]

@@ -1,6 +1,6 @@
 """llama-server's own API, which takes and gives token ids. Chats go through its OpenAI API."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,15 +30,26 @@ class _LlamaReply(msgspec.Struct):
     timings: _Timings | None = None
 
 
+def _bans(tokens: Sequence[int]) -> msgspec.Raw:
+    """They are encoded once, since every timed request has them."""
+    return msgspec.Raw(msgspec.json.encode([(token, False) for token in sorted(set(tokens))]))
+
+
 @dataclass(kw_only=True)
 class LlamaApi(OpenAiApi):
     CAN_SKIP_THE_CACHE = True
     ALWAYS_HOLDS_LENGTH = True
     REPORTS_BEFORE_BIAS = True
+    MAY_BE_MLX_LM = False
 
     def prepare(self, weights: Path, places: Mapping[str, str]) -> None:
         self.model = str(self.options.get(SERVED_NAME, ""))
         self.takes_tokens = True
+        # Not every build heeds ignore_eos. And some end a reply with an error if its bytes are not
+        # UTF-8, as sampled ones may be.
+        special = self.vocabulary.special_tokens()
+        self._without_ends = _bans(special)
+        self._when_timed = _bans([*special, *self.vocabulary.parts_of_characters()])
         self.settings.add("logit_bias")
         self.extensions = {name: values[0] for name, values in EXTENSIONS.items()}
         self._logprobs_form = LogprobsForm(_MOST_BEST_TOKENS, is_a_switch=False)
@@ -51,11 +62,16 @@ class LlamaApi(OpenAiApi):
         body: dict[str, Any] = self._body(query) | {
             "n_predict": request.max_tokens,
             "n_probs": request.top_tokens if request.logprobs else 0,
-            "logit_bias": request.sampling.logit_bias,
+            "logit_bias": self._biases(query),
             "return_tokens": True,
             "seed": query.seed,
         }
         return map(self._own_chunk, self.replies("/completion", body, query, _LlamaReply))
+
+    def _biases(self, query: Query) -> object:
+        if query.request.sampling.logit_bias or not query.holds_length:
+            return query.request.sampling.logit_bias
+        return self._when_timed if query.is_timed else self._without_ends
 
     def _own_chunk(self, reply: _LlamaReply) -> Chunk:
         if not reply.stop:

@@ -112,6 +112,8 @@ class OpenAiApi(Api):
     model: str = ""
     extensions: dict[str, object] = field(default_factory=dict)
 
+    MAY_BE_MLX_LM = True
+
     def prepare(self, weights: Path, places: Mapping[str, str]) -> None:
         self.model = self._served_name()
         self._try({}, is_required=True)

@@ -13,8 +13,8 @@ from mlx_referee.worker.servers.connection import Connection, ServerError
 
 _POLL_SECONDS = 0.02
 _DYING_SECONDS = 0.5
-_LOG_LINES = 40
-_LOG_BYTES = 3000
+_LOG_LINES = 25
+_LOG_BYTES = 2500
 
 
 class ServerProcess:

@@ -1,12 +1,15 @@
 """Turns tokens into text and back, for a server that takes or gives only text."""
 
 import json
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
+_PLAIN = re.compile(r"(?!<0x)[Ġ▁ -~]*")
+"""A token with such a name is ASCII."""
 _NO_CHARACTER = "\ufffd"
 _ANCHOR = "a"
 """A token is decoded after this, since some tokenizers drop a space at the start of a text."""
@@ -43,6 +46,15 @@ class Vocabulary:
     def is_whole(self, token: int) -> bool:
         """Say whether a token's text has no part of a character in it."""
         return _NO_CHARACTER not in self.text_of([token])
+
+    def special_tokens(self) -> list[int]:
+        added = self._tokenizer.get_added_tokens_decoder()
+        return [*self.end_tokens, *(token for token, entry in added.items() if entry.special)]
+
+    def parts_of_characters(self) -> list[int]:
+        vocabulary = self._tokenizer.get_vocab()
+        suspects = [token for name, token in vocabulary.items() if not _PLAIN.fullmatch(name)]
+        return [token for token in suspects if not self.is_whole(token)]
 
     def tokens_of(self, piece: str) -> list[int]:
         """Return the tokens of a piece of a reply, which is usually one token's text."""

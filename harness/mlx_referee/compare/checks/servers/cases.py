@@ -1,37 +1,22 @@
-"""Lists the cases for a server, with their prompts in the model's own tokens."""
+"""Lists the cases for a server. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from mlx_referee.compare.checks import names
 from mlx_referee.compare.checks.checked_side import THE_MODEL
-from mlx_referee.compare.checks.exchanges import Ask, Exchange, NaturalText, Round
+from mlx_referee.compare.checks.exchanges import Ask, Exchange, Round
 from mlx_referee.compare.checks.model_cases import AnyCase
 from mlx_referee.compare.checks.model_shape import ModelShape
 from mlx_referee.compare.checks.servers import behaviour, replies
 from mlx_referee.compare.checks.servers.filters import FilterCase
+from mlx_referee.compare.checks.servers.prompts import ServerPrompts
 from mlx_referee.compare.checks.servers.replies import ReplyLimits
 from mlx_referee.compare.checks.servers.yardstick import Rounding
 from mlx_referee.completions import EngineSetup, SamplerSettings
-from mlx_referee.measure.excerpts import CHARACTERS_A_TOKEN, excerpt
-from mlx_referee.measure.tokenizer import Tokenizer
 
-LONG_PROMPT = 2200
-"""It is past 2,048, where llama-server and mlx-lm begin a second step of prefill."""
-_TEXTS = 16
 _REPLY = 12
 _ROOM = 64
-_PLAIN_CHAT_ENDING = "\nassistant:"
-"""The tokenizer's worker ends a chat so if the model has no template."""
-_CHATS = (
-    [{"role": "user", "content": "Where does the river go?"}],
-    [
-        {"role": "system", "content": "Answer in few words."},
-        {"role": "user", "content": "Is the mill open?"},
-        {"role": "assistant", "content": "Until six."},
-        {"role": "user", "content": "And on Sundays?"},
-    ],
-)
 _TOOL = {
     "type": "function",
     "function": {
@@ -48,16 +33,11 @@ _FILTERS = (
 
 
 class ServerCases:
-    def __init__(
-        self, tokenizer: Tokenizer, prose: Sequence[str], shape: ModelShape, seed: int
-    ) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, prompts: ServerPrompts, shape: ModelShape, seed: int) -> None:
+        self._prompts = prompts
+        self._text = prompts.text
         self._shape = shape
         self._seed = seed
-        openings = [excerpt(text, 0, CHARACTERS_A_TOKEN * LONG_PROMPT) for text in prose[:_TEXTS]]
-        prefix, *texts = tokenizer.encode_quickly([f"{text}\n\n" for text in openings])
-        tokens = tuple(token for text in texts for token in text)
-        self._text = NaturalText(prefix=tuple(prefix), tokens=tokens)
 
     def yardstick(self, base: Rounding, head: Rounding, *, share_a_setup: bool) -> AnyCase:
         return replies.PrefilledAnewCase(
@@ -108,40 +88,31 @@ class ServerCases:
 
     def of_templates(self, limits: ReplyLimits) -> Iterator[AnyCase]:
         common: dict[str, Any] = {"check": "prompt", "subject": THE_MODEL, "limits": limits}
-        prompts = self._tokenizer.converse(_CHATS)
-        texts = self._tokenizer.decode([each[len(self._text.prefix) :] for each in prompts])
-        for messages, text in zip(_CHATS, texts, strict=True):
-            if text:  # or else the template refuses such a chat
-                our_text = "" if text.endswith(_PLAIN_CHAT_ENDING) else text
-                yield behaviour.TemplateCase(messages=messages, our_text=our_text, **common)
-        yield behaviour.TemplateCase(messages=_CHATS[0], tools=[_TOOL], **common)
+        chats = self._prompts.chats
+        for chat in chats:
+            yield behaviour.TemplateCase(messages=chat.messages, our_text=chat.text, **common)
+        for chat in chats[:1]:
+            yield behaviour.TemplateCase(messages=chat.messages, tools=[_TOOL], **common)
 
     def of_text(self, *, by_text: bool) -> Iterator[AnyCase]:
-        """The prompts repeat themselves, so that the reply is far from any tie."""
-        tokenizer = self._tokenizer
-        lines = "we wait at the mill, é 日本 🙂 and sing\n" * 3
-        mixed, counting, answer, word = tokenizer.encode(
-            [f"{lines}we wait", "one two three four " * 3 + "one two", "Yes.", " the"]
-        )
-        prefix = self._text.prefix
-        common: dict[str, Any] = {"subject": THE_MODEL, "prompt": (*prefix, *counting)}
+        prompts = self._prompts
+        common: dict[str, Any] = {"subject": THE_MODEL, "prompt": prompts.counting}
         yield behaviour.StreamedTextCase(
             check="text",
             subject=THE_MODEL,
-            prompt=(*prefix, *mixed),
-            decode=lambda tokens: tokenizer.decode([tokens])[0],
-            special_tokens=tokenizer.special_tokens(),
+            prompt=prompts.mixed,
+            decode=prompts.decode,
+            special_tokens=prompts.special_tokens,
             by_text=by_text,
         )
         yield behaviour.LengthLimitCase(check="stopping", **common)
         yield behaviour.StopStringCase(check="stopping", **common)
-        for end in tokenizer.stop_tokens()[:2]:
-            prompt = (*prefix, *(*answer, end) * 4, *answer)
+        for end, prompt in prompts.leading_to_ends.items():
             yield behaviour.EndTokenCase(
                 check="stopping", subject=THE_MODEL, prompt=prompt, end_token=end
             )
         yield behaviour.RepetitionCase(check=names.PENALTIES, **common)
-        yield behaviour.BiasCase(check=names.PENALTIES, token=word[-1], **common)
+        yield behaviour.BiasCase(check=names.PENALTIES, token=prompts.common_word, **common)
 
     def of_filters(self) -> Iterator[AnyCase]:
         for number, (sampling, draws) in enumerate(_FILTERS):

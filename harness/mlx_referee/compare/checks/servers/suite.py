@@ -13,7 +13,8 @@ from mlx_referee.compare.checks.findings import findings_from, skipped
 from mlx_referee.compare.checks.graded_cases import mark_graded
 from mlx_referee.compare.checks.model_cases import AnyCase
 from mlx_referee.compare.checks.model_shape import read_shape
-from mlx_referee.compare.checks.servers.cases import LONG_PROMPT, ServerCases
+from mlx_referee.compare.checks.servers.cases import ServerCases
+from mlx_referee.compare.checks.servers.prompts import LONG_PROMPT, read_prompts
 from mlx_referee.compare.checks.servers.replies import ReplyLimits
 from mlx_referee.compare.checks.servers.yardstick import WITH_OTHER_OPTIONS, Rounding, rounding_of
 from mlx_referee.compare.checks.suite import CheckedModel, open_sides
@@ -25,7 +26,6 @@ from mlx_referee.completions import CompletionRequest, DeclinedError, EngineSetu
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.comparison import CheckFinding, CheckVerdict
 from mlx_referee.measure.engine import Contenders, Engine, blaming
-from mlx_referee.measure.tokenizer import open_tokenizer
 
 _SHORT_PROMPTS = (8, 24, 48, 96)
 _LEAST_LONG_PROMPT = 300
@@ -187,13 +187,9 @@ def open_server_checks(
         with blaming(engines.baseline if side is sides.base else engines.candidate):
             side.traits(THE_MODEL)
 
-    with (
-        open_sides(model, engines, reference, work, lanes=1) as sides,
-        open_tokenizer(bench) as tokenizer,
-    ):
+    with open_sides(model, engines, reference, work, lanes=1) as sides:
         with ThreadPoolExecutor(1) as pool:
-            loading = pool.submit(tokenizer.stop_tokens)  # its first use takes seconds
+            prompts = pool.submit(read_prompts, bench, model.graded_texts.prose)
             on_both(sides, start)
-            loading.result()
-        cases = ServerCases(tokenizer, model.graded_texts.prose, shape, work.seed)
+        cases = ServerCases(prompts.result(), shape, work.seed)
         yield ServerChecks(model, sides, engines, work, cases)
