@@ -43,7 +43,7 @@ class ServerCases:
         return replies.PrefilledAnewCase(
             check=names.DECODE,
             subject=THE_MODEL,
-            exchange=self._exchange((Ask("A", 12, _REPLY), Ask("B", 20, _REPLY))),
+            exchange=self._exchange((Ask("A", 6, _REPLY), Ask("B", 12, _REPLY))),
             base_rounding=base,
             head_rounding=head,
             share_a_setup=share_a_setup,

@@ -29,7 +29,11 @@ from mlx_referee.measure.engine import Contenders, Engine, blaming
 
 _SHORT_PROMPTS = (8, 24, 48, 96)
 _LEAST_LONG_PROMPT = 300
-_LONG_PROMPT_SECONDS = 30
+_LONG_PROMPT_SHARE = 1 / 15
+_LONG_PROMPT_SECONDS = 120
+"""Without timing, or a limit on the time. Else the long prompt gets its share of that limit."""
+_CPU_ATTENTION = 3
+"""On a CPU, a long prompt takes about this many times as long as its products of matrices."""
 _FIRST_PROMPT = "One, two, three,"
 _WHY_NOT = {
     names.TOOL_CALLS: "a server cannot be made to write a call",
@@ -85,6 +89,9 @@ class ServerChecks:
         findings += [
             skipped(name, self._why_not(name)) for name in names.CHECKS if name not in checked
         ]
+        if self._is_asked(names.LONG_PROMPT) and (longest := self._longest_prompt()) < LONG_PROMPT:
+            reason = f"a prompt of over {longest:,} tokens would take too long here"
+            findings.append(skipped(names.LONG_PROMPT, reason))
         return CheckedModel(
             judged=judged,
             findings=findings,
@@ -123,8 +130,7 @@ class ServerChecks:
 
     def _asked_cases(self, limits: ReplyLimits) -> list[AnyCase]:
         model = self._model
-        pace = model.size.token_seconds(not model.bench.on_gpu).prefill
-        longest = min(max(int(_LONG_PROMPT_SECONDS / pace), _LEAST_LONG_PROMPT), LONG_PROMPT)
+        longest = self._longest_prompt()
         may_be_graded = model.conversion is not None or self._work.grading == "always"
         prompts = _SHORT_PROMPTS * (3 if limits.by_text else 1)
         source = self._cases
@@ -142,6 +148,15 @@ class ServerChecks:
         if not self._engines.has_a_url:
             cases.append(source.of_memory())
         return [case for case in cases if self._is_asked(case.check)]
+
+    def _longest_prompt(self) -> int:
+        """It goes by the model's size, and not by a pace, so that a failure can be repeated."""
+        on_cpu = not self._model.bench.on_gpu
+        pace = self._model.size.token_seconds(on_cpu).prefill * (_CPU_ATTENTION if on_cpu else 1)
+        seconds: float = _LONG_PROMPT_SECONDS
+        if self._work.timed and self._work.stop.seconds:
+            seconds = _LONG_PROMPT_SHARE * self._work.stop.seconds
+        return min(max(int(seconds / pace), _LEAST_LONG_PROMPT), LONG_PROMPT)
 
     def _require_a_sound_base(self, judged: Sequence[JudgedCase]) -> None:
         """An error from a server at a URL may have any cause, so HEAD has fixed nothing."""

@@ -1,7 +1,7 @@
 """Reads timed text on a side that shows only its best tokens, as a server does."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -40,11 +40,13 @@ class TopTokenReader:
             top_tokens=_BEST_TOKENS,
         )
         (reply,) = self._client.complete(TIMED_MODEL, EngineSetup(prefix_cache="memory"), [request])
-        temperature = completion.prompt.temperature
+        return self.reading_of(reply.pieces, completion.prompt.temperature)
+
+    def reading_of(self, pieces: Sequence[Piece], temperature: float) -> TextReading:
         temperatures = temperatures_for(temperature)
         rows = [
             [self._logprob(piece, each) for each in temperatures]
-            for piece in reply.pieces
+            for piece in pieces
             if piece.top_ids and piece.token not in self._special_tokens
         ]
         logprobs = np.array(rows).reshape(len(rows), len(temperatures))

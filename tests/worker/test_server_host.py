@@ -1,0 +1,112 @@
+"""The worker's end of a server, against a stand-in that misbehaves."""
+
+import time
+
+import pytest
+
+from mlx_referee.completions import Declined, Ending, Piece
+from mlx_referee.worker.servers.connection import ServerError
+from mlx_referee.worker.servers.host import ServerHost
+from support.stand_in_server import running_stand_in
+
+PROMPT = [300, 301, 302]
+
+
+def opened(server, model, key="", stall_seconds=60):
+    host = ServerHost()
+    settings = {"api": "openai", "url": server.url, "start_seconds": 60}
+    host.start(settings | {"stall_seconds": stall_seconds}, key, {"port": "0", "context": "99"})
+    host.load(str(model), {})
+    return host
+
+
+def events_of(host, *requests, **setup):
+    return [event for events in host.complete("timed", setup, requests) for event in events]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("429", "HTTP 429.* limits the rate"),
+        ("500", "HTTP 500: .*busy"),
+        ("307", "No redirect is followed"),
+        ("cut", "cut its reply short"),
+        ("endless", "endless data"),
+        ("endless-line", "endless data"),
+        ("malformed", "malformed data: '{<html>'"),
+        ("wrong-shape", "malformed data: Expected `array`"),
+        ("early", "stopped early: it wrote 3 of the 40 tokens"),
+        ("boasts", "counts 40 tokens in a reply, but sent about 4"),
+        ("uncounted", "no count of its tokens"),
+    ],
+)
+def test_a_server_that_misbehaves_is_told_how(tiny_model, fault, message):
+    with running_stand_in(fault=fault) as server, pytest.raises(ServerError, match=message):
+        events_of(opened(server, tiny_model), {"tokens": PROMPT, "max_tokens": 40})
+
+
+@pytest.mark.parametrize("fault", ["stalls", "only-alive"])
+def test_a_server_that_sends_no_more_tokens_has_stalled(tiny_model, fault):
+    with running_stand_in(fault=fault) as server:
+        host = opened(server, tiny_model, stall_seconds=2)
+        with pytest.raises(ServerError, match="stalled"):
+            events_of(host, {"tokens": PROMPT, "max_tokens": 5})
+
+
+def test_a_server_that_cannot_be_kept_from_ending_has_to_write_the_rest_too(tiny_model):
+    with running_stand_in(fault="ends") as server:
+        host = opened(server, tiny_model)
+        server.bodies.clear()
+        *pieces, ending = events_of(host, {"tokens": PROMPT, "max_tokens": 8}, is_timed=True)
+    asked = [body["max_tokens"] for body in server.bodies]
+    assert [count for count in asked if count > 1] == [8, 5, 2]
+    assert len(pieces) == ending.output_tokens == 8
+
+
+def test_every_request_of_a_batch_gets_its_own_tokens_and_one_ending(tiny_model):
+    requests = [{"tokens": [300, token], "max_tokens": token - 300} for token in range(302, 366)]
+    with running_stand_in() as server:
+        events = events_of(opened(server, tiny_model), *requests, batched=True)
+    for index, request in enumerate(requests):
+        own = [type(event) for event in events if event.request == index]
+        assert own == [Piece] * request["max_tokens"] + [Ending]
+
+
+def test_a_request_is_not_sent_before_it_is_due(tiny_model):
+    late = {"tokens": PROMPT, "max_tokens": 2, "due_seconds": 0.5}
+    with running_stand_in() as server:
+        host = opened(server, tiny_model)
+        began = time.monotonic()
+        events_of(host, late, {"tokens": PROMPT, "max_tokens": 3}, batched=True)
+    assert time.monotonic() - began >= 0.5
+
+
+def test_every_setting_of_the_sampler_is_sent_unless_the_server_refuses_it(tiny_model):
+    with running_stand_in(refuses={"min_p"}) as server:
+        host = opened(server, tiny_model)
+        events_of(host, {"tokens": PROMPT, "max_tokens": 2})
+        sent = server.bodies[-1]
+        (refusal,) = events_of(
+            host, {"tokens": PROMPT, "max_tokens": 2, "sampling": {"min_p": 0.1}}
+        )
+    neutral = {"temperature": 0, "top_k": 0, "top_p": 1, "repetition_penalty": 1}
+    assert neutral.items() <= sent.items()
+    assert "min_p" not in sent
+    assert refusal == Declined("its API has no min_p")
+
+
+def test_a_key_that_a_server_says_back_is_blotted_out(tiny_model):
+    with running_stand_in(key="right") as server, pytest.raises(ServerError) as refusal:
+        opened(server, tiny_model, key="a-wrong-key")
+    assert "Bearer *********** is not known" in str(refusal.value)
+    assert "MLX_REFEREE_API_KEY" in str(refusal.value)
+
+
+def test_a_proxy_in_the_environment_is_not_used(tiny_model, monkeypatch):
+    with running_stand_in() as proxy, running_stand_in() as server:
+        for name in ("http_proxy", "HTTP_PROXY", "ALL_PROXY"):
+            monkeypatch.setenv(name, proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        opened(server, tiny_model)
+    assert server.bodies
+    assert not proxy.bodies
