@@ -9,9 +9,14 @@ from mlx_referee.formats.types import Amount, Count, Name, Part, Side
 LEAST_GRADED_TEXTS = 8
 MOST_GRADED_TEXTS = 256
 LEAST_GRADED_TOKENS = 2000
+LEAST_SEEN_TOKENS = 1000
+"""For a grade from top tokens. A server that takes only text cannot be given every prompt."""
+MOST_TOP_TOKENS = 256
 POSITION_RANGES = 8
 MAX_OPTIONS = 16
 """For each side."""
+
+TopTokens = Annotated[int, Meta(ge=1, le=MOST_TOP_TOKENS)]
 
 
 class TextGrade(Part, frozen=True, kw_only=True):
@@ -34,7 +39,10 @@ class PositionGrade(Part, frozen=True, kw_only=True):
 
 
 class Grade(Part, frozen=True, kw_only=True):
-    """HEAD's decoding beside BASE's model in float32. The sizes are those of the checkpoints."""
+    """HEAD's decoding beside BASE's model in float32. The sizes are those of the checkpoints.
+
+    With `top_tokens`, a side was a server, and it is an estimate from so many of the best tokens.
+    """
 
     texts: Annotated[
         tuple[TextGrade, ...], Meta(min_length=LEAST_GRADED_TEXTS, max_length=MOST_GRADED_TEXTS)
@@ -45,6 +53,7 @@ class Grade(Part, frozen=True, kw_only=True):
     ]
     base_bytes: Count
     head_bytes: Count
+    top_tokens: TopTokens | None = None
 
 
 class OptionUse(Part, frozen=True, kw_only=True):

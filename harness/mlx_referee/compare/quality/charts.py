@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mlx_referee.compare.conclusion import has_a_graded_difference
 from mlx_referee.compare.quality.figures import ROUNDING_KL
-from mlx_referee.compare.quality.wording import GradedModel, graded_models, size_text
+from mlx_referee.compare.quality.wording import GradedModel, graded_models, size_text, top_tokens_of
 from mlx_referee.formats.comparison import Comparison
 from mlx_referee.publish.charts.axes import Axis, linear_axis, log_axis
 from mlx_referee.publish.charts.drawing import Chart, ChartRow
@@ -52,7 +52,7 @@ def _trade_chart(models: Sequence[GradedModel], max_kl: float | None) -> Chart:
     series: list[Series] = [Level(max_kl, name="limit", muted=True)] if max_kl else []
     series += [Intervals(intervals), Dots(dots), Labels(labels)]
     return Chart(
-        title="KL against speed" if is_timed else "KL against size",
+        title=f"{_measure(models)} against {'speed' if is_timed else 'size'}",
         summary=f"The KL divergence is {'; '.join(dot.text for dot in dots)}.",
         x=_roomy_axis(places),
         x_title="speedup" if is_timed else "megabytes",
@@ -74,13 +74,18 @@ def _position_chart(models: Sequence[GradedModel]) -> Chart:
     if len(models) > 1:
         series.append(Labels(labels))
     return Chart(
-        title="KL by position",
+        title=f"{_measure(models)} by position",
         summary=f"The mean KL divergence, from position {min(positions):,} to {max(positions):,}.",
         x=linear_axis(positions),
         x_title="tokens into the text",
         y=log_axis(y_values(series)),
         series=series,
     )
+
+
+def _measure(models: Sequence[GradedModel]) -> str:
+    top_tokens = top_tokens_of(models)
+    return "KL" if top_tokens is None else f"KL (top {top_tokens})"
 
 
 def _shown(kl: float) -> float:

@@ -14,6 +14,7 @@ from mlx_referee.compare.quality.passages import (
     TooLittleTextError,
     read_passages,
 )
+from mlx_referee.compare.quality.top_tokens import grade_by_top_tokens
 from mlx_referee.compare.side_options import lossy_onset, lossy_options
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.trouble import trouble_of
@@ -37,6 +38,8 @@ def passages_for(model: ModelBench, engines: Contenders) -> Passages:
     context = read_shape(bench.model_folder).context
     if not engines.are_shipped:  # a runtime.py has been promised no longer a request
         context = bench.max_tokens
+    if engines.has_a_server:  # it is started with no longer a context
+        context = min(context, bench.max_tokens)
     onset = lossy_onset(engines.candidate.options)
     return read_passages(bench, model.graded_texts.prose, onset, context)
 
@@ -51,8 +54,9 @@ def with_grade(
     is_needed = record.graded or work.grading == "always"
     if not is_needed and (reason := _why_not_worth_it(record, model, work)):
         return _ungraded(record, f"{reason}; {_ON_REQUEST}")
+    grader = grade_by_top_tokens if engines.has_a_server else grade
     try:
-        return structs.replace(record, grade=grade(model, engines, passages_for(model, engines)))
+        return structs.replace(record, grade=grader(model, engines, passages_for(model, engines)))
     except DeclinedError as error:
         return _ungraded(record, error.declined.reason)
     except TooLittleTextError as error:

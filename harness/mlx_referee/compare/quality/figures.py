@@ -8,7 +8,14 @@ import numpy as np
 
 from mlx_referee.completions import TokenGrade
 from mlx_referee.formats.comparison import ModelRecord, Quality
-from mlx_referee.formats.grades import POSITION_RANGES, Grade, PositionGrade, TextGrade
+from mlx_referee.formats.grades import (
+    LEAST_GRADED_TOKENS,
+    LEAST_SEEN_TOKENS,
+    POSITION_RANGES,
+    Grade,
+    PositionGrade,
+    TextGrade,
+)
 from mlx_referee.formats.types import MAX_AMOUNT
 from mlx_referee.stats import significant, t_critical
 
@@ -21,16 +28,23 @@ _FIGURES = 6
 
 
 def make_grade(
-    texts: Sequence[Sequence[TokenGrade]], first: int, *, base_bytes: int, head_bytes: int
+    texts: Sequence[Sequence[TokenGrade | None]],
+    first: int,
+    *,
+    base_bytes: int,
+    head_bytes: int,
+    top_tokens: int | None = None,
 ) -> Grade:
-    """Each text's first graded token is at position `first`."""
-    every_kl = [token.kl for text in texts for token in text]
+    """Each text's first graded token is at position `first`. One that was left out is None."""
+    graded = [[token for token in text if token] for text in texts]
+    every_kl = [token.kl for text in graded for token in text]
     return Grade(
-        texts=tuple(_text_grade(text) for text in texts),
+        texts=tuple(_text_grade(text) for text in graded),
         kl_p99=_figure(float(np.percentile(every_kl, 99))),
         by_position=tuple(_by_position(texts, first)),
         base_bytes=base_bytes,
         head_bytes=head_bytes,
+        top_tokens=top_tokens,
     )
 
 
@@ -44,14 +58,15 @@ def _text_grade(text: Sequence[TokenGrade]) -> TextGrade:
     )
 
 
-def _by_position(texts: Sequence[Sequence[TokenGrade]], first: int) -> list[PositionGrade]:
+def _by_position(texts: Sequence[Sequence[TokenGrade | None]], first: int) -> list[PositionGrade]:
     longest = max(map(len, texts))
     width = math.ceil(longest / POSITION_RANGES)
     ranges = []
     for start in range(0, longest, width):
         end = min(start + width, longest)
-        kl = fmean(token.kl for text in texts for token in text[start:end])
-        ranges.append(PositionGrade(first=first + start, last=first + end - 1, kl=_figure(kl)))
+        if every_kl := [token.kl for text in texts for token in text[start:end] if token]:
+            kl = _figure(fmean(every_kl))
+            ranges.append(PositionGrade(first=first + start, last=first + end - 1, kl=kl))
     return ranges
 
 
@@ -81,11 +96,26 @@ def graded_tokens(grade: Grade) -> int:
     return sum(text.tokens for text in grade.texts)
 
 
+def has_enough_tokens(grade: Grade) -> bool:
+    least = LEAST_GRADED_TOKENS if grade.top_tokens is None else LEAST_SEEN_TOKENS
+    return graded_tokens(grade) >= least
+
+
 def is_beyond_rounding(grade: Grade) -> bool:
     """A position's angle is rounded in proportion to the position, and KL goes by the square."""
+    if grade.top_tokens is not None:  # a server's rounding is its own, and the checks measure it
+        return False
     room = max(grade.by_position[-1].last / _SHORT_TOKENS, 1) ** 2
     in_most_texts = median(text.kl for text in grade.texts) > ROUNDING_KL * room
     return in_most_texts or _mean_kl(grade) > max(_RARE_KL, ROUNDING_KL * room)
+
+
+def is_estimated_over(model: ModelRecord, max_kl: float | None) -> bool:
+    """The checks allow for a server's rounding, and so may pass a loss that a limit does not."""
+    quality = quality_of(model, max_kl)
+    if quality is None or max_kl is None or model.grade is None or model.grade.top_tokens is None:
+        return False
+    return quality.kl_ci95[0] > max(max_kl, _RARE_KL)
 
 
 def _mean_kl(grade: Grade) -> float:

@@ -3,9 +3,8 @@
 So the two are never loaded together, and no worker holds more than one text's logits.
 """
 
-from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from queue import SimpleQueue
@@ -14,6 +13,12 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from mlx_referee.compare.quality.figures import make_grade
+from mlx_referee.compare.quality.graded_workers import (
+    GRADED_MODEL,
+    grading_bench,
+    load_graded,
+    start_graded,
+)
 from mlx_referee.compare.quality.passages import Passages
 from mlx_referee.compare.side_options import lossy_options
 from mlx_referee.compare.testbed import ModelBench
@@ -24,16 +29,11 @@ from mlx_referee.isolation.caps import usable_cores
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.drivers.completions.client import CompletionsClient
 from mlx_referee.measure.engine import Contenders, Engine, blaming
-from mlx_referee.measure.reference import refuse_unless_float32, with_room_for_float32
-from mlx_referee.measure.runtime import start_worker
 from mlx_referee.storage.cache import require_room
-from mlx_referee.storage.trees import digest_of
-from mlx_referee.storage.weights import weight_mounts
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.client import Worker
 
-_MODEL = "graded"
 _BYTES_A_LOGIT = 4
 _MOST_WORKERS = 4
 _SECONDS_WORTH_A_WORKER = 20
@@ -70,10 +70,12 @@ class _Grader:
         unfinished = self._folder.with_suffix(".unfinished")
         unfinished.mkdir(exist_ok=True)
         require_room(unfinished, self._reference_bytes, "Grading")
-        with blaming(base), self._start(base, self._bench(1), outputs=[unfinished]) as worker:
+        with blaming(base), start_graded(base, self._bench(1), outputs=[unfinished]) as worker:
             client = self._load(worker, base)
             for number, tokens in enumerate(self.passages.texts):
-                client.write_logits(_MODEL, tokens, self.passages.lead, unfinished / str(number))
+                client.write_logits(
+                    GRADED_MODEL, tokens, self.passages.lead, unfinished / str(number)
+                )
                 bench.progress.advance(1)
         unfinished.rename(self._folder)
 
@@ -92,7 +94,7 @@ class _Grader:
                 progress.advance(1)
 
         with ExitStack() as stack:
-            starts = [self._start(head, self._bench(count), [self._folder]) for _ in range(count)]
+            starts = [start_graded(head, self._bench(count), [self._folder]) for _ in range(count)]
             workers = [stack.enter_context(each) for each in starts]
             pool = stack.enter_context(ThreadPoolExecutor(count))
             for worker in workers:  # after a crash or an interrupt, no thread is waited for
@@ -105,7 +107,7 @@ class _Grader:
         tokens = self.passages.texts[number]
         lead = self.passages.lead
         setup = EngineSetup(options=lossy_options(head.options))
-        grades = client.grade(_MODEL, setup, tokens, lead, self._folder / str(number))
+        grades = client.grade(GRADED_MODEL, setup, tokens, lead, self._folder / str(number))
         if len(grades) != len(tokens) - lead:
             counts = f"{len(grades)} of its {len(tokens) - lead} tokens"
             raise RunError(Code.STOPPED_SHORT, f"A graded text got {counts}.")
@@ -113,8 +115,7 @@ class _Grader:
 
     @property
     def _folder(self) -> Path:
-        texts = [list(text) for text in self.passages.texts]
-        return self.model.workshop / digest_of([self.passages.lead, texts])
+        return self.model.workshop / self.passages.digest
 
     @property
     def _reference_bytes(self) -> int:
@@ -132,31 +133,12 @@ class _Grader:
         return max(min(int(worthwhile), fitting, usable_cores(), _MOST_WORKERS), 1)
 
     def _bench(self, workers: int) -> Bench:
-        bench = self.model.bench.on_all_cores().quiet()
-        limits = with_room_for_float32(bench.limits)
-        limits = structs.replace(limits, weights_gb=1 + 2 * self._reference_bytes / 1e9)
-        launcher = bench.launcher.with_threads(max(bench.launcher.threads // workers, 1))
-        return replace(bench, limits=limits, launcher=launcher, role="completions")
-
-    @contextmanager
-    def _start(
-        self,
-        engine: Engine,
-        bench: Bench,
-        read_only: Sequence[Path] = (),
-        outputs: Sequence[Path] = (),
-    ) -> Iterator["Worker"]:
-        mounts = [*weight_mounts(engine.weights), *read_only]
-        with start_worker(bench, replace(engine, float32=True), mounts, outputs) as worker:
-            yield worker
+        bench = grading_bench(self.model.bench, workers)
+        limits = structs.replace(bench.limits, weights_gb=1 + 2 * self._reference_bytes / 1e9)
+        return replace(bench, limits=limits)
 
     def _load(self, worker: "Worker", engine: Engine) -> CompletionsClient:
         bench = self._bench(1)
         client = CompletionsClient(worker, bench.limits)
-        traits = client.open(_MODEL, engine.weights, float32=True, options=engine.options)
-        if engine.side == "baseline" and traits.float_type:
-            refuse_unless_float32(traits.float_type)
-        client.ask("fuse_kernels", type(None), fuses=False)  # compiling would cost what it saves
-        if not bench.on_gpu and bench.widens_weights:
-            client.ask("dequantise", type(None), name=_MODEL)
+        load_graded(client, engine, bench)
         return client

@@ -10,6 +10,7 @@ from mlx_referee.formats.grades import LEAST_GRADED_TEXTS, MOST_GRADED_TEXTS
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.excerpts import CHARACTERS_A_TOKEN, excerpt
 from mlx_referee.measure.tokenizer import open_tokenizer
+from mlx_referee.storage.trees import digest_of
 
 GRADED_TOKENS = 2048
 USUAL_LENGTH = GRADED_TOKENS // LEAST_GRADED_TEXTS
@@ -38,6 +39,10 @@ class Passages:
     @property
     def graded_tokens(self) -> int:
         return sum(len(text) - self.lead for text in self.texts)
+
+    @property
+    def digest(self) -> str:
+        return digest_of([self.lead, [list(text) for text in self.texts]])
 
 
 def read_passages(bench: Bench, prose: Sequence[str], onset: int, context: int) -> Passages:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mlx_referee.compare.conclusion import fails_its_grade, has_a_graded_difference, is_at_fault
+from mlx_referee.compare.quality.figures import is_estimated_over
 from mlx_referee.compare.rounding import figure, ratio_with_interval
 from mlx_referee.formats.comparison import Comparison, ModelRecord, Quality, Result
 from mlx_referee.formats.grades import Grade
 
-_COLUMNS = ("Model", "Size", "KL (95%)", "KL p99", "Top-1", "PPL ratio")
 _HOW_TO_PASS = "If that is close enough, set a limit with `--max-kl`."
 
 
@@ -83,7 +83,14 @@ def quality_table(comparison: Comparison) -> QualityTable | None:
             cells.append(_speedup_cell(model.speed))
         rows.append(QualityRow([*cells, _verdict_cell(model, comparison)], fails))
     speedup = ["Speedup"] if is_timed else []
-    return QualityTable(columns=[*_COLUMNS, *speedup, "Verdict"], rows=rows, legend=_legend(models))
+    kl = "KL" if top_tokens_of(models) is None else "Estimated KL"
+    columns = ["Model", "Size", f"{kl} (95%)", "KL p99", "Top-1", "PPL ratio", *speedup, "Verdict"]
+    return QualityTable(columns=columns, rows=rows, legend=_legend(models))
+
+
+def top_tokens_of(models: Sequence[GradedModel]) -> int | None:
+    """Return the fewest from which a grade was estimated, or None if all are exact."""
+    return min(filter(None, (model.grade.top_tokens for model in models)), default=None)
 
 
 def _speedup_cell(speed: Result | None) -> str:
@@ -98,7 +105,7 @@ def _verdict_cell(model: GradedModel, comparison: Comparison) -> str:
         return "differs" if comparison.max_kl is None else "over the limit"
     if is_at_fault(record, comparison.accept_change, comparison.max_kl):
         return "fails a check"
-    if not has_a_graded_difference(record):
+    if not (has_a_graded_difference(record) or is_estimated_over(record, comparison.max_kl)):
         return "same"
     return "close enough" if model.quality.under_limit else "change accepted"
 
@@ -108,9 +115,12 @@ def _legend(models: Sequence[GradedModel]) -> str:
     texts = min(len(model.grade.texts) for model in models)
     sizes = {model.grade.base_bytes for model in models}
     size = f" ({size_text(min(sizes))})" if len(sizes) == 1 else ""
+    how = " in float32."
+    if top_tokens := top_tokens_of(models):
+        how = f". This grade is an estimate from each side's top {top_tokens} tokens alone."
     return (
-        f"HEAD decoded {tokens:,} tokens of {texts} texts, and is held to BASE's model{size} in"
-        " float32. KL is the mean divergence for a token, in nats, with its interval over the"
+        f"HEAD decoded {tokens:,} tokens of {texts} texts, and is held to BASE's model{size}{how}"
+        " KL is the mean divergence for a token, in nats, with its interval over the"
         " texts, and p99 its 99th percentile. Top-1 is how often both put the same token first. PPL"
         " ratio is HEAD's perplexity over BASE's."
     )
@@ -136,12 +146,19 @@ def position_line(record: ModelRecord) -> str:
 def grade_remarks(comparison: Comparison) -> list[str]:
     """Give the grade of a HEAD that differs, for the headline."""
     models = graded_models(comparison)
-    differing = [model for model in models if has_a_graded_difference(model.record)]
+    differing = [
+        model
+        for model in models
+        if has_a_graded_difference(model.record)
+        or is_estimated_over(model.record, comparison.max_kl)
+    ]
     if not differing:
         return []
     worst = max((model.quality for model in differing), key=lambda quality: quality.kl_ci95[1])
     whose = "Its" if len(comparison.models) == 1 else "The largest"
-    grade = f"{whose} KL divergence is {_kl_with_interval(worst)}"
+    top_tokens = top_tokens_of(differing)
+    source = f", estimated from the top {top_tokens} tokens," if top_tokens else ""
+    grade = f"{whose} KL divergence{source} is {_kl_with_interval(worst)}"
     if comparison.max_kl is None:
         return [f"{grade}.", *([_HOW_TO_PASS] if _a_limit_could_pass(comparison) else [])]
     sentences = [f"{grade}, and the limit is {comparison.max_kl:g}."]
