@@ -1,10 +1,15 @@
 """The words for where a run stands, and the address that the site links to."""
 
 import pytest
+from msgspec.structs import replace
 
+from mlx_referee.contest.tracks import track_of
+from mlx_referee.errors import Code
+from mlx_referee.formats.score import Gates
 from mlx_referee.leaderboard.ledger import replay
 from mlx_referee.leaderboard.site.explanations import Explainer
-from mlx_referee.leaderboard.site.repository import repository_url, web_address
+from mlx_referee.leaderboard.site.repository import contest_repository, repository_url, web_address
+from mlx_referee.leaderboard.site.skips import skip_reason
 from mlx_referee.leaderboard.update import describe
 from support.board import Log
 from support.challenges import git
@@ -70,3 +75,67 @@ def test_the_repository_is_the_workflows_or_else_the_origin(tmp_path, monkeypatc
     monkeypatch.setenv("GITHUB_SERVER_URL", "https://git.example")
     monkeypatch.setenv("GITHUB_REPOSITORY", "owner/name")
     assert repository_url(tmp_path) == "https://git.example/owner/name"
+
+
+COMMIT = "a" * 40
+WHEEL = ".github/referee/mlx_referee-1-py3-none-any.whl"
+
+
+@pytest.mark.parametrize(
+    ("uses", "file", "requirement"),
+    [
+        (
+            f"owner/tool/actions/board@{COMMIT}",
+            WHEEL,
+            f"git+https://github.com/owner/tool@{COMMIT}",
+        ),
+        ("./tool/actions/board", "tool/pyproject.toml", "./tool"),
+        ("./.github/referee", WHEEL, WHEEL),
+        ("./.github/referee/actions/board", ".github/referee/LICENSE", None),
+    ],
+)
+def test_a_visitor_is_told_to_install_the_referee_that_judges(tmp_path, uses, file, requirement):
+    git(tmp_path, "init", "--quiet")
+    for name in (".github/workflows/fast-board.yml", "contest/challenge.toml", file):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"- uses: {uses}\n")
+    repository = contest_repository(tmp_path / "contest", "fast")
+    assert repository.requirement == requirement
+    assert repository.command("check") == "referee check contest"
+
+
+def test_a_challengers_rank_is_pending_only_while_it_can_take_a_record():
+    log = Log()
+    holder = log.record("a", 1.2)
+    challenger = log.run("b", 1.4)
+    season = replay(log).current
+    for current, ranks in ((True, ["1", "pending"]), (False, ["=1", "=1"])):
+        explain = Explainer(season, current)
+        assert [explain.rank(log(run)) for run in (holder, challenger)] == ranks
+    assert "Its rank is" not in describe(season, challenger)[0]
+
+
+def reasons(score):
+    rows = track_of(score).summarise(score)
+    return {row.name: skip_reason(row, score) for row in rows if row.outcome == "skipped"}
+
+
+def test_a_skipped_gate_says_why():
+    log = Log()
+    passed = log(log.run("a", 1.2)).run.score
+    unasked = replace(passed, gates=Gates(correctness="passed", fidelity="passed"))
+    assert set(reasons(unasked).values()) == {"This run asked no questions."}
+
+    answered = replace(unasked.gates, first_token="passed", short_answers="passed")
+    for verdicts, reason in ((None, "The judge had no API key"), (3, "Too few answers")):
+        metrics = replace(passed.metrics, semantic_gpqa_case_count=verdicts)
+        assert reasons(replace(passed, gates=answered, metrics=metrics))["Semantic"].startswith(
+            reason
+        )
+
+    crashed = replace(log(log.run("b", fault=Code.CRASHED)).run.score, gates=Gates())
+    assert set(reasons(crashed).values()) == {"The run ended before this was decided."}
+
+    drafts = Log("draft")
+    unreviewed = drafts(drafts.run("c", 0.5, hold="awaiting_review")).run.score
+    assert reasons(unreviewed) == {"Review": "No review has decided it for this run."}

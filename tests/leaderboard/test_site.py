@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from datetime import datetime
 from types import SimpleNamespace
 
 import pytest
@@ -20,9 +21,10 @@ from mlx_referee.leaderboard.backends import BoardFolder, claim
 from mlx_referee.leaderboard.ledger import replay
 from mlx_referee.leaderboard.site.charts import record_chart
 from mlx_referee.leaderboard.site.pages import Site, directory_page, write_run_page
+from mlx_referee.leaderboard.site.repository import ContestRepository
 from mlx_referee.leaderboard.standings import PARITY
 from mlx_referee.publish.charts.series import Dots, StepLine
-from support.board import SEASON, Contest, Log, sha
+from support.board import SEASON, Contest, Log, at, sha
 from support.challenges import ROOT, referee
 from support.records import CHALLENGE, DIGESTS, MACHINE, run_with
 
@@ -44,6 +46,16 @@ CONTRAST = """() => {
     .filter(e => [...e.childNodes].some(n => n.nodeType === 3 && n.data.trim()))
     .map(e => light(getComputedStyle(e)[e.tagName === "text" ? "fill" : "color"]) / light(behind(e)));
   return [Math.min(...ratios.map(r => Math.max(r, 1 / r))), light(behind(document.body))];
+}"""
+LABELS_ON_THE_LINE = """() => {
+  const line = document.querySelector(".line polyline");
+  const corners = [...line.points].map(point => point.matrixTransform(line.getScreenCTM()));
+  return [...document.querySelectorAll(".labels text")].filter(label => {
+    const box = label.getBoundingClientRect();
+    return corners.slice(1).some((end, n) =>
+      Math.min(corners[n].x, end.x) <= box.right && Math.max(corners[n].x, end.x) >= box.left &&
+      Math.min(corners[n].y, end.y) <= box.bottom && Math.max(corners[n].y, end.y) >= box.top);
+  }).map(label => label.textContent);
 }"""
 
 
@@ -120,10 +132,14 @@ def texts(page, selector):
 def test_the_ranking_shows_shared_ranks_intervals_and_the_record_over_time(site, visit):
     page = visit(site.root / "index.html")
     assert texts(page, "td.rank") == ["=1", "=1", "=1", "4", "5", "6", "7", "8"]
-    assert texts(page, ".ranks td.score")[:2] == ["1.300× 1.290 to 1.310", "1.400× 1.390 to 1.410"]
-    assert texts(page, ".ranks .tag") == ["Record", "Not confirmed"]
+    assert texts(page, ".ranks td.score")[:2] == ["1.400× 1.390 to 1.410", "1.300× 1.290 to 1.310"]
+    assert texts(page, ".ranks .tag") == ["Not confirmed", "Record"]
+    assert texts(page, ".remark") == [
+        "A second run did not agree",
+        "Within the noise of the record",
+    ]
     dots = [dot.bounding_box()["x"] for dot in page.locator("td.interval circle").all()]
-    assert dots[1] > dots[0] > dots[2] > dots[-1]
+    assert dots[0] > dots[1] > dots[2] > dots[-1]
     assert page.get_by_role("img", name="The record over time. It was 1.000, then 1.300.").count()
 
 
@@ -186,7 +202,9 @@ def test_the_draft_track_has_its_own_scale_and_plot(visit, tmp_path):
     challenge = replace(CHALLENGE, track="draft")
     BoardFolder(tmp_path, "test").write_site(Site(challenge, replay(log)).files())
     assert texts(visit(tmp_path / "test/index.html"), ".ranks td.score") == ["0.375 0.365 to 0.385"]
+    assert "same model" not in visit(tmp_path / "test/index.html").locator("ol").inner_text()
     page = visit(tmp_path / f"test/runs/{run}.html")
+    assert texts(page, ".key li") == ["By position 70.0%; 40.0%; 25.0%; 15.0%"]
     assert {"Tau", "Review"} <= set(texts(page, ".gates th"))
     bars = page.get_by_role("img", name="Acceptance")
     assert texts(bars, "rect") == ["70.0%", "40.0%", "25.0%", "15.0%"]
@@ -197,7 +215,8 @@ REPOSITORY = "https://git.example/owner/contest"
 
 def built(log, root, challenge=CHALLENGE):
     folder = BoardFolder(root, "test")
-    folder.write_site(Site(challenge, replay(log), REPOSITORY).files())
+    repository = ContestRepository(REPOSITORY, prefix="my contest/", requirement="referee.whl")
+    folder.write_site(Site(challenge, replay(log), repository).files())
     (root / "index.html").write_text(directory_page(root, folder.challenges()))
     return folder.site
 
@@ -210,7 +229,16 @@ def test_the_site_says_what_the_contest_is_and_how_to_enter_even_when_empty(visi
     page = visit(built(Log(), tmp_path) / "index.html")
     assert texts(page, ".about dt") == ["Model", "Lengths", "Formula", "Hardware"]
     assert "speedup^0.75" in texts(page, ".about dd")[2]
-    assert "Open a pull request" in page.locator(".about ol").inner_text()
+    steps = page.locator(".about ol").inner_text()
+    assert "Open a pull request" in steps
+    assert "It must still be the same model" in steps
+    assert "Each author has 20 official runs in a season." in steps
+    assert texts(page, ".about ol code") == [
+        "pip install referee.whl",
+        "my contest/submission",
+        "referee check 'my contest'",
+        "referee run 'my contest' --quick",
+    ]
     assert page.get_by_role("link", name="the repository").get_attribute("href") == REPOSITORY
     assert "No runs yet" in visit(tmp_path / "index.html").locator(".card").inner_text()
 
@@ -251,7 +279,8 @@ def test_the_holders_are_named_listed_and_linked_as_is_a_rival(visit, tmp_path):
     tied, lost = log.run("c", 1.5), log.lost("d")
     site = built(log, tmp_path)
     page = visit(site / "index.html")
-    assert texts(page, ".labels text") == ["author-b", "author-a"]
+    assert texts(page, ".labels text") == ["2", "1"]
+    assert texts(page, ".key a") == [f"Run {first}", f"Run {second}"]
     assert texts(page, "td.gain") == ["Gain +20.0%", "Gain +25.0%"]
     assert texts(page, "td.held") == ["2026-01-01 to now", "2026-01-01 to 2026-01-01"]
     row = page.locator(".holders tbody tr").first
@@ -270,22 +299,30 @@ def test_the_holders_are_named_listed_and_linked_as_is_a_rival(visit, tmp_path):
     assert attempt.inner_text() == "Attempt 1 of 20"
 
 
-def test_the_record_steps_up_at_its_entry_and_down_at_a_withdrawal():
+def test_the_record_steps_up_at_its_confirmation_and_down_at_a_withdrawal():
     log = Log()
     log.record("a", 1.25)
     log.rule("withdraw", log.record("b", 1.5, rival="a"))
     chart = record_chart(replay(log).current, PARITY, "×")
     (line,) = (series for series in chart.series if isinstance(series, StepLine))
     (dots,) = (series for series in chart.series if isinstance(series, Dots) and not series.muted)
-    _start, first, second, restored = [(point.x, point.y) for point in line.points]
-    assert [first, second] == [(point.x, point.y) for point in dots.points]
-    assert restored == (dots.points[1].x + 3600, 1.25)
+    _start, *steps = [(point.x, point.y) for point in line.points]
+    assert steps == [(point.x, point.y) for point in dots.points]
+    moments = [datetime.fromisoformat(time).timestamp() for time in (at(2), at(4), log[-1].time)]
+    assert steps == list(zip(moments, (1.25, 1.5, 1.25), strict=True))
+
+
+def test_a_chart_with_no_record_does_not_call_its_starting_line_one():
+    log = Log()
+    log.run("a", 1.25)
+    chart = record_chart(replay(log).current, PARITY, "×")
+    assert [series.name for series in chart.legend] == ["Ranked entry", "Starting line"]
 
 
 def test_a_command_in_a_message_is_set_as_code_and_no_backtick_shows(tmp_path):
     log, contest = Log(), Contest.at(tmp_path / "contest")
     runs = {code: log.run(code, fault=code) for code in Code}
-    pages = dict(Site(read_challenge(contest.path), replay(log), None).files())
+    pages = dict(Site(read_challenge(contest.path), replay(log)).files())
     assert [name for name, page in pages.items() if name.endswith(".html") and "`" in page] == []
     assert "Run <code>referee doctor</code> for" in pages[f"runs/{runs[Code.NO_SANDBOX]}.html"]
 
@@ -311,12 +348,81 @@ def test_thirty_rows_and_a_crowded_axis_stay_readable(visit, tmp_path, monkeypat
         assert page.locator(".gates tr").count() == 30
 
 
-def test_the_demo_has_sessions_a_commit_a_machine_and_one_start_time(visit, tmp_path):
-    subprocess.run([sys.executable, "-m", "benchmarks.board_demo", tmp_path], cwd=ROOT, check=True)
-    page = visit(tmp_path / "dense/runs/2.html")
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """Three records, a waiting challenger, and a failed, a held and a withdrawn entry."""
+    root = tmp_path_factory.mktemp("demo")
+    subprocess.run([sys.executable, "-m", "benchmarks.board_demo", root], cwd=ROOT, check=True)
+    return root / "dense"
+
+
+def test_the_demo_has_sessions_a_commit_a_machine_and_one_start_time(demo, visit):
+    page = visit(demo / "runs/2.html")
     shown = dict(zip(texts(page, "dt"), texts(page, "dd"), strict=True))
     assert {"Model", "Sessions", "Commit", "Machine"} <= set(shown)
     assert shown["Started"] in page.locator(".lede").first.inner_text()
+
+
+def test_the_top_is_in_order_and_the_records_card_names_the_waiting_challenger(demo, visit):
+    page = visit(demo / "index.html")
+    assert texts(page, ".ranks td.score b")[:3] == ["1.305×", "1.264×", "1.249×"]
+    assert texts(page, "td.rank")[:4] == ["pending", "=1", "=1", "=4"]
+    assert "It scored 1.305×" in page.locator(".hero .waiting").inner_text()
+    assert "1 failed, 1 held, 1 withdrawn" in page.locator(".unranked").inner_text()
+    page.locator(".hero .waiting a").click()
+    page.wait_for_url("**/runs/12.html")
+    assert texts(page, ".place b") == ["Rank pending"]
+
+
+@pytest.mark.parametrize("width", [320, 390, 1280])
+def test_the_chart_agrees_with_the_card_and_no_label_crosses_its_line(demo, visit, width):
+    page = visit(demo / "index.html", width)
+    assert "Held since 2026-01-07" in page.locator(".hero").inner_text()
+    assert texts(page, ".key li")[-1] == "3 Fuse the gate and up projections 1.264× from 2026-01-07"
+    assert texts(page, ".labels text") == ["3", "2", "1"]
+    assert page.evaluate(LABELS_ON_THE_LINE) == []
+    page.locator(".dots.accent a").last.click()
+    page.wait_for_url("**/runs/9.html")
+
+
+def test_a_run_page_explains_itself_with_no_hover(demo, visit):
+    page = visit(demo / "runs/5.html", 390)
+    assert "Digests" in texts(page, "h3")
+    assert texts(page, ".successor a") == ["Fuse the gate and up projections"]
+    skipped = page.locator(".gates tr:has(.skipped)")
+    assert texts(skipped, "small") == ["This run collected no answers."] * 2
+    tooltips = set(texts(page, ".chart title"))
+    shown = page.locator("main").inner_text()
+    assert len(tooltips) > 8
+    assert [tooltip for tooltip in tooltips if tooltip not in shown] == []
+
+
+@pytest.mark.parametrize(
+    ("run", "standing", "why"),
+    [
+        (13, "Failed", "logit_drift"),
+        (14, "Held", "beyond what the challenge finds plausible"),
+        (15, "Withdrawn", "It is fast only at the one length"),
+    ],
+)
+def test_an_unranked_entry_is_found_by_its_number_and_says_why(demo, visit, run, standing, why):
+    assert visit(demo / "index.html").locator(f"[href='runs/{run}.html']").count() == 0
+    page = visit(demo / "season-1-runs.html", 390)
+    assert page.evaluate(LAYOUT_FAULTS) == []
+    row = page.locator("tbody tr", has_text=f"Run {run},")
+    assert texts(row, ".tag") == [standing]
+    row.click()
+    page.wait_for_url(f"**/runs/{run}.html")
+    shown = page.locator("main").inner_text()
+    assert why in shown
+    assert "It is faster than the baseline" not in shown
+    assert page.evaluate(LAYOUT_FAULTS) == []
+    commit = dict(zip(texts(page, "dt"), texts(page, "dd"), strict=True))["Commit"]
+    assert page.evaluate("[...document.links].map(a => a.href).filter(h => /^http/.test(h))") == [
+        f"{REPOSITORY}/pull/{run - 3}",
+        f"{REPOSITORY}/commit/{commit}",
+        REPOSITORY,
+    ]
 
 
 def traced(run):

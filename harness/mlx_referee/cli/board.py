@@ -193,7 +193,7 @@ def show(
 def _open(source: Path, location: BoardLocation, terminal: Terminal) -> "Board":
     from mlx_referee.formats.challenge import read_challenge
     from mlx_referee.leaderboard.backends import Branch, LocalFolder
-    from mlx_referee.leaderboard.site.repository import repository_url
+    from mlx_referee.leaderboard.site.repository import contest_repository
     from mlx_referee.leaderboard.update import Board
 
     challenge = read_challenge(source)
@@ -202,7 +202,7 @@ def _open(source: Path, location: BoardLocation, terminal: Terminal) -> "Board":
         backend = LocalFolder(location.folder(source))
     else:
         backend = Branch.of(source, location.branch)
-    return Board(challenge, backend, terminal, repository_url(source))
+    return Board(challenge, backend, terminal, contest_repository(source, challenge.name))
 
 
 def _print(lines: Sequence[str], terminal: Terminal) -> None:

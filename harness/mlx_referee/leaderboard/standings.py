@@ -120,6 +120,10 @@ class Listing:
     """For an entry, the later runs of its submission; for each of those, the entry."""
 
     @property
+    def title(self) -> str:
+        return self.run.origin.title or f"Run {self.run.id}"
+
+    @property
     def measure(self) -> MeasuredValue | None:
         """The score against the baseline. A head-to-head run has none."""
         return None if rival_of(self.run) else measure_of(self.run.score)

@@ -21,6 +21,7 @@ from mlx_referee.leaderboard.backends import (
 from mlx_referee.leaderboard.ledger import replay, rival_failed
 from mlx_referee.leaderboard.site.explanations import Explainer
 from mlx_referee.leaderboard.site.pages import Site, directory_page
+from mlx_referee.leaderboard.site.repository import ContestRepository
 from mlx_referee.leaderboard.standings import RANKED, Listing, Season, Standing, Standings
 from mlx_referee.progress import Progress
 from mlx_referee.publish.runs import connect, missing_settings
@@ -46,7 +47,7 @@ class Board:
     challenge: Challenge
     backend: Backend
     progress: Progress
-    repository: str | None = None
+    repository: ContestRepository
 
     def add(self, runs: Sequence[BoardRun], *, may_revise: bool) -> list[str]:
         if not runs:
@@ -202,9 +203,9 @@ def summary_of(listing: Listing) -> str:
 def describe(season: Season, run_id: str, current: bool = True) -> list[str]:
     """Say where a run stands. This is shown as Markdown, so it quotes no stranger's text."""
     listing = season.listings[run_id]
-    why = Explainer(season, current).why(listing)
-    facts = [f"Run {run_id}, in season {season.number}: {why}"]
-    if listing.rank is not None:
+    explain = Explainer(season, current)
+    facts = [f"Run {run_id}, in season {season.number}: {explain.why(listing)}"]
+    if listing.rank is not None and not explain.is_pending(listing):
         facts.append(f"Its rank is {listing.rank} of {len(season.ranking)}.")
     if listing.attempt is not None:
         facts.append(f"It is attempt {listing.attempt} of {listing.run.attempts} for its author.")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
@@ -13,95 +13,105 @@ from mlx_referee.formats.timings import PhaseEstimates, Trace
 from mlx_referee.formats.types import SIDES, Side
 from mlx_referee.leaderboard.standings import Listing, MeasuredValue, Season
 from mlx_referee.publish.charts.axes import count_axis, linear_axis, time_axis
-from mlx_referee.publish.charts.drawing import Chart
+from mlx_referee.publish.charts.drawing import Chart, ChartNote
 from mlx_referee.publish.charts.series import (
     Band,
     Bars,
     Dots,
     Extent,
     Intervals,
-    Labels,
     Level,
     Line,
     Point,
     StepLine,
+    StepNumbers,
     y_values,
 )
 from mlx_referee.stats import SessionEstimate
 
 MAX_DOTS = 300
 _RECORDS_IN_SUMMARY = 10
+_RECORDS_IN_KEY = 4
 _LAST_MOMENT = 32_503_680_000  # the year 3000, so that an axis's margin is still a date
 
 
 class _RecordChange(NamedTuple):
-    moment: float
+    since: str
     measure: MeasuredValue
     holder: Listing | None
 
+    @property
+    def moment(self) -> float:
+        return _seconds(self.since)
+
 
 def record_chart(season: Season, start: MeasuredValue, unit: str) -> Chart | None:
-    """Chart the record as steps over the latest entries, and name the holders."""
+    """Chart the record as steps over the latest entries, with a key to its latest holders."""
     entries = [
-        _entry_point(listing, listing.measure, unit)
+        _entry_point(listing, listing.measure, listing.run.started, unit)
         for listing in season.listings.values()
         if listing.rank is not None and listing.measure
     ]
     if not entries:
         return None
     changes = list(_record_changes(season, start))
-    holders: dict[str, Point] = {}
-    names: dict[str, Point] = {}
+    holders = []
+    notes = []
     for change in changes:
         if change.holder:
-            run = change.holder.run
-            holders[run.id] = _entry_point(change.holder, change.measure, unit)
-            names[run.id] = holders[run.id]._replace(text=run.origin.author)
+            holder = _entry_point(change.holder, change.measure, change.since, unit)
+            holders.append(holder)
+            facts = f"{change.measure.value:.3f}{unit} from {change.since[:10]}"
+            notes.append(ChartNote(str(len(holders)), change.holder.title, holder.link, facts))
+    numbers = [
+        holder._replace(text=note.label) for holder, note in zip(holders, notes, strict=True)
+    ]
+    latest_numbers = list(reversed(numbers[-_RECORDS_IN_KEY:]))  # of two that overlap, it stays
 
-    moments = [point.x for point in (*entries, *holders.values())]
+    moments = [entry.x for entry in entries]
     moments += [change.moment for change in changes]
     x = time_axis(min(moments), max(moments))
-    steps = [_RecordChange(x.low, start, holder=None), *changes]
-    intervals = [Extent(step.moment, step.measure.low, step.measure.high) for step in steps]
-    records = [Point(step.moment, step.measure.value) for step in steps]
+    records = [Point(x.low, start.value)]
+    intervals = [Extent(x.low, start.low, start.high)]
+    for change in changes:
+        records.append(Point(change.moment, change.measure.value))
+        intervals.append(Extent(change.moment, change.measure.low, change.measure.high))
     entries_name = "Ranked entry" if len(entries) <= MAX_DOTS else f"The last {MAX_DOTS} entries"
     series = [
         Dots(entries[-MAX_DOTS:], name=entries_name, muted=True),
-        StepLine(records, name="Confirmed record"),
-        Band(intervals, name="Its 95% interval"),
-        Dots(list(holders.values())),
-        Labels(list(reversed(names.values()))),  # where names overlap, the latest one stays
+        StepLine(records, name="Confirmed record" if changes else "Starting line"),
+        Band(intervals, name="Its 95% interval" if changes else ""),
+        Dots(holders),
+        StepNumbers(latest_numbers),
     ]
     history = ", then ".join(f"{record.y:.3f}" for record in records[-_RECORDS_IN_SUMMARY:])
     return Chart(
         title="The record over time",
         summary=f"It was {history}.",
         x=x,
-        x_title="UTC",
+        x_title=f"UTC, from {datetime.fromtimestamp(min(moments), UTC):%Y-%m-%d}",
         y=linear_axis(y_values(series), unit=unit),
         series=series,
+        notes=notes[-_RECORDS_IN_KEY:],
     )
 
 
 def _record_changes(season: Season, start: MeasuredValue) -> Iterator[_RecordChange]:
-    """Yield a step up at the entry that made it, and a step back down when that happened."""
-    latest = 0.0
-    earlier_holders = set()
+    """Yield a step for each change of holder. It is dated by the confirmation, not the entry."""
     for reign in season.reigns:
         holder = season.listings[reign.holder] if reign.holder else None
-        timestamp = reign.since
-        if holder and reign.holder not in earlier_holders:
-            timestamp = holder.run.started
-        earlier_holders.add(reign.holder)
         measure = holder.measure if holder else start
         if measure:  # a holder whose review has failed since has no score left to draw
-            latest = max(latest, _seconds(timestamp))
-            yield _RecordChange(latest, measure, holder)
+            yield _RecordChange(reign.since, measure, holder)
 
 
-def _entry_point(listing: Listing, measure: MeasuredValue, unit: str) -> Point:
-    tooltip = f"{listing.run.origin.author}: {measure.value:.3f}{unit}"
-    return Point(_seconds(listing.run.started), measure.value, tooltip)
+def _entry_point(listing: Listing, measure: MeasuredValue, timestamp: str, unit: str) -> Point:
+    return Point(
+        x=_seconds(timestamp),
+        y=measure.value,
+        text=f"{listing.title}, by {listing.run.origin.author}: {measure.value:.3f}{unit}",
+        link=f"runs/{listing.run.id}.html",
+    )
 
 
 def _seconds(timestamp: str) -> float:
@@ -132,8 +142,8 @@ def run_charts(score: Score, baseline_name: str) -> Iterator[Chart]:
 def _rate_chart(
     phase_name: str, *, baseline: SessionEstimate, candidate: SessionEstimate, baseline_name: str
 ) -> Chart:
-    baseline_points = _rate_points(baseline, baseline_name)
-    candidate_points = _rate_points(candidate, "Candidate")
+    baseline_points = _rate_points(baseline)
+    candidate_points = _rate_points(candidate)
     gaps = []
     wins = 0
     for baseline_point, candidate_point in zip(baseline_points, candidate_points, strict=True):
@@ -153,12 +163,17 @@ def _rate_chart(
         x_title="Session",
         y=linear_axis(y_values(series)),
         series=series,
+        notes=[_figures(baseline_name, baseline_points), _figures("Candidate", candidate_points)],
     )
 
 
-def _rate_points(estimate: SessionEstimate, side_name: str) -> list[Point]:
+def _figures(label: str, points: Sequence[Point]) -> ChartNote:
+    return ChartNote(label, "; ".join(point.text for point in points))
+
+
+def _rate_points(estimate: SessionEstimate) -> list[Point]:
     return [
-        Point(session, rate, f"{side_name}: {rate:,.2f}")
+        Point(session, rate, f"{rate:,.2f}")
         for session, rate in enumerate(estimate.session_means, start=1)
     ]
 
@@ -184,6 +199,7 @@ def _speedup_chart(phase_name: str, phase: PhaseEstimates) -> Chart:
         x_title="Session",
         y=linear_axis(y_values(series), unit="×"),
         series=series,
+        notes=[_figures("Sessions", sessions)],
     )
 
 
@@ -202,6 +218,7 @@ def _acceptance_chart(shares: Sequence[float]) -> Chart:
         x_title="Draft position",
         y=linear_axis([0, 1, *percents], unit="%"),
         series=[Bars(bars)],
+        notes=[_figures("By position", bars)],
     )
 
 
@@ -221,13 +238,13 @@ def latency_charts(sessions: Sequence[SessionRecord], baseline_name: str) -> Ite
 def _latency_chart(case: str, traces_by_side: dict[Side, list[Trace]], baseline_name: str) -> Chart:
     lines = []
     sentences = []
+    notes = []
     for side, traces in traces_by_side.items():
         latencies = _median_latencies_ms(traces)
         points = [Point(step, latency) for step, latency in enumerate(latencies, start=1)]
-        if side == "baseline":
-            lines.append(Line(points, name=baseline_name, muted=True))
-        else:
-            lines.append(Line(points, name="Candidate"))
+        name = baseline_name if side == "baseline" else "Candidate"
+        lines.append(Line(points, name=name, muted=side == "baseline"))
+        notes.append(ChartNote(name, f"median {median(latencies):.3g} ms"))
         sentences.append(f"The {side}'s median is {median(latencies):.3g}.")
     return Chart(
         title=f"{case}, milliseconds a token",
@@ -236,6 +253,7 @@ def _latency_chart(case: str, traces_by_side: dict[Side, list[Trace]], baseline_
         x_title="Decode step",
         y=linear_axis([0, *y_values(lines)]),
         series=lines,
+        notes=notes,
     )
 
 

@@ -15,6 +15,14 @@ from mlx_referee.leaderboard.standings import (
     submission_of,
 )
 
+_KEPT_OUT = (
+    Standing.IMPLAUSIBLE,
+    Standing.AWAITING_REVIEW,
+    Standing.WITHDRAWN,
+    Standing.DISQUALIFIED,
+    Standing.FAILED,
+)
+
 
 @dataclass(frozen=True)
 class Tenure:
@@ -23,6 +31,7 @@ class Tenure:
     listing: Listing
     since: str
     until: str | None
+    successor: Listing | None
     before: MeasuredValue | None
     restored: bool
 
@@ -55,10 +64,12 @@ class Explainer:
                 before = None
                 continue
             listing = self.season.listings[reign.holder]
+            successor = following.holder if following else None
             tenure = Tenure(
                 listing=listing,
                 since=reign.since,
                 until=following.since if following else None,
+                successor=self.season.listings[successor] if successor else None,
                 before=before,
                 restored=reign.holder in earlier_holders,
             )
@@ -67,7 +78,44 @@ class Explainer:
             before = listing.measure
         return tenures
 
+    @cached_property
+    def waiting(self) -> list[Listing]:
+        """The challengers that a second run can still confirm, the best first."""
+        return self.season.challengers if self.current else []
+
+    @cached_property
+    def unranked(self) -> Counter[str]:
+        """How many runs have each standing that keeps an entry out of the ranking."""
+        standings = (listing.standing for listing in self.season.listings.values())
+        return Counter(standing.lower() for standing in standings if standing in _KEPT_OUT)
+
+    def is_pending(self, listing: Listing) -> bool:
+        """Say whether it is clearly above the holder, so that "=1" would misstate both."""
+        challenges = listing.standing is Standing.CHALLENGER
+        return challenges and self.current and self.season.holder is not None
+
+    def remark(self, listing: Listing) -> str:
+        """Say in a few words why an entry at the top of the ranking does not hold the record."""
+        if listing.standing is Standing.CHALLENGER:
+            return (
+                "Waiting for a second run"
+                if self.current
+                else "Not confirmed before the season ended"
+            )
+        if listing.standing is Standing.UNCONFIRMED:
+            return "A second run did not agree"
+        if listing.standing is Standing.RANKED and listing.rank == 1 and self.season.holder:
+            return "Within the noise of the record"
+        return ""
+
+    def past_tenure(self, listing: Listing) -> Tenure | None:
+        """Return a former holder's last time with the record."""
+        tenure = self._last_tenures.get(listing.run.id)
+        return tenure if tenure and tenure.until else None
+
     def rank(self, listing: Listing) -> str:
+        if self.is_pending(listing):
+            return "pending"
         shared = self._entries_at_rank[listing.rank] > 1
         return f"={listing.rank}" if shared else str(listing.rank)
 
@@ -107,7 +155,7 @@ class Explainer:
         )
 
     def _why_only_ranked(self, listing: Listing) -> str:
-        tenure = self._last_tenures.get(listing.run.id)
+        tenure = self.past_tenure(listing)
         if tenure and tenure.until:
             return f"It held the record from {tenure.since[:10]} to {tenure.until[:10]}."
         holder = self.season.holder
@@ -119,7 +167,8 @@ class Explainer:
 
     @cached_property
     def _entries_at_rank(self) -> Counter[int | None]:
-        return Counter(listing.rank for listing in self.season.ranking)
+        ranking = self.season.ranking
+        return Counter(listing.rank for listing in ranking if not self.is_pending(listing))
 
     @cached_property
     def _last_tenures(self) -> dict[str, Tenure]:

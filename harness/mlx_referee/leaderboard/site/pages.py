@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -26,6 +26,8 @@ from mlx_referee.formats.score import Row, Score
 from mlx_referee.formats.text import neutralise
 from mlx_referee.leaderboard.site.charts import latency_charts, record_chart, run_charts
 from mlx_referee.leaderboard.site.explanations import Explainer
+from mlx_referee.leaderboard.site.repository import ContestRepository
+from mlx_referee.leaderboard.site.skips import skip_reason
 from mlx_referee.leaderboard.standings import Listing, Season, Standings, starting_line
 from mlx_referee.publish.charts.axes import linear_axis
 from mlx_referee.publish.charts.drawing import html_figure
@@ -63,7 +65,7 @@ class _Overview:
 class Site:
     challenge: Challenge
     standings: Standings
-    repository: str | None = None
+    repository: ContestRepository = field(default_factory=ContestRepository)
 
     def files(self) -> Iterator[tuple[str, str]]:
         """Yield each page before those that link to it, so a partial site has no dead link."""
@@ -192,7 +194,7 @@ class Site:
             challenge=self.challenge,
             repository=self.repository,
             unit=self._unit,
-            par=track_of(self.challenge).par,
+            track=track_of(self.challenge),
             **values,
         )
 
@@ -238,10 +240,14 @@ def _details(score: Score, sessions: Sequence[SessionRecord]) -> dict[str, Any]:
 
 
 def _listings_in(season: Season, view: _View) -> Sequence[Listing]:
-    """List the ranked entries in the board's order, or all of the runs with the latest first."""
+    """List the ranked entries from the highest score down, or all runs from the latest back."""
     if view == "ranks":
-        return season.ranking
+        return sorted(season.ranking, key=_score_of, reverse=True)
     return list(reversed(season.listings.values()))
+
+
+def _score_of(listing: Listing) -> float:
+    return listing.measure.value if listing.measure else 0
 
 
 def _page_count(listings: Sequence[Listing]) -> int:
@@ -267,6 +273,7 @@ def _templates() -> Templates:
         "path": _path,
         "figure": "{:.3f}".format,
         "html_figure": html_figure,
+        "skip_reason": skip_reason,
     }
     return Templates(filters)
 

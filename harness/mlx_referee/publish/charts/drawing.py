@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from markupsafe import Markup
 
@@ -10,6 +11,17 @@ from mlx_referee.formats.text import neutralise
 from mlx_referee.publish.charts.axes import Axis
 from mlx_referee.publish.charts.series import Axes, Series
 from mlx_referee.storage.templates import Templates
+
+
+class ChartNote(NamedTuple):
+    """A line under a chart in a page. It shows what a tooltip would, since a phone has none."""
+
+    label: str
+    text: str
+    link: str = ""
+    """Where its text leads."""
+    after: str = ""
+    """What follows the link."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +34,7 @@ class Chart:
     series: Sequence[Series]
     """Each one is drawn over those before it."""
     x_title: str = ""
+    notes: Sequence[ChartNote] = ()
 
     @property
     def axes(self) -> Axes:

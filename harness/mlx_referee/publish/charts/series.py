@@ -10,6 +10,7 @@ from mlx_referee.publish.charts.axes import Axis
 _BAR_WIDTH = 0.7
 _LABEL_CHARACTERS = 16
 _LABEL_HEIGHT_PERCENT = 10
+_NUMBER_WIDTH_PERCENT = 10
 
 
 class Point(NamedTuple):
@@ -17,6 +18,8 @@ class Point(NamedTuple):
     y: float
     text: str = ""
     """The tooltip of a dot or a bar, or the words of a label."""
+    link: str = ""
+    """Where a dot leads."""
 
 
 class Extent(NamedTuple):
@@ -40,6 +43,7 @@ class Mark(NamedTuple):
     element: Literal["circle", "polyline", "rect", "text"]
     positions: Sequence[Position]
     text: str = ""
+    link: str = ""
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ class Dots(_PointSeries):
 
     def marks(self, axes: Axes) -> Iterator[Mark]:
         for point in self.points:
-            yield Mark("circle", [axes.position(point.x, point.y)], point.text)
+            yield Mark("circle", [axes.position(point.x, point.y)], point.text, point.link)
 
 
 class Line(_PointSeries):
@@ -152,10 +156,22 @@ class Labels(_PointSeries):
         taken: list[Position] = []
         for point in self.points:
             position = axes.position(point.x, point.y)
-            if any(abs(position.top - other.top) < _LABEL_HEIGHT_PERCENT for other in taken):
+            if any(self._overlap(position, other) for other in taken):
                 continue
             taken.append(position)
             yield Mark("text", [position], _shortened(point.text))
+
+    def _overlap(self, one: Position, other: Position) -> bool:
+        return abs(one.top - other.top) < _LABEL_HEIGHT_PERCENT
+
+
+class StepNumbers(Labels):
+    """Numbers above and to the left of a rising line's corners, where no width puts the line."""
+
+    css_class = "labels numbers"
+
+    def _overlap(self, one: Position, other: Position) -> bool:
+        return super()._overlap(one, other) and abs(one.left - other.left) < _NUMBER_WIDTH_PERCENT
 
 
 class Intervals(_ExtentSeries):
