@@ -1,7 +1,8 @@
 """How often luck takes the record, and how often a true gain does, under the board's own rules.
 
 Every resubmission has a new digest and a new author, so the limit on attempts plays no part, and
-every challenger gets its confirming run.
+every challenger gets its confirming run. If scores drift between runs, more resubmissions become
+challengers, and confirming them all widens the margin for a true gain that comes later.
 """
 
 import sys

@@ -3,7 +3,8 @@
     python -m benchmarks.board_real FOLDER generate dense draft [--model FOLDER] [--set KEY=VALUE]
 
 Each example gets hidden texts, and then a commit and an official run for each entry. A challenger
-gets its confirming run. The first example's ranking is saved as FOLDER/leaderboard.png.
+gets its confirming run. The first example's ranking is saved as FOLDER/leaderboard.png, which is
+how docs/images/leaderboard.png is made: with a tiny model, four sessions and looser limits.
 """
 
 import argparse

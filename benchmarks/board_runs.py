@@ -23,7 +23,7 @@ from mlx_referee.stats import paired_estimate, ratio_estimate
 
 BASELINE = "0" * 64
 NOISE = 0.0115
-"""A session's standard deviation on two shared cores. See docs/noise.md."""
+"""A session's standard deviation, in the range that `benchmarks.noise` finds on two cores."""
 _EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 _DIGESTS = replace(Digests(**dict.fromkeys(Digests.__struct_fields__, BASELINE)), rival=None)
 _MACHINE = Machine(
