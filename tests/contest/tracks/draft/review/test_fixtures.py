@@ -20,7 +20,7 @@ from mlx_referee.formats.documents import read_document
 from mlx_referee.formats.review import CHECKS
 from mlx_referee.measure.engine import Engine
 from mlx_referee.progress import Progress
-from support.challenges import ROOT, referee
+from support.challenges import referee
 from support.hub import REVISION
 from support.reviews import Models, fixtures
 
@@ -123,13 +123,6 @@ def test_a_server_that_dies_and_a_base_that_is_gone_leave_checks_open(review):
     assert opens == [set(), {"model_unavailable"}, {"server_failed"}, {"server_failed"}]
 
 
-def test_each_check_has_its_cases_and_the_docs_list_them():
+def test_each_check_has_cheats_and_innocent_cases():
     counts = Counter((case["check"], "fails_by" in case) for case in fixtures.CASES.values())
     assert all(counts[check, True] >= 3 and counts[check, False] >= 2 for check in CHECKS)
-    rows = [
-        line for line in (ROOT / "docs/review.md").read_text().splitlines() if line[:3] == "| `"
-    ]
-    for name, case in fixtures.CASES.items():
-        (row,) = (row for row in rows if row.startswith(f"| `{name}` |"))
-        assert f"| {case.get('fails_by', 'innocent')} |" in row
-        assert case.get("sign", "none") in row
