@@ -1,6 +1,9 @@
 """Converts a Llama checkpoint's folder to a GGUF file that llama.cpp and Ollama can run."""
 
 import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
@@ -15,7 +18,14 @@ _FILE_TYPES = {
 _HEADS_OF = {"q_proj": "num_attention_heads", "k_proj": "num_key_value_heads"}
 
 
-def write_gguf(model_folder, out, weights="F32", *, edit=None, tensors_a_part=0):
+def write_gguf(
+    model_folder: Path,
+    out: Path,
+    weights: str = "F32",
+    *,
+    edit: Callable[[gguf.GGUFWriter], None] | None = None,
+    tensors_a_part: int = 0,
+) -> Path:
     """Write `out`, with every matrix in the type that `weights` names, and return its path.
 
     `edit` is given the writer last, to change its metadata. With `tensors_a_part`, the model is
@@ -39,11 +49,11 @@ def write_gguf(model_folder, out, weights="F32", *, edit=None, tensors_a_part=0)
     return first
 
 
-def _read_json(path):
+def _read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def _add_shape(writer, config):
+def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
     heads = config["num_attention_heads"]
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -57,7 +67,7 @@ def _add_shape(writer, config):
     writer.add_rope_dimension_count(config["hidden_size"] // heads)
 
 
-def _add_tokenizer(writer, folder):
+def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
     tokenizer = _read_json(folder / "tokenizer.json")
     settings = _read_json(folder / "tokenizer_config.json")
     ids = tokenizer["model"]["vocab"]
@@ -85,7 +95,9 @@ def _add_tokenizer(writer, folder):
         writer.add_chat_template(settings["chat_template"])
 
 
-def _add_weights(writer, folder, config, matrix_type):
+def _add_weights(
+    writer: gguf.GGUFWriter, folder: Path, config: Any, matrix_type: gguf.GGMLQuantizationType
+) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, values in sorted(_float32_weights(folder).items()):
         role = name.split(".")[-2]
@@ -94,17 +106,17 @@ def _add_weights(writer, folder, config, matrix_type):
             ordered = _with_rotated_pairs_adjacent(values, heads=config[_HEADS_OF[role]])
         stored_type = matrix_type if ordered.ndim == 2 else gguf.GGMLQuantizationType.F32
         writer.add_tensor(
-            names.get_name(name, try_suffixes=(".weight",)),
+            str(names.get_name(name, try_suffixes=(".weight",))),
             gguf.quants.quantize(ordered, stored_type),
             raw_dtype=stored_type,
         )
 
 
-def _float32_weights(folder):
+def _float32_weights(folder: Path) -> dict[str, Any]:
     """numpy has no bfloat16, which is the upper half of a float32."""
     weights = {}
     for path in folder.glob("model*.safetensors"):
-        for name, tensor in safetensors.deserialize(path.read_bytes()):
+        for name, tensor in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
             if tensor["dtype"] == "BF16":
                 halves = np.frombuffer(tensor["data"], np.uint16)
                 values = (halves.astype(np.uint32) << 16).view(np.float32)
@@ -115,7 +127,7 @@ def _float32_weights(folder):
     return weights
 
 
-def _with_rotated_pairs_adjacent(matrix, heads):
+def _with_rotated_pairs_adjacent(matrix: Any, heads: int) -> Any:
     """transformers rotates the two halves of a head together, and llama.cpp its neighbours."""
     rows, columns = matrix.shape
     halves = matrix.reshape(heads, 2, -1, columns)

@@ -56,7 +56,7 @@ class Hub:
     def _entry(name, content):
         blob = hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
         entry = {"type": "file", "path": name, "size": len(content), "oid": blob}
-        if name.endswith(".safetensors"):
+        if name.endswith((".safetensors", ".gguf")):
             digest = hashlib.sha256(content).hexdigest()
             entry |= {
                 "oid": "0" * 40,

@@ -8,7 +8,12 @@ from msgspec.structs import replace
 from mlx_referee.compare.checks.names import PLAIN_PASS
 from mlx_referee.compare.costs import costs_of
 from mlx_referee.compare.layers.first_divergence import first_divergence
-from mlx_referee.compare.quality.figures import graded_tokens, is_beyond_rounding, quality_of
+from mlx_referee.compare.quality.figures import (
+    has_enough_tokens,
+    is_beyond_rounding,
+    is_estimated_over,
+    quality_of,
+)
 from mlx_referee.formats.comparison import (
     FIRST_WITH_COSTS,
     FIRST_WITH_ORDER_CORRECTION,
@@ -23,7 +28,7 @@ from mlx_referee.formats.comparison import (
     Result,
     Stop,
 )
-from mlx_referee.formats.grades import LEAST_GRADED_TOKENS, Grade
+from mlx_referee.formats.grades import Grade
 from mlx_referee.formats.timings import Session
 from mlx_referee.formats.types import MAX_AMOUNT, Status
 from mlx_referee.measure.speedups import EstimatedSpeedup, estimate_speedups, side_figures
@@ -97,6 +102,8 @@ def conclude(comparison: Comparison) -> Comparison:
     results = [rule.row(model, each.name) for model in models for each in model.scenarios]
     overall = [rule.row(model, OVERALL) for model in models if len(timed_names(model)) > 1]
     same = _all_the_same_model(models)
+    if any(is_estimated_over(model, comparison.max_kl) for model in models):
+        same = False
     troubles = [model.trouble for model in models if model.trouble]
     if comparison.trouble:
         troubles.append(comparison.trouble)
@@ -179,7 +186,8 @@ def is_close_enough(model: ModelRecord, max_kl: float | None) -> bool:
 
 
 def fails_its_grade(model: ModelRecord, accept_change: bool, max_kl: float | None) -> bool:
-    return has_a_graded_difference(model) and not (accept_change or is_close_enough(model, max_kl))
+    differs = has_a_graded_difference(model) or is_estimated_over(model, max_kl)
+    return differs and not (accept_change or is_close_enough(model, max_kl))
 
 
 def is_at_fault(model: ModelRecord, accept_change: bool, max_kl: float | None = None) -> bool:
@@ -267,7 +275,7 @@ def _grade_faults(model: ModelRecord) -> Iterator[str]:
 
 def _is_whole(grade: Grade) -> bool:
     is_possible = all(text.agreeing <= text.tokens for text in grade.texts)
-    return is_possible and graded_tokens(grade) >= LEAST_GRADED_TOKENS
+    return is_possible and has_enough_tokens(grade)
 
 
 def _did_the_same_work(session: Session, names: Sequence[str]) -> bool:

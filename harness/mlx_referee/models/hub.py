@@ -10,7 +10,7 @@ from typing import IO, Any, TypeVar
 
 import huggingface_hub as hf
 import tenacity
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+from huggingface_hub.utils import build_hf_headers
 from huggingface_hub.utils.tqdm import tqdm
 
 from mlx_referee.errors import Code, RunError
@@ -102,7 +102,7 @@ def read_start(file: RemoteFile, read: Callable[[IO[bytes]], T]) -> T:
     def request() -> T:
         session = hf.get_session()
         with session.stream("GET", url, headers=build_hf_headers(), follow_redirects=True) as reply:
-            hf_raise_for_status(reply)
+            hf.hf_raise_for_status(reply)
             return read(io.BufferedReader(_BlockStream(reply.iter_bytes())))
 
     return ask_hub(f"{file.name} in {file.repo}", request)

@@ -33,7 +33,8 @@ from mlx_referee.worker.runtime_completer import RuntimeCompleter
 from mlx_referee.worker.submission import SubmissionHost
 
 T = TypeVar("T")
-_ITEMS_A_REPLY = 32
+_ITEMS_A_REPLY = 6
+"""With 256 top tokens each, so many pieces stay within a reply's size limit."""
 
 
 class CompletionsHost(SubmissionHost):

@@ -99,9 +99,9 @@ def _roomy_axis(values: Sequence[float]) -> Axis:
 
 
 def _short_names(models: Sequence[GradedModel]) -> list[str]:
-    """Conversions' names differ at their ends, as in -4bit and -8bit."""
+    """Conversions' names differ at their ends, as in -4bit and :Q8_0."""
     names = [model.name for model in models]
-    endings = [name.rpartition("-")[2] for name in names]
+    endings = [name.replace(":", "-").rpartition("-")[2] for name in names]
     if len(set(endings)) == len(endings):
         names = endings
     return [name[-_LABEL_CHARACTERS:] for name in names]

@@ -29,6 +29,8 @@ _ON_REQUEST = "--max-kl has it graded all the same"
 
 def is_meant_to_differ(model: ModelBench, engines: Contenders) -> bool:
     """Say whether the user gave HEAD other weights than BASE, or other lossy options."""
+    if engines.has_a_server:  # most of its flags leave the model alone, and the checks tell which
+        return model.conversion is not None
     of_base = lossy_options(engines.baseline.options)
     return model.conversion is not None or lossy_options(engines.candidate.options) != of_base
 
@@ -49,7 +51,9 @@ def with_grade(
 ) -> ModelRecord:
     """A grade that nobody asked for only adds to a verdict, so it is left out if it is costly."""
     logits_differ = any(finding.graded for finding in record.findings)
-    if record.trouble or work.grading == "never" or not (record.graded or logits_differ):
+    is_asked_of_a_server = engines.has_a_server and work.grading == "always"
+    has_a_cause = record.graded or logits_differ or is_asked_of_a_server
+    if record.trouble or work.grading == "never" or not has_a_cause:
         return record
     is_needed = record.graded or work.grading == "always"
     if not is_needed and (reason := _why_not_worth_it(record, model, work)):
@@ -73,6 +77,8 @@ def _why_not_worth_it(record: ModelRecord, model: ModelBench, work: Work) -> str
         return "--check leaves it out"
     if findings_that_are(record, "failed"):
         return "HEAD fails whatever its grade"
+    if record.checked_by != "logits":
+        return "a server needs a request for each token"
     if decoding_seconds(model, GRADED_TOKENS) > _MOST_UNASKED_SECONDS:
         return "it would take long here"
     return ""

@@ -53,7 +53,7 @@ def graded_models(comparison: Comparison) -> list[GradedModel]:
 
 
 def _last_part(name: str) -> str:
-    return name.rstrip("/").rpartition("/")[2] or name
+    return name.rstrip("/").rpartition("/")[2].removesuffix(".gguf") or name
 
 
 def _speed_of(record: ModelRecord, comparison: Comparison) -> Result | None:
