@@ -10,7 +10,7 @@ from typing import IO, Any, TypeVar
 
 import huggingface_hub as hf
 import tenacity
-from huggingface_hub.utils import build_hf_headers
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
 from mlx_referee.errors import Code, RunError
