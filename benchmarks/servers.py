@@ -103,7 +103,9 @@ def faults(flags: Flags) -> bool:
             "A wrong template": ("prompt", f"chat-template-file={template.name}"),
         }
         found = [
-            _is_caught(_shown(title, compare(*command, "--check", check, "--head-option", *options)))
+            _is_caught(
+                _shown(title, compare(*command, "--check", check, "--head-option", *options))
+            )
             for title, (check, *options) in planted.items()
         ]
     return at_least("Faults found", sum(found), len(planted))

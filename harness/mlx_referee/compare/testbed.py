@@ -162,7 +162,9 @@ class Testbed:
             options.models, progress, with_code=with_code, with_weights=with_weights
         )
         self.head_models = [
-            fetch_checkpoint(given, "--head-model", progress, with_code=with_code)
+            fetch_checkpoint(
+                given, "--head-model", progress, with_code=with_code, with_weights=with_weights
+            )
             for given in options.head_models
         ]
         self.conversions: list[Conversion] = []

@@ -70,7 +70,7 @@ class Sandbox(ABC):
 
 
 class Unconfined(Sandbox):
-    """For a worker that runs only our own code, and has to reach the server that the user named."""
+    """For our own code alone: the self-test's control, and the client of a server at a URL."""
 
     name = "no sandbox"
     remedy = ""

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,26 +17,13 @@ from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.isolation.interpreter import EXECUTABLE
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.linux import Bubblewrap, Landlock
-from mlx_referee.isolation.sandbox import Mounts, Sandbox
+from mlx_referee.isolation.sandbox import Sandbox, Unconfined
 from mlx_referee.isolation.seatbelt import Seatbelt
 from mlx_referee.storage.trees import discard
 
 _log = logging.getLogger(__name__)
 SANDBOXES: dict[str, Sandbox] = {kind.name: kind() for kind in (Bubblewrap, Landlock, Seatbelt)}
 _MUST_WORK = frozenset({"read_mount", "write_scratch"})
-
-
-class Unconfined(Sandbox):
-    """Confines nothing. It runs only the self-test's own probes, to show that each can work."""
-
-    name = "no sandbox"
-    remedy = "Check that this Python can start itself."
-
-    def confine(self, argv: Sequence[str], mounts: Mounts) -> list[str]:
-        return list(argv)
-
-    def system_paths(self) -> list[Path]:
-        return []
 
 
 @dataclass(frozen=True)

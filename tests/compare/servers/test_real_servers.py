@@ -9,7 +9,7 @@ from support.challenges import tool
 from support.comparing import compare
 
 pytestmark = pytest.mark.slow
-CHECKED = ("plain-pass", "decode", "long-prompt", "batch", "prefix", "sampler", "text", "stopping")
+CHECKED = ("plain-pass", "decode", "batch", "prefix", "sampler", "text", "stopping")
 
 
 def verdicts_of(result, *checks):

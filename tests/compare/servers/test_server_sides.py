@@ -107,7 +107,9 @@ def test_a_server_that_fails_is_named_with_the_end_of_its_log(models, tmp_path, 
     engine = write_stand_in_engine(tmp_path / "engine", "start_seconds = 20")
     flags = ("--engine", engine, "--head-option", f"fault={fault}", "--model", models / "folder")
     result = compare("installed", "installed", *flags, *ONE_CHECK, out=tmp_path / "out", expect=1)
-    details = [record["trouble"]["detail"] for record in result.report["models"] if record["trouble"]]
+    details = [
+        record["trouble"]["detail"] for record in result.report["models"] if record["trouble"]
+    ]
     details += [finding["head"] for finding in result.report["models"][0]["findings"]]
     assert any(message in detail and f"--fault {fault}" in detail for detail in details)
     lines = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
@@ -121,9 +123,13 @@ def test_refs_are_built_by_an_engine_file_and_bisected(models, tmp_path):
     commit_all(repository)
     script = repository / "serve.py"
     for subject in ("Change the model", "Say more"):
-        changed = script.read_text().replace('"--fault", default=""', '"--fault", default="other-model"')
+        changed = script.read_text().replace(
+            '"--fault", default=""', '"--fault", default="other-model"'
+        )
         script.write_text(f"{changed}# {subject}\n")
         git(repository, "commit", "-qam", subject)
     flags = ("--repo", repository, "--engine", repository, "--model", models / "folder", "--bisect")
     result = compare("HEAD~2", "HEAD", *flags, *ONE_CHECK, out=tmp_path / "out", expect=1)
-    assert [each["subject"] for each in result.report["bisection"]["suspects"]] == ["Change the model"]
+    assert [each["subject"] for each in result.report["bisection"]["suspects"]] == [
+        "Change the model"
+    ]

@@ -49,7 +49,7 @@ class Query:
         return not (self.request.stops_at_end or self.request.logprobs)
 
 
-class Choice(NamedTuple):
+class WrittenToken(NamedTuple):
     """A token that a server wrote, with the best ones at that position."""
 
     token: int
@@ -62,7 +62,7 @@ class Chunk:
     """A part of a reply, or the whole. It has no `choices` if the server gives only text."""
 
     text: str = ""
-    choices: Sequence[Choice] = ()
+    choices: Sequence[WrittenToken] = ()
     reason: FinishReason | None = None
     prompt_tokens: int | None = None
     output_tokens: int | None = None
@@ -131,16 +131,16 @@ class Api(ABC):
         else:
             yield converted(self.connection.ask(path, body, query.seconds), kind)
 
-    def choice_of(self, written: Candidate) -> Choice | None:
+    def choice_of(self, written: Candidate) -> WrittenToken | None:
         """Return None for a token that its text does not tell from others."""
         best = {self._id_of(each): _finite(each.logprob) for each in written.top_logprobs or ()}
         token = self._id_of(written)
         if token is None:
             return None
         known = {each: logprob for each, logprob in best.items() if each is not None}
-        return Choice(token, _finite(written.logprob), known)
+        return WrittenToken(token, _finite(written.logprob), known)
 
-    def choices_of(self, written: Sequence[Candidate] | None) -> list[Choice]:
+    def choices_of(self, written: Sequence[Candidate] | None) -> list[WrittenToken]:
         """Give those before the first token that is not known. Later ones would be out of place."""
         choices = []
         for each in written or ():

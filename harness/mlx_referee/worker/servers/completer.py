@@ -9,7 +9,7 @@ from threading import Thread
 from msgspec import structs
 
 from mlx_referee.completions import CompletionRequest, DeclinedError, Ending, EngineSetup, Piece
-from mlx_referee.worker.servers.api import Api, Choice, Chunk, Query
+from mlx_referee.worker.servers.api import Api, Chunk, Query, WrittenToken
 from mlx_referee.worker.servers.connection import ServerError
 from mlx_referee.worker.servers.prefix_cache import KnownPrefixes
 
@@ -150,7 +150,7 @@ class ServerCompleter:
         room = reply.counted + most
         outcome = Chunk()
         heard = 0
-        held_back: list[Choice] = []
+        held_back: list[WrittenToken] = []
         for chunks, chunk in enumerate(self._send(query), start=1):
             if chunks > 2 * most + _SPARE_CHUNKS:
                 raise ServerError(f"sent endless data: {chunks} chunks for {most} tokens.")
@@ -178,25 +178,25 @@ class ServerCompleter:
             list(self._api.send(replace(query, request=longer)))
         return self._api.send(query)
 
-    def _choices(self, chunk: Chunk) -> Sequence[Choice]:
+    def _choices(self, chunk: Chunk) -> Sequence[WrittenToken]:
         """A stream may name only the last of the tokens that make up one character."""
         is_complete = chunk.reason or len(chunk.choices) > 1 or chunk.text.isascii()
         if chunk.choices and is_complete:
             return chunk.choices
-        return list(map(Choice, self._api.vocabulary.tokens_of(chunk.text)))
+        return list(map(WrittenToken, self._api.vocabulary.tokens_of(chunk.text)))
 
     def _filled(
-        self, choices: Sequence[Choice], count: int, outcome: Chunk, query: Query
-    ) -> list[Choice]:
+        self, choices: Sequence[WrittenToken], count: int, outcome: Chunk, query: Query
+    ) -> list[WrittenToken]:
         """Put a stand-in for each token that the server counted and did not name."""
         vocabulary = self._api.vocabulary
-        filled = [*choices, *[Choice(vocabulary.tokens_of(" ")[0])] * count][:count]
+        filled = [*choices, *[WrittenToken(vocabulary.tokens_of(" ")[0])] * count][:count]
         is_at_an_end_token = outcome.reason == "stop" and not query.request.stop_strings
         if is_at_an_end_token and len(choices) < count and vocabulary.end_tokens:
-            filled[-1] = Choice(vocabulary.end_tokens[0])
+            filled[-1] = WrittenToken(vocabulary.end_tokens[0])
         return filled
 
-    def _pieces(self, reply: _ReplySoFar, choices: Sequence[Choice]) -> list[Event]:
+    def _pieces(self, reply: _ReplySoFar, choices: Sequence[WrittenToken]) -> list[Event]:
         pieces: list[Event] = []
         for choice in choices:
             pieces.append(_piece(reply.index, choice, reply.unsent_text))
@@ -215,10 +215,10 @@ class ServerCompleter:
             query = replace(query, uses_cache=True)
         yield [Ending(request=reply.index, reason="length")]
 
-    def _choice_after(self, prompt: tuple[int, ...], token: int, query: Query) -> Choice:
+    def _choice_after(self, prompt: tuple[int, ...], token: int, query: Query) -> WrittenToken:
         api = self._api
         if not (api.takes_tokens or api.vocabulary.survives_as_text(prompt)):
-            return Choice(token)
+            return WrittenToken(token)
         request = structs.replace(query.request, tokens=prompt, script=(), max_tokens=1)
         if api.REPORTS_BEFORE_BIAS:  # so it can tell this token's, however unlikely that is
             sampling = structs.replace(request.sampling, logit_bias=((token, _BEST_TOKEN_BIAS),))
@@ -226,10 +226,10 @@ class ServerCompleter:
         (chunk,) = self._send(replace(query, request=request))
         self._prefixes.add(prompt, [choice.token for choice in chunk.choices])
         if not chunk.choices:
-            return Choice(token)
+            return WrittenToken(token)
         written = chunk.choices[0]
         logprob = written.logprob if written.token == token else written.best.get(token)
-        return Choice(token, logprob, written.best)
+        return WrittenToken(token, logprob, written.best)
 
 
 def _work_of(requests: Sequence[CompletionRequest]) -> int:
@@ -257,7 +257,7 @@ def _checked_count(outcome: Chunk, most: int, heard: int) -> int:
     return max(count, 1)  # not every server counts an end token
 
 
-def _piece(index: int, choice: Choice, text: str) -> Piece:
+def _piece(index: int, choice: WrittenToken, text: str) -> Piece:
     ids = sorted(choice.best, key=choice.best.__getitem__, reverse=True)
     return Piece(
         request=index,

@@ -9,7 +9,7 @@ import msgspec
 
 from mlx_referee.completions import FinishReason
 from mlx_referee.serving import SERVED_NAME
-from mlx_referee.worker.servers.api import Candidate, Choice, Chunk, Query
+from mlx_referee.worker.servers.api import Candidate, Chunk, Query, WrittenToken
 from mlx_referee.worker.servers.openai import EXTENSIONS, LogprobsForm, OpenAiApi
 
 _MOST_BEST_TOKENS = 256
@@ -75,7 +75,7 @@ class LlamaApi(OpenAiApi):
 
     def _own_chunk(self, reply: _LlamaReply) -> Chunk:
         if not reply.stop:
-            return Chunk(text=reply.content, choices=list(map(Choice, reply.tokens)))
+            return Chunk(text=reply.content, choices=list(map(WrittenToken, reply.tokens)))
         reason: FinishReason = "length" if reply.stop_type == "limit" else "stop"
         cached = 0
         if reply.tokens_evaluated and reply.timings and reply.timings.prompt_n:
@@ -89,11 +89,13 @@ class LlamaApi(OpenAiApi):
             cached_tokens=cached,
         )
 
-    def _with_probabilities(self, reply: _LlamaReply) -> list[Choice]:
+    def _with_probabilities(self, reply: _LlamaReply) -> list[WrittenToken]:
         """A token that ends within a character has none, and nor has a draft that was accepted."""
         reported = self.choices_of(reply.completion_probabilities)
         choices = []
         for token in reply.tokens:
-            choice = reported.pop(0) if reported and reported[0].token == token else Choice(token)
-            choices.append(choice if choice.best else Choice(token))
+            choice = (
+                reported.pop(0) if reported and reported[0].token == token else WrittenToken(token)
+            )
+            choices.append(choice if choice.best else WrittenToken(token))
         return choices

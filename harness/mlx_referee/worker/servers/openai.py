@@ -12,7 +12,7 @@ import msgspec
 
 from mlx_referee.completions import DeclinedError, FinishReason
 from mlx_referee.serving import SERVED_NAME
-from mlx_referee.worker.servers.api import Api, Candidate, Choice, Chunk, Query, converted
+from mlx_referee.worker.servers.api import Api, Candidate, Chunk, Query, WrittenToken, converted
 from mlx_referee.worker.servers.connection import RefusalError, ServerError
 
 _TEXT_PATH = "/v1/completions"
@@ -147,7 +147,7 @@ class OpenAiApi(Api):
                 raise DeclinedError("it does not say which token it drew")
             tokens = [each.token for each in again.choices]
         choices = [
-            Choice(token, each.best.get(token), each.best)
+            WrittenToken(token, each.best.get(token), each.best)
             for token, each in zip(tokens, chunk.choices, strict=False)
         ]
         return replace(chunk, choices=choices)
@@ -212,7 +212,7 @@ class OpenAiApi(Api):
             choices = list(takewhile(lambda each: self.vocabulary.is_whole(each.token), choices))
         return Chunk(
             text=said.content or "",
-            choices=choices or list(map(Choice, written.token_ids or ())),
+            choices=choices or list(map(WrittenToken, written.token_ids or ())),
             reason=finish_reason(written.finish_reason),
             prompt_tokens=usage.prompt_tokens,
             output_tokens=usage.completion_tokens,

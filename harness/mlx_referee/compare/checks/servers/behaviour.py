@@ -14,7 +14,7 @@ from mlx_referee.completions import CompletionRequest, DeclinedError, EngineSetu
 from mlx_referee.measure.drivers.completions.client import Reply
 
 Tokens = tuple[int, ...]
-_WHOLE = EngineSetup(entry="whole")
+_STREAMED = EngineSetup()
 _HALF_A_CHARACTER = "\ufffd"
 _SURE_BIAS = 100.0
 _SURE_PENALTY = 100.0
@@ -39,7 +39,7 @@ class AnswerCase(CheckCase[SideReading]):
     def difference(self, base: SideReading, head: SideReading) -> str:
         return "They do not do the same." if base.right != head.right else ""
 
-    def ask(self, side: CheckedSide, setup: EngineSetup = _WHOLE, **settings: Any) -> Reply:
+    def ask(self, side: CheckedSide, setup: EngineSetup = _STREAMED, **settings: Any) -> Reply:
         request = CompletionRequest(**{"tokens": self.prompt, "stops_at_end": True, **settings})
         return side.complete(self.subject, setup, [request])[0]
 
@@ -54,8 +54,8 @@ class StreamedTextCase(AnswerCase):
         return f"20 greedy tokens, whole and streamed, after {self.decode(self.prompt)!r}"
 
     def observe(self, side: CheckedSide) -> SideReading:
-        whole = self.ask(side, max_tokens=20, logprobs=not self.by_text)
-        streamed = self.ask(side, EngineSetup(), max_tokens=20)
+        whole = self.ask(side, EngineSetup(entry="whole"), max_tokens=20, logprobs=not self.by_text)
+        streamed = self.ask(side, max_tokens=20)
         known = takewhile(
             lambda piece: piece.top_ids and piece.token not in self.special_tokens, whole.pieces
         )
@@ -117,7 +117,7 @@ class StopStringCase(AnswerCase):
         middle = len(text) // 2
         stop = text[middle : middle + _LEAST_TEXT // 2]
         wanted = text.partition(stop)[0]
-        reply = self.ask(side, EngineSetup(), max_tokens=12, stop_strings=(stop,))
+        reply = self.ask(side, max_tokens=12, stop_strings=(stop,))
         is_right = reply.text.strip() == wanted.strip() and reply.ending.reason == "stop"
         account = f"writes {reply.text!r} where {stop!r} stops {text!r}"
         return SideReading(is_right, f"{account}, and gives the reason {reply.ending.reason}")
