@@ -105,7 +105,5 @@ def summary(comparison: Comparison) -> str:
             parts.append(f"{finding.check} {finding.verdict} {figures}")
         elif finding.verdict not in ("passed", "skipped"):
             parts.append(f"{finding.check} {finding.verdict}")
-    parts += [
-        f"timed text of {each.name} failed" for each in record.checks if each.outcome == "failed"
-    ]
+    parts += [f"text of {each.name} failed" for each in record.checks if each.outcome == "failed"]
     return " | ".join([*parts, record.trouble.detail[-300:] if record.trouble else ""])

@@ -102,12 +102,10 @@ def faults(flags: Flags) -> bool:
             "A wrong RoPE base": ("plain-pass", "rope-freq-base=10000"),
             "A wrong template": ("prompt", f"chat-template-file={template.name}"),
         }
-        found = [
-            _is_caught(
-                _shown(title, compare(*command, "--check", check, "--head-option", *options))
-            )
-            for title, (check, *options) in planted.items()
-        ]
+        found = []
+        for title, (check, *options) in planted.items():
+            comparison = compare(*command, "--check", check, "--head-option", *options)
+            found.append(_is_caught(_shown(title, comparison)))
     return at_least("Faults found", sum(found), len(planted))
 
 

@@ -73,7 +73,7 @@ class Unconfined(Sandbox):
     """For our own code alone: the self-test's control, and the client of a server at a URL."""
 
     name = "no sandbox"
-    remedy = ""
+    remedy = "Check that this Python can start itself."
 
     def confine(self, argv: Sequence[str], mounts: Mounts) -> list[str]:
         return list(argv)
