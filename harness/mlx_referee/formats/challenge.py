@@ -1,6 +1,7 @@
 """challenge.toml: the organiser's rules."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Literal
@@ -326,6 +327,7 @@ def challenge_contradictions(challenge: Challenge) -> Iterator[str]:
         yield "model.revision: is missing. Add the model's commit hash, so that it cannot change."
     elif model.path is not None and model.revision is not None:
         yield "model.revision: does not apply to a local path. Remove it; sha256 pins the files."
+    yield from _repeated_toolchains(challenge.worker.toolchains)
     total = challenge.score.decode_weight + challenge.score.prefill_weight
     if not math.isclose(total, 1):
         yield f"score.decode_weight and score.prefill_weight: must add up to 1, not {total:g}."
@@ -340,3 +342,9 @@ def challenge_contradictions(challenge: Challenge) -> Iterator[str]:
         yield "draft.floor: must be under draft.ceiling. Raise the ceiling."
     if challenge.workload.cold_files and challenge.workload.schedule == "interleaved":
         yield 'workload.cold_files: needs the exclusive schedule. Set schedule = "exclusive".'
+
+
+def _repeated_toolchains(entries: Iterable[str]) -> Iterator[str]:
+    for name, count in Counter(Path(entry).name for entry in entries).items():
+        if count > 1:
+            yield f"worker.toolchains: has two that are called {name!a}. Remove or rename one."

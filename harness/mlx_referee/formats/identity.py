@@ -1,9 +1,10 @@
-"""What a record is of: the machine, the digests of the inputs, and the shard."""
+"""What a record is of: the machine, the toolchains, the digests of the inputs, and the shard."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from mlx_referee.formats.settings import MAX_TOOLCHAINS
 from mlx_referee.formats.types import USABLE_SHARE, Amount, Count, Device, Label, Name, Part, Sha256
 
 MAX_SHARDS = 256
@@ -58,6 +59,20 @@ class Machine(Part, frozen=True, kw_only=True):
         if self.device == "metal" or not self.card_memory_gb:
             return USABLE_SHARE * self.memory_gb
         return USABLE_SHARE * min(self.memory_gb, self.card_memory_gb)
+
+
+class ToolchainVersion(Part, frozen=True, kw_only=True):
+    """What a compiler says that its version is. For a folder, a digest of its files."""
+
+    name: Label
+    version: Label
+
+
+ToolchainVersions = Annotated[tuple[ToolchainVersion, ...], Meta(max_length=MAX_TOOLCHAINS)]
+
+
+def describe_toolchains(toolchains: ToolchainVersions) -> str:
+    return "; ".join(f"{each.name}: {each.version}" for each in toolchains)
 
 
 class Digests(Part, frozen=True, kw_only=True):

@@ -10,7 +10,15 @@ from msgspec.structs import replace
 from mlx_referee.errors import Code
 from mlx_referee.formats import scales
 from mlx_referee.formats.challenge import Challenge, Plan, Repeats
-from mlx_referee.formats.identity import MAX_SHARDS, Digests, Machine, Shard, ShardNumber, shard_of
+from mlx_referee.formats.identity import (
+    MAX_SHARDS,
+    Digests,
+    Machine,
+    Shard,
+    ShardNumber,
+    ToolchainVersions,
+    shard_of,
+)
 from mlx_referee.formats.review import Review
 from mlx_referee.formats.scenarios import MAX_SCENARIOS
 from mlx_referee.formats.text import MAX_DETAIL_CHARACTERS
@@ -79,6 +87,7 @@ class SetupRecord(JobRecord, frozen=True, kw_only=True):
     commit: Commit | None = None
     digests: Digests | None = None
     machine: Machine | None = None
+    toolchains: ToolchainVersions = ()
 
     @property
     def plan(self) -> Plan:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from mlx_referee.formats.identity import Digests, Machine
+from mlx_referee.formats.identity import Digests, Machine, ToolchainVersions
 from mlx_referee.formats.records import (
     Accuracy,
     Failure,
@@ -259,6 +259,7 @@ class Score(Document, frozen=True, kw_only=True):
     estimates: Estimates | None
     digests: Digests | None
     machine: Machine | None
+    toolchains: ToolchainVersions = ()
 
     @property
     def failed_on_hidden_data(self) -> bool:

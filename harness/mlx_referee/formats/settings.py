@@ -18,18 +18,29 @@ Requirement = Annotated[
     ),
 ]
 LocalPath = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]{1,1000}$", description="a path")]
+MAX_TOOLCHAINS = 20
+ToolchainEntry = Annotated[
+    str,
+    Meta(
+        pattern=r"^(~?/([^\x00-\x1f:]*/)?)?[A-Za-z0-9_.][A-Za-z0-9._+@-]{0,99}/?$",
+        max_length=1000,
+        description="a program's name such as rustc, or a path that starts with / or ~/",
+    ),
+]
 
 
 class WorkerSettings(Part, frozen=True, kw_only=True):
     """What both sides run on. `threads = 0` means every core but one, which MLX itself needs.
 
     Both sides get the same `cores`. 0 is all of them; "auto" is two beside a GPU, and else all.
+    `toolchains` are the compilers, and further folders, that a transform may build with.
     """
 
     device: Literal["auto", "cpu", "gpu"] = "auto"
     threads: Annotated[int, Meta(ge=0, le=1024)] = 0
     cores: Literal["auto"] | Annotated[int, Meta(ge=0, le=1024)] = "auto"
     packages: Annotated[tuple[Requirement, ...], Meta(max_length=100)] = ()
+    toolchains: Annotated[tuple[ToolchainEntry, ...], Meta(max_length=MAX_TOOLCHAINS)] = ()
 
 
 TemplateOption = bool | int | Annotated[str, Meta(max_length=1000)]

@@ -76,20 +76,36 @@ def _with_defaults(table: P, keys: Sequence[str]) -> P:
 def seasons_of(runs: Sequence[BoardRun]) -> dict[str, Conditions]:
     """Give each run's season by the run's id.
 
-    A run with no known runner joins the last season that fits, or else the next.
+    A run with no known runner, or no known toolchains, joins the last season that fits, or else
+    the next.
     """
     nearest: dict[Conditions, Conditions] = {}
     for run in runs:
+        if own := _own_season(run):
+            nearest.setdefault(run.conditions, own)
+    for run in runs:
         if run.conditions.runner is not None:
-            nearest.setdefault(replace(run.conditions, runner=None), run.conditions)
+            season = nearest.get(run.conditions, run.conditions)
+            nearest.setdefault(replace(run.conditions, runner=None), season)
     continued = _continued_seasons(runs)
     seasons = {}
     for run in runs:
+        season = _own_season(run) or nearest.get(run.conditions, run.conditions)
         if run.conditions.runner is not None:
-            nearest[replace(run.conditions, runner=None)] = run.conditions
-        season = nearest.get(run.conditions, run.conditions)
+            nearest[run.conditions] = season
+            nearest[replace(run.conditions, runner=None)] = season
         seasons[run.id] = continued.get(season, season)
     return seasons
+
+
+def _own_season(run: BoardRun) -> Conditions | None:
+    """Count the toolchains' versions among the rules. Only a run whose setup finished has them."""
+    if run.conditions.runner is None or run.score is None or run.score.digests is None:
+        return None
+    if not run.score.toolchains:
+        return run.conditions
+    versions = [[each.name, each.version] for each in run.score.toolchains]
+    return replace(run.conditions, rules=digest_of([run.conditions.rules, versions]))
 
 
 def _continued_seasons(runs: Sequence[BoardRun]) -> dict[Conditions, Conditions]:

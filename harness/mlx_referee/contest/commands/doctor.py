@@ -3,20 +3,32 @@
 import os
 import platform
 import shutil
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from mlx_referee import __version__
+from mlx_referee.contest.jobs.toolchains import (
+    NO_OFFICIAL_BUILDS,
+    admit_toolchain,
+    can_build_officially,
+)
 from mlx_referee.errors import RunError
+from mlx_referee.formats.challenge import read_challenge_to_run
 from mlx_referee.formats.identity import Machine
-from mlx_referee.formats.settings import Limits
+from mlx_referee.formats.settings import Limits, WorkerSettings
 from mlx_referee.formats.text import neutralise
 from mlx_referee.isolation.launcher import Launcher
 from mlx_referee.isolation.machine import NO_COMPILER, SLOW_BLAS, describe_machine, machine_warnings
 from mlx_referee.isolation.sandbox import Sandbox
 from mlx_referee.isolation.selftest import SelfTestResult, candidates, self_test
+from mlx_referee.isolation.toolchains import (
+    AdmittedToolchain,
+    Toolchain,
+    build_tools,
+    python_headers,
+)
 from mlx_referee.measure.alternation import run_alone
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.drivers.fed_tokens.driver import FedTokens
@@ -37,6 +49,11 @@ _NO_MLX = (
     " or Linux with glibc 2.35 or later."
 )
 _NO_MODEL = "No run would work here. `referee doctor --report` prints the details for a bug report."
+_NO_HEADERS = (
+    "Python.h is not installed, so no extension can be built. On Debian and Ubuntu, run"
+    " `sudo apt-get install python3-dev`."
+)
+_TRIAL_SECONDS = 300
 _SETTINGS = (
     "MLX_REFEREE_SANDBOX",
     "MLX_REFEREE_CGROUP",
@@ -56,7 +73,9 @@ class DoctorFinding:
     """All that a failed worker said, for a report."""
 
 
-def examine() -> list[DoctorFinding]:
+def examine(source: Path | None = None) -> list[DoctorFinding]:
+    """With the challenge in `source`, also try its toolchains."""
+    settings = read_challenge_to_run(source).worker if source else WorkerSettings()
     try:
         cache = cache_area("temporary").parent
     except CacheError as error:
@@ -73,6 +92,8 @@ def examine() -> list[DoctorFinding]:
         text = "No sandbox here is fit for them."
         findings.append(DoctorFinding("Official runs", "warning", text))
     findings += _worker_findings(usable[0])
+    if source and settings.toolchains:
+        findings += _toolchain_findings(Launcher(usable[0], settings), source)
     return findings
 
 
@@ -191,3 +212,46 @@ def _run_tiny_model(sandbox: Sandbox) -> None:
         with load_runtime(bench, Engine("candidate", code=folder, weights=folder)) as runtime:
             request = FedRequest("checkup", prompt_tokens=[1, 2, 3, 4], fed_tokens=[5, 6])
             run_alone(FedTokens(bench), runtime, [request])
+
+
+def _toolchain_findings(launcher: Launcher, source: Path) -> Iterator[DoctorFinding]:
+    admitted = []
+    for entry in launcher.settings.toolchains:
+        try:
+            admitted.append(admit_toolchain(entry, launcher, {"the challenge": source}))
+        except RunError as error:
+            name = f"Toolchain: {Path(entry).name}"
+            yield DoctorFinding(name, "failed", neutralise(error.detail))
+    toolchains = [each.toolchain for each in admitted]
+    for each in admitted:
+        yield _trial_finding(each, toolchains, launcher)
+    if not python_headers():
+        yield DoctorFinding("Python.h", "warning", _NO_HEADERS)
+    if not can_build_officially(launcher.sandbox):
+        yield DoctorFinding("Official builds", "warning", NO_OFFICIAL_BUILDS)
+
+
+def _trial_finding(
+    admitted: AdmittedToolchain, toolchains: Sequence[Toolchain], launcher: Launcher
+) -> DoctorFinding:
+    """Build a program as a transform would, and run it as a runtime would, with no toolchain."""
+    toolchain = admitted.toolchain
+    name = f"Toolchain: {toolchain.name}"
+    if toolchain.program is None:
+        return DoctorFinding(name, "ok", f"{admitted.version}, in {toolchain.folder}.")
+    step = "build a program. Install what it lacks, and name any other compiler that it calls"
+    try:
+        with (
+            build_tools(toolchains) as tools,
+            replace(launcher, build_tools=tools).trusted("toolchain") as builder,
+        ):
+            program = builder.call("build", str, _TRIAL_SECONDS, name=toolchain.name)
+            if not program:
+                text = f"{admitted.version}. It starts. A build was skipped: its flags are unknown."
+                return DoctorFinding(name, "ok", text)
+            step = "build a program that runs without it. Check that the cache may hold programs"
+            with launcher.trusted("toolchain", read_only=[builder.scratch]) as runner:
+                runner.call("run", type(None), _TRIAL_SECONDS, program=program)
+    except RunError as error:
+        return DoctorFinding(name, "failed", neutralise(f"It cannot {step}.\n{error.detail}"))
+    return DoctorFinding(name, "ok", f"{admitted.version}. It built a program, which ran.")

@@ -1,5 +1,7 @@
 """The setup job: check and copy every input, fetch the model and the bundle, prove the sandbox."""
 
+from pathlib import Path
+
 from msgspec.structs import replace
 
 from mlx_referee.contest.checkpoint import challenge_checkpoint
@@ -26,7 +28,7 @@ from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.challenge import Challenge, read_challenge_to_run
 from mlx_referee.formats.documents import document_digest, write_document
-from mlx_referee.formats.identity import Digests, Shard
+from mlx_referee.formats.identity import Digests, Shard, ToolchainVersion
 from mlx_referee.formats.private import AnyBundle, stored_name
 from mlx_referee.formats.public import export
 from mlx_referee.formats.questions import questions_asked
@@ -84,7 +86,8 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
     fetch_large_files(challenge, candidate, progress)
     with blaming(folder.rival):
         fetch_large_files(challenge, folder.rival.code, progress)
-    context = prepare_context(challenge, checkpoint, folder, progress, official=hidden)
+    places = _private_places(options)
+    context = prepare_context(challenge, checkpoint, folder, progress, places, official=hidden)
     if options.private is not None:
         _refuse_exposure(context, folder, options.private)
 
@@ -99,7 +102,13 @@ def run(options: RunOptions, folder: RunFolder, progress: Progress) -> None:
         submission=submission_digest,
         rival=rival_digest,
     )
-    record = replace(record, digests=digests, machine=context.machine)
+    toolchains = tuple(
+        ToolchainVersion(name=each.toolchain.name, version=each.version)
+        for each in context.toolchains
+    )
+    for toolchain in toolchains:
+        progress.note(f"Toolchain {toolchain.name}: {toolchain.version}")
+    record = replace(record, digests=digests, machine=context.machine, toolchains=toolchains)
     if record.asks_questions:
         questions = public.questions if bundle is None else bundle.questions
         most = challenge.plan(options.mode).max_questions
@@ -149,6 +158,13 @@ def _copy_public_data(public: PublicData, folder: RunFolder) -> None:
     write_document(folder.public_golden, public.golden)
     if public.questions is not None:
         write_document(folder.public_questions, public.questions)
+
+
+def _private_places(options: RunOptions) -> dict[str, Path]:
+    places = {"the challenge": options.challenge}
+    if options.private is not None and not is_url(options.private):
+        places["the store"] = expand_home(options.private)
+    return places
 
 
 def _refuse_exposure(context: RunContext, folder: RunFolder, location: str) -> None:

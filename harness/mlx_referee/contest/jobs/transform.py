@@ -44,8 +44,9 @@ def transform_side(context: RunContext, engine: Engine) -> Weights:
     context.progress.stage(f"Transforming the weights for the {engine.side}")
     challenge = context.challenge
     # Everything that the transform can see. Its output is stored by content, not by this key.
-    code = trees.folder_digest(engine.code)
-    inputs = [engine.side, code, context.model_sha256, harness_digest()]
+    code = trees.content_digest(engine.code)
+    stamps = [each.stamp for each in context.toolchains]
+    inputs = [engine.side, code, stamps, context.model_sha256, harness_digest()]
     settings = [context.machine, challenge.worker, challenge.limits, challenge.workload]
     key = trees.digest_of([inputs, msgspec.to_builtins(settings), challenge.max_tokens])
 
@@ -56,7 +57,7 @@ def transform_side(context: RunContext, engine: Engine) -> Weights:
     trees.remove_tree(engine.weights)
     engine.weights.mkdir()
     _check_room(context, engine)
-    output = transform_weights(context, engine)
+    output = transform_weights(context, engine, [each.toolchain for each in context.toolchains])
     is_baseline = engine == context.baseline
     weights.store(key, output, engine.weights, context.model_folder, trusted=is_baseline)
     return _describe(output, cached=False)
