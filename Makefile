@@ -43,7 +43,8 @@ pins:
 # Programs that some tests need. Where they cannot be installed, those tests say that they skipped.
 .tools:
 	-$(or $(CONDA),echo "No micromamba, mamba or conda, so not running:") create --quiet --yes \
-		--prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge seaweedfs act actionlint
+		--prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge \
+		seaweedfs act actionlint rust
 
 $(BIN)/pip:
 	$(or $(PYTHON),$(error Python 3.11 or later is needed)) -m venv .venv

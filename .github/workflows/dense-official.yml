@@ -24,7 +24,6 @@ on:
 permissions: {}
 
 # A concurrency group would drop queued runs. Timed runs on one machine wait on a lock instead.
-
 jobs:
   official:
     name: Official run
@@ -40,6 +39,7 @@ jobs:
           ref: ${{ github.event.repository.default_branch }}  # as it is now, not when queued
           fetch-depth: 0
           persist-credentials: false
+      # Install any of worker.toolchains here, outside the checkout. A new version starts a season.
       - uses: ./actions/setup # zizmor: ignore[self-repository]
         with:
           challenge: "fixtures/examples/dense"

@@ -20,6 +20,7 @@ jobs:
         with:
           ref: ${{ github.event.repository.default_branch }}  # as it is now, not when queued
           persist-credentials: false
+      # Install any of worker.toolchains here, outside the checkout. A new version starts a season.
       - uses: ./actions/prepare # zizmor: ignore[self-repository]
         with:
           challenge: "fixtures/examples/dense"

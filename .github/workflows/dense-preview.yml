@@ -25,6 +25,7 @@ jobs:
           ref: ${{ github.event.repository.default_branch }}
           fetch-depth: 0
           persist-credentials: false
+      # Install any of worker.toolchains here, outside the checkout. A new version starts a season.
       - uses: ./actions/setup # zizmor: ignore[self-repository]
         with:
           challenge: "fixtures/examples/dense"

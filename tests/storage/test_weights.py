@@ -142,3 +142,26 @@ def test_entries_dated_in_the_future_do_not_crowd_out_new_ones(reference, cache,
         os.utime(path, (time.time() + 10**8,) * 2, follow_symlinks=False)
     use("c", "d")
     assert weights.restore("c", reference.with_name("again"), reference) is not None
+
+
+def test_a_program_stays_executable_and_is_not_mistaken_for_its_bytes(reference):
+    def stored(key, mode):
+        folder = reference.with_name(key)
+        folder.mkdir()
+        for name, content in {"tool": b"program", "same-as-the-model": ORIGINAL}.items():
+            (folder / name).write_bytes(content)
+            (folder / name).chmod(mode)
+        output = weights.describe_output(folder, reference, max_bytes=1e9)
+        weights.store(key, output, folder, reference, trusted=False)
+        return folder
+
+    def modes(folder):
+        return {path.stat().st_mode & 0o7777 for path in folder.iterdir()}
+
+    plain = stored("plain", 0o644)
+    program = stored("program", 0o4777)
+    assert (modes(plain), modes(program)) == ({0o644}, {0o755})
+    assert weights.restore("program", program, reference)
+    (program / "tool").chmod(0o644)
+    assert weights.restore("program", program, reference) is None
+    assert modes(stored("again", 0o755)) == {0o755}

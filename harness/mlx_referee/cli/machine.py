@@ -6,19 +6,27 @@ from typing import Annotated
 
 from mlx_referee.cli.parameters import GivenTerminal
 from mlx_referee.errors import Exit
-from mlx_referee.flags import flag, switch
+from mlx_referee.flags import flag, operand, switch
 
 
 def doctor(
+    source: Annotated[
+        Path | None,
+        operand("DIR", "a challenge whose toolchains to try (default: this one, if any)"),
+    ] = None,
+    /,
     *,
     report: Annotated[bool, switch("print what a bug report needs")] = False,
     terminal: GivenTerminal,
 ) -> int:
-    """Try the sandbox, the device, the BLAS and a tiny model."""
+    """Try the sandbox, the device, the BLAS, a tiny model and the toolchains."""
     from mlx_referee.contest.commands import doctor
+    from mlx_referee.formats.challenge import FILE_NAME
 
+    if source is None and Path(FILE_NAME).is_file():
+        source = Path()
     began = monotonic()
-    findings = doctor.examine()
+    findings = doctor.examine(source)
     if report:
         print(doctor.report(findings, monotonic() - began))
     else:

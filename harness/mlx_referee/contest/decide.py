@@ -75,6 +75,7 @@ def decide(challenge: Challenge, records: Records) -> Score:
         estimates=assessment.estimates,
         digests=records.setup.digests,
         machine=records.setup.machine,
+        toolchains=records.setup.toolchains,
     )
 
 

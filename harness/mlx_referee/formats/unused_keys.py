@@ -53,6 +53,7 @@ UNUSED_KEYS: dict[TrackName, dict[str, str]] = {
         "draft.plausible_up_to": "score.plausible_up_to",
     },
     "draft": {
+        "worker.toolchains": _NOTHING,
         "workload.prompt_tokens": "draft.prompt_tokens",
         "workload.question_tokens": _NOTHING,
         "workload.schedule": _NOTHING,

@@ -249,7 +249,8 @@ HISTORY: dict[str, list[Version]] = {
             NewDefault("workload.stint_seconds", 0.15),
             Added("workload.settle_seconds", 60.0),
             Added("chat", {"template_options": None, "assistant_prefix": ""}),
-        )
+        ),
+        (Added("worker.toolchains", ()),),
     ],
     "compare": [
         _pace_and_gap(
@@ -315,6 +316,7 @@ HISTORY: dict[str, list[Version]] = {
             Added("estimates.decode.bootstrap.recomputed", True),
             Added("estimates.prefill.bootstrap.recomputed", True),
             *_pace_and_gap("metrics.scenarios.*.baseline", "metrics.scenarios.*.candidate"),
+            Added("toolchains", ()),
         ),
     ],
     "session": [
@@ -326,7 +328,10 @@ HISTORY: dict[str, list[Version]] = {
         ),
         _pace_and_gap("baseline.scenarios.*", "candidate.scenarios.*"),
     ],
-    "setup": [(Added("scoring_version", 1), Added("rounds", 1), _CARD), _SCORING_VERSION_3],
+    "setup": [
+        (Added("scoring_version", 1), Added("rounds", 1), _CARD),
+        (*_SCORING_VERSION_3, Added("toolchains", ())),
+    ],
 }
 
 _EMBEDDED = {

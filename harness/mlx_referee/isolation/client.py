@@ -137,9 +137,12 @@ class Worker:
         printed = self.tree.output[-_QUOTED_BYTES:].decode(errors="replace").strip()
         if printed:
             message = f"It printed:\n{printed}\n\n{message}"
+        return RunError(code, self.with_short_paths(message))
+
+    def with_short_paths(self, text: str) -> str:
         for path, alias in self._aliases.items():
-            message = message.replace(f"{path}/", alias)
-        return RunError(code, message)
+            text = text.replace(f"{path}/", alias)
+        return text
 
 
 def _describe_exit(exit_code: int) -> str:

@@ -19,11 +19,12 @@ from mlx_referee.isolation import interpreter
 from mlx_referee.isolation.caps import Caps, reserved_cores, usable_cores
 from mlx_referee.isolation.client import Worker
 from mlx_referee.isolation.sandbox import Mounts, Sandbox, Unconfined
+from mlx_referee.isolation.toolchains import BuildTools
 from mlx_referee.storage.cache import temporary_folder
 
 _log = logging.getLogger(__name__)
 
-TrustedRole = Literal["answers", "backend", "card", "escapes", "tokenizer"]
+TrustedRole = Literal["answers", "backend", "card", "escapes", "tokenizer", "toolchain"]
 EngineRole = Literal["submission", "completions"]
 GPU_CORES = 2
 
@@ -46,6 +47,8 @@ class Launcher:
     packages: tuple[Path, ...] = ()
     cores: tuple[int, ...] = ()
     """The cores that both sides' workers are held to, if not all."""
+    build_tools: BuildTools | None = None
+    """The toolchains. They are never set for a worker that loads a runtime."""
 
     @property
     def threads(self) -> int:
@@ -139,18 +142,18 @@ class Launcher:
         is_submission = role in get_args(EngineRole)
         code_folders = [code] if code else []
         max_reply_bytes = protocol.MAX_REPLY_BYTES if code else protocol.MAX_MESSAGE_BYTES
+        tool_folders = self.build_tools.read_only if self.build_tools else ()
         with temporary_folder() as scratch:
             mounts = Mounts(
-                read_only=(*self.python_paths, *code_folders, *read_only),
+                read_only=(*self.python_paths, *tool_folders, *code_folders, *read_only),
                 scratch=scratch,
                 outputs=tuple(outputs),
                 gpu=self.settings.device != "cpu",
-                children=not is_submission,
+                children=not is_submission or self.build_tools is not None,
                 port=port,
             )
-            caps = _caps(
-                limits, mounts, cores=self.cores if is_submission or role == "server" else ()
-            )
+            is_timed = is_submission or role == "server"
+            caps = _caps(limits, mounts, cores=self.cores if is_timed else ())
             argv = interpreter.module_command("mlx_referee.worker", role, first=self.packages)
             tree = self.sandbox.start(argv, mounts, self._environment(scratch), caps)
             try:
@@ -162,10 +165,13 @@ class Launcher:
                 tree.kill()
 
     def _environment(self, scratch: Path) -> dict[str, str]:
+        tools = self.build_tools or BuildTools()
+        first = ":".join(map(str, [*tools.command_folders, interpreter.EXECUTABLE.parent]))
         return {
             **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
             **self.tuning,
-            "PATH": f"{interpreter.EXECUTABLE.parent}:/usr/local/bin:/usr/bin:/bin",
+            **tools.environment,
+            "PATH": f"{first}:/usr/local/bin:/usr/bin:/bin",
             "PYTHONPATH": interpreter.import_path(first=self.packages),
             "LANG": "C.UTF-8",
             "USER": "worker",  # there is no password file to look a name up in

@@ -167,7 +167,7 @@ def _show_output(bench: Bench, worker: "Worker") -> None:
     with suppress(RunError):  # too much output is reported where it is found
         worker.tree.exit_code(seconds=0)
     if printed := worker.tree.output.decode(errors="replace").rstrip():
-        bench.progress.quote("The submission printed:", printed)
+        bench.progress.quote("The submission printed:", worker.with_short_paths(printed))
 
 
 @contextmanager

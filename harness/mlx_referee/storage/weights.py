@@ -11,6 +11,7 @@ that one. The others lead into an entry that is named after their contents:
 import json
 import math
 import os
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -32,6 +33,12 @@ class StoredFile(msgspec.Struct, frozen=True):
     size: int
     original: str | None
     """The name of the reference model's file that it equals, if any."""
+    executable: bool = False
+
+    @property
+    def identity(self) -> object:
+        """What tells it from another file. A program is not the same as its bytes."""
+        return [self.sha256, "executable"] if self.executable else self.sha256
 
 
 Output = dict[str, StoredFile]
@@ -54,6 +61,8 @@ def describe_output(folder: Path, reference: Path, max_bytes: float) -> Output:
             return StoredFile(known_sha256(originals[linked]), sizes[linked], original=linked)
         digest = trees.file_sha256(path)
         size = path.stat().st_size
+        if _is_executable(path):
+            return StoredFile(digest, size, original=None, executable=True)
         for name in sorted(originals):
             if sizes[name] == size and known_sha256(originals[name]) == digest:
                 return StoredFile(digest, size, original=name)
@@ -101,7 +110,7 @@ def restore(key: str, folder: Path, reference: Path) -> Output | None:
 
 
 def output_digest(output: Mapping[str, StoredFile]) -> str:
-    return trees.digest_of({name: file.sha256 for name, file in output.items()})
+    return trees.digest_of({name: file.identity for name, file in output.items()})
 
 
 def weight_mounts(folder: Path) -> list[Path]:
@@ -125,7 +134,7 @@ def _move_into(entry: Path, own: Output, folder: Path) -> None:
     for name, file in own.items():
         source = folder / name
         source.parent.chmod(0o700)
-        source.chmod(0o644)
+        source.chmod(0o755 if file.executable else 0o644)  # never set-user-id
         move_known(source, entry / "files" / name, file.sha256)
 
 
@@ -148,16 +157,23 @@ def _drop_oldest_listings(entry: Path) -> None:
 
 def _is_intact(entry: Path, output: Output, reference: Path) -> bool:
     return all(
-        known_sha256(_link_target(entry, reference, name, file)) == file.sha256
-        for name, file in output.items()
+        _matches(_link_target(entry, reference, name, file), file) for name, file in output.items()
     )
+
+
+def _matches(path: Path, file: StoredFile) -> bool:
+    return known_sha256(path) == file.sha256 and (_is_executable(path) or not file.executable)
+
+
+def _is_executable(path: Path) -> bool:
+    return bool(path.stat().st_mode & stat.S_IXUSR)
 
 
 def _holds_exactly(entry: Path, own: Output) -> bool:
     with suppress(OSError, trees.TreeError):
         names = trees.list_files(entry / "files", math.inf)
-        found = {name: known_sha256(entry / "files" / name) for name in names}
-        return found == {name: file.sha256 for name, file in own.items()}
+        if names == sorted(own):
+            return all(_matches(entry / "files" / name, own[name]) for name in names)
     return False
 
 

@@ -56,6 +56,10 @@ def handler_for(role: str) -> object:
             from mlx_referee.worker.tokenizer import TokenizerHost
 
             return TokenizerHost()
+        case "toolchain":
+            from mlx_referee.worker.toolchain import ToolchainProbe
+
+            return ToolchainProbe()
     raise ValueError(f"no worker has the role {role!r}")
 
 

@@ -25,7 +25,11 @@ class SubmissionHost:
         sys.path.insert(0, code)
 
     def transform(self, reference: str, out: str) -> None:
-        importlib.import_module("transform").transform(Path(reference), Path(out), self.context)
+        from mlx_referee.worker.toolchain import showing_captured_output
+
+        with showing_captured_output():
+            module = importlib.import_module("transform")
+            module.transform(Path(reference), Path(out), self.context)
 
     def load(self, weights: str) -> None:
         self.runtime = importlib.import_module("runtime").load(Path(weights), self.context)

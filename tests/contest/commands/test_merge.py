@@ -10,7 +10,7 @@ from mlx_referee.contest.jobs.folder import open_run_folder
 from mlx_referee.contest.validation.validate import validate
 from mlx_referee.errors import Code
 from mlx_referee.formats.documents import document_digest
-from mlx_referee.formats.identity import Shard, shard_of
+from mlx_referee.formats.identity import Shard, ToolchainVersion, shard_of
 from support.challenges import read_public, referee
 from support.records import MACHINE, run_with
 
@@ -105,6 +105,7 @@ def test_the_first_complete_attempt_stands(shard, merge):
         ({"digests": {"golden": "b" * 64}}, "differ in their golden"),
         ({"rules": {"decode_floor": 0.5}}, "differ in their challenge"),
         ({"runner": "another"}, "differ in their runner label"),
+        ({"toolchains": (ToolchainVersion(name="cc", version="1.0"),)}, "in their toolchains"),
         ({"rounds": 2}, "differ in their number of sessions"),
     ],
 )

@@ -39,7 +39,8 @@ def baseline_context(
         folder.reset()
         snapshot_baseline(challenge, source, folder)
         try:
-            context = prepare_context(challenge, checkpoint, folder, progress)
+            places = {"the challenge": source}
+            context = prepare_context(challenge, checkpoint, folder, progress, places)
             transform_side(context, context.baseline)
             yield context
         except RunError as error:

@@ -128,6 +128,7 @@ def _facts_of_the_run(attempt: ShardAttempt) -> dict[str, object]:
         "golden": (digests.golden, digests.questions, digests.bundle) if digests else _UNKNOWN,
         "challenge": setup.challenge,
         "baseline or model": (digests.baseline, digests.model) if digests else _UNKNOWN,
+        "toolchains": setup.toolchains if digests else _UNKNOWN,
         "scoring rule": setup.scoring_version,
         "referee": digests.harness if digests else _UNKNOWN,
         "commit": setup.commit,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from mlx_referee.contest.wording import change_text, notices, remedy_text, score_text
 from mlx_referee.errors import Exit
+from mlx_referee.formats.identity import describe_toolchains
 from mlx_referee.formats.score import Row, Score
 from mlx_referee.formats.timings import Bootstrap
 from mlx_referee.publish.comments import COMMIT_STATES, CommitState, RunReport
@@ -191,6 +192,7 @@ def _machine_facts(score: Score) -> dict[str, object]:
         "backend": f"{machine.device}, {machine.backend}",
         "sandbox": f"{machine.sandbox}, frozen by {machine.freezer}",
         "versions": machine.versions.summary,
+        "toolchains": describe_toolchains(score.toolchains) or None,
     }
 
 

@@ -1,9 +1,11 @@
 """Prepares a challenge on this machine, for a run or for an organiser's tool."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 from mlx_referee.contest.jobs.folder import RunFolder
+from mlx_referee.contest.jobs.toolchains import admit_toolchains, read_toolchains, write_toolchains
 from mlx_referee.contest.snapshot import check_baseline
 from mlx_referee.contest.tracks import track_of
 from mlx_referee.contest.tracks.context import RunContext
@@ -42,8 +44,10 @@ def prepare_context(
     checkpoint: Checkpoint,
     folder: RunFolder,
     progress: Progress,
+    private_places: Mapping[str, Path],
     official: bool = False,
 ) -> RunContext:
+    """`private_places` are the folders, besides the run's own, that no toolchain may hold."""
     folder.reference.mkdir()
     for name, path in checkpoint.files.items():
         (folder.reference / name).symlink_to(path)
@@ -54,7 +58,10 @@ def prepare_context(
 
     progress.stage("Testing the sandbox")
     sandbox = choose_sandbox(official, serving=track_of(challenge).runs_a_server)
-    machine = describe_machine(_launcher(challenge, sandbox, folder))
+    launcher = _launcher(challenge, sandbox, folder)
+    places = {**private_places, "the run folder": folder.root}
+    write_toolchains(folder.toolchains, admit_toolchains(launcher, places, official))
+    machine = describe_machine(launcher)
     _log.debug("%s", machine)
     progress.note(f"Workers run in {machine.sandbox}, on {machine.device} ({machine.backend}).")
     for warning in machine_warnings(machine):
@@ -88,6 +95,7 @@ def _context(
     return RunContext(
         launcher=launcher,
         spare_cores=tuple(spare_cores(launcher.cores)[: sessions_ahead(challenge, machine)]),
+        toolchains=read_toolchains(folder.toolchains),
         limits=challenge.limits,
         max_tokens=challenge.max_tokens,
         chunk_tokens=challenge.workload.chunk_tokens,

@@ -74,6 +74,10 @@ class RunFolder:
         return self.private / "packages"
 
     @property
+    def toolchains(self) -> Path:
+        return self.private / "toolchains.json"
+
+    @property
     def public_golden(self) -> Path:
         return self.private / "public-golden.json"
 

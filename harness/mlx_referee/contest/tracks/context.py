@@ -11,6 +11,7 @@ from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.identity import Digests, Machine, Shard
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.types import Mode
+from mlx_referee.isolation.toolchains import AdmittedToolchain
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.pairing import Cores
@@ -31,6 +32,7 @@ class RunContext(Bench):
     baseline: Engine
     reference: Engine
     stint_seconds: float
+    toolchains: Sequence[AdmittedToolchain] = ()
     spare_cores: Sequence[Cores] = ()
     """Where later sessions' workers may load ahead of time."""
 

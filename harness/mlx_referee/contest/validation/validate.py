@@ -132,6 +132,7 @@ def stated_in(documents: Iterable[Document]) -> str:
     for document in documents:
         if isinstance(document, SetupRecord):
             parts += [document.runner, document.challenge, document.machine, document.shard]
+            parts += document.toolchains
         elif isinstance(document, MergeRecord):
             parts += document.shards
     return msgspec.json.encode(parts).decode()

@@ -19,7 +19,7 @@ from mlx_referee.errors import UsageError
 from mlx_referee.formats.board import BoardRun
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.documents import document_digest, read_document
-from mlx_referee.formats.identity import Machine
+from mlx_referee.formats.identity import Machine, describe_toolchains
 from mlx_referee.formats.public import SCORE_FILE, read_records
 from mlx_referee.formats.records import SessionRecord
 from mlx_referee.formats.score import Row, Score
@@ -316,6 +316,7 @@ def provenance(score: Score) -> dict[str, dict[str, str]]:
         run["Backend"] = f"{machine.device}, {machine.backend}"
         run["Sandbox"] = machine.sandbox
         run["Versions"] = ", ".join(versions)
+        run["Toolchains"] = describe_toolchains(score.toolchains)
     digests = asdict(score.digests) if score.digests else {}
     return {
         "run": {name: value for name, value in run.items() if value},

@@ -94,8 +94,7 @@ class LlamaApi(OpenAiApi):
         reported = self.choices_of(reply.completion_probabilities)
         choices = []
         for token in reply.tokens:
-            choice = (
-                reported.pop(0) if reported and reported[0].token == token else WrittenToken(token)
-            )
+            is_reported = reported and reported[0].token == token
+            choice = reported.pop(0) if is_reported else WrittenToken(token)
             choices.append(choice if choice.best else WrittenToken(token))
         return choices
