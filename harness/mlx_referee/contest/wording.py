@@ -81,7 +81,7 @@ def remedy_text(score: Score) -> str:
     if code in _ABOUT_QUESTIONS:
         step = "run `referee golden --questions FILE` with questions of your own"
     else:
-        step = f"replace {track.public_texts} with your own, run `referee golden`"
+        step = track.steps_to_use_own_texts()
     sentences.append(
         f"Hidden data gives no details. To get some, copy the challenge, {step}, and then run"
         " `referee run` there."

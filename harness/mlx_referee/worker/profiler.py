@@ -1,4 +1,4 @@
-"""Times the parts of one step, for `referee profile`."""
+"""Times the parts of one step, or traces a whole generation, for `referee profile`."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -12,6 +12,8 @@ from mlx_referee.protocol import Span
 from mlx_referee.worker.logits import hand_over
 
 _SPANS_A_REPLY = 200
+_MOST_TRACED_CALLS = 500_000
+"""Tracing stops there, well short of the most spans that the referee reads."""
 
 
 def profile_step(
@@ -34,6 +36,22 @@ def profile_step(
         spans.append(Span("Python", began, returned))
     spans.append(Span("evaluating", returned, evaluated))
     spans.append(Span("handing over", evaluated, handed_over))
+    yield from _in_replies(spans)
+
+
+def trace_generation(tokens: Iterator[Any]) -> Iterator[list[Span]]:
+    """Run a generation to its end. Yield each function call, and then an empty list."""
+    spans: list[Span] = []
+    sys.setprofile(_tracer(spans))
+    try:
+        for _ in tokens:
+            pass
+    finally:
+        sys.setprofile(None)
+    yield from _in_replies(spans)
+
+
+def _in_replies(spans: list[Span]) -> Iterator[list[Span]]:
     for start in range(0, len(spans), _SPANS_A_REPLY):
         yield spans[start : start + _SPANS_A_REPLY]
     yield []
@@ -50,6 +68,8 @@ def _tracer(spans: list[Span]) -> Callable[[FrameType, str, Any], None]:
             _evaluate(value if isinstance(value, tuple) else [value])
             name = f"{frame.f_code.co_qualname} ({Path(frame.f_code.co_filename).name})"
             spans.append(Span(name[-120:], began=starts.pop(), ended=perf_counter()))
+            if len(spans) == _MOST_TRACED_CALLS:
+                sys.setprofile(None)
 
     return on_event
 

@@ -93,8 +93,9 @@ def _write_sessions(source: Path, context: RunContext, needed: int | None) -> No
     if context.on_gpu and challenge.gpu_rounds > 1:  # or a run would have that many times too many
         update_settings(source, workload={"gpu_repeats": 1})
     progress.note(f"official.sessions is now {needed}. Commit challenge.toml.")
-    if challenge.private.sha256 and needed > challenge.official.sessions:
-        progress.warn("The hidden pool may be too small for that. Run `referee private --check`.")
+    warning = timed_track(challenge, "calibrate").more_sessions_warning(challenge)
+    if warning and needed > challenge.official.sessions:
+        progress.warn(warning)
 
 
 def _part_row(part: TimedPart, size: int) -> Row:

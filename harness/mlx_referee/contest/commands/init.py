@@ -36,7 +36,7 @@ def init(options: InitOptions, progress: Progress) -> str:
     _check_places(options, target, root, progress)
     example = EXAMPLES / options.example
     rules = read_challenge_to_run(example)
-    _check_track_flags(options, rules, progress)
+    _check_shards(options, rules, progress)
 
     track = track_of(rules)
     reviewed = track.is_reviewed(rules)
@@ -95,16 +95,11 @@ def _check_places(options: InitOptions, target: Path, root: Path, progress: Prog
         )
 
 
-def _check_track_flags(options: InitOptions, rules: Challenge, progress: Progress) -> None:
+def _check_shards(options: InitOptions, rules: Challenge, progress: Progress) -> None:
     track = track_of(rules)
     shards = options.hosting.shards
     if fault := track.shard_fault(rules, "official", shards):
         raise UsageError(f"--shards: {fault}")
-    given = {
-        "--prompt-tokens": bool(options.prompt_tokens),
-        "--decode-tokens": bool(options.decode_tokens),
-    }
-    track.check_flags("init", given)
     if 1 < shards < 4:
         progress.warn("An interval over fewer than 4 machines is wide. Use more shards, or one.")
 
@@ -152,7 +147,7 @@ def _write(files: dict[Path, bytes], progress: Progress) -> set[Path]:
 
 
 def _record(target: Path, typed_folder: str, written: set[Path], progress: Progress) -> list[str]:
-    """Record the golden in place, so that the challenge outlasts a stop or a cut download."""
+    """Record the public data in place, so that the challenge outlasts a stop or a cut download."""
     try:
         return record_all(target, None, progress).findings
     except UsageError:

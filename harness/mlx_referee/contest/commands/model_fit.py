@@ -96,19 +96,23 @@ def _read_lengths(staging: Path) -> dict[str, dict[str, int]]:
 def _set_given_lengths(options: InitOptions, staging: Path) -> None:
     """Apply --prompt-tokens and --decode-tokens.
 
-    The longest decode becomes the given one. Shorter modes keep theirs, unless that is more.
+    The longest decode becomes the given one. Shorter modes and scenarios keep theirs,
+    unless that is more.
     """
+    challenge = read_challenge_to_run(staging)
+    decode = options.decode_tokens
+    scenarios = track_of(challenge).scenario_lengths(challenge, options.prompt_tokens, decode)
     tables = _read_lengths(staging)
     decodes = [table.get(key, 0) for table in tables.values() for key in _DECODE_KEYS]
-    longest = max(decodes, default=0)
-    decode = options.decode_tokens
+    replies = [scenario.shape.output_tokens.most for scenario in challenge.scenario]
+    longest = max([*decodes, *replies], default=0)
     for table in tables.values():
         for key, length in table.items():
             if key not in _DECODE_KEYS:
                 table[key] = options.prompt_tokens or length
             elif decode:
                 table[key] = decode if length == longest else min(length, decode)
-    update_settings(staging, **tables)
+    update_settings(staging, **tables, **scenarios)
 
 
 def _fit_to_context(
@@ -122,9 +126,9 @@ def _fit_to_context(
         progress.warn("The model's context is too short for the example's questions.")
         (staging / PUBLIC_QUESTIONS).unlink()
 
-    fitted = _read_lengths(staging)
+    fitted = read_challenge_to_run(staging)
     _set_given_lengths(options, staging)
-    if _read_lengths(staging) != fitted:
+    if read_challenge_to_run(staging) != fitted:
         raise UsageError(
             f"The model's context of {context_tokens:,} tokens cannot hold the prompt and the"
             " tokens after it. Lower --prompt-tokens or --decode-tokens."

@@ -104,7 +104,9 @@ def _store_and_pin(
 ) -> None:
     """Pin a bundle only once it is stored, so that a failure leaves the old one in force."""
     public = track_of(challenge).read_golden(source / PUBLIC_GOLDEN)
-    check_bundle(challenge, bundle, public)
+    check_bundle(
+        challenge, bundle, public, remedy="Nothing was stored. Change that, and try again."
+    )
     progress.stage("Storing the bundle")
     digest = store_document(store, bundle)
     if digest == challenge.private.sha256:
@@ -120,7 +122,8 @@ def _store_and_pin(
 
 def defer(source: Path, location: str, sources: Sources, progress: Progress) -> None:
     """Store the texts for `referee prepare`. Its log may be public, so names become numbers."""
-    read_challenge_to_run(source)  # so that a fault in it shows before anything is stored
+    challenge = read_challenge_to_run(source)
+    track_of(challenge).plan_hidden(challenge, sources.by_name, None)  # so that a fault shows now
     store = reachable_store(location, source)
     digest = store_document(store, _numbered(sources))
     update_settings(source, private={"sources": digest})

@@ -2,6 +2,7 @@
 
 import math
 
+from mlx_referee.contest.tracks import track_of
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.settings import Limits
 from mlx_referee.formats.types import Mode
@@ -13,11 +14,10 @@ _REPEATED_SECONDS = 10
 
 
 def session_seconds(challenge: Challenge, size: ModelSize, mode: Mode, on_cpu: bool) -> float:
-    """Return how long one side is timed in a session of the speed track."""
+    """Return how long one side is timed in a session."""
     prefill, decode = size.token_seconds(on_cpu)
-    plan = challenge.plan(mode)
-    prompt_tokens = plan.prefills * challenge.workload.prompt_tokens
-    return prompt_tokens * prefill + plan.decode_tokens * decode
+    tokens = track_of(challenge).session_tokens(challenge, mode, on_gpu=not on_cpu)
+    return tokens.prompt * prefill + tokens.output * decode
 
 
 def fitted_gpu_repeats(challenge: Challenge, size: ModelSize) -> int:
@@ -55,11 +55,12 @@ def _needed_seconds(challenge: Challenge, size: ModelSize, on_cpu: bool) -> dict
     load = 60 + reading
     prefill, decode = size.token_seconds(on_cpu)
     request = 2 * challenge.max_tokens * (prefill + decode)
+    session = max(request, 2 * session_seconds(challenge, size, "official", on_cpu))
     rounds = 1 if on_cpu else challenge.gpu_rounds
     sessions = challenge.official.sessions * rounds
     return {
         "transform_seconds": 3 * reading,
         "load_seconds": load,
         "request_seconds": request,
-        "run_seconds": (sessions + 2) * (load + request),
+        "run_seconds": (sessions + 2) * (load + session),
     }

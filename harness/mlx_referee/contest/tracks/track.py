@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from mlx_referee.contest.tracks.context import AnyGolden, Entry, G, RunContext
 from mlx_referee.errors import Code, DocumentError, RunError, UsageError
@@ -41,6 +41,13 @@ class RecordingPlan:
     """The public golden, from which hidden cases must stay apart."""
     gpu_cases: int = 0
     """If more than `cases`, how many to record when that is done on a GPU."""
+
+
+class TokenCounts(NamedTuple):
+    """How many tokens a side reads and writes."""
+
+    prompt: float
+    output: float
 
 
 @dataclass(frozen=True)
@@ -157,6 +164,18 @@ class Track(ABC, Generic[G, B]):
     def fit_lengths(self, challenge: Challenge, context_tokens: int) -> dict[str, Any]:
         """Return the settings that make the challenge's requests fit a model's context."""
 
+    def scenario_lengths(
+        self, challenge: Challenge, prompt_tokens: int | None, decode_tokens: int | None
+    ) -> dict[str, Any]:
+        """Return the settings that make these its scenarios' longest lengths, if it has any."""
+        return {}
+
+    def session_tokens(self, challenge: Challenge, mode: Mode, on_gpu: bool) -> TokenCounts:
+        """Say how much one side does in a session, on average."""
+        plan = challenge.plan(mode)
+        prompt_tokens = plan.prefills * challenge.workload.prompt_tokens
+        return TokenCounts(prompt=prompt_tokens, output=plan.decode_tokens)
+
     def deferred_steps(self, name: str, folder: str) -> str:
         """Say how to finish the challenge that `referee init --defer` wrote in `folder`."""
         return (
@@ -191,6 +210,10 @@ class Track(ABC, Generic[G, B]):
     def texts_for_golden(self, source: Path) -> Mapping[str, str] | None:
         """Read the texts to record the public golden from. None means that there is no golden."""
         return self.read_texts([source / self.public_texts], None)
+
+    def steps_to_use_own_texts(self) -> str:
+        """Say, within a sentence, how a contestant puts other texts in the public ones' place."""
+        return f"replace {self.public_texts} with your own, run `referee golden`"
 
     @abstractmethod
     def plan_hidden(

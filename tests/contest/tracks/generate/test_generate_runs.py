@@ -1,4 +1,5 @@
 import json
+import re
 import zipfile
 from dataclasses import replace
 
@@ -180,6 +181,24 @@ def test_check_names_the_scenario_the_request_and_the_position_and_shows_the_tex
     assert all(words in text for words in ("the prompt, of", "expected '", "actual   "))
 
 
+TAKES_THE_WORST = """
+from mlx_referee import sampling
+sampling.noisy_scores = lambda request, position, logits: -logits
+"""
+
+
+@pytest.mark.parametrize(
+    ("scale", "cause", "fidelity"),
+    [(1, "Check the noise, the temperature", "skipped"), (1.05, "A logit is off by", "failed")],
+)
+def test_check_blames_the_sampler_only_if_the_logits_are_right(generating, scale, cause, fidelity):
+    generating.on_step(f"logits = logits * {scale}")
+    generating.append(TAKES_THE_WORST)
+    text = referee("check", generating.path, expect=1).text
+    assert cause in text
+    assert re.search(f"Fidelity .* {fidelity}", text)
+
+
 def test_a_gate_that_fails_counts_no_step_as_checked(generating):
     generating.on_step("if self.held > 380: logits = logits * 1.2")
     gate = generating.run(expect=1).files["benchmark.json"]["public_gate"]
@@ -195,12 +214,13 @@ def test_the_replay_refuses_mutants_and_no_honest_variant(generating):
         variant(context, VARIANTS) as engine,
     ):
         work = GenerateWork(context, corpus)
-        trials = VariantTrials(context, work.public_driver, work.gate_tasks("quick", questions=()))
-        for name in ("split-sums", "cache-8-bit", "wrong-rope-base"):
-            errors = trials.run(engine, name, decode_steps=6).errors
+        tasks = work.variant_tasks()
+        trials = VariantTrials(context, work.public_driver, tasks.gate)
+        for name in ("split-sums", "cache-8-bit", "late-fault"):
+            errors = trials.run(engine, name, tasks.longest_reply).errors
             judgement = work.public_driver.judge(budget_rule(context), errors, hidden=True)
             refused[name] = judgement.failure is not None
-    assert refused == {"split-sums": False, "cache-8-bit": True, "wrong-rope-base": True}
+    assert refused == {"split-sums": False, "cache-8-bit": True, "late-fault": True}
 
 
 def test_calibrate_studies_each_scenario(generating):
@@ -226,7 +246,7 @@ def test_rotating_hidden_text_is_an_upload_that_needs_no_model(generating, tmp_p
     command = ("private", generating.path, "--private", generating.store, "--texts")
     assert "1 texts and 8 conversations" in referee(*command, texts, talks, expect=0).text
     assert len(list(generating.store.iterdir())) == 2
-    assert "and a session takes 1,488. Add more." in referee(*command, talks, expect=2).text
+    assert "an official session can take 1,488." in referee(*command, talks, expect=2).text
 
 
 COMPILES_FOR_EACH_LENGTH = """

@@ -1,23 +1,39 @@
 """The generate track: the same model, generating freely, timed from request to last token."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mlx_referee.contest.tracks.context import RunContext
-from mlx_referee.contest.tracks.generate import corpus, noise_sample, scoring, summary, totals
+from mlx_referee.contest.tracks.generate import (
+    corpus,
+    lengths,
+    noise_sample,
+    profile,
+    scoring,
+    summary,
+    survey,
+    totals,
+)
 from mlx_referee.contest.tracks.generate.work import GenerateWork
+from mlx_referee.contest.tracks.runtimes.profile import ProfiledWork
 from mlx_referee.contest.tracks.runtimes.track import NO_QUESTIONS, TimedTrack
-from mlx_referee.contest.tracks.track import CASES_AND_SEED, NoiseSample, RecordingPlan, UnusedFlags
+from mlx_referee.contest.tracks.track import (
+    CASES_AND_SEED,
+    NoiseSample,
+    RecordingPlan,
+    TokenCounts,
+    UnusedFlags,
+)
 from mlx_referee.errors import DocumentError, UsageError
-from mlx_referee.formats.challenge import PUBLIC_TEXTS, Challenge
+from mlx_referee.formats.challenge import PUBLIC_CONVERSATIONS, PUBLIC_TEXTS, Challenge
 from mlx_referee.formats.corpus import Corpus, read_material
 from mlx_referee.formats.private import CorpusBundle
-from mlx_referee.formats.questions import Question
+from mlx_referee.formats.questions import Question, QuestionSet
 from mlx_referee.formats.records import Records
-from mlx_referee.formats.scenarios import Scenario
 from mlx_referee.formats.score import Row, Score
 from mlx_referee.formats.totals import AnyFigures
+from mlx_referee.formats.types import Mode
 from mlx_referee.measure.engine import Engine
 from mlx_referee.progress import Progress
 
@@ -28,13 +44,9 @@ class GenerateTrack(TimedTrack[Corpus, CorpusBundle]):
     bundle_kind = CorpusBundle
     scoring = scoring.RULES
     lede = "How much faster than the baseline each runtime generates with"
+    steps_after_resizing = ("If hidden texts are pinned, run `referee private --check`.",)
+    first_profiled = profile.SCENARIO
     unused_flags = (
-        UnusedFlags(
-            command="init",
-            flags=("--prompt-tokens", "--decode-tokens"),
-            message="--prompt-tokens and --decode-tokens: do nothing on the generate track. Leave"
-            " them out, and set each scenario's prompt_tokens and output_tokens in challenge.toml.",
-        ),
         UnusedFlags(
             command="golden",
             flags=("--texts", "--upgrade", "--out"),
@@ -46,15 +58,33 @@ class GenerateTrack(TimedTrack[Corpus, CorpusBundle]):
 
     def fit_lengths(self, challenge: Challenge, context_tokens: int) -> dict[str, Any]:
         question_tokens = self._fitted_question_tokens(challenge, context_tokens)
-        scenarios = [_fitted_lengths(scenario, context_tokens) for scenario in challenge.scenario]
+        scenarios = [lengths.fitted_to_context(each, context_tokens) for each in challenge.scenario]
         return {"workload": {"question_tokens": question_tokens}, "scenario": scenarios}
+
+    def scenario_lengths(
+        self, challenge: Challenge, prompt_tokens: int | None, decode_tokens: int | None
+    ) -> dict[str, Any]:
+        return {"scenario": lengths.with_longest(challenge.scenario, prompt_tokens, decode_tokens)}
+
+    def session_tokens(self, challenge: Challenge, mode: Mode, on_gpu: bool) -> TokenCounts:
+        return lengths.session_tokens(challenge.scenarios_for(mode, on_gpu))
 
     def deferred_steps(self, name: str, folder: str) -> str:
         return (
             "Its questions belong to another model."
             f" Calibrate them with `referee golden {folder}`, or run the\n"
             f'"{name} prepare" workflow and commit the files that it makes.'
+            " That also estimates a run's time."
         )
+
+    def survey(
+        self,
+        context: RunContext,
+        public: Corpus,
+        questions: QuestionSet | None,
+        clock: Callable[[], float],
+    ) -> list[str]:
+        return survey.survey_baseline(context, public, questions, clock)
 
     def read_texts(self, paths: Sequence[Path], encoding: str | None) -> Mapping[str, str]:
         return read_material(paths, encoding)
@@ -62,11 +92,15 @@ class GenerateTrack(TimedTrack[Corpus, CorpusBundle]):
     def texts_for_golden(self, source: Path) -> None:
         return None
 
+    def steps_to_use_own_texts(self) -> str:
+        return f"replace {PUBLIC_TEXTS} and {PUBLIC_CONVERSATIONS} with your own"
+
     def plan_hidden(
         self, challenge: Challenge, texts: Mapping[str, str], case_count: int | None
     ) -> RecordingPlan:
         if case_count is not None:
             raise UsageError("--cases: the generate track records no cases. Leave it out.")
+        corpus.require_a_sessions_text(challenge, Corpus.of(texts))
         return RecordingPlan(texts=texts, cases=0, min_prompts=0, hidden=True)
 
     def record(self, context: RunContext, plan: RecordingPlan) -> Corpus:
@@ -100,6 +134,9 @@ class GenerateTrack(TimedTrack[Corpus, CorpusBundle]):
     def work(self, context: RunContext, public: Corpus, pool: Corpus | None = None) -> GenerateWork:
         return GenerateWork(context, public, pool)
 
+    def profile(self, context: RunContext, candidate: Engine, public: Corpus) -> list[ProfiledWork]:
+        return profile.profile_scenarios(context, candidate, public)
+
     def sample_noise(
         self, context: RunContext, candidate: Engine, public: Corpus, sessions: int
     ) -> NoiseSample:
@@ -121,15 +158,3 @@ class GenerateTrack(TimedTrack[Corpus, CorpusBundle]):
 
     def summarise(self, score: Score) -> list[Row]:
         return summary.summarise(score)
-
-
-def _fitted_lengths(scenario: Scenario, context_tokens: int) -> dict[str, list[int]]:
-    """Return the scenario's ranges of lengths, scaled down, or nothing if they already fit."""
-    shape = scenario.shape
-    share = context_tokens / shape.max_tokens
-    if share >= 1:
-        return {}
-    return {
-        "prompt_tokens": [max(int(length * share), 2) for length in shape.prompt_tokens],
-        "output_tokens": [max(int(length * share), 2) for length in shape.output_tokens],
-    }

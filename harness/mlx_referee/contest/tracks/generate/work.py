@@ -7,17 +7,22 @@ from dataclasses import replace
 from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.generate.summary import sampling_rows
 from mlx_referee.contest.tracks.runtimes.rules import keeps_reference_loaded
-from mlx_referee.contest.tracks.runtimes.work import GateTasks
+from mlx_referee.contest.tracks.runtimes.work import GateTasks, VariantTasks
 from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.corpus import Corpus
 from mlx_referee.formats.questions import ANSWER_TOKENS, CalibratedQuestion
 from mlx_referee.formats.records import BenchmarkRecord
 from mlx_referee.formats.score import Row
 from mlx_referee.formats.types import Mode, Outcome
+from mlx_referee.measure.accuracy import RequestErrors
 from mlx_referee.measure.driver import SessionPlan, new_noise_seed
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
+from mlx_referee.measure.drivers.shared_noise.judging import by_scenario
 from mlx_referee.measure.scenarios.prompts import Drawer, draw_session, tokenize_corpora
 from mlx_referee.measure.scenarios.turns import Turn
+
+_VARIANT_GATES_ON_A_GPU = 10
+"""In 16 bits, one public gate has too few tokens to tell the mildest mutants from rounding."""
 
 
 class GenerateWork:
@@ -49,6 +54,16 @@ class GenerateWork:
             ],
             noise_seed=new_noise_seed(),
         )
+
+    def variant_tasks(self) -> VariantTasks:
+        gates = _VARIANT_GATES_ON_A_GPU if self._context.on_gpu else 1
+        turns = Drawer(self._public).draw_each(self._context.challenge.scenario * gates)
+        gate = GateTasks(title="Generating each scenario", cases=turns, noise_seed=new_noise_seed())
+        longest = max(prompt.output_length for turn in turns for prompt in turn.prompts)
+        return VariantTasks(gate, longest_reply=longest)
+
+    def judged_parts(self, errors: Sequence[RequestErrors]) -> list[Sequence[RequestErrors]]:
+        return list(by_scenario(errors).values())
 
     def session_plans(
         self, mode: Mode, plan: Plan, indexes: Sequence[int]

@@ -36,9 +36,12 @@ def run_check(
         context.challenge, context.machine, record.public_gate, record.accuracy
     )
     correctness = _outcome(gate.failure, Code.WRONG_TOKEN, Code.INVALID_TOKEN, Code.INVALID_LOGITS)
+    accuracy = _outcome(gate.failure, Code.LOGIT_DRIFT)
+    if fidelity is not None and fidelity.error > fidelity.allowed_error:
+        accuracy = "failed"  # even if a wrong token was found first
     rows = [
         *work.correctness_rows(record, correctness),
-        *fidelity_rows(fidelity, _outcome(gate.failure, Code.LOGIT_DRIFT)),
+        *fidelity_rows(fidelity, accuracy),
         Row("First token", f"{len(cases)} questions", first_token),
     ]
     return Checked(rows, failure)

@@ -17,6 +17,7 @@ from mlx_referee.formats.text import neutralise
 from mlx_referee.measure.accuracy import AllReplies, RequestErrors, rms
 from mlx_referee.measure.driver import Driver
 from mlx_referee.measure.engine import Engine
+from mlx_referee.measure.fidelity import PART_ROOM
 from mlx_referee.measure.untimed import UntimedPair, results_to_compare, run_untimed, untimed_work
 from mlx_referee.stats import significant
 
@@ -94,7 +95,13 @@ class VariantTrials:
         if name == "other-threads":
             launcher = launcher.with_threads(2 if launcher.threads == 1 else 1)
         # Stock mlx-lm holds the whole model, even where the contest is about streaming it.
-        limits = replace(context.limits, memory_gb=context.machine.memory_gb, run_seconds=1e6)
+        # A variant's speed is not in question, and it has no batches and no prompt cache.
+        limits = replace(
+            context.limits,
+            memory_gb=context.machine.memory_gb,
+            request_seconds=1e5,
+            run_seconds=1e6,
+        )
         return dataclasses.replace(context, launcher=launcher, limits=limits, cold_files=False)
 
 
@@ -105,14 +112,23 @@ def _stopped(error: RunError) -> VariantTrial:
     return VariantTrial(note=f"error ({error.code}): {cause[:200]}", crashed=True)
 
 
-def allowance_for(name: str, trial: VariantTrial) -> Allowance:
-    """Measure what a lower precision adds to the baseline's error, or for arithmetic, replaces."""
-    replies = AllReplies.of(trial.errors)
+def allowance_for(
+    name: str, errors: Sequence[RequestErrors], parts: Sequence[Sequence[RequestErrors]]
+) -> Allowance:
+    """Measure what a lower precision adds to the baseline's error, or for arithmetic, replaces.
 
-    def added_error(column: str) -> float:
+    It also has to suffice in each of the `parts`, with the extra room that a part gets.
+    """
+
+    def added_error(requests: Sequence[RequestErrors], column: str) -> float:
+        replies = AllReplies.of(requests)
         whole = rms(replies.candidate[column][replies.has_reference])
         rounding = 0 if name == SIXTEEN_BITS else replies.baseline_error(column)
-        added = math.sqrt(max(whole**2 - rounding**2, 0))
-        return significant(ALLOWANCE_ROOM * added, 2)
+        return math.sqrt(max(whole**2 - rounding**2, 0))
 
-    return Allowance(name=name, error=added_error("top"), tail_error=added_error("tail"))
+    def allowed_error(column: str) -> float:
+        in_parts = [added_error(part, column) / PART_ROOM for part in parts]
+        needed = max([added_error(errors, column), *in_parts])
+        return significant(ALLOWANCE_ROOM * needed, 2)
+
+    return Allowance(name=name, error=allowed_error("top"), tail_error=allowed_error("tail"))

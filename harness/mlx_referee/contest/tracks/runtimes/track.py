@@ -7,6 +7,7 @@ from pathlib import Path
 from mlx_referee.contest.tracks.context import Entry, G, RunContext
 from mlx_referee.contest.tracks.runtimes.benchmark import run_benchmark
 from mlx_referee.contest.tracks.runtimes.check import run_check
+from mlx_referee.contest.tracks.runtimes.profile import ProfiledWork
 from mlx_referee.contest.tracks.runtimes.questions import calibrate_questions
 from mlx_referee.contest.tracks.runtimes.work import TrackWork
 from mlx_referee.contest.tracks.track import (
@@ -41,6 +42,8 @@ class TimedTrack(Track[G, B]):
     private_usage = "--texts TEXTS --questions FILE"
     steps_after_resizing: tuple[str, ...] = ()
     """What the organiser has to do once `referee calibrate --resize` has changed the lengths."""
+    first_profiled: str
+    """How the first name in a profile begins. `referee profile` knows its own file by that."""
 
     def split_texts(self, texts: Mapping[str, str]) -> TextsByKind:
         prose = {}
@@ -89,10 +92,18 @@ class TimedTrack(Track[G, B]):
             return run_check(context, work, candidate, questions=questions, mode=mode)
 
     @abstractmethod
+    def profile(self, context: RunContext, candidate: Engine, public: G) -> list[ProfiledWork]:
+        """Time and trace each part of the score, on the public data."""
+
+    @abstractmethod
     def sample_noise(
         self, context: RunContext, candidate: Engine, public: G, sessions: int
     ) -> NoiseSample:
         """Time official sessions on the public data, to study the timing itself."""
+
+    def more_sessions_warning(self, challenge: Challenge) -> str | None:
+        """Say what may no longer suit the challenge, once its official runs have more sessions."""
+        return None
 
     def _fitted_question_tokens(self, challenge: Challenge, context_tokens: int) -> int:
         room = max(context_tokens - ANSWER_TOKENS, 1)

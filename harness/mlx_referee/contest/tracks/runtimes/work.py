@@ -10,6 +10,7 @@ from mlx_referee.formats.questions import CalibratedQuestion
 from mlx_referee.formats.records import BenchmarkRecord
 from mlx_referee.formats.score import Row
 from mlx_referee.formats.types import Mode, Outcome
+from mlx_referee.measure.accuracy import RequestErrors
 from mlx_referee.measure.driver import Driver, SessionPlan, Task
 
 
@@ -30,6 +31,15 @@ class GateTasks:
         return SessionPlan(tasks=tasks, noise_seed=self.noise_seed)
 
 
+@dataclass(frozen=True)
+class VariantTasks:
+    """What `referee mutants` asks of each variant."""
+
+    gate: GateTasks
+    longest_reply: int
+    """In tokens. A fault that comes late has to come before its end."""
+
+
 class TrackWork(Protocol):
     """It is made for one run, from the public data and any hidden data."""
 
@@ -48,6 +58,11 @@ class TrackWork(Protocol):
         """Keep the reference loaded within this, if the drivers need it and that is worth it."""
 
     def gate_tasks(self, mode: Mode, questions: Sequence[CalibratedQuestion]) -> GateTasks: ...
+
+    def variant_tasks(self) -> VariantTasks: ...
+
+    def judged_parts(self, errors: Sequence[RequestErrors]) -> list[Sequence[RequestErrors]]:
+        """Return the groups of requests that each have to meet the budget by themselves too."""
 
     def session_plans(
         self, mode: Mode, plan: Plan, indexes: Sequence[int]

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any, get_args
 
 from mlx_referee.contest.tracks.context import RunContext
+from mlx_referee.contest.tracks.runtimes.profile import ProfiledWork
 from mlx_referee.contest.tracks.runtimes.track import TimedTrack
 from mlx_referee.contest.tracks.speed import (
     cases,
     golden,
     noise_sample,
+    profile,
     scoring,
     summary,
     survey,
@@ -40,6 +42,7 @@ class SpeedTrack(TimedTrack[Golden, Bundle]):
     scoring = scoring.RULES
     lede = "How much faster than the baseline each runtime runs"
     steps_after_resizing = ("Run `referee golden` and `referee private` again.",)
+    first_profiled = profile.PREFILL_CHUNK
 
     def fit_lengths(self, challenge: Challenge, context_tokens: int) -> dict[str, Any]:
         workload = {"question_tokens": self._fitted_question_tokens(challenge, context_tokens)}
@@ -119,6 +122,14 @@ class SpeedTrack(TimedTrack[Golden, Bundle]):
 
     def work(self, context: RunContext, public: Golden, pool: Golden | None = None) -> SpeedWork:
         return SpeedWork(context, public, pool)
+
+    def profile(self, context: RunContext, candidate: Engine, public: Golden) -> list[ProfiledWork]:
+        return profile.profile_steps(context, candidate, public)
+
+    def more_sessions_warning(self, challenge: Challenge) -> str | None:
+        if challenge.private.sha256 is None:
+            return None
+        return "The hidden pool may be too small for that. Run `referee private --check`."
 
     def sample_noise(
         self, context: RunContext, candidate: Engine, public: Golden, sessions: int

@@ -1,15 +1,14 @@
 """Times the baseline for `referee prepare`, to estimate how long an official run will take."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlx_referee.contest.tracks.context import RunContext
-from mlx_referee.contest.tracks.runtimes.question_gate import REPLAYED_ANSWERS
-from mlx_referee.contest.tracks.runtimes.rules import choose_schedule
+from mlx_referee.contest.tracks.runtimes.survey import answered_questions, findings, worker_starts
 from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.questions import ANSWER_TOKENS, QuestionSet
 from mlx_referee.measure.alternation import run_alone
+from mlx_referee.measure.driver import Pace
 from mlx_referee.measure.drivers.fed_tokens.driver import FedTokens
 from mlx_referee.measure.drivers.fed_tokens.requests import FedRequest
 from mlx_referee.measure.runtime import load_runtime
@@ -19,21 +18,14 @@ from mlx_referee.measure.runtime import load_runtime
 class _BaselineFigures:
     start_seconds: float
     """From starting a worker to the end of its warm-up."""
-    prefill_seconds_per_token: float
-    decode_seconds_per_token: float
+    pace: Pace
 
 
 def survey_baseline(
     context: RunContext, public: Golden, questions: QuestionSet | None, clock: Callable[[], float]
 ) -> list[str]:
     found = _time_longest_case(context, public, clock)
-    minutes = math.ceil(_official_seconds(context, found, public, questions) / 60)
-    estimate = (
-        f"An official run should take about {minutes} min, at"
-        f" {1 / found.prefill_seconds_per_token:,.0f} prefill and"
-        f" {1 / found.decode_seconds_per_token:,.1f} decode tokens a second."
-    )
-    return ["`referee mutants` shows what the accuracy budget lets through.", estimate]
+    return findings(_official_seconds(context, found, public, questions), found.pace)
 
 
 def _time_longest_case(
@@ -47,11 +39,11 @@ def _time_longest_case(
         run_alone(driver, runtime, [FedRequest.warm_up(case)])
         start_seconds = clock() - began
         (result,) = run_alone(driver, runtime, [FedRequest.of(case)])
-    return _BaselineFigures(
-        start_seconds=start_seconds,
-        prefill_seconds_per_token=result.first_token_seconds / len(case.prompt_tokens),
-        decode_seconds_per_token=sum(result.decode_step_seconds) / len(case.fed_tokens),
+    pace = Pace(
+        prefill=result.first_token_seconds / len(case.prompt_tokens),
+        decode=sum(result.decode_step_seconds) / len(case.fed_tokens),
     )
+    return _BaselineFigures(start_seconds=start_seconds, pace=pace)
 
 
 def _official_seconds(
@@ -64,15 +56,11 @@ def _official_seconds(
     challenge = context.challenge
     plan = challenge.official
     prompt_tokens = challenge.workload.prompt_tokens
-    on_gpu = context.on_gpu
 
     # The sessions.
-    rounds = challenge.gpu_rounds if on_gpu else 1
+    rounds = challenge.gpu_rounds if context.on_gpu else 1
     workers = 2 * plan.sessions * rounds
-    starts = workers
-    if on_gpu and choose_schedule(challenge, context.machine, official=True) == "interleaved":
-        started_together = 2 + 2 * len(context.spare_cores)
-        starts = math.ceil(workers / started_together)
+    starts = worker_starts(context, plan.sessions * rounds)
     prefilled = workers * plan.prefills * prompt_tokens
     decoded = workers * plan.decode_tokens
 
@@ -82,14 +70,11 @@ def _official_seconds(
     decoded += 2 * sum(len(case.steps) for case in public.cases)
 
     # The candidate answers the questions, and the baseline replays some of its answers.
-    asked = questions.cases[: plan.max_questions] if questions else ()
-    if asked:
+    answered = answered_questions(context, questions)
+    if answered:
         starts += 2
-        for question in (*asked, *asked[:REPLAYED_ANSWERS]):
-            prefilled += len(question.prompt_tokens)
-            decoded += ANSWER_TOKENS
-    return (
-        starts * found.start_seconds
-        + prefilled * found.prefill_seconds_per_token
-        + decoded * found.decode_seconds_per_token
-    )
+    for question in answered:
+        prefilled += len(question.prompt_tokens)
+        decoded += ANSWER_TOKENS
+    pace = found.pace
+    return starts * found.start_seconds + prefilled * pace.prefill + decoded * pace.decode

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from mlx_referee.contest.tracks.context import RunContext
-from mlx_referee.contest.tracks.runtimes.work import GateTasks
+from mlx_referee.contest.tracks.runtimes.work import GateTasks, VariantTasks
 from mlx_referee.contest.tracks.speed.cases import hidden_sessions, public_sessions
 from mlx_referee.contest.tracks.speed.rules import require_budget, warn_about_rules
 from mlx_referee.formats.challenge import Plan
@@ -13,6 +14,7 @@ from mlx_referee.formats.questions import CalibratedQuestion
 from mlx_referee.formats.records import BenchmarkRecord
 from mlx_referee.formats.score import Row
 from mlx_referee.formats.types import Mode, Outcome
+from mlx_referee.measure.accuracy import RequestErrors
 from mlx_referee.measure.driver import SessionPlan
 from mlx_referee.measure.drivers.fed_tokens.driver import FedTokens
 from mlx_referee.measure.drivers.fed_tokens.lengths import draw_requests
@@ -43,6 +45,16 @@ class SpeedWork:
             questions=[_question_request(question) for question in questions],
             lengths=lengths,
         )
+
+    def variant_tasks(self) -> VariantTasks:
+        gate = self.gate_tasks("preview", questions=())
+        if not self._context.on_gpu:
+            # In float32 one case parts the groups a thousandfold, and a CPU has no time for more.
+            gate = replace(gate, cases=[max(gate.cases, key=lambda case: case.work)])
+        return VariantTasks(gate, longest_reply=self._context.challenge.golden_steps)
+
+    def judged_parts(self, errors: Sequence[RequestErrors]) -> list[Sequence[RequestErrors]]:
+        return []
 
     def session_plans(
         self, mode: Mode, plan: Plan, indexes: Sequence[int]
