@@ -133,9 +133,8 @@ def test_a_hidden_conversation_that_is_public_is_left_out(example, tmp_path):
 
 def test_deferred_conversations_stay_conversations(tmp_path):
     source, store = shutil.copytree(EXAMPLES / "generate", tmp_path / "c"), str(tmp_path / "store")
-    sources = private.read_sources(
-        source, [hidden.write_conversations(tmp_path / "own.jsonl")], None
-    )
+    own = hidden.write_conversations(tmp_path / "own.jsonl", count=100)  # enough for a session
+    sources = private.read_sources(source, [own], None)
     private.defer(source, store, sources, Progress())
     stored = private.stored_sources(read_challenge(source), store)
-    assert Corpus.of(stored.by_name).describe() == "0 texts and 8 conversations"
+    assert Corpus.of(stored.by_name).describe() == "0 texts and 100 conversations"
