@@ -11,6 +11,8 @@ import re
 
 import pytest
 
+from mlx_referee.contest.commands.settings import update_settings
+from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.storage.trees import folder_digest
 from support import tiny_moe
 from support.challenges import ROOT, SUBMISSIONS, ChallengeFolder
@@ -49,8 +51,13 @@ def on_model(script, model):
 
 
 def make_short_and_lenient(folder):
+    scenarios = read_challenge(folder).scenario
+    if scenarios:
+        update_settings(folder, scenario=[{"floor": 0, "output_tokens": 4}] * len(scenarios))
+    else:
+        update_settings(folder, score={"decode_floor": 0, "prefill_floor": 0})
     ChallengeFolder(folder).set(
-        score={"decode_floor": 0, "prefill_floor": 0, "max_half_width": 1e18},
+        score={"max_half_width": 1e18, "plausible_up_to": 1e6},
         official={"sessions": 2},
         quick={"sessions": 2, "decode_tokens": 4},
     )
@@ -97,9 +104,3 @@ def test_an_example_runs_on_the_tuned_blas(example, newcomer, tiny_model, tmp_pa
     newcomer.run("referee", "run", example, "--quick")
     score = json.loads((newcomer.home / example / "results/score.json").read_text())
     assert (score["status"], score["machine"]["blas_tuned"]) == ("passed", True)
-
-
-def test_the_generate_example_passes_its_check(newcomer, tiny_model):
-    model = newcomer.receive(tiny_model)
-    newcomer.run("referee", "init", "generate", "--example", "generate", "--model", model)
-    assert "tokens differ" in newcomer.run("referee", "check", "generate")

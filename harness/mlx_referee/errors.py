@@ -103,7 +103,7 @@ class Code(StrEnum):
         "invalid_logits",
         Exit.FAILED,
         "The runtime returned something other than usable logits.",
-        "Return an array of shape (vocab,), with no NaN, from begin() and step().",
+        "Return an array of shape (vocab,), with no NaN. A Token takes the eight best, best first.",
     )
     INVALID_TOKEN = (
         "invalid_token",
@@ -127,7 +127,7 @@ class Code(StrEnum):
         "first_token",
         Exit.FAILED,
         "The submission began an answer with a token that is not accepted.",
-        "Check prompts of other lengths than the golden's, and a short last chunk.",
+        "Check prompts of other lengths, a short last chunk, and sampling at temperature 0.",
     )
     SEMANTIC = (
         "semantic",

@@ -353,6 +353,7 @@ def test_a_record_that_names_another_jobs_failure_is_no_trouble(job):
     [
         (speed_run, Code.WRONG_TOKEN, "passed on the public data.*replace public/texts with"),
         (generate_run, Code.FIRST_TOKEN, "referee golden --questions FILE"),
+        (generate_run, Code.WRONG_TOKEN, "conversations.jsonl with your own, and then run"),
         (draft_run, Code.CRASHED, "^It failed on hidden.*replace public/conversations.jsonl"),
     ],
 )

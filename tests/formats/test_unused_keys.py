@@ -128,10 +128,3 @@ def test_a_stored_run_outlasts_such_a_key_in_its_challenge(tmp_path):
 def test_a_flag_of_golden_that_does_nothing_on_the_track_is_refused(tmp_path, example, flag):
     result = referee("golden", example_with(tmp_path, example), flag, 2, expect=2)
     assert "--cases and --seed: apply only to" in result.stderr
-
-
-@pytest.mark.parametrize("flag", ["--prompt-tokens", "--decode-tokens"])
-def test_a_length_that_init_cannot_give_to_scenarios_is_refused(tmp_path, flag):
-    result = referee("init", tmp_path / "new", "--example", "generate", flag, 64, expect=2)
-    assert flag in result.stderr
-    assert not (tmp_path / "new").exists()

@@ -56,3 +56,10 @@ def test_links_and_what_is_too_large_are_not_kept(worker, tmp_path):
     kernel_archives.add(archive, worker("large", a=bytes(101)), 100)
     kernel_archives.unpack([archive], later := worker("later"), 1e9)
     assert held(later) == {"small": b"1"}
+
+
+def test_a_kernel_that_a_worker_may_have_loaded_is_not_written_again(worker):
+    archive = kernel_archives.lasting_archive("code")
+    kernel_archives.add(archive, worker("first", a=b"kept", b=b"2"), 100)
+    kernel_archives.unpack([archive], running := worker("running", a=b"loaded"), 100)
+    assert held(running) == {"a": b"loaded", "b": b"2"}

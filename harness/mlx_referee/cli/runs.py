@@ -11,7 +11,6 @@ from mlx_referee.cli.terminal import Terminal
 from mlx_referee.contest.jobs.options import RefFlag, RunOptions, SubmissionFlag
 from mlx_referee.errors import Exit
 from mlx_referee.flags import FIELDS_ARE_FLAGS, at_most_one, flag, operand, switch
-from mlx_referee.storage.files import new_or_ours
 
 if TYPE_CHECKING:
     from mlx_referee.formats.records import Job
@@ -124,14 +123,13 @@ def profile(
     ] = None,
     terminal: GivenTerminal,
 ) -> int:
-    """Show where a step's time goes, in a worker's environment."""
-    from mlx_referee.contest.commands.profile import TRACE_START, profile, run_command
+    """Show where the time goes, in a worker's environment."""
+    from mlx_referee.contest.commands.profile import profile, run_command
 
     options = RunOptions(challenge=challenge, submission=submission, ref=ref, quick=True)
     if shell_command is not None:
         return run_command(options, shell_command, terminal)
-    trace = out or new_or_ours(challenge / "profile.json", TRACE_START, "--out")
-    rows = profile(options, trace, terminal)
+    rows = profile(options, out, terminal)
     terminal.table((row.name, row.result, None) for row in rows)
     return Exit.PASSED
 

@@ -91,7 +91,12 @@ def fetch_bundle(challenge: Challenge, location: str, pin: str) -> tuple[AnyBund
     return parse_private(kind, content), content
 
 
-def check_bundle(challenge: Challenge, bundle: AnyBundle, public: AnyGolden) -> None:
+def check_bundle(
+    challenge: Challenge,
+    bundle: AnyBundle,
+    public: AnyGolden,
+    remedy: str = "Remake it with `referee private`.",
+) -> None:
     faults = track_of(challenge).data_faults(challenge, public, bundle)
     model = public.model_sha256 or challenge.model.sha256
     parts = [part for part in (bundle.golden, bundle.questions) if part is not None]
@@ -100,7 +105,7 @@ def check_bundle(challenge: Challenge, bundle: AnyBundle, public: AnyGolden) -> 
     if faults:
         raise DocumentError(
             "the private bundle",
-            *(f"{fault} Remake it with `referee private`." for fault in faults),
+            *(f"{fault} {remedy}" for fault in faults),
         )
 
 

@@ -40,7 +40,9 @@ def unpack(archives: Sequence[Path], folders: KernelFolders, most_bytes: float) 
         if folder in folders:
             path = folders[folder] / rest
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+            # A worker that is used again may have it mapped, and would crash if it were rewritten.
+            if not path.exists():
+                path.write_bytes(content)
 
 
 def add(archive: Path, folders: KernelFolders, most_bytes: float) -> None:

@@ -92,6 +92,11 @@ class SubmissionHost:
         call = self.runtime.begin if begins else self.runtime.step
         yield from profile_step(call, tokens, self._state if prefill else tuple, trace)
 
+    def trace_generation(self, requests: list[dict[str, Any]]) -> Iterator[Any]:
+        from mlx_referee.worker.profiler import trace_generation
+
+        return trace_generation(self.generation.generate(requests))
+
     def report(self) -> dict[str, Any]:
         mx = sys.modules.get("mlx.core")
         given: Any = getattr(self.runtime, "counters", dict)()

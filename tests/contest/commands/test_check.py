@@ -95,7 +95,7 @@ def test_profile_says_where_a_step_goes_and_writes_a_trace(challenge, tmp_path):
     """)
     challenge.on_step("burn()")
     result = referee("profile", challenge.path, "--out", tmp_path / "trace.json", expect=0)
-    assert (tmp_path / "trace.json").read_text().startswith(TRACE_START)
+    assert (tmp_path / "trace.json").read_text().startswith(f"{TRACE_START}Prefill chunk")
     assert re.search(r"Decode step .* ms: Python .* evaluating .* handing over", result.stdout)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     burns = [event for event in events if event["name"] == "burn (runtime.py)"]

@@ -5,28 +5,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mlx_referee.contest.checkpoint import challenge_checkpoint
-from mlx_referee.contest.data import read_public_data
 from mlx_referee.contest.jobs.context import prepare_context, snapshot_baseline
 from mlx_referee.contest.jobs.folder import open_run_folder
 from mlx_referee.contest.jobs.transform import transform_side
 from mlx_referee.contest.snapshot import snapshot_code
 from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.errors import Code, RunError, UsageError
-from mlx_referee.formats.challenge import Challenge, read_challenge_to_run
-from mlx_referee.formats.golden import Golden
+from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.text import neutralise
 from mlx_referee.measure.engine import Engine
 from mlx_referee.models.checkpoints import Checkpoint
 from mlx_referee.progress import Progress
 from mlx_referee.storage.cache import temporary_folder
-
-
-def speed_challenge(source: Path, command: str) -> tuple[Challenge, Golden]:
-    challenge = read_challenge_to_run(source)
-    golden = read_public_data(challenge, source).golden
-    if not isinstance(golden, Golden):
-        raise UsageError(f"`referee {command}` is for the speed track, and {source} is not on it.")
-    return challenge, golden
 
 
 @contextmanager

@@ -72,7 +72,7 @@ class ChallengeChoices:
     revision: Annotated[str | None, flag("SHA", "its commit (default: the newest)")] = None
     defer: Annotated[bool, switch("leave the model to `referee prepare`")] = False
     device: Annotated[Literal["cpu", "gpu"] | None, flag("NAME", "what workers must run on")] = None
-    prompt_tokens: Annotated[int | None, flag("N", "a prompt's length", parse=at_least_one)] = None
+    prompt_tokens: Annotated[int | None, flag("N", "the longest prompt", parse=at_least_one)] = None
     decode_tokens: Annotated[int | None, flag("N", "the most tokens out", parse=at_least_one)] = (
         None
     )

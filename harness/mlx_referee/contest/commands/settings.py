@@ -34,7 +34,8 @@ def _change(table: Any, changes: dict[str, Any]) -> None:
         if isinstance(value, dict):
             table.setdefault(key, tomlkit.table())
             _change(table[key], value)
-        elif isinstance(table.get(key), AoT):  # new values for each table of an array, in order
+        elif isinstance(table.get(key), AoT) and len(table[key]) == len(value):
+            # New values for each table of an array, in order. Any other list replaces the array.
             for inner_table, inner_changes in zip(table[key], value, strict=True):
                 _change(inner_table, inner_changes)
         elif value is None:

@@ -60,7 +60,7 @@ class SharedNoise(ScenarioFigures):
     def judge(self, rule: Budget, requests: Sequence[RequestErrors], hidden: bool) -> Judgement:
         baseline = [each.of_the_baseline() for each in requests]
         if fault := baseline_fault(rule, baseline):
-            raise self._explain(baseline, fault, hidden).blamed_on(Code.BASELINE_FAILED)
+            raise self._explain(rule, baseline, fault, hidden).blamed_on(Code.BASELINE_FAILED)
         return self.judge_candidate(rule, requests, hidden)
 
     def judge_candidate(
@@ -68,10 +68,12 @@ class SharedNoise(ScenarioFigures):
     ) -> Judgement:
         """Judge the candidate alone, for a baseline that has passed already."""
         verdict, sampling = judge_samples(rule, requests)
-        failure = self._explain(requests, verdict.fault, hidden) if verdict.fault else None
+        failure = self._explain(rule, requests, verdict.fault, hidden) if verdict.fault else None
         return Judgement(verdict, failure, sampling)
 
-    def _explain(self, requests: Sequence[RequestErrors], fault: Fault, hidden: bool) -> RunError:
+    def _explain(
+        self, rule: Budget, requests: Sequence[RequestErrors], fault: Fault, hidden: bool
+    ) -> RunError:
         if hidden:
             return RunError(fault.code)
-        return diagnose(self.bench, requests, naming_the_sampler(requests, fault))
+        return diagnose(self.bench, requests, naming_the_sampler(rule, requests, fault))

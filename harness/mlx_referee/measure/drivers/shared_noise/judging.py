@@ -70,12 +70,13 @@ def baseline_fault(rule: Budget, baseline: Sequence[RequestErrors]) -> Fault | N
     return Fault(Code.WRONG_TOKEN, reason, int(errors["gap"].argmax()))
 
 
-def naming_the_sampler(requests: Sequence[RequestErrors], fault: Fault) -> Fault:
+def naming_the_sampler(rule: Budget, requests: Sequence[RequestErrors], fault: Fault) -> Fault:
     """With right logits and another token, say that the sampler is at fault."""
     if fault.reply is None or not fault.reason.startswith("A logit"):
         return fault
     error = AllReplies.of(requests).candidate[fault.reply]
-    if error["chosen"] != error["expected"] and error["largest"] <= error["gap"] / 4:
+    logits_are_right = error["largest"] <= rule.judge(requests).logit_limit
+    if logits_are_right and error["chosen"] != error["expected"]:
         return replace(fault, reason=_SAMPLER_AT_FAULT)
     return fault
 
