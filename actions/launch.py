@@ -1,5 +1,6 @@
 """What every action runs. It needs only the standard library, because it installs the rest.
 
+    launch.py triage NAME    writes the status `skipped` if a pull request changes only documents
     launch.py locate NAME    writes the action's paths and cache keys to its step's outputs
     launch.py install NAME   builds the private environment, unless it is already there
     launch.py run NAME ...   becomes `referee NAME ...`; each FLAG_* variable that is set is a flag
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ACTIONS = Path(__file__).resolve().parent
+HARNESS = ACTIONS.parent / "harness"
 PYTHONS = ((3, 14), (3, 13), (3, 12), (3, 11))
 WITHOUT_MLX = ("judge", "validate", "merge", "comment", "compare-comment", "board", "clean")
 ON_THE_RUN_FOLDER = ("setup", "transform", "benchmark", "answers", "judge", "review", "clean")
@@ -89,6 +91,15 @@ def output(**values: object) -> None:
             if "\n" in str(value):
                 sys.exit(f"The output {key} would span lines. Use a path without a line break.")
             print(f"{key.replace('_', '-')}={value}", file=file)
+
+
+def triage(name: str) -> None:
+    sys.path.insert(0, str(HARNESS))
+    from mlx_referee.compare.docs_only import changes_only_documents
+
+    if changes_only_documents(Path(given("repo") or "."), given("base"), given("head")):
+        print("Skipped: only documents have changed, so nothing is compared.")
+        output(status="skipped")
 
 
 def locate(name: str) -> None:
@@ -226,9 +237,8 @@ def run(name: str) -> None:
     os.environ["MLX_REFEREE_CACHE"] = str(temporary() / "cache")
     os.environ["MLX_REFEREE_MODELS"] = str(models())
     python = str(environment.python)
-    harness = str(ACTIONS.parent / "harness")
     # exec, so that the runner's signals reach the referee when a job is cancelled
-    os.execv(python, [python, "-I", "-c", BOOT, harness, *arguments(name)])
+    os.execv(python, [python, "-I", "-c", BOOT, str(HARNESS), *arguments(name)])
 
 
 def verdict(name: str) -> None:
@@ -251,7 +261,7 @@ if __name__ == "__main__":
     if sys.version_info[:2] not in PYTHONS:
         other = suitable_python()
         os.execv(other, [other, "-I", *sys.argv])
-    verbs = {"locate": locate, "install": install, "run": run, "verdict": verdict}
+    verbs = {"triage": triage, "locate": locate, "install": install, "run": run, "verdict": verdict}
     verb = verbs[sys.argv[1]]
     try:
         verb(sys.argv[2])

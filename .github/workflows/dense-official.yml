@@ -13,13 +13,10 @@ on:
         required: true
       against:
         description: To confirm a record, the full SHA of the commit that holds it
-        required: false
       verdicts:
         description: Your verdicts on the checks or rules of an earlier review, as CHECK=pass,CHECK=fail
-        required: false
       digest:
         description: The submission's digest, from that review
-        required: false
 
 permissions: {}
 

@@ -33,10 +33,19 @@ inputs:
     description: The project's folder in the checkout.
     default: .
   engine:
-    description: mlx-lm, transformers, or a folder with a runtime.py.
+    description: mlx-lm, transformers, llama-server, mlx-lm-server, ollama, openai, or a folder with a runtime.py or an engine.toml.
     default: mlx-lm
   scenarios:
-    description: Any of chat, edit, long, batch, turns and deep, with spaces between them.
+    description: Any of chat, edit, long, batch, turns, deep and load, with spaces between them.
+    default: ""
+  rate:
+    description: For the scenario load, how many requests arrive in a second.
+    default: ""
+  max-first-token:
+    description: For the scenario load, the most milliseconds to the first token.
+    default: ""
+  max-between-tokens:
+    description: For the scenario load, the most milliseconds between tokens.
     default: ""
   sweep:
     description: Prompt lengths to time and plot, with spaces between them.
@@ -71,20 +80,33 @@ inputs:
   accept-change:
     description: Whether this step passes an intended change. compare-comment takes no notice of it, and reads the pull request's label.
     default: "false"
+  skip-docs:
+    description: Whether to skip a pull request that changes only documents. `out` is then not made.
+    default: "false"
   out:
     description: The folder for compare.json, compare.md and compare.html.
     default: ${{ runner.temp }}/compare-report
 
 outputs:
   status:
-    description: passed, failed or incomplete. It is empty if the comparison could not start.
-    value: ${{ steps.run.outputs.status }}
+    description: passed, failed, incomplete or skipped. It is empty if the comparison could not start.
+    value: ${{ steps.triage.outputs.status || steps.run.outputs.status }}
 
 runs:
   using: composite
   steps:
+    - name: See whether only documents have changed
+      id: triage
+      if: inputs.skip-docs == 'true'
+      shell: bash
+      env:
+        INPUT_BASE: ${{ inputs.base }}
+        INPUT_HEAD: ${{ inputs.head }}
+        INPUT_REPO: ${{ inputs.repo }}
+      run: exec python3 -I "$GITHUB_ACTION_PATH/../launch.py" triage compare
     - name: Locate the caches
       id: locate
+      if: steps.triage.outputs.status != 'skipped'
       shell: bash
       env:
         INPUT_ENGINES: ${{ inputs.engine }} ${{ inputs.reference }}
@@ -97,6 +119,7 @@ runs:
         path: ${{ steps.locate.outputs.environment }}
         key: ${{ steps.locate.outputs.environment-key }}
     - name: Install the referee
+      if: steps.triage.outputs.status != 'skipped'
       shell: bash
       env:
         INPUT_ENGINES: ${{ inputs.engine }} ${{ inputs.reference }}
@@ -110,6 +133,7 @@ runs:
         key: ${{ steps.locate.outputs.environment-key }}
     - name: referee compare
       id: run
+      if: steps.triage.outputs.status != 'skipped'
       shell: bash
       env:
         INPUT_ENGINES: ${{ inputs.engine }} ${{ inputs.reference }}
@@ -124,6 +148,9 @@ runs:
         FLAG_MAX_KL: ${{ inputs.max-kl }}
         LIST_SCENARIO: ${{ inputs.scenarios }}
         LIST_SWEEP: ${{ inputs.sweep }}
+        FLAG_RATE: ${{ inputs.rate }}
+        FLAG_MAX_FIRST_TOKEN: ${{ inputs.max-first-token }}
+        FLAG_MAX_BETWEEN_TOKENS: ${{ inputs.max-between-tokens }}
         FLAG_REPO: ${{ inputs.repo }}
         FLAG_ENGINE: ${{ inputs.engine }}
         FLAG_MAX_SLOWDOWN: ${{ inputs.max-slowdown }}

@@ -75,6 +75,16 @@ class Repository:
         self.github.add_pull(number, commit)
         return commit
 
+    def merged_for_a_run(self, number, commit):
+        """Make the merge that GitHub checks out, and return the event's pull request."""
+        main = git(self.path, "rev-parse", "main")
+        parents = ("-p", main, "-p", commit)
+        merge = git(self.path, "commit-tree", *parents, "-m", "Merge", f"{commit}^{{tree}}")
+        origin = self.root / "origin.git"
+        git(self.path, "push", "--quiet", origin, f"{merge}:refs/pull/{number}/merge")
+        head = {"sha": commit, "ref": "x"}
+        return {"number": number, "head": head, "base": {"sha": main, "ref": "main"}}
+
     def act(self, kind, event, payload, secrets=(), variables=(), env=()):
         (self.root / "event.json").write_text(
             json.dumps({**payload, "repository": {"default_branch": "main"}})
@@ -204,12 +214,15 @@ def test_a_forks_pull_request_is_compared_with_its_merge_base_over_a_matrix(
     )
     repository = Repository(ChallengeFolder(clone), github, runner_home, tmp_path)
     repository.prefix, parted = "", git(clone, "rev-parse", "main")
-    commit = repository.open_pull_request(7, lambda: write_library(clone, DRIFTS))
-    main = git(clone, "rev-parse", "main")
-    merge = git(clone, "commit-tree", "-p", main, "-p", commit, "-m", "Merge", f"{commit}^{{tree}}")
-    git(clone, "push", "--quiet", tmp_path / "origin.git", f"{merge}:refs/pull/7/merge")
 
-    pull = {"number": 7, "head": {"sha": commit, "ref": "x"}, "base": {"sha": main, "ref": "main"}}
+    def change():
+        """It also brings a referee of its own, which must not be the one that runs."""
+        write_library(clone, DRIFTS)
+        action = clone / ".github/referee/action.yml"
+        action.write_text(action.read_text().replace("cd ", "exit 1; cd "))
+
+    commit = repository.open_pull_request(7, change)
+    pull = repository.merged_for_a_run(7, commit)
     result = repository.act("compare", "pull_request", {"number": 7, "pull_request": pull})
     assert result.returncode == 0, result.text
     folders = sorted((tmp_path / "artifacts").iterdir())
@@ -230,6 +243,20 @@ def test_a_forks_pull_request_is_compared_with_its_merge_base_over_a_matrix(
         event = {"action": "labeled", "label": {"name": label}, "pull_request": pull}
         result = repository.act("compare-label", "pull_request", event)
         assert (result.returncode, "will follow the label" in result.text) == (0, starts)
+
+
+def test_a_change_of_documents_passes_its_job_with_nothing_installed(github, tmp_path):
+    clone = write_library(tmp_path / "clone")
+    git(clone, "init", "--quiet", "--initial-branch=main")
+    referee("compare-workflows", clone, expect=0)
+    repository = Repository(ChallengeFolder(clone), github, tmp_path / "runner", tmp_path)
+    repository.prefix = ""
+    commit = repository.open_pull_request(7, lambda: (clone / "README.md").write_text("New"))
+    pull = repository.merged_for_a_run(7, commit)
+    result = repository.act("compare", "pull_request", {"number": 7, "pull_request": pull})
+    assert (result.returncode, "Skipped: only documents" in result.text) == (0, True), result.text
+    assert not (tmp_path / "artifacts").exists()
+    assert not (tmp_path / "runner/tool_cache/mlx-referee").exists()
 
 
 def test_a_refused_overlay_is_explained_by_a_runner_without_mlx(

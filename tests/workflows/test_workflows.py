@@ -75,7 +75,8 @@ def test_no_job_has_both_submission_code_and_a_write_token(repository):
         for job in workflow["jobs"].values():
             actions = {action_of(step) for step in job["steps"]}
             if "write" in job["permissions"].values():
-                checkout, writer = job["steps"]
+                checkout, *unpacking, writer = job["steps"]
+                assert unpacking in ([], [{"uses": "./.github/referee"}])
                 assert checkout["with"] == {"persist-credentials": False}
                 assert action_of(writer) in ("comment", "compare-comment", "conflicts", "board")
                 seen.add("writes")
@@ -148,7 +149,9 @@ def test_workflows_are_short_pinned_and_never_drop_an_official_run(repository):
             ("preview.yml", "compare.yml", "ci.yml")
         )
         for uses in re.findall(r" uses: (\S+)", path.read_text()):
-            assert (repository / uses / "action.yml").exists() or re.search(r"@[0-9a-f]{40}$", uses)
+            unpacked = uses.replace("./.github/referee/actions", str(ROOT / "actions"))
+            is_local = (repository / unpacked / "action.yml").exists()
+            assert is_local or re.search(r"@[0-9a-f]{40}$", uses)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +164,7 @@ def test_an_action_passes_its_documented_inputs_through_the_environment(path):
     assert not any("${{" in step.get("run", "") for step in steps)
     assert all(re.search(r"@[0-9a-f]{40}$", step["uses"]) for step in steps if "uses" in step)
     for name in action.get("inputs", ()):
-        assert f"inputs.{name} " in json.dumps([step.get("env") for step in steps])
+        assert f"inputs.{name} " in json.dumps([(s.get("env"), s.get("if")) for s in steps])
     assert all(
         f"`{name}`" in page for name in (*action.get("inputs", ()), *action.get("outputs", ()))
     )
@@ -216,6 +219,17 @@ def launched(verb, tmp_path, **inputs):
         ({"accept-change": "true"}, "full", ["--accept-change"]),
         (
             {
+                "engine": "llama-server",
+                "scenarios": "load",
+                "rate": "2.5",
+                "max-first-token": "2000",
+                "max-between-tokens": "100",
+            },
+            "full",
+            ["--scenario=load", "--rate=2.5", "--max-first-token=2000", "--max-between-tokens=100"],
+        ),
+        (
+            {
                 "head-models": "a b",
                 "max-kl": "0.1",
                 "head-options": "adapter=my $HOME\n\n--x=1,2\n",
@@ -240,6 +254,7 @@ def test_the_compare_action_has_pytorch_only_if_needed_and_passes_on_its_inputs(
     python.chmod(0o755)
     usual = ("--engine=", "--max-slowdown=", "--out=", "--repo=")
     words = launched("run", tmp_path, **inputs)
+    assert f"--engine={inputs.get('engine', 'mlx-lm')}" in words
     given = [word for word in words[: words.index("--")] if word.startswith("--")]
     assert {word for word in given if not word.startswith(usual)} == {"--model=changed", *flags}
 
@@ -255,6 +270,8 @@ def test_the_compare_action_has_pytorch_only_if_needed_and_passes_on_its_inputs(
             {"url": "ssh://git@github.com/some/referee", "vcs_info": {"commit_id": PIN}},
             f"some/referee@{PIN}",
         ),
+        ({"url": f"https://github.com/some/referee/archive/{PIN}.zip"}, f"some/referee@{PIN}"),
+        ({"url": "https://github.com/some/referee/archive/main.zip"}, None),
         ({"url": "https://github.com.example/some/referee", "vcs_info": {"commit_id": PIN}}, None),
         ({"url": "file:///some/referee", "vcs_info": {"commit_id": PIN}}, None),
         (None, None),

@@ -70,8 +70,8 @@ def compare_workflows(
         "no-timing": "true" if no_timing else "",
         "trust-remote-code": "true" if trust_remote_code else "",
     }
-    for path in write_workflows(clone, models, inputs, runner=runner, actions=actions):
-        terminal.say(f"Wrote {path}")
+    for line in write_workflows(clone, models, inputs, runner=runner, actions=actions):
+        terminal.say(line)
     terminal.say("Commit these to the default branch. Each pull request is then compared.")
     return Exit.PASSED
 

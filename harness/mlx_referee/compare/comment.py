@@ -18,6 +18,7 @@ from mlx_referee.compare.conclusion import (
     fails_its_grade,
     has_a_graded_difference,
 )
+from mlx_referee.compare.docs_only import are_all_documents
 from mlx_referee.compare.pulls import compared_pulls, open_or_last, possible_pulls, status_context
 from mlx_referee.compare.report import markdown
 from mlx_referee.compare.wording import headline
@@ -48,6 +49,7 @@ _FOOTER = (
     "\n<sub>Commit {commit}, in [this run]({url}). A pull request can change how it is compared,"
     " so read its changes too.</sub>\n"
 )
+_SKIPPED = "Skipped: only documents have changed, so nothing was compared."
 _MISSING = "A job of this run failed before it had a result, so a model is missing. See its log."
 _ANOTHER_TARGET = (
     "The run compared with another branch than this pull request's target. To start a new run,"
@@ -130,17 +132,26 @@ class _Publisher:
             if not compared:
                 raise NoResultError(_ANOTHER_TARGET)
         except NoResultError as error:
-            report = _no_result_report(str(error), run)
-            if is_repeat and isinstance(error, NoArtifactError) and run.conclusion == "success":
-                # It must displace the run's own result, which the label may have passed.
-                report = _no_result_report(_EXPIRED, run, displaces_a_result=True)
-            self._post_each(run, dict.fromkeys(open_or_last(pulls), lambda _: report))
+            without_a_result = {
+                pull: _whatever_the_label(self._explain(error, run, pull, is_repeat=is_repeat))
+                for pull in open_or_last(pulls)
+            }
+            self._post_each(run, without_a_result)
             return
         reports: dict[Pull, _ReportByLabel] = {}
         for pull in open_or_last(compared):
             can_pass = len(compared) == 1 or pull.base != self._api.default_branch
             reports[pull] = partial(_report, comparison, run, can_pass=can_pass)
         self._post_each(run, reports)
+
+    def _explain(self, error: NoResultError, run: Run, pull: Pull, *, is_repeat: bool) -> RunReport:
+        """Any pull request can leave no artifact, so only GitHub's own diff shows a fair skip."""
+        if isinstance(error, NoArtifactError) and run.conclusion == "success":
+            if are_all_documents(self._api.changed_paths(pull.base_sha, run.sha)):
+                return _skipped_report(run)
+            if is_repeat:  # it must displace the run's own result, which the label may have passed
+                return _no_result_report(_EXPIRED, run, displaces_a_result=True)
+        return _no_result_report(str(error), run)
 
     def _post_each(self, run: Run, reports: dict[Pull, _ReportByLabel]) -> None:
         set_output("pull-request", list(reports)[-1].number)
@@ -217,6 +228,17 @@ def _has_a_change(comparison: Comparison) -> bool:
         fails_its_grade(model, False, max_kl)
         or any(each.verdict == "changed" for each in failing_findings(model, False, max_kl))
         for model in comparison.models
+    )
+
+
+def _whatever_the_label(report: RunReport) -> _ReportByLabel:
+    return lambda _: report
+
+
+def _skipped_report(run: Run) -> RunReport:
+    text = f"### referee compare\n\n**{_SKIPPED}**\n"
+    return RunReport(
+        text=text + _footer(run), state="success", description=_SKIPPED, has_result=True
     )
 
 

@@ -11,8 +11,8 @@ from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import CHANGED, MAX_NAMED_MODELS, MINIATURE_PREFIX
 from mlx_referee.isolation.git import Repository
 from mlx_referee.publish import workflows
-from mlx_referee.storage import bundled
-from mlx_referee.storage.files import write_atomically
+from mlx_referee.publish.installation import install_workflows
+from mlx_referee.publish.referee_copy import COPY
 from mlx_referee.storage.templates import render
 
 _FILES = ("compare.yml", "compare-label.yml", "compare-comment.yml")
@@ -22,8 +22,11 @@ _PLAIN = r"[\w./~][\w./@+ -]{0,299}"
 
 def write_workflows(
     folder: Path, models: Sequence[str], inputs: Mapping[str, str], runner: str, actions: str | None
-) -> list[Path]:
-    """Write them into the repository that holds `folder`. `inputs` go to the compare action."""
+) -> list[str]:
+    """Write them into the repository that holds `folder`, and say what was done.
+
+    `inputs` go to the compare action.
+    """
     repository = Repository.holding(folder)
     if repository is None:
         raise UsageError(f"{folder}: is not in a git repository. Name your engine's clone.")
@@ -46,21 +49,17 @@ def write_workflows(
         "inputs": {key: json.dumps(value) for key, value in given_inputs.items()},
         "max_kl": json.dumps(inputs["max-kl"]) if inputs.get("max-kl") else "",
         "runner": workflows.runs_on(runner, "--runner"),
-        "action": workflows.uses(source or f"./{workflows.COPY}").format,
+        "action": workflows.uses(source or f"./{COPY}").format,
+        "has_copy": source is None,
     }
     files = {}
     for name in _FILES:
         files[f".github/workflows/{name}"] = render(f"compare/{name}", {}, **values).encode()
-    written = [repository.root / name for name in files]
-    for path in written:
+    for name in files:
+        path = repository.root / name
         if path.exists() and b"referee compare" not in path.read_bytes():
             raise UsageError(f"{path}: is another workflow of that name. Rename it first.")
-    if source is None:
-        files |= workflows.copy_of_the_referee([*bundled.PROMPTS, *bundled.GRADED_TEXTS])
-        written.append(repository.root / workflows.COPY)
-    for name, content in files.items():
-        write_atomically(repository.root / name, content)
-    return written
+    return install_workflows(repository.root, files, source)
 
 
 def _job_models(models: Sequence[str], engine: str) -> list[str]:
@@ -74,8 +73,7 @@ def _job_models(models: Sequence[str], engine: str) -> list[str]:
         return [CHANGED, *named]
     if not named or CHANGED in models or any(model.startswith(MINIATURE_PREFIX) for model in named):
         raise UsageError(
-            f"--engine {engine}: an engine in a folder has no miniatures. Name real models, and"
-            " only those, with --model."
+            f"--engine {engine}: has no miniatures. Name real models, and only those, with --model."
         )
     return named
 

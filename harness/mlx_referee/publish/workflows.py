@@ -1,21 +1,19 @@
 """Where a workflow's `uses:` and `runs-on:` lines point."""
 
 import json
-import math
 import re
-from collections.abc import Sequence
 from importlib import metadata
-from pathlib import Path
 
 from mlx_referee.errors import UsageError
-from mlx_referee.storage import bundled, trees
 
-COPY = ".github/referee"
-"""Where a repository gets its own copy of the referee, when no published one is known."""
 _PINNED = r"(?P<repository>[\w.-]+/[\w.-]+)@(?P<commit>[0-9a-f]{40})"
 _PLAIN_PATH = r"[\w.][\w.-]*(/[\w.][\w.-]*)*"
 _GITHUB_URL = (
     r"(?:https|ssh)://(?:[^/@]+@)?github\.com/(?P<repository>[\w.-]+/[\w.-]+?)(?:\.git)?/?"
+)
+_GITHUB_ARCHIVE = (
+    r"https://github\.com/(?P<repository>[\w.-]+/[\w.-]+)/archive/(?P<commit>[0-9a-f]{40})"
+    r"\.(?:zip|tar\.gz)"
 )
 _RUNNER_LABEL = r"\w[\w .-]{0,99}"
 
@@ -25,10 +23,13 @@ def installed_from() -> str | None:
     try:
         recorded = metadata.distribution("mlx-referee").read_text("direct_url.json")
         origin = json.loads(recorded or "")
-        address = re.fullmatch(_GITHUB_URL, origin["url"])
-        if address is None or "subdirectory" in origin:
+        if "subdirectory" in origin:
             return None
-        return f"{address['repository']}@{origin['vcs_info']['commit_id']}"
+        if archive := re.fullmatch(_GITHUB_ARCHIVE, origin["url"]):
+            return f"{archive['repository']}@{archive['commit']}"
+        if address := re.fullmatch(_GITHUB_URL, origin["url"]):
+            return f"{address['repository']}@{origin['vcs_info']['commit_id']}"
+        return None
     except (metadata.PackageNotFoundError, KeyError, ValueError):
         return None
 
@@ -62,23 +63,3 @@ def runs_on(runner: str, flag: str) -> str:
     if len(labels) == 1:
         return json.dumps(labels[0])
     return json.dumps(labels)
-
-
-def copy_of_the_referee(examples: Sequence[Path] = ()) -> dict[str, bytes]:
-    """Return the copy's files by their paths, with these files and folders of the examples."""
-    folders = {
-        "actions": bundled.ACTIONS,
-        "schemas": bundled.SCHEMAS,
-        "harness/mlx_referee": bundled.PACKAGE,
-    }
-    files = {f"{COPY}/LICENSE": bundled.LICENSE.read_bytes()}
-    for path in examples:
-        place = f"fixtures/examples/{path.relative_to(bundled.EXAMPLES)}"
-        if path.is_dir():
-            folders[place] = path
-        else:
-            files[f"{COPY}/{place}"] = path.read_bytes()
-    for place, folder in folders.items():
-        for name in trees.list_files(folder, math.inf, skip={*trees.LITTER, "_bundled"}):
-            files[f"{COPY}/{place}/{name}"] = Path(folder, name).read_bytes()
-    return files

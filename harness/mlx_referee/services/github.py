@@ -165,13 +165,18 @@ class GitHub:
 
     def merge_base(self, one: str, other: str) -> str | None:
         """Return the commit where two parted, or None if they have none in common."""
-        try:
-            comparison = self.get(f"compare/{one}...{other}", per_page=1)
-        except GitHubError as error:
-            if error.status != 404:
-                raise
-            return None
-        return str(comparison["merge_base_commit"]["sha"])
+        comparison = self._comparison(one, other)
+        return None if comparison is None else str(comparison["merge_base_commit"]["sha"])
+
+    def changed_paths(self, target: str, head: str) -> list[str]:
+        """List what `head` changes since it left `target`, with both names of a renamed file.
+
+        GitHub gives at most 300 files. The list is empty if the two have nothing in common.
+        """
+        comparison = self._comparison(target, head) or {}
+        files = comparison.get("files", [])
+        old_names = [file["previous_filename"] for file in files if file.get("previous_filename")]
+        return [file["filename"] for file in files] + old_names
 
     def pull(self, number: int) -> Pull:
         return _to_pull(_with_retries(lambda: self._repo.get_pull(number)))
@@ -273,6 +278,15 @@ class GitHub:
         """Start a Pages build, if there is a site: a push with a workflow's token does not."""
         if self._repo.has_pages:
             self._request("POST", "pages/builds")
+
+    def _comparison(self, one: str, other: str) -> Any:
+        """Return the first page, which has the files, or None if the two share no commit."""
+        try:
+            return self.get(f"compare/{one}...{other}", per_page=1)
+        except GitHubError as error:
+            if error.status != 404:
+                raise
+            return None
 
     def _request(
         self,

@@ -6,12 +6,12 @@ from pathlib import Path
 from mlx_referee.storage.trees import digest_of, tree_digest
 
 PACKAGE = Path(__file__).resolve().parent.parent
-_ROOT = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent.parent
-SCHEMAS = _ROOT / "schemas"
-ACTIONS = _ROOT / "actions"
-LICENSE = _ROOT / "LICENSE"
-VARIANTS = _ROOT / "fixtures" / "variants"
-EXAMPLES = _ROOT / "fixtures" / "examples"
+ROOT = PACKAGE / "_bundled" if (PACKAGE / "_bundled").is_dir() else PACKAGE.parent.parent
+SCHEMAS = ROOT / "schemas"
+ACTIONS = ROOT / "actions"
+LICENSE = ROOT / "LICENSE"
+VARIANTS = ROOT / "fixtures" / "variants"
+EXAMPLES = ROOT / "fixtures" / "examples"
 PROMPTS = [EXAMPLES / "generate/public" / name for name in ("texts", "conversations.jsonl")]
 """What `referee compare` cuts its prompts from."""
 GRADED_TEXTS = [EXAMPLES / name / "public/texts" for name in ("generate", "moe")]

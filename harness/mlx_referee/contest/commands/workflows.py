@@ -4,17 +4,17 @@ import json
 import math
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
+from mlx_referee.contest.tracks import track_of
 from mlx_referee.errors import UsageError
+from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.formats.settings import Limits
-from mlx_referee.publish.workflows import (
-    COPY,
-    copy_of_the_referee,
-    installed_from,
-    is_plain_path,
-    runs_on,
-    uses,
-)
+from mlx_referee.isolation.git import Repository
+from mlx_referee.publish.installation import install_workflows, read_workflow
+from mlx_referee.publish.referee_copy import COPY, copy_of_the_referee
+from mlx_referee.publish.workflow_edits import pointed_at
+from mlx_referee.publish.workflows import installed_from, is_plain_path, runs_on, uses
 from mlx_referee.storage.templates import render
 
 KINDS = ("preview", "comment", "official", "board", "prepare", "upkeep")
@@ -29,14 +29,29 @@ class HostedRunner:
     on_cpu: bool
     memory_gb: float
     disk_gb: float = 14
+    runs_mlx: bool = True
+    is_larger: bool = False
+    """GitHub offers those only to organisations on a paid plan."""
+
+
+_HOSTED_RUNNERS = {
+    r"ubuntu-(latest|[\d.]+)(-arm)?": HostedRunner(on_cpu=True, memory_gb=16),
+    r"macos-(latest|\d+)|xcode-\d+": HostedRunner(on_cpu=False, memory_gb=7),
+    r"(macos-(latest|\d+)|xcode-\d+)-xlarge": HostedRunner(
+        on_cpu=False, memory_gb=14, is_larger=True
+    ),
+    r"macos-\d+-intel": HostedRunner(on_cpu=True, memory_gb=14, runs_mlx=False),
+    r"macos-(latest|\d+)-large": HostedRunner(
+        on_cpu=True, memory_gb=30, runs_mlx=False, is_larger=True
+    ),
+}
 
 
 def hosted_runner(runner: str) -> HostedRunner | None:
-    """Describe one of GitHub's standard runners, as public repositories get them."""
-    if re.fullmatch(r"ubuntu-(latest|[\d.]+)(-arm)?", runner):
-        return HostedRunner(on_cpu=True, memory_gb=16)
-    if re.fullmatch(r"macos-(latest|\d+)", runner):
-        return HostedRunner(on_cpu=False, memory_gb=7)
+    """Describe a runner that GitHub itself names, as public repositories get it."""
+    for label, description in _HOSTED_RUNNERS.items():
+        if re.fullmatch(label, runner, re.IGNORECASE):
+            return description
     return None
 
 
@@ -76,6 +91,7 @@ def workflow_files(
         "prefix": prefix,
         "editable": f"{prefix}submission/**",
         "action": uses(source or f"./{COPY}").format,
+        "has_copy": source is None,
         "preview_runner": runs_on(hosting.preview_runner, "--preview-runner"),
         "official_runner": runs_on(hosting.official_runner, "--official-runner"),
         "runner_label": json.dumps(hosting.official_runner),
@@ -90,3 +106,32 @@ def workflow_files(
     if source is None:
         files |= copy_of_the_referee()
     return files
+
+
+def update_workflows(folder: Path, hosting: Hosting) -> list[str]:
+    """Have a challenge's workflows run this referee, and say what was done.
+
+    One that is missing is written. The others keep their runners, and whatever was added to them.
+    """
+    challenge = read_challenge(folder)
+    repository = Repository.holding(folder)
+    if repository is None:
+        raise UsageError(f"{folder}: is not in a git repository. Run `git init` at its top first.")
+    track = track_of(challenge)
+    if fault := track.shard_fault(challenge, "official", hosting.shards):
+        raise UsageError(f"--shards: {fault}")
+    rendered = workflow_files(
+        challenge.name,
+        repository.prefix.rstrip("/") or ".",
+        hosting,
+        reviewed=track.is_reviewed(challenge),
+        limits=challenge.limits,
+    )
+    source = hosting.actions or installed_from()
+    files = {name: content for name, content in rendered.items() if not name.startswith(COPY)}
+    for name in files:
+        path = repository.root / name
+        if path.exists():
+            text = read_workflow(path)
+            files[name] = (pointed_at(text, uses(source)) if source else text).encode()
+    return install_workflows(repository.root, files, source)
