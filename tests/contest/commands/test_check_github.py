@@ -3,7 +3,8 @@
 import pytest
 
 from mlx_referee.cli import main
-from mlx_referee.contest.commands.workflows import KINDS, Hosting, workflow_files
+from mlx_referee.contest.commands.workflows import KINDS, Hosting, job_minutes, workflow_files
+from mlx_referee.formats.settings import Limits
 from support.board import Contest
 from support.challenges import commit_all, git
 from support.github import REPOSITORY, TOKEN
@@ -38,6 +39,7 @@ def policy(protected):
     return {"deployment_branch_policy": rule}
 
 
+NAMED = ("--repository", REPOSITORY)
 READY = {
     "actions/permissions": {"enabled": True},
     "actions/workflows": workflows(*KINDS),
@@ -63,16 +65,17 @@ READY = {
 
 @pytest.fixture
 def check(github, tmp_path, monkeypatch, capsys):
-    for name, value in {**github.env, "GITHUB_TOKEN": TOKEN, "COLUMNS": "400"}.items():
+    for name, value in {**github.env, "GITHUB_TOKEN": TOKEN, "COLUMNS": "2000"}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("GITHUB_REPOSITORY")
     contest, methods = Contest.at(tmp_path / "contest"), set()
     github.intercept = lambda request, answer: methods.add(request.method) or answer()
 
-    def check(changes, expect, official="ubuntu-24.04", flags=("--repository", REPOSITORY)):
+    def check(changes, expect, official="ubuntu-24.04", flags=NAMED, actions="."):
         """Return each line that is not ok. A setting that is changed to None does not exist."""
         github.settings = {k: v for k, v in (READY | changes).items() if v is not None}
-        for name, content in workflow_files("contest", ".", Hosting(".", "a", official)).items():
+        hosting = Hosting(actions, "a", official)
+        for name, content in workflow_files("contest", ".", hosting).items():
             (contest.path / name).parent.mkdir(parents=True, exist_ok=True)
             (contest.path / name).write_bytes(content)
         code, printed = main(["check-github", str(contest.path), *flags]), capsys.readouterr()
@@ -150,12 +153,63 @@ def test_a_private_repository_must_let_forks_run_and_give_them_nothing(github, c
             "Add a runner with the labels self-hosted, linux",
         ),
         ("group:Timing", [], 0, "the runner group Timing"),
+        ("macos-15-xlarge", [], 0, "only to an organisation"),
+        ("macos-latest-large", [], 2, "is an Intel Mac"),
+        ("macos-15-intel", [], 2, "is an Intel Mac"),
     ],
 )
 def test_the_official_workflows_runner_must_exist(check, official, runners, expect, words):
     approved = {APPROVAL: {"approval_policy": "all_external_contributors"}}
     lines = check(approved | {"actions/runners": runners}, expect, official)
     assert [words in line for line in lines] == ([True] if words else [])
+
+
+@pytest.mark.parametrize("label", ["macos-latest-xlarge", "macOS-26-xlarge"])
+def test_an_organisation_may_use_githubs_larger_macs_for_six_hours(github, check, label):
+    github.repository["owner"] = {"login": "organiser", "type": "Organization"}
+    assert check({}, 0, label) == []
+    assert job_minutes(Limits(run_seconds=86_400), label) == 360
+
+
+def allowing(*patterns, **switches):
+    return {
+        "actions/permissions": {"enabled": True, "allowed_actions": "selected"},
+        "actions/permissions/selected-actions": {"patterns_allowed": patterns, **switches},
+    }
+
+
+GITHUBS = {"github_owned_allowed": True}
+LOCAL_ONLY = {"actions/permissions": {"enabled": True, "allowed_actions": "local_only"}}
+PUBLISHED = f"someone/referee@{'c' * 40}"
+
+
+@pytest.mark.parametrize(
+    ("changes", "actions", "expect", "words"),
+    [
+        ({"actions/permissions": {"enabled": True, "allowed_actions": "all"}}, PUBLISHED, 0, None),
+        (LOCAL_ONLY, ".", 2, "actions/checkout@"),
+        (allowing(**GITHUBS), None, 0, None),
+        (allowing(**GITHUBS), PUBLISHED.replace("someone", "Organiser"), 0, None),
+        (allowing(**GITHUBS, verified_allowed=True), PUBLISHED, 2, "Allow someone/referee/"),
+        (allowing("other/*, Someone/*", **GITHUBS), PUBLISHED, 0, None),
+        (allowing("someone/referee/*@v1", **GITHUBS), PUBLISHED, 2, "Allow someone/referee/"),
+        (allowing("actions/checkout@*", "actions/*-artifact@*"), None, 2, "Allow actions/cache/"),
+        (allowing("*", "!actions/checkout@*", **GITHUBS), ".", 2, "Allow actions/checkout@"),
+        (allowing(verified_allowed=True), ".", 0, "Only a verified creator's"),
+        (allowing() | {"actions/permissions/selected-actions": 403}, ".", 3, "answered 403"),
+    ],
+)
+def test_every_action_must_be_allowed_even_one_that_ours_use(
+    check, changes, actions, expect, words
+):
+    lines = check(changes, expect, actions=actions)
+    assert [words in line for line in lines] == ([True] if words else [])
+
+
+def test_a_private_repository_may_not_be_able_to_rely_on_patterns(github, check):
+    github.repository["private"] = True
+    (line,) = check(allowing("actions/*") | {PRIVATE_FORKS: FORKS}, 0)
+    assert "applies that list to a private repository" in line
 
 
 def test_a_wrong_name_or_token_is_bad_usage(github, check, monkeypatch):

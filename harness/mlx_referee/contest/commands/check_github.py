@@ -12,7 +12,8 @@ from typing import Any, Literal, NamedTuple
 
 import yaml  # type: ignore[import-untyped]
 
-from mlx_referee.contest.commands.workflows import KINDS, hosted_runner
+from mlx_referee.contest.commands.allowed_actions import ActionPolicy, actions_used
+from mlx_referee.contest.commands.workflows import KINDS, HostedRunner, hosted_runner
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.challenge import Challenge
 from mlx_referee.formats.text import read_unicode
@@ -26,6 +27,7 @@ _SECRETS = (*_STORE_SECRETS, "ANTHROPIC_API_KEY", "HF_TOKEN")
 _ACTIONS_PAGE = "Settings > Actions > General"
 _PAID_PLAN = "A private repository needs a paid plan for it."
 _EVERYONE = "all_external_contributors"
+_ALL = ("*",)
 _MAX_WORKFLOW_BYTES = 1 << 20
 
 
@@ -59,6 +61,7 @@ class SettingsCheck:
             raise UsageError("GitHub shows these settings only to an admin. Use an admin's token.")
         checks: dict[str, Callable[[], Iterator[_Remark]]] = {
             "Workflows": self._workflows,
+            "Actions": self._allowed_actions,
             "Forks": self._private_forks if self._repository["private"] else self._public_forks,
             "Environment": self._branch_limit,
             "Secrets": self._secrets,
@@ -77,18 +80,58 @@ class SettingsCheck:
                 yield Setting(name=name, text=why, state="skipped")
 
     def _workflows(self) -> Iterator[_Remark]:
-        if not self.api.get("actions/permissions")["enabled"]:
+        if not self._permissions["enabled"]:
             yield _failed(f"GitHub Actions is off. Turn it on under {_ACTIONS_PAGE}.")
             return
         listed = self.api.listing("actions/workflows", "workflows")
         states = {Path(workflow["path"]).name: workflow["state"] for workflow in listed}
-        files = [f"{self.challenge.name}-{kind}.yml" for kind in KINDS]
+        files = [self._workflow(kind).name for kind in KINDS]
         if absent := [file for file in files if states.get(file, "deleted") == "deleted"]:
-            yield _failed(f"Push {', '.join(absent)}, from `referee init`, to the default branch.")
+            yield _failed(
+                f"Push {', '.join(absent)}, from `referee workflows`, to the default branch."
+            )
         if off := [file for file in files if states.get(file, "").startswith("disabled")]:
             yield _failed(f"Enable {', '.join(off)} in the Actions tab.")
         if not absent and not off:
             yield _ok(f"All {len(files)} are active.")
+
+    def _allowed_actions(self) -> Iterator[_Remark]:
+        if not self._permissions["enabled"]:
+            return
+        paths = [path for path in map(self._workflow, KINDS) if path.exists()]
+        used = actions_used(read_unicode(path, _MAX_WORKFLOW_BYTES) for path in paths)
+        policy = self._action_policy()
+        permissions = {action: policy.permission(action) for action in used}
+
+        def those(permission: str) -> str:
+            return ", ".join(action for action in used if permissions[action] == permission)
+
+        if refused := those("refused"):
+            yield _failed(f"Allow {refused} under {_ACTIONS_PAGE}, or in the organisation's.")
+        elif unsure := those("if verified"):
+            yield _warning(f"Only a verified creator's actions may run. Check, or list, {unsure}.")
+        elif self._repository["private"] and policy.patterns != _ALL and those("listed"):
+            yield _warning(
+                f"Only the list of patterns allows {those('listed')}. Check that your plan applies"
+                " that list to a private repository."
+            )
+        else:
+            yield _ok("Every action that the workflows use is allowed.")
+
+    def _action_policy(self) -> ActionPolicy:
+        owner = self._repository["owner"]["login"]
+        allowed = self._permissions.get("allowed_actions", "all")
+        if allowed == "all":
+            return ActionPolicy(owner=owner, patterns=_ALL)
+        if allowed == "local_only":
+            return ActionPolicy(owner=owner)
+        selected = self.api.get("actions/permissions/selected-actions")
+        return ActionPolicy(
+            owner=owner,
+            allows_githubs=selected.get("github_owned_allowed", False),
+            allows_verified=selected.get("verified_allowed", False),
+            patterns=tuple(selected.get("patterns_allowed") or ()),
+        )
 
     def _public_forks(self) -> Iterator[_Remark]:
         policy = self.api.get("actions/permissions/fork-pr-contributor-approval")["approval_policy"]
@@ -188,8 +231,8 @@ class SettingsCheck:
             )
             return
         labels = _labels_in(runs_on)
-        if len(labels) == 1 and hosted_runner(labels[0]):
-            yield _ok(f"Official runs use GitHub's own {labels[0]}.")
+        if len(labels) == 1 and (hosted := hosted_runner(labels[0])):
+            yield self._about_a_hosted_runner(labels[0], hosted)
             return
         named = ", ".join(labels)
         statuses = []
@@ -202,9 +245,22 @@ class SettingsCheck:
         elif statuses:
             yield _warning(f"Every runner with the labels {named} is offline. Start one.")
         elif self._owner_is_an_organisation:
-            yield _warning(f"Check that the organisation has a runner with the labels {named}.")
+            yield _warning(
+                f"Check that the organisation has a runner with the labels {named}: its own, or one"
+                " of GitHub's larger ones."
+            )
         else:
             yield _failed(f"Add a runner with the labels {named}, under Settings > Actions.")
+
+    def _about_a_hosted_runner(self, label: str, runner: HostedRunner) -> _Remark:
+        if not runner.runs_mlx:
+            return _failed(
+                f"GitHub's {label} is an Intel Mac, where MLX does not run. Use another."
+            )
+        text = f"Official runs use GitHub's own {label}."
+        if runner.is_larger and not self._owner_is_an_organisation:
+            return _warning(f"{text} GitHub offers it only to an organisation on a paid plan.")
+        return _ok(text)
 
     def _pages(self) -> Iterator[_Remark]:
         pages = self._find("pages") or {}
@@ -234,6 +290,10 @@ class SettingsCheck:
         return self.api.get("")
 
     @cached_property
+    def _permissions(self) -> Any:
+        return self.api.get("actions/permissions")
+
+    @cached_property
     def _own_runners(self) -> list[Any]:
         return self.api.listing("actions/runners", "runners")
 
@@ -245,8 +305,11 @@ class SettingsCheck:
                 return str(variable["value"])
         return ""
 
+    def _workflow(self, kind: str) -> Path:
+        return self.root / ".github" / "workflows" / f"{self.challenge.name}-{kind}.yml"
+
     def _official_runs_on(self) -> Any:
-        path = self.root / ".github" / "workflows" / f"{self.challenge.name}-official.yml"
+        path = self._workflow("official")
         try:
             workflow = yaml.safe_load(read_unicode(path, _MAX_WORKFLOW_BYTES))
             return workflow["jobs"]["official"]["runs-on"]
