@@ -189,6 +189,7 @@ def test_the_copy_goes_once_no_workflow_uses_it_and_a_pin_moves(released_contest
         ours = [action for action in uses if not action.startswith("actions/")]
         assert {action.partition("@")[2] for action in ours} == {commit}
         assert not (root / COPY).exists()
+    assert "from another place" in referee("workflows", root / "contest", expect=2).stderr
 
 
 def test_an_earlier_wheel_is_replaced_but_init_overwrites_none(root):

@@ -132,6 +132,19 @@ def update_workflows(folder: Path, hosting: Hosting) -> list[str]:
     for name in files:
         path = repository.root / name
         if path.exists():
-            text = read_workflow(path)
-            files[name] = (pointed_at(text, uses(source)) if source else text).encode()
+            files[name] = _moved_to(source, path).encode()
     return install_workflows(repository.root, files, source)
+
+
+def _moved_to(source: str | None, path: Path) -> str:
+    """Return a workflow's text with its actions at `source`, or with None at the copy."""
+    text = read_workflow(path)
+    if source:
+        text = pointed_at(text, uses(source))
+    actions_folder = uses(source or f"./{COPY}").partition("{}")[0]
+    if actions_folder not in text:
+        raise UsageError(
+            f"{path}: takes its actions from another place. Name that place's new commit with"
+            " --actions, or delete the workflows to have them written anew."
+        )
+    return text
