@@ -86,7 +86,7 @@ def test_a_git_url_installs_the_same_files_as_the_wheel(installation, tmp_path):
 @pytest.mark.real_model
 def test_the_shipped_golden_and_questions_fit_the_real_model(newcomer):
     newcomer.run("referee", "init", "dense")
-    assert (newcomer.home / "dense/.github/referee/actions/setup/action.yml").exists()
+    assert (newcomer.home / "dense/.github/referee/action.yml").exists()
     ChallengeFolder(newcomer.home / "dense").set(
         quick={"decode_tokens": 8, "max_questions": 2}, workload={"question_tokens": 300}
     )

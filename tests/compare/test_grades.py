@@ -229,9 +229,8 @@ def test_too_little_text_is_refused_and_of_much_only_excerpts_are_read():
     assert sum(map(len, excerpts)) < 140_000
 
 
-def test_the_workflow_that_comments_gets_the_limit_and_its_referee_the_texts(tmp_path):
+def test_the_workflow_that_comments_gets_the_limit(tmp_path):
     git(tmp_path, "init")
     referee("compare-workflows", tmp_path, "--max-kl", "0,02", expect=0)
     workflow = yaml.safe_load((tmp_path / ".github/workflows/compare-comment.yml").read_text())
     assert workflow["jobs"]["comment"]["steps"][-1]["with"] == {"max-kl": "0.02"}
-    assert len(list(tmp_path.glob(".github/referee/fixtures/examples/*/public/texts/*"))) == 8

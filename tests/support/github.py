@@ -40,6 +40,8 @@ class GitHub:
         self.earlier_attempts, self.has_pages, self.pages_builds = {}, False, 0
         self.other_artifacts, self.files, self.conflicting = {}, {}, set()
         self.events = {}
+        self.diffs = {}
+        """By TIP...HEAD, the files that differ."""
         self.merge_bases = {}
         """By a target's tip, where a pull request parted from it, if not at that tip."""
         self.locked, self._asked_to_merge = set(), set()
@@ -169,6 +171,7 @@ class GitHub:
                     {
                         "status": "identical" if span == f"{MAIN}...{MAIN}" else "diverged",
                         "commits": [],
+                        "files": self.diffs.get(span, [])[:300],
                         "merge_base_commit": {"sha": self.merge_bases.get(tip, tip)},
                     }
                 )

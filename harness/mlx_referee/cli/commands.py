@@ -8,6 +8,7 @@ from mlx_referee.cli import (
     comment,
     compare,
     compare_github,
+    contest_workflows,
     machine,
     organise,
     review,
@@ -58,6 +59,7 @@ _BOARD.command(board.admit)
 _BOARD.command(board.build)
 _BOARD.command(board.show)
 
+REFEREE.command(contest_workflows.workflows)
 REFEREE.command(check_github.check_github)
 REFEREE.command(machine.doctor)
 REFEREE.command(machine.clean)

@@ -17,7 +17,7 @@ from mlx_referee.formats.challenge import PUBLIC_GOLDEN, Challenge, read_challen
 from mlx_referee.interrupts import uninterrupted
 from mlx_referee.isolation.git import Repository
 from mlx_referee.progress import Progress
-from mlx_referee.publish.workflows import COPY
+from mlx_referee.publish.referee_copy import COPY
 from mlx_referee.storage import trees
 from mlx_referee.storage.bundled import EXAMPLES
 from mlx_referee.storage.cache import temporary_folder
@@ -123,6 +123,11 @@ def _paths_to_write(files: dict[Path, bytes]) -> set[Path]:
     for path in sorted(taken):
         if path.name not in _YIELDING and not _is_shared_copy(path, files[path]):
             clashes.append(path)
+    if clashes and COPY in clashes[0].as_posix():
+        raise UsageError(
+            f"{clashes[0]} is of another referee. Update it first, with `referee workflows` or"
+            " `referee compare-workflows`."
+        )
     if clashes:
         raise UsageError(f"{clashes[0]} exists, and init never overwrites. Name a new folder.")
     return files.keys() - taken
@@ -141,7 +146,7 @@ def _write(files: dict[Path, bytes], progress: Progress) -> set[Path]:
         for path, content in files.items():
             if path in new_files:
                 write_atomically(path, content)
-            elif path.name in _YIELDING:
+            elif path.name in _YIELDING and not _is_shared_copy(path, content):
                 progress.warn(f"{path.name} exists, so the example's was not written.")
     return new_files | new_folders
 

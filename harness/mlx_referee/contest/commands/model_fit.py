@@ -170,6 +170,8 @@ def _runner_fault(challenge: Challenge, size: ModelSize, label: str) -> str | No
     runner = hosted_runner(label)
     if runner is None:
         return None
+    if not runner.runs_mlx:
+        return "MLX does not run on an Intel Mac"
     if runner.on_cpu and challenge.worker.device == "gpu":
         return "it has no GPU"
     on_cpu = runner.on_cpu or challenge.worker.device == "cpu"
