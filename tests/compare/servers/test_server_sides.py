@@ -40,7 +40,7 @@ def test_a_url_that_is_refused_is_not_repeated(given):
         ('build = ["make \'all"]', "No closing quotation"),
         ('health = "health"', "a path such as /health"),
         ('environment = ["PORT"]', "NAME=VALUE"),
-        ('biuld = ["make"]', "Did you mean build"),
+        ('biuld = ["make"]', 'Did you mean "build"'),
     ],
 )
 def test_a_mistake_in_an_engine_file_is_named(tmp_path, line, message):
