@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -10,7 +11,8 @@ from hypothesis import HealthCheck, settings
 
 from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.isolation.selftest import candidates, self_test
-from support import findings, hidden, tiny, warm
+from mlx_referee.worker.blas import load_tuned_blas
+from support import crowding, findings, hidden, tiny, transformers_index, warm
 from support.challenges import ChallengeFolder, need, referee
 from support.claude import running_claude
 from support.github import running_github
@@ -32,6 +34,23 @@ COSTLY_FIXTURES = {
     "browser",
     "runner_home",
 }
+
+
+def pytest_configure():
+    crowding.share_the_cores()
+    warm.leave_out_the_compiler()
+    load_tuned_blas()  # for tests that run MLX in this process
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported and collected lasts to the end, so no search for garbage need visit it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -75,10 +94,11 @@ def _own_environment(tmp_path_factory, once):
             del os.environ[name]
     os.environ["MLX_REFEREE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["MLX_REFEREE_LOCK"] = str(tmp_path_factory.mktemp("lock") / "timing")
-    warm.leave_out_the_compiler()
     findings.remember_tokens(found := once("findings", lambda folder: None))
+    index = once("transformers-index", transformers_index.write_index)
+    transformers_index.give_workers_the_index(index)
     # macOS's system libraries are not safe to use in a fork.
-    with warm.serving(found) if sys.platform == "linux" else nullcontext():
+    with warm.serving(found, index) if sys.platform == "linux" else nullcontext():
         yield
 
 

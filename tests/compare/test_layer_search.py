@@ -13,13 +13,6 @@ from mlx_referee.layer_taps import CalledModule
 from support.tapped import TOKENS, change_output, dense, mixture, search_of, tapped_sides
 
 
-@pytest.fixture(autouse=True)
-def uncompiled():
-    mx.disable_compile()
-    yield
-    mx.enable_compile()
-
-
 @pytest.fixture
 def search(tmp_path):
     return lambda base, head, **options: search_of(tapped_sides(base, head, tmp_path, **options))

@@ -74,6 +74,7 @@ def installed_from_a_wheel(clone):
         _run(python, "-m", "venv", "--without-pip", environment)
         pip("--python", environment / "bin/python", "install", "--no-compile", wheel)
         (package,) = environment.glob("lib/*/site-packages/mlx_referee")
+        _run(python, "-m", "compileall", "-q", package)  # a worker cannot store its bytecode
         _hand_over(root)
         yield Installation(root, clone, wheel, environment, package)
 

@@ -20,7 +20,7 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
-from support import findings
+from support import findings, transformers_index
 
 NO_COMPILER = "MLX_DISABLE_COMPILE"
 _LIBRARIES = ("anthropic", "boto3", "rich.console", "rich.table", "support.clock")
@@ -51,10 +51,13 @@ def _read_early(env):
 
 
 @contextmanager
-def serving(folder):
-    """Within this, `run` works. The runs keep their `findings` in `folder`."""
+def serving(folder, index):
+    """Within this, `run` works. The runs keep their `findings` in `folder`.
+
+    `index` is the folder of the `transformers_index`.
+    """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    command = [sys.executable, "-m", __name__, folder]
+    command = [sys.executable, "-m", __name__, folder, index]
     with subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes) as server:
         server.env = _read_early(os.environ)
         _idle.append(server)
@@ -123,10 +126,11 @@ def _preload():
     harness_digest()
 
 
-def serve(folder):
+def serve(folder, index):
     _preload()
     findings.remember_the_machine(folder)
     findings.remember_tokens(folder)
+    transformers_index.give_workers_the_index(index)
     gc.freeze()  # or each fork would copy every page that a collection touches
     for line in sys.stdin:
         if (child := os.fork()) == 0:
@@ -135,4 +139,4 @@ def serve(folder):
 
 
 if __name__ == "__main__":
-    serve(Path(sys.argv[1]))
+    serve(*map(Path, sys.argv[1:]))

@@ -42,14 +42,6 @@ REAL = {
 }
 
 
-@pytest.fixture(autouse=True)
-def uncompiled(monkeypatch):
-    monkeypatch.setenv("MLX_DISABLE_COMPILE", "1")
-    mx.disable_compile()
-    yield
-    mx.enable_compile()
-
-
 def make(out, model_type, config=None, *, vocabulary=512, seed=0, library="mlx-lm"):
     out.mkdir(exist_ok=True)
     write_miniature(
