@@ -3,8 +3,6 @@
 import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -26,8 +24,8 @@ from mlx_referee.measure.drivers.completions.client import Reply
 from mlx_referee.measure.engine import Engine
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import PACKAGE
+from support.installed_mlx_lm import MLX_LM, copy_mlx_lm, replace_once
 
-MLX_LM = Path(find_spec("mlx_lm").origin).parent
 OWN = "the model's own tokenizer"
 OWN_TEMPLATE = """{% for message in messages %}
 {%- if message.role == 'system' %}{{ raise_exception('No system turns.') }}{% endif %}
@@ -130,12 +128,9 @@ def bench_for(folder):
 
 
 def planted_copy(folder):
-    shutil.copytree(MLX_LM, folder / "mlx_lm", ignore=shutil.ignore_patterns("__pycache__"))
+    copy_mlx_lm(folder)
     for plant in PLANTS.values():
-        file = folder / "mlx_lm" / plant.file
-        source = file.read_text()
-        assert source.count(plant.old) == 1, plant.old
-        file.write_text(source.replace(plant.old, plant.new))
+        replace_once(folder / "mlx_lm" / plant.file, plant.old, plant.new)
     return folder
 
 

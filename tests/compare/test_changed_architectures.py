@@ -1,19 +1,17 @@
-import importlib.util
 import shutil
-from pathlib import Path
 
 import pytest
 
 from mlx_referee.compare.changed_architectures import changed_architectures
+from support.installed_mlx_lm import MLX_LM, copy_mlx_lm
 
 ONE_OF_EACH_KIND = ["llama", "gemma3_text", "qwen3_moe", "qwen3_5", "deepseek_v3"]
-INSTALLED = Path(importlib.util.find_spec("mlx_lm").origin).parents[1]
+INSTALLED = MLX_LM.parent
 
 
 @pytest.fixture
 def head(tmp_path):
-    ignored = shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(INSTALLED / "mlx_lm", tmp_path / "mlx_lm", ignore=ignored)
+    return copy_mlx_lm(tmp_path) / "mlx_lm"
 
 
 def edit(package, *files, text="# changed\n"):

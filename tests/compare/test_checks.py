@@ -2,17 +2,15 @@
 
 import shlex
 import shutil
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
 from support.challenges import referee
 from support.comparing import compare
+from support.installed_mlx_lm import copy_mlx_lm
 
 pytestmark = pytest.mark.slow
 
-MLX_LM = Path(find_spec("mlx_lm").origin).parent
 CACHE = "models/cache.py"
 
 
@@ -69,10 +67,7 @@ NO_BATCH = (CACHE, "BatchKVCache.merge = None")
 def run(tmp_path):
     def side(name, plants):
         shutil.rmtree(tmp_path / name, ignore_errors=True)
-        shutil.copytree(MLX_LM, tmp_path / name / "mlx_lm")
-        for file, code in plants:
-            with (tmp_path / name / "mlx_lm" / file).open("a") as source:
-                source.write(f"\n{code}\n")
+        copy_mlx_lm(tmp_path / name, plants)
         return f"./{name}"
 
     def run(base, head, *flags, model="mini:llama", expect):
@@ -177,7 +172,8 @@ def test_other_models_tool_formats_count_only_for_a_type(run, tiny_model, is_a_t
 
 
 def test_with_no_sides_any_fault_fails():
-    result = referee("compare", "--model", "mini:gemma3_text", "--check", "speculation", expect=1)
+    checks = ("--check", "speculation", "own-type")
+    result = referee("compare", "--model", "mini:gemma3_text", *checks, expect=1)
     assert "Failed: the installed engine has a fault in speculation." in result.stdout
 
 

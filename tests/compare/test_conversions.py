@@ -10,11 +10,11 @@ from mlx_referee.compare.quality.figures import make_grade, quality_of
 from mlx_referee.completions import EngineSetup
 from mlx_referee.formats.comparison import ModelRecord
 from mlx_referee.worker.grading import grade_rows, write_rows
-from mlx_referee.worker.interface import Context
 from support import tiny
 from support.challenges import referee
 from support.comparing import DRIFTS, compare, write_engine, write_library
 from support.direct_grade import direct_grade
+from support.installed_mlx_lm import completer_of
 
 SCALED_BY_ITS_CONFIG = """
 import json
@@ -34,13 +34,6 @@ def changed_copy(model, folder, **settings_by_file):
         old = json.loads(file.read_text()) if file.exists() else {}
         file.write_text(json.dumps(old | settings))
     return folder
-
-
-def completer_of(folder, scratch, widens_weights=True, **options):
-    from mlx_referee.worker.engines.mlx_lm_completions.completer import MlxLmCompleter
-
-    context = Context(1 << 32, 1024, 256, scratch, float32=True, widens_weights=widens_weights)
-    return MlxLmCompleter(folder, context, options)
 
 
 def test_each_conversion_is_graded_and_held_to_the_originals_tokenizer(tiny_model, tmp_path):

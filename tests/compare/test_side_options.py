@@ -1,9 +1,6 @@
 """`--option`, `--base-option` and `--head-option`."""
 
 import json
-import shutil
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,20 +15,18 @@ from mlx_referee.errors import UsageError
 from mlx_referee.formats.comparison import CheckFinding, ModelRecord
 from mlx_referee.measure.drivers.completions.client import Reply
 from mlx_referee.progress import Progress
-from mlx_referee.worker.interface import Context
 from support import tiny
 from support.challenges import referee
 from support.comparing import compare, comparison_of
+from support.installed_mlx_lm import completer_of, copy_mlx_lm, replace_once
 
 
 class LocalSide:
     """mlx-lm in this process, in the place of a side's worker."""
 
     def __init__(self, model, scratch, **options):
-        from mlx_referee.worker.engines.mlx_lm_completions.completer import MlxLmCompleter
-
         self.options = options
-        self.completer = MlxLmCompleter(model, Context(1 << 32, 1024, 256, scratch, True), options)
+        self.completer = completer_of(model, scratch, **options)
 
     def complete(self, subject, setup, requests):
         if setup:
@@ -150,15 +145,12 @@ def test_an_adapter_changes_the_model_that_is_loaded(tiny_model, tmp_path):
 
 
 def test_no_flag_passes_a_rewind_that_is_off_by_one(tiny_model, tmp_path):
-    library = tmp_path / "planted/mlx_lm"
-    shutil.copytree(Path(find_spec("mlx_lm").origin).parent, library)
+    side = copy_mlx_lm(tmp_path / "planted")
     right = "trim_prompt_cache(model_cache, num_draft - num_accept)"
-    source = (library / "generate.py").read_text()
-    assert right in source
-    (library / "generate.py").write_text(source.replace(right, f"{right[:-1]} - 1)"))
+    replace_once(side / "mlx_lm/generate.py", right, f"{right[:-1]} - 1)")
     drafter = tiny.write_model(tmp_path / "drafter", seed=1)
     flags = ("--model", tiny_model, "--head-option", f"draft_model={drafter}", "--no-timing")
     excuses = ("--check", "decode", "--max-kl", 100, "--accept-change")
-    result = compare(library.parent, library.parent, *flags, *excuses, out=tmp_path / "o", expect=1)
+    result = compare(side, side, *flags, *excuses, out=tmp_path / "o", expect=1)
     assert (result.verdicts["decode"], result.verdicts["options"]) == ("passed", "failed")
     assert "HEAD is another model. It fails options." in result.text

@@ -7,8 +7,6 @@ import signal
 import subprocess
 import sys
 import zipfile
-from importlib.util import find_spec
-from pathlib import Path
 
 import psutil
 import pytest
@@ -16,8 +14,8 @@ import pytest
 from support import tiny
 from support.challenges import REFEREE, alive, referee
 from support.comparing import compare, write_engine, write_library
+from support.installed_mlx_lm import copy_mlx_lm
 
-MLX_LM = Path(find_spec("mlx_lm").origin).parent
 WITH_LANES = """
 import sys
 from mlx_referee.cli import main
@@ -49,11 +47,8 @@ def stream_generate(model, tokenizer, prompt, _sound=stream_generate, **more):
 @pytest.fixture
 def mlx_lm(tmp_path):
     def run(plants, *flags, expect, **options):
-        for side in ("base", "head"):
-            shutil.copytree(MLX_LM, tmp_path / side / "mlx_lm")
-        for file, code in plants.items():
-            with (tmp_path / "head/mlx_lm" / file).open("a") as source:
-                source.write(code)
+        copy_mlx_lm(tmp_path / "base")
+        copy_mlx_lm(tmp_path / "head", plants.items())
         out = tmp_path / "out"
         return compare("./base", "./head", *flags, out=out, expect=expect, cwd=tmp_path, **options)
 
