@@ -52,6 +52,9 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# pip would compile every file, on one core. Those in these folders are most of that work.
+SELDOM_IMPORTED := /site-packages/(.*/tests|transformers/models/(?!auto/)[^/]+)/
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	-$(BIN)/python -m compileall -qq -j 0 -x '$(SELDOM_IMPORTED)' .venv/lib
 	touch $@ .venv/installed
