@@ -34,6 +34,8 @@ class _FileState(NamedTuple):
 
 def known_sha256(path: Path) -> str:
     """Return a file's SHA-256, reading it only if it may have changed since it was last read."""
+    if path.stat().st_size < REMEMBERED_FROM_BYTES:  # looking for a note would take longer
+        return file_sha256(path)
     path = path.resolve()
     with suppress(OSError, ValueError, TypeError):
         fields, digest = json.loads(_note(path).read_bytes())

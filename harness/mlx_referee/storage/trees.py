@@ -138,17 +138,18 @@ def folder_digest(root: Path) -> str:
 def content_digest(root: Path, sha256: Callable[[Path], str] = file_sha256) -> str:
     """Identify all under a folder but git's own files. A link counts as its text."""
     contents: dict[str, object] = {}
-    pending = [root]
+    pending = [(root, "")]
     while pending:
-        for path in pending.pop().iterdir():
+        folder, prefix = pending.pop()
+        for path in folder.iterdir():
             if path.name == ".git":
                 continue
-            name = path.relative_to(root).as_posix()
+            name = prefix + path.name
             mode = path.lstat().st_mode
             if stat.S_ISLNK(mode):
                 contents[name] = str(path.readlink())
             elif stat.S_ISDIR(mode):
-                pending.append(path)
+                pending.append((path, f"{name}/"))
             elif stat.S_ISREG(mode):
                 is_executable = bool(mode & stat.S_IXUSR)
                 contents[name] = [sha256(path), is_executable]
