@@ -44,7 +44,7 @@ pins:
 .tools:
 	-$(or $(CONDA),echo "No micromamba, mamba or conda, so not running:") create --quiet --yes \
 		--prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge \
-		seaweedfs act actionlint rust
+		seaweedfs act actionlint rust 'llama.cpp=*=cpu*' 'ollama=*=cpu*'
 
 $(BIN)/pip:
 	$(or $(PYTHON),$(error Python 3.11 or later is needed)) -m venv .venv

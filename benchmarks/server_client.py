@@ -85,9 +85,7 @@ def pace() -> bool:
     logged_seconds = sum(map(float, re.findall(r"total time =\s*([\d.]+) ms", log))) / 1000
     tokens = sum(len(result.output_tokens) for result in results)
     seconds = sum(result.seconds for result in results)
-    print(
-        f"Tokens a second: {tokens / seconds:.2f}, and {tokens / logged_seconds:.2f} by its log"
-    )
+    print(f"Tokens a second: {tokens / seconds:.2f}, and {tokens / logged_seconds:.2f} by its log")
     return at_least("Ours over its own", logged_seconds / seconds, 0.97)
 
 

@@ -8,6 +8,8 @@ change. With TUTORIALS=real they run exactly as written, on the real model.
 import json
 import os
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -15,8 +17,9 @@ from mlx_referee.contest.commands.settings import update_settings
 from mlx_referee.formats.challenge import read_challenge
 from mlx_referee.storage.trees import folder_digest
 from support import tiny_moe
-from support.challenges import ROOT, SUBMISSIONS, ChallengeFolder
+from support.challenges import ROOT, SUBMISSIONS, ChallengeFolder, tool
 from support.newcomer import Newcomer, installed_from_a_wheel, pip
+from support.servers import write_plain_writer
 
 pytestmark = [pytest.mark.install, pytest.mark.slow, pytest.mark.xdist_group("installation")]
 
@@ -63,11 +66,30 @@ def make_short_and_lenient(folder):
     )
 
 
+def give_a_server_and_a_model(newcomer, tmp_path):
+    """The user may be unable to enter the folder of the tools, so links to those go in their home."""
+    prefix = Path(tool("llama-server")).resolve().parents[1]
+    is_on_one_disk = prefix.stat().st_dev == newcomer.home.stat().st_dev
+    for folder in ("bin", "lib"):
+        shutil.copytree(
+            prefix / folder,
+            newcomer.home / "tools" / folder,
+            symlinks=True,
+            ignore=shutil.ignore_patterns("rustlib"),
+            copy_function=os.link if is_on_one_disk else shutil.copy,
+        )
+    write_plain_writer(tmp_path / "models")
+    models = newcomer.receive(tmp_path / "models")
+    newcomer.shell(f"PATH=$PATH:$HOME/tools/bin; cp {models}/f32.gguf model.gguf")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_a_tutorial_works_as_written(page, newcomer, tiny_model):
+def test_a_tutorial_works_as_written(page, newcomer, tiny_model, tmp_path):
     steps, model = steps_of(page), newcomer.receive(tiny_model)
     assert any(promises for _, promises in steps), "the page promises no output"
     assert newcomer.run("id", "-u").strip() != "0"
+    if page.stem == "compare-servers":
+        give_a_server_and_a_model(newcomer, tmp_path)
     for script, promises in steps:
         output = newcomer.shell(script if AS_WRITTEN else on_model(script, model))
         print(script, output, sep="\n")

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from mlx_referee.errors import Code, RunError, UsageError
 from mlx_referee.formats.types import COMPARED_SIDES
 from mlx_referee.measure.bench import Bench
@@ -31,12 +33,18 @@ def start_server_worker(bench: Bench, engine: Engine) -> Iterator["Worker"]:
     read_only = [*weight_mounts(engine.weights), *engine.server_files]
     for folder in engine.option_folders:
         read_only += weight_mounts(folder)
+    limits = bench.limits
+    gguf = None
+    if engine.server.api == "ollama" and not engine.is_at_a_url:
+        gguf = (engine.weights / "model.gguf").resolve()
+        room_gb = limits.scratch_gb + gguf.stat().st_size / 1e9  # for a hollow file of that size
+        limits = structs.replace(limits, scratch_gb=room_gb)
     port = 0
     if engine.is_at_a_url:
-        starting = launcher.client(bench.limits, read_only)
+        starting = launcher.client(limits, read_only)
     else:
         port = free_port()
-        starting = launcher.server(bench.limits, engine.code, read_only, port)
+        starting = launcher.server(limits, engine.code, read_only, port)
     with starting as worker:
         places: dict[str, object] = {
             "context": bench.max_tokens + _SPARE_CONTEXT,
@@ -45,8 +53,8 @@ def start_server_worker(bench: Bench, engine: Engine) -> Iterator["Worker"]:
             "scratch": worker.scratch,
             "threads": launcher.threads,
         }
-        if engine.server.api == "ollama" and not engine.is_at_a_url:
-            places["sha256"] = known_sha256(min(engine.weights.glob("model*.gguf")).resolve())
+        if gguf:
+            places["sha256"] = known_sha256(gguf)
         try:
             worker.call(
                 "start",

@@ -1,12 +1,10 @@
 """The real servers, on a tiny model."""
 
-import shutil
-from importlib.metadata import distribution
-
 import pytest
 
 from support.challenges import tool
 from support.comparing import compare
+from support.installed_mlx_lm import copy_mlx_lm, replace_once
 
 pytestmark = pytest.mark.slow
 CHECKED = ("plain-pass", "decode", "batch", "prefix", "sampler", "text", "stopping")
@@ -46,10 +44,8 @@ def test_mlx_lm_on_a_folder_is_the_same_model_as_llama_server_on_its_gguf(models
 
 
 def test_a_fault_in_mlx_lms_sampler_is_found_through_its_server(models, tmp_path):
-    head = tmp_path / "head"
-    shutil.copytree(distribution("mlx-lm").locate_file("mlx_lm"), head / "mlx_lm")
-    sampler = head / "mlx_lm/sample_utils.py"
-    sampler.write_text(sampler.read_text().replace("[..., top_k:]", "[..., top_k - 1 :]"))
+    head = copy_mlx_lm(tmp_path / "head")
+    replace_once(head / "mlx_lm/sample_utils.py", "[..., top_k:]", "[..., top_k - 1 :]")
     flags = ("--engine", "mlx-lm-server", "--model", models / "folder", "--no-timing")
     result = compare("installed", head, *flags, out=tmp_path / "out", expect=1)
     assert result.verdicts.pop("sampler") == "changed"

@@ -20,6 +20,7 @@ from mlx_referee.worker.servers.openai import finish_reason
 
 _OUR_MODEL = "compared"
 _MOST_BEST_TOKENS = 20
+_HEADER_BYTES = 32 << 20
 
 
 class _OllamaMessage(msgspec.Struct):
@@ -116,16 +117,29 @@ class OllamaApi(Api):
         )
 
     def _import(self, weights: Path, places: Mapping[str, str]) -> None:
-        """Give it the file as a link, which it takes for one that has been uploaded."""
+        """Import a hollow file with the model's header, and then put a link in its place.
+
+        So there is no copy. A link cannot be imported, since Ollama sets the time of its blobs.
+        """
         digest = places["sha256"]
         blob = Path(places["scratch"], ".ollama/models/blobs", f"sha256-{digest}")
         blob.parent.mkdir(parents=True, exist_ok=True)
         blob.unlink(missing_ok=True)
-        blob.symlink_to(weights.resolve())
+        with weights.open("rb") as model, blob.open("wb") as hollow:
+            hollow.write(model.read(_HEADER_BYTES))
+            hollow.truncate(weights.stat().st_size)
         body = {"model": self.model, "files": {weights.name: f"sha256:{digest}"}, "stream": False}
         if template := self.options.get(OLLAMA_TEMPLATE):
             body["template"] = template
         self.connection.ask("/api/create", body, self.server.start_seconds)
+        if not self._has_layer(digest, blob.parent.with_name("manifests")):
+            raise ServerError("rewrote the model as it imported it. Name its URL in its place.")
+        blob.unlink()
+        blob.symlink_to(weights.resolve())
+
+    def _has_layer(self, digest: str, manifests: Path) -> bool:
+        """If not, Ollama would run the hollow file."""
+        return any(digest in path.read_text() for path in manifests.rglob(f"{self.model}/latest"))
 
     def _served_name(self) -> str:
         if name := self.options.get(SERVED_NAME):

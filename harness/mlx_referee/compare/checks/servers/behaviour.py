@@ -123,35 +123,43 @@ class StopStringCase(AnswerCase):
         return SideReading(is_right, f"{account}, and gives the reason {reply.ending.reason}")
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class RepetitionCase(AnswerCase):
+    by_text: bool
+
     def describe(self) -> str:
         return f"repetition_penalty={_SURE_PENALTY:g}, after a prompt that holds the best token"
 
     def observe(self, side: CheckedSide) -> SideReading:
         prompt = self.prompt
         for _ in range(_MOST_TRIES):
-            best = self.ask(side, tokens=prompt, max_tokens=1).tokens[:1]
+            best = self._next(side, prompt, SamplerSettings())
             if best and best[0] in prompt[-_PENALISED_TOKENS:]:
                 penalised = SamplerSettings(repetition_penalty=_SURE_PENALTY)
-                reply = self.ask(side, tokens=prompt, max_tokens=1, sampling=penalised)
-                if reply.tokens[:1] == best:
+                if self._next(side, prompt, penalised) == best:
                     return SideReading(False, "writes that token all the same")
                 return SideReading(True, "writes another token")
             prompt += best
         raise DeclinedError("the model repeats no token")
 
+    def _next(self, side: CheckedSide, prompt: Tokens, sampling: SamplerSettings) -> Tokens:
+        """Log-probabilities name the token. Its text may have lost a space."""
+        named = not self.by_text
+        return self.ask(side, tokens=prompt, max_tokens=1, sampling=sampling, logprobs=named).tokens
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class BiasCase(AnswerCase):
     token: int
+    word: str
 
     def describe(self) -> str:
-        return f"A bias of {_SURE_BIAS:g} for the token {self.token}"
+        return f"A bias of {_SURE_BIAS:g} for the token {self.token}, which is {self.word!r}"
 
     def observe(self, side: CheckedSide) -> SideReading:
         biased = SamplerSettings(logit_bias=((self.token, _SURE_BIAS),))
-        written = self.ask(side, max_tokens=1, sampling=biased).tokens
-        return SideReading(written[:1] == (self.token,), f"writes the tokens {list(written)}")
+        written = self.ask(side, max_tokens=1, sampling=biased).text
+        return SideReading(written.strip() == self.word.strip(), f"writes {written!r}")
 
 
 @dataclass(frozen=True)

@@ -111,8 +111,10 @@ class ServerCases:
             yield behaviour.EndTokenCase(
                 check="stopping", subject=THE_MODEL, prompt=prompt, end_token=end
             )
-        yield behaviour.RepetitionCase(check=names.PENALTIES, **common)
-        yield behaviour.BiasCase(check=names.PENALTIES, token=prompts.common_word, **common)
+        yield behaviour.RepetitionCase(check=names.PENALTIES, by_text=by_text, **common)
+        yield behaviour.BiasCase(
+            check=names.PENALTIES, token=prompts.common_token, word=prompts.common_word, **common
+        )
 
     def of_filters(self) -> Iterator[AnyCase]:
         for number, (sampling, draws) in enumerate(_FILTERS):

@@ -45,7 +45,8 @@ class ServerPrompts:
     counting: Tokens
     leading_to_ends: dict[int, Tokens]
     """For each end token, a prompt after which the model is likely to write it."""
-    common_word: int
+    common_token: int
+    common_word: str
     special_tokens: frozenset[int]
     decode: Callable[[Tokens], str]
 
@@ -60,6 +61,7 @@ def read_prompts(bench: Bench, prose: Sequence[str]) -> ServerPrompts:
     with open_tokenizer(bench) as tokenizer:
         prefix, mixed, counting, answer, word, text = tokenizer.encode_quickly(wanted)
         rendered = tokenizer.decode([each[len(prefix) :] for each in tokenizer.converse(_CHATS)])
+        (common_word,) = tokenizer.decode([word[-1:]])
         ends = tokenizer.stop_tokens()[:2]
         special_tokens = tokenizer.special_tokens()
     return ServerPrompts(
@@ -72,7 +74,8 @@ def read_prompts(bench: Bench, prose: Sequence[str]) -> ServerPrompts:
         mixed=(*prefix, *mixed),
         counting=(*prefix, *counting),
         leading_to_ends={end: (*prefix, *(*answer, end) * 4, *answer) for end in ends},
-        common_word=word[-1],
+        common_token=word[-1],
+        common_word=common_word,
         special_tokens=special_tokens,
         decode=decode,
     )
