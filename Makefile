@@ -41,10 +41,13 @@ pins:
 		--constraint actions/requirements-full.txt --output-file actions/requirements-torch.txt
 
 # Programs that some tests need. Where they cannot be installed, those tests say that they skipped.
+# Ollama stands apart, since it would load llama.cpp's libraries in the place of its own.
 .tools:
 	-$(or $(CONDA),echo "No micromamba, mamba or conda, so not running:") create --quiet --yes \
 		--prefix "$(CURDIR)/.tools" --override-channels --channel conda-forge \
-		seaweedfs act actionlint rust 'llama.cpp=*=cpu*' 'ollama=*=cpu*'
+		seaweedfs act actionlint rust 'llama.cpp=*=cpu*'
+	-$(or $(CONDA),:) create --quiet --yes \
+		--prefix "$(CURDIR)/.tools/ollama" --override-channels --channel conda-forge 'ollama=*=cpu*'
 
 $(BIN)/pip:
 	$(or $(PYTHON),$(error Python 3.11 or later is needed)) -m venv .venv

@@ -55,7 +55,8 @@ def need(available, what):
 
 def tool(name):
     """A program from `make test`'s conda-forge environment, or from PATH."""
-    found = shutil.which(name, path=f"{ROOT / '.tools/bin'}:{os.environ['PATH']}")
+    folders = [ROOT / ".tools/bin", ROOT / ".tools/ollama/bin", os.environ["PATH"]]
+    found = shutil.which(name, path=":".join(map(str, folders)))
     need(found, f"{name}, from conda-forge")
     return found
 

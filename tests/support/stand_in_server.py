@@ -78,7 +78,10 @@ class _Handler(BaseHTTPRequestHandler):
     def _complete(self, body, fault):
         text = body.get("prompt") or json.dumps(body["messages"])
         count = min(body["max_tokens"], 3) if fault in ("early", "ends") else body["max_tokens"]
-        usage = {"prompt_tokens": len(text), "completion_tokens": count}
+        usage = {
+            "prompt_tokens": 10 if fault == "forgets" else len(text),
+            "completion_tokens": count,
+        }
         reason = "stop" if count < body["max_tokens"] and fault == "ends" else "length"
         words = []
         for _ in range(count):

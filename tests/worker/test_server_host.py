@@ -53,6 +53,28 @@ def test_a_server_that_sends_no_more_tokens_has_stalled(tiny_model, fault):
             events_of(host, {"tokens": PROMPT, "max_tokens": 5})
 
 
+def test_a_server_that_has_stalled_twice_is_not_waited_for_again(tiny_model):
+    with running_stand_in(fault="stalls") as server:
+        host = opened(server, tiny_model, stall_seconds=1)
+        server.bodies.clear()
+        for _ in range(4):
+            with pytest.raises(ServerError, match="stalled"):
+                events_of(host, {"tokens": PROMPT, "max_tokens": 5})
+    assert len(server.bodies) == 2
+
+
+def test_a_server_that_reads_only_part_of_a_prompt_is_refused(tiny_model):
+    with running_stand_in(fault="forgets") as server, pytest.raises(ServerError, match="10 of a"):
+        events_of(opened(server, tiny_model), {"tokens": PROMPT * 9, "max_tokens": 4})
+
+
+def test_a_server_with_no_tools_declines_a_chat_that_has_some(tiny_model):
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "tools": [{}], "max_tokens": 2}
+    with running_stand_in(refuses={"tools"}) as server:
+        (refusal,) = events_of(opened(server, tiny_model), chat)
+    assert isinstance(refusal, Declined)
+
+
 def test_a_server_that_cannot_be_kept_from_ending_has_to_write_the_rest_too(tiny_model):
     with running_stand_in(fault="ends") as server:
         host = opened(server, tiny_model)
@@ -97,8 +119,8 @@ def test_every_setting_of_the_sampler_is_sent_unless_the_server_refuses_it(tiny_
 
 def test_a_key_that_a_server_says_back_is_blotted_out(tiny_model):
     with running_stand_in(key="right") as server, pytest.raises(ServerError) as refusal:
-        opened(server, tiny_model, key="a-wrong-key")
-    assert "Bearer *********** is not known" in str(refusal.value)
+        opened(server, tiny_model, key='a/wrong"key')
+    assert "Bearer [the key] is not known" in str(refusal.value)
     assert "MLX_REFEREE_API_KEY" in str(refusal.value)
 
 

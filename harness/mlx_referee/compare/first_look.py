@@ -98,9 +98,10 @@ class _SideLook:
 
     def complete(self, request: CompletionRequest) -> Reply:
         client = CompletionsClient(self._loaded().worker, self._bench.limits)
+        setup = EngineSetup(prefix_cache="memory" if self._engine.server else "none")
         with blaming(self._engine):
             try:
-                return client.complete(TIMED_MODEL, EngineSetup(), [request])[0]
+                return client.complete(TIMED_MODEL, setup, [request])[0]
             except DeclinedError as error:
                 raise RunError(Code.CRASHED, f"It cannot do a request, since {error}.") from None
 

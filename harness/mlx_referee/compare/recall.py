@@ -35,14 +35,22 @@ def recall_request(drawer: RequestDrawer, length: int) -> CompletionRequest:
     )
 
 
+def _was_read(piece: Piece) -> bool:
+    """A server that takes only text cannot be given every token."""
+    return piece.logprob is not None or bool(piece.top_logprobs)
+
+
 def _logprob(piece: Piece) -> float:
     """A server may not tell that of a token which is not among its best. It is less than theirs."""
-    return min(piece.top_logprobs, default=0) if piece.logprob is None else piece.logprob
+    return min(piece.top_logprobs) if piece.logprob is None else piece.logprob
 
 
 def failed_recall(scenario: str, replies: Mapping[Side, Reply]) -> Check | None:
     """Only a HEAD that recalls less than BASE fails. One that recalls more has been mended."""
-    pairs = zip(replies["baseline"].pieces, replies["candidate"].pieces, strict=False)
+    given = list(zip(replies["baseline"].pieces, replies["candidate"].pieces, strict=False))
+    pairs = [pair for pair in given if all(map(_was_read, pair))]
+    if given and not pairs:
+        return None
     losses = [_logprob(base) - _logprob(head) for base, head in pairs]
     loss = median(losses or [FAR])
     if loss <= MOST_LOSS:

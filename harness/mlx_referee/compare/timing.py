@@ -141,7 +141,9 @@ class ModelTiming:
         """A runtime.py's replay holds every logit, and a side with a drafter takes no script."""
         long_ones = [each for each in workloads if each.max_tokens > recall.FROM_TOKENS]
         has_options = self._engines.baseline.options or self._engines.candidate.options
-        if has_options or not (long_ones and self._engines.are_shipped):
+        if (has_options and not self._engines.has_a_server) or not (
+            long_ones and self._engines.are_shipped
+        ):
             return None
         longest = max(long_ones, key=lambda each: each.max_tokens)
         request = recall.recall_request(self._drawer.result(), longest.max_tokens)

@@ -7,6 +7,7 @@ An entry of the cache holds:
     users/   a link to a folder of each run that needs them
 """
 
+import os
 import platform
 import re
 import shutil
@@ -31,6 +32,8 @@ _OUT_OF_MEMORY = r"Cannot allocate memory|Killed signal terminated program|exit 
 _KILLED_STATUSES = (128 + signal.SIGKILL, 128 + signal.SIGTERM)
 """How a shell or a supervisor reports a child that one of these signals ended."""
 _SHOWN_CHARACTERS = 4000
+_SERVER_KEY = re.compile(r"MLX_REFEREE_\w*API_KEY")
+"""What a build prints may be shown, so it gets none of these."""
 
 
 def install_packages(requirements: Sequence[str], progress: Progress) -> Path:
@@ -121,7 +124,8 @@ def _run(
 ) -> subprocess.CompletedProcess[str]:
     """Raise RunError if it is the machine that made it fail."""
     with temporary_folder() as scratch:  # a program that is killed cannot clear up
-        done = run_supervised(command, {"TMPDIR": str(scratch)}, seconds, cwd)
+        no_keys = {variable: "" for variable in os.environ if _SERVER_KEY.fullmatch(variable)}
+        done = run_supervised(command, {**no_keys, "TMPDIR": str(scratch)}, seconds, cwd)
     if done.returncode == 0:
         return done
     if tells_of_a_full_disk(done.stdout):

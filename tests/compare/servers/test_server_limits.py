@@ -37,6 +37,11 @@ def test_what_follows_a_parting_is_not_compared_but_a_wrong_choice_counts():
     assert logprob_error([(reply([0] * 3), parted)]) == pytest.approx(0.25)
 
 
+def test_a_wrong_token_counts_although_it_came_with_no_log_probabilities():
+    drafted = [*reply([0, 0]), Piece(0, 2)]
+    assert logprob_error([(drafted, reply([0] * 3))]) == pytest.approx(1 / 8)
+
+
 def test_by_text_a_late_parting_passes_and_partings_at_once_do_not():
     same = (reply([0] * 12), reply([0] * 12))
     late = (same[0], reply([0] * 12, tokens=[0] * 9 + [1] * 3))

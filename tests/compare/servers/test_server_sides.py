@@ -101,10 +101,10 @@ def test_a_base_that_answers_with_errors_makes_no_pass(models, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("unhealthy", "was not healthy after 20 s"), ("dies", "out of wool\nIt exited with 7.")],
+    [("unhealthy", "was not healthy after 8 s"), ("dies", "out of wool\nIt exited with 7.")],
 )
 def test_a_server_that_fails_is_named_with_the_end_of_its_log(models, tmp_path, fault, message):
-    engine = write_stand_in_engine(tmp_path / "engine", "start_seconds = 20")
+    engine = write_stand_in_engine(tmp_path / "engine", "start_seconds = 8")
     flags = ("--engine", engine, "--head-option", f"fault={fault}", "--model", models / "folder")
     result = compare("installed", "installed", *flags, *ONE_CHECK, out=tmp_path / "out", expect=1)
     details = [

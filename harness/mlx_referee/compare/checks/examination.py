@@ -36,6 +36,8 @@ _MOST_STRIKES = 3
 _GIVEN_UP = Declined("earlier cases hung, or killed the worker")
 _TRACEBACK = "Traceback (most recent call last):"
 _EXCEPTION = re.compile(r"^([\w.]+)(?::|$)", re.MULTILINE)
+_SERVERS_FAULT = re.compile(r"^The server \w+( \S+ with HTTP \d+)?", re.MULTILINE)
+"""It tells one kind from another. The server's log, with any traceback, comes before it."""
 _OF_THE_MACHINE = (Code.TIMEOUT, Code.MEMORY_LIMIT)
 """If both sides end in one of these, the machine is the likelier cause."""
 
@@ -70,6 +72,8 @@ def attempt(work: Callable[[], T]) -> T | Declined | Crash:
     except RunError as error:
         if error.exit is not Exit.FAILED or tells_of_a_full_disk(error.detail):
             raise
+        if of_a_server := _SERVERS_FAULT.search(error.detail):
+            return Crash(kind=of_a_server[0], detail=error.detail)
         _, found, traceback = error.detail.rpartition(_TRACEBACK)
         exception = _EXCEPTION.search(traceback) if found and error.code is Code.CRASHED else None
         if exception is None:

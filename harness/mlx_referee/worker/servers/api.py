@@ -131,6 +131,9 @@ class Api(ABC):
         else:
             yield converted(self.connection.ask(path, body, query.seconds), kind)
 
+    def tokens_in(self, text: str) -> list[WrittenToken]:
+        return list(map(WrittenToken, self.vocabulary.tokens_of(text)))
+
     def choice_of(self, written: Candidate) -> WrittenToken | None:
         """Return None for a token that its text does not tell from others."""
         best = {self._id_of(each): _finite(each.logprob) for each in written.top_logprobs or ()}

@@ -18,7 +18,11 @@ Event = Piece | Ending
 _TOKENS_A_STALL = 256
 """For so many tokens of work that may come first, a server may stay silent as long again."""
 _SPARE_CHUNKS = 64
-_SPARE_TOKENS = 4
+_SPARE_TOKENS = 3
+_LEAST_HEARD = 0.8
+_LEAST_OF_A_TEXT = 0.9
+"""Our tokenizer may cut a text into a few more tokens than the server's does."""
+_TELLING_TOKENS = 2
 _BEST_TOKEN_BIAS = 100.0
 
 
@@ -155,7 +159,7 @@ class ServerCompleter:
             if chunks > 2 * most + _SPARE_CHUNKS:
                 raise ServerError(f"sent endless data: {chunks} chunks for {most} tokens.")
             outcome = _with_outcome(outcome, chunk)
-            choices = self._choices(chunk)
+            choices = chunk.choices or self._api.tokens_in(chunk.text)
             heard += max(len(choices), 1)
             reply.unsent_text += chunk.text
             held_back += choices
@@ -163,7 +167,8 @@ class ServerCompleter:
             if chunk.reason is None and (ready := held_back[:sendable]):
                 del held_back[:sendable]
                 yield self._pieces(reply, ready)
-        reply.counted += _checked_count(outcome, most, heard)
+        reply.counted += _checked_count(outcome, query, heard)
+        self._require_the_whole_prompt(outcome, query.request)
         missing = reply.counted - len(reply.tokens)
         if missing > 0:
             yield self._pieces(reply, self._filled(held_back, missing, outcome, query))
@@ -178,12 +183,14 @@ class ServerCompleter:
             list(self._api.send(replace(query, request=longer)))
         return self._api.send(query)
 
-    def _choices(self, chunk: Chunk) -> Sequence[WrittenToken]:
-        """A stream may name only the last of the tokens that make up one character."""
-        is_complete = chunk.reason or len(chunk.choices) > 1 or chunk.text.isascii()
-        if chunk.choices and is_complete:
-            return chunk.choices
-        return list(map(WrittenToken, self._api.vocabulary.tokens_of(chunk.text)))
+    def _require_the_whole_prompt(self, outcome: Chunk, request: CompletionRequest) -> None:
+        """A shorter prompt must not look faster either. Some count cached tokens apart."""
+        if outcome.prompt_tokens is None:
+            return
+        read = outcome.prompt_tokens + outcome.cached_tokens
+        sent = len(request.tokens)
+        if read < sent * (1 if self._api.takes_tokens else _LEAST_OF_A_TEXT) - _SPARE_TOKENS:
+            raise ServerError(f"read {read:,} of a prompt's {sent:,} tokens. Give it more context.")
 
     def _filled(
         self, choices: Sequence[WrittenToken], count: int, outcome: Chunk, query: Query
@@ -217,7 +224,9 @@ class ServerCompleter:
 
     def _choice_after(self, prompt: tuple[int, ...], token: int, query: Query) -> WrittenToken:
         api = self._api
-        if not (api.takes_tokens or api.vocabulary.survives_as_text(prompt)):
+        # Without a cache it is held to rounding, so every token counts. Else the last few do.
+        last = len(prompt) if self._setup.prefix_cache == "none" else _TELLING_TOKENS
+        if not (api.takes_tokens or api.vocabulary.survives_as_text(prompt, last)):
             return WrittenToken(token)
         request = structs.replace(query.request, tokens=prompt, script=(), max_tokens=1)
         if api.REPORTS_BEFORE_BIAS:  # so it can tell this token's, however unlikely that is
@@ -243,16 +252,18 @@ def _with_outcome(earlier: Chunk, chunk: Chunk) -> Chunk:
     return replace(earlier, reason=chunk.reason) if chunk.reason else earlier
 
 
-def _checked_count(outcome: Chunk, most: int, heard: int) -> int:
+def _checked_count(outcome: Chunk, query: Query, heard: int) -> int:
     """`heard` is about how many tokens came. Some have no text, and some share a chunk."""
     count = outcome.output_tokens
+    most = query.request.max_tokens
     if outcome.reason is None:
         raise ServerError("cut its reply short: it ended with no reason.")
     if count is None:
         raise ServerError("gave no count of its tokens, without which no reply can be timed.")
     if count > most:
         raise ServerError(f"wrote {count} tokens, and was asked for {most} at most.")
-    if heard < count // 2 - _SPARE_TOKENS:
+    is_all_sent = query.is_streamed and not query.request.stop_strings
+    if is_all_sent and heard < _LEAST_HEARD * count - _SPARE_TOKENS:
         raise ServerError(f"counts {count} tokens in a reply, but sent about {heard}.")
     return max(count, 1)  # not every server counts an end token
 

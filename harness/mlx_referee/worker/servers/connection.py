@@ -3,6 +3,7 @@
 http.client reads no proxy settings and follows no redirect, so no other address is ever reached.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
@@ -16,6 +17,7 @@ from mlx_referee import protocol
 
 MAX_REPLY_BYTES = 64 << 20
 _QUOTED_BYTES = 300
+_ERROR_BYTES = 1 << 16
 _ADVICE = {
     401: "Give its key in MLX_REFEREE_API_KEY.",
     403: "Give its key in MLX_REFEREE_API_KEY.",
@@ -33,6 +35,10 @@ class ServerError(Exception):
 
 class RefusalError(ServerError):
     """It does not take some part of a request."""
+
+
+class StallError(ServerError):
+    """It has stopped answering."""
 
 
 class Connection:
@@ -83,7 +89,7 @@ class Connection:
                         raise self._status_error(response, path)
                     yield response
         except TimeoutError:
-            raise ServerError(f"stalled: it sent nothing of use for {seconds:.0f} s.") from None
+            raise StallError(f"stalled: it sent nothing of use for {seconds:.0f} s.") from None
         except ConnectionRefusedError:
             raise ServerError("refused the connection. See that it is running.") from None
         except (OSError, HTTPException) as error:
@@ -92,7 +98,7 @@ class Connection:
 
     def _status_error(self, response: HTTPResponse, path: str) -> ServerError:
         status = response.status
-        said = self._quoted(response.read(_QUOTED_BYTES + len(self._key)))
+        said = self._quoted(response.read(_ERROR_BYTES))
         advice = _REDIRECTED if 300 <= status < 400 else _ADVICE.get(status, "")
         kind = RefusalError if status in _REFUSALS else ServerError
         return kind(f"answered {path} with HTTP {status}: {said!r}. {advice}".strip())
@@ -108,8 +114,9 @@ class Connection:
         return value
 
     def _quoted(self, data: bytes) -> str:
-        if self._key:  # it may say back what it was sent
-            data = data.replace(self._key.encode(), b"*" * len(self._key))
+        if self._key:  # it may say back what it was sent, with JSON's escapes too
+            spellings = [rf"(?:\\*{re.escape(each)}|\\u00{ord(each):02x})" for each in self._key]
+            data = re.sub("".join(spellings).encode(), b"[the key]", data, flags=re.IGNORECASE)
         return data[:_QUOTED_BYTES].decode(errors="replace").strip()
 
 

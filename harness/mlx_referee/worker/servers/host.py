@@ -19,8 +19,8 @@ from mlx_referee.completions import (
 )
 from mlx_referee.serving import STREAMS, ApiName, Server
 from mlx_referee.worker.servers.api import Api
-from mlx_referee.worker.servers.completer import ServerCompleter
-from mlx_referee.worker.servers.connection import Connection, ServerError
+from mlx_referee.worker.servers.completer import Event, ServerCompleter
+from mlx_referee.worker.servers.connection import Connection, RefusalError, ServerError, StallError
 from mlx_referee.worker.servers.llama import LlamaApi
 from mlx_referee.worker.servers.ollama import OllamaApi
 from mlx_referee.worker.servers.openai import OpenAiApi
@@ -33,6 +33,7 @@ _APIS: dict[ApiName, type[Api]] = {
     "ollama": OllamaApi,
     "openai": OpenAiApi,
 }
+_MOST_STALLS = 2
 _EVENTS_A_REPLY = 4
 """With all their best tokens, so many stay within a reply's size limit."""
 
@@ -44,6 +45,7 @@ class ServerHost:
         self._connection = Connection(self._server.url or f"http://127.0.0.1:{places['port']}", key)
         total_context = str(STREAMS * int(places["context"]))
         self._places = places | {"streams": str(STREAMS), "total_context": total_context}
+        self._stalls: list[StallError] = []
         self._process = None
         if self._server.url:
             os.environ.update(self._server.environment)
@@ -77,8 +79,7 @@ class ServerHost:
                     self._get_ready()  # the check in which it died has reported that
                 if setup is not None:
                     self._completer.set_up(msgspec.convert(setup, EngineSetup))
-                asked = msgspec.convert(requests, list[CompletionRequest])
-                for events in self._completer.complete(asked):
+                for events in self._events(msgspec.convert(requests, list[CompletionRequest])):
                     for start in range(0, len(events), _EVENTS_A_REPLY):
                         yield events[start : start + _EVENTS_A_REPLY]
         except DeclinedError as error:
@@ -94,6 +95,20 @@ class ServerHost:
 
     def fuse_kernels(self, fuses: bool) -> None:
         """Only the server has a say in that."""
+
+    def _events(self, requests: list[CompletionRequest]) -> Iterator[list[Event]]:
+        """A server that hangs would otherwise cost a whole wait for every further case."""
+        if len(self._stalls) >= _MOST_STALLS:
+            raise self._stalls[-1]
+        try:
+            yield from self._completer.complete(requests)
+        except StallError as error:
+            self._stalls.append(error)
+            raise
+        except RefusalError as error:
+            if any(request.messages for request in requests):  # it may lack tools, or a template
+                raise DeclinedError(f"it {error}") from None
+            raise
 
     def _get_ready(self) -> None:
         if self._process:

@@ -74,8 +74,9 @@ class LlamaApi(OpenAiApi):
         return self._when_timed if query.is_timed else self._without_ends
 
     def _own_chunk(self, reply: _LlamaReply) -> Chunk:
-        if not reply.stop:
-            return Chunk(text=reply.content, choices=list(map(WrittenToken, reply.tokens)))
+        if not reply.stop:  # a stream names only the last of the tokens of one character
+            named = reply.tokens if reply.content.isascii() else ()
+            return Chunk(text=reply.content, choices=list(map(WrittenToken, named)))
         reason: FinishReason = "length" if reply.stop_type == "limit" else "stop"
         cached = 0
         if reply.tokens_evaluated and reply.timings and reply.timings.prompt_n:

@@ -20,6 +20,8 @@ from mlx_referee.worker.servers.openai import finish_reason
 
 _OUR_MODEL = "compared"
 _MOST_BEST_TOKENS = 20
+_MOST_REPEATS = 30
+"""After so many of one token, Ollama ends a reply and does not say that it has."""
 _HEADER_BYTES = 32 << 20
 
 
@@ -102,10 +104,16 @@ class OllamaApi(Api):
         else:
             path = "/api/generate"
             body |= {"prompt": self.prompt_of(request), "raw": True}
+        texts = []
         for reply in self.replies(path, body, query, _OllamaReply):
             if request.logprobs and reply.response and not reply.logprobs:
                 raise DeclinedError("it gives no log-probabilities")
             yield self._chunk(reply)
+            if reply.done:
+                return
+            texts.append(reply.response.strip())
+        if len(texts) >= _MOST_REPEATS and len(set(texts[-_MOST_REPEATS:])) == 1:
+            yield Chunk(reason="stop", output_tokens=len(texts))
 
     def _chunk(self, reply: _OllamaReply) -> Chunk:
         return Chunk(

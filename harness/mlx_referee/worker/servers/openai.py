@@ -32,6 +32,8 @@ EXTENSIONS: dict[str, Sequence[object]] = {
     "chat_template_kwargs": ({},),
 }
 """Each extension, with the values that leave the model alone on one server or another."""
+_IN_USE: dict[str, object] = {"logit_bias": {"0": -1}, "min_p": 0.01}
+"""These are tried in earnest, since vLLM with a drafter refuses them only then."""
 _MOST_BEST_TOKENS = (256, 20, 11, 5)
 _SHOWN_MODELS = 8
 
@@ -235,12 +237,12 @@ class OpenAiApi(Api):
 
     def _find_extensions(self) -> dict[str, object]:
         all_at_once = {name: values[0] for name, values in EXTENSIONS.items()}
-        if self._try(all_at_once):
+        if self._try(all_at_once | _IN_USE):
             return all_at_once
         found = {}
         for name, values in EXTENSIONS.items():
             for value in values:
-                if name not in found and self._try({name: value}):
+                if name not in found and self._try({name: _IN_USE.get(name, value)}):
                     found[name] = value
         return found
 

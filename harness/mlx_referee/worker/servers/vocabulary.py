@@ -33,10 +33,10 @@ class Vocabulary:
             tokens = tokens[len(prefix) :]
         return str(self._tokenizer.decode(list(tokens), skip_special_tokens=False))
 
-    def survives_as_text(self, tokens: Sequence[int]) -> bool:
-        """Say whether a server that is sent these tokens' text will find them in it again."""
+    def survives_as_text(self, tokens: Sequence[int], last: int) -> bool:
+        """Say whether a server that is sent these tokens' text will find the `last` in it."""
         again = self._tokenizer.encode(self.prompt_text(tokens)).ids
-        return list(again[-len(tokens) :]) == list(tokens)
+        return list(again[-last:]) == list(tokens[-last:])
 
     def text_of(self, tokens: Sequence[int]) -> str:
         """Return the text that these tokens add to a reply."""

@@ -55,6 +55,9 @@ class ServerCases:
             for number, length in enumerate(lengths)
         )
         exchange = self._exchange(asks, by_text=limits.by_text)
+        if limits.by_text and len(asks) == 1:  # one reply can part only once, which a tie explains
+            others = tuple(Ask(name, 4, _REPLY, follows="A", drops=_REPLY) for name in "BCD")
+            exchange = self._exchange(asks, others, by_text=True, prefix_cache="memory")
         return replies.SameRepliesCase(
             check=check, subject=THE_MODEL, exchange=exchange, limits=limits
         )

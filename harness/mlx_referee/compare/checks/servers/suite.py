@@ -22,7 +22,7 @@ from mlx_referee.compare.checks.verdicts import Crash, JudgedCase, SideResult, i
 from mlx_referee.compare.option_trials import OptionTrials
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.testbed import ModelBench
-from mlx_referee.completions import CompletionRequest, DeclinedError, EngineSetup
+from mlx_referee.completions import CompletionRequest, Declined, DeclinedError, EngineSetup
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.comparison import CheckFinding, CheckVerdict
 from mlx_referee.measure.engine import Contenders, Engine, blaming
@@ -79,7 +79,7 @@ class ServerChecks:
             )
             judged = examination.judge_all([yardstick])
         judged += examination.judge_all(self._asked_cases(self._limits(judged)))
-        self._require_a_sound_base(judged)
+        judged = list(map(self._allowing_for_urls, judged))
         judged = [in_the_light_of(judged, each) for each in judged]
         judged = mark_graded(judged, THE_MODEL, share_weights=sides.share_weights)
         findings = findings_from(judged, sides, examination.smallest)
@@ -158,12 +158,16 @@ class ServerChecks:
             seconds = _LONG_PROMPT_SHARE * self._work.stop.seconds
         return min(max(int(seconds / pace), _LEAST_LONG_PROMPT), LONG_PROMPT)
 
-    def _require_a_sound_base(self, judged: Sequence[JudgedCase]) -> None:
-        """An error from a server at a URL may have any cause, so HEAD has fixed nothing."""
-        if self._engines.baseline.is_at_a_url:
-            for each in judged:
-                if isinstance(each.base, Crash):
-                    raise RunError(Code.BASELINE_FAILED, each.base.detail)
+    def _allowing_for_urls(self, judged: JudgedCase) -> JudgedCase:
+        """An error at a URL may have any cause, and two URLs may be different programs."""
+        base = self._engines.baseline
+        head = self._engines.candidate
+        for engine, result in ((base, judged.base), (head, judged.head)):
+            if engine.is_at_a_url and isinstance(result, Crash):
+                raise engine.blame(RunError(Code.CRASHED, result.detail))
+        if self._engines.has_a_url and isinstance(judged.head, Declined):
+            return replace(judged, verdict="skipped")
+        return judged
 
     def _is_asked(self, check: str) -> bool:
         """The check of the timed text has to know whether the plain pass has changed."""

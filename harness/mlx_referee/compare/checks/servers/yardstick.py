@@ -66,7 +66,7 @@ def logprob_error(pairs: Sequence[Pair]) -> float | None:
         distances = [
             _distance(one, other)
             for one, other in until_they_part(pair)
-            if one.top_ids and other.top_ids
+            if (one.top_ids and other.top_ids) or _is_a_telling_parting(one, other)
         ]
         if count := len(distances):
             errors.append(median(distances) * count / (count + _FEW_TOKENS))
@@ -81,8 +81,15 @@ def parting_share(pairs: Sequence[Pair]) -> float:
     return partings / (len(positions) + _AGREEING_TEXT)
 
 
+def _is_a_telling_parting(one: Piece, other: Piece) -> bool:
+    """A server may give no log-probabilities with a draft that it accepted."""
+    return one.token != other.token and bool(one.top_ids or other.top_ids)
+
+
 def _distance(one: Piece, other: Piece) -> float:
     """Each of two tied tokens may be off, so the gap between them counts half."""
+    if not one.top_ids:
+        return _distance(other, one)
     values = dict(zip(one.top_ids, one.top_logprobs, strict=True))
     least = one.top_logprobs[-1]
     gap = abs(values.get(one.token, least) - values.get(other.token, least))
