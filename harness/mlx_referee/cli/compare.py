@@ -14,9 +14,12 @@ from mlx_referee.cli.compare_flags import (
     DEFAULT_MINUTES,
     DEFAULT_PRECISION,
     EngineFlag,
+    MaxBetweenTokensFlag,
+    MaxFirstTokenFlag,
     MaxKlFlag,
     ModelsFlag,
     PrecisionFlag,
+    RatesFlag,
     ScenariosFlag,
     TimeFlag,
 )
@@ -36,6 +39,7 @@ from mlx_referee.interrupts import uninterrupted
 from mlx_referee.storage.files import expand_home
 
 if TYPE_CHECKING:
+    from mlx_referee.compare.load.sizing import LoadWork
     from mlx_referee.compare.stopping import StopRule
     from mlx_referee.formats.comparison import Comparison
 
@@ -99,6 +103,9 @@ def compare(
         Sequence[int],
         flag("TOKENS", "time prompts of these lengths, and plot them", parse=at_least_one),
     ] = (),
+    rates: RatesFlag = (),
+    max_first_token: MaxFirstTokenFlag = None,
+    max_between_tokens: MaxBetweenTokensFlag = None,
     texts: Annotated[Sequence[Path], flag("PATH", "your texts or conversations")] = (),
     encoding: EncodingFlag = None,
     sessions: Annotated[int | None, flag("N", "time exactly this many", parse=at_least_one)] = None,
@@ -133,6 +140,7 @@ def compare(
     from mlx_referee.compare.report_folder import prepare_folder
     from mlx_referee.compare.run import compare, read_sides
     from mlx_referee.compare.side_options import read_options
+    from mlx_referee.formats.load import LOAD
 
     if out:  # first, so that no mistake in the command leaves an earlier verdict there
         prepare_folder(out, with_plot=bool(sweep), with_grades=bool(head_models or max_kl))
@@ -141,7 +149,8 @@ def compare(
     if no_timing and (scenarios or sweep):
         raise UsageError("--no-timing times nothing. Leave out --scenario and --sweep, or it.")
     work = Work(
-        kinds=list(dict.fromkeys(scenarios)),
+        kinds=[name for name in dict.fromkeys(scenarios) if name != LOAD],
+        load=_load_work(LOAD in scenarios, rates, max_first_token, max_between_tokens),
         sweep=_swept_lengths(sweep),
         stop=_stop_rule(precision, minutes, sessions, quick),
         quick=quick,
@@ -197,6 +206,23 @@ def _swept_lengths(sweep: Sequence[int]) -> list[int]:
             f"--sweep takes up to {_MAX_SWEPT} lengths, of {MAX_PROMPT_TOKENS:,} at most."
         )
     return lengths
+
+
+def _load_work(
+    is_named: bool, rates: Sequence[float], first_token: float | None, between_tokens: float | None
+) -> "LoadWork | None":
+    from mlx_referee.compare.load.sizing import LoadWork
+    from mlx_referee.formats.load import MAX_RATES, LoadLimits
+
+    limits = LoadLimits(first_token_seconds=first_token, between_tokens_seconds=between_tokens)
+    if not is_named and (rates or limits.are_set):
+        raise UsageError(
+            "--rate, --max-first-token and --max-between-tokens are for a load. Add --scenario"
+            " load."
+        )
+    if len(set(rates)) > MAX_RATES:
+        raise UsageError(f"--rate takes up to {MAX_RATES} rates.")
+    return LoadWork(rates=sorted(set(rates)), limits=limits) if is_named else None
 
 
 def _stop_rule(

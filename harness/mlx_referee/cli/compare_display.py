@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from mlx_referee.cli.terminal import STYLES, Terminal
 from mlx_referee.compare import wording
 from mlx_referee.compare.finding_wording import TitledText
+from mlx_referee.compare.load.wording import LoadReport
 from mlx_referee.compare.quality.wording import quality_table
 from mlx_referee.compare.speed_wording import limit_sentence
 from mlx_referee.formats.comparison import Comparison
@@ -97,6 +98,8 @@ def _show_measurements(terminal: Terminal, section: wording.Section) -> None:
         _show_facts(terminal, section.skipped_scenarios)
         _show_table(terminal, wording.FIGURE_COLUMNS, section.figure_rows)
         _show_facts(terminal, section.shapes)
+    if section.load:
+        _show_load(terminal, section.load, stop="" if section.rows else section.stop)
     if section.cost_rows:
         _show_heading(terminal, "Costs")
         _show_table(terminal, wording.COST_COLUMNS, section.cost_rows)
@@ -110,6 +113,16 @@ def _show_measurements(terminal: Terminal, section: wording.Section) -> None:
     if section.setup:
         _show_heading(terminal, "Setup")
         _show_facts(terminal, section.setup)
+
+
+def _show_load(terminal: Terminal, load: LoadReport, stop: str) -> None:
+    _show_heading(terminal, load.heading)
+    if load.skipped:
+        terminal.say(f"Skipped: {load.skipped}")
+    _show_table(terminal, load.rate_columns, load.rate_rows)
+    _show_table(terminal, load.latency_columns, load.latency_rows)
+    for line in filter(None, [*load.lines, stop]):
+        terminal.say(line)
 
 
 def _show_heading(terminal: Terminal, heading: str) -> None:

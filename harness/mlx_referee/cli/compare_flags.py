@@ -12,17 +12,48 @@ DEFAULT_PRECISION = 0.01
 DEFAULT_MINUTES = 5
 _MOST_MINUTES = 1440
 _MOST_NATS = 1_000_000
+_LEAST_RATE = 0.05
+_MOST_RATE = 1000
+_LEAST_MILLISECONDS = 0.001
+_MOST_MILLISECONDS = 3_600_000
 
-_ScenarioName = Literal["chat", "edit", "long", "batch", "turns", "deep"]
+_ScenarioName = Literal["chat", "edit", "long", "batch", "turns", "deep", "load"]
 
 
 def _scenario_name(text: str) -> str:
     return one_of(get_args(_ScenarioName), text.lower())
 
 
-def _minutes(text: str) -> float:
+def _decimal(text: str) -> float:
+    """Return 0 for what is no plain number."""
     is_a_number = re.fullmatch(r"\d*[.,]?\d+", text.strip(), re.ASCII)
-    minutes = float(text.replace(",", ".")) if is_a_number else 0
+    return float(text.replace(",", ".")) if is_a_number else 0
+
+
+def _ungrouped_decimal(text: str) -> float:
+    """Return 0 also for such as 2,000, which could be two or two thousand."""
+    return 0 if re.fullmatch(r"[1-9]\d*,\d{3}", text.strip()) else _decimal(text)
+
+
+def _rate(text: str) -> float:
+    rate = _ungrouped_decimal(text)
+    if not _LEAST_RATE <= rate <= _MOST_RATE:
+        raise ValueError(f"must be requests a second, from {_LEAST_RATE} to {_MOST_RATE}")
+    return float(f"{rate:g}")  # as its scenario's name has it
+
+
+def _seconds_of_milliseconds(text: str) -> float:
+    milliseconds = _ungrouped_decimal(text.strip().removesuffix("ms"))
+    if not _LEAST_MILLISECONDS <= milliseconds <= _MOST_MILLISECONDS:
+        raise ValueError(
+            f"must be milliseconds, such as 2000, from {_LEAST_MILLISECONDS} to"
+            f" {_MOST_MILLISECONDS}"
+        )
+    return milliseconds / 1000
+
+
+def _minutes(text: str) -> float:
+    minutes = _decimal(text)
     if not 0 < minutes <= _MOST_MINUTES:
         raise ValueError(f"must be minutes, such as 5 or 0.5, and at most {_MOST_MINUTES:,}")
     return minutes
@@ -55,7 +86,27 @@ EngineFlag = Annotated[
 ]
 ScenariosFlag = Annotated[
     Sequence[_ScenarioName],
-    flag("NAME", "what to time, if not all but edit", name="--scenario", parse=_scenario_name),
+    flag(
+        "NAME",
+        "what to time, if not all but edit and load",
+        name="--scenario",
+        parse=_scenario_name,
+    ),
+]
+RatesFlag = Annotated[
+    Sequence[float],
+    flag(
+        "PER_SECOND",
+        "requests under load; several give a curve (default: half of what BASE sustains)",
+        name="--rate",
+        parse=_rate,
+    ),
+]
+MaxFirstTokenFlag = Annotated[
+    float | None, flag("MS", "a request's limit under load", parse=_seconds_of_milliseconds)
+]
+MaxBetweenTokensFlag = Annotated[
+    float | None, flag("MS", "a request's limit under load", parse=_seconds_of_milliseconds)
 ]
 PrecisionFlag = Annotated[
     float | None,

@@ -8,6 +8,12 @@ from msgspec.structs import replace
 from mlx_referee.compare.checks.names import PLAIN_PASS
 from mlx_referee.compare.costs import costs_of
 from mlx_referee.compare.layers.first_divergence import first_divergence
+from mlx_referee.compare.load.results import (
+    load_faults,
+    load_results,
+    measured_rates,
+    sustained_rates,
+)
 from mlx_referee.compare.quality.figures import graded_tokens, is_beyond_rounding, quality_of
 from mlx_referee.formats.comparison import (
     FIRST_WITH_COSTS,
@@ -100,7 +106,9 @@ def conclude(comparison: Comparison) -> Comparison:
     troubles = [model.trouble for model in models if model.trouble]
     if comparison.trouble:
         troubles.append(comparison.trouble)
+    loads = load_results(models, FALSE_ALARMS)
     too_slow = any(row.too_slow for row in results + overall)
+    too_slow = too_slow or any(row.verdict == "failed" for row in loads)
     status: Status = "passed"
     at_fault = any(
         is_at_fault(model, comparison.accept_change, comparison.max_kl) for model in models
@@ -118,6 +126,7 @@ def conclude(comparison: Comparison) -> Comparison:
     comparison = replace(
         comparison, status=status, same_model=same, results=tuple(results), overall=tuple(overall)
     )
+    comparison = replace(comparison, loads=tuple(loads), sustained=tuple(sustained_rates(loads)))
     comparison = replace(comparison, divergence=first_divergence(models))
     qualities = [quality_of(model, comparison.max_kl) for model in models]
     comparison = replace(comparison, quality=tuple(filter(None, qualities)))
@@ -204,7 +213,9 @@ def same_model(model: ModelRecord) -> bool | None:
 
 def what_is_missing(model: ModelRecord) -> str:
     """Say what a pass would still need of this model."""
-    if model.timed and not timed_names(model):
+    if model.load and model.load.skipped:
+        return "the load that was asked for could not run."
+    if model.timed and not (timed_names(model) or measured_rates(model)):
         return "a model was not timed."
     if any(each.named and each.skipped for each in model.scenarios):
         return "a scenario that was asked for could not run."
@@ -250,7 +261,8 @@ def record_faults(models: Sequence[ModelRecord]) -> Iterator[str]:
             yield f"models[{number}].findings: one has a verdict that its figures do not give."
         if any(_passes_over_its_limit(check) for check in model.checks):
             yield f"models[{number}].checks: one passes with an error over its limit."
-        yield from (f"models[{number}].{fault}" for fault in _grade_faults(model))
+        for fault in (*_grade_faults(model), *load_faults(model)):
+            yield f"models[{number}].{fault}"
 
 
 def _grade_faults(model: ModelRecord) -> Iterator[str]:

@@ -7,6 +7,7 @@ from itertools import cycle, islice
 from threading import Lock
 from typing import Self
 
+from mlx_referee.compare.load.schedules import draw_arrivals
 from mlx_referee.compare.workloads import ScenarioWork
 from mlx_referee.formats.comparison import Lengths
 from mlx_referee.formats.corpus import Corpus
@@ -20,6 +21,7 @@ _GPU_OPENING_TOKENS = 16
 _CPU_OPENING_TOKENS = 2
 """An opening's replies are cut to the least that meets all that is prepared only once."""
 _TOKENS_FOR_MARKS = 4096
+_OPENING_GAP_SECONDS = 0.001
 
 
 class RequestDrawer:
@@ -39,11 +41,19 @@ class RequestDrawer:
     def session(
         self, workloads: Sequence[ScenarioWork], goes: Mapping[str, int]
     ) -> SessionPlan[Turn]:
-        drawn = [self.go(each) for each in workloads for _ in range(goes[each.name])]
+        """Under load, a go is one request.
+
+        The schedules come first, so that each is begun by one side and in the next session by the
+        other. They are alike but for the rate, so one opening serves them all.
+        """
+        loads = [each for each in workloads if each.rate]
+        others = [each for each in workloads if not each.rate]
+        schedules = [self.schedule(each, goes[each.name]) for each in loads]
+        drawn = [self.go(each) for each in others for _ in range(goes[each.name])]
         random.shuffle(drawn)  # or one scenario would always pay for what the opening left cold
         return SessionPlan(
-            opening=[turn for each in workloads for turn in self.opening(each)],
-            tasks=[turn for turns in drawn for turn in turns],
+            opening=[turn for each in (*others, *loads[:1]) for turn in self.opening(each)],
+            tasks=[*schedules, *(turn for turns in drawn for turn in turns)],
             noise_seed=new_noise_seed(),
         )
 
@@ -58,6 +68,15 @@ class RequestDrawer:
             for number, turn in enumerate(workload.turns)
         ]
 
+    def schedule(self, workload: ScenarioWork, requests: int) -> Turn:
+        assert workload.rate is not None
+        lengths = workload.turns[0][0]
+        return Turn(
+            scenario=workload.name,
+            prompts=[self._prompt(workload, lengths, is_first=True) for _ in range(requests)],
+            due_seconds=draw_arrivals(workload.rate, requests, random.Random()),
+        )
+
     def opening(self, workload: ScenarioWork) -> list[Turn]:
         """Draw a go with the same prompts' lengths, whose last replies are short, and uneven."""
         *earlier, last = self.go(workload)
@@ -65,6 +84,9 @@ class RequestDrawer:
             replace(prompt, offsets=prompt.offsets[: self._opening_tokens + stream])
             for stream, prompt in enumerate(last.prompts)
         ]
+        if workload.rate:
+            due = [_OPENING_GAP_SECONDS * stream for stream in range(len(prompts))]
+            last = replace(last, due_seconds=due)
         return [*earlier, replace(last, prompts=prompts)]
 
     def passage(self, length: int) -> Sequence[int]:

@@ -7,9 +7,11 @@ from statistics import fmean
 from typing import Literal
 
 from mlx_referee.compare import workloads
+from mlx_referee.compare.load.sizing import SHARE_OF_TIME, LoadPacing, LoadWork
 from mlx_referee.compare.stopping import StopRule
 from mlx_referee.compare.workloads import DEEP, ScenarioWork, SidePace, Turns
 from mlx_referee.formats.comparison import Planned
+from mlx_referee.formats.load import PlannedLoad
 from mlx_referee.formats.scenarios import KINDS
 from mlx_referee.formats.types import COMPARED_SIDES, Side
 
@@ -23,13 +25,14 @@ _TOO_SLOW = "the time does not allow it; --scenario deep times it all the same"
 
 @dataclass(frozen=True)
 class Work:
-    """What to measure. With no `kinds` and no `sweep`, it is the usual scenarios."""
+    """What to measure. With no `kinds`, `sweep` or `load`, it is the usual scenarios."""
 
     kinds: Sequence[str]
     sweep: Sequence[int]
     stop: StopRule
     quick: bool
     """Whether to do each scenario once in a session, however little time that takes."""
+    load: LoadWork | None = None
     only: Collection[str] | None = None
     """The names of the scenarios to do, if not all."""
     sizes: Mapping[str, Turns] = field(default_factory=dict)
@@ -55,7 +58,7 @@ class Work:
 
     @property
     def names_its_scenarios(self) -> bool:
-        return bool(self.kinds or self.sweep)
+        return bool(self.kinds or self.sweep or self.load)
 
     @property
     def wanted_kinds(self) -> Sequence[str]:
@@ -67,7 +70,13 @@ class Work:
 
     @property
     def scenario_count(self) -> int:
+        """Count those that give a speedup, as the load does not."""
         return len(self.wanted_kinds) + len(self.sweep)
+
+    @property
+    def share_for_speedups(self) -> float:
+        """Of a session's time."""
+        return 1 - SHARE_OF_TIME if self.load else 1
 
     def times(self, is_miniature: bool) -> bool:
         """A miniature's speed means nothing, so it is timed only if the work for that is named."""
@@ -77,7 +86,9 @@ class Work:
         """Say how long the prompt of `deep` may take one side, in a session of this length."""
         if DEEP not in self.wanted_kinds or DEEP in self.sizes:
             return 0.0
-        for_its_go = session_seconds * min(_DEEP_SHARES / self.scenario_count, 1)
+        for_its_go = (
+            session_seconds * self.share_for_speedups * min(_DEEP_SHARES / self.scenario_count, 1)
+        )
         return for_its_go / 4  # there are two sides, and a reply as long again
 
 
@@ -98,14 +109,17 @@ class ComparisonPlan:
     asked: Sequence[Planned]
     workloads: Sequence[ScenarioWork]
     """Of those scenarios that are to run."""
+    load: PlannedLoad | None = None
+    load_pacing: LoadPacing | None = None
+    """It is None unless the load is to run. `LoadPlanner` adds both."""
 
 
 def make_plan(work: Work, sizing: Sizing) -> ComparisonPlan:
     """Size the scenarios, and say which are skipped."""
     depth = _deepest(work, sizing)
     is_too_slow = depth is None and not work.names_its_scenarios and DEEP not in work.sizes
-    shares = work.scenario_count - is_too_slow
-    go_seconds = sizing.session_seconds / shares / _GOES
+    shares = max(work.scenario_count - is_too_slow, 1)
+    go_seconds = sizing.session_seconds * work.share_for_speedups / shares / _GOES
     sized = [_sized(kind, go_seconds, depth, sizing) for kind in work.wanted_kinds]
     sized += [_swept(tokens, go_seconds, sizing) for tokens in sorted(work.sweep)]
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from mlx_referee.compare import sweep, wording
+from mlx_referee.compare.load.charts import load_charts
 from mlx_referee.compare.quality import charts as quality_charts
 from mlx_referee.compare.quality.wording import quality_table
 from mlx_referee.compare.seals import sealed
@@ -86,6 +87,7 @@ def page(comparison: Comparison) -> str:
         sections=wording.sections(comparison),
         quality=quality_table(comparison),
         quality_charts=quality_charts.quality_charts(comparison),
+        load_charts=load_charts,
         chart_rows=sweep.sweep_charts(comparison),
     )
 

@@ -129,7 +129,7 @@ def pass_ending(comparison: Comparison) -> str:
     """End the sentence that says "HEAD is the same model", and go on with its speed."""
     rows = _timed_rows(comparison)
     if not rows:
-        return ". Nothing was timed."
+        return "." if comparison.loads else ". Nothing was timed."
     if not comparison.limits_speed:
         changes = _change_sentences(rows, comparison)
         return " ".join([".", *(changes or ["No change in its speed was proven."])])
@@ -227,4 +227,5 @@ def limit_sentence(comparison: Comparison) -> str:
         return "The sides differ by more than code, so a slowdown fails only with --max-slowdown."
     limit = exact_percent(comparison.max_slowdown)
     longer = f"over {limit} longer" if comparison.max_slowdown else "any longer"
-    return f"The limit is {limit}: HEAD fails if it is proven to take {longer} in any row."
+    rows = "any row but those under load" if comparison.loads else "any row"
+    return f"The limit is {limit}: HEAD fails if it is proven to take {longer} in {rows}."

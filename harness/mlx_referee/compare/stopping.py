@@ -24,18 +24,29 @@ class StopRule:
     """How many rows other models may add to the table, each of which widens the intervals."""
 
     def reason_to_stop(
-        self, sessions: Sequence[Session], scenarios: Collection[str], *, has_time: bool
+        self,
+        sessions: Sequence[Session],
+        scenarios: Collection[str],
+        *,
+        has_time: bool,
+        load_goes_on: bool = False,
     ) -> Stop | None:
-        """`has_time` says whether two more sessions would end within `seconds`."""
+        """`has_time` says whether two more sessions would end within `seconds`.
+
+        A tail needs all the requests that it can get, so no precision stops a load that goes on.
+        """
         count = len(sessions)
         if self.precision is None:
             return "count" if count == self.sessions else None
         if count < LEAST_SESSIONS or count % 2:  # each side must start equally often
             return None
-        rows = row_count(len(scenarios)) + self.other_rows
-        overall = speedup_over(sessions, scenarios, row_confidence(rows, "precision"))
-        if overall.half_width <= self.precision:
-            return "precision"
+        if not load_goes_on:
+            if not scenarios:
+                return "count"
+            rows = row_count(len(scenarios)) + self.other_rows
+            overall = speedup_over(sessions, scenarios, row_confidence(rows, "precision"))
+            if overall.half_width <= self.precision:
+                return "precision"
         if count >= MAX_SESSIONS:
             return "count"
         return None if has_time else "time"

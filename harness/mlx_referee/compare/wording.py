@@ -9,6 +9,12 @@ from mlx_referee.compare.conclusion import fails_its_grade, what_is_missing
 from mlx_referee.compare.cost_wording import CostRow, cost_remarks, cost_row
 from mlx_referee.compare.finding_wording import CheckRow, TitledText
 from mlx_referee.compare.layers.wording import LayerReport, divergence_remarks, layer_report
+from mlx_referee.compare.load.wording import (
+    LoadReport,
+    load_remarks,
+    load_report,
+    missed_limits_sentence,
+)
 from mlx_referee.compare.option_wording import option_lines, option_remarks
 from mlx_referee.compare.quality.wording import grade_remarks, position_line
 from mlx_referee.compare.rounding import figure, ratio_with_interval
@@ -77,6 +83,7 @@ class Section:
     stop: str
     skipped_scenarios: list[TitledText]
     figure_rows: list[FigureRow]
+    load: LoadReport | None
     costs: list[Cost]
     cost_rows: list[CostRow]
     """One for each of `costs`."""
@@ -95,6 +102,7 @@ class Section:
 def headline(comparison: Comparison) -> str:
     """Give the verdict, in words of the referee's own. Flags are between backticks."""
     remarks = [
+        *load_remarks(comparison),
         *grade_remarks(comparison),
         *option_remarks(comparison),
         *finding_wording.remarks(comparison),
@@ -108,7 +116,8 @@ def _verdict(comparison: Comparison) -> str:
     if comparison.interrupted:
         found = f" By then it had found that {fault}" if fault else ""
         return f"Incomplete: {interrupt_sentence(comparison)}{found}"
-    if failure := fault or speed_wording.too_slow_sentence(comparison):
+    too_slow = [speed_wording.too_slow_sentence(comparison), missed_limits_sentence(comparison)]
+    if failure := fault or " ".join(filter(None, too_slow)):
         return f"Failed: {failure}"
     if comparison.status == "incomplete":
         return f"Incomplete: {_what_is_incomplete(comparison)}"
@@ -190,6 +199,7 @@ def _section(comparison: Comparison, record: ModelRecord) -> Section:
             for result in results
             if result.base and result.head
         ],
+        load=load_report(record, comparison),
         costs=costs,
         cost_rows=[cost_row(cost) for cost in costs],
         check_rows=finding_wording.check_rows(record, comparison),

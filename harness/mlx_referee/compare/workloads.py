@@ -70,6 +70,8 @@ class ScenarioWork:
     """Which kind of prompt it has."""
     turns: Turns
     sweep_tokens: int | None = None
+    rate: float | None = None
+    """Under load, the requests a second."""
 
     @property
     def temperature(self) -> float:

@@ -7,6 +7,7 @@ from msgspec import Meta
 from mlx_referee.formats.divergence import Divergence, LayerSearch
 from mlx_referee.formats.grades import MAX_OPTIONS, DraftCount, Grade, OptionUse
 from mlx_referee.formats.identity import Machine
+from mlx_referee.formats.load import MAX_RATES, LoadResult, PlannedLoad, SustainedRates
 from mlx_referee.formats.scenarios import MAX_SCENARIOS, MAX_STREAMS
 from mlx_referee.formats.timings import Change, Session, SideFigures
 from mlx_referee.formats.types import (
@@ -56,7 +57,7 @@ ShortText = Annotated[str, Meta(max_length=MAX_TEXT)]
 Detail = Annotated[str, Meta(max_length=MAX_DETAIL)]
 Stage = Literal["build", "load", "run"]
 Stop = Literal["precision", "time", "count", "interrupt"]
-"""What ended a model's sessions. A `count` is `--sessions`, `--quick` or `MAX_SESSIONS`."""
+"""What ended a model's sessions. A `count` is `--sessions`, `--quick`, or all that a file holds."""
 CostName = Literal["loading", "first request", "new lengths", "peak memory"]
 
 
@@ -160,8 +161,9 @@ class ModelRecord(Part, frozen=True, kw_only=True):
     machine: Machine | None = None
     imports: Annotated[tuple[Imported, ...], Meta(max_length=64)] = ()
     scenarios: Annotated[tuple[Planned, ...], Meta(max_length=MAX_SCENARIOS)] = ()
+    load: PlannedLoad | None = None
     sessions: Annotated[tuple[Session, ...], Meta(max_length=MAX_SESSIONS)] = ()
-    checks: Annotated[tuple[Check, ...], Meta(max_length=MAX_SCENARIOS + 3)] = ()
+    checks: Annotated[tuple[Check, ...], Meta(max_length=MAX_SCENARIOS + MAX_RATES + 3)] = ()
     findings: Annotated[tuple[CheckFinding, ...], Meta(max_length=MAX_FINDINGS)] = ()
     layer_search: LayerSearch | None = None
     timed: bool = True
@@ -276,9 +278,11 @@ class Comparison(Document, frozen=True, kw_only=True):
     overall: _Rows = ()
     """For each model that has several scenarios, their geometric mean."""
     costs: Annotated[tuple[Cost, ...], Meta(max_length=4 * MAX_MODELS)] = ()
+    loads: Annotated[tuple[LoadResult, ...], Meta(max_length=MAX_MODELS * MAX_RATES)] = ()
+    sustained: Annotated[tuple[SustainedRates, ...], Meta(max_length=MAX_MODELS)] = ()
     quality: Annotated[tuple[Quality, ...], Meta(max_length=MAX_MODELS)] = ()
     timed_seconds: Amount | None = None
-    """How long a side was on the clock, for the rows of `results`."""
+    """How long a side was on the clock, for the rows of `results` and `loads`."""
     divergence: Divergence | None = None
     """Where the sides first differ, in the first model whose `layer_search` found a place."""
     rule_version: Annotated[int, Meta(ge=1, le=RULE_VERSION)] = RULE_VERSION

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta
 
 from mlx_referee.formats import scales
+from mlx_referee.formats.load import MAX_RATES, LoadRun
 from mlx_referee.formats.scenarios import MAX_SCENARIOS
 from mlx_referee.formats.types import (
     Amount,
@@ -192,6 +193,7 @@ class Session(Part, frozen=True, kw_only=True):
     candidate: WorkerRun
     settling: Settling | None = None
     first_requests: FirstRequests | None = None
+    loads: Annotated[tuple[LoadRun, ...], Meta(max_length=MAX_RATES)] = ()
 
     @property
     def shard(self) -> int:
@@ -201,7 +203,8 @@ class Session(Part, frozen=True, kw_only=True):
     @property
     def timed_seconds(self) -> float:
         """How long either side was on the clock for a scenario."""
-        return sum(run.seconds for run in (*self.baseline.scenarios, *self.candidate.scenarios))
+        scenarios = (*self.baseline.scenarios, *self.candidate.scenarios)
+        return sum(run.seconds for run in scenarios) + sum(run.seconds for run in self.loads)
 
 
 Change = Literal["faster", "slower", "unclear"]

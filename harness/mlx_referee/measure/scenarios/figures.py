@@ -29,7 +29,8 @@ class ScenarioFigures:
     def with_parts(
         self, run: WorkerRun, side: SideResults[TurnResult], baseline: SideResults[TurnResult]
     ) -> WorkerRun:
-        names = sorted({result.task.scenario for result in side.timed})
+        """A turn under load is no timed part, since its schedule sets its length."""
+        names = sorted({each.task.scenario for each in side.timed if not each.task.due_seconds})
         scenarios = tuple(_scenario_run(name, side, baseline) for name in names)
         return structs.replace(run, scenarios=scenarios)
 

@@ -39,7 +39,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Turn:
-    """One round of a scenario's conversations: a prompt for each stream, all asked at once."""
+    """One round of a scenario's conversations: a prompt for each stream."""
 
     scenario: str
     prompts: Sequence[Prompt]
@@ -47,6 +47,8 @@ class Turn:
     """From 0. A later turn goes on from the one that the worker did just before it."""
     is_continued: bool = False
     """Whether a later turn will go on from this one."""
+    due_seconds: Sequence[float] = ()
+    """Under load, how long after the turn's start each is asked. Otherwise all are at once."""
 
     @property
     def label(self) -> str:
@@ -68,7 +70,7 @@ class Turn:
 
 @dataclass(frozen=True, kw_only=True)
 class Completion:
-    """What a side wrote for one request, and when on its own clock each token came."""
+    """What a side wrote for one request, and how long after it was due each token came."""
 
     turn: Turn
     stream: int

@@ -17,6 +17,7 @@ from mlx_referee.completions import (
     SamplerSettings,
 )
 from mlx_referee.errors import Code, RunError
+from mlx_referee.measure.driver import WHOLE_TASK, Stint
 from mlx_referee.measure.runtime import LoadedRuntime
 from mlx_referee.measure.scenarios.figures import ScenarioFigures
 from mlx_referee.measure.scenarios.running import RunningTurn
@@ -51,18 +52,25 @@ class RunningRequests(RunningTurn):
     ) -> None:
         super().__init__(runtime, turn, earlier)
         self._vocabulary = vocabulary
+        self._due_seconds = turn.due_seconds or [0.0] * len(turn.prompts)
         self._requests = [
             CompletionRequest(
                 tokens=(*history_after(last), *prompt.tokens),
                 max_tokens=prompt.output_length,
                 sampling=SamplerSettings(temperature=prompt.temperature),
+                due_seconds=due,
             )
-            for prompt, last in zip(turn.prompts, self._before, strict=True)
+            for prompt, last, due in zip(turn.prompts, self._before, self._due_seconds, strict=True)
         ]
         self._ids: list[list[int]] = [[] for _ in turn.prompts]
         self._arrivals: list[list[float]] = [[] for _ in turn.prompts]
         self._declined: Declined | None = None
+        self._schedule_began = 0.0
         self._restart_clock_and_peak()
+
+    def run(self, stint: Stint) -> float:
+        """Requests would fall due while the side is frozen, so a schedule runs whole."""
+        return super().run(WHOLE_TASK if self._turn.due_seconds else stint)
 
     def finish(self) -> TurnResult:
         if self._declined:
@@ -72,6 +80,8 @@ class RunningRequests(RunningTurn):
         return super().finish()
 
     def _send(self, deadline: float) -> None:
+        if self._turn.due_seconds:
+            self._schedule_began = self._runtime.clock.now()
         self._runtime.worker.send(
             "complete", deadline, name=TIMED_MODEL, setup=self._setup(), requests=self._requests
         )
@@ -87,7 +97,7 @@ class RunningRequests(RunningTurn):
     def _receive(self, deadline: float) -> None:
         """No events at all end the turn."""
         events = self._runtime.worker.receive(_EVENTS, deadline)
-        now = self._runtime.clock.now()
+        now = self._runtime.clock.now() - self._schedule_began
         self.busy = bool(events)
         for event in events:
             if isinstance(event, Declined):
@@ -102,8 +112,10 @@ class RunningRequests(RunningTurn):
             raise self._error(Code.INVALID_TOKEN, f"request {piece.request} runs past its length.")
         if not 0 <= piece.token < self._vocabulary:
             raise self._error(Code.INVALID_TOKEN, "an id is outside the vocabulary.")
+        if seconds < self._due_seconds[piece.request]:
+            raise self._error(Code.INVALID_TOKEN, f"request {piece.request} is not due yet.")
         self._ids[piece.request].append(piece.token)
-        self._arrivals[piece.request].append(seconds)
+        self._arrivals[piece.request].append(seconds - self._due_seconds[piece.request])
 
     def _completions(self) -> list[Completion]:
         return [self._completion(stream) for stream in range(len(self._ids))]

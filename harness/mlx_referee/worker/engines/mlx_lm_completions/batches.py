@@ -1,5 +1,6 @@
 """Several requests at once, through `BatchGenerator` or `batch_generate`."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -50,6 +51,8 @@ class Batch:
         self._prefixes = prefixes
         self._requests = requests
         self._rows: dict[int, _Row] = {}
+        self._unsent = dict(enumerate(requests))
+        self._began = time.monotonic()
         first = requests[0]
         self._samples_alike = all(
             each.sampling == first.sampling and each.script == first.script for each in requests
@@ -116,16 +119,12 @@ class Batch:
         batcher = generator(
             self._model, stop_tokens=self._stop_tokens(generator), **self._options()
         )
-        last_to_join = max(request.joins_after for request in self._requests)
         idle_steps = 0
         for step in count():
-            joining = [
-                index for index, each in enumerate(self._requests) if each.joins_after == step
-            ]
-            if joining:
+            if joining := self._take_those_due(step):
                 self._insert(batcher, joining)
             yield from self._withdraw(batcher, step)
-            if not self._rows and step >= last_to_join:
+            if not (self._rows or self._unsent):
                 break
             responses = self._step(batcher) if self._rows else []
             idle_steps = 0 if responses else idle_steps + 1
@@ -134,6 +133,21 @@ class Batch:
             for response in responses:
                 yield from self._read(batcher, response)
         getattr(batcher, "close", tuple)()
+
+    def _take_those_due(self, step: int) -> list[int]:
+        """With nothing else to do, wait for the next."""
+        if self._unsent and not self._rows:
+            soonest = min(each.due_seconds for each in self._unsent.values())
+            time.sleep(max(self._began + soonest - time.monotonic(), 0))
+        now = time.monotonic() - self._began
+        due = [
+            index
+            for index, each in self._unsent.items()
+            if each.joins_after <= step and each.due_seconds <= now
+        ]
+        for index in due:
+            del self._unsent[index]
+        return due
 
     def _stop_tokens(self, generator: Any) -> Any:
         """Early releases take a set of tokens, and later ones sequences."""

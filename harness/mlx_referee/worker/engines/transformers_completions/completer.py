@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from inspect import signature
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ from mlx_referee.worker.engines.transformers_completions.live import SendPiece, 
 from mlx_referee.worker.engines.transformers_completions.options import generate_options
 from mlx_referee.worker.engines.transformers_completions.prefixes import HeldPrefixes
 from mlx_referee.worker.engines.transformers_completions.prompts import encode_request
+from mlx_referee.worker.engines.transformers_completions.scheduled import ScheduledBatch
 from mlx_referee.worker.interface import Context
 
 _LACKING = ("prefill_batch_size", "cache_entries", "cache_bytes", "max_kv_size")
@@ -88,6 +90,7 @@ class TransformersCompleter:
     def _complete(
         self, requests: Sequence[CompletionRequest], send: SendPiece | None = None
     ) -> Iterator[Piece | Ending]:
+        began = monotonic()
         setup = self._setup
         _decline_what_it_lacks(setup)
         rows = [
@@ -95,7 +98,9 @@ class TransformersCompleter:
             for index, request in enumerate(requests)
         ]
         calls = self._calls(send)
-        if setup.batched and suits_continuous_batching(self._model, setup, rows):
+        if send and setup.batched and any(request.due_seconds for request in requests):
+            yield from ScheduledBatch(self._model, setup, rows, send).complete(began)
+        elif setup.batched and suits_continuous_batching(self._model, setup, rows):
             yield from ContinuousBatch(self._model, self._tokenizer, setup, rows).complete()
         elif setup.batched:
             size = setup.batch_size or len(rows)

@@ -22,7 +22,7 @@ _PAGE_TOKENS = 16
 """Small, so that short requests span several pages."""
 _BATCH_TOKENS = 512
 _POLL_SECONDS = 0.005
-_NO_END_TOKEN = -1
+NO_END_TOKEN = -1
 _SETUP_FIELDS = {"batched", "batch_size", "prefill_step"}
 _NEEDING_GENERATE = {"sampling", "script", "stop_strings"}
 
@@ -38,6 +38,10 @@ def suits_continuous_batching(
         return False
     if any(each.given().keys() & _NEEDING_GENERATE for each in requests):
         return False
+    return has_continuous_batching(model)
+
+
+def has_continuous_batching(model: Any) -> bool:
     has_pages = hasattr(getattr(transformers, "ContinuousBatchingConfig", None), "page_size")
     return has_pages and model.is_backend_compatible() and has_only_attention(model)
 
@@ -50,8 +54,8 @@ class ContinuousBatch:
         self._tokenizer = tokenizer
         self._rows = rows
         self._manager = model.init_continuous_batching(
-            generation_config=transformers.GenerationConfig(eos_token_id=_NO_END_TOKEN),
-            continuous_batching_config=_batching_config(setup, rows),
+            generation_config=transformers.GenerationConfig(eos_token_id=NO_END_TOKEN),
+            continuous_batching_config=batching_config(setup, rows, with_logprobs=True),
         )
         self._lock = Lock()
         self._steps = 0
@@ -106,7 +110,7 @@ class ContinuousBatch:
             row.prompt,
             request_id=str(row.index),
             max_new_tokens=row.request.max_tokens,
-            eos_token_id=row.end_tokens or _NO_END_TOKEN,
+            eos_token_id=row.end_tokens or NO_END_TOKEN,
             streaming=True,
         )
 
@@ -140,7 +144,9 @@ class ContinuousBatch:
         yield replies.make_ending(self._tokenizer, row, transcript)
 
 
-def _batching_config(setup: EngineSetup, rows: Sequence[EncodedRequest]) -> Any:
+def batching_config(
+    setup: EngineSetup, rows: Sequence[EncodedRequest], *, with_logprobs: bool
+) -> Any:
     """Left to itself, it would fill the machine's memory with its cache."""
     lengths = [len(row.prompt) + row.request.max_tokens for row in rows]
     return transformers.ContinuousBatchingConfig(
@@ -148,7 +154,7 @@ def _batching_config(setup: EngineSetup, rows: Sequence[EncodedRequest]) -> Any:
         num_blocks=sum(length // _PAGE_TOKENS + 2 for length in lengths) * 2,
         max_batch_tokens=setup.prefill_step or _BATCH_TOKENS,
         max_requests_per_batch=setup.batch_size,
-        return_logprobs=True,
+        return_logprobs=with_logprobs,
         use_async_batching=False,
         use_cuda_graph=False,
     )

@@ -1,0 +1,1 @@
+"""The scenario `load`: requests that arrive at random, on one schedule for both sides."""
