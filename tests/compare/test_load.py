@@ -75,6 +75,11 @@ def test_equal_sides_at_the_very_limit_pass_and_their_intervals_hold(world):
     assert (shares.all_intervals_hold >= 0.95, shares.fails <= 0.01) == (True, True)
 
 
+def test_the_intervals_hold_where_the_median_request_is_just_one_that_has_to_queue():
+    world = QueueWorld(sessions=20, requests=30, head_slowness=1.1)
+    assert simulate(world, runs=300).all_intervals_hold >= 0.95
+
+
 def test_a_slower_head_is_within_its_intervals_and_fails():
     shares = simulate(QueueWorld(head_slowness=1.5, limits=GAP), runs=150)
     assert (shares.all_intervals_hold >= 0.95, shares.fails >= 0.95) == (True, True)

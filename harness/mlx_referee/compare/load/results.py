@@ -29,11 +29,12 @@ KEEPING_UP = 0.9
 """A side keeps up with a rate if it serves this share of it."""
 _REQUESTS_FOR_A_TAIL = {99: 500, 95: 100, 90: 50, 75: 20}
 """Each percentile then has five requests beyond it."""
-_DEGREES_OF_A_TAIL = 4
-"""A tail comes from a few bursts, so further sessions do not make its spread better known."""
+_MOST_DEGREES = 4
+"""A tail comes from a few bursts, and a median may lie just where requests begin to queue. So
+further sessions do not make the spread of either much better known."""
 _RATIOS_IN_A_ROW = 4
-_WIDEST_PULL = 100.0
-"""In logarithms. More would not fit in a float."""
+_WIDEST_PULL = 30.0
+"""In logarithms. With more, an interval might not fit in a float."""
 
 
 def tail_percentile(requests: int) -> int | None:
@@ -105,8 +106,8 @@ def _ratio(
     margin = max(
         estimate_ratio(ratios, sessions, confidence).estimate.margin for ratios in (pulling, own)
     )
-    if percentile != MEDIAN and count - 2 > _DEGREES_OF_A_TAIL:
-        margin *= t_critical(_DEGREES_OF_A_TAIL, confidence) / t_critical(count - 2, confidence)
+    if count - 2 > _MOST_DEGREES:
+        margin *= t_critical(_MOST_DEGREES, confidence) / t_critical(count - 2, confidence)
     estimate = PairedEstimate.with_margin(head / base, margin)
     low, high = (min(end, MAX_AMOUNT) for end in estimate.ci95)
     return LatencyRatio(
