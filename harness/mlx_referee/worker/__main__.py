@@ -15,52 +15,24 @@ import msgspec
 from mlx_referee import protocol
 
 MAX_TRACEBACK_CHARACTERS = 5000
+_HANDLERS = {
+    "answers": "answers:AnswersHost",
+    "backend": "backend:MachineProbe",
+    "card": "card:CardProbe",
+    "completions": "completions_host:CompletionsHost",
+    "escapes": "escapes:EscapeProbe",
+    "relay": "relay:DrafterRelay",
+    "server": "servers.host:ServerHost",
+    "submission": "submission:SubmissionHost",
+    "tokenizer": "tokenizer:TokenizerHost",
+    "toolchain": "toolchain:ToolchainProbe",
+}
 
 
 def handler_for(role: str) -> object:
     """Make the object whose methods answer a role's requests. Import only what that role needs."""
-    match role:
-        case "answers":
-            from mlx_referee.worker.answers import AnswersHost
-
-            return AnswersHost()
-        case "backend":
-            from mlx_referee.worker.backend import MachineProbe
-
-            return MachineProbe()
-        case "card":
-            from mlx_referee.worker.card import CardProbe
-
-            return CardProbe()
-        case "completions":
-            from mlx_referee.worker.completions_host import CompletionsHost
-
-            return CompletionsHost()
-        case "escapes":
-            from mlx_referee.worker.escapes import EscapeProbe
-
-            return EscapeProbe()
-        case "relay":
-            from mlx_referee.worker.relay import DrafterRelay
-
-            return DrafterRelay()
-        case "server":
-            from mlx_referee.worker.servers.host import ServerHost
-
-            return ServerHost()
-        case "submission":
-            from mlx_referee.worker.submission import SubmissionHost
-
-            return SubmissionHost()
-        case "tokenizer":
-            from mlx_referee.worker.tokenizer import TokenizerHost
-
-            return TokenizerHost()
-        case "toolchain":
-            from mlx_referee.worker.toolchain import ToolchainProbe
-
-            return ToolchainProbe()
-    raise ValueError(f"no worker has the role {role!r}")
+    module, _, name = _HANDLERS[role].partition(":")
+    return getattr(importlib.import_module(f"mlx_referee.worker.{module}"), name)()
 
 
 def serve(requests: BinaryIO, replies: int, handler: object) -> None:
