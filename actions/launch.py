@@ -179,7 +179,7 @@ def listed_flags() -> list[str]:
     """LIST_MODEL stands for a --model with each of its words."""
     return [
         f"{flag_of(name)}={word}"
-        for name in ("LIST_MODEL", "LIST_HEAD_MODEL", "LIST_SCENARIO", "LIST_SWEEP")
+        for name in ("LIST_MODEL", "LIST_HEAD_MODEL", "LIST_SCENARIO", "LIST_RATE", "LIST_SWEEP")
         for word in os.environ.get(name, "").replace(",", " ").split()
     ]
 

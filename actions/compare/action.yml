@@ -39,7 +39,7 @@ inputs:
     description: Any of chat, edit, long, batch, turns, deep and load, with spaces between them.
     default: ""
   rate:
-    description: For the scenario load, how many requests arrive in a second.
+    description: For the scenario load, how many requests arrive in a second, with spaces between several rates.
     default: ""
   max-first-token:
     description: For the scenario load, the most milliseconds to the first token.
@@ -148,7 +148,7 @@ runs:
         FLAG_MAX_KL: ${{ inputs.max-kl }}
         LIST_SCENARIO: ${{ inputs.scenarios }}
         LIST_SWEEP: ${{ inputs.sweep }}
-        FLAG_RATE: ${{ inputs.rate }}
+        LIST_RATE: ${{ inputs.rate }}
         FLAG_MAX_FIRST_TOKEN: ${{ inputs.max-first-token }}
         FLAG_MAX_BETWEEN_TOKENS: ${{ inputs.max-between-tokens }}
         FLAG_REPO: ${{ inputs.repo }}

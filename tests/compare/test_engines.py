@@ -42,8 +42,9 @@ def test_planted_faults_are_told_apart_and_found_among_commits_that_change_comme
 @pytest.mark.xdist_group("torch")
 def test_transformers_is_the_same_model_as_an_old_mlx_lm_on_an_older_mlx(model, tmp_path):
     flags = ("--model", model, "--head-engine", "transformers", "--scenario", "batch", "turns")
-    flags += ("--check", "plain-pass", "batch")
+    flags += ("load", "--rate", "20", "--check", "plain-pass", "batch")
     result = compare("mlx-lm==0.30.7,mlx==0.32.4", "torch==2.13.0", *flags, out=tmp_path, expect=0)
     assert [row["same_model"] for row in result.rows.values()] == [True, True]
+    assert result.checks["load-20"] == "passed"
     assert imports(result, "baseline") == {"mlx_lm": ("0.30.7", True), "mlx": ("0.32.4", True)}
     assert imports(result, "candidate")["torch"][1]

@@ -62,7 +62,9 @@ def _seed(text: str) -> int:
 def compare(
     base: Annotated[
         str | None,
-        operand("BASE", "the reference: a git ref, a folder, or pins such as mlx-lm==0.32.2"),
+        operand(
+            "BASE", "a git ref, a folder, pins such as mlx-lm==0.32.2, or a server's program or URL"
+        ),
     ] = None,
     head: Annotated[
         str | None, operand("HEAD", "the version to judge, named in the same way")

@@ -76,13 +76,17 @@ ModelsFlag = Annotated[
     list[str],
     flag(
         "ID_OR_FOLDER",
-        "owner/name[@revision] on Hugging Face, a folder, mini:TYPE_OR_MODEL, or changed",
+        "owner/name[@revision] on Hugging Face, a folder, a GGUF, mini:TYPE_OR_MODEL, or changed",
         name="--model",
         parse=_model_name,
     ),
 ]
 EngineFlag = Annotated[
-    str, flag("NAME_OR_FOLDER", "mlx-lm, transformers, or a folder with a runtime.py")
+    str,
+    flag(
+        "NAME_OR_FOLDER",
+        "mlx-lm, transformers, llama-server, mlx-lm-server, ollama, openai, or a folder with a runtime.py or an engine.toml",
+    ),
 ]
 ScenariosFlag = Annotated[
     Sequence[_ScenarioName],

@@ -10,6 +10,8 @@ from mlx_referee.compare.conclusion import (
     slowest_allowed,
     speedup_over,
 )
+from mlx_referee.compare.load.limits import judge_limits
+from mlx_referee.compare.load.sizing import LoadWork
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.sides import Ref, Source, fetch_advice, is_shallow
 from mlx_referee.compare.stopping import StopRule
@@ -22,9 +24,11 @@ from mlx_referee.formats.comparison import (
     BisectionStep,
     CommitFinding,
     Comparison,
+    Lengths,
     ModelRecord,
     Suspect,
 )
+from mlx_referee.formats.load import LOAD, LoadLimits, LoadRun
 from mlx_referee.formats.text import neutralise
 from mlx_referee.formats.timings import Session
 from mlx_referee.progress import Progress
@@ -74,6 +78,8 @@ class Symptom:
     accept_change: bool = False
     stops_the_run: bool = False
     """Whether HEAD could not even be checked. A commit that cannot be is then a bad one."""
+    limits: LoadLimits | None = None
+    """Those that HEAD misses under the load of `work`, if that is what went wrong."""
 
 
 def symptom_of(comparison: Comparison, work: Work) -> Symptom | None:
@@ -101,7 +107,25 @@ def symptom_of(comparison: Comparison, work: Work) -> Symptom | None:
                 scenarios=scenarios,
                 speedup=speedup_over(model.sessions, scenarios).estimate.ratio,
             )
+    return _missed_limits(comparison, work)
+
+
+def _missed_limits(comparison: Comparison, work: Work) -> Symptom | None:
+    for row in comparison.loads:
+        model = next(each for each in comparison.models if each.model == row.model)
+        if row.verdict == "failed" and (load := _load_in(model)):
+            load = replace(load, rates=[row.rate])
+            work = replace(work, only=[LOAD], load=load, checks=())
+            return Symptom(model.model, work, comparison.max_slowdown, limits=load.limits)
     return None
+
+
+def _load_in(model: ModelRecord) -> LoadWork | None:
+    """A commit is put under the very same load."""
+    if model.load is None:
+        return None
+    lengths = Lengths(prompt=model.load.prompt_tokens, reply=model.load.reply_tokens)
+    return LoadWork(rates=model.load.rates, limits=model.load.limits, lengths=lengths)
 
 
 def _work_that_shows_a_fault(model: ModelRecord, comparison: Comparison, work: Work) -> Work | None:
@@ -111,7 +135,7 @@ def _work_that_shows_a_fault(model: ModelRecord, comparison: Comparison, work: W
     failed = {check.name for check in model.checks if check.outcome == "failed"}
     if not failed:
         return None
-    work = replace(work, checks=(), sizes=_sizes_in(model))
+    work = replace(work, checks=(), sizes=_sizes_in(model), load=_load_in(model))
     if failed == {OVERALL}:  # no one part shows it, so it takes them all
         return work
     return replace(work, quick=True, only=failed - {OVERALL})
@@ -145,7 +169,7 @@ def bisect(
         suspects.append(Suspect(commit=commits[index], subject=neutralise(subject)[:MAX_TEXT]))
     return Bisection(
         model=symptom.model,
-        fault="slower" if symptom.speedup else "another model",
+        fault="slower" if symptom.speedup or symptom.limits else "another model",
         commits=len(commits),
         steps=tuple(steps),
         suspects=tuple(suspects),
@@ -191,6 +215,9 @@ def try_commit(commit: str, symptom: Symptom, measure: MeasureCommit) -> Bisecti
             continue
         elif _skips_what_shows_it(record, symptom):
             finding = "broken"
+        elif symptom.limits:
+            sessions += record.sessions
+            finding = judge_load([run for each in sessions for run in each.loads], symptom.limits)
         elif symptom.speedup is None:
             finding = "bad" if is_at_fault(record, symptom.accept_change) else "good"
         else:
@@ -203,7 +230,16 @@ def try_commit(commit: str, symptom: Symptom, measure: MeasureCommit) -> Bisecti
 
 def _skips_what_shows_it(record: ModelRecord, symptom: Symptom) -> bool:
     needed = symptom.work.only or ()
+    if needed and record.load and record.load.skipped:
+        return True
     return any(each.skipped and each.name in needed for each in record.scenarios)
+
+
+def judge_load(runs: Sequence[LoadRun], limits: LoadLimits) -> CommitFinding:
+    verdict = judge_limits(runs, limits, CONFIDENCE)
+    if verdict == "failed":
+        return "bad"
+    return "good" if verdict == "passed" else "unclear"
 
 
 def judge_speed(estimate: PairedEstimate, at_head: float, max_slowdown: float) -> CommitFinding:

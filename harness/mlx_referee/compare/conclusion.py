@@ -8,17 +8,17 @@ from msgspec.structs import replace
 from mlx_referee.compare.checks.names import PLAIN_PASS
 from mlx_referee.compare.costs import costs_of
 from mlx_referee.compare.layers.first_divergence import first_divergence
-from mlx_referee.compare.quality.figures import (
-    has_enough_tokens,
-    is_beyond_rounding,
-    is_estimated_over,
-    quality_of,
-)
 from mlx_referee.compare.load.results import (
     load_faults,
     load_results,
     measured_rates,
     sustained_rates,
+)
+from mlx_referee.compare.quality.figures import (
+    has_enough_tokens,
+    is_beyond_rounding,
+    is_estimated_over,
+    quality_of,
 )
 from mlx_referee.formats.comparison import (
     FIRST_WITH_COSTS,

@@ -12,9 +12,11 @@ import numpy as np
 
 from mlx_referee.compare import workloads
 from mlx_referee.compare.drawing import RequestDrawer
+from mlx_referee.compare.load import sizing
 from mlx_referee.compare.workloads import ScenarioWork, SidePace
 from mlx_referee.completions import TIMED_MODEL, CompletionRequest, DeclinedError, EngineSetup
 from mlx_referee.errors import Code, Exit, RunError, UsageError
+from mlx_referee.formats.load import HIGHEST_RATE, LOAD
 from mlx_referee.formats.types import Side
 from mlx_referee.measure.alternation import run_alone
 from mlx_referee.measure.bench import Bench
@@ -53,6 +55,7 @@ class Trials:
 
     crashes_in: Mapping[Side, Collection[str]]
     has_a_batch: bool
+    has_load: bool
     has_long_prompts: bool
     context: int
     depth: SecondsForDepth
@@ -112,16 +115,27 @@ class _SideLook:
     def _lacks(self, trials: Trials) -> list[str]:
         """Name the kinds of scenario that the side says it cannot do, and the methods it lacks."""
         if self._bench.role == "submission":
-            return self._loaded().ask("lacks", list[str])
+            return [*self._loaded().ask("lacks", list[str]), LOAD]
+        lacks = []
+        crashes = "batch" in trials.crashes_in[self._engine.side]
+        if trials.has_a_batch and not (
+            crashes or self._does(workloads.at_scale("batch", 0), trials)
+        ):
+            lacks.append("batch")
+        under_load = sizing.at_rate(HIGHEST_RATE, sizing.SIZES[-1])
+        if trials.has_load and (crashes or not self._does(under_load, trials)):
+            lacks.append(LOAD)
+        return lacks
+
+    def _does(self, batch: ScenarioWork, trials: Trials) -> bool:
         try:
-            if trials.has_a_batch and "batch" not in trials.crashes_in[self._engine.side]:
-                self._run(self._drawer().opening(workloads.at_scale("batch", 0)))
+            self._run(self._drawer().opening(batch))
         except DeclinedTurnError:
-            return ["batch"]
+            return False
         except RunError as error:
             self._excuse(error, trials, "batch")
-            return ["batch"]
-        return []
+            return False
+        return True
 
     def _pace(self, trials: Trials, seconds_for_depth: float) -> tuple[SidePace, int]:
         """Time longer and longer prompts while the next could be of use. Give the context too."""

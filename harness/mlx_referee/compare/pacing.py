@@ -27,13 +27,15 @@ class Outlook:
     """It is infinite if there is no limit."""
     overhead_seconds: float
     """What a session takes in which no side is on the clock."""
+    wanted_seconds: float = 0.0
+    """No session is timed for less, unless there would then be too few."""
 
     @property
     def sessions_left(self) -> int:
         if self.stop.sessions is not None:
             return self.stop.sessions - self.done
         usual = self._even_total(self._usual_seconds)
-        short = self._even_total(max(LEAST_OVER_OVERHEAD * self.overhead_seconds, LEAST_SECONDS))
+        short = self._even_total(max(LEAST_OVER_OVERHEAD * self.overhead_seconds, self._least))
         total = max(usual, min(short, WANTED_SESSIONS), LEAST_SESSIONS, self.done + self.done % 2)
         return total - self.done
 
@@ -48,9 +50,13 @@ class Outlook:
         return max(self._usual_seconds if math.isinf(filling) else filling, 0)
 
     @property
+    def _least(self) -> float:
+        return max(LEAST_SECONDS, self.wanted_seconds)
+
+    @property
     def _usual_seconds(self) -> float:
         spread_out = (self.stop.seconds or 0) / ENOUGH_SESSIONS
-        return max(TIMED_OVER_OVERHEAD * self.overhead_seconds, LEAST_SECONDS, spread_out)
+        return max(TIMED_OVER_OVERHEAD * self.overhead_seconds, self._least, spread_out)
 
     def _even_total(self, timed_seconds: float) -> int:
         fitting = self.seconds_left / (timed_seconds + self.overhead_seconds)

@@ -2,7 +2,7 @@
 
 from mlx_referee.compare.rounding import duration, exact_percent
 from mlx_referee.compare.row_names import with_model
-from mlx_referee.formats.comparison import Comparison, ModelRecord
+from mlx_referee.formats.comparison import MAX_SESSIONS, Comparison, ModelRecord
 
 
 def stop_sentences(record: ModelRecord, comparison: Comparison) -> str:
@@ -30,6 +30,8 @@ def _reason(record: ModelRecord, comparison: Comparison) -> str:
             return f"Stopped by the time limit{allowed}, after {sessions}."
         case "count" if precision is None:
             return f"Stopped at the fixed count of {sessions}."
+        case "count" if record.load and len(record.sessions) < MAX_SESSIONS:
+            return f"Stopped with as many requests as a report holds, after {sessions}."
         case "count":
             return f"Stopped at {sessions}, the most that a model can have."
         case "interrupt":

@@ -16,6 +16,7 @@ from mlx_referee.compare.checks.verdicts import JudgedCase
 from mlx_referee.compare.drawing import RequestDrawer
 from mlx_referee.compare.first_look import FirstLook, Look, Trials, TurnDriver
 from mlx_referee.compare.interruption import InterruptedModel
+from mlx_referee.compare.load.planning import LoadPlanner
 from mlx_referee.compare.pacing import Outlook
 from mlx_referee.compare.plan import ComparisonPlan, Sizing, Work, make_plan
 from mlx_referee.compare.session_series import SeriesPlan, SessionSeries
@@ -91,10 +92,12 @@ class ModelTiming:
                 looks, plan = self._look_and_plan(judged)
                 to_check = [each for each in plan.workloads if self._has_a_yardstick(judged, each)]
                 forgotten = None if record.checked_by == "text" else self._failed_recall(to_check)
+            plan = self._with_load(plan, looks)
+            to_check = [each for each in plan.workloads if self._has_a_yardstick(judged, each)]
         except (RunError, OSError) as error:
             return structs.replace(record, trouble=trouble_of(error, "run"))
         if record.timed:
-            record = structs.replace(record, scenarios=tuple(plan.asked))
+            record = structs.replace(record, scenarios=tuple(plan.asked), load=plan.load)
         share_options = self._engines.baseline.options == self._engines.candidate.options
         if self._work.share_an_engine and share_options:
             lacks = {side: look.lacks for side, look in looks.items()}
@@ -105,7 +108,9 @@ class ModelTiming:
 
         try:
             if record.timed:
-                record = self._timed(record, self._series_plan(plan.workloads, looks), to_check)
+                series = self._series_plan(plan.workloads, looks)
+                series = replace(series, load_pacing=plan.load_pacing)
+                record = self._timed(record, series, to_check)
             else:
                 checks = self._checks(self._generate_untimed(to_check), plan.workloads, to_check)
                 record = structs.replace(record, checks=checks)
@@ -124,6 +129,7 @@ class ModelTiming:
         trials = Trials(
             crashes_in={side: timing_terms.crashes_in(judged, side) for side in SIDES},
             has_a_batch="batch" in work.wanted_kinds,
+            has_load=work.load is not None,
             has_long_prompts=work.has_long_prompts,
             context=self._model.timed_context(self._engines),
             depth=lambda load: work.seconds_for_depth(self._session_seconds(load)),
@@ -136,6 +142,19 @@ class ModelTiming:
             context=min(look.context for look in looks.values()),
         )
         return looks, make_plan(work, sizing)
+
+    def _with_load(self, plan: ComparisonPlan, looks: Mapping[Side, Look]) -> ComparisonPlan:
+        load_seconds = _load_seconds(looks)
+        planner = LoadPlanner(
+            bench=self._bench,
+            driver=self._driver,
+            baseline=self._engines.baseline,
+            drawer=self._drawer.result(),
+            looks=looks,
+            deadline=self._deadline - load_seconds,
+            overhead_seconds=_overhead(load_seconds, self._settings(self._bench.max_tokens)),
+        )
+        return planner.add_to(plan, self._work)
 
     def _failed_recall(self, workloads: Sequence[ScenarioWork]) -> Check | None:
         """A runtime.py's replay holds every logit, and a side with a drafter takes no script."""

@@ -8,6 +8,7 @@ from mlx_referee.compare.checks.verdicts import Crash, JudgedCase, SideResult
 from mlx_referee.compare.conclusion import failing_findings
 from mlx_referee.completions import Declined
 from mlx_referee.formats.comparison import CheckFinding, ModelRecord
+from mlx_referee.formats.load import LOAD
 from mlx_referee.formats.scenarios import ScenarioKind
 from mlx_referee.formats.types import Side
 
@@ -36,7 +37,7 @@ def lost_scenarios(
             base="does it",
             head="cannot do it",
         )
-        for kind, check in _CHECK_OF.items()
+        for kind, check in [*_CHECK_OF.items(), (LOAD, names.BATCH)]
         if kind in lost and check not in failing
     ]
 

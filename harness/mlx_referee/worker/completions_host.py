@@ -85,8 +85,11 @@ class CompletionsHost(SubmissionHost):
                 if name == TIMED_MODEL:
                     setup["options"] = self._timed_options
                 completer.set_up(msgspec.convert(setup, EngineSetup))
-            events = completer.complete(msgspec.convert(requests, list[CompletionRequest]))
-            if name == TIMED_MODEL:
+            requests = msgspec.convert(requests, list[CompletionRequest])
+            events = completer.complete(requests)
+            if any(request.due_seconds for request in requests):  # a step's size is not known
+                yield from _by_steps(events, open_requests=1)
+            elif name == TIMED_MODEL:
                 yield from _by_steps(events, len(requests))
             else:
                 yield from _in_replies(events)
