@@ -2,19 +2,26 @@
 
 pace: our tokens a second for llama-server, beside those in its log.
 overhead: the time for a token at 64 streams, from a stand-in with no model.
+load: our latencies under load beside GuideLLM's, on one llama-server. It needs guidellm on PATH.
 """
 
+import json
 import re
 import resource
 import subprocess
 import sys
+import time
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import bootstrap
+
 from benchmarks.bench import ROOT, at_least, at_most
-from benchmarks.server_rig import gguf, llama_server
+from benchmarks.server_rig import gguf, llama_server, model_folder
 from mlx_referee.compare import workloads
 from mlx_referee.compare.copies import LeftOut
 from mlx_referee.compare.drawing import RequestDrawer
@@ -37,11 +44,15 @@ from mlx_referee.measure.scenarios.turns import TurnResult
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import PROMPTS
 from mlx_referee.storage.cache import temporary_folder
+from mlx_referee.worker.servers.connection import Connection
 
 REQUESTS = 5
 STREAMS = 64
 STREAMED_TOKENS = 200
 STEP_SECONDS = 0.02
+REQUESTS_UNDER_LOAD = 50
+RATE = 0.8
+UNDER_LOAD = Lengths(prompt=32, reply=16)
 
 
 class TimedServer:
@@ -53,7 +64,12 @@ class TimedServer:
         self._drawer = RequestDrawer.of(bench, Corpus.of(read_material(PROMPTS)))
 
     def run(self, work: workloads.ScenarioWork) -> TurnResult:
-        return run_alone(self._driver, self.runtime, self._drawer.go(work))[0]
+        turns = (
+            [self._drawer.schedule(work, REQUESTS_UNDER_LOAD)]
+            if work.rate
+            else self._drawer.go(work)
+        )
+        return run_alone(self._driver, self.runtime, turns)[0]
 
 
 @contextmanager
@@ -92,7 +108,14 @@ def pace() -> bool:
 def overhead() -> bool:
     port = free_port()
     script = ROOT / "tests/support/stand_in_server.py"
-    command = [sys.executable, script, "--port", str(port), "--step-seconds", str(STEP_SECONDS)]
+    command = [
+        sys.executable,
+        str(script),
+        "--port",
+        str(port),
+        "--step-seconds",
+        str(STEP_SECONDS),
+    ]
     turn = (Lengths(prompt=32, reply=STREAMED_TOKENS),) * STREAMS
     work = workloads.ScenarioWork(name="batch", kind="batch", turns=(turn,))
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as stand_in:
@@ -112,6 +135,60 @@ def overhead() -> bool:
     return all(met)
 
 
+def load() -> bool:
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    flags = f"--port {port} --threads 1 --parallel 8 --ctx-size 4096".split()
+    command = [llama_server(), "--model", gguf("Q8_0"), *flags]
+    work = workloads.ScenarioWork(name="load", kind="chat", turns=((UNDER_LOAD,),), rate=RATE)
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            while not Connection(url, key="").is_healthy("/health", 60):
+                time.sleep(0.1)
+            by_guidellm = _guidellm_latencies(url)
+            with timed_server(url, "llama-server") as server:
+                arrivals = [each.arrivals for each in server.run(work).completions]
+        finally:
+            process.kill()
+    by_us = np.array([(each[0], np.diff(each).mean()) for each in arrivals]) * 1000
+    met = []
+    for column, name in enumerate(("First token", "Between tokens")):
+        samples = (by_us[:, column], by_guidellm[:, column])
+        interval = bootstrap(samples, _ratio_of_medians, method="percentile").confidence_interval
+        print(
+            f"{name}: {np.median(samples[0]):.1f} ms, and {np.median(samples[1]):.1f} ms by"
+            f" GuideLLM. The ratio is {interval.low:.2f} to {interval.high:.2f}."
+        )
+        met.append(interval.low <= 1 <= interval.high)
+    return at_least("Medians that agree within their noise", sum(met), len(met))
+
+
+def _ratio_of_medians(one: NDArray[np.float64], other: NDArray[np.float64]) -> float:
+    return float(np.median(one) / np.median(other))
+
+
+def _guidellm_latencies(url: str) -> NDArray[np.float64]:
+    """Return each request's milliseconds to its first token, and between its tokens."""
+    with temporary_folder() as folder:
+        settings = {
+            "backend": f"openai_http,target={url},request_format=/v1/completions",
+            "profile": f"poisson,rate={RATE}",
+            "constraint": f"max_requests,count={REQUESTS_UNDER_LOAD}",
+            "tokenizer": f"hf_auto,model={model_folder()}",
+            "data": (
+                f"synthetic_text,prompt_tokens={UNDER_LOAD.prompt},output_tokens={UNDER_LOAD.reply}"
+            ),
+            "output": f"json,path={folder / 'report.json'}",
+        }
+        flags = [f"--{name}=kind={value}" for name, value in settings.items()]
+        subprocess.run(["guidellm", "run", "--disable-console", *flags], cwd=folder, check=True)
+        (benchmark,) = json.loads((folder / "report.json").read_bytes())["benchmarks"]
+    requests = benchmark["requests"]["successful"]
+    return np.array(
+        [(each["time_to_first_token_ms"], each["inter_token_latency_ms"]) for each in requests]
+    )
+
+
 def _processor_seconds(runtime: LoadedRuntime) -> float:
     """Those of the worker and of the referee."""
     own = resource.getrusage(resource.RUSAGE_SELF)
@@ -119,7 +196,7 @@ def _processor_seconds(runtime: LoadedRuntime) -> float:
 
 
 def main() -> bool:
-    measurements = {"pace": pace, "overhead": overhead}
+    measurements = {"pace": pace, "overhead": overhead, "load": load}
     parser = ArgumentParser(description=__doc__, formatter_class=RawDescriptionHelpFormatter)
     parser.add_argument("name", choices=measurements)
     return measurements[parser.parse_args().name]()

@@ -85,7 +85,7 @@ EngineFlag = Annotated[
     str,
     flag(
         "NAME_OR_FOLDER",
-        "mlx-lm, transformers, llama-server, mlx-lm-server, ollama, openai, or a folder with a runtime.py or an engine.toml",
+        "mlx-lm, transformers, llama-server, mlx-lm-server, ollama, openai, or your own",
     ),
 ]
 ScenariosFlag = Annotated[

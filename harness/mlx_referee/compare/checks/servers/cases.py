@@ -17,6 +17,8 @@ from mlx_referee.completions import EngineSetup, SamplerSettings
 
 _REPLY = 12
 _ROOM = 64
+_LARGE_BATCH = 40
+"""llama.cpp prefills fewer than 32 tokens with the very sums by which it decodes."""
 _TOOL = {
     "type": "function",
     "function": {
@@ -43,7 +45,7 @@ class ServerCases:
         return replies.PrefilledAnewCase(
             check=names.DECODE,
             subject=THE_MODEL,
-            exchange=self._exchange((Ask("A", 6, _REPLY), Ask("B", 12, _REPLY))),
+            exchange=self._exchange((Ask("A", 6, _REPLY), Ask("B", _LARGE_BATCH, _REPLY))),
             base_rounding=base,
             head_rounding=head,
             share_a_setup=share_a_setup,
