@@ -110,6 +110,16 @@ def test_16_bit_logits_have_the_top_that_they_have_in_float32(kind, above_zero, 
     assert np.array_equal(logits.astype(mx.float32), wide)
 
 
+@pytest.mark.parametrize("best", [[], [0], [0] * 9, [3], [0, 3], [0] * 9 + [3, 2]])
+def test_the_top_is_right_after_log_probabilities_of_the_same_size(best):
+    logprobs = -1.0 - np.arange(100)
+    values = np.concatenate([logprobs[len(best) :], best]).astype(np.float32)
+    for _ in range(2):
+        Token.from_logits(0, 5, mx.array(logprobs).astype(mx.bfloat16))
+        token = Token.from_logits(0, 5, mx.array(values).astype(mx.bfloat16))
+        assert token == Token.from_logits(0, 5, values)
+
+
 def test_threads_can_make_tokens_at_the_same_time():
     rows = [mx.random.normal([50_000], key=mx.random.key(n)).astype(mx.bfloat16) for n in range(4)]
     right = [Token.from_logits(0, 5, row) for row in rows]

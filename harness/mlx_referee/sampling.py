@@ -169,19 +169,26 @@ class _HalvesSearch:
         # Read as integers, floats with no sign are in order, and those with one are in reverse.
         self._best_without_sign = np.frombuffer(copy, np.int16).argmax
         self._best_with_sign = np.frombuffer(copy, np.uint16).argmin
+        self._had_no_positives = False
+        """Log-probabilities have none, and so they need only the second kind of search."""
 
     def best(self, logits: memoryview) -> tuple[list[int], list[int]]:
         """Return their ids and their bits, best first."""
         self._bytes[:] = logits.cast("B") if logits.c_contiguous else logits.tobytes()
         halves = self._halves
-        find_best = self._best_without_sign
-        ids = []
-        bits = []
-        for _ in range(REPORTED_LOGITS):
+        find_best = self._best_with_sign if self._had_no_positives else self._best_without_sign
+        ids: list[int] = []
+        bits: list[int] = []
+        while len(ids) < REPORTED_LOGITS:
             best = int(find_best())
-            if find_best is self._best_without_sign and halves[best] >= _SIGN_BIT:
+            if find_best is self._best_with_sign:
+                if halves[best] < _SIGN_BIT and (ids or halves[best]):  # the first may be 0
+                    self._had_no_positives = False
+                    return self.best(logits)
+            elif halves[best] >= _SIGN_BIT:
+                self._had_no_positives = not any(bits)
                 find_best = self._best_with_sign
-                best = int(find_best())
+                continue
             ids.append(best)
             bits.append(halves[best])
             halves[best] = _TAKEN
