@@ -41,15 +41,24 @@ class KernelCache:
         archive = self._of_this_run(engine)
         return archive is not None and not archive.exists()
 
+    def has_any_for(self, engine: Engine) -> bool:
+        """Say whether an earlier run has left kernels that the engine's workers get."""
+        archives = (self.lasting.get(owner_of(engine)), self.shared)
+        return any(each.exists() for each in archives if each)
+
     def give(self, engine: Engine, folders: KernelFolders, most_bytes: float) -> None:
         archives = [self._of_this_run(engine), self.lasting.get(owner_of(engine)), self.shared]
         kernel_archives.unpack([each for each in archives if each], folders, most_bytes)
 
     def keep(self, engine: Engine, folders: KernelFolders, most_bytes: float) -> None:
         """Keep those of a worker that is at rest, and has seen only public data."""
-        for archive in (self._of_this_run(engine), self.lasting.get(owner_of(engine))):
-            if archive is not None:
-                kernel_archives.add(archive, folders, most_bytes)
+        lasting = self.lasting.get(owner_of(engine))
+        if lasting is not None:
+            beside = [self.shared] if self.shared and self.shared != lasting else []
+            kernel_archives.add(lasting, folders, most_bytes, beside)
+        # A lasting archive may be dropped at any time, so the run's own has to be whole.
+        if of_this_run := self._of_this_run(engine):
+            kernel_archives.add(of_this_run, folders, most_bytes)
 
     def between_runs_only(self) -> "KernelCache":
         """Return a cache that takes no kernels from a submission, and counts none as this run's."""

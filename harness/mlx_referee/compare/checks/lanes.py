@@ -1,33 +1,84 @@
-"""Shares a side's cases out among several workers. Pure.
+"""Shares a side's cases out among several workers, so that all end at about the same time. Pure.
 
-Each model, and each of its types, has kernels of its own. A lane keeps to one of them if it can,
-so that all of them are compiled at the same time.
+Each model, and each of its types, has to be loaded and has kernels of its own. So its cases go to
+as few lanes as they can.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from mlx_referee.compare.checks import names
 from mlx_referee.compare.checks.case import CheckCase
+from mlx_referee.compare.checks.checked_side import LaneTerms
 
 Lane = list[CheckCase[Any]]
-_LEAST_TO_SPLIT = 40
-"""With less weight, a further worker would take longer to load than it saves."""
+_LEAST_SECONDS = 4
+"""With less to do, a further worker would take longer to load than it saves."""
 
 
-def in_lanes(cases: Sequence[CheckCase[Any]], count: int) -> list[Lane]:
-    """Give at most `count` lanes. The first has the first case, and each keeps the cases' order."""
+class _CaseSeconds(NamedTuple):
+    """What a kind of case takes on a GPU, roughly, with a small model."""
+
+    with_kernels: float
+    compiling: float
+
+
+_OF_TEXT = _CaseSeconds(0.13, 1.2)
+_ON_A_STAND_IN = _CaseSeconds(0.35, 4)
+_ON_A_MINIATURE = _CaseSeconds(0.38, 1.2)
+_ON_A_MINIATURE_IN_16_BITS = _CaseSeconds(1.2, 15)
+_ON_THE_MODEL = _CaseSeconds(1.4, 3)
+_ON_THE_MODEL_IN_16_BITS = _CaseSeconds(2.5, 35)
+_COMPILING_QUANTISED = 150
+"""For all of a model's cases in float32, which share a few kernels, or for one in 16 bits."""
+
+
+def in_lanes(cases: Sequence[CheckCase[Any]], terms: LaneTerms) -> list[Lane]:
+    """The first lane has the first case, and each keeps the cases' order."""
     alike: dict[object, Lane] = {}
     for case in cases:
         alike.setdefault(_kernels_of(case), []).append(case)
-    lanes = sorted(alike.values(), key=_weight)
-    while len(lanes) > count:
-        lanes = sorted([lanes[0] + lanes[1], *lanes[2:]], key=_weight)
-    while 0 < len(lanes) < count and _weight(lanes[-1]) >= _LEAST_TO_SPLIT:
-        lanes = sorted([*lanes[:-1], lanes[-1][::2], lanes[-1][1::2]], key=_weight)
+    seconds: dict[CheckCase[Any], float] = {}
+    for group in alike.values():
+        seconds |= dict.fromkeys(group, _seconds_for_each(group, terms))
+
+    allowed = max(sum(seconds.values()) / terms.workers, _LEAST_SECONDS)
+    while True:
+        lanes = _packed(alike.values(), seconds, allowed)
+        with_the_model = sum(map(_loads_the_model, lanes))
+        if len(lanes) <= terms.workers and with_the_model <= terms.workers - terms.small:
+            break
+        allowed *= 1.03
     places = {case: place for place, case in enumerate(cases)}
     ordered = [sorted(lane, key=places.__getitem__) for lane in lanes]
     return sorted(ordered, key=lambda lane: places[lane[0]])
+
+
+def _packed(
+    groups: Iterable[Lane], seconds: Mapping[CheckCase[Any], float], allowed: float
+) -> list[Lane]:
+    """Cut up the groups that are too long for a lane, and put together the parts that fit one."""
+
+    def seconds_in(lane: Lane) -> float:
+        return sum(seconds[case] for case in lane)
+
+    parts = []
+    for group in groups:
+        ways = min(math.ceil(seconds_in(group) / allowed), len(group))
+        parts += [group[start::ways] for start in range(ways)]
+    lanes: list[Lane] = []
+    for part in sorted(parts, key=seconds_in, reverse=True):
+        lightest = min(lanes, key=seconds_in, default=None)
+        if lightest and seconds_in(lightest + part) <= allowed:
+            lightest.extend(part)
+        else:
+            lanes.append(part)
+    return lanes
+
+
+def _loads_the_model(lane: Lane) -> bool:
+    return any(case.subject.folder is None for case in lane)
 
 
 def _kernels_of(case: CheckCase[Any]) -> object:
@@ -38,17 +89,23 @@ def _kernels_of(case: CheckCase[Any]) -> object:
     return case.subject
 
 
-def _weight(lane: Lane) -> float:
-    """Estimate its time, in cases of a miniature."""
-    return sum(map(_weight_of_case, lane))
+def _seconds_for_each(group: Lane, terms: LaneTerms) -> float:
+    case = group[0]
+    subject = case.subject
+    if terms.have_kernels:
+        return _estimate(case).with_kernels
+    is_quantised = subject.is_quantised or (subject.folder is None and terms.model_is_quantised)
+    if is_quantised and case.check not in names.TEXT_CHECKS:
+        return _COMPILING_QUANTISED / (len(group) if subject.float32 else 1)
+    return _estimate(case).compiling
 
 
-def _weight_of_case(case: CheckCase[Any]) -> float:
+def _estimate(case: CheckCase[Any]) -> _CaseSeconds:
     subject = case.subject
     if case.check in names.TEXT_CHECKS:
-        return 0.2
-    if subject.is_quantised:  # it may need a kernel that takes half a minute to compile
-        return 25
-    if subject.folder is None:  # in its own type it is loaded twice, and a GPU has plans to make
-        return 3 if subject.float32 else 25
-    return 1
+        return _OF_TEXT
+    if subject.is_stand_in:
+        return _ON_A_STAND_IN
+    if subject.folder is None:
+        return _ON_THE_MODEL if subject.float32 else _ON_THE_MODEL_IN_16_BITS
+    return _ON_A_MINIATURE if subject.float32 else _ON_A_MINIATURE_IN_16_BITS
