@@ -93,3 +93,26 @@ def test_a_member_is_found_even_if_an_older_process_had_its_id():
         members = Members(shell.pid, older | {(pid, 0) for pid in ids})
         members.look()
         assert len(members) == 2
+
+
+def test_a_late_child_is_found_and_an_outsider_is_asked_about_only_at_first(monkeypatch):
+    older = running_processes()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        subprocess.Popen(["sh", "-c", "read a"], **pipes) as outsider,
+        subprocess.Popen(["sh", "-c", "read a; ( (echo; read a; :); :); :"], **pipes) as shell,
+    ):
+        members = Members(shell.pid, older)
+        members.look()
+        assert len(members) == 0
+        shell.stdin.write(b"\n")
+        shell.stdin.flush()
+        shell.stdout.readline()
+        asked = []
+        ppid = psutil.Process.ppid
+        monkeypatch.setattr(
+            psutil.Process, "ppid", lambda self: asked.append(self.pid) or ppid(self)
+        )
+        members.look()
+        assert len(members) == 2
+        assert outsider.pid not in asked

@@ -51,7 +51,7 @@ def test_links_and_what_is_too_large_are_not_kept(worker, tmp_path):
     (linking["mlx"] / "link").symlink_to(tmp_path / "secret")
     linking[CUDA].mkdir()
     (linking[CUDA] / "small").write_bytes(b"1")
-    (linking[CUDA] / "with its headers").write_bytes(bytes(12_000_000))
+    (linking[CUDA] / "one of MLX").write_bytes(bytes(600_000))
     kernel_archives.add(archive, linking, 1e9)
     kernel_archives.add(archive, worker("large", a=bytes(101)), 100)
     kernel_archives.unpack([archive], later := worker("later"), 1e9)
@@ -63,3 +63,19 @@ def test_a_kernel_that_a_worker_may_have_loaded_is_not_written_again(worker):
     kernel_archives.add(archive, worker("first", a=b"kept", b=b"2"), 100)
     kernel_archives.unpack([archive], running := worker("running", a=b"loaded"), 100)
     assert held(running) == {"a": b"loaded", "b": b"2"}
+
+
+def test_an_archive_leaves_out_what_one_beside_it_has(worker):
+    own, shared = map(kernel_archives.lasting_archive, ("own", "shared"))
+    kernel_archives.add(shared, worker("first", a=b"1", b=b"shared"), 100)
+    kernel_archives.add(own, worker("second", a=b"1", b=b"own", c=b"3"), 100, beside=[shared])
+    kernel_archives.unpack([own], later := worker("later"), 100)
+    assert held(later) == {"b": b"own", "c": b"3"}
+
+
+def test_a_worker_with_no_new_kernel_leaves_the_archive_as_it_is(worker):
+    archive = kernel_archives.lasting_archive("code")
+    kernel_archives.add(archive, worker("first", a=b"1", index=b"as it was"), 100)
+    before = archive.read_bytes()
+    kernel_archives.add(archive, worker("second", a=b"1", index=b"touched"), 100)
+    assert archive.read_bytes() == before

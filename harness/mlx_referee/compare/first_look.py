@@ -77,9 +77,12 @@ class _SideLook:
 
     def compile_ahead(self) -> None:
         """Meet the kernels that the timing will need. A failure is left to be found again."""
+        to_meet = [workloads.at_scale(kind, 1) for kind in ("chat", "long", "batch", "turns")]
+        to_meet.append(workloads.at_scale("batch", 0))
+        to_meet += [workloads.one_request("long", each, _TRIAL_REPLY) for each in _USUAL_LENGTHS]
         try:
-            for kind in ("chat", "long", "batch", "turns"):
-                workload = workloads.at_scale(kind, 1)
+            self._loaded()  # while the texts are tokenized
+            for workload in to_meet:
                 if workload.max_tokens <= self._bench.max_tokens:
                     with suppress(DeclinedTurnError):
                         self._run(self._drawer().opening(workload))

@@ -1,6 +1,7 @@
 """The machine, the models and the prompts, which every pair of sides in a comparison shares."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -35,6 +36,9 @@ from mlx_referee.storage.cache import temporary_folder
 
 CHUNK_TOKENS = 256
 _MOST_PAIRS = 10
+_ENOUGH_LARGE_PAIRS = 3
+"""One each for the checks in float32, for those in the model's own type, and for the first look."""
+_SMALL_WORKER_GB = 2.0
 _USUAL_TOKENS = 2304
 """No scenario holds more, unless it is part of a sweep."""
 _SWEEP_OUTPUT_TOKENS = 16
@@ -63,10 +67,21 @@ class ModelBench:
     """What it took to get it ready, which counts towards its time."""
     workshop: Path
     """A folder for small models, which every worker of the checks can read."""
-    miniature: Miniature | None
-    why_no_miniature: str = ""
+    making_miniature: Future[Miniature]
     conversion: Conversion | None = None
     drafter_gb: float = 0.0
+
+    @property
+    def miniature(self) -> Miniature | None:
+        """Wait for it. On a GPU it is made while the sides load."""
+        try:
+            return self.making_miniature.result()
+        except NoMiniatureError:
+            return None
+
+    @property
+    def why_no_miniature(self) -> str:
+        return str(self.making_miniature.exception() or "")
 
     @property
     def head_size(self) -> ModelSize:
@@ -97,7 +112,13 @@ class ModelBench:
     @property
     def lanes(self) -> int:
         """How many workers each side may have for the checks."""
-        return max(self._pairs_at_once - self.compiles_beside_the_checks, 1)
+        return max(self._pairs_at_once - self.compiles_beside_the_checks, 1) + self.small_lanes
+
+    @property
+    def small_lanes(self) -> int:
+        """How many of those have room only for miniatures and stand-ins."""
+        pairs = self._pairs_at_once
+        return self._small_pairs_beside(pairs) if pairs and self.bench.on_gpu else 0
 
     @property
     def holds_both_types(self) -> bool:
@@ -106,10 +127,24 @@ class ModelBench:
 
     @property
     def _pairs_at_once(self) -> int:
+        """Count those that hold the model. On a GPU, some may give way to more that do not."""
+        wanted = self._pairs_for_the_cores
+        pairs = min(self.pairs_that_fit(in_float32=True), wanted)
+        while self.bench.on_gpu and pairs > _ENOUGH_LARGE_PAIRS:
+            if pairs + self._small_pairs_beside(pairs) == wanted:
+                break
+            pairs -= 1
+        return pairs
+
+    @property
+    def _pairs_for_the_cores(self) -> int:
         """A GPU's worker often waits, so there may be a few more of those than cores."""
         cores = usable_cores()
-        for_the_cores = cores * 5 // 8 if self.bench.on_gpu else cores // 2
-        return min(self.pairs_that_fit(in_float32=True), for_the_cores, _MOST_PAIRS)
+        return min(cores * 5 // 8 if self.bench.on_gpu else cores // 2, _MOST_PAIRS)
+
+    def _small_pairs_beside(self, pairs: int) -> int:
+        left_gb = self.memory_gb - 2 * pairs * self._worker_gb(in_float32=True, tokens=0)
+        return min(pairs_that_fit(_SMALL_WORKER_GB, left_gb), self._pairs_for_the_cores - pairs)
 
     def pairs_that_fit(self, *, in_float32: bool = False, tokens: int = 0) -> int:
         """Count pairs of workers, for requests of `tokens` or else of the usual length."""
@@ -207,21 +242,25 @@ class Testbed:
         """Raises NoMiniatureError if a miniature was named, and no builder can make it."""
         self._progress.note(f"Model {model.name}")
         began = monotonic()
-        with temporary_folder() as model_folder, temporary_folder() as workshop:
+        with (
+            temporary_folder() as model_folder,
+            temporary_folder() as workshop,
+            ThreadPoolExecutor(1) as pool,
+        ):
             for name, path in model.files.items():
                 (model_folder / name).symlink_to(path)
             bench = self._bench(model_folder, _size_of(model.files))
-            miniature = None
-            why_none = ""
-            try:
-                miniature = make_miniature(
-                    bench, model, builders, workshop, self._options.work.seed
-                )
-            except NoMiniatureError as error:
-                if model.is_miniature:
-                    raise
-                why_none = str(error)
-            if miniature and model.is_miniature:
+            arguments = (model, builders, workshop, self._options.work.seed)
+            making: Future[Miniature] = Future()
+            if bench.on_gpu and not model.is_miniature:
+                making = pool.submit(make_miniature, bench.quiet(), *arguments)
+            else:
+                try:
+                    making.set_result(make_miniature(bench, *arguments))
+                except NoMiniatureError as error:
+                    making.set_exception(error)
+            if model.is_miniature:
+                miniature = making.result()
                 model_folder = miniature.with_own_tokenizer or miniature.small
             size = _size_of({path.name: path for path in model_folder.iterdir()})
             if self._machine.device == "cpu" and _is_slow_on_a_cpu(model, size):
@@ -237,8 +276,7 @@ class Testbed:
                 memory_gb=self._memory_gb,
                 opening_seconds=monotonic() - began,
                 workshop=workshop,
-                miniature=miniature,
-                why_no_miniature=why_none,
+                making_miniature=making,
             )
 
     def _bench(self, model_folder: Path, size: ModelSize) -> Bench:

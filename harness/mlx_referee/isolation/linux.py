@@ -65,7 +65,9 @@ class Bubblewrap(Sandbox):
         command += ["--remount-ro", "/", "--remount-ro", "/dev"]
         if not driver:  # the CUDA driver fails unless it can name its threads in /proc
             command += ["--remount-ro", "/proc"]
-        return [*command, "--chdir", str(mounts.scratch), "--", *argv]
+        # CUDA files what it compiles under the working folder's name, so that must never vary.
+        working_folder = "/dev/shm" if driver else str(mounts.scratch)
+        return [*command, "--chdir", working_folder, "--", *argv]
 
 
 @cache

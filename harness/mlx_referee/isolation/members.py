@@ -51,7 +51,7 @@ class Members:
     def __init__(self, root: int, older: Set[ProcessKey]) -> None:
         """`older` is what `running_processes` gave before the root began. None of it can join."""
         self._root = psutil.Process(root)
-        self._older = older
+        self._outsiders = set(older)
         self._known: list[psutil.Process] = []
         self._newest: bytes | None = None
         self._hiding: set[psutil.Process] = set()
@@ -73,11 +73,18 @@ class Members:
             return
         # psutil's own walk would ask about every process on the machine.
         children: defaultdict[int, list[int]] = defaultdict(list)
-        for pid, _ in running_processes() - self._older:
+        running = running_processes()
+        newer = dict(running - self._outsiders)
+        for pid in newer:
             with suppress(psutil.Error):
                 parent = psutil.Process(pid).ppid()
                 children[parent].append(pid)
         self._known = descendants(self._root, lambda parent: children[parent])
+        # An outsider's child can never join. Without this, each look asks about every other worker.
+        self._outsiders &= running
+        for outsider, _ in list(self._outsiders):
+            others = [pid for pid in children[outsider] if pid != self._root.pid]
+            self._outsiders.update((pid, newer[pid]) for pid in others)
 
     def signal(self, number: int) -> None:
         for member in self._known:

@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -37,6 +38,8 @@ USERS = "users"
 _CLOCK_SKEW_SECONDS = 300
 """How far ahead a file server's clock may be."""
 _MACHINE_LOCK = "/tmp/mlx-referee-timing.lock"
+_AMONG_THREADS = threading.Lock()
+"""A file's lock is polled for, which costs seconds when twenty workers start at once."""
 """Not in TMPDIR, which differs between users and between runners."""
 
 
@@ -87,7 +90,7 @@ def area_lock(area: Area) -> FileLock:
 def temporary_folder() -> Iterator[Path]:
     """Make a private folder in the cache. If its owner is killed, the next caller removes it."""
     remove_abandoned()
-    with area_lock("temporary"):
+    with _AMONG_THREADS, area_lock("temporary"):
         holder = Path(tempfile.mkdtemp(dir=cache_area("temporary"), prefix=""))
         owner = FileLock(holder / "owner.lock")
         owner.acquire()
@@ -96,7 +99,7 @@ def temporary_folder() -> Iterator[Path]:
         folder.mkdir()
         yield folder
     finally:
-        with area_lock("temporary"):
+        with _AMONG_THREADS, area_lock("temporary"):
             _remove_holder(holder)
             owner.release()
 
@@ -105,7 +108,7 @@ def remove_abandoned() -> None:
     """Remove what killed commands left. Where there is no cache yet, make none."""
     if not _locate("temporary").folder.is_dir():
         return
-    with area_lock("temporary"):
+    with _AMONG_THREADS, area_lock("temporary"):
         for holder in cache_area("temporary").iterdir():
             if not holder.is_dir():
                 continue

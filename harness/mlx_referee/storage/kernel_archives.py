@@ -16,8 +16,9 @@ KernelFolders = Mapping[str, Path]
 """Where a worker keeps what it compiles, by names that are the same for every worker."""
 
 CUDA = "cuda"
-_MOST_CUDA_FILE_BYTES = 2e6
+_MOST_CUDA_FILE_BYTES = 5e5
 _MOST_CACHE_BYTES = 2e9
+_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 _Files = dict[str, bytes]
 
 
@@ -45,17 +46,35 @@ def unpack(archives: Sequence[Path], folders: KernelFolders, most_bytes: float) 
                 path.write_bytes(content)
 
 
-def add(archive: Path, folders: KernelFolders, most_bytes: float) -> None:
-    """Add a worker's files to an archive. If the two are too large together, the worker's stay."""
-    found = _files_in(folders, most_bytes)
-    with suppress(OSError), area_lock("kernels"):  # without it, later workers only compile again
+def add(
+    archive: Path, folders: KernelFolders, most_bytes: float, beside: Sequence[Path] = ()
+) -> None:
+    """Add a worker's files to an archive, but for those that the archives `beside` it have.
+
+    If the archive's and the worker's are too large together, the worker's stay.
+    """
+    elsewhere = {entry for other in beside for entry in _listing(other)}
+    with suppress(OSError):  # without it, later workers only compile again
+        paths = {
+            name: path
+            for name, path in _paths_in(folders, most_bytes).items()
+            if (name, path.stat().st_size) not in elsewhere
+        }
+        # Most workers have nothing new, and those need not queue for the lock.
+        if not (archive.exists() and paths.keys() <= _read(archive).keys()):
+            found = {name: path.read_bytes() for name, path in paths.items()}
+            _add_files(archive, found, most_bytes)
+        archive.parent.touch()
+
+
+def _add_files(archive: Path, found: _Files, most_bytes: float) -> None:
+    with area_lock("kernels"):
         held = _read(archive)
         files = held | found
         if _size(files) > most_bytes:
             files = found
         if files != held or not archive.exists():
             write_atomically(archive, _zipped(files))
-        archive.parent.touch()
 
 
 def drop(archive: Path) -> None:
@@ -63,9 +82,10 @@ def drop(archive: Path) -> None:
         archive.unlink(missing_ok=True)
 
 
-def _files_in(folders: KernelFolders, most_bytes: float) -> _Files:
+def _paths_in(folders: KernelFolders, most_bytes: float) -> dict[str, Path]:
     """Pass over a folder that is too large, or has anything but ordinary files."""
-    files: _Files = {}
+    paths: dict[str, Path] = {}
+    bytes_left = most_bytes
     for name, folder in folders.items():
         if folder.is_symlink() or not folder.is_dir():
             continue
@@ -73,13 +93,14 @@ def _files_in(folders: KernelFolders, most_bytes: float) -> _Files:
             sizes = {each: (folder / each).stat().st_size for each in list_files(folder, math.inf)}
             if name == CUDA:
                 sizes = _without_second_copies(sizes)
-            if _size(files) + sum(sizes.values()) <= most_bytes:
-                files |= {f"{name}/{each}": (folder / each).read_bytes() for each in sizes}
-    return {name: content for name, content in files.items() if name.isprintable()}
+            if sum(sizes.values()) <= bytes_left:
+                bytes_left -= sum(sizes.values())
+                paths |= {f"{name}/{each}": folder / each for each in sizes}
+    return {name: path for name, path in paths.items() if name.isprintable()}
 
 
 def _without_second_copies(sizes: Mapping[str, int]) -> dict[str, int]:
-    """Leave out large files. CUDA stores each of MLX's kernels again, with all its headers."""
+    """Leave out large files. cuDNN's kernels are small, and MLX's are in its own folder too."""
     return {name: size for name, size in sizes.items() if size <= _MOST_CUDA_FILE_BYTES}
 
 
@@ -88,8 +109,17 @@ def _read(archive: Path, but: Container[str] = ()) -> _Files:
     try:
         with zipfile.ZipFile(archive) as opened:
             return {name: opened.read(name) for name in opened.namelist() if name not in but}
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
+    except _DAMAGE:
         return {}
+
+
+def _listing(archive: Path) -> list[tuple[str, int]]:
+    """Give each file's name and size."""
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            return [(each.filename, each.file_size) for each in opened.infolist()]
+    except _DAMAGE:
+        return []
 
 
 def _zipped(files: _Files) -> bytes:

@@ -159,6 +159,8 @@ class CompletionsHost(SubmissionHost):
     def write_miniature(self, out: str, **arguments: Any) -> None:
         from mlx_referee.worker.miniatures import write_miniature
 
+        if arguments["library"] == "mlx-lm":  # transformers would spend seconds on importing it
+            sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
         write_miniature(out=Path(out), **arguments)
 
 

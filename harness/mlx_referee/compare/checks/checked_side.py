@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -90,6 +91,7 @@ class CheckedSide:
         self._fuses = True
         self._is_at_rest = True
         self._abandoned = Event()
+        self._early_twins: list[Future[CheckedSide]] = []
         self.imports: list[Import] = []
         self.lost_workers = 0
 
@@ -100,6 +102,31 @@ class CheckedSide:
 
     def twin(self) -> "CheckedSide":
         """Return the same side with a worker of its own. The caller has to close it."""
+        try:
+            early = self._early_twins.pop()
+        except IndexError:  # several threads ask at once
+            return self._new_twin()
+        return early.result()
+
+    @contextmanager
+    def starting_twins(self, count: int, stand_in: CheckSubject) -> Iterator[None]:
+        """Start the workers of the next twins now, since on a GPU each takes seconds."""
+
+        def started(twin: CheckedSide) -> CheckedSide:
+            with suppress(RunError, DeclinedError):  # its first case will find that again
+                twin.plain_pass(stand_in, tokens=[3, 4, 5], positions=[2], ids=[[3]])
+            return twin
+
+        twins = [self._new_twin() for _ in range(count)]
+        with ExitStack() as stack:
+            for twin in twins:
+                stack.callback(twin.close)
+            pool = stack.enter_context(ThreadPoolExecutor(max(count, 1)))
+            stack.callback(self._early_twins.clear)
+            self._early_twins += [pool.submit(started, twin) for twin in twins]
+            yield
+
+    def _new_twin(self) -> "CheckedSide":
         twin = copy.copy(self)
         twin._closer = ExitStack()
         twin._worker = None
@@ -232,6 +259,17 @@ class CheckedSide:
                 require_own_modules(engine, self.imports)
 
 
+class LaneTerms(NamedTuple):
+    """What decides how a side's cases are shared out among workers."""
+
+    workers: int = 1
+    small: int = 0
+    """How many of those have no room for the user's model."""
+    have_kernels: bool = False
+    """Whether an earlier run has left kernels for both sides."""
+    model_is_quantised: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class CheckedSides:
     """BASE and HEAD are one object if an engine is checked against itself."""
@@ -244,5 +282,4 @@ class CheckedSides:
     share_weights: bool = True
     """Not if HEAD has a conversion of the user's model, or the sides have different adapters."""
     fit_together: bool = True
-    lanes: int = 1
-    """How many workers each side may have at once."""
+    lanes: LaneTerms = field(default_factory=LaneTerms)

@@ -124,7 +124,7 @@ class Examination:
             with closing(side.twin()) as twin:
                 return self._observe_lane(twin, lane, shows_progress)
 
-        with ThreadPoolExecutor(self._sides.lanes) as pool:
+        with ThreadPoolExecutor(self._sides.lanes.workers) as pool:
             beside = [pool.submit(on_a_twin, lane) for lane in others]
             try:
                 results = self._observe_lane(side, first, shows_progress)

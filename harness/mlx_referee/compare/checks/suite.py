@@ -16,6 +16,7 @@ from mlx_referee.compare.checks.checked_side import (
     CheckedSide,
     CheckedSides,
     CheckSubject,
+    LaneTerms,
 )
 from mlx_referee.compare.checks.examination import Examination
 from mlx_referee.compare.checks.findings import findings_from, skipped
@@ -81,14 +82,25 @@ class ModelChecks:
         self._missing = self._loader.missing
         self._cases: list[AnyCase] = []
         self._named = THE_MODEL
-        if model.miniature and model.named.is_miniature:
+        if model.named.is_miniature and model.miniature:
             self._named = CheckSubject("the miniature", model.miniature.small)
+
+    @contextmanager
+    def starting_lanes(self) -> Iterator[None]:
+        """On a GPU, start the workers of all the lanes at once, if all are sure to be needed."""
+        runs_all = self._work.checks is None and self._work.checks_the_engine
+        with ExitStack() as stack:
+            if self._stand_in and runs_all and self._model.bench.on_gpu:
+                twins = self._sides.lanes.workers - 1
+                for side in dict.fromkeys((self._sides.base, self._sides.head)):
+                    stack.enter_context(side.starting_twins(twins, self._stand_in))
+            yield
 
     def load(self) -> None:
         """Meanwhile, work out our own answers for the checks of text."""
         bench = self._model.bench
         bench.progress.stage("Loading both sides")
-        own_tokenizer = self._with_own_tokenizer()
+        own_tokenizer = THE_MODEL if self._named is THE_MODEL else self._with_own_tokenizer()
         with ThreadPoolExecutor(1) as pool:
             of_text = None
             has_a_tokenizer_to_try = own_tokenizer or self._work.has_stand_ins
@@ -101,7 +113,8 @@ class ModelChecks:
                     every_format=not own_tokenizer,
                 )
             cases = self._on_the_model() + self._on_the_quantised_miniature() + self._on_stand_ins()
-            cases += of_text.result() if of_text else []
+            own_tokenizer = self._with_own_tokenizer()  # only now is the miniature sure to be made
+            cases += _moved_to(own_tokenizer or THE_MODEL, of_text.result() if of_text else [])
         if (
             of_text
             and own_tokenizer
@@ -252,7 +265,8 @@ class ModelChecks:
             return cases
         on_the_miniature: list[AnyCase] = []
         if miniature := self._model.miniature:
-            subject = CheckSubject("its miniature", miniature.small)
+            is_quantised = self._model.size.bits < 16
+            subject = CheckSubject("its miniature", miniature.small, is_quantised=is_quantised)
             on_the_miniature = self._cases_on(subject, self._loader.try_too(subject))
         elif self._are_shipped:
             self._missing.append(skipped(names.MINIATURE, self._model.why_no_miniature))
@@ -319,6 +333,11 @@ class ModelChecks:
         return "the model cannot hold its requests, or they would take too long here"
 
 
+def _moved_to(subject: CheckSubject, cases: Sequence[AnyCase]) -> list[AnyCase]:
+    """Have those that are on the user's model run on the `subject`."""
+    return [replace(each, subject=subject) if each.subject is THE_MODEL else each for each in cases]
+
+
 def _with_no_excuse_for_options(judged: JudgedCase) -> JudgedCase:
     """If both sides are what is installed, the options are all that was asked about."""
     is_broken = judged.case.check == names.OPTIONS and judged.verdict == "already broken"
@@ -330,23 +349,25 @@ def open_checks(
     model: ModelBench, engines: Contenders, reference: Engine | None, work: Work
 ) -> Iterator[ModelChecks]:
     """Load both sides. Raises RunError for one that cannot load the model."""
-    with open_sides(model, engines, reference, work, model.lanes) as sides, ExitStack() as stack:
+    lanes = _lane_terms(model, engines)
+    with open_sides(model, engines, reference, work, lanes) as sides, ExitStack() as stack:
         stand_ins = Path(mkdtemp(dir=model.workshop))
         stack.callback(shutil.rmtree, stand_ins, ignore_errors=True)
         checks = ModelChecks(model, sides, engines, work, stand_ins)
+        stack.enter_context(checks.starting_lanes())
         checks.load()
         yield checks
 
 
 @contextmanager
 def open_sides(
-    model: ModelBench, engines: Contenders, reference: Engine | None, work: Work, lanes: int
+    model: ModelBench, engines: Contenders, reference: Engine | None, work: Work, lanes: LaneTerms
 ) -> Iterator[CheckedSides]:
     """No worker starts until its side is asked something."""
     together = model.pairs_that_fit(in_float32=True) > 0
     bench = model.bench.on_all_cores()
     if together:
-        bench = bench.for_two_at_once(usable_cores() // lanes)
+        bench = bench.for_two_at_once(usable_cores() // lanes.workers)
     with ExitStack() as stack:
 
         def open_side(engine: Engine) -> CheckedSide:
@@ -365,6 +386,16 @@ def open_sides(
             fit_together=together,
             lanes=lanes,
         )
+
+
+def _lane_terms(model: ModelBench, engines: Contenders) -> LaneTerms:
+    both = (engines.baseline, engines.candidate)
+    return LaneTerms(
+        workers=model.lanes,
+        small=model.small_lanes,
+        have_kernels=all(map(model.bench.kernels.has_any_for, both)),
+        model_is_quantised=model.size.bits < 16,
+    )
 
 
 def _share_an_adapter(engines: Contenders) -> bool:

@@ -11,6 +11,7 @@ from mlx_referee.compare.checks.checked_side import THE_MODEL, CheckedSide, Chec
 from mlx_referee.compare.checks.examination import Examination, on_both
 from mlx_referee.compare.checks.findings import findings_from, skipped
 from mlx_referee.compare.checks.graded_cases import mark_graded
+from mlx_referee.compare.checks.lanes import LaneTerms
 from mlx_referee.compare.checks.model_cases import AnyCase
 from mlx_referee.compare.checks.model_shape import read_shape
 from mlx_referee.compare.checks.servers.cases import ServerCases
@@ -206,7 +207,7 @@ def open_server_checks(
         with blaming(engines.baseline if side is sides.base else engines.candidate):
             side.traits(THE_MODEL)
 
-    with open_sides(model, engines, reference, work, lanes=1) as sides:
+    with open_sides(model, engines, reference, work, LaneTerms()) as sides:
         with ThreadPoolExecutor(1) as pool:
             prompts = pool.submit(read_prompts, bench, model.graded_texts.prose)
             on_both(sides, start)
