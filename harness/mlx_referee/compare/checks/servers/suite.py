@@ -7,11 +7,10 @@ from dataclasses import replace
 
 from mlx_referee.compare.checks import names
 from mlx_referee.compare.checks.case import SideReading
-from mlx_referee.compare.checks.checked_side import THE_MODEL, CheckedSide, CheckedSides
+from mlx_referee.compare.checks.checked_side import THE_MODEL, CheckedSide, CheckedSides, LaneTerms
 from mlx_referee.compare.checks.examination import Examination, on_both
 from mlx_referee.compare.checks.findings import findings_from, skipped
 from mlx_referee.compare.checks.graded_cases import mark_graded
-from mlx_referee.compare.checks.lanes import LaneTerms
 from mlx_referee.compare.checks.model_cases import AnyCase
 from mlx_referee.compare.checks.model_shape import read_shape
 from mlx_referee.compare.checks.servers.cases import ServerCases
