@@ -151,8 +151,8 @@ def _miniature(model_type: str, folder: Path) -> Path:
         vocabulary=tokenizer.get_vocab_size(),
         seed=0,
     )
-    first = tokenizer.id_to_token(0)
-    tokenizer.post_processor = TemplateProcessing(f"{first} $A", special_tokens=[(first, 0)])
+    bos = tokenizer.id_to_token(1)  # it adds none of its own, so there could be no second
+    tokenizer.post_processor = TemplateProcessing(f"{bos} $A", special_tokens=[(bos, 1)])
     tokenizer.save(str(folder / "tokenizer.json"))
     shutil.copy(model_folder() / "tokenizer_config.json", folder)
     return folder
