@@ -59,23 +59,23 @@ class WrittenToken(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Chunk:
-    """A part of a reply, or the whole. It has no `choices` if the server gives only text."""
+    """A part of a reply, or the whole. It has no `written` if the server gives only text."""
 
     text: str = ""
-    choices: Sequence[WrittenToken] = ()
+    written: Sequence[WrittenToken] = ()
     reason: FinishReason | None = None
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int = 0
 
 
-class Candidate(msgspec.Struct):
+class TokenReport(msgspec.Struct):
     """A token with its log-probability, in the form of OpenAI's chat API, which most share."""
 
     token: str = ""
     id: int | None = None
     logprob: float | None = None
-    top_logprobs: "list[Candidate] | None" = None
+    top_logprobs: "list[TokenReport] | None" = None
 
 
 @dataclass(kw_only=True)
@@ -89,8 +89,11 @@ class Api(ABC):
     """Those of `SamplerSettings` that it can be sent."""
 
     CAN_SKIP_THE_CACHE: ClassVar[bool] = False
+    """Whether a request can keep it from its prefix cache."""
     ALWAYS_HOLDS_LENGTH: ClassVar[bool] = False
+    """Whether a query that `holds_length` is sure to get all of its tokens."""
     REPORTS_BEFORE_BIAS: ClassVar[bool] = False
+    """Whether its log-probabilities are those from before `logit_bias`."""
     MAY_BE_MLX_LM: ClassVar[bool] = False
 
     def flags(self) -> list[str]:
@@ -134,26 +137,23 @@ class Api(ABC):
     def tokens_in(self, text: str) -> list[WrittenToken]:
         return list(map(WrittenToken, self.vocabulary.tokens_of(text)))
 
-    def choice_of(self, written: Candidate) -> WrittenToken | None:
-        """Return None for a token that its text does not tell from others."""
-        best = {self._id_of(each): _finite(each.logprob) for each in written.top_logprobs or ()}
-        token = self._id_of(written)
-        if token is None:
-            return None
-        known = {each: logprob for each, logprob in best.items() if each is not None}
-        return WrittenToken(token, _finite(written.logprob), known)
-
-    def choices_of(self, written: Sequence[Candidate] | None) -> list[WrittenToken]:
+    def written_tokens(self, reports: Sequence[TokenReport] | None) -> list[WrittenToken]:
         """Give those before the first token that is not known. Later ones would be out of place."""
-        choices = []
-        for each in written or ():
-            if (choice := self.choice_of(each)) is None:
+        written = []
+        for report in reports or ():
+            token = self._id_of(report)
+            if token is None:
                 break
-            choices.append(choice)
-        return choices
+            written.append(WrittenToken(token, _finite(report.logprob), self._best_of(report)))
+        return written
 
-    def _id_of(self, candidate: Candidate) -> int | None:
-        return self.vocabulary.id_of(candidate.token) if candidate.id is None else candidate.id
+    def _best_of(self, report: TokenReport) -> dict[int, float]:
+        best = {self._id_of(each): _finite(each.logprob) for each in report.top_logprobs or ()}
+        return {token: logprob for token, logprob in best.items() if token is not None}
+
+    def _id_of(self, report: TokenReport) -> int | None:
+        """Return None for a token that its text does not tell from others."""
+        return self.vocabulary.id_of(report.token) if report.id is None else report.id
 
 
 def converted(reply: object, kind: type[T]) -> T:

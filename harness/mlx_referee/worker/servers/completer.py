@@ -51,8 +51,9 @@ class ServerCompleter:
     def set_up(self, setup: EngineSetup) -> None:
         """A timed request needs no empty cache, since no two of those begin alike."""
         api = self._api
-        can_skip_it = api.CAN_SKIP_THE_CACHE
-        self._wants_an_empty_cache = not (setup.is_timed or can_skip_it or api.server.url)
+        self._wants_an_empty_cache = not (
+            setup.is_timed or api.CAN_SKIP_THE_CACHE or api.server.url
+        )
         self._setup = setup
 
     def complete(self, requests: Sequence[CompletionRequest]) -> Iterator[list[Event]]:
@@ -96,7 +97,8 @@ class ServerCompleter:
             events = arrived.get()
             if isinstance(events, Exception):
                 raise events
-            open_requests -= isinstance(events[-1], Ending)
+            if isinstance(events[-1], Ending):
+                open_requests -= 1
             yield events
 
     def _due(self, request: CompletionRequest) -> float:
@@ -120,7 +122,8 @@ class ServerCompleter:
         """If a server cannot be kept from its end token, it is asked to go on after that."""
         request = reply.request
         began = time.monotonic()
-        first = last = yield from self._one_request(reply, query)
+        first = yield from self._one_request(reply, query)
+        last = first
         if not (self._setup.batched or request.stops_at_end):
             self._step_seconds = (time.monotonic() - began) / request.max_tokens
         while reply.counted < request.max_tokens and not request.stops_at_end:
@@ -135,9 +138,8 @@ class ServerCompleter:
                 tokens=(*request.tokens, *reply.tokens),
                 max_tokens=request.max_tokens - reply.counted,
             )
-            last = yield from self._one_request(
-                reply, replace(query, request=rest, uses_cache=True)
-            )
+            going_on = replace(query, request=rest, uses_cache=True)
+            last = yield from self._one_request(reply, going_on)
         ending = Ending(
             request=reply.index,
             reason=last.reason if request.stops_at_end else "length",
@@ -159,19 +161,20 @@ class ServerCompleter:
             if chunks > 2 * most + _SPARE_CHUNKS:
                 raise ServerError(f"sent endless data: {chunks} chunks for {most} tokens.")
             outcome = _with_outcome(outcome, chunk)
-            choices = chunk.choices or self._api.tokens_in(chunk.text)
-            heard += max(len(choices), 1)
+            written = chunk.written or self._api.tokens_in(chunk.text)
+            heard += max(len(written), 1)
             reply.unsent_text += chunk.text
-            held_back += choices
+            held_back += written
             sendable = max(room - 1 - len(reply.tokens), 0)
-            if chunk.reason is None and (ready := held_back[:sendable]):
+            ready = held_back[:sendable]
+            if ready and chunk.reason is None:
                 del held_back[:sendable]
                 yield self._pieces(reply, ready)
         reply.counted += _checked_count(outcome, query, heard)
         self._require_the_whole_prompt(outcome, query.request)
         missing = reply.counted - len(reply.tokens)
         if missing > 0:
-            yield self._pieces(reply, self._filled(held_back, missing, outcome, query))
+            yield self._pieces(reply, self._with_stand_ins(held_back, missing, outcome, query))
         self._prefixes.add(reply.request.tokens, reply.tokens)
         return outcome
 
@@ -189,26 +192,29 @@ class ServerCompleter:
             return
         read = outcome.prompt_tokens + outcome.cached_tokens
         sent = len(request.tokens)
-        if read < sent * (1 if self._api.takes_tokens else _LEAST_OF_A_TEXT) - _SPARE_TOKENS:
+        least_share = 1 if self._api.takes_tokens else _LEAST_OF_A_TEXT
+        if read < sent * least_share - _SPARE_TOKENS:
             raise ServerError(f"read {read:,} of a prompt's {sent:,} tokens. Give it more context.")
 
-    def _filled(
-        self, choices: Sequence[WrittenToken], count: int, outcome: Chunk, query: Query
+    def _with_stand_ins(
+        self, named: Sequence[WrittenToken], count: int, outcome: Chunk, query: Query
     ) -> list[WrittenToken]:
         """Put a stand-in for each token that the server counted and did not name."""
         vocabulary = self._api.vocabulary
-        filled = [*choices, *[WrittenToken(vocabulary.tokens_of(" ")[0])] * count][:count]
+        stand_in = WrittenToken(vocabulary.tokens_of(" ")[0])
+        filled = list(named[:count])
+        filled += [stand_in] * (count - len(filled))
         is_at_an_end_token = outcome.reason == "stop" and not query.request.stop_strings
-        if is_at_an_end_token and len(choices) < count and vocabulary.end_tokens:
+        if is_at_an_end_token and len(named) < count and vocabulary.end_tokens:
             filled[-1] = WrittenToken(vocabulary.end_tokens[0])
         return filled
 
-    def _pieces(self, reply: _ReplySoFar, choices: Sequence[WrittenToken]) -> list[Event]:
+    def _pieces(self, reply: _ReplySoFar, written: Sequence[WrittenToken]) -> list[Event]:
         pieces: list[Event] = []
-        for choice in choices:
-            pieces.append(_piece(reply.index, choice, reply.unsent_text))
+        for each in written:
+            pieces.append(_piece(reply.index, each, reply.unsent_text))
             reply.unsent_text = ""
-            reply.tokens.append(choice.token)
+            reply.tokens.append(each.token)
         return pieces
 
     def _read_script(self, reply: _ReplySoFar, query: Query) -> Iterator[list[Event]]:
@@ -218,11 +224,12 @@ class ServerCompleter:
             raise DeclinedError("a server cannot be given what to write")
         for position, token in enumerate(request.script[: request.max_tokens]):
             prompt = (*request.tokens, *request.script[:position])
-            yield [_piece(reply.index, self._choice_after(prompt, token, query), "")]
+            scored = self._score_token(prompt, token, query)
+            yield [_piece(reply.index, scored, text="")]
             query = replace(query, uses_cache=True)
         yield [Ending(request=reply.index, reason="length")]
 
-    def _choice_after(self, prompt: tuple[int, ...], token: int, query: Query) -> WrittenToken:
+    def _score_token(self, prompt: tuple[int, ...], token: int, query: Query) -> WrittenToken:
         api = self._api
         # Without a cache it is held to rounding, so every token counts. Else the last few do.
         last = len(prompt) if self._setup.prefix_cache == "none" else _TELLING_TOKENS
@@ -233,10 +240,10 @@ class ServerCompleter:
             sampling = structs.replace(request.sampling, logit_bias=((token, _BEST_TOKEN_BIAS),))
             request = structs.replace(request, sampling=sampling)
         (chunk,) = self._send(replace(query, request=request))
-        self._prefixes.add(prompt, [choice.token for choice in chunk.choices])
-        if not chunk.choices:
+        self._prefixes.add(prompt, [each.token for each in chunk.written])
+        if not chunk.written:
             return WrittenToken(token)
-        written = chunk.choices[0]
+        written = chunk.written[0]
         logprob = written.logprob if written.token == token else written.best.get(token)
         return WrittenToken(token, logprob, written.best)
 
@@ -268,13 +275,13 @@ def _checked_count(outcome: Chunk, query: Query, heard: int) -> int:
     return max(count, 1)  # not every server counts an end token
 
 
-def _piece(index: int, choice: WrittenToken, text: str) -> Piece:
-    ids = sorted(choice.best, key=choice.best.__getitem__, reverse=True)
+def _piece(index: int, written: WrittenToken, text: str) -> Piece:
+    ids = sorted(written.best, key=written.best.__getitem__, reverse=True)
     return Piece(
         request=index,
-        token=choice.token,
+        token=written.token,
         text=text,
-        logprob=choice.logprob,
+        logprob=written.logprob,
         top_ids=tuple(ids),
-        top_logprobs=tuple(choice.best[token] for token in ids),
+        top_logprobs=tuple(written.best[token] for token in ids),
     )

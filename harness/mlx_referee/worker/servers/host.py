@@ -39,13 +39,24 @@ _EVENTS_A_REPLY = 4
 
 
 class ServerHost:
+    # Set by `start`:
+    _server: Server
+    _connection: Connection
+    _places: dict[str, str]
+    _stalls: list[StallError]
+    _process: ServerProcess | None
+    # Set by `open`:
+    _weights: Path
+    _api: Api
+    _completer: ServerCompleter
+
     def start(self, server: Any, key: str, places: dict[str, str]) -> None:
         """The key comes over the pipe, since other users can read a command line."""
         self._server = msgspec.convert(server, Server)
         self._connection = Connection(self._server.url or f"http://127.0.0.1:{places['port']}", key)
         total_context = str(STREAMS * int(places["context"]))
         self._places = places | {"streams": str(STREAMS), "total_context": total_context}
-        self._stalls: list[StallError] = []
+        self._stalls = []
         self._process = None
         if self._server.url:
             os.environ.update(self._server.environment)

@@ -1,7 +1,7 @@
 """llama-server's own API, which takes and gives token ids. Chats go through its OpenAI API."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import msgspec
 
 from mlx_referee.completions import FinishReason
 from mlx_referee.serving import SERVED_NAME
-from mlx_referee.worker.servers.api import Candidate, Chunk, Query, WrittenToken
+from mlx_referee.worker.servers.api import Chunk, Query, TokenReport, WrittenToken
 from mlx_referee.worker.servers.openai import EXTENSIONS, LogprobsForm, OpenAiApi
 
 _MOST_BEST_TOKENS = 256
@@ -23,7 +23,7 @@ class _LlamaReply(msgspec.Struct):
     stop: bool
     content: str = ""
     tokens: list[int] = []
-    completion_probabilities: list[Candidate] = []
+    completion_probabilities: list[TokenReport] = []
     stop_type: str = ""
     tokens_evaluated: int | None = None
     tokens_predicted: int | None = None
@@ -37,6 +37,9 @@ def _bans(tokens: Sequence[int]) -> msgspec.Raw:
 
 @dataclass(kw_only=True)
 class LlamaApi(OpenAiApi):
+    _usual_bans: msgspec.Raw = field(init=False)
+    _timed_bans: msgspec.Raw = field(init=False)
+
     CAN_SKIP_THE_CACHE = True
     ALWAYS_HOLDS_LENGTH = True
     REPORTS_BEFORE_BIAS = True
@@ -48,8 +51,8 @@ class LlamaApi(OpenAiApi):
         # Not every build heeds ignore_eos. And some end a reply with an error if its bytes are not
         # UTF-8, as sampled ones may be.
         special = self.vocabulary.special_tokens()
-        self._without_ends = _bans(special)
-        self._when_timed = _bans([*special, *self.vocabulary.parts_of_characters()])
+        self._usual_bans = _bans(special)
+        self._timed_bans = _bans([*special, *self.vocabulary.parts_of_characters()])
         self.settings.add("logit_bias")
         self.extensions = {name: values[0] for name, values in EXTENSIONS.items()}
         self._logprobs_form = LogprobsForm(_MOST_BEST_TOKENS, is_a_switch=False)
@@ -71,19 +74,19 @@ class LlamaApi(OpenAiApi):
     def _biases(self, query: Query) -> object:
         if query.request.sampling.logit_bias or not query.holds_length:
             return query.request.sampling.logit_bias
-        return self._when_timed if query.is_timed else self._without_ends
+        return self._timed_bans if query.is_timed else self._usual_bans
 
     def _own_chunk(self, reply: _LlamaReply) -> Chunk:
         if not reply.stop:  # a stream names only the last of the tokens of one character
             named = reply.tokens if reply.content.isascii() else ()
-            return Chunk(text=reply.content, choices=list(map(WrittenToken, named)))
+            return Chunk(text=reply.content, written=list(map(WrittenToken, named)))
         reason: FinishReason = "length" if reply.stop_type == "limit" else "stop"
         cached = 0
         if reply.tokens_evaluated and reply.timings and reply.timings.prompt_n:
             cached = max(reply.tokens_evaluated - reply.timings.prompt_n, 0)
         return Chunk(
             text=reply.content,
-            choices=self._with_probabilities(reply),
+            written=self._with_probabilities(reply),
             reason=reason,
             prompt_tokens=reply.tokens_evaluated,
             output_tokens=reply.tokens_predicted,
@@ -92,10 +95,10 @@ class LlamaApi(OpenAiApi):
 
     def _with_probabilities(self, reply: _LlamaReply) -> list[WrittenToken]:
         """A token that ends within a character has none, and nor has a draft that was accepted."""
-        reported = self.choices_of(reply.completion_probabilities)
-        choices = []
+        reported = self.written_tokens(reply.completion_probabilities)
+        written = []
         for token in reply.tokens:
             is_reported = reported and reported[0].token == token
-            choice = reported.pop(0) if is_reported else WrittenToken(token)
-            choices.append(choice if choice.best else WrittenToken(token))
-        return choices
+            found = reported.pop(0) if is_reported else WrittenToken(token)
+            written.append(found if found.best else WrittenToken(token))
+        return written

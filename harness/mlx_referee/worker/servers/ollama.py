@@ -14,7 +14,7 @@ from mlx_referee.serving import (
     OLLAMA_VARIABLES,
     SERVED_NAME,
 )
-from mlx_referee.worker.servers.api import Api, Candidate, Chunk, Query, as_word, converted
+from mlx_referee.worker.servers.api import Api, Chunk, Query, TokenReport, as_word, converted
 from mlx_referee.worker.servers.connection import ServerError
 from mlx_referee.worker.servers.openai import finish_reason
 
@@ -33,7 +33,7 @@ class _OllamaReply(msgspec.Struct):
     done: bool
     response: str = ""
     message: _OllamaMessage | None = None
-    logprobs: list[Candidate] | None = None
+    logprobs: list[TokenReport] | None = None
     done_reason: str = ""
     prompt_eval_count: int | None = None
     eval_count: int = 0
@@ -73,8 +73,22 @@ class OllamaApi(Api):
 
     def send(self, query: Query) -> Iterator[Chunk]:
         request = query.request
+        self.require_settings(request.sampling)
+        path = "/api/chat" if request.messages else "/api/generate"
+        texts = []
+        for reply in self.replies(path, self._body(query), query, _OllamaReply):
+            if request.logprobs and reply.response and not reply.logprobs:
+                raise DeclinedError("it gives no log-probabilities")
+            yield self._chunk(reply)
+            if reply.done:
+                return
+            texts.append(reply.response.strip())
+        if len(texts) >= _MOST_REPEATS and len(set(texts[-_MOST_REPEATS:])) == 1:
+            yield Chunk(reason="stop", output_tokens=len(texts))
+
+    def _body(self, query: Query) -> dict[str, Any]:
+        request = query.request
         sampling = request.sampling
-        self.require_settings(sampling)
         body: dict[str, Any] = {
             "model": self.model,
             "stream": query.is_streamed,
@@ -95,30 +109,19 @@ class OllamaApi(Api):
         if request.logprobs:
             body |= {"logprobs": True, "top_logprobs": min(request.top_tokens, _MOST_BEST_TOKENS)}
         if request.messages:
-            path = "/api/chat"
             body |= {
                 "messages": request.messages,
                 "tools": request.tools,
                 "think": request.thinking,
             }
         else:
-            path = "/api/generate"
             body |= {"prompt": self.prompt_of(request), "raw": True}
-        texts = []
-        for reply in self.replies(path, body, query, _OllamaReply):
-            if request.logprobs and reply.response and not reply.logprobs:
-                raise DeclinedError("it gives no log-probabilities")
-            yield self._chunk(reply)
-            if reply.done:
-                return
-            texts.append(reply.response.strip())
-        if len(texts) >= _MOST_REPEATS and len(set(texts[-_MOST_REPEATS:])) == 1:
-            yield Chunk(reason="stop", output_tokens=len(texts))
+        return body
 
     def _chunk(self, reply: _OllamaReply) -> Chunk:
         return Chunk(
             text=reply.message.content if reply.message else reply.response,
-            choices=self.choices_of(reply.logprobs),
+            written=self.written_tokens(reply.logprobs),
             reason=finish_reason(reply.done_reason),
             prompt_tokens=reply.prompt_eval_count,
             output_tokens=reply.eval_count if reply.done else None,

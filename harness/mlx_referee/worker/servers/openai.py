@@ -12,7 +12,7 @@ import msgspec
 
 from mlx_referee.completions import DeclinedError, FinishReason
 from mlx_referee.serving import SERVED_NAME
-from mlx_referee.worker.servers.api import Api, Candidate, Chunk, Query, WrittenToken, converted
+from mlx_referee.worker.servers.api import Api, Chunk, Query, TokenReport, WrittenToken, converted
 from mlx_referee.worker.servers.connection import RefusalError, ServerError
 
 _TEXT_PATH = "/v1/completions"
@@ -41,28 +41,28 @@ _SHOWN_MODELS = 8
 class _Logprobs(msgspec.Struct):
     """It has `content`, or else the three lists of the older API for text."""
 
-    content: list[Candidate] | None = None
+    content: list[TokenReport] | None = None
     tokens: list[str] = []
     token_logprobs: list[float | None] = []
     top_logprobs: list[dict[str, float | None] | None] | None = None
 
-    def candidates(self) -> list[Candidate]:
+    def reports(self) -> list[TokenReport]:
         rows = zip(self.tokens, self.token_logprobs, self.top_logprobs or (), strict=False)
         return self.content or [
-            Candidate(token=token, logprob=logprob, top_logprobs=_as_candidates(best or {}))
+            TokenReport(token=token, logprob=logprob, top_logprobs=_as_reports(best or {}))
             for token, logprob, best in rows
         ]
 
 
-def _as_candidates(logprobs: Mapping[str, float | None]) -> list[Candidate]:
-    return [Candidate(token=token, logprob=logprob) for token, logprob in logprobs.items()]
+def _as_reports(logprobs: Mapping[str, float | None]) -> list[TokenReport]:
+    return [TokenReport(token=token, logprob=logprob) for token, logprob in logprobs.items()]
 
 
 class _ChatText(msgspec.Struct):
     content: str | None = None
 
 
-class _Written(msgspec.Struct):
+class _OpenAiChoice(msgspec.Struct):
     text: str | None = None
     message: _ChatText | None = None
     delta: _ChatText | None = None
@@ -82,7 +82,7 @@ class _TokenUsage(msgspec.Struct):
 
 
 class _OpenAiReply(msgspec.Struct):
-    choices: list[_Written]
+    choices: list[_OpenAiChoice]
     usage: _TokenUsage | None = None
 
 
@@ -142,17 +142,17 @@ class OpenAiApi(Api):
 
     def _with_written_tokens(self, chunk: Chunk, query: Query, body: dict[str, Any]) -> Chunk:
         """With `top_logprobs`, mlx_lm.server puts any one of those where the written token goes."""
-        tokens = [max(each.best, key=each.best.__getitem__) for each in chunk.choices if each.best]
+        tokens = [max(each.best, key=each.best.__getitem__) for each in chunk.written if each.best]
         if query.request.sampling.temperature:  # the same seed draws the same tokens again
             (again,) = self._chunks(query, body | {"logprobs": True})
             if again.text != chunk.text:
                 raise DeclinedError("it does not say which token it drew")
-            tokens = [each.token for each in again.choices]
-        choices = [
+            tokens = [each.token for each in again.written]
+        written = [
             WrittenToken(token, each.best.get(token), each.best)
-            for token, each in zip(tokens, chunk.choices, strict=False)
+            for token, each in zip(tokens, chunk.written, strict=False)
         ]
-        return replace(chunk, choices=choices)
+        return replace(chunk, written=written)
 
     def _body(self, query: Query) -> dict[str, Any]:
         request = query.request
@@ -202,20 +202,21 @@ class OpenAiApi(Api):
         return map(self._chunk, self.replies(path, body, query, _OpenAiReply))
 
     def _chunk(self, reply: _OpenAiReply) -> Chunk:
-        written = reply.choices[0] if reply.choices else _Written()
-        said = written.message or written.delta or _ChatText(written.text)
-        candidates = written.logprobs.candidates() if written.logprobs else []
-        for candidate, token in zip(candidates, written.token_ids or (), strict=False):
-            candidate.id = token
+        choice = reply.choices[0] if reply.choices else _OpenAiChoice()
+        said = choice.message or choice.delta or _ChatText(choice.text)
+        token_ids = choice.token_ids or []
+        reports = choice.logprobs.reports() if choice.logprobs else []
+        for report, token in zip(reports, token_ids, strict=False):
+            report.id = token
         usage = reply.usage or _TokenUsage()
         details = usage.prompt_tokens_details or _PromptDetails()
-        choices = self.choices_of(candidates)
-        if len(choices) < (usage.completion_tokens or 0):  # it may leave out parts of characters
-            choices = list(takewhile(lambda each: self.vocabulary.is_whole(each.token), choices))
+        written = self.written_tokens(reports)
+        if len(written) < (usage.completion_tokens or 0):  # it may leave out parts of characters
+            written = list(takewhile(lambda each: self.vocabulary.is_whole(each.token), written))
         return Chunk(
             text=said.content or "",
-            choices=choices or list(map(WrittenToken, written.token_ids or ())),
-            reason=finish_reason(written.finish_reason),
+            written=written or list(map(WrittenToken, token_ids)),
+            reason=finish_reason(choice.finish_reason),
             prompt_tokens=usage.prompt_tokens,
             output_tokens=usage.completion_tokens,
             cached_tokens=details.cached_tokens or 0,
@@ -242,8 +243,9 @@ class OpenAiApi(Api):
         found = {}
         for name, values in EXTENSIONS.items():
             for value in values:
-                if name not in found and self._try({name: _IN_USE.get(name, value)}):
+                if self._try({name: _IN_USE.get(name, value)}):
                     found[name] = value
+                    break
         return found
 
     def _reads_tokens(self) -> bool:
@@ -257,9 +259,10 @@ class OpenAiApi(Api):
     @cached_property
     def _logprobs_form(self) -> LogprobsForm | None:
         for most in _MOST_BEST_TOKENS:
-            for form in (LogprobsForm(most, is_a_switch=False), LogprobsForm(most, True)):
+            for is_a_switch in (False, True):
+                form = LogprobsForm(most, is_a_switch)
                 reply = self._try(form.asking_for(most))
-                if reply and any(len(each.best) > 1 for each in self._chunk(reply).choices):
+                if reply and any(len(each.best) > 1 for each in self._chunk(reply).written):
                     return form
         return None
 
@@ -268,13 +271,12 @@ class OpenAiApi(Api):
         body = {"model": self.model, "prompt": "One, two,", "max_tokens": 1, "temperature": 0}
         seconds = self.server.start_seconds if is_required else self.server.stall_seconds
         try:
-            return converted(
-                self.connection.ask(_TEXT_PATH, body | dict(extra), seconds), _OpenAiReply
-            )
+            reply = self.connection.ask(_TEXT_PATH, body | dict(extra), seconds)
         except RefusalError:
             if is_required:
                 raise
             return None
+        return converted(reply, _OpenAiReply)
 
 
 def finish_reason(word: str | None) -> FinishReason | None:

@@ -70,4 +70,5 @@ class ServerProcess:
         with self._log.open("rb") as log:
             log.seek(max(self._log.stat().st_size - _LOG_BYTES, 0))
             lines = log.read(_LOG_BYTES).decode(errors="replace").splitlines()[-_LOG_LINES:]
-        return "\n".join([f"The server's log {'ends:' if lines else 'is empty.'}", *lines, *ending])
+        heading = "The server's log ends:" if lines else "The server's log is empty."
+        return "\n".join([heading, *lines, *ending])
