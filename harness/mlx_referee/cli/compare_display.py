@@ -21,10 +21,11 @@ _PADDING_WIDTH = len(" ")
 def show_comparison(terminal: Terminal, comparison: Comparison) -> None:
     """Lead with the verdict, and end with it too if it has scrolled out of sight by then."""
     terminal.end_stage()
-    with terminal.out.capture() as rehearsal:
+    with terminal.out.capture() as captured:
         _show_report(terminal, comparison)
-    _show_report(terminal, comparison)
-    if _screen_lines(rehearsal.get(), terminal.out.width) >= terminal.out.height:
+    report = captured.get()
+    terminal.show_captured(report)
+    if _screen_lines(report, terminal.out.width) >= terminal.out.height:
         terminal.say("")
         _show_verdict(terminal, comparison)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from mlx_referee.compare.rounding import duration
 from mlx_referee.errors import Code, Exit
 from mlx_referee.formats.text import neutralise
 from mlx_referee.progress import Progress
@@ -102,7 +103,7 @@ class Terminal(Progress):
     def end_stage(self) -> None:
         if self._live:
             self._live.stop()
-            self._say(f"{self._title}: {_duration(monotonic() - self._began_at)}", "dim")
+            self._say(f"{self._title}: {duration(monotonic() - self._began_at)}", "dim")
         self._live = None
         self._total = None
 
@@ -162,6 +163,12 @@ class Terminal(Progress):
         """Print a line of a result."""
         self._say(text, style, self.out)
 
+    def show_captured(self, text: str) -> None:
+        """Print what `out.capture()` held back. It has been neutralised and styled already."""
+        from rich.segment import Segment, Segments
+
+        self.out.print(Segments([Segment(text)]), crop=False)
+
     def say_quoting(self, title: str, text: str) -> None:
         self.say(title, "bold")
         self.say(_quoted(neutralise(text)))
@@ -186,7 +193,7 @@ class Terminal(Progress):
             return ""
         share = min(self._done / self._total, 1)
         left = (monotonic() - self._began_at) * (1 - share) / share
-        outlook = f"{share:.0%}, about {_duration(left)} left"
+        outlook = f"{share:.0%}, about {duration(left)} left"
         return f"{outlook}; {self._estimate}" if self._estimate else outlook
 
 
@@ -209,8 +216,3 @@ def _console(stderr: bool) -> "Console":
     from rich.console import Console
 
     return Console(markup=False, highlight=False, emoji=False, stderr=stderr)
-
-
-def _duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes else f"{rest} s"

@@ -77,8 +77,8 @@ def _measure(
         try:
             require_offered(model.bench, engines.baseline)
             require_offered(model.bench, engines.candidate)
-            if record.graded:
-                passages_for(model, engines)  # so that too short a text is refused at once
+            # They are read now, so that too short a text is refused at once.
+            passages = passages_for(model, engines) if record.graded else None
             engines = Contenders(
                 baseline=_with_weights(model.bench, engines.baseline, folder / "base"),
                 candidate=_with_weights(head_bench, engines.candidate, folder / "head"),
@@ -100,7 +100,7 @@ def _measure(
             raise
         record = _with_seconds(record, began)  # the grade does not count towards --time
         try:
-            return with_grade(record, model, engines, work)
+            return with_grade(record, model, engines, work, passages)
         except Interrupted as cause:
             raise InterruptedModel(cause, record) from None
 

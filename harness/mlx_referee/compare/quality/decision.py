@@ -47,9 +47,16 @@ def passages_for(model: ModelBench, engines: Contenders) -> Passages:
 
 
 def with_grade(
-    record: ModelRecord, model: ModelBench, engines: Contenders, work: Work
+    record: ModelRecord,
+    model: ModelBench,
+    engines: Contenders,
+    work: Work,
+    passages: Passages | None,
 ) -> ModelRecord:
-    """A grade that nobody asked for only adds to a verdict, so it is left out if it is costly."""
+    """A grade that nobody asked for only adds to a verdict, so it is left out if it is costly.
+
+    `passages` is None if they have not been read yet.
+    """
     logits_differ = any(finding.graded for finding in record.findings)
     is_asked_of_a_server = engines.has_a_server and work.grading == "always"
     has_a_cause = record.graded or logits_differ or is_asked_of_a_server
@@ -60,7 +67,8 @@ def with_grade(
         return _ungraded(record, f"{reason}; {_ON_REQUEST}")
     grader = grade_by_top_tokens if engines.has_a_server else grade
     try:
-        return structs.replace(record, grade=grader(model, engines, passages_for(model, engines)))
+        passages = passages or passages_for(model, engines)
+        return structs.replace(record, grade=grader(model, engines, passages))
     except DeclinedError as error:
         return _ungraded(record, error.declined.reason)
     except TooLittleTextError as error:
