@@ -114,8 +114,8 @@ def conclude(comparison: Comparison) -> Comparison:
     if comparison.trouble:
         troubles.append(comparison.trouble)
     loads = load_results(models, FALSE_ALARMS)
-    too_slow = any(row.too_slow for row in results + overall)
-    too_slow = too_slow or any(row.verdict == "failed" for row in loads)
+    misses_its_limits = any(row.verdict == "failed" for row in loads)
+    too_slow = misses_its_limits or any(row.too_slow for row in results + overall)
     status: Status = "passed"
     at_fault = any(
         is_at_fault(model, comparison.accept_change, comparison.max_kl) for model in models

@@ -121,16 +121,15 @@ class _SideLook:
             return [*self._loaded().ask("lacks", list[str]), LOAD]
         lacks = []
         crashes = "batch" in trials.crashes_in[self._engine.side]
-        if trials.has_a_batch and not (
-            crashes or self._does(workloads.at_scale("batch", 0), trials)
-        ):
+        batch = workloads.at_scale("batch", 0)
+        if trials.has_a_batch and not crashes and not self._can_run(batch, trials):
             lacks.append("batch")
         under_load = sizing.at_rate(HIGHEST_RATE, sizing.SIZES[-1])
-        if trials.has_load and (crashes or not self._does(under_load, trials)):
+        if trials.has_load and (crashes or not self._can_run(under_load, trials)):
             lacks.append(LOAD)
         return lacks
 
-    def _does(self, batch: ScenarioWork, trials: Trials) -> bool:
+    def _can_run(self, batch: ScenarioWork, trials: Trials) -> bool:
         try:
             self._run(self._drawer().opening(batch))
         except DeclinedTurnError:

@@ -119,9 +119,9 @@ def _engine_for(server: Program | Url | None, given: str, flag: str) -> NamedEng
         return engine
     if engine != DEFAULT_ENGINE:
         raise UsageError(f"{flag} {given}: is no server, and that side is one. Leave it out.")
-    return (
-        server_of_program(server.path) if isinstance(server, Program) else shipped_server("openai")
-    )
+    if isinstance(server, Program):
+        return server_of_program(server.path)
+    return shipped_server("openai")
 
 
 def _read_reference(given: str | None, sides: Sequence[NamedEngine]) -> Path | str | None:

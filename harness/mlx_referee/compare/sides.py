@@ -47,7 +47,7 @@ class Installed:
 
 @dataclass(frozen=True)
 class Program:
-    """A server's."""
+    """A side that is the path of a server's program."""
 
     given: str
     path: Path
@@ -55,7 +55,7 @@ class Program:
 
 @dataclass(frozen=True)
 class Url:
-    """That of a server which is running."""
+    """A side that is the URL of a server which is running."""
 
     given: str
     address: str

@@ -23,6 +23,10 @@ class StopRule:
     other_rows: int = 0
     """How many rows other models may add to the table, each of which widens the intervals."""
 
+    @property
+    def least_sessions(self) -> int:
+        return self.sessions or LEAST_SESSIONS
+
     def reason_to_stop(
         self,
         sessions: Sequence[Session],

@@ -29,6 +29,7 @@ from mlx_referee.isolation.selftest import choose_sandbox
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.engine import Contenders, Engine
 from mlx_referee.measure.memory_fit import pairs_that_fit, usable_memory_gb
+from mlx_referee.models.gguf_model import gguf_file
 from mlx_referee.models.sizes import ModelSize, model_size
 from mlx_referee.progress import Progress
 from mlx_referee.storage.bundled import GRADED_TEXTS, PROMPTS
@@ -250,15 +251,7 @@ class Testbed:
             for name, path in model.files.items():
                 (model_folder / name).symlink_to(path)
             bench = self._bench(model_folder, _size_of(model.files))
-            arguments = (model, builders, workshop, self._options.work.seed)
-            making: Future[Miniature] = Future()
-            if bench.on_gpu and not model.is_miniature:
-                making = pool.submit(make_miniature, bench.quiet(), *arguments)
-            else:
-                try:
-                    making.set_result(make_miniature(bench, *arguments))
-                except NoMiniatureError as error:
-                    making.set_exception(error)
+            making = self._begin_miniature(pool, bench, model, builders, workshop)
             if model.is_miniature:
                 miniature = making.result()
                 model_folder = miniature.with_own_tokenizer or miniature.small
@@ -279,6 +272,25 @@ class Testbed:
                 making_miniature=making,
             )
 
+    def _begin_miniature(
+        self,
+        pool: ThreadPoolExecutor,
+        bench: Bench,
+        model: NamedModel,
+        builders: Sequence[Engine],
+        workshop: Path,
+    ) -> Future[Miniature]:
+        """On a GPU, a real model's is made while the sides load. Any other is made at once."""
+        seed = self._options.work.seed
+        if bench.on_gpu and not model.is_miniature:
+            return pool.submit(make_miniature, bench.quiet(), model, builders, workshop, seed)
+        made: Future[Miniature] = Future()
+        try:
+            made.set_result(make_miniature(bench, model, builders, workshop, seed))
+        except NoMiniatureError as error:
+            made.set_exception(error)
+        return made
+
     def _bench(self, model_folder: Path, size: ModelSize) -> Bench:
         work = self._options.work
         named = [length + _SWEEP_OUTPUT_TOKENS for length in work.sweep]
@@ -295,7 +307,7 @@ class Testbed:
             max_tokens=tokens,
             chunk_tokens=CHUNK_TOKENS,
             trust_remote_code=self._options.trust_remote_code,
-            widens_weights=fits_in_float32 and not any(model_folder.glob("model*.gguf")),
+            widens_weights=fits_in_float32 and gguf_file(model_folder) is None,
             progress=self._progress,
         )
 

@@ -57,7 +57,7 @@ class Launcher:
             return self.settings.threads
         cores = len(self.cores) or usable_cores()
         # A BLAS thread that spins beside MLX's own two adds little speed and much noise.
-        return max(cores - 1, 1)  # a thread on the last core gains little, and adds much noise
+        return max(cores - 1, 1)
 
     def on_device(self, device: Device) -> "Launcher":
         """Pin the workers. A GPU's step is mostly host time, and the host's cores differ."""

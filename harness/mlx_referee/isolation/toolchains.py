@@ -93,9 +93,8 @@ def find_toolchain(entry: str, system_paths: Sequence[Path]) -> Toolchain:
     folder = real.parent.parent if real.parent.name == "bin" else real.parent
     # One file may be several compilers, such as clang and clang++, so the name has to stay.
     named = real.with_name(program.name)
-    return Toolchain(
-        entry, program=named if _is_same(named, real) else real, folder=folder, sdk=sdk
-    )
+    program = named if _is_same(named, real) else real
+    return Toolchain(entry, program=program, folder=folder, sdk=sdk)
 
 
 def _is_rustup_proxy(program: Path) -> bool:
@@ -150,7 +149,11 @@ def build_tools(toolchains: Sequence[Toolchain]) -> Iterator[BuildTools | None]:
                 _write_command(commands / toolchain.name, toolchain.program)
             if toolchain.program and toolchain.folder:  # for its linker, and its build tool
                 command_folders.append(toolchain.program.parent)
-        yield BuildTools(tuple(dict.fromkeys(read_only)), tuple(command_folders), environment)
+        yield BuildTools(
+            read_only=tuple(dict.fromkeys(read_only)),
+            command_folders=tuple(command_folders),
+            environment=environment,
+        )
 
 
 def _write_command(command: Path, program: Path) -> None:

@@ -84,7 +84,8 @@ def read_header(stream: IO[bytes], file_bytes: int) -> GgufHeader:
         needed_bytes = max(needed_bytes, reader.integer(8) + stored_bytes)
 
     alignment = metadata.get("general.alignment", int) or _USUAL_ALIGNMENT
-    tensors_start = reader.position + -reader.position % abs(alignment)
+    padding = -reader.position % abs(alignment)
+    tensors_start = reader.position + padding
     tensor_bytes = max(file_bytes - tensors_start, 0)
     if tensor_bytes < needed_bytes:
         raise GgufError(

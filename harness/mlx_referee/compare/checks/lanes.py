@@ -15,6 +15,7 @@ from mlx_referee.compare.checks.checked_side import LaneTerms
 Lane = list[CheckCase[Any]]
 _LEAST_SECONDS = 4
 """With less to do, a further worker would take longer to load than it saves."""
+_LONGER_EACH_TRY = 1.03
 
 
 class _CaseSeconds(NamedTuple):
@@ -49,7 +50,7 @@ def in_lanes(cases: Sequence[CheckCase[Any]], terms: LaneTerms) -> list[Lane]:
         with_the_model = sum(map(_loads_the_model, lanes))
         if len(lanes) <= terms.workers and with_the_model <= terms.workers - terms.small:
             break
-        allowed *= 1.03
+        allowed *= _LONGER_EACH_TRY
     places = {case: place for place, case in enumerate(cases)}
     ordered = [sorted(lane, key=places.__getitem__) for lane in lanes]
     return sorted(ordered, key=lambda lane: places[lane[0]])

@@ -14,7 +14,6 @@ from mlx_referee.compare.load import sizing
 from mlx_referee.compare.load.schedules import latencies_of
 from mlx_referee.compare.load.sizing import LoadPacing, LoadWork
 from mlx_referee.compare.plan import ComparisonPlan, Work
-from mlx_referee.compare.stopping import LEAST_SESSIONS
 from mlx_referee.formats.comparison import Lengths
 from mlx_referee.formats.load import HIGHEST_RATE, LOAD, PlannedLoad
 from mlx_referee.formats.types import COMPARED_SIDES, Side
@@ -64,7 +63,8 @@ class LoadPlanner:
         capacity = self._measure_capacity(lengths)
         rates = tuple(load.rates) or (sizing.usual_rate(capacity),)
         planned = structs.replace(planned, rates=rates, base_capacity=significant(capacity, 3))
-        pacing = LoadPacing.estimated(rates, [capacity, capacity / self._head_slowness(lengths)])
+        head_capacity = capacity / self._head_slowness(lengths)
+        pacing = LoadPacing.estimated(rates, [capacity, head_capacity])
         if minutes := self._minutes_needed(pacing.least_seconds / share, work):
             reason = f"the time does not allow it; --time {minutes} would"
             return replace(plan, load=structs.replace(planned, skipped=reason))
@@ -73,8 +73,7 @@ class LoadPlanner:
 
     def _longest_session(self, work: Work) -> float:
         """It is infinite if there is no limit."""
-        sessions = work.stop.sessions or LEAST_SESSIONS
-        return (self.deadline - monotonic()) / sessions - self.overhead_seconds
+        return (self.deadline - monotonic()) / work.stop.least_sessions - self.overhead_seconds
 
     def _lengths(self, load: LoadWork, session_seconds: float) -> Lengths:
         seconds = session_seconds / load.rate_count
@@ -96,8 +95,7 @@ class LoadPlanner:
         lacking = session_seconds - self._longest_session(work)
         if lacking <= 0 or session_seconds <= self.overhead_seconds or work.stop.seconds is None:
             return 0
-        sessions = work.stop.sessions or LEAST_SESSIONS
-        return math.ceil((work.stop.seconds + 2 * sessions * lacking) / 60)
+        return math.ceil((work.stop.seconds + 2 * work.stop.least_sessions * lacking) / 60)
 
     def _measure_capacity(self, lengths: Lengths) -> float:
         """Return the requests a second that BASE serves, if it has several to do at once."""

@@ -12,6 +12,7 @@ from mlx_referee.formats.load import (
     Latencies,
     LatencyRatio,
     LoadResult,
+    LoadRun,
     PlannedLoad,
     SideUnderLoad,
     SustainedRates,
@@ -157,7 +158,8 @@ def sustained_rates(results: Sequence[LoadResult]) -> list[SustainedRates]:
         by_base = [row.rate for row in takewhile(lambda row: row.base.sustains, rows)]
         by_head = [row.rate for row in takewhile(lambda row: row.head.sustains, rows)]
         base = max(by_base, default=None)
-        sustained.append(SustainedRates(model=model, base=base, head=max(by_head, default=None)))
+        head = max(by_head, default=None)
+        sustained.append(SustainedRates(model=model, base=base, head=head))
     return sustained
 
 
@@ -171,11 +173,13 @@ def load_faults(model: ModelRecord) -> Iterator[str]:
         yield "sessions: at least two must have the load."
     if any([run.rate for run in session.loads] != rates for session in sessions):
         yield "sessions: one has other rates than were planned."
-    for run in (run for session in sessions for run in session.loads):
-        sides = (run.baseline, run.candidate)
-        if {len(_seconds(side, each)) for side in sides for each in LATENCIES} != {run.requests}:
-            yield "sessions: both sides must have both latencies of every request."
-            break
+    if not all(_has_every_latency(run) for session in sessions for run in session.loads):
+        yield "sessions: both sides must have both latencies of every request."
     checked = {check.name for check in model.checks}
     if not {load_name(rate) for rate in measured_rates(model)} <= checked:
         yield "checks: text that was written under load was not checked."
+
+
+def _has_every_latency(run: LoadRun) -> bool:
+    sides = (run.baseline, run.candidate)
+    return all(len(_seconds(side, each)) == run.requests for side in sides for each in LATENCIES)

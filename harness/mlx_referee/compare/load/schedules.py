@@ -42,23 +42,26 @@ def load_runs(
     rates: Sequence[float], results: Mapping[Side, Sequence[TurnResult]]
 ) -> tuple[LoadRun, ...]:
     """Take a session's results, among which is a schedule for each of the rates, in that order."""
-    by_base, by_head = (
-        [latencies_of(each) for each in results[side] if each.task.due_seconds] for side in SIDES
-    )
+    by_base = _scheduled_latencies(results["baseline"])
+    by_head = _scheduled_latencies(results["candidate"])
     return tuple(
         LoadRun(rate=rate, baseline=baseline, candidate=candidate)
         for rate, baseline, candidate in zip(rates, by_base, by_head, strict=True)
     )
 
 
+def _scheduled_latencies(results: Sequence[TurnResult]) -> list[Latencies]:
+    return [latencies_of(each) for each in results if each.task.due_seconds]
+
+
 def with_few_replies(results: Mapping[Side, Sequence[TurnResult]]) -> dict[Side, list[TurnResult]]:
     """Keep the same few of each schedule's replies on both sides, since reading all takes long."""
     kept: dict[Side, list[TurnResult]] = {side: [] for side in SIDES}
-    for pair in zip(results["baseline"], results["candidate"], strict=True):
-        streams: Sequence[int] = range(len(pair[0].completions))
-        if pair[0].task.due_seconds:
+    for baseline, candidate in zip(results["baseline"], results["candidate"], strict=True):
+        streams: Sequence[int] = range(len(baseline.completions))
+        if baseline.task.due_seconds:
             streams = sorted(random.sample(streams, min(REQUESTS_TO_READ, len(streams))))
-        for side, result in zip(SIDES, pair, strict=True):
+        for side, result in zip(SIDES, (baseline, candidate), strict=True):
             completions = [result.completions[stream] for stream in streams]
             kept[side].append(replace(result, completions=completions))
     return kept

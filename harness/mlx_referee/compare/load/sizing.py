@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mlx_referee.compare.load.schedules import REQUESTS_TO_READ
-from mlx_referee.compare.stopping import LEAST_SESSIONS, StopRule
+from mlx_referee.compare.stopping import StopRule
 from mlx_referee.compare.workloads import ScenarioWork, SidePace
 from mlx_referee.formats.comparison import Lengths
 from mlx_referee.formats.load import HIGHEST_RATE, MAX_SCHEDULED, LoadLimits, load_name
@@ -117,7 +117,7 @@ class LoadPacing:
         return requests * sum(self.request_seconds)
 
     def _most_requests(self, stop: StopRule) -> int:
-        for_the_file = ENOUGH_REQUESTS / (len(self.rates) * (stop.sessions or LEAST_SESSIONS))
+        for_the_file = ENOUGH_REQUESTS / (len(self.rates) * stop.least_sessions)
         for_the_time = _LONGEST_SECONDS / max(self.request_seconds)
         return max(math.floor(min(MAX_SCHEDULED, for_the_file, for_the_time)), LEAST_REQUESTS)
 

@@ -35,6 +35,19 @@ class RateRow(NamedTuple):
     verdict: str
 
 
+class _RatioAtRate(NamedTuple):
+    result: LoadResult
+    latency: LatencyRatio
+
+    @property
+    def low(self) -> float:
+        return self.latency.ci95[0]
+
+    @property
+    def high(self) -> float:
+        return self.latency.ci95[1]
+
+
 @dataclass(frozen=True, kw_only=True)
 class LoadReport:
     """One model's part. All of its text is in words of our own, except `skipped`."""
@@ -100,7 +113,9 @@ def _ratio_cell(latency: LatencyRatio) -> str:
         return cell
     if low > 1:
         return f"{cell} (over {math.floor(100 * low) / 100:,.2f})"
-    return f"{cell} (under {math.ceil(100 * high) / 100:.2f})" if high < 1 else f"{cell} (unclear)"
+    if high < 1:
+        return f"{cell} (under {math.ceil(100 * high) / 100:.2f})"
+    return f"{cell} (unclear)"
 
 
 def _per_second(rate: float | None) -> str:
@@ -192,17 +207,20 @@ def _limit_remarks(comparison: Comparison) -> list[str]:
 
 def _latency_remark(comparison: Comparison) -> str:
     """Name the largest proven loss, or else the largest proven gain."""
-    ratios = [(result, each) for result in comparison.loads for each in result.latencies]
-    result, latency = max(ratios, key=lambda pair: pair[1].ci95[0])
-    if latency.ci95[0] > 1:
-        change = f"at least {percent_down(latency.ci95[0] - 1)} longer"
-    else:
-        result, latency = min(ratios, key=lambda pair: pair[1].ci95[1])
-        if latency.ci95[1] >= 1:
-            return "No change in its latency under load was proven."
-        change = f"at least {percent_down(1 - latency.ci95[1])} shorter"
+    ratios = [_RatioAtRate(row, each) for row in comparison.loads for each in row.latencies]
+    worst = max(ratios, key=lambda each: each.low)
+    best = min(ratios, key=lambda each: each.high)
+    if worst.low > 1:
+        return _change_sentence(worst, f"{percent_down(worst.low - 1)} longer", comparison)
+    if best.high < 1:
+        return _change_sentence(best, f"{percent_down(1 - best.high)} shorter", comparison)
+    return "No change in its latency under load was proven."
+
+
+def _change_sentence(ratio: _RatioAtRate, change: str, comparison: Comparison) -> str:
+    latency = ratio.latency
     what = "to the first token" if latency.latency == "first token" else "between tokens"
     return (
-        f"Its {percentile_name(latency.percentile)} time {what} is {change}"
-        f" {_place(result, comparison)}."
+        f"Its {percentile_name(latency.percentile)} time {what} is at least {change}"
+        f" {_place(ratio.result, comparison)}."
     )

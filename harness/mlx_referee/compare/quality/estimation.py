@@ -35,7 +35,7 @@ class _Outcomes:
 def estimate_grades(base: Sequence[Piece], head: Sequence[Piece]) -> list[TokenGrade | None]:
     """A position at which either side lists no tokens gets None."""
     pairs = list(zip(base, head, strict=True))
-    seen = [pair for pair in pairs if pair[0].top_ids and pair[1].top_ids]
+    seen = [(of_base, of_head) for of_base, of_head in pairs if of_base.top_ids and of_head.top_ids]
     deep_variance = _variance_beyond_the_best(seen)
     return [
         _estimate(of_base, of_head, deep_variance) if of_base.top_ids and of_head.top_ids else None

@@ -19,6 +19,7 @@ _OLLAMA_OPTIONS = (
     *serving.OLLAMA_REQUEST_OPTIONS,
     serving.OLLAMA_TEMPLATE,
 )
+_SHELL_OPERATORS = {"&&", "||", "|", ";", ">"}
 _SECRETS = ("key", "api_key", "api_key_file", "hf_token", "token", "authorization")
 
 
@@ -43,18 +44,23 @@ def shipped_server(name: str) -> ServerEngine:
 def own_server(given: str, folder: Path) -> ServerEngine:
     path = folder / FILE_NAME
     file = read_document(EngineFile, path)
-    for key, line in [("arguments", file.arguments), *(("build", each) for each in file.build)]:
-        try:
-            words = shlex.split(line)
-        except ValueError as error:
-            raise DocumentError(path, f"{key}: {error}. Write it as for a shell.") from None
-        if key == "build" and (not words or {"&&", "||", "|", ";", ">"} & set(words)):
+    _shell_words(file.arguments, "arguments", path)
+    for line in file.build:
+        words = _shell_words(line, "build", path)
+        if not words or _SHELL_OPERATORS.intersection(words):
             fault = "build: each line is one command, with no shell. Split it, or call a script."
             raise DocumentError(path, fault)
     if file.program and not any("{port}" in each for each in (file.arguments, *file.environment)):
         fault = "arguments: has no {port}. Tell the server where to listen, as in --port {port}."
         raise DocumentError(path, fault)
     return ServerEngine(given, file, folder)
+
+
+def _shell_words(line: str, key: str, path: Path) -> list[str]:
+    try:
+        return shlex.split(line)
+    except ValueError as error:
+        raise DocumentError(path, f"{key}: {error}. Write it as for a shell.") from None
 
 
 def server_of_program(program: Path) -> ServerEngine:

@@ -82,7 +82,8 @@ class _ServerSide:
             return text.replace("{engine}", str(code)).replace("{source}", str(tree or code))
 
         variables = [placed(line).partition("=") for line in file.environment]
-        return replace(engine, server_files=tuple(filter(None, [tree, *files]))).serving(
+        engine = replace(engine, server_files=tuple(filter(None, [tree, *files])))
+        return engine.serving(
             server,
             command=(program, *map(placed, shlex.split(file.arguments))),
             folder=str(tree or code),
@@ -144,7 +145,7 @@ class _ServerSide:
                 return str(folder / named)
         if tree and self._file.build:
             error = RunError(Code.CRASHED, f"Its build made no {named}.")
-            raise Engine(self._recipe.side, code, code).blame(error)
+            raise Engine(side=self._recipe.side, code=code, weights=code).blame(error)
         is_shipped = isinstance(source, Installed) and not self._engine.folder
         found = shutil.which(Path(named).name if is_shipped else named)
         if found is None:

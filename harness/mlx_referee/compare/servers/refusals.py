@@ -35,10 +35,9 @@ def refuse_wrong_formats(
 ) -> None:
     """The model of a server at a URL is only a source of tokens, so it may be in either format."""
     name = COMPARED_SIDES[side.side]
-    engine = side.engine
-    is_a_server = isinstance(engine, ServerEngine)
+    server = side.engine if isinstance(side.engine, ServerEngine) else None
     is_started = not isinstance(side.source, Url)
-    reads_a_gguf = isinstance(engine, ServerEngine) and engine.file.api != "mlx-lm-server"
+    reads_a_gguf = server is not None and server.file.api != "mlx-lm-server"
     for model in models:
         if model.is_gguf and (reference or (is_started and not reads_a_gguf)):
             who = "--reference" if reference else name
@@ -46,9 +45,9 @@ def refuse_wrong_formats(
                 f"{who} cannot load {model.name}, which is a GGUF file. Name the model's folder, or"
                 " compare llama-server or ollama. --head-model gives HEAD a model of its own."
             )
-        if isinstance(engine, ServerEngine) and engine.needs_a_gguf and is_started:
-            _require_a_gguf(model, name, engine)
-        if is_a_server and "tokenizer.json" not in model.files:
+        if server and server.needs_a_gguf and is_started:
+            _require_a_gguf(model, name, server)
+        if server and "tokenizer.json" not in model.files:
             raise UsageError(
                 f"{model.name}: has no tokenizer.json, which a comparison of servers needs. Have"
                 " transformers load its tokenizer and save it again."
