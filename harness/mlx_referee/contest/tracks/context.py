@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from mlx_referee.formats.challenge import Challenge, Plan
 from mlx_referee.formats.conversations import DraftGolden
@@ -11,10 +11,12 @@ from mlx_referee.formats.golden import Golden
 from mlx_referee.formats.identity import Digests, Machine, Shard
 from mlx_referee.formats.questions import QuestionSet
 from mlx_referee.formats.types import Mode
-from mlx_referee.isolation.toolchains import AdmittedToolchain
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.pairing import Cores
+
+if TYPE_CHECKING:  # validating has no need of the sandboxes
+    from mlx_referee.isolation.toolchains import AdmittedToolchain
 
 G = TypeVar("G", Golden, DraftGolden, Corpus)
 AnyGolden = Golden | DraftGolden | Corpus
@@ -32,7 +34,7 @@ class RunContext(Bench):
     baseline: Engine
     reference: Engine
     stint_seconds: float
-    toolchains: Sequence[AdmittedToolchain] = ()
+    toolchains: Sequence["AdmittedToolchain"] = ()
     spare_cores: Sequence[Cores] = ()
     """Where later sessions' workers may load ahead of time."""
 

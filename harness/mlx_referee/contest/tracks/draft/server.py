@@ -12,7 +12,6 @@ import msgspec
 from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import Challenge, Draft
-from mlx_referee.isolation.launcher import free_port
 from mlx_referee.measure.engine import Engine, blaming
 
 if TYPE_CHECKING:
@@ -109,6 +108,8 @@ class Drafter:
 
 @contextmanager
 def serve(context: RunContext, engine: Engine) -> Iterator[Drafter]:
+    from mlx_referee.isolation.launcher import free_port  # scoring has no need of the sandboxes
+
     challenge = context.challenge
     port = free_port()
     context.progress.stage("Starting the drafter's server")
