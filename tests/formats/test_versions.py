@@ -10,6 +10,7 @@ from mlx_referee.errors import UsageError
 from mlx_referee.formats import versions
 from mlx_referee.formats.challenge import Challenge, read_challenge
 from mlx_referee.formats.documents import document_digest, encode, to_document, write_document
+from mlx_referee.formats.engine_file import EngineFile
 from mlx_referee.formats.golden import Golden, read_golden
 from mlx_referee.formats.records import SetupRecord
 from mlx_referee.formats.schemas import DOCUMENTS
@@ -17,7 +18,11 @@ from mlx_referee.formats.submission import Submission
 from support.records import CHALLENGE
 
 SAMPLES = Path(__file__).parent / "samples"
-REQUIRED = {Challenge: {"name": "least", "model": {"path": "model"}}, Submission: {}}
+REQUIRED = {
+    Challenge: {"name": "least", "model": {"path": "model"}},
+    Submission: {},
+    EngineFile: {"api": "openai"},
+}
 
 
 @pytest.mark.parametrize("kind", [kind for kind in DOCUMENTS if kind.TYPED])

@@ -187,10 +187,10 @@ class ServerCompleter:
         return self._api.send(query)
 
     def _require_the_whole_prompt(self, outcome: Chunk, request: CompletionRequest) -> None:
-        """A shorter prompt must not look faster either. Some count cached tokens apart."""
+        """A shorter prompt must not look faster either."""
         if outcome.prompt_tokens is None:
             return
-        read = outcome.prompt_tokens + outcome.cached_tokens
+        read = outcome.prompt_tokens
         sent = len(request.tokens)
         least_share = 1 if self._api.takes_tokens else _LEAST_OF_A_TEXT
         if read < sent * least_share - _SPARE_TOKENS:

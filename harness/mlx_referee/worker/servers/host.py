@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -101,8 +101,11 @@ class ServerHost:
         self._completer.seed = seed % 2**30
 
     def count_memory(self, goes_on: bool) -> dict[str, int]:
-        servers = psutil.Process().children(recursive=True)
-        return {"resident": sum(each.memory_info().rss for each in servers)}
+        resident = 0
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                resident += process.memory_info().rss
+        return {"resident": resident}
 
     def fuse_kernels(self, fuses: bool) -> None:
         """Only the server has a say in that."""
