@@ -113,7 +113,7 @@ def test_help_gives_choices_exclusions_and_a_default_as_it_is_typed(capsys):
     main(["profile", "-h"])
     text = " ".join(capsys.readouterr().out.split())
     assert "by more than this (default: 1)" in text
-    assert "[chat, edit, long, batch, turns, deep]" in text
+    assert "[chat, edit, long, batch, turns, deep, load]" in text
     assert "Give at most one of --out, --exec." in text
 
 

@@ -114,7 +114,7 @@ def read_source(
     else:
         where = f"a git ref, since {repo} is not in a repository. Name one with --repo."
     raise UsageError(
-        f"{name} {given}: is not a server's program or URL, a folder, a pin such as"
+        f"{name} {given}: is not a folder, a server's program or URL, a pin such as"
         f" mlx-lm==0.32.2, or {where}"
     )
 

@@ -9,6 +9,7 @@ import textwrap
 import psutil
 import pytest
 
+from support import transformers_index
 from support.challenges import ROOT, alive, need, referee, wait_for
 
 STAGES = {
@@ -105,11 +106,14 @@ def test_a_folder_that_a_user_made_in_a_killed_runs_place_is_kept(cache, tmp_pat
     assert (private.exists(), list((cache / "temporary").iterdir())) == (True, [])
 
 
-def test_a_full_disk_in_any_job_is_incomplete_and_the_next_run_succeeds(challenge, cache, tmp_path):
+def test_a_full_disk_in_any_job_is_incomplete_and_the_next_run_succeeds(
+    challenge, cache, tmp_path, once
+):
     """The disk is a small memory file system, which only this test's processes see."""
     if not psutil.LINUX:
         pytest.skip("it needs a mount namespace")
     cache.mkdir()
+    index = once("transformers-index", transformers_index.write_index)
     script = f"""
         import os, psutil
         from contextlib import ExitStack, suppress
@@ -117,7 +121,7 @@ def test_a_full_disk_in_any_job_is_incomplete_and_the_next_run_succeeds(challeng
         from support import warm
         from support.challenges import REFEREE, referee
 
-        (stack := ExitStack()).enter_context(warm.serving({str(tmp_path)!r}))
+        (stack := ExitStack()).enter_context(warm.serving({str(tmp_path)!r}, {str(index)!r}))
         server = psutil.Process().children()
         disk, jobs = Path({str(cache)!r}), {list(STAGES)}
         flags = [{str(challenge.path)!r}, "--quick", "--work", disk / "work"]

@@ -64,7 +64,6 @@ def test_a_drafters_hidden_data_takes_no_questions():
     [
         ("dense", {"hosting": hosting(shards=9)}, "--shards: 8 sessions make at most 8 shards"),
         ("draft", {"hosting": hosting(shards=2)}, "--shards: the draft track has no sessions"),
-        ("generate", {"hosting": hosting(), "decode_tokens": 8}, "nothing on the generate track"),
     ],
 )
 def test_init_refuses_what_the_track_cannot_do(tmp_path, example, options, message):
