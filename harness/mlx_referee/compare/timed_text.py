@@ -17,7 +17,7 @@ from mlx_referee.formats.types import MAX_AMOUNT, Outcome, Side
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.drivers.completions.client import CompletionsClient
 from mlx_referee.measure.drivers.completions.likelihood import TextReader, TextReading
-from mlx_referee.measure.drivers.completions.top_token_reader import TopTokenReader
+from mlx_referee.measure.drivers.completions.top_token_reader import TOKENS_A_REPLY, TopTokenReader
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
 from mlx_referee.measure.drivers.shared_noise.judging import by_scenario
 from mlx_referee.measure.drivers.shared_noise.streaming import vocabulary_of
@@ -34,6 +34,8 @@ GOES_TO_REPLAY = 8
 """How many of each scenario's goes are in the sample."""
 _REPLIES_A_GO = 2
 """A server reads a token a request, so it gets only the last replies of each go."""
+_STEPS_A_REQUEST = 1.5
+_TOKENIZER_SECONDS = 4
 _UNREADABLE = "BASE takes only text, and would not find the same tokens in it."
 _BASE_TOO = "BASE's own text is not what its plain pass makes likely, so it is no yardstick."
 
@@ -128,6 +130,12 @@ class TimedText:
         """It has the last go, since a fault may show only in a worker that has run for a while."""
         *earlier, last = self._goes[scenario]
         return [*random.sample(earlier, min(count - 1, len(earlier))), last]
+
+
+def seconds_on_a_server(scenarios: int, step_seconds: float) -> float:
+    """Estimate what `read_on_base` takes beside its prompts."""
+    requests = scenarios * GOES_TO_READ * _REPLIES_A_GO * TOKENS_A_REPLY
+    return _TOKENIZER_SECONDS + requests * _STEPS_A_REQUEST * step_seconds
 
 
 def _check(name: str, judgement: Judgement) -> Check:

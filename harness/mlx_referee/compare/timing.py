@@ -24,9 +24,10 @@ from mlx_referee.compare.side_options import lossy_options
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.timed_text import TimedText
 from mlx_referee.compare.trouble import trouble_of
-from mlx_referee.compare.workloads import ScenarioWork, paces_to_size_by
+from mlx_referee.compare.workloads import ScenarioWork, at_scale, paces_to_size_by
 from mlx_referee.errors import RunError
 from mlx_referee.formats.comparison import OVERALL, Check, ModelRecord
+from mlx_referee.formats.scenarios import KINDS
 from mlx_referee.formats.types import SIDES, Side
 from mlx_referee.interrupts import Interrupted
 from mlx_referee.isolation.caps import spare_cores, usable_cores
@@ -138,7 +139,7 @@ class ModelTiming:
         sizing = Sizing(
             paces=paces_to_size_by([look.pace for look in looks.values()]),
             lacks={side: {*looks[side].lacks, *trials.crashes_in[side]} for side in SIDES},
-            session_seconds=self._session_seconds(_load_seconds(looks)),
+            session_seconds=self._session_seconds(self._start_seconds(looks)),
             context=min(look.context for look in looks.values()),
         )
         return looks, make_plan(work, sizing)
@@ -191,6 +192,14 @@ class ModelTiming:
             record, sessions=tuple(series.sessions), seconds_before_timing=before
         )
 
+    def _start_seconds(self, looks: Mapping[Side, Look]) -> float:
+        """A server loads so quickly that even its shortest opening takes longer."""
+        if not self._engines.has_a_server:
+            return _load_seconds(looks)
+        shortest = [at_scale(kind, 0) for kind in KINDS if kind in self._work.wanted_kinds]
+        opening = sum(each.seconds([looks["baseline"].pace]) for each in shortest)
+        return _load_seconds(looks) + opening
+
     def _session_seconds(self, load_seconds: float) -> float:
         outlook = Outlook(
             stop=self._work.stop,
@@ -227,13 +236,15 @@ class ModelTiming:
         paces = [look.pace for look in looks.values()]
         go_seconds = {each.name: each.seconds(paces) for each in workloads}
         to_read = sum(paces[0].prefill(each.tokens) for each in workloads) * timed_text.GOES_TO_READ
+        if self._engines.has_a_server:
+            to_read += timed_text.seconds_on_a_server(len(workloads), paces[0].step_seconds)
         to_replay = sum(go_seconds.values()) * timed_text.GOES_TO_REPLAY
         for_the_text = _load_seconds(looks) + (to_read if self._engines.are_shipped else to_replay)
         settings = self._settings(max(each.max_tokens for each in workloads))
         return SeriesPlan(
             workloads=workloads,
             go_seconds=go_seconds,
-            overhead_seconds=_overhead(_load_seconds(looks), settings),
+            overhead_seconds=_overhead(self._start_seconds(looks), settings),
             deadline=self._deadline - for_the_text,
             settings=settings,
         )

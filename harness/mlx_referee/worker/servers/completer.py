@@ -43,7 +43,7 @@ class ServerCompleter:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._setup = EngineSetup()
-        self._step_seconds = 0.0
+        self._seconds_a_token: list[float] = []
         self._prefixes = KnownPrefixes()
         self._wants_an_empty_cache = False
         self.seed = 0
@@ -103,7 +103,8 @@ class ServerCompleter:
 
     def _due(self, request: CompletionRequest) -> float:
         """A server's steps cannot be seen, so a request joins after about as long as they take."""
-        return request.due_seconds + request.joins_after * self._step_seconds
+        step_seconds = min(self._seconds_a_token, default=0)  # a long prompt says little of that
+        return request.due_seconds + request.joins_after * step_seconds
 
     def _events(self, reply: _ReplySoFar, work: int) -> Iterator[list[Event]]:
         setup = self._setup
@@ -125,7 +126,7 @@ class ServerCompleter:
         first = yield from self._one_request(reply, query)
         last = first
         if not (self._setup.batched or request.stops_at_end):
-            self._step_seconds = (time.monotonic() - began) / request.max_tokens
+            self._seconds_a_token.append((time.monotonic() - began) / request.max_tokens)
         while reply.counted < request.max_tokens and not request.stops_at_end:
             is_held = query.holds_length and self._api.ALWAYS_HOLDS_LENGTH
             if last.reason == "length" or is_held or not request.tokens:
