@@ -6,6 +6,7 @@ load: our latencies under load beside GuideLLM's, on one llama-server. It needs 
 """
 
 import json
+import os
 import re
 import resource
 import subprocess
@@ -143,6 +144,7 @@ def load() -> bool:
     work = workloads.ScenarioWork(name="load", kind="chat", turns=((UNDER_LOAD,),), rate=RATE)
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         try:
+            _keep_apart(process.pid)
             while not Connection(url, key="").is_healthy("/health", 60):
                 time.sleep(0.1)
             by_guidellm = _guidellm_latencies(url)
@@ -163,6 +165,14 @@ def load() -> bool:
     return at_least("Medians that agree within their noise", sum(met), len(met))
 
 
+def _keep_apart(server: int) -> None:
+    """GuideLLM's processes would take the core that the server is on. This needs Linux."""
+    if sys.platform == "linux":
+        first, *others = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(server, {first})
+        os.sched_setaffinity(0, others)
+
+
 def _ratio_of_medians(one: NDArray[np.float64], other: NDArray[np.float64]) -> float:
     return float(np.median(one) / np.median(other))
 
@@ -181,7 +191,9 @@ def _guidellm_latencies(url: str) -> NDArray[np.float64]:
             "output": f"json,path={folder / 'report.json'}",
         }
         flags = [f"--{name}=kind={value}" for name, value in settings.items()]
-        subprocess.run(["guidellm", "run", "--disable-console", *flags], cwd=folder, check=True)
+        command = ["guidellm", "run", "--disable-console", *flags]
+        env = os.environ | {"GUIDELLM__MAX_WORKER_PROCESSES": "1"}
+        subprocess.run(command, cwd=folder, env=env, check=True)
         (benchmark,) = json.loads((folder / "report.json").read_bytes())["benchmarks"]
     requests = benchmark["requests"]["successful"]
     return np.array(
