@@ -4,7 +4,7 @@ A side that drops old tokens is quicker at depth, and its text is still fluent. 
 are too short to show that, and so is a text's likelihood.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import median
 
 from mlx_referee.compare.drawing import RequestDrawer
@@ -45,16 +45,16 @@ def _logprob(piece: Piece) -> float:
     return min(piece.top_logprobs) if piece.logprob is None else piece.logprob
 
 
-def failed_recall(scenario: str, replies: Mapping[Side, Reply]) -> Check | None:
+def judge_recall(scenario: str, replies: Mapping[Side, Reply]) -> Check:
     """Only a HEAD that recalls less than BASE fails. One that recalls more has been mended."""
     given = list(zip(replies["baseline"].pieces, replies["candidate"].pieces, strict=False))
     pairs = [pair for pair in given if all(map(_was_read, pair))]
     if given and not pairs:
-        return None
+        return skipped_recall(scenario, "a side cannot be given a list of tokens to repeat")
     losses = [_logprob(base) - _logprob(head) for base, head in pairs]
     loss = median(losses or [FAR])
     if loss <= MOST_LOSS:
-        return None
+        return Check(name=scenario, outcome="passed", tokens=len(losses))
     length = len(replies["baseline"].request.tokens)
     reason = (
         f"HEAD has lost the start of a prompt of {length:,} tokens."
@@ -62,3 +62,19 @@ def failed_recall(scenario: str, replies: Mapping[Side, Reply]) -> Check | None:
         f" BASE does. The limit is {MOST_LOSS}."
     )
     return Check(name=scenario, outcome="failed", tokens=len(losses), reason=reason)
+
+
+def skipped_recall(scenario: str, why: str) -> Check:
+    reason = f"Whether HEAD recalls the start of the prompt was not checked, since {why}."
+    return Check(name=scenario, outcome="skipped", reason=reason)
+
+
+def with_recall(checks: Sequence[Check], recall: Check) -> tuple[Check, ...]:
+    """A scenario's text gets the worse of its two outcomes."""
+    from_best = ("passed", "skipped", "failed")
+    return tuple(
+        max(check, recall, key=lambda each: from_best.index(each.outcome))
+        if check.name == recall.name
+        else check
+        for check in checks
+    )

@@ -92,7 +92,7 @@ class ModelTiming:
             with closing(self._first_look):
                 looks, plan = self._look_and_plan(judged)
                 to_check = [each for each in plan.workloads if self._has_a_yardstick(judged, each)]
-                forgotten = None if record.checked_by == "text" else self._failed_recall(to_check)
+                recalled = self._recall(to_check, by_text=record.checked_by == "text")
             plan = self._with_load(plan, looks)
             to_check = [each for each in plan.workloads if self._has_a_yardstick(judged, each)]
         except (RunError, OSError) as error:
@@ -117,9 +117,8 @@ class ModelTiming:
                 record = structs.replace(record, checks=checks)
         except (RunError, OSError) as error:  # no session counts whose text was not checked
             return structs.replace(record, trouble=trouble_of(error, "run"))
-        if forgotten:
-            others = [check for check in record.checks if check.name != forgotten.name]
-            record = structs.replace(record, checks=(forgotten, *others))
+        if recalled:
+            record = structs.replace(record, checks=recall.with_recall(record.checks, recalled))
         return record
 
     def _look_and_plan(
@@ -157,17 +156,19 @@ class ModelTiming:
         )
         return planner.add_to(plan, self._work)
 
-    def _failed_recall(self, workloads: Sequence[ScenarioWork]) -> Check | None:
-        """A runtime.py's replay holds every logit, and a side with a drafter takes no script."""
+    def _recall(self, workloads: Sequence[ScenarioWork], *, by_text: bool) -> Check | None:
+        """A runtime.py needs no such check, since its replay holds every logit."""
+        engines = self._engines
         long_ones = [each for each in workloads if each.max_tokens > recall.FROM_TOKENS]
-        has_options = self._engines.baseline.options or self._engines.candidate.options
-        if (has_options and not self._engines.has_a_server) or not (
-            long_ones and self._engines.are_shipped
-        ):
+        if not long_ones or not engines.are_shipped:
             return None
         longest = max(long_ones, key=lambda each: each.max_tokens)
+        if by_text:
+            return recall.skipped_recall(longest.name, "a side gives no log-probabilities")
+        if (engines.baseline.options or engines.candidate.options) and not engines.has_a_server:
+            return recall.skipped_recall(longest.name, "a side has options")
         request = recall.recall_request(self._drawer.result(), longest.max_tokens)
-        return recall.failed_recall(longest.name, self._first_look.complete(request))
+        return recall.judge_recall(longest.name, self._first_look.complete(request))
 
     def _timed(
         self, record: ModelRecord, plan: SeriesPlan, to_check: Sequence[ScenarioWork]
