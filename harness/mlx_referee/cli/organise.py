@@ -21,7 +21,7 @@ from mlx_referee.contest.commands.options import (
     RecordOptions,
 )
 from mlx_referee.contest.jobs.options import STORE_HELP
-from mlx_referee.errors import Exit
+from mlx_referee.errors import Exit, UsageError
 from mlx_referee.flags import (
     FIELDS_ARE_FLAGS,
     EncodingFlag,
@@ -139,6 +139,8 @@ def private(
     from mlx_referee.contest.commands import private
     from mlx_referee.services.store import workflow_advice
 
+    if cases and (defer or check):
+        raise UsageError("--cases is for recording the bundle now. Leave it out.")
     if advice := workflow_advice(store):
         terminal.warn(advice)
     if check:

@@ -103,6 +103,11 @@ def test_the_public_goldens_own_prompts_are_refused(official):
     assert "cases: a hidden prompt is also in the public golden." in faults
 
 
+def test_a_number_of_cases_is_refused_where_it_would_be_ignored(official):
+    result = build(official, "--defer", "--cases", 9, expect=2)
+    assert "--cases is for recording the bundle now" in result.text
+
+
 def test_a_direct_rotation_forgets_deferred_texts(official):
     build(official, "--defer", seed=2, expect=0)
     assert read_challenge(official.path).private.sources is not None
