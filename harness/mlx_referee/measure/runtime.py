@@ -143,11 +143,15 @@ def start_worker(
         except RunError as error:
             raise error.blamed_on(Code.ENVIRONMENT_BROKEN) from None
         bench.kernels.give(engine, _kernel_folders(bench, worker), _most_kernel_bytes(bench))
+        quoted = ""
         try:
             yield worker
+        except RunError as error:
+            quoted = error.detail
+            raise
         finally:
             if bench.shows_output and engine.side == "candidate":
-                _show_output(bench, worker)
+                _show_output(bench, worker, quoted)
 
 
 def keep_kernels(bench: Bench, engine: Engine, worker: "Worker") -> None:
@@ -163,11 +167,13 @@ def _most_kernel_bytes(bench: Bench) -> float:
     return min(bench.limits.scratch_gb / 2, _MOST_KERNEL_GB) * 1e9
 
 
-def _show_output(bench: Bench, worker: "Worker") -> None:
+def _show_output(bench: Bench, worker: "Worker", quoted: str) -> None:
+    """Show what it printed, unless an error has quoted all of that."""
     with suppress(RunError):  # too much output is reported where it is found
         worker.tree.exit_code(seconds=0)
-    if printed := worker.tree.output.decode(errors="replace").rstrip():
-        bench.progress.quote("The submission printed:", worker.with_short_paths(printed))
+    printed = worker.with_short_paths(worker.tree.output.decode(errors="replace").rstrip())
+    if printed and f"It printed:\n{printed.lstrip()}\n" not in quoted:
+        bench.progress.quote("The submission printed:", printed)
 
 
 @contextmanager

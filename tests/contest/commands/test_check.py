@@ -18,6 +18,11 @@ def check(challenge, *flags, expect):
     return referee("check", challenge.path, *flags, expect=expect)
 
 
+def test_what_a_failing_submission_printed_is_shown_once(challenge):
+    challenge.append("print('last ' + 'words'); raise ValueError", "submission/transform.py")
+    assert check(challenge, expect=1).text.count("last words") == 1
+
+
 @pytest.mark.quick
 def test_it_runs_the_gates_shows_what_was_printed_and_times_nothing(challenge):
     challenge.on_step("if self.held == 41: print('held', self.held, '##[error]')")
