@@ -41,7 +41,9 @@ def repository(request, tmp_path_factory):
             expect=0,
         )
     published = flags[:2] * (request.param == "published")
-    timed = ["--scenario", "chat"] * (request.param == "published")
+    timed = ["--scenario", "chat", "load", "--max-first-token", "2000"] * (
+        request.param == "published"
+    )
     referee("compare-workflows", root, "--model", "a/b", "c/d@v1", *timed, *published, expect=0)
     return root
 
@@ -55,6 +57,18 @@ def workflows(root):
 def action_of(step):
     found = re.search(r"/actions/([\w-]+)(@|$)", step.get("uses", ""))
     return found and found[1]
+
+
+def test_a_load_and_its_limits_are_for_the_named_models_and_not_for_miniatures(tmp_path):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    load = ("--scenario", "load", "--rate", "0.5", "2", "--max-between-tokens", "70")
+    referee("compare-workflows", tmp_path, "--model", "a/b", *load, expect=0)
+    job = workflows(tmp_path)[tmp_path / ".github/workflows/compare.yml"]["jobs"]["compare"]
+    changed, named = job["strategy"]["matrix"]["include"]
+    assert (changed["rate"], changed["max-between-tokens"]) == ("", "")
+    assert (named["rate"], named["max-between-tokens"]) == ("0.5 2", "70")
+    (step,) = (step for step in job["steps"] if step.get("id") == "compare")
+    assert step["with"]["rate"] == "${{ matrix.rate }}"
 
 
 def test_actionlint_and_zizmor_are_clean(repository):

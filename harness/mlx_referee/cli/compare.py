@@ -22,6 +22,7 @@ from mlx_referee.cli.compare_flags import (
     RatesFlag,
     ScenariosFlag,
     TimeFlag,
+    check_load_flags,
 )
 from mlx_referee.cli.parameters import HERE, GivenTerminal
 from mlx_referee.cli.terminal import EXIT_BY_STATUS, Terminal
@@ -152,7 +153,7 @@ def compare(
         raise UsageError("--no-timing times nothing. Leave out --scenario and --sweep, or it.")
     work = Work(
         kinds=[name for name in dict.fromkeys(scenarios) if name != LOAD],
-        load=_load_work(LOAD in scenarios, rates, max_first_token, max_between_tokens),
+        load=_load_work(scenarios, rates, max_first_token, max_between_tokens),
         sweep=_swept_lengths(sweep),
         stop=_stop_rule(precision, minutes, sessions, quick),
         quick=quick,
@@ -211,20 +212,17 @@ def _swept_lengths(sweep: Sequence[int]) -> list[int]:
 
 
 def _load_work(
-    is_named: bool, rates: Sequence[float], first_token: float | None, between_tokens: float | None
+    scenarios: Sequence[str],
+    rates: Sequence[float],
+    first_token: float | None,
+    between_tokens: float | None,
 ) -> "LoadWork | None":
     from mlx_referee.compare.load.sizing import LoadWork
-    from mlx_referee.formats.load import MAX_RATES, LoadLimits
+    from mlx_referee.formats.load import LOAD, LoadLimits
 
+    check_load_flags(scenarios, rates, first_token, between_tokens)
     limits = LoadLimits(first_token_seconds=first_token, between_tokens_seconds=between_tokens)
-    if not is_named and (rates or limits.are_set):
-        raise UsageError(
-            "--rate, --max-first-token and --max-between-tokens are for a load. Add --scenario"
-            " load."
-        )
-    if len(set(rates)) > MAX_RATES:
-        raise UsageError(f"--rate takes up to {MAX_RATES} rates.")
-    return LoadWork(rates=sorted(set(rates)), limits=limits) if is_named else None
+    return LoadWork(rates=sorted(set(rates)), limits=limits) if LOAD in scenarios else None
 
 
 def _stop_rule(

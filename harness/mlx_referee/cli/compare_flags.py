@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Literal, get_args
 
+from mlx_referee.errors import UsageError
 from mlx_referee.flags import flag, one_of, percent_from_zero
 
 DEFAULT_ENGINE = "mlx-lm"
@@ -70,6 +71,23 @@ def _nats(text: str) -> float:
 def _model_name(text: str) -> str:
     """Take `changed` and `mini:` in any letter case."""
     return re.sub(r"(?i)^(changed$|mini:)", lambda word: word[0].lower(), text)
+
+
+def check_load_flags(
+    scenarios: Sequence[str],
+    rates: Sequence[float],
+    first_token: float | None,
+    between_tokens: float | None,
+) -> None:
+    from mlx_referee.formats.load import LOAD, MAX_RATES
+
+    if LOAD not in scenarios and (rates or first_token or between_tokens):
+        raise UsageError(
+            "--rate, --max-first-token and --max-between-tokens are for a load. Add --scenario"
+            " load."
+        )
+    if len(set(rates)) > MAX_RATES:
+        raise UsageError(f"--rate takes up to {MAX_RATES} rates.")
 
 
 ModelsFlag = Annotated[

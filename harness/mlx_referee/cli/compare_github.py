@@ -8,11 +8,15 @@ from mlx_referee.cli.compare_flags import (
     DEFAULT_ENGINE,
     DEFAULT_MAX_SLOWDOWN,
     EngineFlag,
+    MaxBetweenTokensFlag,
+    MaxFirstTokenFlag,
     MaxKlFlag,
     MaxSlowdownFlag,
     PrecisionFlag,
+    RatesFlag,
     ScenariosFlag,
     TimeFlag,
+    check_load_flags,
 )
 from mlx_referee.cli.parameters import (
     DEFAULT_AUTHOR,
@@ -39,6 +43,9 @@ def compare_workflows(
     ] = (),
     engine: EngineFlag = DEFAULT_ENGINE,
     scenarios: ScenariosFlag = (),
+    rates: RatesFlag = (),
+    max_first_token: MaxFirstTokenFlag = None,
+    max_between_tokens: MaxBetweenTokensFlag = None,
     max_slowdown: MaxSlowdownFlag = DEFAULT_MAX_SLOWDOWN,
     max_kl: MaxKlFlag = None,
     precision: PrecisionFlag = None,
@@ -59,9 +66,13 @@ def compare_workflows(
 
     if minutes and minutes > _MOST_MINUTES:
         raise UsageError(f"--time: a job has room for {_MOST_MINUTES} minutes beside its builds.")
+    check_load_flags(scenarios, rates, max_first_token, max_between_tokens)
     inputs = {
         "engine": engine,
         "scenarios": " ".join(scenarios),
+        "rate": " ".join(f"{rate:g}" for rate in rates),
+        "max-first-token": _milliseconds(max_first_token),
+        "max-between-tokens": _milliseconds(max_between_tokens),
         "max-slowdown": f"{100 * max_slowdown:g}",
         "max-kl": "" if max_kl is None else f"{max_kl:g}",
         "precision": "" if precision is None else f"{100 * precision:g}",
@@ -74,6 +85,10 @@ def compare_workflows(
         terminal.say(line)
     terminal.say("Commit these to the default branch. Each pull request is then compared.")
     return Exit.PASSED
+
+
+def _milliseconds(seconds: float | None) -> str:
+    return "" if seconds is None else f"{1000 * seconds:.10g}"
 
 
 def compare_comment(

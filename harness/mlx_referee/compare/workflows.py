@@ -16,6 +16,7 @@ from mlx_referee.publish.referee_copy import COPY
 from mlx_referee.storage.templates import render
 
 _FILES = ("compare.yml", "compare-label.yml", "compare-comment.yml")
+_TIMED_WORK = ("scenarios", "rate", "max-first-token", "max-between-tokens")
 _PLAIN = r"[\w./~][\w./@+ -]{0,299}"
 """GitHub would run a ${{ }} in a value, whatever its quotes."""
 
@@ -35,16 +36,16 @@ def write_workflows(
     given_inputs = {key: value for key, value in all_inputs.items() if value}
     for value in given_inputs.values():
         _check_plain(value, may_have_spaces=True)
-    scenarios = given_inputs.pop("scenarios", "")
-    if scenarios and job_models == [CHANGED]:
+    timed_work = {key: given_inputs.pop(key) for key in _TIMED_WORK if key in given_inputs}
+    if timed_work and job_models == [CHANGED]:
         raise UsageError("--scenario: miniatures are not timed. Name a --model to time.")
-    if scenarios and "no-timing" in given_inputs:
+    if timed_work and "no-timing" in given_inputs:
         raise UsageError("--scenario and --no-timing cannot be used together. Give only one.")
 
     source = actions or workflows.installed_from()
     values = {
-        "jobs": [_matrix_fields(model, scenarios) for model in job_models],
-        "has_scenarios": bool(scenarios),
+        "jobs": [_matrix_fields(model, timed_work) for model in job_models],
+        "timed_work": list(timed_work),
         "label": LABEL,
         "inputs": {key: json.dumps(value) for key, value in given_inputs.items()},
         "max_kl": json.dumps(inputs["max-kl"]) if inputs.get("max-kl") else "",
@@ -78,12 +79,12 @@ def _job_models(models: Sequence[str], engine: str) -> list[str]:
     return named
 
 
-def _matrix_fields(model: str, scenarios: str) -> str:
+def _matrix_fields(model: str, timed_work: Mapping[str, str]) -> str:
     """A scenario that is named would be timed even on a miniature, whose speed means nothing."""
-    fields = f"model: {json.dumps(model)}"
-    if scenarios:
-        fields += f", scenarios: {json.dumps('' if model == CHANGED else scenarios)}"
-    return fields
+    if model == CHANGED:
+        timed_work = dict.fromkeys(timed_work, "")
+    fields = {"model": model, **timed_work}
+    return ", ".join(f"{key}: {json.dumps(value)}" for key, value in fields.items())
 
 
 def _check_plain(value: str, *, may_have_spaces: bool) -> None:
