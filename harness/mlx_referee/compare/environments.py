@@ -160,8 +160,8 @@ def import_path(engine: Engine) -> list[Path]:
 def _require_torch(engine: Engine, name: str, where: str) -> None:
     if engine.shipped == "transformers" and "torch" not in _found_by_a_worker(engine.packages):
         raise UsageError(
-            f"{name}: the transformers engine needs PyTorch. Run `pip install"
-            f" 'mlx-referee[transformers]'`, or add a pin such as torch==2.13.0 to {where}."
+            f"{name}: the transformers engine needs PyTorch. Add a pin such as torch==2.13.0 to"
+            f" {where}, or run `pip install '.[transformers]'` in the referee's repository."
         )
 
 
