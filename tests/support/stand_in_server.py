@@ -20,13 +20,14 @@ WORDS = (" the", " a", " and", " of", " to", " in")
 class StandInServer(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, port=0, fault="", key="", step_seconds=0.0, refuses=()):
+    def __init__(self, port=0, fault="", key="", step_seconds=0.0, refuses=(), names=()):
         """A `fault` shows only in replies of several tokens, so the first requests go well."""
         super().__init__(("127.0.0.1", port), _Handler)
         self.fault = fault
         self.key = key
         self.step_seconds = step_seconds
         self.refuses = refuses
+        self.names = ("stand-in", *names)
         self.bodies = []
         self.url = f"http://127.0.0.1:{self.server_port}"
 
@@ -48,8 +49,12 @@ class _Handler(BaseHTTPRequestHandler):
         fault = self.server.fault if body["max_tokens"] > 1 else ""
         if not self._is_let_in():
             return
-        if isinstance(body.get("prompt"), list) or body.keys() & self.server.refuses:
+        if body["model"] not in self.server.names:
+            self._whole(404, {"error": "no such model"})
+        elif isinstance(body.get("prompt"), list) or body.keys() & self.server.refuses:
             self._whole(400, {"error": "not taken"})
+        elif body.get("repetition_penalty", 1) > 2:
+            self._whole(400, {"error": "out of range"})
         elif fault.isdigit():
             self._whole(int(fault), {"error": "busy"})
         elif fault == "dies":
@@ -89,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
             words.append(WORDS[zlib.crc32(seed.encode()) % len(WORDS)])
         if not body.get("stream"):
             choice = {"text": "".join(words), "finish_reason": reason}
-            return self._whole(200, {"choices": [choice], "usage": usage})
+            return self._whole(200, {"choices": [choice], "usage": usage, "model": body["model"]})
         self.send_response(200)
         self.end_headers()
         began = time.monotonic()

@@ -3,10 +3,13 @@
 import time
 
 import pytest
+from tokenizers import Tokenizer, decoders, normalizers
+from tokenizers.models import BPE
 
 from mlx_referee.completions import Declined, Ending, Piece
 from mlx_referee.worker.servers.connection import ServerError
 from mlx_referee.worker.servers.host import ServerHost
+from mlx_referee.worker.servers.vocabulary import Vocabulary
 from support.stand_in_server import running_stand_in
 
 PROMPT = [300, 301, 302]
@@ -73,6 +76,48 @@ def test_a_server_with_no_tools_declines_a_chat_that_has_some(tiny_model):
     with running_stand_in(refuses={"tools"}) as server:
         (refusal,) = events_of(opened(server, tiny_model), chat)
     assert isinstance(refusal, Declined)
+
+
+def test_a_setting_beyond_a_servers_range_is_declined_in_a_check(tiny_model):
+    request = {"tokens": PROMPT, "max_tokens": 1, "sampling": {"repetition_penalty": 100.0}}
+    with running_stand_in() as server:
+        (refusal,), _ = opened(server, tiny_model).complete("checked", {}, [request])
+    assert "out of range" in refusal.reason
+
+
+@pytest.mark.parametrize(
+    ("names", "asked"), [([], "stand-in"), (["default_model"], "default_model")]
+)
+def test_mlx_lms_server_is_asked_for_the_model_that_it_was_started_with(tiny_model, names, asked):
+    with running_stand_in(names=names) as server:
+        events_of(opened(server, tiny_model), {"tokens": PROMPT, "max_tokens": 2})
+    assert server.bodies[-1]["model"] == asked
+
+
+def test_a_check_at_a_url_is_not_served_from_what_an_earlier_one_left_in_the_cache(tiny_model):
+    with running_stand_in() as server:
+        host = opened(server, tiny_model)
+        server.bodies.clear()
+        for _ in range(2):
+            events_of(host, {"tokens": PROMPT, "max_tokens": 3})
+    first, *between, last = [body["prompt"] for body in server.bodies]
+    assert first == last
+    assert len(set(between) - {first}) == 10
+
+
+@pytest.mark.parametrize("piece", [",", "in", " in", "\n"])
+def test_a_streamed_piece_is_its_own_token_although_sentencepiece_adds_a_space(tmp_path, piece):
+    names = ["▁", "\n", "a", ",", "i", "n", "▁,", "▁i", "in", "▁in"]
+    merges = [("▁", ","), ("▁", "i"), ("▁i", "n"), ("i", "n")]
+    tokenizer = Tokenizer(BPE({name: token for token, name in enumerate(names)}, merges))
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", left=1)]
+    )
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert Vocabulary(tmp_path).tokens_of(piece) == [names.index(piece.replace(" ", "▁"))]
 
 
 def test_a_server_that_cannot_be_kept_from_ending_has_to_write_the_rest_too(tiny_model):

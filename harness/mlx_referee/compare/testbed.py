@@ -43,6 +43,8 @@ _SMALL_WORKER_GB = 2.0
 _USUAL_TOKENS = 2304
 """No scenario holds more, unless it is part of a sweep."""
 _SWEEP_OUTPUT_TOKENS = 16
+_URL_REQUEST_SECONDS = 3600
+"""A URL's machine, and often its model's size, are unknown. Its worker notices a stall anyway."""
 _SLOW_WEIGHTS = (
     "This model is quantised. MLX is some twenty times slower with such weights on a CPU, so the"
     " comparison will take long. A 16-bit model is quicker here."
@@ -194,6 +196,7 @@ class Testbed:
             self._graded_texts = Corpus.of(read_material(GRADED_TEXTS))
         with_code = options.trust_remote_code
         with_weights = not all(isinstance(side.source, Url) for side in sides)
+        self._has_a_url = any(isinstance(side.source, Url) for side in sides)
         self.models = fetch_models(
             options.models, progress, with_code=with_code, with_weights=with_weights
         )
@@ -299,9 +302,13 @@ class Testbed:
         tokens = min(max([_USUAL_TOKENS, *named]), context or MAX_PROMPT_TOKENS)
         device = self._machine.device
         fits_in_float32 = size.memory_bytes(True, tokens) / 1e9 <= self._memory_gb
+        limits = _roomy_limits(size, tokens, self._machine.memory_cap_gb, on_cpu=device == "cpu")
+        if self._has_a_url:
+            seconds = max(limits.request_seconds, _URL_REQUEST_SECONDS)
+            limits = structs.replace(limits, request_seconds=seconds)
         return Bench(
             launcher=self._launcher,
-            limits=_roomy_limits(size, tokens, self._machine.memory_cap_gb, on_cpu=device == "cpu"),
+            limits=limits,
             device=device,
             model_folder=model_folder,
             max_tokens=tokens,

@@ -90,6 +90,15 @@ def test_running_servers_are_timed_and_their_key_reaches_no_output(models, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("key", "exit_code"), [("messages", 1), ("tools", 0)])
+def test_a_head_at_a_url_may_lack_tools_but_not_chats(models, tmp_path, key, exit_code):
+    with running_stand_in() as base, running_stand_in(refuses={key}) as head:
+        flags = ("--model", models / "folder", "--no-timing", "--check", "prompt")
+        result = compare(base.url, head.url, *flags, out=tmp_path, expect=exit_code)
+    assert (result.verdicts["prompt"] == "changed") == bool(exit_code)
+
+
+@pytest.mark.slow
 def test_a_base_that_answers_with_errors_makes_no_pass(models, tmp_path):
     with running_stand_in(fault="429") as base, running_stand_in() as head:
         flags = ("--model", models / "folder", *ONE_CHECK)

@@ -50,10 +50,7 @@ class ServerCompleter:
 
     def set_up(self, setup: EngineSetup) -> None:
         """A timed request needs no empty cache, since no two of those begin alike."""
-        api = self._api
-        self._wants_an_empty_cache = not (
-            setup.is_timed or api.CAN_SKIP_THE_CACHE or api.server.url
-        )
+        self._wants_an_empty_cache = not (setup.is_timed or self._api.CAN_SKIP_THE_CACHE)
         self._setup = setup
 
     def complete(self, requests: Sequence[CompletionRequest]) -> Iterator[list[Event]]:

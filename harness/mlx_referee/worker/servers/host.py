@@ -90,7 +90,8 @@ class ServerHost:
                     self._get_ready()  # the check in which it died has reported that
                 if setup is not None:
                     self._completer.set_up(msgspec.convert(setup, EngineSetup))
-                for events in self._events(msgspec.convert(requests, list[CompletionRequest])):
+                asked = msgspec.convert(requests, list[CompletionRequest])
+                for events in self._events(asked, is_a_check=name != TIMED_MODEL):
                     for start in range(0, len(events), _EVENTS_A_REPLY):
                         yield events[start : start + _EVENTS_A_REPLY]
         except DeclinedError as error:
@@ -110,7 +111,7 @@ class ServerHost:
     def fuse_kernels(self, fuses: bool) -> None:
         """Only the server has a say in that."""
 
-    def _events(self, requests: list[CompletionRequest]) -> Iterator[list[Event]]:
+    def _events(self, requests: list[CompletionRequest], is_a_check: bool) -> Iterator[list[Event]]:
         """A server that hangs would otherwise cost a whole wait for every further case."""
         if len(self._stalls) >= _MOST_STALLS:
             raise self._stalls[-1]
@@ -120,7 +121,8 @@ class ServerHost:
             self._stalls.append(error)
             raise
         except RefusalError as error:
-            if any(request.messages for request in requests):  # it may lack tools, or a template
+            # It may lack tools or a template, or limit the range of a setting.
+            if any(each.messages or (is_a_check and each.sampling.given()) for each in requests):
                 raise DeclinedError(f"it {error}") from None
             raise
 

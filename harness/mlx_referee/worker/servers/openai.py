@@ -83,6 +83,7 @@ class _TokenUsage(msgspec.Struct):
 
 class _OpenAiReply(msgspec.Struct):
     choices: list[_OpenAiChoice]
+    model: str | None = None
     usage: _TokenUsage | None = None
 
 
@@ -225,7 +226,7 @@ class OpenAiApi(Api):
     def _served_name(self) -> str:
         if name := self.options.get(SERVED_NAME):
             return str(name)
-        if self.server.api == "mlx-lm-server":
+        if self.server.api == "mlx-lm-server" or self._answers_as(_MLX_LM_MODEL):
             return _MLX_LM_MODEL
         listing = self.connection.ask("/v1/models", None, self.server.stall_seconds)
         names = [model.id for model in converted(listing, _ServedModels).data]
@@ -235,6 +236,14 @@ class OpenAiApi(Api):
                 f" --option {SERVED_NAME}=NAME."
             )
         return names[0]
+
+    def _answers_as(self, name: str) -> bool:
+        """mlx_lm.server lists what it could load. Only one name means what it was started with."""
+        try:
+            reply = self._try({"model": name}, is_required=True)
+        except ServerError:
+            return False
+        return reply is not None and reply.model == name
 
     def _find_extensions(self) -> dict[str, object]:
         all_at_once = {name: values[0] for name, values in EXTENSIONS.items()}

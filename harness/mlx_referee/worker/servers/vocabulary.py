@@ -21,7 +21,7 @@ class Vocabulary:
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._anchor = self._tokenizer.encode(_ANCHOR, add_special_tokens=False).ids
+        self._anchor = self._encode(_ANCHOR)
         self._ids_of_pieces: dict[str, list[int]] = {}
         self.end_tokens = self._read_end_tokens()
 
@@ -59,15 +59,18 @@ class Vocabulary:
     def tokens_of(self, piece: str) -> list[int]:
         """Return the tokens of a piece of a reply, which is usually one token's text."""
         if piece not in self._ids_of_pieces:
-            ids = self._tokenizer.encode(piece, add_special_tokens=False).ids
-            if len(ids) > 1 and self.text_of(ids[1:]) == piece:  # it has put a space in front
-                ids = ids[1:]
+            ids = self._encode(piece)
+            if self.text_of(ids) == f" {piece}":  # SentencePiece puts a space before a text
+                ids = self._encode(f"\n{piece}")[len(self._encode("\n")) :] or ids[1:]
             self._ids_of_pieces[piece] = ids
         return self._ids_of_pieces[piece]
 
     def id_of(self, text: str) -> int | None:
         """Find the one token that has this text. Parts of characters cannot be told apart."""
         return self._by_text.get(text)
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     @cached_property
     def _by_text(self) -> dict[str, int]:

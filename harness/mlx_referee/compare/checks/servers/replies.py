@@ -127,7 +127,8 @@ class PrefilledAnewCase(_RoundedCase[float]):
                 for count, token in enumerate(reply.tokens)
                 if count
             ]
-            anew = side.complete(self.subject, EngineSetup(), requests)
+            # The longest goes first. A cache that cannot be skipped then holds only a prefill.
+            anew = side.complete(self.subject, EngineSetup(), requests[::-1])[::-1]
             pairs.append((reply.pieces[1:], [each.pieces[0] for each in anew]))
         error = logprob_error(pairs)
         if error is None:

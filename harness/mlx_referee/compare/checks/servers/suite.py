@@ -13,6 +13,7 @@ from mlx_referee.compare.checks.findings import findings_from, skipped
 from mlx_referee.compare.checks.graded_cases import mark_graded
 from mlx_referee.compare.checks.model_cases import AnyCase
 from mlx_referee.compare.checks.model_shape import read_shape
+from mlx_referee.compare.checks.servers.behaviour import TemplateCase
 from mlx_referee.compare.checks.servers.cases import ServerCases
 from mlx_referee.compare.checks.servers.prompts import LONG_PROMPT, read_prompts
 from mlx_referee.compare.checks.servers.replies import ReplyLimits
@@ -165,7 +166,8 @@ class ServerChecks:
         for engine, result in ((base, judged.base), (head, judged.head)):
             if engine.is_at_a_url and isinstance(result, Crash):
                 raise engine.blame(RunError(Code.CRASHED, result.detail))
-        if self._engines.has_a_url and isinstance(judged.head, Declined):
+        is_a_plain_chat = isinstance(judged.case, TemplateCase) and bool(judged.case.our_text)
+        if self._engines.has_a_url and isinstance(judged.head, Declined) and not is_a_plain_chat:
             return replace(judged, verdict="skipped")
         return judged
 
