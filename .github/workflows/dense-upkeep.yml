@@ -26,6 +26,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+      # Install any of worker.toolchains here, outside the checkout. A new version starts a season.
       - uses: ./actions/setup # zizmor: ignore[self-repository]
         continue-on-error: true  # a gated model, or a challenge with no golden yet, has no previews
         with:

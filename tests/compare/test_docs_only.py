@@ -114,3 +114,8 @@ def test_a_comparison_that_was_made_stands_though_only_documents_changed(github)
     github.diffs[f"{MAIN}...{COMMIT}"] = named("prompt.md")
     slower = comparison_of(model_record({"chat": [0.899, 0.901, 0.898, 0.902]}))
     assert publish(github, {"compare-0-1": archive(slower)}) == {"referee/compare": "failure"}
+
+    (run,) = github.runs
+    github.other_artifacts[run] = {}  # they have expired
+    referee("compare-comment", "--run-id", run, env={**github.env, "GITHUB_TOKEN": TOKEN}, expect=0)
+    assert [state for _, _, state in github.statuses] == ["failure"]

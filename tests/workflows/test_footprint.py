@@ -221,3 +221,9 @@ def test_nothing_is_written_if_the_upgrade_cannot_be_whole(root, name, text, mes
     before = contents(root / ".github")
     assert message in referee("compare-workflows", root, expect=2).stderr
     assert contents(root / ".github") == before
+
+
+def test_naming_the_packed_copy_is_refused_since_nothing_would_unpack_it(root):
+    referee("compare-workflows", root, expect=0)
+    result = referee("compare-workflows", root, "--actions", f"./{COPY}/", expect=2)
+    assert "Leave the flag out" in result.stderr

@@ -71,6 +71,13 @@ def test_a_load_and_its_limits_are_for_the_named_models_and_not_for_miniatures(t
     assert step["with"]["rate"] == "${{ matrix.rate }}"
 
 
+@pytest.mark.parametrize(("flags", "skips"), [([], True), (["--no-skip-docs"], False)])
+def test_documents_are_skipped_unless_the_engine_reads_them(tmp_path, flags, skips):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    referee("compare-workflows", tmp_path, *flags, expect=0)
+    assert ("skip-docs" in (tmp_path / ".github/workflows/compare.yml").read_text()) == skips
+
+
 def test_actionlint_and_zizmor_are_clean(repository):
     folders = [name for name in (".github", "actions") if (repository / name).exists()]
     for command in (

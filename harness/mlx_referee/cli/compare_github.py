@@ -57,6 +57,7 @@ def compare_workflows(
     trust_remote_code: Annotated[
         bool, switch("let a model's own code run, in the sandbox")
     ] = False,
+    no_skip_docs: Annotated[bool, switch("compare a change of documents too")] = False,
     runner: RunnerFlag = DEFAULT_RUNNER,
     actions: ActionsFlag = None,
     terminal: GivenTerminal,
@@ -81,7 +82,10 @@ def compare_workflows(
         "no-timing": "true" if no_timing else "",
         "trust-remote-code": "true" if trust_remote_code else "",
     }
-    for line in write_workflows(clone, models, inputs, runner=runner, actions=actions):
+    done = write_workflows(
+        clone, models, inputs, runner=runner, actions=actions, skips_docs=not no_skip_docs
+    )
+    for line in done:
         terminal.say(line)
     terminal.say("Commit these to the default branch. Each pull request is then compared.")
     return Exit.PASSED

@@ -236,9 +236,10 @@ def _whatever_the_label(report: RunReport) -> _ReportByLabel:
 
 
 def _skipped_report(run: Run) -> RunReport:
+    """It counts as no result, so that it hides none whose artifacts have expired."""
     text = f"### referee compare\n\n**{_SKIPPED}**\n"
     return RunReport(
-        text=text + _footer(run), state="success", description=_SKIPPED, has_result=True
+        text=text + _footer(run), state="success", description=_SKIPPED, has_result=False
     )
 
 

@@ -22,7 +22,13 @@ _PLAIN = r"[\w./~][\w./@+ -]{0,299}"
 
 
 def write_workflows(
-    folder: Path, models: Sequence[str], inputs: Mapping[str, str], runner: str, actions: str | None
+    folder: Path,
+    models: Sequence[str],
+    inputs: Mapping[str, str],
+    *,
+    runner: str,
+    actions: str | None,
+    skips_docs: bool,
 ) -> list[str]:
     """Write them into the repository that holds `folder`, and say what was done.
 
@@ -47,6 +53,7 @@ def write_workflows(
         "jobs": [_matrix_fields(model, timed_work) for model in job_models],
         "timed_work": list(timed_work),
         "label": LABEL,
+        "skips_docs": skips_docs,
         "inputs": {key: json.dumps(value) for key, value in given_inputs.items()},
         "max_kl": json.dumps(inputs["max-kl"]) if inputs.get("max-kl") else "",
         "runner": workflows.runs_on(runner, "--runner"),

@@ -1,5 +1,6 @@
 """Finds the compilers that `worker.toolchains` names, and says what a transform needs of them."""
 
+import glob
 import os
 import shlex
 import shutil
@@ -38,6 +39,8 @@ class Toolchain:
     """What has to be mounted. None for a program that every worker can read already."""
     sdk: Path | None = None
     """The headers and libraries of Apple's compilers, which lie apart from them."""
+    further_folders: tuple[Path, ...] = ()
+    """A system program's files under `share`, or a folder by the link that named it."""
 
     @property
     def name(self) -> str:
@@ -45,7 +48,7 @@ class Toolchain:
 
     @property
     def mounts(self) -> list[Path]:
-        return [path for path in (self.folder, self.sdk) if path is not None]
+        return [path for path in (self.folder, self.sdk, *self.further_folders) if path is not None]
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ def find_toolchain(entry: str, system_paths: Sequence[Path]) -> Toolchain:
     """`system_paths` are those that the sandbox shows to every worker."""
     path = expand_home(entry)
     if path.is_absolute() and os.path.isdir(path):  # noqa: PTH112 - Path's may raise
-        return Toolchain(entry, folder=path.resolve())
+        return _folder_toolchain(entry, path, system_paths)
     found = shutil.which(path)
     if found is None:
         if "/" in entry:
@@ -89,12 +92,27 @@ def find_toolchain(entry: str, system_paths: Sequence[Path]) -> Toolchain:
     real = program.resolve()
     if _is_within(real, system_paths):
         is_visible = _is_within(program.parent.resolve(), system_paths)
-        return Toolchain(entry, program=program if is_visible else real, sdk=sdk)
+        program = program if is_visible else real
+        return Toolchain(entry, program=program, sdk=sdk, further_folders=_shared_files(program))
     folder = real.parent.parent if real.parent.name == "bin" else real.parent
     # One file may be several compilers, such as clang and clang++, so the name has to stay.
     named = real.with_name(program.name)
     program = named if _is_same(named, real) else real
     return Toolchain(entry, program=program, folder=folder, sdk=sdk)
+
+
+def _folder_toolchain(entry: str, path: Path, system_paths: Sequence[Path]) -> Toolchain:
+    """A transform knows it only by the path that was written, which may lead through a link."""
+    real = path.resolve()
+    is_shown = path == real or any(path.is_relative_to(each) for each in system_paths)
+    return Toolchain(entry, folder=real, further_folders=() if is_shown else (path,))
+
+
+def _shared_files(program: Path) -> tuple[Path, ...]:
+    """Find folders such as /usr/share/cmake-3.25, without which CMake and Go build nothing."""
+    share = program.parent.resolve().with_name("share")
+    candidates = [share / program.name, *share.glob(f"{glob.escape(program.name)}-*")]
+    return tuple(sorted(folder for folder in candidates if folder.is_dir()))
 
 
 def _is_rustup_proxy(program: Path) -> bool:

@@ -19,6 +19,8 @@ def install_workflows(root: Path, workflows: Mapping[str, bytes], source: str | 
 
     All of a repository's workflows share its copy, so the others must go on working too.
     """
+    if source is not None:
+        referee_copy.check_not_named(root, source)
     files = {root / name: content for name, content in workflows.items()}
     users = _users_of_the_copy(root, files)
     outdated = referee_copy.files_of_the_copy(root)

@@ -45,6 +45,12 @@ def check_replaceable(root: Path) -> None:
             raise UsageError(f"{path}: was not written by the referee. Move it first.")
 
 
+def check_not_named(root: Path, source: str) -> None:
+    """A packed copy has no actions until a step unpacks it, which a named folder does not get."""
+    if Path(source) == Path(COPY) and _packed_files(root / COPY):
+        raise UsageError(f"--actions {source}: that copy is the default. Leave the flag out.")
+
+
 def files_of_the_copy(root: Path) -> list[Path]:
     """List what a referee, of any release, wrote there and nobody has changed."""
     folder = root / COPY

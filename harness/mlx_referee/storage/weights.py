@@ -26,6 +26,7 @@ from mlx_referee.storage.files import write_atomically
 IDLE_BYTES = 20e9
 """How much the cache keeps, beyond what runs are using."""
 _OUTPUTS_PER_ENTRY = 64
+_LARGEST_PROGRAM_BYTES = 256e6
 
 
 class StoredFile(msgspec.Struct, frozen=True):
@@ -72,6 +73,16 @@ def describe_output(folder: Path, reference: Path, max_bytes: float) -> Output:
         folder, max_bytes, hard_links=False, link_targets=original_by_link_text
     )
     return {name: describe(folder / name) for name in names}
+
+
+def names_its_folder(output: Output, folder: Path) -> bool:
+    """Say whether a program or a listing has the folder's path in it, as a linker's -rpath does."""
+    name = os.fsencode(folder.name)
+    return any(
+        name in (folder / path).read_bytes()
+        for path, file in output.items()
+        if file.original is None and file.size <= _LARGEST_PROGRAM_BYTES
+    )
 
 
 def store(key: str, output: Output, folder: Path, reference: Path, trusted: bool) -> None:

@@ -150,6 +150,42 @@ def test_a_build_is_cached_until_a_toolchains_file_changes(challenge, tmp_path):
     assert not cached()
 
 
+def test_an_output_that_holds_its_own_path_works_in_a_second_run(challenge):
+    challenge.append(
+        """
+        def transform(reference, out, context, honest=transform):
+            honest(reference, out, context)
+            (out / "place").write_text(str(out))
+        """,
+        "submission/transform.py",
+    )
+    challenge.append("""
+        def load(weights, context, honest=load):
+            return honest(type(weights)((weights / "place").read_text()), context)
+    """)
+    for _ in range(2):
+        referee("check", challenge.path, expect=0)
+
+
+@linux_only
+def test_a_transform_finds_a_folder_by_the_link_that_named_it(challenge, tmp_path):
+    (tmp_path / "headers-1.0/include").mkdir(parents=True)
+    (tmp_path / "headers").symlink_to("headers-1.0")
+    header = tmp_path / "headers/include/own.h"
+    header.touch()
+    challenge.set(worker={"toolchains": [str(header.parent)]})
+    challenge.append(f"open({str(header)!r}).close()", "submission/transform.py")
+    referee("check", challenge.path, expect=0)
+
+
+def test_a_system_program_brings_its_own_files_from_share_and_no_others(tmp_path):
+    cmake = install(tmp_path / "usr/bin/cmake")
+    for name in ("cmake-3.25", "cmakelint", "secrets"):
+        (tmp_path / "usr/share" / name).mkdir(parents=True)
+    found = find_toolchain(str(cmake), system_paths=[cmake.parent])
+    assert found.mounts == [tmp_path / "usr/share/cmake-3.25"]
+
+
 def test_check_shows_a_compilers_errors_even_if_the_transform_captured_them(challenge):
     challenge.use("native-c")
     challenge.set(worker={"toolchains": ["cc"]})

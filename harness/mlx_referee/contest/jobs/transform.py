@@ -58,6 +58,8 @@ def transform_side(context: RunContext, engine: Engine) -> Weights:
     engine.weights.mkdir()
     _check_room(context, engine)
     output = transform_weights(context, engine, [each.toolchain for each in context.toolchains])
+    if weights.names_its_folder(output, engine.weights):  # which no later run will have
+        key = trees.digest_of([key, str(engine.weights)])
     is_baseline = engine == context.baseline
     weights.store(key, output, engine.weights, context.model_folder, trusted=is_baseline)
     return _describe(output, cached=False)
