@@ -179,7 +179,7 @@ def test_mlx_lm_gets_the_same_grade_from_its_top_tokens_as_exactly(tiny_model, t
         memory_gb=8,
         opening_seconds=0,
         workshop=tmp_path,
-        miniature=None,
+        making_miniature=None,
     )
     texts = np.random.default_rng(0).integers(tiny.VOCABULARY, size=(8, 128)).tolist()
     grade = grade_by_top_tokens(model, engines, Passages(texts, 3))

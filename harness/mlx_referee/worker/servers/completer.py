@@ -180,7 +180,9 @@ class ServerCompleter:
         """mlx_lm.server dies on a prompt that is a whole cached entry. A longer one ousts that."""
         prompt = query.request.tokens
         if self._api.MAY_BE_MLX_LM and self._prefixes.holds_exactly(prompt):
-            longer = CompletionRequest(tokens=prompt + prompt[-1:], max_tokens=1)
+            # A special token does not join the one before it, and no later prompt goes on so.
+            more = self._api.vocabulary.end_tokens[:1] or prompt[-1:]
+            longer = CompletionRequest(tokens=(*prompt, *more), max_tokens=1)
             list(self._api.send(replace(query, request=longer)))
         return self._api.send(query)
 
