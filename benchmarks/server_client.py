@@ -11,11 +11,14 @@ import re
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +55,7 @@ STREAMS = 64
 STREAMED_TOKENS = 200
 STEP_SECONDS = 0.02
 REQUESTS_UNDER_LOAD = 50
-RATE = 0.8
+RATE = 0.3
 UNDER_LOAD = Lengths(prompt=32, reply=16)
 
 
@@ -137,19 +140,28 @@ def overhead() -> bool:
 
 
 def load() -> bool:
+    """Both clients run at once, since GuideLLM's own work slows a server on the same machine."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     flags = f"--port {port} --threads 1 --parallel 8 --ctx-size 4096".split()
     command = [llama_server(), "--model", gguf("Q8_0"), *flags]
     work = workloads.ScenarioWork(name="load", kind="chat", turns=((UNDER_LOAD,),), rate=RATE)
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        subprocess.Popen(command, stderr=log) as process,
+        ThreadPoolExecutor(1) as pool,
+    ):
         try:
             _keep_apart(process.pid)
             while not Connection(url, key="").is_healthy("/health", 60):
                 time.sleep(0.1)
-            by_guidellm = _guidellm_latencies(url)
             with timed_server(url, "llama-server") as server:
+                earlier = _requests_in(log.name)
+                guidellm = pool.submit(_guidellm_latencies, url)
+                while _requests_in(log.name) == earlier and not guidellm.done():
+                    time.sleep(0.1)
                 arrivals = [each.arrivals for each in server.run(work).completions]
+            by_guidellm = guidellm.result()
         finally:
             process.kill()
     by_us = np.array([(each[0], np.diff(each).mean()) for each in arrivals]) * 1000
@@ -163,6 +175,10 @@ def load() -> bool:
         )
         met.append(interval.low <= 1 <= interval.high)
     return at_least("Medians that agree within their noise", sum(met), len(met))
+
+
+def _requests_in(log: str) -> int:
+    return Path(log).read_bytes().count(b"total time")
 
 
 def _keep_apart(server: int) -> None:

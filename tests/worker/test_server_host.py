@@ -105,6 +105,16 @@ def test_a_check_at_a_url_is_not_served_from_what_an_earlier_one_left_in_the_cac
     assert len(set(between) - {first}) == 10
 
 
+def test_a_prompt_that_is_a_whole_cached_entry_is_first_ousted_by_one_that_ends(tiny_model):
+    with running_stand_in() as server:
+        host = opened(server, tiny_model)
+        piece, _ = events_of(host, {"tokens": PROMPT, "max_tokens": 1}, is_timed=True)
+        events_of(host, {"tokens": [*PROMPT, piece.token], "max_tokens": 1}, is_timed=True)
+    longer, prompt = [body["prompt"] for body in server.bodies[-2:]]
+    vocabulary = Vocabulary(tiny_model)
+    assert longer == prompt + vocabulary.text_of(vocabulary.end_tokens[:1])
+
+
 @pytest.mark.parametrize("piece", [",", "in", " in", "\n"])
 def test_a_streamed_piece_is_its_own_token_although_sentencepiece_adds_a_space(tmp_path, piece):
     names = ["▁", "\n", "a", ",", "i", "n", "▁,", "▁i", "in", "▁in"]
