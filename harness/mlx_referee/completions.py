@@ -127,6 +127,8 @@ class EngineSetup(Settings, frozen=True, kw_only=True):
     options: dict[str, Any] = field(default_factory=dict)
     """Those that the user gave the side, by the engine's own names."""
     counts_passes: bool = False
+    seeded: bool = False
+    """Whether a greedy request has a seed too, for which mlx_lm.server uses another loop."""
 
 
 class Piece(Struct, frozen=True, tag=True, array_like=True):

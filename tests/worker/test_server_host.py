@@ -112,7 +112,7 @@ def test_a_prompt_that_is_a_whole_cached_entry_is_first_ousted_by_one_that_ends(
         events_of(host, {"tokens": [*PROMPT, piece.token], "max_tokens": 1}, is_timed=True)
     longer, prompt = [body["prompt"] for body in server.bodies[-2:]]
     vocabulary = Vocabulary(tiny_model)
-    assert longer == prompt + vocabulary.text_of(vocabulary.end_tokens[:1])
+    assert longer == prompt + 2 * vocabulary.text_of(vocabulary.end_tokens[:1])
 
 
 @pytest.mark.parametrize("piece", [",", "in", " in", "\n"])

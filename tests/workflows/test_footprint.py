@@ -98,7 +98,9 @@ def test_a_contest_and_a_comparison_share_three_files_that_git_keeps(root):
 def test_a_referee_from_github_adds_only_workflows(root, monkeypatch):
     referee("compare-workflows", root, expect=0)
     monkeypatch.setattr(workflows, "installed_from", lambda: PUBLISHED)
-    write_workflows(root, [], {"engine": "mlx-lm"}, runner="ubuntu-24.04", actions=None, skips_docs=True)
+    write_workflows(
+        root, [], {"engine": "mlx-lm"}, runner="ubuntu-24.04", actions=None, skips_docs=True
+    )
     assert [path.name for path in (root / ".github").iterdir()] == ["workflows"]
 
 

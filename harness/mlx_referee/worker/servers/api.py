@@ -42,6 +42,7 @@ class Query:
     uses_cache: bool = True
     seed: int | None = None
     is_timed: bool = False
+    is_always_seeded: bool = False
 
     @property
     def holds_length(self) -> bool:

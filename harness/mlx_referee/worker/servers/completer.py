@@ -113,6 +113,7 @@ class ServerCompleter:
             uses_cache=setup.prefix_cache != "none",
             seed=self.seed + reply.index,
             is_timed=setup.is_timed,
+            is_always_seeded=setup.seeded,
         )
         return self._read_script(reply, query) if request.script else self._write(reply, query)
 
@@ -177,14 +178,22 @@ class ServerCompleter:
         return outcome
 
     def _send(self, query: Query) -> Iterator[Chunk]:
-        """mlx_lm.server dies on a prompt that is a whole cached entry. A longer one ousts that."""
-        prompt = query.request.tokens
-        if self._api.MAY_BE_MLX_LM and self._prefixes.holds_exactly(prompt):
-            # A special token does not join the one before it, and no later prompt goes on so.
-            more = self._api.vocabulary.end_tokens[:1] or prompt[-1:]
-            longer = CompletionRequest(tokens=(*prompt, *more), max_tokens=1)
-            list(self._api.send(replace(query, request=longer)))
+        """mlx_lm.server dies on a prompt that is a whole cached entry."""
+        if self._api.MAY_BE_MLX_LM and self._prefixes.holds_exactly(query.request.tokens):
+            self._oust_from_the_cache(query)
         return self._api.send(query)
+
+    def _oust_from_the_cache(self, query: Query) -> None:
+        """A longer prompt does that if the cache can be trimmed, which repeating it shows."""
+        prompt = query.request.tokens
+        # A special token does not join the one before it, and no later prompt goes on so.
+        special = self._api.vocabulary.end_tokens[:1] or prompt[-1:]
+        longer = CompletionRequest(tokens=(*prompt, *special, *special), max_tokens=1)
+        whole = replace(query, request=longer, is_streamed=False)
+        list(self._api.send(whole))
+        (again,) = self._api.send(whole)
+        if 0 < again.cached_tokens < (again.prompt_tokens or 0) - 1:
+            list(self._together(self._prefixes.requests_that_empty_it()))
 
     def _require_the_whole_prompt(self, outcome: Chunk, request: CompletionRequest) -> None:
         """A shorter prompt must not look faster either."""

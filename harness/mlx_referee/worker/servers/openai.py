@@ -194,7 +194,8 @@ class OpenAiApi(Api):
             body["stop"] = request.stop_strings
         if query.is_streamed:
             body["stream_options"] = {"include_usage": True}
-        if sampling.temperature and not query.is_timed:  # a seed turns mlx_lm.server's batching off
+        # A seed turns mlx_lm.server's batching off.
+        if query.is_always_seeded or (sampling.temperature and not query.is_timed):
             body["seed"] = query.seed
         return body
 

@@ -18,13 +18,13 @@ class KnownPrefixes:
     def add(self, prompt: Sequence[int], reply: Sequence[int]) -> None:
         if prompt:
             self._openings.add(tuple(prompt[:_OPENING_TOKENS]))
-            self._sequences.add(hash((*prompt, *reply)))
+            self._sequences |= {hash(tuple(prompt[:-1])), hash((*prompt, *reply))}
 
     def would_serve(self, requests: Sequence[CompletionRequest]) -> bool:
         return any(request.tokens[:_OPENING_TOKENS] in self._openings for request in requests)
 
     def holds_exactly(self, prompt: Sequence[int]) -> bool:
-        """Say whether this is an earlier prompt with its whole reply, and nothing more."""
+        """Say whether this is an earlier prompt with its whole reply, or less its last token."""
         return hash(tuple(prompt)) in self._sequences
 
     def requests_that_empty_it(self) -> list[CompletionRequest]:

@@ -126,9 +126,11 @@ class StopStringCase(AnswerCase):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RepetitionCase(AnswerCase):
     by_text: bool
+    seeded: bool = False
 
     def describe(self) -> str:
-        return f"repetition_penalty={_SURE_PENALTY:g}, after a prompt that holds the best token"
+        seed = " and a seed" if self.seeded else ""
+        return f"repetition_penalty={_SURE_PENALTY:g}{seed}, after a prompt with the best token"
 
     def observe(self, side: CheckedSide) -> SideReading:
         prompt = self.prompt
@@ -144,8 +146,12 @@ class RepetitionCase(AnswerCase):
 
     def _next(self, side: CheckedSide, prompt: Tokens, sampling: SamplerSettings) -> Tokens:
         """Log-probabilities name the token. Its text may have lost a space."""
-        named = not self.by_text
-        return self.ask(side, tokens=prompt, max_tokens=1, sampling=sampling, logprobs=named).tokens
+        setup = EngineSetup(seeded=self.seeded)
+        logprobs = not self.by_text
+        reply = self.ask(
+            side, setup, tokens=prompt, max_tokens=1, sampling=sampling, logprobs=named
+        )
+        return reply.tokens
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -30,6 +30,7 @@ _TOOL = {
 _FILTERS = (
     (SamplerSettings(temperature=4.0, top_k=3), 48),
     (SamplerSettings(temperature=1.0, top_p=0.6), 48),
+    (SamplerSettings(temperature=1.0, top_p=0.05), 12),  # its edge shows even if no token is likely
     (SamplerSettings(temperature=1.0, min_p=0.2), 24),
 )
 
@@ -51,20 +52,26 @@ class ServerCases:
             share_a_setup=share_a_setup,
         )
 
-    def against_base(self, limits: ReplyLimits, check: str, *lengths: int) -> AnyCase:
+    def against_base(
+        self, limits: ReplyLimits, check: str, *lengths: int, seeded: bool = False
+    ) -> AnyCase:
         asks = tuple(
             Ask(chr(ord("A") + number), min(length, self._shape.context - _ROOM), _REPLY)
             for number, length in enumerate(lengths)
         )
-        exchange = self._exchange(asks, by_text=limits.by_text)
+        exchange = self._exchange(asks, by_text=limits.by_text, seeded=seeded)
         if limits.by_text and len(asks) == 1:  # one reply can part only once, which a tie explains
             others = tuple(Ask(name, 4, _REPLY, follows="A", drops=_REPLY) for name in "BCD")
-            exchange = self._exchange(asks, others, by_text=True, prefix_cache="memory")
+            exchange = self._exchange(
+                asks, others, by_text=True, prefix_cache="memory", seeded=seeded
+            )
         return replies.SameRepliesCase(
             check=check, subject=THE_MODEL, exchange=exchange, limits=limits
         )
 
-    def of_paths(self, limits: ReplyLimits, longest: int) -> Iterator[AnyCase]:
+    def of_paths(self, limits: ReplyLimits, longest: int, running: int) -> Iterator[AnyCase]:
+        """`running` is the length of the reply that others join."""
+
         def path(check: str, *rounds: Round, **setup: Any) -> AnyCase:
             exchange = self._exchange(*rounds, by_text=limits.by_text, **setup)
             return replies.OwnPathCase(
@@ -72,7 +79,7 @@ class ServerCases:
             )
 
         uneven = (
-            Ask("A", 40, 2 * _REPLY),
+            Ask("A", 40, min(max(running, 2 * _REPLY), self._shape.context - _ROOM)),
             Ask("B", 14, 8),
             Ask("C", 5, _REPLY, joins_after=8),
             Ask("D", 22, 8, joins_after=14),
@@ -120,6 +127,17 @@ class ServerCases:
         yield behaviour.BiasCase(
             check=names.PENALTIES, token=prompts.common_token, word=prompts.common_word, **common
         )
+
+    def of_seeded_requests(self, limits: ReplyLimits, check: str, longest: int) -> list[AnyCase]:
+        """`check` is that of the long prompt."""
+        penalty = behaviour.RepetitionCase(
+            check=names.PENALTIES,
+            subject=THE_MODEL,
+            prompt=self._prompts.counting,
+            by_text=limits.by_text,
+            seeded=True,
+        )
+        return [self.against_base(limits, check, longest, seeded=True), penalty]
 
     def of_filters(self) -> Iterator[AnyCase]:
         for number, (sampling, draws) in enumerate(_FILTERS):

@@ -35,6 +35,8 @@ _LONG_PROMPT_SECONDS = 120
 """Without timing, or a limit on the time. Else the long prompt gets its share of that limit."""
 _CPU_ATTENTION = 3
 """On a CPU, a long prompt takes about this many times as long as its products of matrices."""
+_RUNNING_SECONDS = 6
+_MOST_RUNNING_TOKENS = 256
 _FIRST_PROMPT = "One, two, three,"
 _WHY_NOT = {
     names.TOOL_CALLS: "a server cannot be made to write a call",
@@ -134,21 +136,34 @@ class ServerChecks:
         longest = self._longest_prompt()
         may_be_graded = model.conversion is not None or self._work.grading == "always"
         prompts = _SHORT_PROMPTS * (3 if limits.by_text else 1)
+        long_check = names.PLAIN_PASS if may_be_graded else names.LONG_PROMPT
         source = self._cases
         cases = [
             source.against_base(limits, names.PLAIN_PASS, *prompts),
-            source.against_base(
-                limits, names.PLAIN_PASS if may_be_graded else names.LONG_PROMPT, longest
-            ),
-            *source.of_paths(limits, longest),
+            source.against_base(limits, long_check, longest),
+            *source.of_paths(limits, longest, self._running_reply()),
             *source.of_templates(limits),
             *source.of_text(by_text=limits.by_text),
         ]
+        if self._may_have_mlx_lms_server:
+            cases += source.of_seeded_requests(limits, long_check, longest)
         if not limits.by_text:
             cases += source.of_filters()
         if not self._engines.has_a_url:
             cases.append(source.of_memory())
         return [case for case in cases if self._is_asked(case.check)]
+
+    @property
+    def _may_have_mlx_lms_server(self) -> bool:
+        servers = (self._engines.baseline.server, self._engines.candidate.server)
+        return any(each and each.api in ("mlx-lm-server", "openai") for each in servers)
+
+    def _running_reply(self) -> int:
+        """mlx_lm.server lets a request join only twice a second, so a reply must last longer."""
+        if not self._may_have_mlx_lms_server:
+            return 0
+        pace = self._model.size.token_seconds(on_cpu=not self._model.bench.on_gpu).decode
+        return min(int(_RUNNING_SECONDS / pace), _MOST_RUNNING_TOKENS)
 
     def _longest_prompt(self) -> int:
         """It goes by the model's size, and not by a pace, so that a failure can be repeated."""
