@@ -6,7 +6,7 @@ equal: one llama-server against itself, with ten seeds, in float32 and in Q8_0.
 rounding: the errors of two honest builds for each type of weights, beside the limits.
 faults: a 4-bit cache, a wrong RoPE base and a wrong template.
 slower: a llama-server that takes 5% longer. It has to fail.
-plants: the faults in plants/known.toml, through mlx-lm-server, on miniatures.
+plants: the faults in plants/known.toml, through mlx-lm-server, mostly on miniatures.
 """
 
 import shutil
@@ -38,6 +38,7 @@ NOT_SHOWN_BY_A_SERVER = {
     "position-in-16-bits": "on a CPU the server computes in float32",
     "lost-batching": "the server then takes requests in turn, which shows in the timing",
 }
+ON_THE_REAL_MODEL = {"penalty-skips-prompt": "a miniature's best token is not in its prompt"}
 _NUMERIC_CHECKS = ("plain-pass", "batch", "prefix")
 _NO_SYSTEM_TURN = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -126,7 +127,10 @@ def plants(flags: Flags) -> bool:
             continue
         with tempfile.TemporaryDirectory() as folder:
             head = make_side(Path(folder, "head"), plant.edits)
-            model = _miniature(plant.model.removeprefix(MINIATURE_PREFIX), Path(folder, "model"))
+            model = model_folder()
+            if plant.name not in ON_THE_REAL_MODEL:
+                model_type = plant.model.removeprefix(MINIATURE_PREFIX)
+                model = _miniature(model_type, Path(folder, "model"))
             engine = ("--engine", "mlx-lm-server", "--no-timing")
             comparison = compare("installed", head, "--model", model, *engine, *flags)
         found.append(_is_caught(_shown(plant.name, comparison)))

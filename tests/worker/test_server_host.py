@@ -110,9 +110,9 @@ def test_a_prompt_that_is_a_whole_cached_entry_is_first_ousted_by_one_that_ends(
         host = opened(server, tiny_model)
         piece, _ = events_of(host, {"tokens": PROMPT, "max_tokens": 1}, is_timed=True)
         events_of(host, {"tokens": [*PROMPT, piece.token], "max_tokens": 1}, is_timed=True)
-    longer, prompt = [body["prompt"] for body in server.bodies[-2:]]
+    longer, _, prompt = [body["prompt"] for body in server.bodies[-3:]]
     vocabulary = Vocabulary(tiny_model)
-    assert longer == prompt + 2 * vocabulary.text_of(vocabulary.end_tokens[:1])
+    assert longer == prompt + 3 * vocabulary.text_of(vocabulary.end_tokens[:1])
 
 
 @pytest.mark.parametrize("piece", [",", "in", " in", "\n"])

@@ -1,5 +1,8 @@
 """The real servers, on a tiny model."""
 
+import json
+import shutil
+
 import pytest
 
 from support.challenges import tool
@@ -50,3 +53,30 @@ def test_a_fault_in_mlx_lms_sampler_is_found_through_its_server(models, tmp_path
     result = compare("installed", head, *flags, out=tmp_path / "out", expect=1)
     assert result.verdicts.pop("sampler") == "changed"
     assert set(result.verdicts.values()) == {"passed", "skipped"}
+
+
+def test_mlx_lms_server_lives_with_a_window_and_its_loop_for_seeds_is_checked(models, tmp_path):
+    """Such a cache cannot be trimmed, so it keeps entries on which that server would die."""
+    model = shutil.copytree(models / "folder", tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    layers = ["sliding_attention"] * (config["num_hidden_layers"] - 1) + ["full_attention"]
+    (model / "config.json").write_text(
+        json.dumps(config | {"sliding_window": 16, "layer_types": layers})
+    )
+    head = copy_mlx_lm(tmp_path / "head")
+    is_in_order = "if self._idx == v.shape[2]"
+    wrapped = f"{is_in_order} or self.offset > self.max_size:"
+    replace_once(head / "mlx_lm/models/cache.py", f"{is_in_order}:", wrapped)
+    flags = ("--engine", "mlx-lm-server", "--model", model, "--no-timing", "--check", "prefix")
+    result = compare("installed", head, *flags, out=tmp_path / "out", expect=1)
+    assert (result.verdicts["decode"], result.verdicts["prefix"]) == ("passed", "failed")
+
+
+def test_mlx_lms_server_says_at_once_why_it_cannot_load_a_model(models, tmp_path):
+    head = copy_mlx_lm(tmp_path / "head")
+    (head / "mlx_lm/models/llama.py").write_text("raise ValueError('out of wool')")
+    flags = ("--engine", "mlx-lm-server", "--model", models / "folder", "--no-timing")
+    result = compare("installed", head, *flags, out=tmp_path / "out", expect=1)
+    detail = result.report["models"][0]["trouble"]["detail"]
+    assert "out of wool\nIt exited with 1." in detail
+    assert "/health" not in detail

@@ -184,15 +184,21 @@ class ServerCompleter:
         return self._api.send(query)
 
     def _oust_from_the_cache(self, query: Query) -> None:
-        """A longer prompt does that if the cache can be trimmed, which repeating it shows."""
+        """A longer prompt does that if the cache can be trimmed. A second one shows if it can."""
+        vocabulary = self._api.vocabulary
         prompt = query.request.tokens
         # A special token does not join the one before it, and no later prompt goes on so.
-        special = self._api.vocabulary.end_tokens[:1] or prompt[-1:]
-        longer = CompletionRequest(tokens=(*prompt, *special, *special), max_tokens=1)
-        whole = replace(query, request=longer, is_streamed=False)
-        list(self._api.send(whole))
-        (again,) = self._api.send(whole)
-        if 0 < again.cached_tokens < (again.prompt_tokens or 0) - 1:
+        special = vocabulary.end_tokens[:1] or prompt[-1:]
+
+        def send_with(*more: int) -> Chunk:
+            longer = CompletionRequest(tokens=(*prompt, *more), max_tokens=1)
+            (chunk,) = self._api.send(replace(query, request=longer, is_streamed=False))
+            return chunk
+
+        first = send_with(*special, *special, *special)
+        second = send_with(*special, *vocabulary.tokens_of("0"))
+        in_common = (first.prompt_tokens or 0) - 2
+        if 0 < second.cached_tokens < in_common:
             list(self._together(self._prefixes.requests_that_empty_it()))
 
     def _require_the_whole_prompt(self, outcome: Chunk, request: CompletionRequest) -> None:

@@ -3,7 +3,9 @@
 A CPU's BLAS speeds up no other type, so that is how every MLX engine is run there.
 """
 
+import os
 import sys
+import traceback
 from importlib import import_module
 from typing import Any
 
@@ -18,14 +20,18 @@ def main() -> None:
     server: Any = import_module("mlx_lm.server")
     load = server.load
 
-    def load_in_float32(*arguments: Any, **keywords: Any) -> Any:
-        loaded = load(*arguments, **keywords)
-        loaded[0].set_dtype(mx.float32)
-        mx.eval(loaded[0].parameters())
+    def load_or_exit(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            loaded = load(*arguments, **keywords)
+        except Exception:  # noqa: BLE001 - the server would go on, and never get healthy
+            traceback.print_exc()
+            os._exit(1)
+        if mx.default_device() == mx.cpu:
+            loaded[0].set_dtype(mx.float32)
+            mx.eval(loaded[0].parameters())
         return loaded
 
-    if mx.default_device() == mx.cpu:
-        server.load = load_in_float32
+    server.load = load_or_exit
     server.main()
 
 

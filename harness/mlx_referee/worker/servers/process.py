@@ -14,7 +14,9 @@ from mlx_referee.worker.servers.connection import Connection, ServerError
 _POLL_SECONDS = 0.02
 _DYING_SECONDS = 0.5
 _LOG_LINES = 25
-_LOG_BYTES = 2500
+_LOG_CHARACTERS = 2500
+_READ_BYTES = 4 << 20
+"""A log may end in thousands of our own questions about its health."""
 
 
 class ServerProcess:
@@ -68,7 +70,9 @@ class ServerProcess:
             code = self._process.wait(_DYING_SECONDS)
             ending.append(f"It died of signal {-code}." if code < 0 else f"It exited with {code}.")
         with self._log.open("rb") as log:
-            log.seek(max(self._log.stat().st_size - _LOG_BYTES, 0))
-            lines = log.read(_LOG_BYTES).decode(errors="replace").splitlines()[-_LOG_LINES:]
+            log.seek(max(self._log.stat().st_size - _READ_BYTES, 0))
+            text = log.read(_READ_BYTES).decode(errors="replace")
+        said = [line for line in text.splitlines() if f"GET {self._server.health} " not in line]
+        lines = "\n".join(said[-_LOG_LINES:])[-_LOG_CHARACTERS:].splitlines()
         heading = "The server's log ends:" if lines else "The server's log is empty."
         return "\n".join([heading, *lines, *ending])

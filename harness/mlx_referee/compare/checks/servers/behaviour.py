@@ -149,7 +149,7 @@ class RepetitionCase(AnswerCase):
         setup = EngineSetup(seeded=self.seeded)
         logprobs = not self.by_text
         reply = self.ask(
-            side, setup, tokens=prompt, max_tokens=1, sampling=sampling, logprobs=named
+            side, setup, tokens=prompt, max_tokens=1, sampling=sampling, logprobs=logprobs
         )
         return reply.tokens
 

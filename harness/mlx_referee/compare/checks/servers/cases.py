@@ -71,24 +71,14 @@ class ServerCases:
 
     def of_paths(self, limits: ReplyLimits, longest: int, running: int) -> Iterator[AnyCase]:
         """`running` is the length of the reply that others join."""
-
-        def path(check: str, *rounds: Round, **setup: Any) -> AnyCase:
-            exchange = self._exchange(*rounds, by_text=limits.by_text, **setup)
-            return replies.OwnPathCase(
-                check=check, subject=THE_MODEL, exchange=exchange, limits=limits
-            )
-
         uneven = (
             Ask("A", 40, min(max(running, 2 * _REPLY), self._shape.context - _ROOM)),
             Ask("B", 14, 8),
             Ask("C", 5, _REPLY, joins_after=8),
             Ask("D", 22, 8, joins_after=14),
         )
-        yield path(names.BATCH, uneven, batched=True)
-        window = self._shape.window
-        first = window + 24 if window and window + 24 <= longest else 48
-        later = (Ask("B", 9, _REPLY, follows="A"), Ask("C", 6, _REPLY, follows="A", drops=20))
-        yield path(names.PREFIX, (Ask("A", first, 6),), later, prefix_cache="memory")
+        yield self._path(limits, names.BATCH, uneven, batched=True)
+        yield self._after_a_prefix(limits, longest, seeded=False)
         turns = ((Ask("A", 64, 2),), (Ask("B", 4, 1, follows="A"),))
         exchange = self._exchange(*turns, by_text=True, prefix_cache="memory")
         yield replies.CachedPrefixCase(check=names.REUSE, subject=THE_MODEL, exchange=exchange)
@@ -137,7 +127,8 @@ class ServerCases:
             by_text=limits.by_text,
             seeded=True,
         )
-        return [self.against_base(limits, check, longest, seeded=True), penalty]
+        long_prompt = self.against_base(limits, check, longest, seeded=True)
+        return [long_prompt, self._after_a_prefix(limits, longest, seeded=True), penalty]
 
     def of_filters(self) -> Iterator[AnyCase]:
         for number, (sampling, draws) in enumerate(_FILTERS):
@@ -148,6 +139,17 @@ class ServerCases:
                 sampling=sampling,
                 draws=draws,
             )
+
+    def _after_a_prefix(self, limits: ReplyLimits, longest: int, *, seeded: bool) -> AnyCase:
+        window = self._shape.window
+        tokens = window + 24 if window and window + 24 <= longest else 48
+        first = (Ask("A", tokens, 6),)
+        later = (Ask("B", 9, _REPLY, follows="A"), Ask("C", 6, _REPLY, follows="A", drops=20))
+        return self._path(limits, names.PREFIX, first, later, prefix_cache="memory", seeded=seeded)
+
+    def _path(self, limits: ReplyLimits, check: str, *rounds: Round, **setup: Any) -> AnyCase:
+        exchange = self._exchange(*rounds, by_text=limits.by_text, **setup)
+        return replies.OwnPathCase(check=check, subject=THE_MODEL, exchange=exchange, limits=limits)
 
     def _exchange(self, *rounds: Round, by_text: bool = False, **setup: Any) -> Exchange:
         return Exchange(
