@@ -4,7 +4,7 @@
 
 Each example gets hidden texts, and then a commit and an official run for each entry. A challenger
 gets its confirming run. The first example's ranking is saved as FOLDER/leaderboard.png, which is
-how docs/images/leaderboard.png is made: with a tiny model, four sessions and looser limits.
+how docs/images/leaderboard.png is made: with a tiny model, six sessions and looser limits.
 """
 
 import argparse

@@ -209,7 +209,10 @@ def _guidellm_latencies(url: str) -> NDArray[np.float64]:
         flags = [f"--{name}=kind={value}" for name, value in settings.items()]
         command = ["guidellm", "run", "--disable-console", *flags]
         env = os.environ | {"GUIDELLM__MAX_WORKER_PROCESSES": "1"}
+        began = time.monotonic()
         subprocess.run(command, cwd=folder, env=env, check=True)
+        if time.monotonic() - began < REQUESTS_UNDER_LOAD / RATE / 2:
+            sys.exit("GuideLLM did not keep to its rate, which sometimes happens. Run this again.")
         (benchmark,) = json.loads((folder / "report.json").read_bytes())["benchmarks"]
     requests = benchmark["requests"]["successful"]
     return np.array(
