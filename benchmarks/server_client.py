@@ -56,7 +56,8 @@ STREAMED_TOKENS = 200
 STEP_SECONDS = 0.02
 REQUESTS_UNDER_LOAD = 50
 RATE = 0.3
-UNDER_LOAD = Lengths(prompt=32, reply=16)
+UNDER_LOAD = Lengths(prompt=48, reply=16)
+"""llama.cpp is twice as slow under 32 new tokens, and GuideLLM's prompts find some cached."""
 
 
 class TimedServer:
