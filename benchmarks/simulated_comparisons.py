@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mlx_referee.compare.conclusion import conclude, row_confidence, row_count
+from mlx_referee.compare.conclusion import conclude, row_confidence, weight_of_rows
 from mlx_referee.compare.stopping import LEAST_SESSIONS, StopRule
 from mlx_referee.formats.comparison import (
     MAX_SESSIONS,
@@ -130,7 +130,7 @@ class Looks(NamedTuple):
 
 
 def looks_at(logs: Logs) -> Looks:
-    if row_count(logs.shape[2]) > logs.shape[2]:
+    if logs.shape[2] > 1:
         logs = np.concatenate([logs, logs.mean(axis=2, keepdims=True)], axis=2)
     counts = np.arange(LEAST_SESSIONS, logs.shape[1] + 1, 2)
     pairs = (counts // 2)[:, None]
@@ -147,20 +147,25 @@ def looks_at(logs: Logs) -> Looks:
 def run_many(looks: Looks, limits: Limits, *, with_allowance: bool = True) -> Intervals:
     """With no allowance, it stops on the width of the plain interval, and reports that."""
     counts = looks.counts[looks.counts <= min(limits.sessions, MAX_SESSIONS)]
-    rows = looks.means.shape[2]
+    scenarios = max(looks.means.shape[2] - 1, 1)
+    shares = np.ones(looks.means.shape[2]) / weight_of_rows(scenarios)
+    shares[-1] *= scenarios
 
-    def critical(confidence: float) -> NDArray[np.float64]:
-        return np.array([t_critical(int(count) - 2, confidence) for count in counts])
+    def critical(stopped_by: Stop | None) -> NDArray[np.float64]:
+        """Give it by count and row."""
+        levels = [row_confidence(share, stopped_by) for share in shares]
+        return np.array([[t_critical(int(count) - 2, each) for each in levels] for count in counts])
 
     last_reason: Stop = "count" if limits.sessions >= MAX_SESSIONS else "time"
-    plain = critical(row_confidence(rows, last_reason if with_allowance else None))
-    allowing = critical(row_confidence(rows, "precision")) if with_allowance else plain
-    is_precise = np.sinh(allowing * looks.standard_errors[:, : len(counts), -1]) <= limits.precision
+    plain = critical(last_reason if with_allowance else None)
+    allowing = critical("precision") if with_allowance else plain
+    half_widths = np.sinh(allowing[:, -1] * looks.standard_errors[:, : len(counts), -1])
+    is_precise = half_widths <= limits.precision
     stopped_by_precision = is_precise.any(axis=1)
     last = np.where(stopped_by_precision, is_precise.argmax(axis=1), len(counts) - 1)
     runs = np.arange(len(last))
-    multiples = np.where(stopped_by_precision, allowing[last], plain[last])
-    margins = multiples[:, None] * looks.standard_errors[runs, last]
+    multiples = np.where(np.expand_dims(stopped_by_precision, 1), allowing[last], plain[last])
+    margins = multiples * looks.standard_errors[runs, last]
     means = looks.means[runs, last]
     return Intervals(low=means - margins, high=means + margins, sessions=counts[last])
 

@@ -82,7 +82,7 @@ def against_mlx_lm(
 
     Each pair of processes is fresh, since one process can be a little faster for life.
     """
-    with open_pairing(context) as pairing:
+    with open_pairing(context, holds_threads=isinstance(driver, OwnLoop)) as pairing:
         ratios = [_one_pair(context, pairing, driver, engine, model, batch) for _ in range(PAIRS)]
     estimate = paired_estimate(ratios)
     print(f"{batch.streams} at once: {with_interval(estimate)}")

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -37,7 +36,6 @@ def test_no_more_lanes_load_the_model_than_have_room_for_it(small):
 
 
 def test_slow_kernels_are_compiled_side_by_side_but_kept_ones_need_no_lanes():
-    quantised = replace(MINIATURE, is_quantised=True).in_its_own_type()
-    cases = cases_on(quantised, each=3)
+    cases = cases_on(MINIATURE.in_its_own_type(), each=3)
     assert len(in_lanes(cases, LaneTerms(workers=9))) == 3
     assert len(in_lanes(cases, LaneTerms(workers=9, have_kernels=True))) == 1

@@ -63,7 +63,7 @@ def test_the_table_has_the_precision_that_stopped_it(names):
 
 def test_the_rows_of_other_models_ask_for_more_sessions():
     speedups = noisy(3, 0.012)
-    among_others = StopRule(precision=0.01, seconds=300, other_rows=20)
+    among_others = StopRule(precision=0.01, seconds=300, other_weight=20)
     alone = until_it_stops(speedups)
     assert len(until_it_stops(speedups, among_others).sessions) > len(alone.sessions)
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from mlx_referee.compare.conclusion import (
     row_confidence,
+    share_in_table,
     slowest_allowed,
     speedup_over,
-    table_rows,
     timed_names,
 )
 from mlx_referee.compare.stopping import LEAST_SESSIONS
@@ -136,10 +136,10 @@ def _distance_to_resolve(row: Result, max_slowdown: float, standard_error: float
 def _forecast(comparison: Comparison, model: ModelRecord, name: str) -> _Forecast:
     scenarios = timed_names(model) if name == OVERALL else [name]
     speedup = speedup_over(model.sessions, scenarios, _ONE_STANDARD_ERROR)
-    rows = table_rows(comparison.models)
+    share = share_in_table(len(scenarios), comparison.models)
     return _Forecast(
         session_noise=speedup.estimate.margin * math.sqrt(len(model.sessions)),
-        confidence=row_confidence(rows, "count" if comparison.precision is None else "precision"),
+        confidence=row_confidence(share, "count" if comparison.precision is None else "precision"),
     )
 
 

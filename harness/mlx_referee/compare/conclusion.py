@@ -23,6 +23,7 @@ from mlx_referee.compare.quality.figures import (
 from mlx_referee.formats.comparison import (
     FIRST_WITH_COSTS,
     FIRST_WITH_ORDER_CORRECTION,
+    FIRST_WITH_WEIGHTED_ROWS,
     OVERALL,
     RULE_VERSION,
     SAMPLER,
@@ -44,16 +45,17 @@ FALSE_ALARMS = 0.05
 STOPPING_ALLOWANCE = 2
 """Sessions that stop on their interval's width tend to stop when luck has narrowed it. So such an
 interval is given this many times less chance to miss. `benchmarks.coverage` measures the result."""
-LEAST_ROWS_WHEN_STOPPING = 2
-"""`overall` counts as a row but repeats the others, which leaves their table some room for skewed
-noise. A lone row has none, so unless its sessions were a fixed count, it counts as this many."""
+MOST_SHARE_WHEN_STOPPING = 0.5
+"""`overall` has a share of the false alarms but repeats the other rows, which leaves their table
+some room for skewed noise. A lone row has none, so unless its sessions were a fixed count, it gets
+no more than this share."""
 
 
 @dataclass(frozen=True)
 class _TableRule:
     """How the rows of one table are judged."""
 
-    rows: int
+    models: Sequence[ModelRecord]
     max_slowdown: float
     limits_speed: bool = True
     version: int = RULE_VERSION
@@ -63,12 +65,10 @@ class _TableRule:
         timed = timed_names(model)
         if name not in (*timed, OVERALL):
             return row
-        speedup = speedup_over(
-            model.sessions,
-            timed if name == OVERALL else [name],
-            confidence=row_confidence(self.rows, model.stopped_by),
-            rule_version=self.version,
-        )
+        scenarios = timed if name == OVERALL else [name]
+        share = share_in_table(len(scenarios), self.models, self.version)
+        confidence = row_confidence(share, model.stopped_by)
+        speedup = speedup_over(model.sessions, scenarios, confidence, self.version)
         low, high = (min(end, MAX_AMOUNT) for end in speedup.estimate.ci95)
         row = replace(
             row,
@@ -89,18 +89,33 @@ class _TableRule:
         )
 
 
-def row_confidence(rows: int, stopped_by: Stop | None) -> float:
-    """Return the confidence of each interval in a table of so many rows."""
+def weight_of_rows(scenarios: int) -> int:
+    """Sum a model's rows. Each weighs as much as it has scenarios, so `overall` has half."""
+    return 2 * scenarios if scenarios > 1 else scenarios
+
+
+def share_in_table(
+    scenarios: int, models: Sequence[ModelRecord], rule_version: int = RULE_VERSION
+) -> float:
+    """Return the share of FALSE_ALARMS that a row over so many scenarios has."""
+    counts = [len(timed_names(model)) for model in models]
+    if rule_version < FIRST_WITH_WEIGHTED_ROWS:
+        return 1 / sum(count + (count > 1) for count in counts)
+    return scenarios / sum(map(weight_of_rows, counts))
+
+
+def row_confidence(share: float, stopped_by: Stop | None) -> float:
+    """Return the confidence of an interval that has this share of FALSE_ALARMS."""
     allowance = STOPPING_ALLOWANCE if stopped_by == "precision" else 1
-    least_rows = LEAST_ROWS_WHEN_STOPPING if stopped_by in ("precision", "time") else 1
-    return 1 - FALSE_ALARMS / (allowance * max(rows, least_rows))
+    most = MOST_SHARE_WHEN_STOPPING if stopped_by in ("precision", "time") else 1
+    return 1 - FALSE_ALARMS * min(share, most) / allowance
 
 
 def conclude(comparison: Comparison) -> Comparison:
     """Fill in all that follows from the records, by the rule that the comparison names."""
     models = comparison.models
     rule = _TableRule(
-        rows=table_rows(models),
+        models=models,
         max_slowdown=comparison.max_slowdown,
         limits_speed=comparison.limits_speed,
         version=comparison.rule_version,
@@ -237,15 +252,6 @@ def _all_the_same_model(models: Sequence[ModelRecord]) -> bool | None:
     if False in verdicts:
         return False
     return True if verdicts and all(verdicts) else None
-
-
-def row_count(scenarios: int) -> int:
-    """Several scenarios also get a row for the whole."""
-    return scenarios + 1 if scenarios > 1 else scenarios
-
-
-def table_rows(models: Sequence[ModelRecord]) -> int:
-    return sum(row_count(len(timed_names(model))) for model in models)
 
 
 def record_faults(models: Sequence[ModelRecord]) -> Iterator[str]:

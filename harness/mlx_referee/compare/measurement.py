@@ -19,6 +19,7 @@ from mlx_referee.compare.kept_kernels import blames_a_kernel, kept_kernels
 from mlx_referee.compare.option_trials import require_offered
 from mlx_referee.compare.plan import Work
 from mlx_referee.compare.quality.decision import is_meant_to_differ, passages_for, with_grade
+from mlx_referee.compare.quantised_kernels import compile_quantised_kernels
 from mlx_referee.compare.testbed import ModelBench
 from mlx_referee.compare.timing import ModelTiming
 from mlx_referee.compare.timing_terms import base_cannot_generate
@@ -41,10 +42,13 @@ def measure_model(
 ) -> ModelRecord:
     """Return what was found. If a side or the machine fails, the record's `trouble` says so."""
     both = [engines.baseline, engines.candidate]
+    kernels = kept_kernels(engines, model.device_name)
     model = replace(
-        model, bench=replace(model.bench, kernels=kept_kernels(engines, model.device_name))
+        model,
+        bench=replace(model.bench, kernels=kernels),
+        had_kernels=all(map(kernels.has_any_for, both)),
     )
-    archives = [each for each in model.bench.kernels.lasting.values() if each.exists()]
+    archives = [each for each in kernels.lasting.values() if each.exists()]
     try:
         record = _measure(model, engines, reference, work)
         if archives and blames_a_kernel(record):
@@ -79,6 +83,8 @@ def _measure(
             require_offered(model.bench, engines.candidate)
             # They are read now, so that too short a text is refused at once.
             passages = passages_for(model, engines) if record.graded else None
+            if model.bench.device == "cuda" and work.checks_the_engine:
+                compile_quantised_kernels(model, engines)
             engines = Contenders(
                 baseline=_with_weights(model.bench, engines.baseline, folder / "base"),
                 candidate=_with_weights(head_bench, engines.candidate, folder / "head"),

@@ -19,8 +19,8 @@ from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.runtime import start_worker
 from mlx_referee.models.model_files import has_tokenizer, is_about_weights
 
+FOUR_BITS = {"group_size": 32, "bits": 4}
 _SECONDS = 300
-_4_BITS = {"quantization": {"group_size": 32, "bits": 4}}
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,8 @@ def _write_all(
         shrunk = _read_config(small / "config.json")
         quantised = None
         if engine.shipped == "mlx-lm" and "quantization" not in shrunk:
-            quantised = attempt(lambda: write("4-bit", shrunk | _4_BITS, VOCABULARY))
+            in_4_bits = shrunk | {"quantization": FOUR_BITS}
+            quantised = attempt(lambda: write("4-bit", in_4_bits, VOCABULARY))
     return Miniature(small, with_own_tokenizer, quantised if isinstance(quantised, Path) else None)
 
 

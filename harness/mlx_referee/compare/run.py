@@ -13,7 +13,7 @@ from mlx_referee.compare import bisection
 from mlx_referee.compare.checks.findings import skipped
 from mlx_referee.compare.checks.names import ARCHITECTURES
 from mlx_referee.compare.command_line import with_commands
-from mlx_referee.compare.conclusion import conclude, row_count
+from mlx_referee.compare.conclusion import conclude, weight_of_rows
 from mlx_referee.compare.copies import LeftOut
 from mlx_referee.compare.environments import (
     NamedEngine,
@@ -244,8 +244,8 @@ def _measure_all(
     work = options.work
     timed_models = sum(work.times(model.is_miniature) for model in models.all)
     timed_models *= max(len(testbed.conversions), 1)
-    other_rows = max(timed_models - 1, 0) * row_count(work.scenario_count)
-    work = replace(work, stop=replace(work.stop, other_rows=other_rows))
+    other_weight = max(timed_models - 1, 0) * weight_of_rows(work.scenario_count)
+    work = replace(work, stop=replace(work.stop, other_weight=other_weight))
     for model in models.all:
         try:
             for record in _measure(model, testbed, prepared, work):

@@ -60,7 +60,11 @@ class SessionSeries:
         progress = bench.progress
         progress.stage(f"Timing paired sessions ({settings.schedule})", total=1)
         order = [engines.baseline, engines.candidate]
-        with open_pairing(bench.quiet(), spare_cores=settings.spare_cores) as pairing:
+        with open_pairing(
+            bench.quiet(),
+            spare_cores=settings.spare_cores,
+            holds_threads=settings.schedule == "interleaved",  # only then are both sides known
+        ) as pairing:
             runner = SessionRunner(pairing, driver, settings)
             began = monotonic()
             outlook = self._outlook(pairing, began)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from mlx_referee.compare.conclusion import row_confidence, row_count, speedup_over
+from mlx_referee.compare.conclusion import row_confidence, speedup_over, weight_of_rows
 from mlx_referee.formats.comparison import MAX_SESSIONS, Stop
 from mlx_referee.formats.timings import Session
 
@@ -20,8 +20,8 @@ class StopRule:
     """The half-width that `overall` is to have, as a share."""
     seconds: float | None = None
     """For one model, with its checks. Beside a fixed count, it only sizes the work."""
-    other_rows: int = 0
-    """How many rows other models may add to the table, each of which widens the intervals."""
+    other_weight: int = 0
+    """Of the rows that other models may add to the table, each of which widens the intervals."""
 
     @property
     def least_sessions(self) -> int:
@@ -47,8 +47,8 @@ class StopRule:
         if not load_goes_on:
             if not scenarios:
                 return "count"
-            rows = row_count(len(scenarios)) + self.other_rows
-            overall = speedup_over(sessions, scenarios, row_confidence(rows, "precision"))
+            share = len(scenarios) / (weight_of_rows(len(scenarios)) + self.other_weight)
+            overall = speedup_over(sessions, scenarios, row_confidence(share, "precision"))
             if overall.half_width <= self.precision:
                 return "precision"
         if count >= MAX_SESSIONS:

@@ -73,6 +73,8 @@ class ModelBench:
     making_miniature: Future[Miniature]
     conversion: Conversion | None = None
     drafter_gb: float = 0.0
+    had_kernels: bool = False
+    """Whether an earlier run has left kernels for both sides."""
 
     @property
     def miniature(self) -> Miniature | None:

@@ -48,9 +48,11 @@ RULE_VERSION = 2
 """The rule by which new comparisons get their table and verdict. `conclude` keeps every version.
 
 Version 2 leaves out of an interval what a side loses by starting a session, as a contest does. It
-also has `costs` and `timed_seconds`.
+gives `overall` half of a model's false alarms, and not one row's share. It also has `costs` and
+`timed_seconds`.
 """
 FIRST_WITH_ORDER_CORRECTION = 2
+FIRST_WITH_WEIGHTED_ROWS = 2
 FIRST_WITH_COSTS = 2
 
 ShortText = Annotated[str, Meta(max_length=MAX_TEXT)]

@@ -131,6 +131,13 @@ class Members:
                 total += member.num_threads()
         return total
 
+    def thread_seconds(self) -> dict[int, float]:
+        seconds: dict[int, float] = {}
+        for member in self._known:
+            with suppress(psutil.Error):
+                seconds |= {each.id: each.user_time + each.system_time for each in member.threads()}
+        return seconds
+
     def cpu_seconds(self) -> float:
         """Sum processor time, never falling. An ended child counts again in its parent's."""
         for member in self._known:

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from mlx_referee.isolation.caps import Caps
 from mlx_referee.isolation.tree import ProcessTree
-from mlx_referee.storage.kernel_archives import CUDA
+from mlx_referee.storage.kernel_archives import CUDA, MLX
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Sandbox(ABC):
 
     def kernel_folders(self, scratch: Path) -> dict[str, Path]:
         """Name the folders in which the tree with this scratch folder keeps what it compiles."""
-        return {"mlx": scratch / "mlx", CUDA: scratch / ".nv"}
+        return {MLX: scratch / "mlx", CUDA: scratch / ".nv"}
 
     def logged_denials(self, seconds: float) -> list[str] | None:
         """Return what the system's log says was denied lately, or None if it keeps no such log."""

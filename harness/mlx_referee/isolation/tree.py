@@ -165,6 +165,11 @@ class ProcessTree:
             return self._members.cpu_seconds()
         return self._cgroup.cpu_seconds()
 
+    def thread_seconds(self) -> dict[int, float]:
+        """Give the processor time of each living thread, by its id."""
+        self._members.look()
+        return self._members.thread_seconds()
+
     def disk_bytes_read(self) -> int | None:
         self._members.look()
         return self._members.disk_bytes_read()

@@ -46,6 +46,10 @@ class KernelCache:
         archives = (self.lasting.get(owner_of(engine)), self.shared)
         return any(each.exists() for each in archives if each)
 
+    def has_mark(self, engine: Engine, mark: str) -> bool:
+        """Say whether the engine's lasting kernels have those that were kept with this mark."""
+        return kernel_archives.has_mark(self.lasting[owner_of(engine)], mark)
+
     def give(self, engine: Engine, folders: KernelFolders, most_bytes: float) -> None:
         archives = [self._of_this_run(engine), self.lasting.get(owner_of(engine)), self.shared]
         kernel_archives.unpack([each for each in archives if each], folders, most_bytes)

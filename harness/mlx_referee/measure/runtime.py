@@ -13,6 +13,7 @@ from mlx_referee.measure.engine import Engine, blaming
 from mlx_referee.measure.origin import Import, require_own_modules
 from mlx_referee.measure.server_workers import start_server_worker
 from mlx_referee.models.own_code import refuse_own_code
+from mlx_referee.storage.kernel_archives import leave_mark
 from mlx_referee.storage.page_cache import make_cold
 from mlx_referee.storage.weights import weight_mounts
 
@@ -154,9 +155,12 @@ def start_worker(
                 _show_output(bench, worker, quoted)
 
 
-def keep_kernels(bench: Bench, engine: Engine, worker: "Worker") -> None:
+def keep_kernels(bench: Bench, engine: Engine, worker: "Worker", mark: str = "") -> None:
     """Keep what a worker has compiled. It must be at rest, and have seen only public data."""
-    bench.kernels.keep(engine, _kernel_folders(bench, worker), _most_kernel_bytes(bench))
+    folders = _kernel_folders(bench, worker)
+    if mark:
+        leave_mark(folders, mark)
+    bench.kernels.keep(engine, folders, _most_kernel_bytes(bench))
 
 
 def _kernel_folders(bench: Bench, worker: "Worker") -> dict[str, Path]:

@@ -15,6 +15,7 @@ from mlx_referee.storage.trees import TreeError, digest_of, list_files
 KernelFolders = Mapping[str, Path]
 """Where a worker keeps what it compiles, by names that are the same for every worker."""
 
+MLX = "mlx"
 CUDA = "cuda"
 _MOST_CUDA_FILE_BYTES = 5e5
 _MOST_CACHE_BYTES = 2e9
@@ -75,6 +76,15 @@ def _add_files(archive: Path, found: _Files, most_bytes: float) -> None:
             files = found
         if files != held or not archive.exists():
             write_atomically(archive, _zipped(files))
+
+
+def leave_mark(folders: KernelFolders, mark: str) -> None:
+    """Put an empty file among a worker's kernels, which is kept and lost with them."""
+    write_atomically(folders[MLX] / mark, b"")
+
+
+def has_mark(archive: Path, mark: str) -> bool:
+    return (f"{MLX}/{mark}", 0) in _listing(archive)
 
 
 def drop(archive: Path) -> None:

@@ -35,6 +35,8 @@ from mlx_referee.worker.submission import SubmissionHost
 T = TypeVar("T")
 _ITEMS_A_REPLY = 6
 """With 256 top tokens each, so many pieces stay within a reply's size limit."""
+_PRODUCT_DEPTH = 256
+"""It is more than one group of weights, as in any real model."""
 
 
 class CompletionsHost(SubmissionHost):
@@ -67,6 +69,17 @@ class CompletionsHost(SubmissionHost):
     def fuse_kernels(self, fuses: bool) -> None:
         if mx := sys.modules.get("mlx.core"):
             set_fusion(mx, fuses)
+
+    def multiply_quantised(
+        self, float_type: str, rows: int, columns: int, quantisation: dict[str, Any]
+    ) -> None:
+        """Have MLX compile its kernel for such a product."""
+        import mlx.core as mx
+
+        dtype = getattr(mx, float_type)
+        weights = mx.quantize(mx.zeros((columns, _PRODUCT_DEPTH), dtype), **quantisation)
+        inputs = mx.zeros((rows, _PRODUCT_DEPTH), dtype)
+        mx.eval(mx.quantized_matmul(inputs, *weights, **quantisation))
 
     def unload(self, name: str) -> None:
         del self._completers[name]

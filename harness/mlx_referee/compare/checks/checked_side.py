@@ -267,7 +267,6 @@ class LaneTerms(NamedTuple):
     """How many of those have no room for the user's model."""
     have_kernels: bool = False
     """Whether an earlier run has left kernels for both sides."""
-    model_is_quantised: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

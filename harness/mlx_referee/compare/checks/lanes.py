@@ -31,8 +31,6 @@ _ON_A_MINIATURE = _CaseSeconds(0.38, 1.2)
 _ON_A_MINIATURE_IN_16_BITS = _CaseSeconds(1.2, 15)
 _ON_THE_MODEL = _CaseSeconds(1.4, 3)
 _ON_THE_MODEL_IN_16_BITS = _CaseSeconds(2.5, 35)
-_COMPILING_QUANTISED = 150
-"""For all of a model's cases in float32, which share a few kernels, or for one in 16 bits."""
 
 
 def in_lanes(cases: Sequence[CheckCase[Any]], terms: LaneTerms) -> list[Lane]:
@@ -40,9 +38,10 @@ def in_lanes(cases: Sequence[CheckCase[Any]], terms: LaneTerms) -> list[Lane]:
     alike: dict[object, Lane] = {}
     for case in cases:
         alike.setdefault(_kernels_of(case), []).append(case)
-    seconds: dict[CheckCase[Any], float] = {}
-    for group in alike.values():
-        seconds |= dict.fromkeys(group, _seconds_for_each(group, terms))
+    seconds = {
+        case: _estimate(case).with_kernels if terms.have_kernels else _estimate(case).compiling
+        for case in cases
+    }
 
     allowed = max(sum(seconds.values()) / terms.workers, _LEAST_SECONDS)
     while True:
@@ -88,17 +87,6 @@ def _kernels_of(case: CheckCase[Any]) -> object:
     if case.subject.is_stand_in:
         return case.check == names.SAMPLER
     return case.subject
-
-
-def _seconds_for_each(group: Lane, terms: LaneTerms) -> float:
-    case = group[0]
-    subject = case.subject
-    if terms.have_kernels:
-        return _estimate(case).with_kernels
-    is_quantised = subject.is_quantised or (subject.folder is None and terms.model_is_quantised)
-    if is_quantised and case.check not in names.TEXT_CHECKS:
-        return _COMPILING_QUANTISED / (len(group) if subject.float32 else 1)
-    return _estimate(case).compiling
 
 
 def _estimate(case: CheckCase[Any]) -> _CaseSeconds:

@@ -12,6 +12,8 @@ _LEAST_WINDOW = 8
 _ANY_CONTEXT = 1 << 20
 _ANY_VOCABULARY = 256
 _MOST_HEADER_BYTES = 1 << 27
+_WEIGHTS = "model*.safetensors"
+_HALF_TYPES = {b"BF16": "bfloat16", b"F16": "float16"}
 
 # These settings lie at various depths, and under several names.
 _EXPERTS = re.compile(r'expert\w*":\s*\[?\s*[1-9]')
@@ -57,10 +59,18 @@ def _is_stored_in_16_bits(folder: Path) -> bool:
     config = folder / "config.json"
     if stored_as := gguf_type(config):
         return stored_as != "F32"  # a quantised type has 16-bit scales
-    weights = min(folder.glob("model*.safetensors"), default=None)
-    if weights is None:  # a server elsewhere has them
+    if not any(folder.glob(_WEIGHTS)):  # a server elsewhere has them
         return not _NAMES_FLOAT32.search(config.read_text(encoding="utf-8", errors="replace"))
+    return half_type(folder) is not None
+
+
+def half_type(folder: Path) -> str | None:
+    """Name the type of 16 bits that its first file of weights has, if any."""
+    weights = min(folder.glob(_WEIGHTS), default=None)
+    if weights is None:
+        return None
     with weights.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         header = file.read(min(length, _MOST_HEADER_BYTES))
-    return bool(re.search(rb'"dtype":\s*"B?F16"', header))
+    found = re.search(rb'"dtype":\s*"(B?F16)"', header)
+    return _HALF_TYPES[found[1]] if found else None

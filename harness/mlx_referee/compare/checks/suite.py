@@ -349,7 +349,7 @@ def open_checks(
     model: ModelBench, engines: Contenders, reference: Engine | None, work: Work
 ) -> Iterator[ModelChecks]:
     """Load both sides. Raises RunError for one that cannot load the model."""
-    lanes = _lane_terms(model, engines)
+    lanes = LaneTerms(workers=model.lanes, small=model.small_lanes, have_kernels=model.had_kernels)
     with open_sides(model, engines, reference, work, lanes) as sides, ExitStack() as stack:
         stand_ins = Path(mkdtemp(dir=model.workshop))
         stack.callback(shutil.rmtree, stand_ins, ignore_errors=True)
@@ -386,16 +386,6 @@ def open_sides(
             fit_together=together,
             lanes=lanes,
         )
-
-
-def _lane_terms(model: ModelBench, engines: Contenders) -> LaneTerms:
-    both = (engines.baseline, engines.candidate)
-    return LaneTerms(
-        workers=model.lanes,
-        small=model.small_lanes,
-        have_kernels=all(map(model.bench.kernels.has_any_for, both)),
-        model_is_quantised=model.size.bits < 16,
-    )
 
 
 def _share_an_adapter(engines: Contenders) -> bool:
