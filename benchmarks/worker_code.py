@@ -29,8 +29,9 @@ from mlx_referee.sampling import NOISE_OFFSETS
 from mlx_referee.stats import t_critical
 
 BARE_WORKER = Path(__file__).with_name("bare_worker.py")
-ROUNDS = 20
-STEPS = 32
+ROUNDS = 60
+STEPS = 8
+"""A shared host changes its speed within a second, so the ways take turns sooner than that."""
 PROMPT_TOKENS = 16
 TARGET = 0.01
 OURS = "ours"

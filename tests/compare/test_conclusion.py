@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from scipy.stats import t
 
 from mlx_referee.compare.wording import headline
 from mlx_referee.formats.comparison import Planned, Trouble
@@ -51,6 +52,21 @@ def test_what_going_first_gains_is_no_noise_except_in_a_comparison_by_the_first_
     referee("validate", tmp_path, expect=0)
     (tmp_path / "compare.json").write_bytes(encode(replace(first, rule_version=2)))
     referee("validate", tmp_path, expect=1)
+
+
+@pytest.mark.parametrize(
+    ("rule_version", "of_a_scenario", "of_overall"), [(1, 0.01, 0.01), (2, 0.00625, 0.025)]
+)
+def test_the_rows_share_five_false_alarms_in_a_hundred(rule_version, of_a_scenario, of_overall):
+    record = model_record(dict.fromkeys(KINDS[:4], STEADY))
+    table = comparison_of(record, rule_version=rule_version)
+    standard_error = np.log(STEADY).std(ddof=1) / np.sqrt(len(STEADY))
+    misses = [
+        2 * t.sf(np.log(row.ci95[1] / row.speedup) / standard_error, len(STEADY) - 1)
+        for row in (*table.results, *table.overall)
+    ]
+    assert misses == pytest.approx([*[of_a_scenario] * 4, of_overall])
+    assert sum(misses) == pytest.approx(0.05)
 
 
 def test_more_rows_widen_each_interval():

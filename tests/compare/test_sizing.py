@@ -94,6 +94,21 @@ def test_sessions_fill_the_time_with_an_even_count_of_six_or_more(overhead, seco
     assert (done % 2, done >= 6, left) == (0, True, pytest.approx(0, abs=1e-6))
 
 
+@pytest.mark.parametrize(("overhead", "sessions"), [(2.5, 16), (3.2, 12), (4, 10)])
+def test_there_are_as_many_sessions_as_leave_most_of_the_time_on_the_clock(overhead, sessions):
+    done = 0
+    timed = 0
+    while True:
+        left = 259 - timed - done * overhead
+        times = {"seconds_left": left, "overhead_seconds": overhead, "timed_so_far": timed}
+        outlook = Outlook(stop=DEFAULT, done=done, **times)
+        if outlook.sessions_left == 0:
+            break
+        timed += outlook.timed_seconds
+        done += 1
+    assert (done, timed / DEFAULT.seconds) == (sessions, pytest.approx(0.73, abs=0.01))
+
+
 def test_a_fixed_count_has_no_time_limit():
     outlook = Outlook(stop=StopRule(sessions=40), done=1, seconds_left=math.inf, overhead_seconds=3)
     assert (outlook.sessions_left, outlook.timed_seconds) == (39, 21)

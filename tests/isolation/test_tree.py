@@ -95,6 +95,27 @@ def test_memory_that_forked_processes_share_counts_once(start):
     assert tree.usage().processes >= 3
 
 
+def test_a_cap_that_is_broken_between_two_freezes_is_found_in_the_second(start, tmp_path):
+    tree = start("""
+        reply()
+        while not os.path.exists("go"): time.sleep(0.01)
+        for n in range(30): open(str(n), "w").write("x" * 100_000)
+        open("done", "w")
+        time.sleep(60)
+    """)
+    read(tree)
+    tree.freeze()
+    assert tree.enforce().processes == tree.enforce().processes == 1
+    (tmp_path / "go").touch()
+    tree.thaw()
+    wait_for((tmp_path / "done").exists)
+    tree.freeze()
+    for _ in range(2):
+        with pytest.raises(RunError) as raised:
+            tree.enforce()
+        assert raised.value.code is Code.DISK_LIMIT
+
+
 def test_silence_ends_at_the_deadline(start):
     with pytest.raises(RunError) as raised:
         read(start("time.sleep(60)"), seconds=0.3)

@@ -258,9 +258,9 @@ def test_later_sessions_load_on_spare_cores_then_run_on_the_same_ones(context):
                 for side in sides:
                     prime(side)
                     assert cores_of(side) == {cores}
-        later = [each for each, where in loads.items() if where == {spare}][-2:]
+        later = [each for each in list(loads)[-4:] if each not in sides]
         pids = [pid for each in later for pid in each.worker.tree.pids()]
-    assert Counter(cores for (cores,) in loads.values()) == {cores: 6, spare: 4}
+    assert Counter(cores for (cores,) in loads.values()) == {cores: 5, spare: 5}
     assert pids
     assert not any(map(psutil.pid_exists, pids))
 

@@ -14,6 +14,7 @@ from mlx_referee.contest.tracks.generate.work import GenerateWork
 from mlx_referee.contest.tracks.runtimes.rules import budget_rule, keeps_reference_loaded
 from mlx_referee.errors import Code, RunError
 from mlx_referee.formats.challenge import PUBLIC_GOLDEN, read_challenge
+from mlx_referee.measure.driver import SessionPlan
 from mlx_referee.measure.drivers.shared_noise.driver import SharedNoise
 from mlx_referee.measure.memory_fit import USABLE_SHARE
 from mlx_referee.measure.reference import ReferenceWorker, as_reference
@@ -111,6 +112,25 @@ def test_a_reference_that_stands_by_serves_a_whole_run(generating, monkeypatch):
     assert (score.failure.code, score.failure.job) == (Code.UNFINISHED, "answers")
     (reference,) = reference_loads
     assert not reference.worker.scratch.exists()
+
+
+def test_references_that_share_the_sessions_out_find_what_one_does(generate_context):
+    context = generate_context
+    alone = SharedNoise(context, context.reference)
+    prompts = [[5, 6, 7], [8, 9], [10, 11, 12, 13]]
+    plan = SessionPlan(tasks=[alone.greedy_task("", each, 6, ()) for each in prompts])
+    results = run_untimed(context, alone, context.baseline, plan).whole()
+    results[1].completions[0].ids[3] ^= 1
+
+    def wrong_tokens(driver):
+        collector = driver.collector()
+        for number, result in enumerate(results):
+            collector.add(f"seed {number}", [result], [result])
+        errors = sorted(collector.errors(), key=lambda each: each.name)
+        return [each.candidate["gap"].nonzero()[0][:1].tolist() for each in errors]
+
+    together = replace(alone, references_at_once=2)
+    assert wrong_tokens(together) == wrong_tokens(alone) == [[], [3], []]
 
 
 def test_a_reference_that_fails_in_the_background_is_ended_and_loaded_afresh(

@@ -83,7 +83,7 @@ def _measure(
             require_offered(model.bench, engines.candidate)
             # They are read now, so that too short a text is refused at once.
             passages = passages_for(model, engines) if record.graded else None
-            if model.bench.device == "cuda" and work.checks_the_engine:
+            if model.has_slow_quantised_kernels and work.checks_the_engine:
                 compile_quantised_kernels(model, engines)
             engines = Contenders(
                 baseline=_with_weights(model.bench, engines.baseline, folder / "base"),

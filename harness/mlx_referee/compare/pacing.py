@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 from mlx_referee.compare.stopping import LEAST_SESSIONS, StopRule
 
-TIMED_OVER_OVERHEAD = 7
-"""Fresh workers differ, so many short sessions are best. But each has to be worth its loading."""
-WANTED_SESSIONS = 10
+TIMED_SHARE = 0.73
+"""Fresh workers differ, so many short sessions are best. There are as many as leave this much of a
+model's time on the clock."""
+MOST_OVER_OVERHEAD = 7
 LEAST_OVER_OVERHEAD = 3.75
-"""Fewer sessions make a t interval much wider. To have that many, they may be this short."""
+"""Whatever that comes to, a session is timed for between so many times its overhead."""
+WANTED_SESSIONS = 10
+"""Fewer make a t interval much wider. To have that many, they may be the shortest of those."""
 LEAST_SECONDS = 2.0
 ENOUGH_SESSIONS = 120
 """Time for more than these goes into longer sessions, and so into deeper contexts."""
@@ -27,6 +30,7 @@ class Outlook:
     """It is infinite if there is no limit."""
     overhead_seconds: float
     """What a session takes in which no side is on the clock."""
+    timed_so_far: float = 0.0
     wanted_seconds: float = 0.0
     """No session is timed for less, unless there would then be too few."""
 
@@ -56,7 +60,15 @@ class Outlook:
     @property
     def _usual_seconds(self) -> float:
         spread_out = (self.stop.seconds or 0) / ENOUGH_SESSIONS
-        return max(TIMED_OVER_OVERHEAD * self.overhead_seconds, self._least, spread_out)
+        return max(self._over_overhead * self.overhead_seconds, self._least, spread_out)
+
+    @property
+    def _over_overhead(self) -> float:
+        to_time = TIMED_SHARE * (self.stop.seconds or 0) - self.timed_so_far
+        for_overhead = self.seconds_left - to_time
+        if not 0 < for_overhead < math.inf:
+            return MOST_OVER_OVERHEAD
+        return min(max(to_time / for_overhead, LEAST_OVER_OVERHEAD), MOST_OVER_OVERHEAD)
 
     def _even_total(self, timed_seconds: float) -> int:
         fitting = self.seconds_left / (timed_seconds + self.overhead_seconds)

@@ -129,8 +129,8 @@ class SessionSeries:
         done = len(self.sessions)
         overhead = self._plan.overhead_seconds
         paid_ahead = 0.0
+        timed = sum(session.timed_seconds for session in self.sessions)
         if done:
-            timed = sum(session.timed_seconds for session in self.sessions)
             between = monotonic() - began - timed - pairing.load_seconds
             loading = pairing.latest_load_seconds / (1 + len(self._plan.settings.spare_cores))
             if self._plan.settings.schedule == "exclusive":
@@ -144,6 +144,7 @@ class SessionSeries:
             done=done,
             seconds_left=self._plan.deadline - monotonic() + paid_ahead,
             overhead_seconds=overhead,
+            timed_so_far=timed,
             wanted_seconds=for_the_load / self._load_share,
         )
 

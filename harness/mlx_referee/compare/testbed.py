@@ -115,6 +115,11 @@ class ModelBench:
         return self.bench.on_gpu and self._pairs_at_once > 1
 
     @property
+    def has_slow_quantised_kernels(self) -> bool:
+        """Metal's and a CPU's come with MLX. CUDA's are compiled as they are needed."""
+        return self.bench.device == "cuda"
+
+    @property
     def lanes(self) -> int:
         """How many workers each side may have for the checks."""
         return max(self._pairs_at_once - self.compiles_beside_the_checks, 1) + self.small_lanes

@@ -21,10 +21,10 @@ from mlx_referee.compare.pacing import Outlook
 from mlx_referee.compare.plan import ComparisonPlan, Sizing, Work, make_plan
 from mlx_referee.compare.session_series import SeriesPlan, SessionSeries
 from mlx_referee.compare.side_options import lossy_options
-from mlx_referee.compare.testbed import ModelBench
+from mlx_referee.compare.testbed import CHUNK_TOKENS, ModelBench
 from mlx_referee.compare.timed_text import TimedText
 from mlx_referee.compare.trouble import trouble_of
-from mlx_referee.compare.workloads import ScenarioWork, at_scale, paces_to_size_by
+from mlx_referee.compare.workloads import ScenarioWork, SidePace, at_scale, paces_to_size_by
 from mlx_referee.errors import RunError
 from mlx_referee.formats.comparison import OVERALL, Check, ModelRecord
 from mlx_referee.formats.scenarios import KINDS
@@ -43,9 +43,13 @@ from mlx_referee.measure.untimed import run_both_untimed, untimed_work
 
 GPU_SETTLE_SECONDS = 20.0
 GPU_STINT_SECONDS = 0.5
-"""After each stint the referee has to wait until the card is idle, so they are longer there."""
+"""The longest. After each stint the referee waits until the card is idle."""
+_GPU_STINT_STEPS = 15
+_SHORTEST_GPU_STINT_SECONDS = 0.08
+"""A quick step is mostly the host's time, and a shared host changes its speed within a second."""
 _LOADS_A_SESSION = 1.6
 """A first estimate of a session's time off the clock, with the opening and the workers' end."""
+_STEPS_A_CHUNK = 3
 _NO_YARDSTICK = "The checks found a fault or a change here, so BASE is no yardstick for HEAD."
 _INTERRUPTED = "The comparison was interrupted."
 
@@ -210,25 +214,28 @@ class ModelTiming:
         )
         return outlook.timed_seconds
 
-    def _settings(self, tokens: int) -> SessionSettings:
+    def _settings(self, tokens: int, step_seconds: float = math.inf) -> SessionSettings:
         """`tokens` is the length of the longest request."""
         bench = self._bench
         pairs = self._model.pairs_that_fit(tokens=tokens)
         return SessionSettings(
             schedule="interleaved" if pairs else "exclusive",
-            stint_seconds=self._stint_seconds(),
+            stint_seconds=self._stint_seconds(step_seconds),
             settle_seconds=GPU_SETTLE_SECONDS if bench.on_gpu else 0,
             spare_cores=spare_cores(bench.launcher.cores)[: max(pairs * 3 // 4 - 1, 0)],
         )
 
-    def _stint_seconds(self) -> float:
+    def _stint_seconds(self, step_seconds: float) -> float:
         """A freeze does not stop a server at a URL, nor one on a GPU that MLX does not see."""
         bench = self._bench
         may_use_a_gpu = bench.launcher.settings.device != "cpu" and bool(gpu_devices())
         is_unwatched = self._engines.has_a_server and may_use_a_gpu and not bench.on_gpu
         if self._engines.has_a_url or is_unwatched:
             return math.inf
-        return GPU_STINT_SECONDS if bench.on_gpu else STINT_SECONDS
+        if not bench.on_gpu:
+            return STINT_SECONDS
+        wanted = max(_GPU_STINT_STEPS * step_seconds, _SHORTEST_GPU_STINT_SECONDS)
+        return min(wanted, GPU_STINT_SECONDS)
 
     def _series_plan(
         self, workloads: Sequence[ScenarioWork], looks: Mapping[Side, Look]
@@ -236,12 +243,13 @@ class ModelTiming:
         """Leave time at the end for the reference to load, and to go through its sample."""
         paces = [look.pace for look in looks.values()]
         go_seconds = {each.name: each.seconds(paces) for each in workloads}
-        to_read = sum(paces[0].prefill(each.tokens) for each in workloads) * timed_text.GOES_TO_READ
+        to_read = sum(_reading_seconds(each, paces[0]) for each in workloads)
         if self._engines.has_a_server:
             to_read += timed_text.seconds_on_a_server(len(workloads), paces[0].step_seconds)
         to_replay = sum(go_seconds.values()) * timed_text.GOES_TO_REPLAY
         for_the_text = _load_seconds(looks) + (to_read if self._engines.are_shipped else to_replay)
-        settings = self._settings(max(each.max_tokens for each in workloads))
+        longest_step = max(pace.step_seconds for pace in paces)
+        settings = self._settings(max(each.max_tokens for each in workloads), longest_step)
         return SeriesPlan(
             workloads=workloads,
             go_seconds=go_seconds,
@@ -295,6 +303,13 @@ class ModelTiming:
 
 def _load_seconds(looks: Mapping[Side, Look]) -> float:
     return fmean(look.load_seconds for look in looks.values())
+
+
+def _reading_seconds(workload: ScenarioWork, pace: SidePace) -> float:
+    """The reference reads in chunks, each of which also has the fixed costs of a few steps."""
+    chunks = workload.tokens / CHUNK_TOKENS
+    a_go = pace.prefill(workload.tokens) + chunks * _STEPS_A_CHUNK * pace.step_seconds
+    return timed_text.GOES_TO_READ * a_go
 
 
 def _overhead(load_seconds: float, settings: SessionSettings) -> float:

@@ -49,6 +49,8 @@ class ProcessTree:
         self._peak_bytes = 0
         self._printed_bytes = 0
         self._checked_at = monotonic()
+        self._is_frozen_for_sure = False
+        self._usage_while_frozen: Usage | None = None
         self._killed = False
         self.stalled_seconds = 0.0
         """How long the referee has itself been paused while it waited for this tree."""
@@ -135,6 +137,7 @@ class ProcessTree:
             self._members.stop()
         elif not self._cgroup.freeze(monotonic() + _FREEZE_SECONDS):
             raise RunError(Code.TIMEOUT, "The worker did not come to rest after its turn.")
+        self._is_frozen_for_sure = self.has_cgroup
 
     def check_while_frozen(self) -> None:
         """Check the caps off the clock, early enough that none falls due on it."""
@@ -145,6 +148,8 @@ class ProcessTree:
             self.enforce()
 
     def thaw(self) -> None:
+        self._is_frozen_for_sure = False
+        self._usage_while_frozen = None
         if self._cgroup is None:
             self._members.signal(signal.SIGCONT)
         else:
@@ -194,6 +199,7 @@ class ProcessTree:
     def restart_peak(self) -> None:
         """Check the caps, then forget the peak memory so far."""
         self.enforce()
+        self._usage_while_frozen = None
         with suppress(OSError):
             self._members.restart_peaks()
             self._peak_bytes = 0
@@ -202,10 +208,16 @@ class ProcessTree:
         """Put off the next check of the caps."""
         self._checked_at = monotonic()
 
-    def enforce(self) -> None:
-        """Raise if the tree is over a cap, or has been."""
-        enforce_caps(self.usage(), self._limits)
+    def enforce(self) -> Usage:
+        """Raise if the tree is over a cap, or has been. One look does for a whole freeze."""
+        usage = self._usage_while_frozen
+        if usage is None:
+            usage = self.usage()
+            enforce_caps(usage, self._limits)
+        if self._is_frozen_for_sure:
+            self._usage_while_frozen = usage
         self._checked_at = monotonic()
+        return usage
 
     def exit_code(self, seconds: float) -> int | None:
         """Wait a little for the command to end. 128 + n stands for signal n."""

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from mlx_referee.measure.bench import LOAD_WORK, Bench
 from mlx_referee.measure.engine import Engine, blaming
 from mlx_referee.measure.kernels import with_a_run_folder
 from mlx_referee.measure.runtime import LoadedRuntime, start_runtime
-from mlx_referee.measure.thread_cores import hold_apart, two_busy_threads
+from mlx_referee.measure.thread_cores import hold_apart, two_busiest_threads
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.devices import DeviceWatch
@@ -92,15 +93,14 @@ class Pairing:
 
     def _load(self, engines: Sequence[Engine], prime: Prime) -> None:
         """Load the workers of the next sessions side by side. No other worker is alive by now."""
-        benches = self._benches(engines)
+        count = self._sessions_at_once(engines)
+        benches = cycle(self._benches())
         with ExitStack() as stack:
-            sessions = [_SessionWorkers([], stack.enter_context(ExitStack())) for _ in benches]
-            with ThreadPoolExecutor(len(benches) * len(engines)) as pool:
+            sessions = [_SessionWorkers([], stack.enter_context(ExitStack())) for _ in range(count)]
+            with ThreadPoolExecutor(count * len(engines)) as pool:
                 starts = [
-                    pool.submit(session.start, bench, engine)
-                    for session, bench, order in zip(
-                        sessions, benches, alternating(engines), strict=False
-                    )
+                    pool.submit(session.start, next(benches), engine)
+                    for session, order in zip(sessions, alternating(engines), strict=False)
                     for engine in order
                 ]
                 runtimes = [start.result() for start in starts]
@@ -114,26 +114,26 @@ class Pairing:
                         runtime.worker.tree.abort()
                     raise
             self._await_idle(runtimes)
-            for runtime in runtimes[len(engines) :]:
+            for runtime in runtimes if self._spare_cores else ():
                 runtime.worker.tree.move_to(self.bench.launcher.cores)
             for session in sessions if self._holds_threads else ():
                 threads_by_side = [busy_threads[runtime] for runtime in session.runtimes]
                 hold_apart(threads_by_side, self.bench.launcher.cores)
             self._waiting += sessions
             stack.pop_all()
-        self.sessions_to_load -= len(benches)
+        self.sessions_to_load -= count
         self.bench.progress.advance(LOAD_WORK * len(runtimes))
 
-    def _benches(self, engines: Sequence[Engine]) -> list[Bench]:
-        """Return a bench for each session to load now. Each has cores of its own to load on."""
+    def _sessions_at_once(self, engines: Sequence[Engine]) -> int:
+        if len(engines) == 1 or any(self.bench.kernels.awaits(engine) for engine in engines):
+            return 1
+        return min(max(self.sessions_to_load, 1), 1 + len(self._spare_cores))
+
+    def _benches(self) -> list[Bench]:
+        """Return one for each set of cores that workers may load on."""
         bench = self.bench
-        benches = [bench]
-        if len(engines) == 1 or any(bench.kernels.awaits(engine) for engine in engines):
-            return benches
-        later_sessions = max(self.sessions_to_load - 1, 0)
-        for cores in self._spare_cores[:later_sessions]:
-            benches.append(replace(bench, launcher=replace(bench.launcher, cores=cores)))
-        return benches
+        launchers = [replace(bench.launcher, cores=cores) for cores in self._spare_cores]
+        return [bench, *(replace(bench, launcher=launcher) for launcher in launchers)]
 
     def _has_cores_for_two(self) -> bool:
         """BLAS threads spin, so two workers with too many of them are very slow together."""
@@ -143,9 +143,9 @@ class Pairing:
         return self.bench.on_gpu or 2 * launcher.threads <= (len(launcher.cores) or usable_cores())
 
     def _prepare(self, runtime: LoadedRuntime, prime: Prime) -> list[int]:
-        """Return the threads that it keeps busy, if there are only two."""
+        """Return its busiest threads, if they can be held to a core."""
         is_first = self.bench.kernels.awaits(runtime.engine)
-        threads = two_busy_threads(runtime.worker.tree, partial(prime, runtime))
+        threads = two_busiest_threads(runtime.worker.tree, partial(prime, runtime))
         runtime.freeze_between_stints()
         if is_first:
             runtime.keep_kernels()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -75,6 +75,22 @@ class ReferenceWorker:
         else:
             self._bench.progress.advance(LOAD_WORK)
             yield self._standing.result()
+
+    @contextmanager
+    def several_loaded(self, count: int) -> Iterator[list[LoadedRuntime]]:
+        """Add fresh ones to that of `loaded`. Nothing may be timed meanwhile."""
+        unpinned = self._bench.on_all_cores()
+        with ExitStack() as stack:
+            first = stack.enter_context(self.loaded())
+            others = [
+                stack.enter_context(_start_reference(unpinned, self._reference))
+                for _ in range(count - 1)
+            ]
+            pool = stack.enter_context(ThreadPoolExecutor(count))
+            for runtime in others:  # at a signal, no thread may be left waiting on its worker
+                stack.callback(runtime.worker.tree.abort)
+            list(pool.map(_load_in_float32, others))
+            yield [first, *others]
 
 
 def _start_reference(bench: Bench, reference: Engine) -> AbstractContextManager[LoadedRuntime]:

@@ -90,8 +90,9 @@ class LoadedRuntime:
 
     def peak_memory_bytes(self) -> int:
         """That of a server at a URL is not known."""
-        self.enforce_caps()
-        return 0 if self.engine.is_at_a_url else self.worker.tree.usage().peak_memory_bytes
+        with blaming(self.engine):
+            usage = self.worker.tree.enforce()
+        return 0 if self.engine.is_at_a_url else usage.peak_memory_bytes
 
     def disk_bytes_read(self) -> int | None:
         return self.worker.tree.disk_bytes_read()

@@ -1,7 +1,7 @@
-"""Gives each of a worker's two busy threads one of its two cores.
+"""Gives each of a worker's two busiest threads one of its two cores. Any others still have both.
 
-Left alone, Linux sometimes runs both on one core, and keeps to its choice for a while. That made
-equal sides differ more than all other noise did.
+Left alone, Linux runs them where it likes, and keeps to its choice for a while. Equal sides then
+differ for a whole session.
 """
 
 import os
@@ -13,19 +13,21 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from mlx_referee.isolation.tree import ProcessTree
 
-_LEAST_SHARE = 0.95
-"""If its two busiest threads do less of its work, a side may gain from moving between cores."""
+_LEAST_LASTING_SHARE = 0.9
+"""A new thread gets the cores of the one that starts it. So unless a side does this much of its
+work on threads that last, holding some could slow it."""
 
 
-def two_busy_threads(tree: "ProcessTree", work: Callable[[], object]) -> list[int]:
-    """Have it work. Return its busiest thread and the next, or none if others had a real part."""
+def two_busiest_threads(tree: "ProcessTree", work: Callable[[], object]) -> list[int]:
+    """Have it work. Return its busiest thread and the next, or none if its threads come and go."""
     total_before = tree.cpu_seconds()
     before = tree.thread_seconds()
     work()
     total = tree.cpu_seconds() - total_before  # this has the threads that have ended too
     used = {thread: now - before.get(thread, 0) for thread, now in tree.thread_seconds().items()}
-    busiest = sorted(used, key=used.__getitem__, reverse=True)[:2]
-    return busiest if sum(used[thread] for thread in busiest) >= _LEAST_SHARE * total else []
+    if sum(used.values()) < _LEAST_LASTING_SHARE * total:
+        return []
+    return sorted(used, key=used.__getitem__, reverse=True)[:2]
 
 
 def hold_apart(threads_by_side: Sequence[Sequence[int]], cores: Sequence[int]) -> None:

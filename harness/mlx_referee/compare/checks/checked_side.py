@@ -1,6 +1,7 @@
 """One side as the checks see it: it loads models when they are asked for, and outlives a crash."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -91,7 +92,8 @@ class CheckedSide:
         self._fuses = True
         self._is_at_rest = True
         self._abandoned = Event()
-        self._early_twins: list[Future[CheckedSide]] = []
+        self._early_twins: defaultdict[bool, list[Future[CheckedSide]]] = defaultdict(list)
+        """By whether they hold the user's model."""
         self.imports: list[Import] = []
         self.lost_workers = 0
 
@@ -100,30 +102,33 @@ class CheckedSide:
         """They count only where a case asks for them, or as the user's model is loaded."""
         return self._engine.options
 
-    def twin(self) -> "CheckedSide":
-        """Return the same side with a worker of its own. The caller has to close it."""
-        try:
-            early = self._early_twins.pop()
-        except IndexError:  # several threads ask at once
-            return self._new_twin()
-        return early.result()
+    def twin(self, *, with_the_model: bool) -> "CheckedSide":
+        """Return the same side with a worker of its own. The caller has to close it.
+
+        An early twin that holds the model also serves for other work.
+        """
+        for holds_the_model in (with_the_model, True):
+            with suppress(IndexError):  # several threads ask at once
+                return self._early_twins[holds_the_model].pop().result()
+        return self._new_twin()
 
     @contextmanager
-    def starting_twins(self, count: int, stand_in: CheckSubject) -> Iterator[None]:
-        """Start the workers of the next twins now, since on a GPU each takes seconds."""
+    def starting_twins(self, subjects: Sequence[CheckSubject]) -> Iterator[None]:
+        """Start a twin for each subject now, and load that, since both take seconds."""
 
-        def started(twin: CheckedSide) -> CheckedSide:
+        def started(twin: CheckedSide, subject: CheckSubject) -> CheckedSide:
             with suppress(RunError, DeclinedError):  # its first case will find that again
-                twin.plain_pass(stand_in, tokens=[3, 4, 5], positions=[2], ids=[[3]])
+                twin.plain_pass(subject, tokens=[3, 4, 5], positions=[2], ids=[[3]])
             return twin
 
-        twins = [self._new_twin() for _ in range(count)]
+        twins = [self._new_twin() for _ in subjects]
         with ExitStack() as stack:
             for twin in twins:
                 stack.callback(twin.close)
-            pool = stack.enter_context(ThreadPoolExecutor(max(count, 1)))
+            pool = stack.enter_context(ThreadPoolExecutor(max(len(twins), 1)))
             stack.callback(self._early_twins.clear)
-            self._early_twins += [pool.submit(started, twin) for twin in twins]
+            for twin, subject in zip(twins, subjects, strict=True):
+                self._early_twins[subject is THE_MODEL].append(pool.submit(started, twin, subject))
             yield
 
     def _new_twin(self) -> "CheckedSide":

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from mlx_referee.compare.checks.case import CheckCase, SideReading
 from mlx_referee.compare.checks.checked_side import CheckedSide, CheckedSides
-from mlx_referee.compare.checks.lanes import Lane, in_lanes
+from mlx_referee.compare.checks.lanes import Lane, in_lanes, loads_the_model
 from mlx_referee.compare.checks.verdicts import (
     CaseTerms,
     Crash,
@@ -121,7 +121,7 @@ class Examination:
         shows_progress = side is self._sides.head
 
         def on_a_twin(lane: Lane) -> dict[CheckCase[Any], Any]:
-            with closing(side.twin()) as twin:
+            with closing(side.twin(with_the_model=loads_the_model(lane))) as twin:
                 return self._observe_lane(twin, lane, shows_progress)
 
         with ThreadPoolExecutor(self._sides.lanes.workers) as pool:

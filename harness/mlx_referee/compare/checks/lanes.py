@@ -30,7 +30,7 @@ _ON_A_STAND_IN = _CaseSeconds(0.35, 4)
 _ON_A_MINIATURE = _CaseSeconds(0.38, 1.2)
 _ON_A_MINIATURE_IN_16_BITS = _CaseSeconds(1.2, 15)
 _ON_THE_MODEL = _CaseSeconds(1.4, 3)
-_ON_THE_MODEL_IN_16_BITS = _CaseSeconds(2.5, 35)
+_ON_THE_MODEL_IN_16_BITS = _CaseSeconds(6.5, 35)
 
 
 def in_lanes(cases: Sequence[CheckCase[Any]], terms: LaneTerms) -> list[Lane]:
@@ -46,7 +46,7 @@ def in_lanes(cases: Sequence[CheckCase[Any]], terms: LaneTerms) -> list[Lane]:
     allowed = max(sum(seconds.values()) / terms.workers, _LEAST_SECONDS)
     while True:
         lanes = _packed(alike.values(), seconds, allowed)
-        with_the_model = sum(map(_loads_the_model, lanes))
+        with_the_model = sum(map(loads_the_model, lanes))
         if len(lanes) <= terms.workers and with_the_model <= terms.workers - terms.small:
             break
         allowed *= _LONGER_EACH_TRY
@@ -77,7 +77,7 @@ def _packed(
     return lanes
 
 
-def _loads_the_model(lane: Lane) -> bool:
+def loads_the_model(lane: Lane) -> bool:
     return any(case.subject.folder is None for case in lane)
 
 

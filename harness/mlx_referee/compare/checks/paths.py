@@ -51,7 +51,10 @@ class CheckedReplies:
 
 
 def run_and_check(exchange: Exchange, side: CheckedSide, case: CheckCase[Seen]) -> CheckedReplies:
-    replies = exchange.run(side, case.subject)
+    return check_replies(exchange.run(side, case.subject), side, case)
+
+
+def check_replies(replies: Replies, side: CheckedSide, case: CheckCase[Seen]) -> CheckedReplies:
     normalised = side.traits(case.subject).normalises
     return CheckedReplies(
         replies, errors_against(side, case.subject, replies, normalised=normalised)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from statistics import median
 from typing import Self
 
@@ -13,6 +14,7 @@ from mlx_referee.compare.checks.exchanges import Ask, Exchange
 from mlx_referee.compare.checks.paths import (
     CheckedReplies,
     ExchangeCase,
+    check_replies,
     length_fault,
     run_and_check,
 )
@@ -51,10 +53,12 @@ class PrecisionCase(ExchangeCase[RoundedReplies]):
     """Whether a sparse index picks the keys. In a long request, rounding then picks others."""
 
     def observe(self, side: CheckedSide) -> RoundedReplies:
-        short_error = median_error(run_and_check(self._short_exchange(), side, self))
-        if self.exchange.setup.kv_bits and short_error <= _UNROUNDED:
+        short = self._short_exchange().run(side, self.subject)
+        short_error = cache(lambda: median_error(check_replies(short, side, self)))
+        if self.exchange.setup.kv_bits and short_error() <= _UNROUNDED:
             raise DeclinedError("quantising its cache has no effect")
-        return RoundedReplies(run_and_check(self.exchange, side, self), short_error)
+        # Both run before either is checked, since a large model is loaded anew for each type.
+        return RoundedReplies(run_and_check(self.exchange, side, self), short_error())
 
     def read(
         self, seen: RoundedReplies, base: RoundedReplies | None, head: RoundedReplies | None

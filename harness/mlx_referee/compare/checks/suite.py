@@ -87,13 +87,16 @@ class ModelChecks:
 
     @contextmanager
     def starting_lanes(self) -> Iterator[None]:
-        """On a GPU, start the workers of all the lanes at once, if all are sure to be needed."""
+        """Start the workers of all the lanes at once, if all are sure to be needed."""
         runs_all = self._work.checks is None and self._work.checks_the_engine
         with ExitStack() as stack:
-            if self._stand_in and runs_all and self._model.bench.on_gpu:
-                twins = self._sides.lanes.workers - 1
+            if self._stand_in and runs_all:
+                lanes = self._sides.lanes
+                first = THE_MODEL if self._named is THE_MODEL else self._stand_in
+                subjects = [first] * (lanes.workers - lanes.small - 1)
+                subjects += [self._stand_in] * lanes.small
                 for side in dict.fromkeys((self._sides.base, self._sides.head)):
-                    stack.enter_context(side.starting_twins(twins, self._stand_in))
+                    stack.enter_context(side.starting_twins(subjects))
             yield
 
     def load(self) -> None:

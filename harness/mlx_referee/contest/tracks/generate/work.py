@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mlx_referee.contest.tracks.context import RunContext
 from mlx_referee.contest.tracks.generate.summary import sampling_rows
-from mlx_referee.contest.tracks.runtimes.rules import keeps_reference_loaded
+from mlx_referee.contest.tracks.runtimes.rules import keeps_reference_loaded, references_at_once
 from mlx_referee.contest.tracks.runtimes.work import GateTasks, VariantTasks
 from mlx_referee.formats.challenge import Plan
 from mlx_referee.formats.corpus import Corpus
@@ -33,7 +33,7 @@ class GenerateWork:
         corpora = tokenize_corpora(context, public, *([pool] if pool else []))
         self._public = corpora[0]
         self._pool = corpora[1] if pool else None
-        self.public_driver = SharedNoise(context, context.reference)
+        self.public_driver = SharedNoise(context, context.reference, references_at_once(context))
         self.session_driver = self.public_driver
 
     def reference_at_hand(self) -> AbstractContextManager[None]:

@@ -72,6 +72,17 @@ def keeps_reference_loaded(context: RunContext) -> bool:
     return 2 * spare_pairs >= FLOAT32_ROOM
 
 
+def references_at_once(context: RunContext) -> int:
+    """Say how many references may replay the sessions, whose workers have left their room by then.
+
+    On a GPU, a replay is mostly the work of one of the host's cores.
+    """
+    if not keeps_reference_loaded(context):
+        return 1
+    workers_loaded = 2 * (1 + len(context.spare_cores))
+    return 1 + workers_loaded // FLOAT32_ROOM
+
+
 def choose_schedule(challenge: Challenge, machine: Machine, official: bool = False) -> Schedule:
     """Interleave the sides where that is safe and both fit.
 

@@ -30,6 +30,8 @@ QUESTIONS = "questions"
 class SharedNoise(ScenarioFigures):
     bench: Bench
     reference: Engine
+    references_at_once: int = 1
+    """How many may replay side by side."""
 
     @cached_property
     def vocabulary(self) -> int:
@@ -55,7 +57,7 @@ class SharedNoise(ScenarioFigures):
         """Every token's form was checked as its turn ended."""
 
     def collector(self) -> TextReplay:
-        return TextReplay(self.bench, self.reference_worker)
+        return TextReplay(self.bench, self.reference_worker, self.references_at_once)
 
     def judge(self, rule: Budget, requests: Sequence[RequestErrors], hidden: bool) -> Judgement:
         baseline = [each.of_the_baseline() for each in requests]

@@ -1,6 +1,7 @@
 """Replays what both sides wrote on the reference, off the clock, to find each token's errors."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -41,9 +42,11 @@ class _SessionTexts(NamedTuple):
 class TextReplay:
     """It keeps the texts until their errors are asked for, so the reference loads only once."""
 
-    def __init__(self, bench: Bench, reference: ReferenceWorker) -> None:
+    def __init__(self, bench: Bench, reference: ReferenceWorker, at_once: int) -> None:
+        """Up to `at_once` references share the sessions out."""
         self._bench = bench
         self._reference = reference
+        self._at_once = at_once
         self._sessions: list[_SessionTexts] = []
 
     def add(
@@ -59,15 +62,28 @@ class TextReplay:
         progress = self._bench.progress
         work = sum(pair.work for session in self._sessions for pair in session.pairs)
         progress.stage("Replaying both sides' tokens on the reference", LOAD_WORK + work)
+        count = min(self._at_once, len(self._sessions))
+        with self._reference.several_loaded(count) as references, ThreadPoolExecutor(count) as pool:
+            shares = [self._sessions[start::count] for start in range(count)]
+            try:
+                by_reference = list(pool.map(self._replay, references, shares))
+            except BaseException:  # a signal too: no thread may be left waiting on its worker
+                for reference in references:
+                    reference.worker.tree.abort()
+                raise
+        return [each for errors in by_reference for each in errors]
+
+    def _replay(
+        self, reference: LoadedRuntime, sessions: Sequence[_SessionTexts]
+    ) -> list[RequestErrors]:
         vocabulary = vocabulary_of(self._bench)
         errors: list[RequestErrors] = []
-        with self._reference.loaded() as reference:
-            for session in self._sessions:
-                give_noise(reference, session.noise_seed, vocabulary)
-                for conversation in _conversations(session.pairs):
-                    name = f"{session.noise_seed}/{len(errors)}"
-                    errors += _replay_conversation(reference, conversation, name)
-                    progress.advance(sum(pair.work for pair in conversation))
+        for session in sessions:
+            give_noise(reference, session.noise_seed, vocabulary)
+            for conversation in _conversations(session.pairs):
+                name = f"{session.noise_seed}/{len(errors)}"
+                errors += _replay_conversation(reference, conversation, name)
+                self._bench.progress.advance(sum(pair.work for pair in conversation))
         return errors
 
 
