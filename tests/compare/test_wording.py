@@ -42,13 +42,13 @@ def section_of(record, **fields):
         (around(1, 0.008), "same, within 0.8%", ". It runs at the same speed, within 0.8%."),
         (
             around(1.015, 0.02),
-            "at most 0.4% slower",
-            ". A slowdown of over 0.4% was ruled out.",
+            "at most 0.5% slower",
+            ". A slowdown of over 0.5% was ruled out.",
         ),
         (
             around(1.1, 0.005),
-            "9.5% to 10.6% faster",
-            ". It is 4.5% to 5.3% faster overall, and faster in one more row. A slowdown of over"
+            "9.4% to 10.6% faster",
+            ". It is 4.5% to 5.2% faster overall, and faster in one more row. A slowdown of over"
             " 0.2% was ruled out.",
         ),
         (
@@ -59,15 +59,15 @@ def section_of(record, **fields):
         ),
         (
             around(1, 0.013),
-            "may be 1.2% slower",
-            ", but a slowdown of up to 1.2% in batch was not ruled out; `--time 14 --precision"
-            " 0.38` would settle it.",
+            "may be 1.3% slower",
+            ", but a slowdown of up to 1.3% in batch was not ruled out; `--time 14 --precision"
+            " 0.35` would settle it.",
         ),
         (
             around(0.98, 0.015),
-            "0.6% to 3.5% slower",
-            ", but it is 0.6% to 3.5% slower in batch, which may be over the limit; `--time 17"
-            " --precision 0.38` would settle it.",
+            "0.5% to 3.6% slower",
+            ", but it is 0.5% to 3.6% slower in batch, which may be over the limit; `--time 18"
+            " --precision 0.35` would settle it.",
         ),
     ],
 )
@@ -86,9 +86,9 @@ def test_a_gain_in_every_row_needs_no_bound_on_a_slowdown():
 def test_a_failure_gives_the_estimate_what_is_proven_and_the_limit():
     record = timed({"chat": QUIET, "long": around(1 / 1.1, 0.01)})
     assert headline_of(record) == (
-        "Failed: HEAD is slower. It takes 10.0% longer in long (at least 9.0%), and the limit is 1%."
+        "Failed: HEAD is slower. It takes 10.0% longer in long (at least 8.9%), and the limit is 1%."
     )
-    assert section_of(record).rows[1].change == "too slow, by 9.0% or more"
+    assert section_of(record).rows[1].change == "too slow, by 8.9% or more"
 
 
 def test_a_headline_names_a_model_by_its_number_and_only_our_own_scenarios():

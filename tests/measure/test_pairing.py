@@ -255,6 +255,7 @@ def test_later_sessions_load_on_spare_cores_then_run_on_the_same_ones(context):
             with sessions.loaded(order, note_cores) as sides:
                 assert len(loads) == count  # the first session compiles, so it loads alone
                 assert [side.engine for side in sides] == order
+                assert (loads[sides[0]] == loads[sides[1]]) == (count > 2)
                 for side in sides:
                     prime(side)
                     assert cores_of(side) == {cores}

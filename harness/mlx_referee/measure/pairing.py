@@ -94,7 +94,7 @@ class Pairing:
     def _load(self, engines: Sequence[Engine], prime: Prime) -> None:
         """Load the workers of the next sessions side by side. No other worker is alive by now."""
         count = self._sessions_at_once(engines)
-        benches = cycle(self._benches())
+        benches = self._benches(count, len(engines))
         with ExitStack() as stack:
             sessions = [_SessionWorkers([], stack.enter_context(ExitStack())) for _ in range(count)]
             with ThreadPoolExecutor(count * len(engines)) as pool:
@@ -129,11 +129,18 @@ class Pairing:
             return 1
         return min(max(self.sessions_to_load, 1), 1 + len(self._spare_cores))
 
-    def _benches(self) -> list[Bench]:
-        """Return one for each set of cores that workers may load on."""
+    def _benches(self, sessions: int, sides: int) -> Iterator[Bench]:
+        """Give each worker's, with the cores that it loads on.
+
+        Those may decide where its memory lies, so a session's workers share theirs. Only a lone
+        session's spread out, since all else waits for them.
+        """
         bench = self.bench
         launchers = [replace(bench.launcher, cores=cores) for cores in self._spare_cores]
-        return [bench, *(replace(bench, launcher=launcher) for launcher in launchers)]
+        benches = [bench, *(replace(bench, launcher=launcher) for launcher in launchers)]
+        if sessions == 1:
+            return cycle(benches)
+        return (each for each in benches for _ in range(sides))
 
     def _has_cores_for_two(self) -> bool:
         """BLAS threads spin, so two workers with too many of them are very slow together."""
