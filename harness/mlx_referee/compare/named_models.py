@@ -11,8 +11,8 @@ from mlx_referee.formats.settings import Model
 from mlx_referee.formats.text import neutralise
 from mlx_referee.models.checkpoints import (
     ModelError,
+    files_with_weights,
     files_without_weights,
-    get_checkpoint,
     pinned_model,
 )
 from mlx_referee.models.gguf_model import gguf_type
@@ -115,7 +115,7 @@ def _fetch(given: str, progress: Progress, with_code: bool, with_weights: bool) 
         if is_miniature or not with_weights:
             files = files_without_weights(model, progress, with_code=with_code)
         else:
-            files = get_checkpoint(model, Path(), progress, with_code=with_code).files
+            files = files_with_weights(model, progress, with_code=with_code)
     except ModelError as error:
         raise UsageError(f"--model {given}: {error.reason}") from None
     if not (with_weights or is_miniature or has_tokenizer(files)):

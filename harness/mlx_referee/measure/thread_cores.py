@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from mlx_referee.isolation.tree import ProcessTree
 
-_LEAST_LASTING_SHARE = 0.9
+_LEAST_LASTING_SHARE = 0.95
 """A new thread gets the cores of the one that starts it. So unless a side does this much of its
 work on threads that last, holding some could slow it."""
 

@@ -114,6 +114,13 @@ def get_checkpoint(
     return checkpoint
 
 
+def files_with_weights(model: Model, progress: Progress, *, with_code: bool) -> dict[str, Path]:
+    """Fetch a model whose digest is of no use. A folder's weights then need not be read."""
+    if model.id is None or model.revision is None:
+        return _local_files(model, Path(), with_code).files
+    return get_checkpoint(model, Path(), progress, with_code=with_code).files
+
+
 def peek_at_model(model: Model, base_folder: Path) -> ModelPeek:
     """Return a model's size and its config.json, without fetching or reading its weights."""
     if model.id is None or model.revision is None:

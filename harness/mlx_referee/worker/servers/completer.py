@@ -56,7 +56,7 @@ class ServerCompleter:
     def complete(self, requests: Sequence[CompletionRequest]) -> Iterator[list[Event]]:
         """Yield whatever has come, as soon as it has."""
         if self._wants_an_empty_cache and self._prefixes.would_serve(requests):
-            list(self._together(self._prefixes.requests_that_empty_it()))
+            self._empty_the_cache()
         self._wants_an_empty_cache = False
         if self._setup.batched and len(requests) > 1:
             yield from self._together(requests)
@@ -199,7 +199,10 @@ class ServerCompleter:
         second = send_with(*special, *vocabulary.tokens_of("0"))
         in_common = (first.prompt_tokens or 0) - 2
         if 0 < second.cached_tokens < in_common:
-            list(self._together(self._prefixes.requests_that_empty_it()))
+            self._empty_the_cache()
+
+    def _empty_the_cache(self) -> None:
+        list(self._together(self._prefixes.requests_that_empty_it()))
 
     def _require_the_whole_prompt(self, outcome: Chunk, request: CompletionRequest) -> None:
         """A shorter prompt must not look faster either."""
