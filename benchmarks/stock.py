@@ -20,6 +20,7 @@ from mlx_referee.measure.engine import Engine
 from mlx_referee.measure.pairing import Pairing, open_pairing
 from mlx_referee.measure.runtime import LoadedRuntime
 from mlx_referee.measure.scenarios.turns import Prompt, Turn, TurnResult
+from mlx_referee.measure.thread_cores import ThreadHolder
 from mlx_referee.stats import PairedEstimate, paired_estimate
 
 PAIRS = 6
@@ -82,7 +83,7 @@ def against_mlx_lm(
 
     Each pair of processes is fresh, since one process can be a little faster for life.
     """
-    with open_pairing(context, holds_threads=isinstance(driver, OwnLoop)) as pairing:
+    with open_pairing(context) as pairing:
         ratios = [_one_pair(context, pairing, driver, engine, model, batch) for _ in range(PAIRS)]
     estimate = paired_estimate(ratios)
     print(f"{batch.streams} at once: {with_interval(estimate)}")
@@ -106,15 +107,17 @@ def _one_pair(
         run_alone(driver, runtime, [batch.random_turn(driver.vocabulary)])
 
     ratios = []
+    threads = ThreadHolder(context.launcher.cores, is_wanted=isinstance(driver, OwnLoop))
     with ThreadPoolExecutor(1) as pool, plain(context, "mlx_lm", *flags) as process:
         stock = StockBenchmark(process)
         stock_ready = pool.submit(stock.await_warm_up)
 
         def prime(runtime: LoadedRuntime) -> None:
-            warm_up(runtime)
+            with threads.watching(runtime):
+                warm_up(runtime)
             stock_ready.result()
 
-        with pairing.loaded([engine], prime) as (runtime,):
+        with pairing.loaded([engine], prime) as (runtime,), threads.holding([runtime]):
             stock_ready.result()
             warm_up(runtime)
             for _ in range(TRIALS):

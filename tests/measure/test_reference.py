@@ -114,7 +114,7 @@ def test_a_reference_that_stands_by_serves_a_whole_run(generating, monkeypatch):
     assert not reference.worker.scratch.exists()
 
 
-def test_references_that_share_the_sessions_out_find_what_one_does(generate_context):
+def test_references_that_share_the_sessions_out_find_what_one_does(generate_context, monkeypatch):
     context = generate_context
     alone = SharedNoise(context, context.reference)
     prompts = [[5, 6, 7], [8, 9], [10, 11, 12, 13]]
@@ -131,6 +131,19 @@ def test_references_that_share_the_sessions_out_find_what_one_does(generate_cont
 
     together = replace(alone, references_at_once=2)
     assert wrong_tokens(together) == wrong_tokens(alone) == [[], [3], []]
+
+    loads = []
+    honest = LoadedRuntime.load
+
+    def load(runtime):
+        loads.append(runtime)
+        if len(loads) == 2:
+            raise RunError(Code.MEMORY_LIMIT)
+        honest(runtime)
+
+    monkeypatch.setattr(LoadedRuntime, "load", load)
+    assert wrong_tokens(replace(alone, references_at_once=3)) == [[], [3], []]
+    assert len(loads) == 3
 
 
 def test_a_reference_that_fails_in_the_background_is_ended_and_loaded_afresh(

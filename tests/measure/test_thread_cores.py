@@ -2,15 +2,17 @@
 
 import os
 from dataclasses import replace
+from unittest.mock import patch
 
 import psutil
 import pytest
 
 from mlx_referee.contest.commands.baseline import baseline_context
 from mlx_referee.formats.challenge import read_challenge
-from mlx_referee.measure.drivers.fed_tokens.feeder import TokenFeeder
-from mlx_referee.measure.drivers.fed_tokens.requests import Step
+from mlx_referee.measure.driver import SessionPlan
+from mlx_referee.measure.drivers.fed_tokens.driver import FedTokens
 from mlx_referee.measure.pairing import open_pairing
+from mlx_referee.measure.sessions import SessionRunner, SessionSettings
 from mlx_referee.progress import Progress
 from support.challenges import need
 
@@ -19,7 +21,7 @@ BUSY = """
 import threading, time
 from concurrent.futures import ThreadPoolExecutor
 
-LASTING = ThreadPoolExecutor(1)
+POOLS = {5: ThreadPoolExecutor(1), 6: ThreadPoolExecutor(1)}
 
 def spin(seconds):
     end = time.thread_time() + seconds
@@ -27,11 +29,11 @@ def spin(seconds):
         pass
 
 def begin(self, tokens, honest=Runtime.begin):
-    spin(0.4)
-    if tokens[0] == 5:
-        LASTING.submit(spin, 0.8).result()
+    spin(0.1)
+    if tokens[0] in POOLS:
+        POOLS[tokens[0]].submit(spin, 0.2).result()
     else:
-        (passing := threading.Thread(target=spin, args=[0.8])).start()
+        (passing := threading.Thread(target=spin, args=[0.2])).start()
         passing.join()
     return honest(self, tokens)
 
@@ -39,8 +41,10 @@ Runtime.begin = begin
 import mlx.core
 mlx.core.disable_compile()
 """
-ON_A_LASTING_THREAD = 5
-ON_A_NEW_THREAD = 6
+IN_A_POOL = 5
+IN_ANOTHER_POOL = 6
+ON_A_NEW_THREAD = 7
+NOT_HELD = {"baseline": set(), "candidate": set()}
 
 
 @pytest.fixture(scope="module")
@@ -53,37 +57,57 @@ def context(small, tmp_path_factory):
         yield replace(context, launcher=replace(context.launcher, cores=cores))
 
 
-def held_threads(context, way_of_head, holds_threads=True):
-    """For each side, say of each thread with one core whether it is the main one, and which."""
+def held_in_sessions(context, *, opening, timed, holds_threads=True):
+    """Time two sessions. Give each pair's threads with one core: whether main, and which core."""
+    held = {}
 
-    def prime(runtime):
-        way = way_of_head if runtime.engine.side == "candidate" else ON_A_LASTING_THREAD
-        TokenFeeder(runtime).feed([Step([way, 7], prefill=True, begins=True)])
+    class Watching(FedTokens):
+        def begin(self, runtime, task, earlier):
+            held[runtime] = {
+                (thread.id == pid, *cores)
+                for pid in runtime.worker.tree.pids()
+                for thread in psutil.Process(pid).threads()
+                if len(cores := os.sched_getaffinity(thread.id)) == 1
+            }
+            return super().begin(runtime, task, earlier)
 
-    def held(runtime):
-        return {
-            (thread.id == pid, *cores)
-            for pid in runtime.worker.tree.pids()
-            for thread in psutil.Process(pid).threads()
-            if len(cores := os.sched_getaffinity(thread.id)) == 1
-        }
-
+    driver = Watching(context)
+    plan = SessionPlan(
+        opening=[driver.greedy_task("opening", [opening, 9], 2, ())],
+        tasks=[driver.greedy_task("timed", [timed, 9], 2, ())],
+    )
     engines = [context.baseline, replace(context.baseline, side="candidate")]
-    with (
-        open_pairing(context, holds_threads=holds_threads) as pairing,
-        pairing.loaded(engines, prime) as runtimes,
-    ):
-        return [held(runtime) for runtime in runtimes]
+    settings = SessionSettings(schedule="interleaved", holds_threads=holds_threads)
+    driver_records = patch.object(Watching, "with_parts", lambda self, run, *_: run)
+    with open_pairing(context) as pairing, driver_records:
+        runner = SessionRunner(pairing, driver, settings)
+        for _ in range(2):
+            runner.run(engines, plan)
+    workers = [(runtime.engine.side, threads) for runtime, threads in held.items()]
+    return [dict(workers[start : start + 2]) for start in range(0, len(workers), 2)]
+
+
+def held_alike(context):
+    first, second = context.launcher.cores
+    return {side: {(True, first), (False, second)} for side in NOT_HELD}
 
 
 def test_each_sides_two_busiest_threads_get_the_same_two_cores(context):
-    first, second = context.launcher.cores
-    assert held_threads(context, ON_A_LASTING_THREAD) == [{(True, first), (False, second)}] * 2
+    pairs = held_in_sessions(context, opening=IN_A_POOL, timed=IN_A_POOL)
+    assert pairs == [held_alike(context)] * 2
 
 
-def test_neither_side_is_held_if_one_works_on_threads_that_would_inherit_a_single_core(context):
-    assert held_threads(context, ON_A_NEW_THREAD) == [set(), set()]
+def test_a_side_whose_threads_come_and_go_is_not_held(context):
+    pairs = held_in_sessions(context, opening=ON_A_NEW_THREAD, timed=ON_A_NEW_THREAD)
+    assert pairs == [NOT_HELD] * 2
+
+
+@pytest.mark.parametrize("timed", [IN_ANOTHER_POOL, ON_A_NEW_THREAD])
+def test_a_session_in_which_a_held_side_starts_threads_is_timed_again(context, timed):
+    pairs = held_in_sessions(context, opening=IN_A_POOL, timed=timed)
+    assert pairs == [held_alike(context), NOT_HELD, NOT_HELD]
 
 
 def test_a_contests_workers_are_never_held(context):
-    assert held_threads(context, ON_A_LASTING_THREAD, holds_threads=False) == [set(), set()]
+    pairs = held_in_sessions(context, opening=IN_A_POOL, timed=IN_A_POOL, holds_threads=False)
+    assert pairs == [NOT_HELD] * 2

@@ -60,11 +60,7 @@ class SessionSeries:
         progress = bench.progress
         progress.stage(f"Timing paired sessions ({settings.schedule})", total=1)
         order = [engines.baseline, engines.candidate]
-        # Both sides have to be known at once, and a server may start its threads at any time.
-        holds_threads = settings.schedule == "interleaved" and not engines.has_a_server
-        with open_pairing(
-            bench.quiet(), spare_cores=settings.spare_cores, holds_threads=holds_threads
-        ) as pairing:
+        with open_pairing(bench.quiet(), spare_cores=settings.spare_cores) as pairing:
             runner = SessionRunner(pairing, driver, settings)
             began = monotonic()
             outlook = self._outlook(pairing, began)

@@ -222,6 +222,8 @@ class ModelTiming:
             schedule="interleaved" if pairs else "exclusive",
             stint_seconds=self._stint_seconds(step_seconds),
             settle_seconds=GPU_SETTLE_SECONDS if bench.on_gpu else 0,
+            # Both sides have to be loaded at once, and a server starts threads all the time.
+            holds_threads=pairs > 0 and not self._engines.has_a_server,
             spare_cores=spare_cores(bench.launcher.cores)[: max(pairs * 3 // 4 - 1, 0)],
         )
 

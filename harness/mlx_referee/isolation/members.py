@@ -132,10 +132,12 @@ class Members:
         return total
 
     def thread_seconds(self) -> dict[int, float]:
-        seconds: dict[int, float] = {}
+        """Only Linux says. psutil's figures come in steps of 10 ms, so this reads them itself."""
+        seconds = {}
         for member in self._known:
-            with suppress(psutil.Error):
-                seconds |= {each.id: each.user_time + each.system_time for each in member.threads()}
+            with suppress(OSError):
+                for path in Path(f"/proc/{member.pid}/task").glob("*/schedstat"):
+                    seconds[int(path.parent.name)] = int(path.read_bytes().split()[0]) / 1e9
         return seconds
 
     def cpu_seconds(self) -> float:

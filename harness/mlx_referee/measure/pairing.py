@@ -16,7 +16,6 @@ from mlx_referee.measure.bench import LOAD_WORK, Bench
 from mlx_referee.measure.engine import Engine, blaming
 from mlx_referee.measure.kernels import with_a_run_folder
 from mlx_referee.measure.runtime import LoadedRuntime, start_runtime
-from mlx_referee.measure.thread_cores import hold_apart, two_busiest_threads
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.devices import DeviceWatch
@@ -47,13 +46,8 @@ class Pairing:
         watch: "DeviceWatch | None" = None,
         sessions: int = 1,
         spare_cores: Sequence[Cores] = (),
-        *,
-        holds_threads: bool = False,
     ) -> None:
-        """On each of `spare_cores` a later session may load ahead. `close` must then be called.
-
-        `holds_threads` is for sides that are trusted to work in a session as they do when primed.
-        """
+        """On each of `spare_cores` a later session may load ahead. `close` must then be called."""
         self.bench = bench
         self.watch = watch
         self.sessions_to_load = sessions
@@ -61,7 +55,6 @@ class Pairing:
         """How long it has taken so far to get workers ready."""
         self.latest_load_seconds = 0.0
         self._spare_cores = spare_cores
-        self._holds_threads = holds_threads
         self._waiting: deque[_SessionWorkers] = deque()
 
     @property
@@ -107,8 +100,7 @@ class Pairing:
                 try:
                     list(pool.map(LoadedRuntime.load, runtimes))
                     each_of = pool.map if self._has_cores_for_two() else map
-                    threads = each_of(partial(self._prepare, prime=prime), runtimes)
-                    busy_threads = dict(zip(runtimes, threads, strict=True))
+                    list(each_of(partial(self._prepare, prime=prime), runtimes))
                 except BaseException:  # a signal too: no thread may be left waiting on its worker
                     for runtime in runtimes:
                         runtime.worker.tree.abort()
@@ -116,9 +108,6 @@ class Pairing:
             self._await_idle(runtimes)
             for runtime in runtimes if self._spare_cores else ():
                 runtime.worker.tree.move_to(self.bench.launcher.cores)
-            for session in sessions if self._holds_threads else ():
-                threads_by_side = [busy_threads[runtime] for runtime in session.runtimes]
-                hold_apart(threads_by_side, self.bench.launcher.cores)
             self._waiting += sessions
             stack.pop_all()
         self.sessions_to_load -= count
@@ -149,14 +138,12 @@ class Pairing:
         launcher = self.bench.launcher
         return self.bench.on_gpu or 2 * launcher.threads <= (len(launcher.cores) or usable_cores())
 
-    def _prepare(self, runtime: LoadedRuntime, prime: Prime) -> list[int]:
-        """Return its busiest threads, if they can be held to a core."""
+    def _prepare(self, runtime: LoadedRuntime, prime: Prime) -> None:
         is_first = self.bench.kernels.awaits(runtime.engine)
-        threads = two_busiest_threads(runtime.worker.tree, partial(prime, runtime))
+        prime(runtime)
         runtime.freeze_between_stints()
         if is_first:
             runtime.keep_kernels()
-        return threads
 
     def _await_idle(self, runtimes: Sequence[LoadedRuntime]) -> None:
         """Wait for the work that loading left on the device, or the first to run would pay."""
@@ -176,11 +163,7 @@ class Pairing:
 
 @contextmanager
 def open_pairing(
-    bench: Bench,
-    sessions: int = 1,
-    spare_cores: Sequence[Cores] = (),
-    *,
-    holds_threads: bool = False,
+    bench: Bench, sessions: int = 1, spare_cores: Sequence[Cores] = ()
 ) -> Iterator[Pairing]:
     """A side's workers share what its first one compiled."""
     from mlx_referee.isolation.devices import watch_device  # scoring has no need of the sandboxes
@@ -188,5 +171,4 @@ def open_pairing(
     with ExitStack() as stack:
         bench = replace(bench, kernels=stack.enter_context(with_a_run_folder(bench.kernels)))
         watch = stack.enter_context(watch_device(bench.launcher, bench.device))
-        pairing = Pairing(bench, watch, sessions, spare_cores, holds_threads=holds_threads)
-        yield stack.enter_context(closing(pairing))
+        yield stack.enter_context(closing(Pairing(bench, watch, sessions, spare_cores)))

@@ -78,7 +78,7 @@ class ReferenceWorker:
 
     @contextmanager
     def several_loaded(self, count: int) -> Iterator[list[LoadedRuntime]]:
-        """Add fresh ones to that of `loaded`. Nothing may be timed meanwhile."""
+        """Add fresh ones to that of `loaded`, but for any that fail. Time nothing meanwhile."""
         unpinned = self._bench.on_all_cores()
         with ExitStack() as stack:
             first = stack.enter_context(self.loaded())
@@ -89,8 +89,9 @@ class ReferenceWorker:
             pool = stack.enter_context(ThreadPoolExecutor(count))
             for runtime in others:  # at a signal, no thread may be left waiting on its worker
                 stack.callback(runtime.worker.tree.abort)
-            list(pool.map(_load_in_float32, others))
-            yield [first, *others]
+            loads = [pool.submit(_load_or_end, runtime) for runtime in others]
+            loaded = [each.result() for each in loads if not isinstance(each.exception(), RunError)]
+            yield [first, *loaded]
 
 
 def _start_reference(bench: Bench, reference: Engine) -> AbstractContextManager[LoadedRuntime]:

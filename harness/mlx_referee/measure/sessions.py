@@ -31,6 +31,7 @@ from mlx_referee.measure.fidelity import Budget, Judgement
 from mlx_referee.measure.pairing import Cores, Pairing, open_pairing
 from mlx_referee.measure.runtime import LoadedRuntime
 from mlx_referee.measure.settling import Settler
+from mlx_referee.measure.thread_cores import ThreadHolder
 from mlx_referee.measure.untimed import run_untimed
 from mlx_referee.stats import significant
 
@@ -49,6 +50,8 @@ class SessionSettings:
     """How long a measurement may wait in all, for a machine that is slow or hot."""
     spare_cores: Sequence[Cores] = ()
     """Sets of cores, on each of which a later session's workers may load beside the next one's."""
+    holds_threads: bool = False
+    """Whether each side's busiest threads may be held to a core each. Never in a contest."""
 
 
 @dataclass(frozen=True)
@@ -132,12 +135,17 @@ class SessionRunner(Generic[TaskT, ResultT]):
         self._driver = driver
         self._settings = settings
         self._settler = Settler(pairing.watch, settings.settle_seconds)
+        self._threads = ThreadHolder(self._bench.launcher.cores, is_wanted=settings.holds_threads)
         self._openings: dict[LoadedRuntime, list[ResultT]] = {}
         self.first_timed_at: float | None = None
 
     def run(self, order: Sequence[Engine], plan: SessionPlan[TaskT]) -> FinishedSession[ResultT]:
         if self._settings.schedule == "interleaved":
+            had_given_up = self._threads.has_given_up
             sides = self._run_together(order, plan)
+            if self._threads.has_given_up and not had_given_up:
+                _log.debug("A side started threads while it was held, so this is timed again.")
+                sides = self._run_together(order, plan)
         else:
             sides = self._run_together(order[:1], plan) | self._run_together(order[1:], plan)
         record = Session(
@@ -158,7 +166,8 @@ class SessionRunner(Generic[TaskT, ResultT]):
             stint = Stint(self._settings.stint_seconds, self._baseline_pace(warm_ups))
             if self._pairing.watch and self._pairing.watch.needs_whole_tasks:
                 stint = WHOLE_TASK
-            timed = self._time(runtimes, plan, stint)
+            with self._threads.holding(runtimes):
+                timed = self._time(runtimes, plan, stint)
             return {
                 runtime.engine.side: SideResults(
                     warm_up=[*self._openings.pop(runtime), *warm_ups[runtime.engine.side]],
@@ -175,7 +184,8 @@ class SessionRunner(Generic[TaskT, ResultT]):
         self._openings[runtime] = []
         if plan.opening:
             self._driver.prepare(runtime, plan.noise_seed)
-            self._openings[runtime] = run_alone(self._driver, runtime, plan.opening)
+            with self._threads.watching(runtime):
+                self._openings[runtime] = run_alone(self._driver, runtime, plan.opening)
         elif is_first or self._bench.on_gpu:  # there, all workers then compile at the same time
             self._warm_up(runtime, plan)
         if is_first and self._bench.on_gpu:

@@ -127,9 +127,16 @@ class CheckedSide:
                 stack.callback(twin.close)
             pool = stack.enter_context(ThreadPoolExecutor(max(len(twins), 1)))
             stack.callback(self._early_twins.clear)
+            for twin in twins:  # or a side that cannot load would have to wait for them
+                stack.callback(twin._interrupt)
             for twin, subject in zip(twins, subjects, strict=True):
                 self._early_twins[subject is THE_MODEL].append(pool.submit(started, twin, subject))
             yield
+
+    def _interrupt(self) -> None:
+        """End its worker, if another thread is waiting on that."""
+        if (worker := self._worker) and not self._is_at_rest:
+            worker.tree.abort()
 
     def _new_twin(self) -> "CheckedSide":
         twin = copy.copy(self)
@@ -137,6 +144,7 @@ class CheckedSide:
         twin._worker = None
         twin._loaded = set()
         twin._fuses = True
+        twin._is_at_rest = True
         return twin
 
     def traits(self, subject: CheckSubject) -> EngineTraits:

@@ -64,7 +64,7 @@ class TextReplay:
         progress.stage("Replaying both sides' tokens on the reference", LOAD_WORK + work)
         count = min(self._at_once, len(self._sessions))
         with self._reference.several_loaded(count) as references, ThreadPoolExecutor(count) as pool:
-            shares = [self._sessions[start::count] for start in range(count)]
+            shares = [self._sessions[start :: len(references)] for start in range(len(references))]
             try:
                 by_reference = list(pool.map(self._replay, references, shares))
             except BaseException:  # a signal too: no thread may be left waiting on its worker
