@@ -5,7 +5,13 @@ import pytest
 from mlx_referee.errors import UsageError
 from mlx_referee.formats.input_warnings import InputWarning
 from mlx_referee.formats.settings import Model
-from mlx_referee.models.checkpoints import files_without_weights, get_checkpoint, peek_at_model
+from mlx_referee.models import checkpoints
+from mlx_referee.models.checkpoints import (
+    files_with_weights,
+    files_without_weights,
+    get_checkpoint,
+    peek_at_model,
+)
 from mlx_referee.models.model_files import needs_remote_code
 from mlx_referee.progress import Progress
 from mlx_referee.storage.trees import folder_digest
@@ -37,6 +43,13 @@ def test_a_stray_file_beside_indexed_shards_is_no_part_of_the_model(tmp_path):
         found = checkpoint(write(tmp_path / "stray", [*names, SINGLE]))
     assert sorted(found.files) == sorted(names)
     assert found.sha256 == folder_digest(tmp_path / "stray")  # as stored challenges have it
+
+
+def test_a_comparison_gets_a_folders_files_without_reading_its_weights(tmp_path, monkeypatch):
+    folder = write(tmp_path / "model", [*SETTINGS, INDEX, *SHARDS])
+    expected = checkpoint(folder).files
+    monkeypatch.setattr(checkpoints, "known_sha256", lambda path: pytest.fail(f"It read {path}."))
+    assert files_with_weights(Model(path=str(folder)), Progress(), with_code=False) == expected
 
 
 def test_a_stray_file_on_the_hub_is_never_downloaded(tmp_path, httpserver, cache):
