@@ -6,7 +6,6 @@ another, and so would every other worker. If MLX comes to need others, only time
 
 import json
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import product
@@ -21,7 +20,7 @@ from mlx_referee.isolation.caps import usable_cores
 from mlx_referee.isolation.client import Worker
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.engine import Contenders, Engine
-from mlx_referee.measure.runtime import keep_kernels, start_worker
+from mlx_referee.measure.runtime import keep_kernels, start_worker, threads_for
 from mlx_referee.storage.trees import digest_of
 
 _ROWS = (16, 32, 64)
@@ -104,7 +103,5 @@ def _compile_side_by_side(bench: Bench, jobs: Sequence[tuple[Engine, QuantisedPr
 
     with ExitStack() as stack:
         workers = [stack.enter_context(start_worker(bench, engine, ())) for engine, _ in jobs]
-        pool = stack.enter_context(ThreadPoolExecutor(len(jobs)))
-        for worker in workers:  # at a signal, no thread may be left waiting on its worker
-            stack.callback(worker.tree.abort)
-        list(pool.map(compile_one, workers, *zip(*jobs, strict=True)))
+        with threads_for(workers) as pool:
+            list(pool.map(compile_one, workers, *zip(*jobs, strict=True)))

@@ -15,7 +15,7 @@ from mlx_referee.measure.alternation import alternating
 from mlx_referee.measure.bench import LOAD_WORK, Bench
 from mlx_referee.measure.engine import Engine, blaming
 from mlx_referee.measure.kernels import with_a_run_folder
-from mlx_referee.measure.runtime import LoadedRuntime, start_runtime
+from mlx_referee.measure.runtime import LoadedRuntime, start_runtime, threads_for
 
 if TYPE_CHECKING:
     from mlx_referee.isolation.devices import DeviceWatch
@@ -97,14 +97,10 @@ class Pairing:
                     for engine in order
                 ]
                 runtimes = [start.result() for start in starts]
-                try:
-                    list(pool.map(LoadedRuntime.load, runtimes))
-                    each_of = pool.map if self._has_cores_for_two() else map
-                    list(each_of(partial(self._prepare, prime=prime), runtimes))
-                except BaseException:  # a signal too: no thread may be left waiting on its worker
-                    for runtime in runtimes:
-                        runtime.worker.tree.abort()
-                    raise
+            with threads_for([runtime.worker for runtime in runtimes]) as pool:
+                list(pool.map(LoadedRuntime.load, runtimes))
+                each_of = pool.map if self._has_cores_for_two() else map
+                list(each_of(partial(self._prepare, prime=prime), runtimes))
             self._await_idle(runtimes)
             for runtime in runtimes if self._spare_cores else ():
                 runtime.worker.tree.move_to(self.bench.launcher.cores)

@@ -1,7 +1,7 @@
 """The reference: an engine that computes in float32, and whose output counts as correct."""
 
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,7 @@ from mlx_referee.measure.accuracy import FloatType
 from mlx_referee.measure.bench import LOAD_WORK, Bench
 from mlx_referee.measure.clock import RunTime
 from mlx_referee.measure.engine import Engine
-from mlx_referee.measure.runtime import LoadedRuntime, start_runtime
+from mlx_referee.measure.runtime import LoadedRuntime, start_runtime, threads_for
 
 FLOAT32_ROOM = 4
 """The reference may take this many times a side's memory and time."""
@@ -86,10 +86,9 @@ class ReferenceWorker:
                 stack.enter_context(_start_reference(unpinned, self._reference))
                 for _ in range(count - 1)
             ]
-            pool = stack.enter_context(ThreadPoolExecutor(count))
-            for runtime in others:  # at a signal, no thread may be left waiting on its worker
-                stack.callback(runtime.worker.tree.abort)
-            loads = [pool.submit(_load_or_end, runtime) for runtime in others]
+            with threads_for([runtime.worker for runtime in others]) as pool:
+                loads = [pool.submit(_load_or_end, runtime) for runtime in others]
+                wait(loads)
             loaded = [each.result() for each in loads if not isinstance(each.exception(), RunError)]
             yield [first, *loaded]
 

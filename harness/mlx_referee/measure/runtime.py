@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,6 +19,7 @@ from mlx_referee.storage.page_cache import make_cold
 from mlx_referee.storage.weights import weight_mounts
 
 if TYPE_CHECKING:
+    from mlx_referee.isolation.caps import Usage
     from mlx_referee.isolation.client import Worker
 
 T = TypeVar("T")
@@ -80,9 +82,9 @@ class LoadedRuntime:
         for path in (*weight_mounts(self.engine.weights), self.engine.code, self.worker.scratch):
             make_cold(path)
 
-    def enforce_caps(self) -> None:
+    def enforce_caps(self) -> "Usage":
         with blaming(self.engine):
-            self.worker.tree.enforce()
+            return self.worker.tree.enforce()
 
     def restart_peak_memory(self) -> None:
         with blaming(self.engine):
@@ -90,8 +92,7 @@ class LoadedRuntime:
 
     def peak_memory_bytes(self) -> int:
         """That of a server at a URL is not known."""
-        with blaming(self.engine):
-            usage = self.worker.tree.enforce()
+        usage = self.enforce_caps()
         return 0 if self.engine.is_at_a_url else usage.peak_memory_bytes
 
     def disk_bytes_read(self) -> int | None:
@@ -154,6 +155,18 @@ def start_worker(
         finally:
             if bench.shows_output and engine.side == "candidate":
                 _show_output(bench, worker, quoted)
+
+
+@contextmanager
+def threads_for(workers: Sequence["Worker"]) -> Iterator[ThreadPoolExecutor]:
+    """Give a thread for each. An error or a signal ends the workers, or the threads would wait."""
+    with ThreadPoolExecutor(max(len(workers), 1)) as pool:
+        try:
+            yield pool
+        except BaseException:
+            for worker in workers:
+                worker.tree.abort()
+            raise
 
 
 def keep_kernels(bench: Bench, engine: Engine, worker: "Worker", mark: str = "") -> None:

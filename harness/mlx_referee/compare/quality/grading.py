@@ -3,7 +3,6 @@
 So the two are never loaded together, and no worker holds more than one text's logits.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,6 +28,7 @@ from mlx_referee.isolation.caps import usable_cores
 from mlx_referee.measure.bench import Bench
 from mlx_referee.measure.drivers.completions.client import CompletionsClient
 from mlx_referee.measure.engine import Contenders, Engine, blaming
+from mlx_referee.measure.runtime import threads_for
 from mlx_referee.storage.cache import require_room
 
 if TYPE_CHECKING:
@@ -96,9 +96,7 @@ class _Grader:
         with ExitStack() as stack:
             starts = [start_graded(head, self._bench(count), [self._folder]) for _ in range(count)]
             workers = [stack.enter_context(each) for each in starts]
-            pool = stack.enter_context(ThreadPoolExecutor(count))
-            for worker in workers:  # after a crash or an interrupt, no thread is waited for
-                stack.callback(worker.tree.abort)
+            pool = stack.enter_context(threads_for(workers))
             for client in pool.map(lambda worker: self._load(worker, head), workers):
                 idle.put(client)
             return list(pool.map(grade_text, range(len(self.passages.texts))))

@@ -1,7 +1,6 @@
 """Replays what both sides wrote on the reference, off the clock, to find each token's errors."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from mlx_referee.measure.accuracy import Errors, ReplyError, RequestErrors, TopE
 from mlx_referee.measure.bench import LOAD_WORK, PREFILL_TOKEN_WORK, Bench
 from mlx_referee.measure.drivers.shared_noise.streaming import give_noise, vocabulary_of
 from mlx_referee.measure.reference import ReferenceWorker
-from mlx_referee.measure.runtime import LoadedRuntime
+from mlx_referee.measure.runtime import LoadedRuntime, threads_for
 from mlx_referee.measure.scenarios.turns import Completion, TurnResult, completions_of
 from mlx_referee.sampling import ReplayRow
 
@@ -63,14 +62,10 @@ class TextReplay:
         work = sum(pair.work for session in self._sessions for pair in session.pairs)
         progress.stage("Replaying both sides' tokens on the reference", LOAD_WORK + work)
         count = min(self._at_once, len(self._sessions))
-        with self._reference.several_loaded(count) as references, ThreadPoolExecutor(count) as pool:
+        with self._reference.several_loaded(count) as references:
             shares = [self._sessions[start :: len(references)] for start in range(len(references))]
-            try:
+            with threads_for([reference.worker for reference in references]) as pool:
                 by_reference = list(pool.map(self._replay, references, shares))
-            except BaseException:  # a signal too: no thread may be left waiting on its worker
-                for reference in references:
-                    reference.worker.tree.abort()
-                raise
         return [each for errors in by_reference for each in errors]
 
     def _replay(
